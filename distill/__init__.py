@@ -1,0 +1,1 @@
+"""Distil a Gaussian process into a neural linear model."""

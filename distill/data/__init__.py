@@ -1,0 +1,1 @@
+"""What users bring as data: inputs, bounds, datasets and table files."""

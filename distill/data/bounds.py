@@ -1,0 +1,63 @@
+"""The box in which a student is trained and its fidelity is measured."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from distill.data.inputs import Inputs
+from distill.data.numbers import cells
+from distill.errors import InvalidInput
+from distill.ops import Floats
+from distill.records import brief
+
+DEFAULT_MARGIN = 0.05  # Of the data's range, on each side.
+
+
+def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
+    """A mapping, or a list of `[low, high]` in input order, as `d x 2` with NaN where unstated."""
+    bounds = np.full((len(inputs), 2), np.nan)
+    if given is None:
+        return bounds
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    if isinstance(given, Mapping):
+        pairs = {inputs.position(name, field): pair for name, pair in given.items()}
+    elif isinstance(given, list | tuple) and len(given) == len(inputs):
+        pairs = dict(enumerate(given))
+    else:
+        raise InvalidInput(
+            f"{field}: expected {{input name: [low, high]}}, or one [low, high] for each of the "
+            f"{len(inputs)} inputs, got {brief(given)}"
+        )
+    for position, pair in pairs.items():
+        if pair is None:
+            continue
+        item = inputs.items[position]
+        where = f"{field}[{item.name!r}]"
+        if item.levels is not None:
+            raise InvalidInput(f"{where}: a categorical input has levels, not bounds; give null")
+        ends = cells(pair, where)
+        if ends.shape != (2,):
+            raise InvalidInput(f"{where}: expected [low, high], got {brief(pair)}")
+        stated = np.array([end is not None for end in ends])
+        bounds[position, stated] = item.encode(ends[stated], field)
+    _require_ordered(bounds, inputs, field)
+    return bounds
+
+
+def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
+    """Fill what is unstated from the range of the data `x`, widened by the default margin."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    margin = DEFAULT_MARGIN * (high - low)
+    bounds = np.where(np.isnan(stated), np.stack([low - margin, high + margin], axis=1), stated)
+    for position in inputs.categorical:
+        bounds[position] = 0, inputs.level_counts[position] - 1
+    _require_ordered(bounds, inputs, "bounds")
+    return bounds
+
+
+def _require_ordered(bounds: Floats, inputs: Inputs, field: str) -> None:
+    for name, (low, high) in zip(inputs.names, bounds, strict=True):
+        if low > high:
+            raise InvalidInput(f"{field}[{name!r}]: low ({low:g}) is above high ({high:g})")

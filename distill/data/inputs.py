@@ -1,0 +1,203 @@
+"""A model's inputs, and the one way from users' points to an array."""
+
+import datetime
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distill import limits
+from distill.data.numbers import cells, floats, is_number
+from distill.errors import InvalidInput
+from distill.ops import Floats
+from distill.records import Record, brief, unknown
+
+Level: TypeAlias = str | int | float
+
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+class Input(Record):
+    """One input. With `levels` it is categorical; a `date` counts days since 1970-01-01 UTC."""
+
+    name: str
+    levels: tuple[Level, ...] | None = None
+    date: bool = False
+
+    def encode(self, column: NDArray[Any], field: str) -> Floats:
+        """One value a row, as numbers: a level becomes its index."""
+        field = f"{field}[{self.name!r}]"
+        if self.levels is not None:
+            return self._indices(self.levels, column, field)
+        if self.date and column.dtype.kind == "M":
+            column = (column - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+        elif self.date and column.dtype.kind == "O":
+            column = np.array([_days(value) for value in column], dtype=object)
+        return floats(column, field)
+
+    @staticmethod
+    def _indices(levels: tuple[Level, ...], column: NDArray[Any], field: str) -> Floats:
+        # Text such as a query string spells the level 2 as "2" or "2.0", and JSON spells "2" as 2.
+        index: dict[Any, int] = {str(level): i for i, level in enumerate(levels)}
+        index |= {level: i for i, level in enumerate(levels)}
+
+        def find(value: Any) -> int:
+            if isinstance(value, Level):
+                for spelling in (value, str(value), float(value) if is_number(value) else value):
+                    if spelling in index:
+                        return index[spelling]
+            raise InvalidInput(f"{field}: {unknown('level', value, levels)}", code="unknown_level")
+
+        values = column.tolist()
+        try:
+            return np.array([index[value] for value in values], dtype=np.float64)
+        except (KeyError, TypeError):
+            return np.array([find(_plain(value)) for value in values], dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The `d` inputs, in order."""
+
+    items: tuple[Input, ...]
+
+    def __post_init__(self) -> None:
+        if not self.items:
+            raise InvalidInput("x: needs at least one input")
+        limits.require(len(self.items), limits.INPUTS, "inputs")
+        require_distinct(self.names, "input_names")
+        for item in self.items:
+            if item.levels is not None:
+                field = f"levels of {item.name!r}"
+                if not item.levels:
+                    raise InvalidInput(f"{field}: needs at least one")
+                limits.require(len(item.levels), limits.LEVELS, field)
+                require_distinct(item.levels, field)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(item.name for item in self.items)
+
+    @cached_property
+    def level_counts(self) -> tuple[int, ...]:
+        """Each input's number of levels; 0 for a numeric one."""
+        return tuple(len(item.levels or ()) for item in self.items)
+
+    @cached_property
+    def numeric(self) -> tuple[int, ...]:
+        return tuple(i for i, count in enumerate(self.level_counts) if not count)
+
+    @cached_property
+    def categorical(self) -> tuple[int, ...]:
+        return tuple(i for i, count in enumerate(self.level_counts) if count)
+
+    def position(self, name: object, field: str) -> int:
+        if name not in self.names:
+            raise InvalidInput(f"{field}: {unknown('input', name, self.names)}")
+        return self.names.index(name)
+
+    def encode(self, x: Any, field: str = "x") -> Floats:
+        """Points as finite numbers, `... x N x d`.
+
+        `x` is an array or nested lists, a data frame, or `{name: value}` mappings. A flat `x` is
+        one point, or N points when d is 1.
+        """
+        if hasattr(x, "columns"):
+            return self._from_columns(self._frame_columns(x, field), field)
+        if isinstance(x, Mapping):
+            columns = [np.atleast_1d(cells(value, field)) for value in self._ordered(x, field)]
+            if len({column.shape for column in columns}) > 1 or columns[0].ndim > 1:
+                raise InvalidInput(f"{field}: every input needs the same number of values")
+            return self._from_columns(columns, field)
+        array = cells(x, field)
+        if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], Mapping):
+            rows = [self._ordered(row, f"{field}[{i}]") for i, row in enumerate(array.flat)]
+            return self.encode(rows, field).reshape(*array.shape, -1)
+        array = self.shaped(array, field)
+        if not self.categorical and array.dtype.kind in "biuf":
+            return floats(array, field)
+        columns = list(array.reshape(-1, len(self)).T)
+        return self._from_columns(columns, field).reshape(array.shape)
+
+    def shaped(self, array: NDArray[Any], field: str) -> NDArray[Any]:
+        """`array` as `... x N x d`, or a refusal that names the inputs."""
+        d = len(self.items)
+        if array.ndim < 2:
+            array = array.reshape(-1, d) if d == 1 or not array.size else array.reshape(1, -1)
+        if array.shape[-1] != d:
+            raise InvalidInput(
+                f"{field}: expected {d} input{'s' * (d != 1)} a point ({', '.join(self.names)}), "
+                f"got {array.shape[-1]}"
+            )
+        return array
+
+    def decode(self, x: Floats) -> list[list[Level]]:
+        """Encoded rows as JSON rows, which `encode` reads back."""
+        return [
+            [
+                value if item.levels is None else item.levels[int(value)]
+                for item, value in zip(self.items, row, strict=True)
+            ]
+            for row in x.tolist()
+        ]
+
+    def _from_columns(self, columns: Sequence[NDArray[Any]], field: str) -> Floats:
+        pairs = zip(self.items, columns, strict=True)
+        return np.stack([item.encode(column, field) for item, column in pairs], axis=-1)
+
+    def _ordered(self, point: Any, field: str) -> list[Any]:
+        if not isinstance(point, Mapping):
+            raise InvalidInput(f"{field}: expected {{input name: value}}, got {brief(point)}")
+        for name in point:
+            self.position(name, field)
+        if missing := [name for name in self.names if name not in point]:
+            raise InvalidInput(f"{field}: lacks the inputs {missing}")
+        return [point[name] for name in self.names]
+
+    def _frame_columns(self, frame: Any, field: str) -> list[NDArray[Any]]:
+        labels = list(frame.columns)
+        names = [str(label) for label in labels]
+        require_distinct(names, f"{field}: columns")
+        if missing := [name for name in self.names if name not in names]:
+            unnamed = labels == list(range(len(labels))) or self.names == default_names(len(self))
+            if not unnamed or len(labels) != len(self) or len(missing) < len(self):
+                raise InvalidInput(f"{field}: lacks the columns {missing}; it has {brief(names)}")
+            return [np.asarray(frame[label]) for label in labels]
+        return [np.asarray(frame[labels[names.index(name)]]) for name in self.names]
+
+
+def default_names(count: int, prefix: str = "x") -> tuple[str, ...]:
+    return tuple(f"{prefix}{i}" for i in range(count))
+
+
+def require_distinct(values: Sequence[Level], field: str) -> None:
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
+        raise InvalidInput(f"{field}: {brief(repeated[0])} appears more than once")
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _days(value: Any) -> Any:
+    """A date or its ISO text as days; anything else is left for `floats` to judge."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, str) and not is_number(value):
+        try:
+            value = datetime.datetime.fromisoformat(value)
+        except ValueError:
+            return value
+    if isinstance(value, datetime.datetime):
+        aware = value if value.tzinfo else value.replace(tzinfo=datetime.UTC)
+        return (aware - _EPOCH).total_seconds() / 86_400
+    if isinstance(value, datetime.date):
+        return (value - _EPOCH.date()).days
+    return value

@@ -1,0 +1,40 @@
+"""Every refusal, each with a stable code."""
+
+
+class DistillError(Exception):
+    """A refusal. The message names the cause and `code` is a stable word for programs."""
+
+    code = "error"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
+
+
+class InvalidInput(DistillError, ValueError):
+    """Data, a spec, an option or a file that cannot be right."""
+
+    code = "invalid_input"
+
+
+class UnsupportedModel(InvalidInput):
+    """A GP that the spec cannot express exactly."""
+
+    code = "unsupported_model"
+
+
+class TooLarge(InvalidInput):
+    """Input beyond a limit in `distill.limits`."""
+
+    code = "too_large"
+
+
+class TrainingFailed(DistillError):
+    """No teacher, or no student faithful enough to publish."""
+
+    code = "training_failed"
+
+
+class DistillWarning(UserWarning):
+    """A model was made, but with something that its user should know."""

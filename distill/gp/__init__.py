@@ -1,0 +1,1 @@
+"""A Gaussian process as data: kernels, priors and the GP spec."""

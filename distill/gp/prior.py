@@ -1,0 +1,107 @@
+"""A GP prior in the user's units: a kernel, a mean, and the scaling in which they are stated."""
+
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from distill.data.inputs import Inputs
+from distill.errors import InvalidInput
+from distill.gp.kernels import Kernel
+from distill.ops import Ops, Tensor
+from distill.records import Numbers, Positive, Record
+
+
+class ConstantMean(Record):
+    """`value`."""
+
+    type: Literal["constant"] = "constant"
+    value: float = 0.0
+
+
+class LinearMean(Record):
+    """`weights . x + bias`."""
+
+    type: Literal["linear"] = "linear"
+    weights: Numbers
+    bias: float = 0.0
+
+
+Mean: TypeAlias = Annotated[ConstantMean | LinearMean, Field(discriminator="type")]
+
+
+class InputScaling(Record):
+    """The kernel and the mean see `(x - shift) / scale`. Categorical inputs are left alone."""
+
+    shift: Numbers = (0.0,)
+    scale: Numbers = (1.0,)
+
+
+class OutputScaling(Record):
+    """The kernel and the mean describe `(y - shift) / scale`."""
+
+    shift: float = 0.0
+    scale: Positive = 1.0
+
+
+class Prior(Record):
+    """Its methods take points from `scaled`, and answer in the user's output units."""
+
+    kernel: Kernel
+    mean: Mean = ConstantMean()
+    input_scaling: InputScaling = InputScaling()
+    output_scaling: OutputScaling = OutputScaling()
+
+    def scaled(self, xp: Ops, x: Tensor) -> Tensor:
+        scaling = self.input_scaling
+        return (x - xp.constant(scaling.shift)) / xp.constant(scaling.scale)
+
+    def mean_at(self, xp: Ops, z: Tensor) -> Tensor:
+        """N x 1."""
+        shift, scale = self.output_scaling.shift, self.output_scaling.scale
+        if isinstance(self.mean, ConstantMean):
+            return xp.fill(z, shift + scale * self.mean.value)
+        weights = scale * np.array(self.mean.weights)[:, None]
+        return z @ xp.constant(weights) + (shift + scale * self.mean.bias)
+
+    def variance_at(self, xp: Ops, z: Tensor) -> Tensor:
+        """N x 1."""
+        return self._in_user_units().diagonal(xp, z)
+
+    def covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        """N x M."""
+        return self._in_user_units().between(xp, a, b)
+
+    def resolve(self, inputs: Inputs, field: str) -> Self:
+        """Check this prior against `inputs`, and spell out every default."""
+
+        def per_input(values: tuple[float, ...], name: str) -> list[float]:
+            if len(values) not in (1, len(inputs)):
+                raise InvalidInput(
+                    f"{field}.{name}: expected one number, or one for each of the {len(inputs)} "
+                    f"inputs, got {len(values)}"
+                )
+            return list(values * len(inputs) if len(values) == 1 else values)
+
+        shift = per_input(self.input_scaling.shift, "input_scaling.shift")
+        scale = per_input(self.input_scaling.scale, "input_scaling.scale")
+        for position in inputs.categorical:
+            shift[position], scale[position] = 0.0, 1.0
+        if 0 in scale:
+            raise InvalidInput(f"{field}.input_scaling.scale: cannot be 0")
+        mean = self.mean
+        if isinstance(mean, LinearMean):
+            weights = per_input(mean.weights, "mean.weights")
+            if any(weights[position] for position in inputs.categorical):
+                raise InvalidInput(f"{field}.mean.weights: must be 0 for a categorical input")
+            mean = LinearMean(weights=tuple(weights), bias=mean.bias)
+        update = {
+            "kernel": self.kernel.resolve(inputs, f"{field}.kernel"),
+            "mean": mean,
+            "input_scaling": InputScaling(shift=tuple(shift), scale=tuple(scale)),
+        }
+        return self.model_copy(update=update)
+
+    def _in_user_units(self) -> Kernel:
+        variance = self.kernel.variance * self.output_scaling.scale**2
+        return self.kernel.model_copy(update={"variance": variance})

@@ -1,0 +1,49 @@
+"""One output's GP, validated: a prior and what it is conditioned on."""
+
+from dataclasses import dataclass
+
+from distill.gp.prior import Prior
+from distill.ops import Floats
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Measurements: `x` is n x d, `y` and `noise` (their variance) have n values."""
+
+    x: Floats
+    y: Floats
+    noise: Floats
+
+
+@dataclass(frozen=True)
+class Inducing:
+    """A Gaussian over the function at m points `x`, in whitened form.
+
+    With `L L' = k(x, x) + jitter I`, `f(x) = prior mean + L v` and `v ~ N(mean, covariance)`.
+    `jitter` is in the user's output units, squared.
+    """
+
+    x: Floats
+    mean: Floats
+    covariance: Floats
+    jitter: float
+
+
+@dataclass(frozen=True)
+class Check:
+    """The source model's own mean and latent variance at the points `x`."""
+
+    x: Floats
+    mean: Floats
+    variance: Floats
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class GP:
+    """`noise_variance` is that of a new measurement."""
+
+    prior: Prior
+    data: Rows | Inducing
+    noise_variance: float
+    check: Check | None = None

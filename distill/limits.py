@@ -1,0 +1,27 @@
+"""Stated limits. Each is checked before the memory that it guards is spent."""
+
+from distill.errors import TooLarge
+
+FILE_BYTES = 512 * 2**20
+ROWS = 5_000_000
+CELLS = 60_000_000
+INPUTS = 256
+OUTPUTS = 64
+LEVELS = 1_000
+KERNEL_DEPTH = 16
+KERNEL_NODES = 256
+EXACT_ROWS = 10_000  # A dataset with more distinct rows gets a sparse teacher.
+SPEC_ROWS = 20_000  # A spec is never approximated, and its Cholesky factor takes 8 n^2 bytes.
+INDUCING_POINTS = 4_096
+POINTS = 10_000_000
+COVARIANCE_POINTS = 4_096
+ANSWER_VALUES = 200_000_000
+DRAWS = 100_000
+DRAW_VALUES = 20_000_000
+PENDING_OBSERVATIONS = 2_048
+
+
+def require(count: int, limit: int, what: str, advice: str = "") -> None:
+    """Refuse `count` of `what` if that is over `limit`."""
+    if count > limit:
+        raise TooLarge(f"{what}: {count:,} is over the limit of {limit:,}. {advice}".strip())

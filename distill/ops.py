@@ -1,0 +1,95 @@
+"""The few array operations in which every formula is written, once.
+
+A formula takes `xp`, one of three implementations: NumPy (here), torch (`training.torch_ops`) or
+the ONNX tracer (`graph.tracer`). Arithmetic and `@` use Python's operators. Points run along the
+second-last axis, so one value a point has the shape `... x N x 1`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+from scipy.spatial.distance import cdist
+
+Floats: TypeAlias = NDArray[np.float64]
+Tensor: TypeAlias = Any  # An array of whichever implementation is in use.
+
+
+class Ops:
+    """The NumPy implementation, in float64, and the definition that the others follow."""
+
+    def constant(self, value: Any) -> Tensor:
+        return np.asarray(value, dtype=np.float64)
+
+    def to_network(self, x: Tensor) -> Tensor:
+        """Cast to the precision in which a network's layers run."""
+        return x
+
+    def from_network(self, x: Tensor) -> Tensor:
+        return x
+
+    def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """`x @ weight + bias`, in the precision of `x`."""
+        return x @ weight + bias
+
+    def exp(self, x: Tensor) -> Tensor:
+        return np.exp(x)
+
+    def log(self, x: Tensor) -> Tensor:
+        return np.log(x)
+
+    def sqrt(self, x: Tensor) -> Tensor:
+        return np.sqrt(x)
+
+    def sin(self, x: Tensor) -> Tensor:
+        return np.sin(x)
+
+    def tanh(self, x: Tensor) -> Tensor:
+        return np.tanh(x)
+
+    def silu(self, x: Tensor) -> Tensor:
+        return x * special.expit(x)
+
+    def softplus(self, x: Tensor) -> Tensor:
+        return np.logaddexp(x, 0.0)
+
+    def round(self, x: Tensor) -> Tensor:
+        return np.round(x)
+
+    def maximum(self, a: Tensor, b: Tensor) -> Tensor:
+        return np.maximum(a, b)
+
+    def minimum(self, a: Tensor, b: Tensor) -> Tensor:
+        return np.minimum(a, b)
+
+    def equal(self, a: Tensor, b: Tensor) -> Tensor:
+        """1.0 where equal, else 0.0."""
+        return np.equal(a, b).astype(np.float64)
+
+    def fill(self, x: Tensor, value: float) -> Tensor:
+        """`value` for each point of `x`: `... x N x 1`."""
+        return np.full((*x.shape[:-1], 1), value)
+
+    def sum_squares(self, x: Tensor) -> Tensor:
+        """Over the last axis, which is kept."""
+        return np.einsum("...i,...i->...", x, x)[..., None]
+
+    def columns(self, x: Tensor, which: Sequence[int]) -> Tensor:
+        return x[..., list(which)]
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        """Along the last axis."""
+        return np.concatenate(parts, axis=-1)
+
+    def squared_distance(self, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
+        """`|a_i - b_j|^2`: `N x M`.
+
+        An implementation may expand the square, which leaves rounding error near zero, unless the
+        caller is `rough`: sensitive to the square root of that error.
+        """
+        return cdist(a, b, "sqeuclidean")
+
+
+NUMPY = Ops()

@@ -1,0 +1,81 @@
+"""The options of one distillation."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeAlias, TypedDict, get_args
+
+from pydantic import Field, StrictInt, ValidatorFunctionWrapHandler, field_validator
+
+from distill.gp.kernels import Kernel, require_small
+from distill.records import NonNegative, Positive, Record, unknown
+
+Effort: TypeAlias = Literal["balanced", "fast", "thorough"]
+Features: TypeAlias = Literal["auto", "neural", "kernel"]
+Activation: TypeAlias = Literal["silu", "tanh", "relu", "leaky_relu"]
+Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+Family: TypeAlias = Literal[
+    "auto",
+    "rbf",
+    "matern",
+    "matern12",
+    "matern32",
+    "matern52",
+    "rational_quadratic",
+    "periodic",
+    "seasonal",
+    "linear",
+    "polynomial",
+]
+
+
+class _KernelOption(Record):
+    kernel: Kernel
+
+
+class Options(Record):
+    """See docs/options.md."""
+
+    effort: Effort = Field("balanced", description="The budget of training steps.")
+    features: Features = Field("auto", description="The kind of feature layer.")
+    width: StrictInt | None = Field(None, ge=2, le=1024, description="Units in a hidden layer.")
+    depth: StrictInt | None = Field(None, ge=1, le=8, description="Hidden layers.")
+    activation: Activation | None = Field(None, description="The hidden layers' activation.")
+    target_kl: NonNegative = Field(0.01, description="Stop when both KLs reach this.")
+    max_kl: Positive | None = Field(0.5, description="Fail above this; null turns the gate off.")
+    kernel: Family | Kernel = Field("auto", description="For a dataset: a family, or a tree.")
+    robust: Literal[False] = False
+    method: Literal["fkl"] = "fkl"
+    seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
+    max_seconds: Positive | None = Field(None, description="Then the best so far is judged.")
+    device: Device = Field("auto", description="Where the teacher and the student are trained.")
+
+    @field_validator("kernel", mode="wrap")
+    @classmethod
+    def _one_cause(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        # Left alone, pydantic reports a failure for each member of the union.
+        if isinstance(value, str):
+            if value not in get_args(Family):
+                raise ValueError(unknown("kernel", value, get_args(Family)))
+            return handler(value)
+        require_small(value)
+        return handler(_KernelOption.parse({"kernel": value}, "").kernel)
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        return self.parse({**self.model_dump(), **changes}, "options")
+
+
+class OptionArguments(TypedDict, total=False):
+    """`Options` as keyword arguments."""
+
+    effort: Effort
+    features: Features
+    width: int | None
+    depth: int | None
+    activation: Activation | None
+    target_kl: float
+    max_kl: float | None
+    kernel: Family | dict[str, Any]
+    robust: bool
+    method: str
+    seed: int
+    max_seconds: float | None
+    device: Device

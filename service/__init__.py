@@ -1,0 +1,1 @@
+"""The HTTP service, its background worker and the command line."""
