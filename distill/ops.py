@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+from scipy.linalg import blas
 from scipy.spatial.distance import cdist
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -23,6 +24,9 @@ class Ops:
     def constant(self, value: Any) -> Tensor:
         return np.asarray(value, dtype=np.float64)
 
+    def numpy(self, x: Tensor) -> Floats:
+        return np.asarray(x)
+
     def to_network(self, x: Tensor) -> Tensor:
         """Cast to the precision in which a network's layers run."""
         return x
@@ -33,6 +37,10 @@ class Ops:
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """`x @ weight + bias`, in the precision of `x`."""
         return x @ weight + bias
+
+    def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
+        """`x @ upper` for an upper-triangular matrix, which halves the work."""
+        return blas.dtrmm(1.0, upper.T, x.T, lower=True).T
 
     def exp(self, x: Tensor) -> Tensor:
         return np.exp(x)

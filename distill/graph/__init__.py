@@ -1,0 +1,1 @@
+"""From a posterior to ONNX, and running it."""

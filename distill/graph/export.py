@@ -1,0 +1,87 @@
+"""The ONNX graphs of a model. See docs/onnx.md."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto, helper
+
+from distill.graph.builder import gradient
+from distill.graph.tracer import Tracer
+from distill.ops import Tensor
+from distill.posterior.base import Posterior
+from distill.posterior.box import Box
+
+GraphName: TypeAlias = Literal["predict", "gradient", "features"]
+Precision: TypeAlias = Literal["float32", "float64"]
+
+_Output: TypeAlias = tuple[str, ValueInfoProto]
+
+
+def build(
+    posteriors: Sequence[Posterior[Any]],
+    box: Box,
+    name: GraphName,
+    precision: Precision,
+    *,
+    inside: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> bytes:
+    """One self-contained file. With `inside`, its answers hold only where `in_domain` is true."""
+    d = len(box.inputs)
+    xp = Tracer(d, np.dtype(precision).type)
+    if name == "features":
+        outputs = _features(xp, posteriors)
+    else:
+        outputs = _prediction(xp, posteriors, box, with_gradient=name == "gradient", inside=inside)
+    return xp.graph.finish(name, _info("x", "N", d), outputs, metadata or {}).SerializeToString()
+
+
+def _prediction(
+    xp: Tracer, posteriors: Sequence[Posterior[Any]], box: Box, *, with_gradient: bool, inside: bool
+) -> list[_Output]:
+    graph, p = xp.graph, len(posteriors)
+    answers = [posterior.at(xp, xp.x, inside=inside) for posterior in posteriors]
+    moments = {"mean": [at.mean for at in answers], "variance": [at.variance for at in answers]}
+    outputs = [(_join(xp, values), _info(name, "N", p)) for name, values in moments.items()]
+    flags = graph.node("Equal", box.excess(xp, xp.x).name, graph.constant(0, np.float64))
+    flat = graph.node("Squeeze", flags, graph.constant([1], np.int64))
+    outputs.append((flat, _info("in_domain", "N", dtype=TensorProto.BOOL)))
+    if with_gradient:
+        for name, values in moments.items():
+            stacked = _stack(xp, [gradient(value, xp.x) for value in values], xp.x.width)
+            outputs.append((stacked, _info(f"{name}_gradient", "N", p, xp.x.width)))
+    return outputs
+
+
+def _features(xp: Tracer, posteriors: Sequence[Posterior[Any]]) -> list[_Output]:
+    """Outputs with fewer features or a lower rank than others are padded with zeros."""
+    layers = [posterior.last_layer() for posterior in posteriors]
+    width, rank = np.max([layer.factor.shape for layer in layers], axis=0).tolist()
+    means, factors = np.zeros((len(layers), width)), np.zeros((len(layers), width, rank))
+    features = []
+    for i, (posterior, layer) in enumerate(zip(posteriors, layers, strict=True)):
+        rows, columns = layer.factor.shape
+        means[i, :rows], factors[i, :rows, :columns] = layer.mean, layer.factor
+        own = xp.symbol(posterior.features(xp, xp.x))
+        features.append(xp.concat([own, np.zeros((1, width - rows))]) if rows < width else own)
+    return [
+        (_stack(xp, features, width), _info("features", "N", len(layers), width)),
+        (xp.graph.constant(means, np.float64), _info("last_layer_mean", *means.shape)),
+        (xp.graph.constant(factors, np.float64), _info("last_layer_factor", *factors.shape)),
+    ]
+
+
+def _join(xp: Tracer, values: Sequence[Tensor]) -> str:
+    names = [xp.symbol(value).name for value in values]
+    return names[0] if len(names) == 1 else xp.graph.node("Concat", *names, axis=1)
+
+
+def _stack(xp: Tracer, values: Sequence[Tensor], width: int) -> str:
+    """p values of N x `width` as N x p x `width`."""
+    shape = xp.graph.constant([0, len(values), width], np.int64)
+    return xp.graph.node("Reshape", _join(xp, values), shape)
+
+
+def _info(name: str, *shape: int | str, dtype: int = TensorProto.DOUBLE) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, dtype, shape)

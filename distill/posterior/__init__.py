@@ -1,0 +1,1 @@
+"""Gaussian posteriors over functions: the teacher, the students, and their updates."""

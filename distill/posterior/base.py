@@ -1,0 +1,104 @@
+"""What every posterior offers. All of it is latent, and in the user's units."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from distill.ops import NUMPY, Floats, Ops, Tensor
+
+State = TypeVar("State")
+
+# A variance is a difference of terms of the prior's size, so below this share it is rounding error.
+VARIANCE_FLOOR = 1e-15
+
+_BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class At(Generic[State]):
+    """A posterior at N points. `state` is what it needs to relate them to other points."""
+
+    mean: Tensor  # N x 1
+    variance: Tensor  # N x 1
+    state: State
+
+
+@dataclass(frozen=True)
+class LastLayer:
+    """Gaussian weights on F features `phi`: mean `phi . mean`, variance `|phi factor|^2`."""
+
+    mean: Floats  # F
+    factor: Floats  # F x K
+
+    def with_feature(self, *, mean: float, std: float) -> "LastLayer":
+        """With one more feature, whose weight is independent of the others."""
+        factor = np.pad(self.factor, ((0, 1), (0, 1 if std else 0)))
+        if std:
+            factor[-1, -1] = std
+        return LastLayer(np.append(self.mean, mean), factor)
+
+
+@dataclass(frozen=True)
+class Streams:
+    """A random stream for each draw, so that draw i depends on nothing but the seed and i."""
+
+    seed: int
+    count: int
+    path: tuple[int, ...] = ()
+
+    def branch(self, index: int) -> Self:
+        return type(self)(self.seed, self.count, (*self.path, index))
+
+    def __iter__(self) -> Iterator[np.random.Generator]:
+        for i in range(self.count):
+            yield np.random.default_rng(
+                np.random.SeedSequence(self.seed, spawn_key=(*self.path, i))
+            )
+
+
+class Posterior(ABC, Generic[State]):
+    @abstractmethod
+    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[State]:
+        """At the points `x`. `inside` promises that all lie in the bounds, which can save work."""
+
+    @abstractmethod
+    def covariance(self, xp: Ops, a: At[State], b: At[State]) -> Tensor:
+        """N x M."""
+
+    @abstractmethod
+    def deviations(self, x: Floats, streams: Streams) -> Floats:
+        """Draws of the function minus its mean: count x N."""
+
+    @abstractmethod
+    def features(self, xp: Ops, x: Tensor) -> Tensor:
+        """N x F features of points inside the bounds. The last is the remainder's std."""
+
+    @abstractmethod
+    def last_layer(self) -> LastLayer:
+        """The weights that turn `features` into the mean and the variance."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """m: the number of units in the widest layer."""
+
+    def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
+        """The mean and the variance at any number of points, as flat arrays."""
+        mean, variance = np.empty(len(x)), np.empty(len(x))
+        for rows in self.blocks(len(x)):
+            at = self.at(xp, xp.constant(x[rows]))
+            mean[rows], variance[rows] = xp.numpy(at.mean)[:, 0], xp.numpy(at.variance)[:, 0]
+        return mean, variance
+
+    def blocks(self, count: int) -> Iterator[slice]:
+        """Slices of `count` points, small enough that memory does not grow with `count`."""
+        return blocks(count, self.size)
+
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Slices of `count` rows for work that takes `width` values a row."""
+    step = max(_BLOCK_VALUES // width, 1)
+    return (slice(start, start + step) for start in range(0, count, step))

@@ -1,0 +1,75 @@
+"""A network inside the bounds, and a small, cautious kernel posterior outside them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.box import Box
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.neural import NeuralPosterior
+
+
+class _State(NamedTuple):
+    inner: At[Any]
+    cos: Tensor = 1.0
+    outer: At[Any] | None = None
+    sin: Tensor = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Posterior[_State]):
+    """The deviation from the mean is `cos(t) inner + sin(t) outer`, of independent processes.
+
+    The angle `t` rises smoothly from 0 at the bounds to a right angle one margin outside them.
+    The means are weighted like the variances, by the squares.
+    """
+
+    inner: NeuralPosterior
+    outer: KernelPosterior
+    box: Box
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
+        if inside:
+            inner = self.inner.at(xp, x)
+            return At(inner.mean, inner.variance, _State(inner))
+        inner, outer = self.inner.at(xp, self.box.within_margin(xp, x)), self.outer.at(xp, x)
+        cos, sin = self._weights(xp, x)
+        mean = cos * cos * inner.mean + sin * sin * outer.mean
+        variance = cos * cos * inner.variance + sin * sin * outer.variance
+        return At(mean, variance, _State(inner, cos, outer, sin))
+
+    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
+        left, right = a.state, b.state
+        result = left.cos * self.inner.covariance(xp, left.inner, right.inner)
+        if right.outer is not None:
+            result = result * right.cos.mT
+        if left.outer is None or right.outer is None:
+            return result
+        outer = self.outer.covariance(xp, left.outer, right.outer)
+        return result + left.sin * outer * right.sin.mT
+
+    def deviations(self, x: Floats, streams: Streams) -> Floats:
+        cos, sin = (weight[:, 0] for weight in self._weights(NUMPY, x))
+        draws = cos * self.inner.deviations(self.box.within_margin(NUMPY, x), streams.branch(0))
+        if (outside := sin > 0).any():
+            draws[:, outside] += sin[outside] * self.outer.deviations(x[outside], streams.branch(1))
+        return np.asarray(draws)
+
+    def features(self, xp: Ops, x: Tensor) -> Tensor:
+        return self.inner.features(xp, self.box.within_margin(xp, x))
+
+    def last_layer(self) -> LastLayer:
+        return self.inner.last_layer()
+
+    def _weights(self, xp: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
+        # Both are sines, so that each is exactly 0 and exactly 1 at its ends.
+        left = 1 - xp.minimum(self.box.excess(xp, x), 1.0)
+        return xp.sin(math.pi / 2 * (left * left)), xp.sin(math.pi / 2 * (1 - left * left))

@@ -1,0 +1,36 @@
+"""What a network sees of a point. It is computed in float64, so no offset costs precision."""
+
+import math
+
+import numpy as np
+
+from distill.ops import Ops, Tensor
+from distill.records import Record
+
+
+class Embedding(Record):
+    """Scaled numeric inputs, a sine and a cosine for each period, and an indicator a level.
+
+    `shift` and `factor` have a value for every input; a factor of 0 hides a categorical or fixed
+    input from the scaled part.
+    """
+
+    shift: tuple[float, ...]
+    factor: tuple[float, ...]
+    periods: tuple[tuple[int, float], ...] = ()  # (input, period)
+    levels: tuple[tuple[int, int], ...] = ()  # (input, number of levels)
+
+    @property
+    def width(self) -> int:
+        return len(self.shift) + 2 * len(self.periods) + sum(count for _, count in self.levels)
+
+    def __call__(self, xp: Ops, x: Tensor) -> Tensor:
+        centred = x - xp.constant(self.shift)
+        parts = [centred * xp.constant(self.factor)]
+        if self.periods:
+            inputs, periods = zip(*self.periods, strict=True)
+            angle = xp.columns(centred, inputs) * xp.constant(2 * math.pi / np.array(periods))
+            parts.append(xp.sin(xp.concat([angle, angle + math.pi / 2])))
+        for position, count in self.levels:
+            parts.append(xp.equal(xp.columns(x, [position]), xp.constant(np.arange(count))))
+        return xp.concat(parts) if len(parts) > 1 else parts[0]

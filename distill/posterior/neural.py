@@ -1,0 +1,119 @@
+"""The neural linear model: a Gaussian last layer on a network's features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.gp.draws import prior_draw
+from distill.gp.kernels import Matern
+from distill.gp.prior import OutputScaling
+from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.options import Activation
+from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.embedding import Embedding
+
+_LEAK = 0.01
+
+
+class Layer(NamedTuple):
+    weight: Tensor  # in x out
+    bias: Tensor  # out
+
+
+class _State(NamedTuple):
+    loadings: Tensor
+    remainder: Tensor
+    coordinates: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class NeuralPosterior(Posterior[_State]):
+    """With `u = embedding(x)` and `h = hidden(u)`, the `head` of `h` is `[mean, o, loadings]`:
+
+        cov(x, x') = loadings(x) . loadings(x') + r(x) r(x') rho(x, x'),   r = softplus(o)
+
+    all in units of `output`. The remainder `r` holds what a low rank cannot; its correlation `rho`
+    is a Matern kernel on `u * closeness`. While training, the arrays are torch parameters.
+    """
+
+    embedding: Embedding
+    hidden: tuple[Layer, ...]
+    activation: Activation
+    head: Layer
+    closeness: Tensor
+    smoothness: float
+    output: OutputScaling
+
+    @property
+    def size(self) -> int:
+        return len(self.head.weight)
+
+    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
+        at = self.standardised(xp, self.embedding(xp, x))
+        shift, scale = self.output.shift, self.output.scale
+        return At(at.mean * scale + shift, at.variance * scale**2, at.state)
+
+    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
+        return self.standardised_covariance(xp, a.state, b.state) * self.output.scale**2
+
+    def standardised(self, xp: Ops, u: Tensor) -> At[_State]:
+        """At embedded points, in units of `output`."""
+        head = xp.affine(self._hidden(xp, u), *self.head)
+        mean = xp.from_network(xp.columns(head, [0]))
+        remainder = self._remainder(xp, head)
+        loadings = xp.from_network(xp.columns(head, range(2, len(self.head.bias))))
+        variance = xp.sum_squares(loadings) + remainder * remainder
+        return At(mean, variance, _State(loadings, remainder, u * xp.constant(self.closeness)))
+
+    def standardised_covariance(self, xp: Ops, a: _State, b: _State) -> Tensor:
+        correlation = self._correlation.between(xp, a.coordinates, b.coordinates)
+        return a.loadings @ b.loadings.mT + a.remainder * correlation * b.remainder.mT
+
+    def deviations(self, x: Floats, streams: Streams) -> Floats:
+        draws = np.empty((streams.count, len(x)))
+        for rows in self.blocks(len(x)):
+            state = self.at(NUMPY, x[rows]).state
+            for i, rng in enumerate(streams):
+                weights = rng.standard_normal(state.loadings.shape[1])
+                rest = prior_draw(self._correlation, state.coordinates, rng)
+                draws[i, rows] = state.loadings @ weights + state.remainder[:, 0] * rest
+        return self.output.scale * draws
+
+    def features(self, xp: Ops, x: Tensor) -> Tensor:
+        h = self._hidden(xp, self.embedding(xp, x))
+        remainder = self._remainder(xp, xp.affine(h, *self.head))
+        return xp.concat([xp.from_network(h), xp.fill(x, 1.0), remainder])
+
+    def last_layer(self) -> LastLayer:
+        head = self.output.scale * np.vstack(self.head).astype(np.float64)
+        head[-1, 0] += self.output.shift
+        return LastLayer(head[:, 0], head[:, 2:]).with_feature(mean=0, std=self.output.scale)
+
+    @cached_property
+    def _correlation(self) -> Matern:
+        dims = tuple(range(len(self.closeness)))
+        return Matern(nu=self.smoothness, dims=dims, lengthscale=(1.0,) * len(dims))
+
+    def _hidden(self, xp: Ops, u: Tensor) -> Tensor:
+        h = xp.to_network(u)
+        for layer in self.hidden:
+            h = _activate(xp, xp.affine(h, *layer), self.activation)
+        return h
+
+    @staticmethod
+    def _remainder(xp: Ops, head: Tensor) -> Tensor:
+        return xp.from_network(xp.softplus(xp.columns(head, [1])))
+
+
+def _activate(xp: Ops, x: Tensor, activation: Activation) -> Tensor:
+    match activation:
+        case "silu":
+            return xp.silu(x)
+        case "tanh":
+            return xp.tanh(x)
+        case "relu":
+            return xp.maximum(x, 0.0)
+        case "leaky_relu":
+            return xp.maximum(x, _LEAK * x)

@@ -1,0 +1,73 @@
+"""A GP's exact posterior, in float64."""
+
+import numpy as np
+
+from distill.errors import TrainingFailed
+from distill.gp.prior import Prior
+from distill.gp.process import GP, Inducing, Rows
+from distill.ops import NUMPY, Floats
+from distill.posterior.base import blocks
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.whitening import square_root, whiten
+
+
+def teacher_of(gp: GP) -> KernelPosterior:
+    prior, data = gp.prior, gp.data
+    if isinstance(data, Inducing):
+        whitener, noise = whiten_prior(prior, data.x, np.full(len(data.x), data.jitter))
+        factor = square_root(data.covariance)
+        return KernelPosterior(prior, data.x, noise, whitener, data.mean, factor)
+    rows = merged(data)
+    whitener, noise = whiten_prior(prior, rows.x, rows.noise)
+    residual = rows.y - prior.mean_at(NUMPY, prior.scaled(NUMPY, rows.x))[:, 0]
+    no_factor = np.empty((len(noise), 0))
+    return KernelPosterior(prior, rows.x, noise, whitener, residual @ whitener, no_factor)
+
+
+def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """`whiten` for the prior's covariance at `x`."""
+    z = prior.scaled(NUMPY, x)
+
+    def gram() -> Floats:
+        matrix = np.empty((len(z), len(z)))
+        with np.errstate(over="ignore", invalid="ignore"):  # `whiten` refuses what is not finite.
+            for rows in blocks(len(z), len(z)):
+                matrix[rows] = prior.covariance(NUMPY, z[rows], z)
+        return matrix
+
+    return whiten(gram, noise)
+
+
+def merged(rows: Rows) -> Rows:
+    """Rows with the same input as one, which leaves the posterior as it is. The result is sorted."""
+    x, group = np.unique(rows.x, axis=0, return_inverse=True)
+    group = group.ravel()
+    least = np.full(len(x), np.inf)
+    np.minimum.at(least, group, rows.noise)
+    # Precisions relative to the group's best, so that exact rows get 1 and the rest of theirs 0.
+    share = np.divide(least[group], rows.noise, out=np.ones(len(group)), where=rows.noise > 0)
+    total = np.bincount(group, share)
+    return Rows(x, np.bincount(group, share * rows.y) / total, least / total)
+
+
+def require_check(gp: GP, teacher: KernelPosterior) -> None:
+    """Fail unless the teacher gives the answers that the spec recorded from its source model."""
+    if (check := gp.check) is None:
+        return
+    mean, variance = teacher.moments(check.x)
+    prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, check.x))[:, 0]
+    scale = np.sqrt(np.maximum(prior, np.median(prior)))
+    rounding = 8 * np.finfo(float).eps * np.abs(check.mean)
+    for name, ours, theirs, allowed in (
+        ("mean", mean, check.mean, check.tolerance * scale + rounding),
+        ("variance", variance, check.variance, check.tolerance * scale**2),
+    ):
+        excess = np.abs(ours - theirs) - allowed
+        if not (excess <= 0).all():
+            i = int(np.argmax(excess))
+            raise TrainingFailed(
+                f"the spec does not reproduce its own check: at check.x[{i}] it gives a {name} of "
+                f"{ours[i]:.10g}, but the source model gave {theirs[i]:.10g}. It does not describe "
+                "that model: compare the kernel's formula, the scaling and the noise",
+                code="check_failed",
+            )
