@@ -68,8 +68,12 @@ class Dataset:
     def _refuse_identifiers(self, stated: Mapping[str, Any]) -> None:
         rows = len(self)
         for name, levels in zip(self.input_names, self.inputs.level_counts, strict=True):
-            if name not in stated and rows >= _FEWEST_ROWS_OF_AN_IDENTIFIER and levels > rows / 2:
+            if name not in stated and looks_like_identifier(levels, rows):
                 raise InvalidInput(
                     f"x[{name!r}]: has {levels} different values in {rows} rows, like an "
                     "identifier or free text; leave it out, or list its levels in `categories`"
                 )
+
+
+def looks_like_identifier(levels: int, rows: int) -> bool:
+    return rows >= _FEWEST_ROWS_OF_AN_IDENTIFIER and levels > rows / 2

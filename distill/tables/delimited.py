@@ -1,0 +1,160 @@
+"""Split text into rows of cells, finding what separates them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distill import limits
+from distill.errors import InvalidInput
+from distill.tables.grid import Block, gather
+from distill.tables.layout import COMMENT_MARKS, is_value, usual_width
+from distill.tables.numerals import is_numeral
+from distill.tables.table import Table
+
+_ALIGNED = "  "  # Two spaces or more, so that names and levels may hold one.
+_SPACES = " "
+_NONE = "\0"  # One column.
+# The rarer a character is within a cell, the sooner it is tried.
+_DELIMITERS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 2**18
+_BLOCK_BYTES = 2**20
+_LONGEST_LINE = 2**22
+_SPACED_CELL = {
+    _SPACES: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)'),
+    _ALIGNED: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+(?: \S+)*)'),
+}
+
+
+def read_delimited(content: bytes) -> Table:
+    """The table in UTF-8 text."""
+    delimiter = _find_delimiter(content)
+    blocks = split(content, delimiter)
+    return gather(blocks, "line", delimiter=delimiter, spaced=delimiter in _SPACED_CELL)
+
+
+def split(content: bytes, delimiter: str) -> Iterator[Block]:
+    stream, number = _stream(content), 1
+    while text := stream.read(_BLOCK_BYTES):
+        text += stream.readline(_LONGEST_LINE + 1)
+        lines = text.removesuffix("\n").split("\n")
+        limits.require(
+            len(lines[-1]), _LONGEST_LINE, f"characters in line {number + len(lines) - 1}"
+        )
+        if '"' not in text and delimiter != _ALIGNED:
+            yield Block(number + np.arange(len(lines)), _split_unquoted(lines, delimiter))
+            number += len(lines)
+            continue
+        numbers, rows, pending = [], [], iter(lines)
+        following = itertools.chain(pending, (line.rstrip("\n") for line in stream))
+        for line in pending:
+            cells, taken = _split_record(line, following, delimiter, number)
+            numbers.append(number)
+            rows.append(cells)
+            number += taken
+        yield Block(np.array(numbers), pa.array(rows, pa.list_(pa.string())))
+
+
+def _stream(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
+
+
+def _split_unquoted(lines: list[str], delimiter: str) -> pa.ListArray:
+    array = pa.array(lines, pa.string())
+    if delimiter == _SPACES:
+        return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
+    return pc.split_pattern(array, delimiter)
+
+
+def _split_record(
+    line: str, following: Iterator[str], delimiter: str, number: int
+) -> tuple[list[str], int]:
+    """The cells of the record that starts at `line`, and how many lines it took."""
+    if pattern := _SPACED_CELL.get(delimiter):
+        return [bare or quoted.replace('""', '"') for quoted, bare in pattern.findall(line)], 1
+    if '"' not in line:
+        return line.split(delimiter), 1
+    if line.startswith(COMMENT_MARKS):
+        following = iter(())
+    try:
+        # Leniently first, for spaces after a closing quote. An open quote takes the line's end in.
+        cells = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True))
+        if not cells[-1].endswith("\n") or line.startswith(COMMENT_MARKS):
+            return cells, 1
+        lines = (text + "\n" for text in itertools.chain([line], following))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        return next(reader), reader.line_num
+    except csv.Error:
+        raise InvalidInput(
+            f'line {number}: a quote (") is never closed, or its text is far too long; close or '
+            "remove it"
+        ) from None
+
+
+def _find_delimiter(content: bytes) -> str:
+    """The first delimiter that sets numbers apart and leaves none stuck together."""
+    lines = _sample(content)
+    if not lines or _is_one_column(lines):
+        return _NONE
+    scores = {}
+    for delimiter in _DELIMITERS:
+        rows = [_split_sample(line, delimiter) for line in lines]
+        width = usual_width(rows)
+        if width < 2:
+            continue
+        rows = [row for row in rows if len(row) == width]
+        values = sum(len(cell) for row in rows for cell in row if is_value(cell))
+        stuck = sum(any(map(_holds_several_numbers, row)) for row in rows)
+        # The spaces within names and levels make rows of uneven width.
+        scores[delimiter] = (values > 0, stuck <= len(rows) / 2, len(rows), values)
+        if delimiter not in _SPACED_CELL and values and stuck <= len(rows) / 2:
+            return delimiter
+    best = max(scores, key=scores.__getitem__, default=_NONE)
+    # Where all is words, a space is more likely within a cell than between two.
+    return (
+        _NONE
+        if best in _SPACED_CELL and scores[best][2] < len(lines) and not scores[best][0]
+        else best
+    )
+
+
+def _sample(content: bytes) -> list[str]:
+    """The first lines that are neither blank nor, if there are others, comments."""
+    text = _stream(content).read(8 * _SAMPLE_CHARACTERS)
+    lines = [line for line in text.split("\n") if line.strip()]
+    plain = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
+    lines = (
+        plain if len(plain) > 1 or len(lines) < 3 or re.search(r"\d", "".join(plain)) else lines
+    )[:_SAMPLE_LINES]
+    sizes = itertools.accumulate(map(len, lines), initial=0)
+    return [line for line, size in zip(lines, sizes, strict=False) if size < _SAMPLE_CHARACTERS]
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Whether a name is followed by one value a line, which may hold a comma or a space."""
+    name, *rest = (line.strip() for line in lines)
+    if re.search(r"[\t;|,]", name) or (is_numeral(name.split()[0]) and not is_value(name)):
+        return False
+    return (
+        bool(rest)
+        and all(map(is_value, rest))
+        and (" " not in name or not any(re.search(r"^[\d.,]+[ ,]\d+$", line) for line in rest))
+    )
+
+
+def _split_sample(line: str, delimiter: str) -> list[str]:
+    try:
+        cells, _ = _split_record(line, iter(['"']), delimiter, 0)
+    except InvalidInput:
+        cells = [line]
+    return [cell.strip() for cell in cells]
+
+
+def _holds_several_numbers(cell: str) -> bool:
+    return not is_value(cell) and sum(map(is_numeral, re.split(r"[\s;|,]+", cell))) > 1

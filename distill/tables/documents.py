@@ -1,0 +1,220 @@
+"""JSON files: a table in any of its usual shapes, the API's `dataset` object, or a GP spec."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distill import limits
+from distill.data.dataset import Dataset
+from distill.errors import InvalidInput
+from distill.records import brief, unknown
+from distill.tables.encoding import as_utf8
+from distill.tables.grid import Block, gather
+from distill.tables.table import Table, require_size
+
+_DATASET_FIELDS = ("x", "y", "noise_variance", "input_names", "output_names", "categories")
+_START = re.compile(rb'\s*(\{|\[\s*([\[{\]"]|[-\d][^\]]*,|$))')
+_SPACE = re.compile(r"\s*")
+
+
+def spec_in(content: bytes, filename: str) -> dict[str, Any] | list[Any] | None:
+    """The GP spec that the file holds, not yet validated; None if it should be read as a table."""
+    start = content[:1024].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
+    if not is_json(start) or len(content) > limits.FILE_BYTES:
+        return None
+    try:
+        text, _ = as_utf8(content)
+        if not re.search(rb'"(kernel|spec_version)"', text):
+            return None
+        document = load(text)
+    except InvalidInput as error:
+        raise type(error)(f"{filename}: {error}", code=error.code) from None
+    if isinstance(document, dict) and _is_spec(document.get("gp")):
+        document = document["gp"] if len(document) == 1 else _refuse_request(filename, document)
+    return document if _is_spec(document) else None
+
+
+def is_json(text: bytes) -> bool:
+    return bool(_START.match(text[:1024]))
+
+
+def load(text: bytes) -> Any:
+    """The JSON value in UTF-8 `text`; JSON lines give the list of their values."""
+    values = text.count(b",") + text.count(b"[") + text.count(b"{")
+    limits.require(values, limits.CELLS, "JSON values", "Save a table this large as Parquet.")
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    source, position, documents = text.decode(), 0, []
+    try:
+        while (space := _SPACE.match(source, position)) and space.end() < len(source):
+            document, position = decoder.raw_decode(source, space.end())
+            documents.append(document)
+            limits.require(len(documents), limits.ROWS, "rows")
+    except json.JSONDecodeError as error:
+        raise InvalidInput(
+            f"line {error.lineno}, character {error.colno}: is not valid JSON: {error.msg}"
+        ) from None
+    except InvalidInput:
+        raise
+    except (RecursionError, ValueError):
+        raise InvalidInput("is JSON that is nested too deeply, or has an endless number") from None
+    return documents[0] if len(documents) == 1 else documents
+
+
+def read_document(document: Any) -> Table | Dataset:
+    if _is_spec(document):
+        raise InvalidInput("is a GP spec, not a table; train on the spec itself")
+    if isinstance(document, dict):
+        if isinstance(document.get("dataset"), dict):
+            if len(document) > 1:
+                _refuse_request("dataset", document)
+            return _dataset(document["dataset"])
+        if _is_dataset(document):
+            return _dataset(document)
+        return _from_object(document)
+    return _from_list(document)
+
+
+def _is_spec(document: Any) -> bool:
+    # A table may have a column named "kernel", but not one that holds a kernel.
+    first = document[0] if isinstance(document, list) and document else document
+    if not isinstance(first, dict):
+        return False
+    kernel = first.get("kernel")
+    if isinstance(kernel, dict):
+        return not kernel or not all(map(str.isdigit, kernel))
+    return "spec_version" in first or (isinstance(kernel, str) and isinstance(first.get("x"), list))
+
+
+def _refuse_request(where: str, document: Mapping[str, Any]) -> None:
+    raise InvalidInput(
+        f"{where}: the file is a whole request, with the fields {brief(list(document))}; send it "
+        "as the JSON body of POST /distill, or keep only its `gp` or `dataset`"
+    )
+
+
+def _is_dataset(document: dict[str, Any]) -> bool:
+    x = document.get("x")
+    if not isinstance(x, list) or "y" not in document:
+        return False
+    rows = any(
+        isinstance(v, list) and v and isinstance(v[0], list | dict) for v in (x, document["y"])
+    )
+    return rows or (len(document) > 2 and set(document) <= set(_DATASET_FIELDS))
+
+
+def _dataset(fields: dict[str, Any]) -> Dataset:
+    for name in fields:
+        if name not in _DATASET_FIELDS:
+            raise InvalidInput(f"dataset: {unknown('field', name, _DATASET_FIELDS)}")
+    for name in "xy":
+        if name not in fields:
+            raise InvalidInput(f"dataset.{name}: is required")
+    return Dataset(**fields)
+
+
+def _from_object(document: dict[str, Any]) -> Table:
+    values = list(document.values())
+    names, rows = document.get("columns"), document.get("data", document.get("rows"))
+    if isinstance(names, list) and _all(rows, list):
+        return _from_rows(rows, [str(name) for name in names])
+    nested = [value for value in values if _all(value, dict) or _all(value, list)]
+    if len(nested) == 1 and (len(values) == 1 or not _all(values, list)):
+        return _from_list(nested[0])  # Wrapped, as in {"data": [...], "count": 10}.
+    if _all(values, list):
+        for name, column in document.items():
+            if len(column) != len(values[0]):
+                raise InvalidInput(
+                    f"columns are ragged: {brief(name)} has {len(column)} values, but "
+                    f"{brief(next(iter(document)))} has {len(values[0])}"
+                )
+        return _table(list(document), values)
+    if _all(values, dict):
+        if all(map(str.isdigit, document)) and not all(map(str.isdigit, values[0])):
+            return _from_list(values)  # {row: {column: value}}
+        keys = list(dict.fromkeys(key for column in values for key in column))
+        require_size(len(keys), len(values))
+        return _table(list(document), [[column.get(key) for key in keys] for column in values])
+    if values and not any(isinstance(value, list | dict) for value in values):
+        return _from_list([document])
+    raise InvalidInput(
+        f"is JSON with the fields {brief(list(document))}, but not a table; expected a list of "
+        "records, {column: [values]}, a dataset with `x` and `y`, or a GP spec with `kernel`"
+    )
+
+
+def _from_list(items: list[Any]) -> Table:
+    if not items:
+        raise InvalidInput("has no rows")
+    require_size(len(items), 1)
+    if _all(items, dict):
+        records = [dict(_flattened(item)) for item in items]
+        names = list(dict.fromkeys(name for record in records for name in record))
+        require_size(len(records), len(names))
+        return _table(names, [[record.get(name) for record in records] for name in names])
+    if _all(items, list):
+        cells = pa.array(
+            [[_text(cell) or "" for cell in row] for row in items], pa.list_(pa.string())
+        )
+        return gather(iter([Block(np.arange(1, len(items) + 1), cells)]), "row")
+    for number, item in enumerate(items, 1):
+        if isinstance(item, dict) != isinstance(items[0], dict) or isinstance(
+            item, list
+        ) != isinstance(items[0], list):
+            raise InvalidInput(f"row {number}: {brief(item)} is not of the same kind as row 1")
+    return _table(None, [items])
+
+
+def _from_rows(rows: list[list[Any]], names: list[str]) -> Table:
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(names):
+            raise InvalidInput(
+                f"rows are ragged: row {number} has {len(row)} values for {len(names)} columns"
+            )
+    return _table(names, [list(column) for column in zip(*rows, strict=True)])
+
+
+def _table(names: list[str] | None, columns: list[list[Any]]) -> Table:
+    if not columns or not columns[0]:
+        raise InvalidInput("has no rows")
+    require_size(len(columns[0]), len(columns))
+    header = names and [_text(name) or "" for name in names]
+    return Table(header, list(map(_column, columns)), np.arange(1, len(columns[0]) + 1))
+
+
+def _column(values: list[Any]) -> pa.ChunkedArray:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds & {list, dict}:
+        return pa.chunked_array([pa.repeat(pa.scalar([], pa.list_(pa.null())), len(values))])
+    if kinds == {float}:
+        return pa.chunked_array([pa.array(values, pa.float64())])
+    return pa.chunked_array([pa.array(map(_text, values), pa.string())])
+
+
+def _text(value: Any) -> str | None:
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    return None if value is None else str(value).encode(errors="replace").decode().strip() or None
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < 3:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _all(values: Any, kind: type) -> bool:
+    return isinstance(values, list) and bool(values) and all(isinstance(v, kind) for v in values)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        names = sorted(name for name, _ in pairs)
+        repeated = next(a for a, b in zip(names, names[1:], strict=False) if a == b)
+        raise InvalidInput(f"the field {brief(repeated)} appears twice in one JSON object")
+    return fields

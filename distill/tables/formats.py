@@ -1,0 +1,96 @@
+"""Tell a file's format from its content, since names lie, and read it."""
+
+import contextlib
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from distill import limits
+from distill.data.dataset import Dataset
+from distill.errors import InvalidInput
+from distill.tables import documents
+from distill.tables.delimited import read_delimited
+from distill.tables.encoding import as_utf8
+from distill.tables.parquet import read_parquet
+from distill.tables.table import Table
+from distill.tables.workbook import read_workbook
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHERS = {
+    b"%PDF": "a PDF document",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"ARROW1": "an Arrow file",
+    b"MATLAB 5": "a MATLAB file",
+    b"SQLite format": "a SQLite database",
+    b"\x80\x04\x95": "a pickle, which is never opened",
+    b"\x80\x05\x95": "a pickle, which is never opened",
+}
+_MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
+
+
+@contextlib.contextmanager
+def refusals_of(filename: str) -> Iterator[None]:
+    """Put the file's name before any refusal."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise type(error)(f"{filename or 'file'}: {error}", code=error.code) from None
+
+
+def content_of(path: str | os.PathLike[str]) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            limits.require(os.fstat(file.fileno()).st_size, limits.FILE_BYTES, "bytes")
+            return _bounded(file, "bytes")  # A pipe does not know its size.
+    except OSError as error:
+        raise InvalidInput(f"cannot be read: {error.strerror}") from None
+
+
+def read_content(content: bytes, sheet: str | None = None) -> Table | Dataset:
+    """The file's cells, or a whole dataset if the file says which columns are which."""
+    limits.require(len(content), limits.FILE_BYTES, "bytes")
+    if content.startswith(b"\x1f\x8b"):
+        content = _gunzip(content)
+    if content.startswith(_WORKBOOKS):
+        return read_workbook(content, sheet)
+    if sheet is not None:
+        raise InvalidInput("sheet: only a workbook has sheets")
+    if content.startswith(b"PAR1") and b"\x00" in content:
+        return read_parquet(content)
+    for start, kind in _OTHERS.items():
+        if content.startswith(start):
+            raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
+    text, warnings = as_utf8(content)
+    if text[:1024].lstrip().lower().startswith(_MARKUP):
+        raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
+    if documents.is_json(text):
+        read = documents.read_document(documents.load(text))
+    else:
+        read = read_delimited(text)
+    if isinstance(read, Table):
+        read.warnings += warnings
+    else:
+        read.warnings += tuple(warnings)
+    return read
+
+
+def _gunzip(content: bytes) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
+            size = 0
+            while chunk := file.read(2**22):  # Measured first, so that too much is never held.
+                size += len(chunk)
+                limits.require(size, limits.FILE_BYTES, "bytes once unpacked")
+        return gzip.decompress(content)
+    except (OSError, EOFError, zlib.error):
+        raise InvalidInput("is a damaged or incomplete gzip file") from None
+
+
+def _bounded(file: io.BufferedIOBase, what: str) -> bytes:
+    content = file.read(limits.FILE_BYTES + 1)
+    limits.require(len(content), limits.FILE_BYTES, what)
+    return content

@@ -1,0 +1,133 @@
+"""From a table file to the points at which a model is asked."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from distill.data.inputs import Input, Inputs
+from distill.errors import InvalidInput
+from distill.ops import Floats
+from distill.records import brief
+from distill.tables import dates, names
+from distill.tables.formats import content_of, read_content, refusals_of
+from distill.tables.numerals import is_numeral
+from distill.tables.table import Table, counted
+from distill.tables.values import Values
+
+
+@dataclass(frozen=True)
+class Points:
+    """The rows of a file, in its order.
+
+    A row with a missing input cannot be predicted, and is not in `x`. To keep answers beside their
+    rows, write an empty answer wherever `complete` is false.
+
+    Attributes:
+        x: N x d, encoded, for the N complete rows.
+        complete: one boolean for every row of data in the file.
+        warnings: what was assumed, and which rows are incomplete.
+    """
+
+    x: Floats
+    complete: NDArray[np.bool_]
+    warnings: tuple[str, ...]
+
+
+def read_points(
+    path: str | os.PathLike[str],
+    inputs: Inputs,
+    *,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Points:
+    """Read a table's columns by the names of a model's `inputs`, ignoring any others."""
+    with refusals_of(os.fspath(path)):
+        table = read_content(content_of(path), sheet)
+        if not isinstance(table, Table):
+            raise InvalidInput("is a dataset with `x` and `y`; give a table of the inputs")
+        values = Values(table, decimal=decimal)
+        pairs = zip(inputs.items, _columns(table, inputs), strict=True)
+        x = np.stack([_encoded(table, values, column, item) for item, column in pairs], axis=1)
+        complete = ~np.isnan(x).any(axis=1)
+        if not complete.any():
+            empty = [name for name, gap in zip(inputs.names, np.isnan(x[0]), strict=True) if gap]
+            raise InvalidInput(f"every row lacks an input; the first lacks {brief(empty)}")
+    if not complete.all():
+        table.warnings.append(
+            f"no prediction for {(~complete).sum():,} of {counted(len(table), 'row')} with missing "
+            f"inputs: {table.places(~complete)}"
+        )
+    if table.blank_rows:
+        table.warnings.append(
+            f"skipped {counted(table.blank_rows, 'blank row')} between the points"
+        )
+    return Points(x if complete.all() else x[complete], complete, tuple(table.warnings))
+
+
+def _columns(table: Table, inputs: Inputs) -> list[int]:
+    filled = [i for i, cells in enumerate(table.columns) if cells.null_count < len(cells)]
+    if table.header is None and len(inputs) in (len(filled), len(table.columns)):
+        columns = filled if len(filled) == len(inputs) else list(range(len(inputs)))
+        if len(inputs) > 1 and inputs.names != tuple(table.names[i] for i in columns):
+            order = brief(list(inputs.names))
+            table.warnings.append(f"the file has no header; its columns were taken as {order}")
+        return columns
+    if absent := [name for name in inputs.names if not names.matches(table, name)]:
+        has = (
+            f"it has {', '.join(map(brief, table.names[:30]))}"
+            if table.header
+            else f"it has no header, and {counted(len(filled), 'column')} for {counted(len(inputs), 'input')}"
+        )
+        raise InvalidInput(f"lacks the columns {', '.join(map(brief, absent))}; {has}")
+    columns = [names.find(table, name, "input") for name in inputs.names]
+    for name, column in zip(inputs.names, columns, strict=True):
+        if columns.count(column) > 1 and name != table.names[column]:
+            raise InvalidInput(
+                f"lacks the column {brief(name)}; {table.label(column)} is another input"
+            )
+    if table.header is None:
+        table.warnings.append(
+            f"{names.without_header(table)}. The inputs are {', '.join(inputs.names)}"
+        )
+    return columns
+
+
+def _encoded(table: Table, values: Values, column: int, item: Input) -> Floats:
+    """One input in every row, NaN where it is missing."""
+    if item.levels is not None:
+        return _indices(table, values, column, item)
+    read = values.read(column)
+    if item.date and read.dtype == np.float64 and (times := dates.from_digits(read)) is not None:
+        read = times
+    known = read.notna().to_numpy()
+    if read.dtype == "category" or (read.dtype != np.float64 and not item.date):
+        row = int(known.argmax())
+        raise InvalidInput(
+            f"{table.cell(column, row)}: expected {'a date' if item.date else 'a number'}, got "
+            f"{brief(str(read[row]))}"
+        )
+    if item.date and read.dtype == np.float64:
+        table.warnings.append(f"{table.label(column)}: read its numbers as days since 1970-01-01")
+    encoded = np.full(len(table), np.nan)
+    encoded[known] = item.encode(read.to_numpy()[known], "x")
+    return encoded
+
+
+def _indices(table: Table, values: Values, column: int, item: Input) -> Floats:
+    levels = item.levels or ()
+    read: pd.Series = values.levels(column, keep=[str(level) for level in levels])
+    coded = not any(isinstance(level, str) for level in levels)
+    if coded and all(is_numeral(str(level)) for level in read.cat.categories):
+        read = values.read(column).astype("category")
+    codes = read.cat.codes.to_numpy()
+    indices = np.full(len(read.cat.categories) + 1, np.nan)
+    for code in np.unique(codes[codes >= 0]):
+        try:
+            indices[code] = item.encode(np.array([read.cat.categories[code]], dtype=object), "x")[0]
+        except InvalidInput as error:
+            place = f"{table.unit} {table.rows[(codes == code).argmax()]}"
+            raise InvalidInput(f"{place}: {error}", code=error.code) from None
+    return np.asarray(indices[codes])

@@ -1,0 +1,72 @@
+"""A file's cells, in named columns, before any of them has a type or a role."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from distill import limits
+from distill.records import brief
+
+MOST_COLUMNS = 16_384  # Excel's own limit. Most of them must then be ignored.
+
+
+@dataclass
+class Table:
+    """Columns of equal length.
+
+    Attributes:
+        header: each column's name as the file has it, "" for none; None if there is no header.
+        columns: trimmed text, or the file's own types. An empty cell is null.
+        rows: where each row is in the file, counted from 1 in `unit`s.
+        delimiter: of a text file, which hints at its decimal mark.
+        blank_rows: how many were skipped between the first row and the last.
+        warnings: what was assumed or left out so far.
+    """
+
+    header: list[str] | None
+    columns: list[pa.ChunkedArray]
+    rows: NDArray[np.int64]
+    unit: str = "row"
+    delimiter: str | None = None
+    blank_rows: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        given = [" ".join(name.split()) for name in self.header or [""] * len(self.columns)]
+        self.names = [name or _free_name(f"x{i}", given) for i, name in enumerate(given)]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def is_named(self, column: int) -> bool:
+        return self.header is not None and bool(self.header[column].strip())
+
+    def label(self, column: int) -> str:
+        return f"column {brief(self.names[column])}"
+
+    def cell(self, column: int, row: int) -> str:
+        return f"{self.unit} {self.rows[row]}, {self.label(column)}"
+
+    def places(self, chosen: NDArray[np.bool_]) -> str:
+        """The first few of the `chosen` rows, as "lines 3, 8"."""
+        rows = self.rows[chosen]
+        listed = ", ".join(str(row) for row in rows[:5]) + ", ..." * (len(rows) > 5)
+        return f"{self.unit}{'s' * (len(rows) > 1)} {listed}"
+
+
+def require_size(rows: int, columns: int) -> None:
+    limits.require(columns, MOST_COLUMNS, "columns")
+    limits.require(rows, limits.ROWS, "rows", "Take a sample of them.")
+    limits.require(rows * columns, limits.CELLS, "cells", "Keep fewer rows or columns.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,201 @@
+"""Give a column its type: numbers, dates or levels, with NaN or NaT where a value is missing."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from distill.data.numbers import LARGEST
+from distill.errors import InvalidInput
+from distill.records import brief
+from distill.tables import dates, numerals
+from distill.tables.table import Table
+
+_SAMPLE = 1_000
+_MOST_NUMBERS_AMONG_LEVELS = 10
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_OTHERWISE = "or list the column in `categorical` or `ignore`"
+
+
+class Values:
+    """Reads the columns of `table`, adding what it has to assume to the table's warnings."""
+
+    def __init__(
+        self, table: Table, *, decimal: str | None = None, missing: Collection[str] = ()
+    ) -> None:
+        if decimal not in (None, *numerals.MARKS):
+            raise InvalidInput(f"decimal: expected '.' or ',', got {brief(decimal)}")
+        self._table, self._decimal, self._missing = table, decimal, set(missing)
+
+    def read(self, column: int) -> pd.Series:
+        """The column as float64, as datetime64 in UTC, or as a categorical of text."""
+        cells = self._table.columns[column]
+        if pa.types.is_dictionary(cells.type) and cells.type.ordered:
+            return self.levels(column)
+        values = self._from_text(column) if self._is_text(column) else self._from_typed(column)
+        if values.dtype == np.float64:
+            codes = [float(code) for code in self._missing if _is_float(code)]
+            values = values.mask(values.isin(codes)) if codes else values
+            if (huge := values.abs() > LARGEST).any():
+                row = int(huge.argmax())
+                raise InvalidInput(
+                    f"{self._table.cell(column, row)}: expected a finite number of size at most "
+                    f"{LARGEST:g}, got {values[row]:g}; correct it, or empty the cell"
+                )
+        return values
+
+    def levels(self, column: int, *, keep: Collection[str] = ()) -> pd.Series:
+        """The column as a categorical of its cells as written; those in `keep` are not missing."""
+        if not self._is_text(column):
+            values = self._from_typed(column)
+            return (
+                values if values.dtype == np.float64 else values.astype("str").where(values.notna())
+            ).astype("category")
+        values = self._table.columns[column].to_pandas().astype("category")
+        written = values.cat.categories
+        trimmed = pd.Index([" ".join(str(level).split()) for level in written], dtype="str")
+        absent = (numerals.MISSING | self._missing | {""}) - set(keep)
+        if len(trimmed) > 2 and trimmed[:_SAMPLE].str.fullmatch("[A-Z]{2,4}").all():
+            absent -= {"NA"} - self._missing  # Namibia, or North America.
+        known = trimmed[~trimmed.isin(absent)].unique()
+        known = known if values.cat.ordered else known.sort_values()
+        codes = np.append(known.get_indexer(trimmed), -1)[values.cat.codes]
+        return pd.Series(pd.Categorical.from_codes(codes, known))
+
+    def _is_text(self, column: int) -> bool:
+        kind = self._table.columns[column].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        return bool(kind in (pa.string(), pa.large_string()))
+
+    def _from_typed(self, column: int) -> pd.Series:
+        cells = self._table.columns[column]
+        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return pd.Series(cells.cast(kind).cast(pa.timestamp("us"), safe=False).to_numpy())
+        if pa.types.is_temporal(kind) or pa.types.is_nested(kind):
+            held = "lists, objects or bytes" if pa.types.is_nested(kind) else "times or durations"
+            raise InvalidInput(
+                f"{self._table.label(column)} holds {held}; give one number a cell, or list the "
+                "column in `ignore`"
+            )
+        if pa.types.is_decimal(kind):  # Through text, which rounds correctly.
+            cells = cells.cast(pa.string())
+        return _series(cells.cast(pa.float64(), safe=False))
+
+    def _from_text(self, column: int) -> pd.Series:
+        cells = self._table.columns[column]
+        if pa.types.is_dictionary(cells.type):
+            levels = self.levels(column)
+            if any(len(level) > 100 for level in levels.cat.categories):
+                return levels  # Written out in every row, it could be huge.
+            cells = pa.chunked_array([pa.array(levels).cast(pa.string())])
+        absent = pc.is_in(cells, pa.array(numerals.NO_NUMBER | self._missing))
+        text = pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
+        if text.null_count == len(text):
+            return _series(text.cast(pa.float64()))
+        if found := numerals.readings(text):
+            return self._chosen(column, text, found)
+        sample = pc.unique(text).drop_null()[:_SAMPLE].to_pylist()
+        if {cell.lower() for cell in sample} <= _TRUTHS.keys():
+            return text.to_pandas().str.lower().map(_TRUTHS).astype(np.float64)
+        if 2 * sum(map(dates.is_date, sample)) >= len(sample):
+            return self._dates(column, text)
+        if any(character.isdigit() for cell in sample for character in cell):
+            numbers = self._respelled(column, text)
+            if numbers is not None:
+                return numbers
+        return self.levels(column)
+
+    def _respelled(self, column: int, text: pa.ChunkedArray) -> pd.Series | None:
+        """Numbers with units or unusual signs; None if the column is not one of numbers."""
+        bare, units = numerals.respelled(text)
+        label = self._table.label(column)
+        if (found := numerals.readings(bare)) and len(units) == 1:
+            if unit := units.pop():
+                self._table.warnings.append(
+                    f"{label}: read the numbers without their {brief(unit)}, and did not rescale them"
+                )
+            return self._chosen(column, bare, found)
+        if found and "" not in units:
+            if not any(len(unit) > 1 for unit in units):
+                return None  # Levels such as 1a and 1b.
+            raise InvalidInput(
+                f"{label} has numbers in different units, {brief(sorted(units))}; write them in "
+                f"one unit, {_OTHERWISE}"
+            )
+        plain = bare if units <= {""} or "" not in units else text
+        known = plain.is_valid().to_numpy()
+        fine = [numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS]
+        either = fine[0] | fine[1]
+        distinct = len(pc.unique(plain.filter(pa.array(either))))
+        if 2 * either.sum() < known.sum() and distinct <= _MOST_NUMBERS_AMONG_LEVELS:
+            return None
+        if (words := known & ~either).any():
+            row, cause = int(words.argmax()), "is not a number, as others in the column are"
+        else:
+            row = int((known & ~max(fine, key=np.sum)).argmax())
+            cause = "has another decimal mark than others in the column"
+        raise InvalidInput(
+            f"{self._table.cell(column, row)}: {brief(text[row].as_py())} {cause}; correct it, "
+            f"empty the cell if the value is missing, {_OTHERWISE}"
+        )
+
+    def _chosen(
+        self, column: int, text: pa.ChunkedArray, found: dict[str, pa.ChunkedArray]
+    ) -> pd.Series:
+        """The one reading, or for cells such as "1,234" the one that the rest of the file has."""
+        if len(found) == 1:
+            return _series(*found.values())
+        if self._decimal:
+            return _series(found[self._decimal])
+        row = pc.index(pc.not_equal(found["."], found[","]), True).as_py()
+        cell, delimiter = text[row].as_py(), self._table.delimiter
+        written = "." if "." in cell else ","
+        shown = next(iter(self._marks)) if len(self._marks) == 1 else None
+        if shown in (written, ".") or (written == "." and not self._marks and delimiter != ";"):
+            return _series(found[shown or "."])
+        low, high = sorted((values[row].as_py() for values in found.values()), key=abs)
+        doubt = f"{self._table.cell(column, row)}: {brief(cell)} could be {low:g} or {high:g}"
+        fix = "set `decimal` to '.' or ',', or save the file without thousands separators"
+        if shown is None and (self._marks or delimiter != ";"):
+            raise InvalidInput(f"{doubt}; {fix}")
+        values = found[shown or written]
+        self._table.warnings.append(
+            f"{doubt}, and was read as {values[row].as_py():g}; if that is wrong, {fix}"
+        )
+        return _series(values)
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        return numerals.marks_in_use(self._table.columns)
+
+    def _dates(self, column: int, text: pa.ChunkedArray) -> pd.Series:
+        codes, written = pd.factorize(text.to_pandas())
+        found = dates.readings(pd.Series(written))
+        fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30, {_OTHERWISE}"
+
+        def place(unique: int) -> str:
+            return f"{self._table.cell(column, int((codes == unique).argmax()))}: {brief(written[unique])}"
+
+        if not found or found[0].isna().any():
+            unread = int(found[0].isna().argmax()) if found else 0
+            raise InvalidInput(f"{place(unread)} cannot be read as a date; {fix}")
+        if len(found) > 1:
+            unique = int((found[0] != found[1]).argmax())
+            one, other = (f"{times[unique]:%d %B %Y}" for times in found[:2])
+            raise InvalidInput(f"{place(unique)} could be {one} or {other}; {fix}")
+        return pd.Series(np.append(found[0].to_numpy(), np.datetime64("NaT", "us"))[codes])
+
+
+def _series(numbers: pa.ChunkedArray) -> pd.Series:
+    return pd.Series(numbers.to_numpy(), dtype=np.float64, copy=False)
+
+
+def _is_float(text: str) -> bool:
+    return (
+        bool(numerals.readable(pa.array([text]), ".")[0].as_py())
+        and text.replace("-", "").replace(".", "").isdigit()
+    )
