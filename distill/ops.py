@@ -40,7 +40,10 @@ class Ops:
 
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
         """`x @ upper` for an upper-triangular matrix, which halves the work."""
-        return blas.dtrmm(1.0, upper.T, x.T, lower=True).T
+        rows = x.reshape(-1, len(upper))
+        if len(rows) == 1:
+            return blas.dtrmv(upper.T, rows[0], lower=True).reshape(x.shape)
+        return blas.dtrmm(1.0, upper.T, rows.T, lower=True).T.reshape(x.shape)
 
     def exp(self, x: Tensor) -> Tensor:
         return np.exp(x)
@@ -97,7 +100,11 @@ class Ops:
         An implementation may expand the square, which leaves rounding error near zero, unless the
         caller is `rough`: sensitive to the square root of that error.
         """
-        return cdist(a, b, "sqeuclidean")
+        if a.ndim == b.ndim == 2:
+            return cdist(a, b, "sqeuclidean")
+        if b.ndim == 2:
+            return cdist(a.reshape(-1, a.shape[-1]), b, "sqeuclidean").reshape(*a.shape[:-1], -1)
+        return sum((a[..., i, None] - b[..., None, :, i]) ** 2 for i in range(a.shape[-1]))
 
 
 NUMPY = Ops()

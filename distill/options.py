@@ -60,7 +60,7 @@ class Options(Record):
         return handler(_KernelOption.parse({"kernel": value}, "").kernel)
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        return self.parse({**self.model_dump(), **changes}, "options")
+        return self.parse({**dict(self), **changes}, "options")
 
 
 class OptionArguments(TypedDict, total=False):

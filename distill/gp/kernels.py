@@ -60,6 +60,11 @@ class _Node(Record):
         assert self.dims is not None, "resolve the kernel first"
         return self.dims
 
+    @property
+    def formula(self) -> str:
+        """The tree's form without its numbers, such as `rbf + periodic * rbf`."""
+        return str(getattr(self, "type"))  # noqa: B009
+
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -126,6 +131,10 @@ class Matern(_Scaled):
         if nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"expected 0.5, 1.5 or 2.5, got {nu:g}")
         return nu
+
+    @property
+    def formula(self) -> str:
+        return f"matern{2 * self.nu:.0f}2"
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         squared = self._squared(xp, a, b, rough=self.nu == 0.5)
@@ -266,6 +275,10 @@ class Sum(_Combination):
 
     type: Literal["sum"] = "sum"
 
+    @property
+    def formula(self) -> str:
+        return " + ".join(kernel.formula for kernel in self.kernels)
+
     def combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
@@ -274,6 +287,11 @@ class Product(_Combination):
     """The product of `kernels`."""
 
     type: Literal["product"] = "product"
+
+    @property
+    def formula(self) -> str:
+        factors = (f"({k.formula})" if isinstance(k, Sum) else k.formula for k in self.kernels)
+        return " * ".join(factors)
 
     def combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a * b

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from distill.gp.prior import Prior
 from distill.ops import Floats
 
@@ -13,6 +15,10 @@ class Rows:
     x: Floats
     y: Floats
     noise: Floats
+
+    def join(self, other: "Rows") -> "Rows":
+        pairs = ((self.x, other.x), (self.y, other.y), (self.noise, other.noise))
+        return Rows(*(np.concatenate(pair) for pair in pairs))
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ class Symbol:
         return self
 
     def elementwise(self, op: str, a: Any, b: Any, by_a: Pullback, by_b: Pullback) -> "Symbol":
-        result = self.apply(op, a, b)
+        # ONNX Runtime folds a scalar factor into a matrix product as a float32. A 1 x 1 one stays.
+        result = self.apply(op, *(v if isinstance(v, Symbol) else np.atleast_2d(v) for v in (a, b)))
         for operand, pullback in ((a, by_a), (b, by_b)):
             result.derived(
                 operand, _summed(pullback) if width_of(operand) < result.width else pullback

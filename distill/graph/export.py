@@ -15,6 +15,8 @@ from distill.posterior.box import Box
 GraphName: TypeAlias = Literal["predict", "gradient", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
 
+VERSION = 1  # Of the graphs' inputs, outputs and metadata.
+
 _Output: TypeAlias = tuple[str, ValueInfoProto]
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from distill.data.inputs import Inputs
 from distill.ops import Ops, Tensor
 from distill.records import Record
 
@@ -23,6 +24,13 @@ class Embedding(Record):
     @property
     def width(self) -> int:
         return len(self.shift) + 2 * len(self.periods) + sum(count for _, count in self.levels)
+
+    def fits(self, inputs: Inputs) -> bool:
+        return (
+            len(self.shift) == len(self.factor) == len(inputs)
+            and all(i in inputs.numeric and period > 0 for i, period in self.periods)
+            and self.levels == tuple((i, inputs.level_counts[i]) for i in inputs.categorical)
+        )
 
     def __call__(self, xp: Ops, x: Tensor) -> Tensor:
         centred = x - xp.constant(self.shift)

@@ -1,4 +1,4 @@
-"""A Gaussian last layer on whitened kernel units. Teachers and kernel students both have this form."""
+"""A Gaussian last layer on whitened kernel units: the form of teachers and kernel students."""
 
 from dataclasses import dataclass
 from functools import cached_property

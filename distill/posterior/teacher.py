@@ -39,7 +39,7 @@ def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats
 
 
 def merged(rows: Rows) -> Rows:
-    """Rows with the same input as one, which leaves the posterior as it is. The result is sorted."""
+    """Sorted, and with rows of the same input as one, which leaves the posterior as it is."""
     x, group = np.unique(rows.x, axis=0, return_inverse=True)
     group = group.ravel()
     least = np.full(len(x), np.inf)

@@ -1,0 +1,58 @@
+"""A distillation that is checked and ready to run, and the progress that it reports."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distill.data.bounds import complete_bounds, parse_bounds
+from distill.data.dataset import Dataset
+from distill.errors import InvalidInput
+from distill.gp.spec import Spec, parse_spec
+from distill.options import Options
+from distill.posterior.box import Box
+
+_NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`fraction` runs from 0 to 1. `kl` is the student's latest, once there is one."""
+
+    stage: str
+    fraction: float
+    kl: float | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Dataset | Spec
+    box: Box
+    options: Options
+
+
+def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
+    """Refuse everything that can be known to be wrong before any training."""
+    if not isinstance(source, Dataset | Spec):
+        source = parse_spec(source)
+    inputs = source.inputs
+    stated = parse_bounds(bounds, inputs)
+    require_consistent(options)
+    if isinstance(source, Dataset):
+        x = source.x
+        if not isinstance(options.kernel, str):
+            options.kernel.resolve(inputs, "options.kernel")
+        elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not inputs.numeric:
+            raise InvalidInput(f"options.kernel: {options.kernel!r} needs a numeric input")
+    else:
+        if options.kernel != "auto":
+            raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
+        x = np.concatenate([gp.data.x for gp in source.gps])
+        stated = np.where(np.isnan(stated), source.bounds, stated)
+    return Task(source, Box(inputs, complete_bounds(stated, inputs, x)), options)
+
+
+def require_consistent(options: Options) -> None:
+    for name in ("width", "depth", "activation"):
+        if options.features == "kernel" and getattr(options, name) is not None:
+            raise InvalidInput(f"options.{name}: describes a network, but features is 'kernel'")

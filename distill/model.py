@@ -1,0 +1,432 @@
+"""A distilled model, and the two ways to get one: `train` and `load`."""
+
+import json
+import math
+import os
+import secrets
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
+
+import numpy as np
+
+from distill import limits, modelfile
+from distill.data.inputs import Inputs
+from distill.data.numbers import floats, noise_like, require_finite, targets
+from distill.distillation import Distillation, Observations
+from distill.errors import DistillError, DistillWarning, InvalidInput, TooLarge, UnsupportedModel
+from distill.fidelity import Fidelity
+from distill.gp.process import Inducing
+from distill.graph import export
+from distill.graph.export import GraphName, Precision
+from distill.graph.runtime import Runtime
+from distill.job import Progress, prepare, require_consistent
+from distill.ops import Floats
+from distill.options import OptionArguments, Options
+from distill.posterior.base import Posterior, Streams
+from distill.posterior.blend import Blend
+from distill.posterior.conditioned import Conditioned
+from distill.posterior.joint import joint_covariance
+from distill.posterior.teacher import merged
+from distill.prediction import Prediction
+from distill.records import brief, unknown
+from distill.tensorfile import BadFile
+
+if TYPE_CHECKING:
+    from distill.interop.botorch_model import BoTorchModel
+
+OutOfDomain = Literal["flag", "error"]
+FilePath = str | os.PathLike[str]
+
+# A network's conditioned covariance drifts from the teacher's; kernel features only grow slower.
+_STALE_NETWORK, _STALE_KERNEL = 10, 64
+_PRECISIONS, _OUT_OF_DOMAIN = get_args(Precision), get_args(OutOfDomain)
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Model:
+    """A student for each output, with its teacher and its fidelity report. It never changes.
+
+    Get one from `distill.train`, `distill.load` or `Client.download`.
+    """
+
+    def __init__(self, distillation: Distillation, observations: Observations) -> None:
+        self._distillation = distillation
+        self._width = len(distillation.box.inputs)
+        self._all_numeric = not distillation.box.inputs.categorical
+        self._noise = np.array([[gp.noise_variance for gp in distillation.teachers]])
+        self.observations = observations
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._distillation.box.inputs
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.inputs.names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._distillation.output_names
+
+    @property
+    def bounds(self) -> Floats:
+        """d x 2; for a categorical input, its first and last index."""
+        return self._distillation.box.bounds.copy()
+
+    @property
+    def fidelity(self) -> Fidelity:
+        """As measured at the last distillation, before any later observation."""
+        return self._distillation.fidelity
+
+    @property
+    def observations_since_fit(self) -> int:
+        return len(self.observations) - self._distillation.distilled
+
+    @property
+    def stale(self) -> bool:
+        """Whether enough has been observed that it is time to `redistill`."""
+        neural = any(isinstance(student, Blend) for student in self._distillation.students)
+        return self.observations_since_fit >= (_STALE_NETWORK if neural else _STALE_KERNEL)
+
+    def predict(
+        self,
+        x: Any,
+        *,
+        gradient: bool = False,
+        covariance: bool = False,
+        precision: Precision = "float32",
+        out_of_domain: OutOfDomain = "flag",
+        threads: int | None = None,
+    ) -> Prediction:
+        """The latent mean and variance at `x`: `... x N x d`, a data frame, or mappings by name.
+
+        Args:
+            gradient: also give their derivatives by `x`.
+            covariance: also give the joint covariance of the N points.
+            precision: of a network's layers. Finite differences need "float64".
+            out_of_domain: "error" refuses points outside the bounds.
+            threads: for large calls; by default `OMP_NUM_THREADS`, else every core.
+        """
+        if not (self._all_numeric and type(x) is np.ndarray and x.dtype is _FLOAT64):
+            x = self.inputs.encode(x)
+        return self._predict(x, gradient, covariance, precision, out_of_domain, threads)
+
+    def predict_encoded(
+        self,
+        x: Any,
+        *,
+        gradient: bool = False,
+        covariance: bool = False,
+        precision: Precision = "float32",
+        out_of_domain: OutOfDomain = "flag",
+        threads: int | None = None,
+    ) -> Prediction:
+        """`predict` for numbers as the ONNX graphs take them, with a level as its index."""
+        x = self.inputs.shaped(floats(x, "x"), "x")
+        if not modelfile.has_known_levels(x.reshape(-1, self._width), self.inputs):
+            counts = {item.name: len(item.levels) for item in self.inputs.items if item.levels}
+            raise InvalidInput(
+                f"x: a categorical input takes its level's index, from 0; the counts are {counts}",
+                code="unknown_level",
+            )
+        return self._predict(x, gradient, covariance, precision, out_of_domain, threads)
+
+    def sample(self, x: Any, *, count: int = 1, seed: int = 0) -> Floats:
+        """Draws of the latent function: `... x count x N x p`.
+
+        Draw i is one function, fixed by this model, `seed` and i, wherever it is asked.
+        """
+        _require_whole(count, "count", 1)
+        _require_whole(seed, "seed", 0)
+        x, p = self.inputs.encode(x), len(self.output_names)
+        points = x.reshape(-1, self._width)
+        limits.require(count, limits.DRAWS, "count")
+        limits.require(count * len(points) * p, limits.DRAW_VALUES, "count x points x outputs")
+        draws = np.empty((count, len(points), p))
+        for i, posterior in enumerate(self._posteriors if len(points) else ()):
+            deviations = posterior.deviations(points, Streams(int(seed), int(count), (i,)))
+            draws[..., i] = posterior.moments(points)[0] + deviations
+        return np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
+
+    def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> "Model":
+        """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay."""
+        x, p = self.inputs.encode(x), len(self.output_names)
+        if x.ndim != 2 or not len(x):
+            raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
+        y = floats(y, "y")
+        y = targets(y.reshape(1, p) if len(x) == 1 and y.shape == (p,) else y, len(x), "y")
+        if y.shape[1] != p:
+            names = ", ".join(self.output_names)
+            raise InvalidInput(f"y: expected {p} outputs a point ({names}), got {y.shape[1]}")
+        if noise_variance is None:
+            noise = np.full(y.shape, np.nan)
+        else:
+            noise = noise_like(noise_variance, y, "noise_variance")
+        if self.observations_since_fit + len(x) > limits.PENDING_OBSERVATIONS:
+            raise TooLarge(
+                f"{self.observations_since_fit + len(x):,} observations would be waiting to be "
+                f"distilled in, over the limit of {limits.PENDING_OBSERVATIONS:,}. Send fewer at a "
+                "time, and distil again in between",
+                code="too_many_observations",
+            )
+        observations = Observations.concatenate([self.observations, Observations(x, y, noise)])
+        return Model(self._distillation, observations)
+
+    def redistill(
+        self,
+        *,
+        refit: bool = False,
+        progress: Callable[[Progress], None] | None = None,
+        **options: Unpack[OptionArguments],
+    ) -> "Model":
+        """Distil again, starting from this student, with every observation given to the teacher.
+
+        `refit` also fits the teacher's hyperparameters again. `options` replace the last ones.
+        """
+        if "kernel" in options:
+            raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
+        updated = self._distillation.options.updated(options)
+        require_consistent(updated)
+        if refit:
+            self.require_refittable()
+        from distill.training.pipeline import distil_again
+
+        distillation = distil_again(self._distillation, self.observations, updated, refit, progress)
+        return _announced(Model(distillation, self.observations))
+
+    def require_refittable(self) -> None:
+        if any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
+            raise UnsupportedModel(
+                "refit: a sparse or variational teacher does not keep its training rows, so its "
+                "hyperparameters cannot be fitted again; distil the whole dataset anew"
+            )
+
+    def describe(self) -> dict[str, Any]:
+        """Inputs, outputs, bounds and fidelity, as JSON."""
+        return {
+            **self._interface(),
+            "observations_since_fit": self.observations_since_fit,
+            "options": self._distillation.options.model_dump(mode="json"),
+            "fidelity": self.fidelity.model_dump(mode="json"),
+        }
+
+    def as_botorch(self) -> "BoTorchModel":
+        """This model as a `botorch.models.model.Model`, with a level as its index."""
+        try:
+            from distill.interop.botorch_model import BoTorchModel
+        except ModuleNotFoundError as error:
+            message = f"as_botorch needs the package {error.name}; install the `botorch` extra"
+            raise DistillError(message, code="missing_package") from None
+        return BoTorchModel(self._posteriors, self._noise[0], self._width)
+
+    def save(self, path: FilePath) -> None:
+        _write(path, self.to_bytes())
+
+    def export_onnx(
+        self, path: FilePath, graph: GraphName = "predict", *, precision: Precision = "float32"
+    ) -> None:
+        """Write one self-contained ONNX file, observations included."""
+        _write(path, self.to_onnx(graph=graph, precision=precision))
+
+    def to_onnx(self, *, graph: GraphName = "predict", precision: Precision = "float32") -> bytes:
+        _require_choice(graph, "graph", get_args(GraphName))
+        _require_choice(precision, "precision", _PRECISIONS)
+        facts = {"format_version": export.VERSION, **self._interface()}
+        metadata = {key: json.dumps(value) for key, value in facts.items()}
+        box = self._distillation.box
+        return export.build(self._posteriors, box, graph, precision, metadata=metadata)
+
+    def to_bytes(self, *, observations: bool = True) -> bytes:
+        """The model file. Without `observations` it opens only when they are handed back."""
+        kept = self.observations if observations else self.observations[:0]
+        return modelfile.dumps(self._distillation, kept)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, observations: Observations | None = None) -> "Model":
+        distillation, stored = modelfile.loads(data)
+        model = cls(distillation, stored)
+        return model.with_observations(stored if observations is None else observations)
+
+    def with_observations(self, observations: Observations) -> "Model":
+        """This student, with these as all of the observations since the original data."""
+        pending = len(observations) - self._distillation.distilled
+        if not (
+            0 <= pending <= limits.PENDING_OBSERVATIONS
+            and observations.x.shape[1] == self._width
+            and observations.y.shape[1] == len(self.output_names)
+            and modelfile.has_known_levels(observations.x, self.inputs)
+        ):
+            raise BadFile("the model file is not valid: its observations do not fit the rest")
+        return Model(self._distillation, observations)
+
+    def __repr__(self) -> str:
+        fidelity = self.fidelity
+        return (
+            f"Model(inputs={list(self.input_names)}, outputs={list(self.output_names)}, "
+            f"features={fidelity.features!r}, size={fidelity.size}, "
+            f"kl_data={fidelity.kl_data:.2g}, kl_domain={fidelity.kl_domain:.2g})"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # ONNX Runtime's sessions cannot be copied, which `multiprocessing` and `deepcopy` need.
+        return Model.from_bytes, (self.to_bytes(),)
+
+    @cached_property
+    def _posteriors(self) -> tuple[Posterior[Any], ...]:
+        distillation = self._distillation
+        pending = self.observations[distillation.distilled :]
+        if not len(pending):
+            return distillation.students
+        return tuple(
+            Conditioned(student, merged(pending.rows(i, self._noise[0, i])))
+            for i, student in enumerate(distillation.students)
+        )
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        return Runtime(self._posteriors, self._distillation.box)
+
+    def _predict(
+        self,
+        x: Floats,
+        gradient: bool,
+        covariance: bool,
+        precision: Precision,
+        out_of_domain: OutOfDomain,
+        threads: int | None,
+    ) -> Prediction:
+        # One point takes microseconds, so the common case passes few checks and no reshaping.
+        if precision not in _PRECISIONS or out_of_domain not in _OUT_OF_DOMAIN:
+            _require_choice(precision, "precision", _PRECISIONS)
+            _require_choice(out_of_domain, "out_of_domain", _OUT_OF_DOMAIN)
+        if threads is not None:
+            _require_whole(threads, "threads", 1)
+        points = x
+        if x.ndim != 2 or x.shape[1] != self._width:
+            x = self.inputs.shaped(x, "x")
+            points = x.reshape(-1, self._width)
+        if len(points) > 1:
+            self._require_answerable(x, gradient, covariance)
+        mean, variance, in_domain, *gradients = self._runtime.run(
+            points, bool(gradient), precision, threads
+        )
+        if out_of_domain == "error" and not in_domain.all():
+            raise self._outside(points, int(np.argmin(in_domain)))
+        parts = [mean, variance, self._noise.repeat(len(points), 0), in_domain, *gradients]
+        if x.ndim > 2:
+            parts = [part.reshape(*x.shape[:-1], *part.shape[1:]) for part in parts]
+        prediction = Prediction(*parts)
+        if covariance:
+            prediction.covariance = self._covariance(x, variance)
+        return prediction
+
+    def _covariance(self, x: Floats, variance: Floats) -> Floats:
+        batch, n = x.shape[:-2], x.shape[-2]
+        x = x.reshape(math.prod(batch), n, self._width)
+        if not x.size:
+            return np.empty((*batch, len(self._posteriors), n, n))
+        matrices = [
+            joint_covariance(posterior, x, variance[:, i].reshape(len(x), n))
+            for i, posterior in enumerate(self._posteriors)
+        ]
+        return np.stack(matrices, axis=1).reshape(*batch, len(matrices), n, n)
+
+    def _require_answerable(self, x: Floats, gradient: bool, covariance: bool) -> None:
+        points, per_point = x.size // self._width, 3 + 2 * self._width * bool(gradient)
+        limits.require(points, limits.POINTS, "points in one call")
+        if covariance:
+            limits.require(x.shape[-2], limits.COVARIANCE_POINTS, "points of a joint covariance")
+            per_point += x.shape[-2]
+        values = points * per_point * len(self.output_names)
+        limits.require(values, limits.ANSWER_VALUES, "numbers in one answer", "Send fewer points.")
+
+    def _outside(self, points: Floats, row: int) -> InvalidInput:
+        require_finite(points, "x")
+        low, high = self.bounds.T
+        i = int(np.argmax((points[row] < low) | (points[row] > high)))
+        return InvalidInput(
+            f"x[{row}]: {self.input_names[i]} = {points[row, i]:.10g} is outside the bounds "
+            f"[{low[i]:.10g}, {high[i]:.10g}], where fidelity was not measured",
+            code="out_of_domain",
+        )
+
+    def _interface(self) -> dict[str, Any]:
+        items = self.inputs.items
+        return {
+            "inputs": list(self.input_names),
+            "outputs": list(self.output_names),
+            "bounds": [
+                None if item.levels else ends
+                for item, ends in zip(items, self.bounds.tolist(), strict=True)
+            ],
+            "categories": {item.name: list(item.levels) for item in items if item.levels},
+            "dates": [item.name for item in items if item.date],
+            "noise_variance": self._noise[0].tolist(),
+        }
+
+
+def train(
+    source: Any,
+    bounds: Any = None,
+    *,
+    progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[OptionArguments],
+) -> Model:
+    """Distil a `Dataset`, or a GP spec (a dict, or a list with one for each output).
+
+    Args:
+        bounds: `{input name: (low, high)}` or a list in input order. The default is the spec's,
+            else the data's range and 5% of it on each side.
+        progress: called now and then with the `stage`, the `fraction` done and the latest `kl`.
+        options: see docs/options.md.
+    """
+    task = prepare(source, bounds=bounds, options=Options.parse(options, "options"))
+    from distill.training.pipeline import distil
+
+    distillation = distil(task, progress)
+    none = Observations.none(len(task.box.inputs), len(distillation.output_names))
+    return _announced(Model(distillation, none))
+
+
+def load(path: FilePath) -> Model:
+    """Open a file from `Model.save` or the service. Nothing in it is ever run."""
+    try:
+        limits.require(Path(path).stat().st_size, limits.FILE_BYTES, "bytes in the model file")
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}", code="file_error") from None
+    return Model.from_bytes(data)
+
+
+def _announced(model: Model) -> Model:
+    for message in model.fidelity.warnings:
+        warnings.warn(message, DistillWarning, stacklevel=3)
+    return model
+
+
+def _write(path: FilePath, data: bytes) -> None:
+    """Whole or not at all, so that a failed write leaves an older file as it was."""
+    target = Path(path).resolve()
+    partial = target.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        try:
+            partial.write_bytes(data)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}", code="file_error") from None
+
+
+def _require_choice(value: Any, field: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidInput(f"{field}: {unknown('value', value, choices)}")
+
+
+def _require_whole(value: Any, field: str, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InvalidInput(f"{field}: expected a whole number from {least}, got {brief(value)}")

@@ -1,0 +1,216 @@
+"""The model file. It holds numbers and JSON only; graphs are rebuilt from them on every load."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from distill import limits, tensorfile
+from distill.data.inputs import Input, Inputs, require_distinct
+from distill.distillation import Distillation, Observations, Student
+from distill.errors import InvalidInput
+from distill.fidelity import Fidelity
+from distill.gp.prior import OutputScaling, Prior
+from distill.gp.process import GP, Inducing, Rows
+from distill.ops import Floats
+from distill.options import Activation, Options
+from distill.posterior.blend import Blend
+from distill.posterior.box import Box
+from distill.posterior.embedding import Embedding
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.neural import Layer, NeuralPosterior
+from distill.records import NonNegative, Record
+from distill.tensorfile import Arrays, BadFile
+
+FORMAT, VERSION = "gp-distill model", 1
+
+_Tensors = dict[str, NDArray[Any]]
+
+
+class _Network(Record):
+    embedding: Embedding
+    depth: int = Field(ge=1, le=64)
+    activation: Activation
+    smoothness: float
+    output: OutputScaling
+
+
+class _Output(Record):
+    name: str
+    prior: Prior
+    noise_variance: NonNegative
+    teacher: Literal["rows", "inducing"]
+    jitter: NonNegative
+    network: _Network | None
+
+
+class _Manifest(Record):
+    inputs: tuple[Input, ...]
+    outputs: tuple[_Output, ...] = Field(min_length=1, max_length=limits.OUTPUTS)
+    distilled: int = Field(ge=0)
+    options: Options
+    fidelity: Fidelity
+
+
+def dumps(model: Distillation, observations: Observations) -> bytes:
+    tensors: _Tensors = {"bounds": model.box.bounds, **observations.arrays()}
+    outputs = []
+    for i, name in enumerate(model.output_names):
+        gp, student = model.teachers[i], model.students[i]
+        own = _teacher_tensors(gp) | _student_tensors(student)
+        tensors |= {f"{i}/{key}": array for key, array in own.items()}
+        outputs.append(_describe(name, gp, student))
+    manifest = _Manifest(
+        inputs=model.box.inputs.items,
+        outputs=tuple(outputs),
+        distilled=model.distilled,
+        options=model.options,
+        fidelity=model.fidelity,
+    )
+    return tensorfile.pack(FORMAT, VERSION, manifest.model_dump(mode="json"), tensors)
+
+
+def loads(data: bytes) -> tuple[Distillation, Observations]:
+    content, arrays = tensorfile.unpack(data, FORMAT, VERSION)
+    try:
+        return _read(_Manifest.parse(content, "manifest"), arrays), Observations.from_arrays(arrays)
+    except BadFile:
+        raise
+    except InvalidInput as error:
+        raise BadFile(f"the model file is not valid: {error}") from None
+
+
+def _describe(name: str, gp: GP, student: Student) -> _Output:
+    network = None
+    if isinstance(student, Blend):
+        inner = student.inner
+        network = _Network(
+            embedding=inner.embedding,
+            depth=len(inner.hidden),
+            activation=inner.activation,
+            smoothness=inner.smoothness,
+            output=inner.output,
+        )
+    return _Output(
+        name=name,
+        prior=gp.prior,
+        noise_variance=gp.noise_variance,
+        teacher="rows" if isinstance(gp.data, Rows) else "inducing",
+        jitter=0.0 if isinstance(gp.data, Rows) else gp.data.jitter,
+        network=network,
+    )
+
+
+def _teacher_tensors(gp: GP) -> _Tensors:
+    data = gp.data
+    if isinstance(data, Rows):
+        return {"teacher/x": data.x, "teacher/y": data.y, "teacher/noise": data.noise}
+    return {"teacher/x": data.x, "teacher/mean": data.mean, "teacher/covariance": data.covariance}
+
+
+def _student_tensors(student: Student) -> _Tensors:
+    if isinstance(student, KernelPosterior):
+        names = ("points", "noise", "whitener", "weights", "factor")
+        return {f"kernel/{name}": getattr(student, name) for name in names}
+    tensors = _student_tensors(student.outer) | {"network/closeness": student.inner.closeness}
+    for i, layer in enumerate((*student.inner.hidden, student.inner.head)):
+        # Networks are trained in float32, so this loses nothing.
+        tensors[f"network/{i}/weight"] = layer.weight.astype(np.float32)
+        tensors[f"network/{i}/bias"] = layer.bias.astype(np.float32)
+    return tensors
+
+
+def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
+    inputs = Inputs(manifest.inputs)
+    box = Box(inputs, arrays.take("bounds", len(inputs), 2))
+    levels = all(list(box.bounds[i]) == [0, inputs.level_counts[i] - 1] for i in inputs.categorical)
+    _require(levels and bool((box.low <= box.high).all()), "bounds")
+    names = tuple(output.name for output in manifest.outputs)
+    require_distinct(names, "outputs")
+    _require(names == tuple(output.name for output in manifest.fidelity.outputs), "report")
+    teachers, students = [], []
+    for i, output in enumerate(manifest.outputs):
+        prior = output.prior.resolve(inputs, f"outputs[{i}].prior")
+        data = _read_teacher(output, inputs, arrays, f"{i}/teacher")
+        teachers.append(GP(prior, data, output.noise_variance))
+        kernel = _read_kernel(prior, inputs, arrays, f"{i}/kernel")
+        students.append(
+            Blend(_read_network(output.network, inputs, arrays, f"{i}/network"), kernel, box)
+            if output.network
+            else kernel
+        )
+    return Distillation(
+        box,
+        names,
+        tuple(teachers),
+        tuple(students),
+        manifest.distilled,
+        manifest.options,
+        manifest.fidelity,
+    )
+
+
+def _read_teacher(output: _Output, inputs: Inputs, arrays: Arrays, at: str) -> Rows | Inducing:
+    x = _points(arrays, f"{at}/x", inputs)
+    n = len(x)
+    if output.teacher == "rows":
+        return Rows(x, arrays.take(f"{at}/y", n), _variances(arrays, f"{at}/noise", n))
+    mean, covariance = arrays.take(f"{at}/mean", n), arrays.take(f"{at}/covariance", n, n)
+    return Inducing(x, mean, covariance, output.jitter)
+
+
+def _read_kernel(prior: Prior, inputs: Inputs, arrays: Arrays, at: str) -> KernelPosterior:
+    points = _points(arrays, f"{at}/points", inputs)
+    m = len(points)
+    whitener = arrays.take(f"{at}/whitener", m, m)
+    _require(not np.tril(whitener, -1).any(), f"{at}/whitener")
+    return KernelPosterior(
+        prior,
+        points,
+        _variances(arrays, f"{at}/noise", m),
+        whitener,
+        arrays.take(f"{at}/weights", m),
+        arrays.take(f"{at}/factor", m, None),
+    )
+
+
+def _read_network(network: _Network, inputs: Inputs, arrays: Arrays, at: str) -> NeuralPosterior:
+    embedding = network.embedding
+    _require(embedding.fits(inputs) and network.smoothness in (0.5, 1.5, 2.5), at)
+    layers, width = [], embedding.width
+    for i in range(network.depth + 1):
+        weight = arrays.take(f"{at}/{i}/weight", width, None)
+        width = weight.shape[1]
+        _require(width > (2 if i == network.depth else 0), f"{at}/{i}/weight")
+        layers.append(Layer(weight, arrays.take(f"{at}/{i}/bias", width)))
+    return NeuralPosterior(
+        embedding,
+        tuple(layers[:-1]),
+        network.activation,
+        layers[-1],
+        arrays.take(f"{at}/closeness", embedding.width),
+        network.smoothness,
+        network.output,
+    )
+
+
+def _points(arrays: Arrays, name: str, inputs: Inputs) -> Floats:
+    x = arrays.take(name, None, len(inputs))
+    _require(len(x) > 0 and has_known_levels(x, inputs), name)
+    return x
+
+
+def has_known_levels(x: Floats, inputs: Inputs) -> bool:
+    return all(np.isin(x[:, i], range(inputs.level_counts[i])).all() for i in inputs.categorical)
+
+
+def _variances(arrays: Arrays, name: str, count: int) -> Floats:
+    values = arrays.take(name, count)
+    _require(bool((values >= 0).all()), name)
+    return values
+
+
+def _require(condition: bool, part: str) -> None:
+    if not condition:
+        raise BadFile(f"the model file is not valid: its {part!r} does not fit the rest")

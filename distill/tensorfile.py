@@ -1,0 +1,76 @@
+"""The container of stored models: a JSON manifest and arrays in safetensors, with a checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from distill.errors import InvalidInput
+
+
+class BadFile(InvalidInput):
+    code = "bad_model_file"
+
+
+class Arrays:
+    """A file's arrays, each checked as it is taken."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self._arrays = arrays
+
+    def take(self, name: str, *shape: int | None, nan: bool = False) -> NDArray[Any]:
+        """`None` in `shape` stands for any length."""
+        array = self._arrays.get(name)
+        if array is None or array.dtype not in (np.float32, np.float64):
+            raise BadFile(f"the model file lacks the numbers {name!r}")
+        sizes = zip(shape, array.shape, strict=False)
+        if array.ndim != len(shape) or any(ours not in (None, theirs) for ours, theirs in sizes):
+            raise BadFile(f"the model file's {name!r} has shape {array.shape}, expected {shape}")
+        if np.isinf(array).any() or (not nan and np.isnan(array).any()):
+            raise BadFile(f"the model file's {name!r} is not finite")
+        return array.astype(np.float64, copy=False)
+
+
+def pack(kind: str, version: int, manifest: Any, arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    text = json.dumps({"format": kind, "version": version, "content": manifest}, allow_nan=False)
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    tensors["manifest"] = np.frombuffer(text.encode(), np.uint8)
+    tensors["checksum"] = np.frombuffer(_checksum(tensors), np.uint8)
+    return safetensors.numpy.save(tensors)
+
+
+def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
+    """The manifest and the arrays of a file of this `kind`, at most as new as `version`."""
+    try:
+        tensors = safetensors.numpy.load(bytes(data))
+        checksum = tensors.pop("checksum").tobytes()
+        if checksum != _checksum(tensors):
+            raise BadFile("the model file is damaged: its checksum does not match")
+        header = json.loads(tensors.pop("manifest").tobytes())
+        found, newer, content = header["format"], header["version"] > version, header["content"]
+    except BadFile:
+        raise
+    except (SafetensorError, KeyError, TypeError, ValueError, AttributeError, RecursionError):
+        raise BadFile("this is not a gp-distill model file, or it is cut short") from None
+    if found != kind:
+        raise BadFile(f"this file is not in the format {kind!r}")
+    if newer:
+        raise BadFile(
+            f"the file has format version {header['version']}, from a newer release; this one "
+            f"reads up to {version}. Upgrade gp-distill",
+            code="newer_format",
+        )
+    return content, Arrays(tensors)
+
+
+def _checksum(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(tensors.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.digest()

@@ -1,0 +1,47 @@
+"""How well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
+
+import numpy as np
+
+from distill.fidelity import LeaveOneOut
+from distill.gp.process import Rows
+from distill.ops import NUMPY, Floats
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.teacher import merged
+
+_FEWEST_INPUTS = 3
+_MOST_SPARSE_ROWS = 4_096
+
+
+def exact_score(teacher: KernelPosterior, rows: Rows) -> LeaveOneOut | None:
+    """With `P = (K + noise)^-1`, the error is `(P y)_i / P_ii` and its variance `1 / P_ii`.
+
+    Rows with the same input are left out together, so that a repeat cannot flatter the score.
+    """
+    if teacher.size < _FEWEST_INPUTS:
+        return None
+    precision = NUMPY.sum_squares(teacher.whitener)[:, 0]
+    mean = merged(rows).y - teacher.whitener @ teacher.weights / precision
+    variance = np.maximum(1 / precision - teacher.noise, 0)
+    group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
+    noise = np.maximum(rows.noise, teacher.noise[group])
+    return _score(rows.y, mean[group], variance[group] + noise)
+
+
+def sparse_score(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeaveOneOut:
+    """On a sample of the rows. Leaving one out divides its error by 1 less its leverage."""
+    some = rng.permutation(len(rows.y))[:_MOST_SPARSE_ROWS]
+    y, noise, at = rows.y[some], rows.noise[some], teacher.at(NUMPY, rows.x[some])
+    of_weights = NUMPY.sum_squares(at.state.units @ teacher.factor)[:, 0]
+    kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
+    variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
+    return _score(y, y - (y - at.mean[:, 0]) / kept, variance + noise)
+
+
+def _score(y: Floats, mean: Floats, variance: Floats) -> LeaveOneOut:
+    squared = (y - mean) ** 2
+    return LeaveOneOut(
+        rmse=float(np.sqrt(squared.mean())),
+        log_likelihood=float(-0.5 * np.mean(squared / variance + np.log(2 * np.pi * variance))),
+        r2=float(1 - squared.mean() / y.var()) if y.var() > 0 and np.ptp(y) else None,
+        coverage=float(np.mean(squared <= 1.96**2 * variance)),
+    )

@@ -1,0 +1,87 @@
+"""Train a network on the functional KL until it meets the target or its steps run out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pytorch_optimizer import SOAP
+
+from distill.options import Effort
+from distill.posterior.neural import NeuralPosterior
+from distill.training.fkl import FunctionalKL
+from distill.training.network import weights_of, with_weights
+from distill.training.run import Run
+from distill.training.targets import Groups, HeldOut, Targets
+from distill.training.torch_ops import TorchOps
+
+_WARM_UP = 50
+_CHECK_EVERY = 100
+_AVERAGED_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int
+    points: int
+    rate: float = 5e-3
+
+    @property
+    def groups(self) -> int:
+        return self.points // 32
+
+    def warm(self) -> "Budget":
+        return Budget(self.steps // 4, self.points // 2, self.rate / 2)
+
+
+BUDGETS: dict[Effort, Budget] = {
+    "fast": Budget(1_000, 24_000),
+    "balanced": Budget(4_000, 64_000),
+    "thorough": Budget(16_000, 200_000),
+}
+
+Curve = tuple[tuple[int, float], ...]
+
+
+def train_network(
+    start: NeuralPosterior,
+    targets: Targets,
+    groups: Groups,
+    validation: HeldOut,
+    budget: Budget,
+    run: Run,
+) -> tuple[NeuralPosterior, Curve]:
+    """The best network seen, and its validation KL along the way.
+
+    What is judged is a running average of the weights. It is about as good as the rate's decay
+    would make them, so training can stop as soon as that meets the target.
+    """
+    xp, rng = TorchOps(run.device, torch.float32), run.rng("batches")
+    loss = FunctionalKL(start, targets, groups, xp)
+    weights = [xp.constant(weight).clone().requires_grad_() for weight in weights_of(start)]
+    average = [weight.detach().clone() for weight in weights]
+    network = with_weights(start, weights)
+    optimizer = SOAP(weights, betas=(0.95, 0.99), weight_decay=0, precondition_frequency=20)
+    best, least, curve = start, math.inf, []
+    for step in range(1, budget.steps + 1):
+        rate = budget.rate * min(step / _WARM_UP, 1 - (step - 1) / budget.steps)
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            torch.autograd.backward(loss(network, rng))
+        if torch.nn.utils.clip_grad_norm_(weights, 10.0).isfinite():
+            optimizer.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(average, weights, 1 / min(_AVERAGED_STEPS, 1 + step / 10))
+        if step % _CHECK_EVERY and step < budget.steps and not run.out_of_time:
+            continue
+        candidate = with_weights(start, [xp.numpy(weight) for weight in average])
+        kl, done = validation.judge(candidate, run.options.target_kl)
+        if np.isfinite(kl):
+            curve.append((step, kl))
+        if kl < least or done:
+            best, least = candidate, kl
+        run.report(step / budget.steps, kl)
+        if done or run.out_of_time:
+            break
+    return best, tuple(curve)

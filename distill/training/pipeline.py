@@ -1,0 +1,123 @@
+"""The whole distillation: for each output a teacher, a student, a report and the gate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distill.data.dataset import Dataset
+from distill.distillation import Distillation, Observations, Student
+from distill.fidelity import Fidelity, Latency, OutputFidelity
+from distill.gp.process import GP
+from distill.graph.runtime import Runtime
+from distill.job import Progress, Task
+from distill.ops import Floats
+from distill.options import Options
+from distill.posterior.box import Box
+from distill.training import teaching
+from distill.training.report import latency, measure, require_faithful, warnings_about
+from distill.training.run import Run
+from distill.training.student import Previous, choose_student
+from distill.training.teaching import Lesson
+
+Listener = Callable[[Progress], None] | None
+
+
+@dataclass(frozen=True)
+class _Result:
+    gp: GP
+    student: Student
+    fidelity: OutputFidelity
+    teacher_latency: Latency
+    warnings: tuple[str, ...]
+    timing_points: Floats
+
+
+def distil(task: Task, listener: Listener) -> Distillation:
+    source, box, run = task.source, task.box, Run(task.options, listener)
+    share = 0.35 if isinstance(source, Dataset) else 0.05
+
+    def output(i: int, name: str, run: Run) -> _Result:
+        if isinstance(source, Dataset):
+            lesson = teaching.from_dataset(source, i, box, run.part(0, share))
+        else:
+            lesson = teaching.from_spec(source.gps[i], box, run.part(0, share))
+        return _learn(name, lesson, None, run.part(share, 1))
+
+    notes = source.warnings if isinstance(source, Dataset) else ()
+    return _assemble(_each(source.output_names, output, run), box, 0, notes, run)
+
+
+def distil_again(
+    model: Distillation,
+    observations: Observations,
+    options: Options,
+    refit: bool,
+    listener: Listener,
+) -> Distillation:
+    run, share = Run(options, listener), 0.35 if refit else 0.05
+
+    def output(i: int, name: str, run: Run) -> _Result:
+        observed, before = observations.rows(i, np.nan), model.fidelity.outputs[i].teacher
+        lesson = teaching.with_observations(
+            model.teachers[i], observed, before, refit, model.box, run.part(0, share)
+        )
+        previous = Previous(model.students[i], observations.x[model.distilled :])
+        return _learn(name, lesson, previous, run.part(share, 1))
+
+    return _assemble(_each(model.output_names, output, run), model.box, len(observations), (), run)
+
+
+def _each(
+    names: Sequence[str], output: Callable[[int, str, Run], _Result], run: Run
+) -> list[_Result]:
+    _ = run.device  # A missing device is refused before any work.
+    p = len(names)
+    return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
+
+
+def _learn(name: str, lesson: Lesson, previous: Previous | None, run: Run) -> _Result:
+    teacher = lesson.teacher
+    student, curve = choose_student(teacher, previous, run.part(0, 0.95))
+    measuring = run.part(0.95, 1, "measuring fidelity")
+    fidelity = measure(name, student, curve, teacher, lesson.report, measuring)
+    require_faithful(fidelity, run.options)
+    notes = (*lesson.warnings, *warnings_about(fidelity, run.options))
+    x = teacher.sampler.uniform(1000, run.rng("timing"))
+    return _Result(
+        lesson.gp,
+        student,
+        fidelity,
+        latency(teacher.posterior.moments, x),
+        tuple(f"output {name!r}: {note}" for note in notes),
+        x,
+    )
+
+
+def _assemble(
+    results: list[_Result], box: Box, distilled: int, notes: Sequence[str], run: Run
+) -> Distillation:
+    students, outputs = tuple(r.student for r in results), tuple(r.fidelity for r in results)
+    ours = latency(Runtime(students, box).run, results[0].timing_points)
+    theirs = Latency(
+        one_point=sum(r.teacher_latency.one_point for r in results),
+        thousand_points=sum(r.teacher_latency.thousand_points for r in results),
+    )
+    worst = max(outputs, key=lambda output: output.kl)
+    fidelity = Fidelity(
+        kl_data=max(output.kl_data for output in outputs),
+        kl_domain=max(output.kl_domain for output in outputs),
+        target_kl=run.options.target_kl,
+        target_met=worst.target_met,
+        features=worst.features,
+        size=worst.size,
+        outputs=outputs,
+        student_latency_us=ours,
+        teacher_latency_us=theirs,
+        speedup=theirs.one_point / ours.one_point,
+        seconds=run.seconds,
+        warnings=(*notes, *(note for result in results for note in result.warnings)),
+    )
+    run.part(1, 1, "done")
+    names, teachers = tuple(output.name for output in outputs), tuple(r.gp for r in results)
+    return Distillation(box, names, teachers, students, distilled, run.options, fidelity)

@@ -1,0 +1,123 @@
+"""Where a student meets its teacher: near the data, between it, and across the bounds."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from distill.gp.prior import Prior
+from distill.ops import NUMPY, Floats
+from distill.posterior.box import Box
+
+GROUP_SIZE = 8
+
+_STEP_RANGE = (0.01, 0.7)  # Of an input's standard deviation, log-uniform.
+_LEVEL_CHANGE = 0.15
+_NEIGHBOURS = 8
+_MOST_ANCHORS = 50_000
+_MOST_NEIGHBOURS_TO_SEARCH = 4_096  # In many dimensions, where a tree is no help.
+
+
+class Sampler:
+    """Random points in `box`, placed around the training inputs `x`."""
+
+    def __init__(self, box: Box, x: Floats, prior: Prior, rng: np.random.Generator) -> None:
+        self.box, self._prior = box, prior
+        x = x[rng.permutation(len(x))[:_MOST_ANCHORS]]
+        inside = box.excess(NUMPY, x)[:, 0] == 0
+        self.anchors = x[inside] if inside.any() else self._clipped(x)
+        varying, width = list(box.varying), box.high - box.low
+        # Data that fill a corner of the bounds, or a single row, still need room around them.
+        self.spread = np.zeros(len(width))
+        self.spread[varying] = np.maximum(self.anchors.std(axis=0), width / 50)[varying]
+
+    @cached_property
+    def sensitivity(self) -> Floats:
+        """For each input, about its standard deviation over the prior's lengthscale; at most 2."""
+        prior, x = self._prior, self.anchors[:64, None]
+        here = prior.scaled(NUMPY, x)
+        variance = prior.variance_at(NUMPY, here)
+        changes = []
+        for step in np.diag(self.spread / 2):
+            there = prior.scaled(NUMPY, x + step)
+            change = variance + prior.variance_at(NUMPY, there)
+            change -= 2 * prior.covariance(NUMPY, here, there)
+            changes.append(max(change.mean(), 0) / (variance.mean() or 1.0))
+        return np.minimum(2 * np.sqrt(changes), 2.0)
+
+    def uniform(self, count: int, rng: np.random.Generator) -> Floats:
+        x = rng.uniform(self.box.low, self.box.high, (count, len(self.spread)))
+        for i in self.box.inputs.categorical:
+            x[:, i] = rng.integers(self.box.inputs.level_counts[i], size=count)
+        return x
+
+    def data(self, count: int, rng: np.random.Generator) -> Floats:
+        """Half near a training input, half between some."""
+        near = self.near(self._some_anchors(count // 2, rng), rng)
+        return np.concatenate([near, self._between(count - len(near), rng)])
+
+    def near(self, x: Floats, rng: np.random.Generator, steps: Floats | None = None) -> Floats:
+        steps = self._steps(len(x), rng) if steps is None else steps
+        moved = self._clipped(x + steps * self.spread * rng.standard_normal(x.shape))
+        for i in self.box.inputs.categorical:
+            change = rng.random(len(x)) < _LEVEL_CHANGE
+            moved[change, i] = rng.integers(self.box.inputs.level_counts[i], size=change.sum())
+        return moved
+
+    def edges(self, count: int, rng: np.random.Generator) -> Floats:
+        """Points on faces and corners, where optimizers end up, and in the margin beyond them."""
+        box, half = self.box, count // 2
+        x = np.concatenate([self.uniform(half, rng), self.data(count - half, rng)])
+        share = rng.random((count, 1)) ** 3 + 1 / max(len(box.varying), 1)
+        moved = (rng.random(x.shape) < share) & (self.spread > 0)
+        beyond = box.margin * rng.random(x.shape) * (rng.random((count, 1)) < 0.5)
+        upper = rng.random(x.shape) * (box.high - box.low) < x - box.low
+        return np.where(moved, np.where(upper, box.high + beyond, box.low - beyond), x)
+
+    def for_training(self, count: int, rng: np.random.Generator) -> Floats:
+        exact = self.anchors[rng.permutation(len(self.anchors))[: count // 8]]
+        parts = [exact, self.uniform(count // 4, rng), self.edges(count // 10, rng)]
+        parts.append(self.data(count - sum(map(len, parts)), rng))
+        return rng.permutation(np.concatenate(parts))
+
+    def groups(self, count: int, rng: np.random.Generator) -> Floats:
+        """count x GROUP_SIZE x d: points that are near each other."""
+        centres = [self.uniform(count // 3, rng), self.data(count - count // 3, rng)]
+        return self.groups_around(np.concatenate(centres), rng)
+
+    def groups_around(self, centres: Floats, rng: np.random.Generator) -> Floats:
+        count = len(centres)
+        steps = np.repeat(self._steps(count, rng, shortest=0.03), GROUP_SIZE, axis=0)
+        members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
+        return members.reshape(count, GROUP_SIZE, -1)
+
+    def _between(self, count: int, rng: np.random.Generator) -> Floats:
+        """A training input plus a fraction of the difference of two of its neighbours."""
+        x = self._some_anchors(count, rng)
+        if len(self.anchors) < 3 or not self.sensitivity.any():
+            return self.near(x, rng)
+        k = min(_NEIGHBOURS, self._tree.n)
+        neighbours = self._tree.query(x * self._metric, k)[1]
+        first = rng.integers(k, size=count)
+        second = (first + rng.integers(1, k, size=count)) % k
+        a, b = (self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second))
+        return self._clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+
+    @cached_property
+    def _metric(self) -> Floats:
+        return self.sensitivity / np.where(self.spread > 0, self.spread, 1.0)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        most = _MOST_NEIGHBOURS_TO_SEARCH if len(self.spread) > 12 else None
+        return KDTree(self.anchors[:most] * self._metric)
+
+    def _some_anchors(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.anchors[rng.integers(len(self.anchors), size=count)]
+
+    @staticmethod
+    def _steps(count: int, rng: np.random.Generator, shortest: float = _STEP_RANGE[0]) -> Floats:
+        return np.exp(rng.uniform(np.log(shortest), np.log(_STEP_RANGE[1]), (count, 1)))
+
+    def _clipped(self, x: Floats) -> Floats:
+        return np.clip(x, self.box.low, self.box.high)

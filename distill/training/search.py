@@ -1,0 +1,171 @@
+"""From rows to a prior and a noise variance: standardise, try several starts, keep the best."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distill.errors import TrainingFailed
+from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
+from distill.gp.process import Rows
+from distill.ops import NUMPY, Floats
+from distill.posterior.box import Box
+from distill.training.evidence import Hyperparameters, Sample, maximise
+from distill.training.families import family_starts, times, tree_starts
+from distill.training.run import Run
+
+LEAST_STATED_NOISE = 1e-8  # Of y's variance: exact rows still need an invertible kernel matrix.
+
+_NEIGHBOURS = 12
+_MOST_CANDIDATES = 200_000
+_SAME_OPTIMUM = 0.5  # Nats.
+_OUT_OF_THE_RACE = 25.0
+
+
+@dataclass(frozen=True)
+class _Budget:
+    heat_rows: int
+    finalists: int
+    final_rows: int
+    iterations: int
+
+
+_BUDGETS = {
+    "fast": _Budget(256, 1, 800, 30),
+    "balanced": _Budget(384, 2, 1500, 60),
+    "thorough": _Budget(768, 3, 3000, 100),
+}
+
+
+def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
+    """The prior and the noise variance, which holds for the rows whose `noise` is NaN."""
+    inputs, kernel = box.inputs, run.options.kernel
+    input_scaling, output_scaling = _input_scaling(rows.x, box), _output_scaling(rows)
+    scale = output_scaling.scale
+    sample = _standardised(rows, input_scaling, (rows.y - output_scaling.shift) / scale, scale)
+    if isinstance(kernel, str):
+        starts = family_starts(kernel, inputs, sample)
+    else:
+        starts = tree_starts(kernel, inputs, np.array(input_scaling.scale), scale)
+    # A constant y has its best fit at zero variance: certainty everywhere, on no evidence.
+    best = _race(starts, sample, run) if np.ptp(sample.y) else replace(starts[0], noise=1e-6)
+    prior = Prior(
+        kernel=best.kernel,
+        mean=ConstantMean(value=best.mean),
+        input_scaling=input_scaling,
+        output_scaling=output_scaling,
+    )
+    return prior, best.noise * scale**2
+
+
+def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
+    """`fit_prior` from the present values. The kernel keeps its form, and a linear mean stays."""
+    z = prior.scaled(NUMPY, rows.x)
+    residual = rows.y - prior.mean_at(NUMPY, z)[:, 0]
+    if not np.ptp(residual):
+        return prior, noise
+    # The fit's weak priors suit standardised data, which a spec's own scaling need not give.
+    scale, old_scale = float(residual.std()), prior.output_scaling.scale
+    stretch = np.array(_input_scaling(z, None).scale)
+    stretch[list(box.inputs.categorical)] = 1.0
+    scaling = prior.input_scaling.model_copy(
+        update={"scale": tuple((stretch * prior.input_scaling.scale).tolist())}
+    )
+    sample = _standardised(rows, scaling, residual / scale, scale)
+    starts = tree_starts(times(prior.kernel, old_scale**2), box.inputs, stretch, scale)
+    starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6))
+    best = _race(starts, sample, run)
+    mean, ratio = prior.mean, old_scale / scale
+    if isinstance(mean, ConstantMean):
+        mean = ConstantMean(value=ratio * mean.value + best.mean)
+    else:
+        weights = tuple((ratio * stretch * mean.weights).tolist())
+        mean = mean.model_copy(update={"weights": weights, "bias": ratio * mean.bias + best.mean})
+    output = OutputScaling(shift=prior.output_scaling.shift, scale=scale)
+    refitted = Prior(kernel=best.kernel, mean=mean, input_scaling=scaling, output_scaling=output)
+    return refitted, best.noise * scale**2
+
+
+def _race(starts: list[Hyperparameters], sample: Sample, run: Run) -> Hyperparameters:
+    """Every start on a few rows, then the best few on more."""
+    budget, n = _BUDGETS[run.options.effort], len(sample.y)
+    heat, share = sample[_subset(sample.x, budget.heat_rows, run)], 0.4
+    results: list[Hyperparameters] = []
+    for i, start in enumerate(starts):
+        if not (results and run.out_of_time):
+            part = run.part(share * i / len(starts), share * (i + 1) / len(starts))
+            results.append(maximise(start, heat, budget.iterations, part))
+    results.sort(key=lambda result: result.loss)
+    if n > budget.heat_rows and not run.out_of_time:
+        finalists = _finalists(results)[: budget.finalists]
+        final, step = sample[_subset(sample.x, budget.final_rows, run)], 0.6 / len(finalists)
+        results = [
+            maximise(
+                start, final, budget.iterations, run.part(share + i * step, share + (i + 1) * step)
+            )
+            for i, start in enumerate(finalists)
+        ]
+    best = min(results, key=lambda result: result.loss)
+    if not np.isfinite(best.loss):
+        raise TrainingFailed(
+            "no teacher could be fitted: the kernel matrix was singular at every start. Rows with "
+            "the same input and different y need a noise variance above 0"
+        )
+    return best
+
+
+def _finalists(ranked: list[Hyperparameters]) -> list[Hyperparameters]:
+    kept = ranked[:1]
+    for result in ranked[1:]:
+        repeats = any(
+            result.kernel.formula == other.kernel.formula
+            and result.loss - other.loss < _SAME_OPTIMUM
+            for other in kept
+        )
+        if not repeats and result.loss - ranked[0].loss < _OUT_OF_THE_RACE:
+            kept.append(result)
+    return kept
+
+
+def _subset(x: Floats, count: int, run: Run) -> NDArray[np.intp]:
+    """Random rows, and a third in clusters, without which fine detail would pass for noise."""
+    if len(x) <= count:
+        return np.arange(len(x))
+    order = run.rng("subset").permutation(len(x))
+    pool = order[:_MOST_CANDIDATES]
+    near = x[pool]
+    clusters = [
+        pool[np.argpartition(NUMPY.squared_distance(x[[i]], near)[0], _NEIGHBOURS)[:_NEIGHBOURS]]
+        for i in order[: count // 3 // _NEIGHBOURS]
+    ]
+    chosen = np.concatenate([*clusters, order[:count]])
+    return chosen[np.sort(np.unique(chosen, return_index=True)[1])][:count]
+
+
+def _standardised(rows: Rows, scaling: InputScaling, y: Floats, scale: float) -> Sample:
+    """Sorted, with identical rows once: copies would say that there is no noise.
+
+    Rounding y makes the fit the same in whatever units it came.
+    """
+    noise = np.maximum(rows.noise / scale**2, LEAST_STATED_NOISE)
+    table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, np.round(y, 7)])
+    table, first = np.unique(table, axis=0, return_index=True)
+    return Sample(np.ascontiguousarray(table[:, :-1]), table[:, -1], noise[first])
+
+
+def _input_scaling(x: Floats, box: Box | None) -> InputScaling:
+    shift, scale = x.mean(axis=0), x.std(axis=0)
+    constant = np.ptp(x, axis=0) <= 4 * np.finfo(float).eps * np.abs(shift)
+    # The data say nothing about a constant input, so it is assumed to matter across its bounds.
+    width = np.zeros(len(shift)) if box is None else (box.high - box.low) / np.sqrt(12)
+    scale[constant] = np.where(width > 0, width, np.maximum(np.abs(shift), 1.0))[constant]
+    if box is not None:
+        shift[list(box.inputs.categorical)], scale[list(box.inputs.categorical)] = 0.0, 1.0
+    return InputScaling(shift=tuple(shift.tolist()), scale=tuple(scale.tolist()))
+
+
+def _output_scaling(rows: Rows) -> OutputScaling:
+    y = rows.y
+    if not np.ptp(y):
+        return OutputScaling(shift=float(y[0]), scale=abs(float(y[0])) or 1.0)
+    return OutputScaling(shift=float(y.mean()), scale=float(y.std()))

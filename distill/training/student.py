@@ -1,0 +1,117 @@
+"""Choose a student for one teacher: one that meets the target first, and a fast one second."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+
+from distill.distillation import Student
+from distill.ops import Floats
+from distill.posterior.blend import Blend
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.neural import NeuralPosterior
+from distill.training.kernel_student import SIZES, fallback, growing_students, whole
+from distill.training.network import new_network, suits
+from distill.training.neural_student import BUDGETS, Curve, train_network
+from distill.training.points import GROUP_SIZE
+from distill.training.run import Run
+from distill.training.targets import HeldOut, Targets, Teacher
+
+_SMALL = 256  # Up to here, kernel features are about as fast as the network.
+_KERNEL_POINTS = 8_192
+_VALIDATION_POINTS = 2_048
+_SHARE_NEAR_NEWS = 0.15
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The student that is being replaced, and the points that it had not been trained on."""
+
+    student: Student
+    news: Floats
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    student: Student
+    kl: float
+    good_enough: bool
+
+
+def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tuple[Student, Curve]:
+    features = run.options.features
+    if features != "neural" and teacher.posterior.size <= _SMALL:
+        return whole(teacher), ()
+    scoring = run.part(0.0, 0.08, "scoring measurement points")
+    validation = teacher.held_out(_VALIDATION_POINTS, "validation", scoring)
+    x = teacher.sampler.for_training(_KERNEL_POINTS, run.rng("first points"))
+    targets = teacher.targets(x, scoring, hurry=True)
+    warm = _warm_start(previous, run)
+    kernels = growing_students(teacher, targets, run)
+    tried: list[_Candidate] = []
+
+    def succeeds(students: Iterator[Student], part: Run) -> bool:
+        for student in students:
+            tried.append(_Candidate(student, *validation.judge(student, run.options.target_kl)))
+            part.report(student.size / SIZES[-1], tried[-1].kl)
+            if tried[-1].good_enough or run.out_of_time:
+                return True
+        return False
+
+    curve: Curve = ()
+    # If a network was needed before, a few more rows will not have made a small kernel enough.
+    done = features != "neural" and not (warm and features == "auto")
+    done = done and succeeds(
+        islice(kernels, SIZES.index(_SMALL) + 1), run.part(0.08, 0.12, "trying kernel features")
+    )
+    if not done and features != "kernel":
+        news = previous.news if previous else x[:0]
+        student, curve = _neural(teacher, targets, validation, warm, news, run.part(0.12, 0.94))
+        done = succeeds(iter([student]), run.part(0.94, 0.94, "training the network"))
+    if not done and features != "neural":
+        size = teacher.posterior.size
+        larger: Iterator[KernelPosterior] = kernels
+        if (
+            size <= SIZES[-1]
+        ):  # Kept whole, it needs one matrix product where a projection needs two.
+            smaller = (
+                sum(2 * m * m < size * size for m in SIZES) - len(tried) + (features == "auto")
+            )
+            larger = chain(islice(kernels, max(smaller, 0)), map(whole, [teacher]))
+        succeeds(larger, run.part(0.94, 1.0, "trying larger kernel features"))
+    best = min(tried, key=lambda c: (not c.good_enough, np.nan_to_num(c.kl, nan=np.inf)))
+    return best.student, curve if isinstance(best.student, Blend) else ()
+
+
+def _warm_start(previous: Previous | None, run: Run) -> NeuralPosterior | None:
+    if previous and isinstance(previous.student, Blend):
+        return previous.student.inner if suits(previous.student.inner, run.options) else None
+    return None
+
+
+def _neural(
+    teacher: Teacher,
+    targets: Targets,
+    validation: HeldOut,
+    warm: NeuralPosterior | None,
+    news: Floats,
+    run: Run,
+) -> tuple[Blend, Curve]:
+    budget = BUDGETS[run.options.effort]
+    budget = budget.warm() if warm else budget
+    sampler, rng = teacher.sampler, run.rng("more points")
+    x = sampler.for_training(budget.points - len(targets), rng)
+    groups = sampler.groups(budget.groups, rng)
+    if len(news):  # The posterior has changed most around them, and that is where it is asked next.
+        count = int(_SHARE_NEAR_NEWS * budget.points)
+        x = np.concatenate([sampler.near(rng.choice(news, count), rng), x])
+        centres = rng.choice(news, count // (4 * GROUP_SIZE))
+        groups = np.concatenate([groups, sampler.groups_around(centres, rng)])
+    scoring = run.part(0.0, 0.2, "scoring measurement points")
+    targets = targets.join(teacher.targets(x, scoring, hurry=True))
+    scored_groups = teacher.groups(groups[:64] if scoring.out_of_time else groups, scoring)
+    start = warm or new_network(teacher, targets, run)
+    training = run.part(0.2, 1.0, "training the network")
+    network, curve = train_network(start, targets, scored_groups, validation, budget, training)
+    return Blend(network, fallback(teacher, run), sampler.box), curve

@@ -1,0 +1,148 @@
+"""The teacher's answers at measurement points, and the functional KL from them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from distill.errors import TrainingFailed
+from distill.gp.prior import Prior
+from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.posterior.base import Posterior, blocks
+from distill.training.points import GROUP_SIZE, Sampler
+from distill.training.run import Run
+
+# Float64 cannot tell variances apart below about this share of the prior's, so both get it added.
+RESOLUTION = 1e-12
+
+_PROGRESS_STEPS = 16
+
+# Stopping asks for less than the target, so that other points than these meet it too.
+_MARGIN = 0.75
+_USUAL_TARGET = 0.01
+_MOST_STRAY_STDS = 0.006
+_CORRELATION_ERROR = 0.04
+
+
+def gaussian_kl(xp: Ops, error: Tensor, variance: Tensor, teacher_variance: Tensor) -> Tensor:
+    """KL(student || teacher) between marginals whose means differ by `error`."""
+    ratio = variance / teacher_variance
+    return 0.5 * (error * error / teacher_variance + ratio - 1 - xp.log(ratio))
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Flat arrays for the N points `x`. `variance` includes `floor`."""
+
+    x: Floats
+    mean: Floats
+    variance: Floats
+    floor: Floats
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def join(self, *others: Self) -> Self:
+        columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
+        return type(self)(*(np.concatenate(column) for column in columns))
+
+    def kl(self, mean: Floats, variance: Floats) -> Floats:
+        kl = gaussian_kl(NUMPY, mean - self.mean, variance + self.floor, self.variance)
+        return np.asarray(np.maximum(kl, 0))
+
+    def std_ratio(self, variance: Floats) -> Floats:
+        return np.sqrt((variance + self.floor) / self.variance)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """G groups of g nearby points: `x` is G x g x d, `mean` and `floor` G x g."""
+
+    x: Floats
+    mean: Floats
+    covariance: Floats  # G x g x g
+    floor: Floats
+
+    def correlation_error(self, student: Posterior[Any]) -> float:
+        at = student.at(NUMPY, self.x)
+        difference = self._correlation(student.covariance(NUMPY, at, at))
+        difference -= self._correlation(self.covariance)
+        return float(np.abs(difference[:, ~np.eye(GROUP_SIZE, dtype=bool)]).mean())
+
+    def _correlation(self, covariance: Floats) -> Floats:
+        std = np.sqrt(np.maximum(covariance.diagonal(axis1=1, axis2=2), 0) + self.floor)
+        return np.asarray(covariance / (std[:, :, None] * std[:, None, :]))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Points that training does not see."""
+
+    data: Targets
+    domain: Targets
+    groups: Groups
+
+    def judge(self, student: Posterior[Any], target: float) -> tuple[float, bool]:
+        """The larger of the two KLs, and whether the student is good enough to stop at."""
+        kls, strays = [], []
+        for targets in (self.data, self.domain):
+            mean, variance = student.moments(targets.x)
+            kls.append(targets.kl(mean, variance).mean())
+            strays.append(np.mean(np.abs(np.log(targets.std_ratio(variance))) > np.log(1.25)))
+        kl = float(np.max(kls))
+        # The other demands loosen with the target, so that a generous one is still reached early.
+        slack = max(target / _USUAL_TARGET, 1.0)
+        return kl, bool(
+            kl <= _MARGIN * target
+            and max(strays) <= _MOST_STRAY_STDS * slack
+            and self.groups.correlation_error(student) <= _CORRELATION_ERROR * slack
+        )
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A GP's posterior, the inputs that it is conditioned on, and where to ask it."""
+
+    prior: Prior
+    posterior: Posterior[Any]
+    support: Floats
+    sampler: Sampler
+
+    def targets(self, x: Floats, run: Run, *, hurry: bool = False) -> Targets:
+        """With `hurry`, only as many of the points as `max_seconds` leaves time for."""
+        answers = []
+        for i, part in enumerate(np.array_split(x, _PROGRESS_STEPS if hurry else 1)):
+            if answers and run.out_of_time:
+                break
+            with np.errstate(over="ignore", invalid="ignore"):
+                answers.append(self.posterior.moments(part, run.xp))
+            if hurry:
+                run.report((i + 1) / _PROGRESS_STEPS)
+        mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
+        if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
+            raise TrainingFailed("the teacher overflows inside the bounds; narrow them")
+        x = x[: len(mean)]
+        floor = self._floor(x, mean)
+        return Targets(x, mean, variance + floor, floor)
+
+    def groups(self, x: Floats, run: Run) -> Groups:
+        xp = run.xp
+        mean, covariance = np.empty(x.shape[:2]), np.empty((len(x), GROUP_SIZE, GROUP_SIZE))
+        for rows in blocks(len(x), GROUP_SIZE * self.posterior.size):
+            at = self.posterior.at(xp, xp.constant(x[rows]))
+            mean[rows] = xp.numpy(at.mean)[..., 0]
+            covariance[rows] = xp.numpy(self.posterior.covariance(xp, at, at))
+        return Groups(x, mean, covariance, self._floor(x, mean))
+
+    def held_out(self, count: int, purpose: str, run: Run) -> HeldOut:
+        rng = run.rng(purpose)
+        return HeldOut(
+            self.targets(self.sampler.data(count, rng), run),
+            self.targets(self.sampler.uniform(count, rng), run),
+            self.groups(self.sampler.groups(count // 32, rng), run),
+        )
+
+    def _floor(self, x: Floats, mean: Floats) -> Floats:
+        prior = self.prior.variance_at(NUMPY, self.prior.scaled(NUMPY, x))[..., 0]
+        rounding_of_the_mean = (1e-14 * mean) ** 2
+        return np.asarray(RESOLUTION * prior + rounding_of_the_mean + 1e-200)
