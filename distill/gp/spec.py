@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,17 @@ from distill import limits
 from distill.data.bounds import parse_bounds
 from distill.data.columns import read_points
 from distill.data.inputs import Inputs, Level, default_names, require_distinct
-from distill.data.numbers import floats, noise_like, targets
-from distill.errors import InvalidInput, UnsupportedModel
-from distill.gp.kernels import Categorical, Kernel, Product, Sum, require_small
+from distill.data.numbers import LARGEST, floats, noise_like, require_finite, targets
+from distill.errors import InvalidInput
+from distill.gp.kernels import Categorical, Constant, Kernel, Product, Sum, require_small
 from distill.gp.prior import Prior
 from distill.gp.process import GP, Check, Inducing, Rows
 from distill.ops import NUMPY, Floats
 from distill.records import NonNegative, Record, brief
 
 SPEC_VERSION = 1
+CHECK_TOLERANCE = 1e-6
+LOOSEST_CHECK_TOLERANCE = 0.01
 
 # A covariance that was computed in float32 is symmetric and positive only to about this.
 _COVARIANCE_TOLERANCE = 1e-5
@@ -33,7 +36,9 @@ class InducingDocument(Record):
     mean: Any = Field(description="m numbers.")
     covariance: Any = Field(description="m x m numbers.")
     whitened: bool
-    jitter: NonNegative = Field(0.0, description="Added to k(x, x), in the kernel's units.")
+    jitter: NonNegative = Field(
+        0.0, le=LARGEST, description="Added to k(x, x), in the kernel's units."
+    )
 
 
 class CheckDocument(Record):
@@ -42,7 +47,12 @@ class CheckDocument(Record):
     x: Any = Field(description="Rows of d inputs.")
     mean: Any = Field(description="One number a row.")
     variance: Any = Field(description="The latent variance, one number a row.")
-    tolerance: float = Field(1e-6, gt=0, le=0.01, description="As a share of the prior's scale.")
+    tolerance: float = Field(
+        CHECK_TOLERANCE,
+        gt=0,
+        le=LOOSEST_CHECK_TOLERANCE,
+        description="As a share of the prior's scale.",
+    )
 
 
 class SpecDocument(Prior):
@@ -52,7 +62,7 @@ class SpecDocument(Prior):
     x: Any = Field(None, description="n rows of d inputs.")
     y: Any = Field(None, description="n numbers.")
     noise_variance: Any = Field(None, description="One number, or one a row.")
-    prediction_noise_variance: NonNegative | None = None
+    prediction_noise_variance: NonNegative | None = Field(None, le=LARGEST)
     inducing: InducingDocument | None = None
     input_names: tuple[str, ...] | None = None
     output_name: str | None = Field(None, min_length=1)
@@ -81,7 +91,7 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
     else:
         raw = {field: value}
     documents = {where: _document(item, where) for where, item in raw.items()}
-    inputs = _shared_inputs(documents)
+    inputs = _shared_inputs(documents, field)
     defaults = default_names(len(documents), "y")
     names = tuple(
         document.output_name or default
@@ -123,60 +133,103 @@ def _document(value: object, field: str) -> SpecDocument:
     return document
 
 
-def _shared_inputs(documents: dict[str, SpecDocument]) -> Inputs:
+def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
     """The inputs that all outputs read. A level that any output has seen is known to all."""
-    named = {d.input_names for d in documents.values() if d.input_names is not None}
-    if len(named) > 1:
-        raise InvalidInput(f"input_names: every output must have the same, got {brief(named)}")
-    names = next(iter(named), None)
+    names: tuple[str, ...] | None = None
     categories: dict[str, tuple[Level, ...]] = {}
     for where, document in documents.items():
+        names = document.input_names if names is None else names
+        if document.input_names not in (None, names):
+            raise InvalidInput(f"{where}.input_names: differs between outputs")
         for name, levels in (document.categories or {}).items():
             if categories.setdefault(name, levels) != levels:
                 raise InvalidInput(f"{where}.categories[{name!r}]: differs between outputs")
+    known = names or default_names(limits.INPUTS)
+    scope = () if categories else known
+    dims = [dim for document in documents.values() for dim in _coded_dims(document.kernel, scope)]
+    coded = {i for i, name in enumerate(known) if i in dims or name in dims}
 
-    def read(x: Any, field: str, document: SpecDocument) -> tuple[Inputs, Floats]:
+    def read(document: SpecDocument, where: str) -> tuple[Inputs, Floats]:
+        x, values, name = document.x, document.y, "y"
+        if document.inducing is not None:
+            x, values, name = document.inducing.x, document.inducing.mean, "mean"
+            where = f"{where}.inducing"
+        rows = floats(values, f"{where}.{name}").size
         return read_points(
-            x,
-            field,
-            names=names,
-            categories=categories,
-            coded=_coded_positions(document.kernel, names, implied=not categories),
-            rows=None if document.y is None else floats(document.y, f"{field[:-2]}.y").size,
+            x, f"{where}.x", names=names, categories=categories, coded=coded, rows=rows
         )
 
-    found = [
-        read(d.inducing.x, f"{where}.inducing.x", d) if d.inducing else read(d.x, f"{where}.x", d)
-        for where, d in documents.items()
-    ]
+    found = [read(document, where) for where, document in documents.items()]
     if len({inputs.items for inputs, _ in found}) == 1:
         return found[0][0]
-    if len({len(inputs) for inputs, _ in found}) > 1:
+    if len({inputs.names for inputs, _ in found}) > 1:
         counts = [len(inputs) for inputs, _ in found]
-        raise InvalidInput(f"x: every output must have the same number of inputs, got {counts}")
+        raise InvalidInput(
+            f"{field}: every output's x must have the same columns; they have {counts} of them"
+        )
     rows = [row for inputs, x in found for row in inputs.decode(x)]
-    coded = {position for inputs, _ in found for position in inputs.categorical}
-    return read_points(rows, "x", names=names, categories=categories, coded=coded)[0]
+    names = found[0][0].names
+    return read_points(rows, f"{field}: x", names=names, categories=categories, coded=coded)[0]
 
 
-def _coded_positions(kernel: Kernel, names: tuple[str, ...] | None, *, implied: bool) -> set[int]:
-    """The inputs that a `categorical` node marks as categorical by reading them."""
-    known = list(names or default_names(limits.INPUTS))
+def _coded_dims(kernel: Kernel, scope: tuple[Any, ...]) -> list[Any]:
+    """The `dims` that can only be categorical, because only a `categorical` node can read them."""
+    scope = kernel.dims or scope
+    if isinstance(kernel, Sum | Product):
+        shared = any(_is_numeric(node) for node in kernel.walk())
+        return [d for child in kernel.kernels for d in _coded_dims(child, () if shared else scope)]
+    dims = scope if isinstance(kernel, Categorical) else ()
+    return [dim for dim in dims if type(dim) in (int, str)]
 
-    def read(node: Kernel, inherited: tuple[Any, ...]) -> list[Any]:
-        dims = node.dims or inherited
+
+def _is_numeric(node: object) -> bool:
+    return not isinstance(node, Sum | Product | Categorical | Constant)
+
+
+def _require_levels_read(stated: Kernel, resolved: Kernel, inputs: Inputs, field: str) -> None:
+    """Refuse a kernel that seems to read every input, but passes over a categorical one."""
+
+    def reads_all(node: Kernel) -> bool:
         if isinstance(node, Sum | Product):
-            return [dim for child in node.kernels for dim in read(child, dims)]
-        return list(dims) if isinstance(node, Categorical) else []
+            return node.dims is None and any(map(reads_all, node.kernels))
+        return node.dims is None and _is_numeric(node)
 
-    alone = implied and isinstance(kernel, Categorical)
-    dims = read(kernel, tuple(known) if alone else ())
-    return {d if type(d) is int else known.index(d) for d in dims if type(d) is int or d in known}
+    read = {i for node in resolved.walk() if isinstance(node, Categorical) for i in node.positions}
+    unread = [inputs.items[i] for i in inputs.categorical if i not in read]
+    if unread and reads_all(stated):
+        raise InvalidInput(
+            f"{field}.kernel: nothing reads the input {unread[0].name!r}, which is categorical, "
+            f"with the levels {brief(unread[0].levels)}. Add a `categorical` kernel, or state "
+            "`dims` to leave it out"
+        )
+
+
+def _require_in_range(prior: Prior, x: Floats, field: str) -> None:
+    """Refuse parameters that overflow at the points `x`, which would fail only much later."""
+    try:
+        with np.errstate(all="ignore"):
+            z = prior.scaled(NUMPY, x)
+            extremes = np.stack([z.min(axis=0), z.max(axis=0)])
+            sizes = [
+                z,
+                prior.mean_at(NUMPY, z),
+                np.sqrt(prior.variance_at(NUMPY, z)),
+                np.sqrt(np.abs(prior.covariance(NUMPY, extremes, extremes))),
+            ]
+        fine = all((np.abs(size) <= LARGEST).all() for size in sizes)
+    except OverflowError:
+        fine = False
+    if not fine:
+        raise InvalidInput(
+            f"{field}: the prior overflows at the given points; check the sizes of the parameters "
+            "in `kernel`, `mean`, `input_scaling` and `output_scaling`"
+        )
 
 
 def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
     prior = Prior(**{name: getattr(document, name) for name in Prior.model_fields})
     prior = prior.resolve(inputs, field)
+    _require_levels_read(document.kernel, prior.kernel, inputs, field)
     data: Rows | Inducing
     if document.inducing is None:
         x = _points(document.x, inputs, f"{field}.x")
@@ -186,6 +239,7 @@ def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
             f"rows in {field}.x",
             "Send the rows as a dataset, which gets a sparse teacher, or give inducing points.",
         )
+        _require_in_range(prior, x, field)
         y = _column(document.y, len(x), f"{field}.y")
         noise = noise_like(document.noise_variance, y[:, None], f"{field}.noise_variance")[:, 0]
         data = Rows(x, y, noise)
@@ -199,8 +253,10 @@ def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
         mean = _column(given.mean, len(x), f"{field}.check.mean")
         variance = _column(given.variance, len(x), f"{field}.check.variance")
         check = Check(x, mean, variance, given.tolerance)
-    stated = document.prediction_noise_variance
-    return GP(prior, data, float(noise.mean()) if stated is None else stated, check)
+    if (new_noise := document.prediction_noise_variance) is None:
+        # A mean of equal numbers need not round to that number.
+        new_noise = float(noise.mean() if np.ptp(noise) else noise.max())
+    return GP(prior, data, new_noise, check)
 
 
 def _points(value: Any, inputs: Inputs, field: str) -> Floats:
@@ -224,24 +280,32 @@ def _inducing(document: InducingDocument, prior: Prior, inputs: Inputs, field: s
     x = _points(document.x, inputs, f"{field}.x")
     m = len(x)
     limits.require(m, limits.INDUCING_POINTS, f"rows in {field}.x")
+    _require_in_range(prior, x, field)
     mean = _column(document.mean, m, f"{field}.mean")
     covariance = floats(document.covariance, f"{field}.covariance")
     if covariance.shape != (m, m):
         raise InvalidInput(f"{field}.covariance: expected {m} x {m}, got {covariance.shape}")
-    slack = _COVARIANCE_TOLERANCE * np.abs(covariance).max()
-    if np.abs(covariance - covariance.T).max() > slack or linalg.eigvalsh(covariance)[0] < -slack:
+    if not _is_covariance(covariance):
         raise InvalidInput(f"{field}.covariance: is not symmetric and positive semi-definite")
     jitter = document.jitter * prior.output_scaling.scale**2
     z = prior.scaled(NUMPY, x)
     try:
         factor = linalg.cholesky(prior.covariance(NUMPY, z, z) + jitter * np.eye(m), lower=True)
-    except (linalg.LinAlgError, ValueError):
-        raise UnsupportedModel(
+    except ValueError:
+        raise InvalidInput(
             f"{field}: the kernel matrix of the inducing points is singular; give the `jitter` "
             "that the source model adds to it"
         ) from None
     if not document.whitened:
-        mean = linalg.solve_triangular(factor, mean - prior.mean_at(NUMPY, z)[:, 0], lower=True)
-        half = linalg.solve_triangular(factor, covariance, lower=True)
-        covariance = linalg.solve_triangular(factor, half.T, lower=True)
+        solve = partial(linalg.solve_triangular, factor, lower=True, check_finite=False)
+        mean = solve(mean - prior.mean_at(NUMPY, z)[:, 0])
+        covariance = solve(solve(covariance).T)
+        require_finite(mean, f"{field}.mean, once whitened")
+        require_finite(covariance, f"{field}.covariance, once whitened")
     return Inducing(x, mean, (covariance + covariance.T) / 2, jitter)
+
+
+def _is_covariance(matrix: Floats) -> bool:
+    unit = matrix / (np.abs(matrix).max() or 1.0)
+    _, failed = linalg.lapack.dpotrf(unit + _COVARIANCE_TOLERANCE * np.eye(len(unit)))
+    return not failed and bool(np.abs(unit - unit.T).max() <= _COVARIANCE_TOLERANCE)

@@ -1,0 +1,157 @@
+"""A trained BoTorch model as a GP spec."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from botorch.models.approximate_gp import ApproximateGPyTorchModel
+from botorch.models.gpytorch import (
+    BatchedMultiOutputGPyTorchModel,
+    GPyTorchModel,
+    ModelListGPyTorchModel,
+    MultiTaskGPyTorchModel,
+)
+from botorch.models.model import ModelList
+from botorch.models.transforms.input import AffineInputTransform, ChainedInputTransform, Normalize
+from botorch.models.transforms.outcome import ChainedOutcomeTransform, Standardize
+
+from distill.interop.check import checked_specs
+from distill.interop.drafts import (
+    Draft,
+    behind_input_scaling,
+    behind_output_scaling,
+    categorical_columns,
+    points_of,
+    with_points,
+)
+from distill.interop.from_gpytorch import drafts_of, nuggets
+from distill.interop.gpytorch_copy import exact_settings, float64_copy
+from distill.interop.gpytorch_kernels import CORRELATED
+from distill.interop.source import Source, recognise, unsupported
+from distill.ops import Floats
+
+_LISTS = (ModelListGPyTorchModel, ModelList)
+_MODELS = (*_LISTS, ApproximateGPyTorchModel, BatchedMultiOutputGPyTorchModel, GPyTorchModel)
+_ONLY_AFFINE = (
+    "a spec can express only affine scaling (Normalize, InputStandardize, "
+    "AffineInputTransform). Apply it to the data yourself, outside the model"
+)
+_ONLY_STANDARDIZE = (
+    "a spec can express only Standardize, since other outcomes are not Gaussian. Apply it to the "
+    "data yourself, outside the model"
+)
+
+
+def from_botorch(model: Any) -> dict[str, Any] | list[dict[str, Any]]:
+    """The spec of a BoTorch GP, or a list with one for each output.
+
+    The spec is in the units of `model.posterior`, and takes its bounds from a `Normalize` that was
+    given some. Raises `UnsupportedModel` unless it reproduces that posterior.
+    """
+    with exact_settings():
+        return checked_specs(read_botorch(model))
+
+
+def read_botorch(model: Any) -> list[Source]:
+    """The GPs in `model`, under `exact_settings`."""
+    if isinstance(model, MultiTaskGPyTorchModel):
+        raise unsupported(model, CORRELATED)
+    reason = (
+        "from_botorch reads GPs with independent outputs, such as SingleTaskGP, MixedSingleTaskGP, "
+        "SingleTaskVariationalGP and ModelListGP; a plain GPyTorch model goes to from_gpytorch"
+    )
+    base = recognise(model, _MODELS, ("posterior", "transform_inputs"), reason)
+    if base in _LISTS:
+        return [source for part in model.models for source in read_botorch(part)]
+    if batch := tuple(getattr(model, "_input_batch_shape", ())):
+        raise unsupported(model, f"is a batch of GPs, of shape {batch}; convert them one by one")
+    model = float64_copy(model)
+    steps = _affine_steps(getattr(model, "input_transform", None))
+    original = _original_inputs(model)
+    gp = model.model if base is ApproximateGPyTorchModel else model
+    drafts = drafts_of(gp, getattr(model, "likelihood", None))
+    for step in reversed(steps):
+        drafts = [_behind(draft, step) for draft in drafts]
+    if original is not None:  # Undoing the scaling rounds, and codes of categories must not.
+        drafts = [with_points(draft, original) for draft in drafts]
+    for step in reversed(_standardizations(getattr(model, "outcome_transform", None))):
+        shifts, scales = step.means.ravel().tolist(), step.stdvs.ravel().tolist()
+        drafts = list(map(behind_output_scaling, drafts, shifts, scales))
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        posterior = model.posterior(torch.from_numpy(points))
+        return posterior.mean.numpy(), posterior.variance.numpy() - nuggets(drafts)
+
+    return [Source([_with_stated_bounds(draft) for draft in drafts], moments)]
+
+
+def _original_inputs(model: Any) -> Floats | None:
+    """The training inputs as the user gave them, if `model` has kept them up to date.
+
+    `model` is then conditioned on their float64 transform, not on one of lower precision.
+    """
+    original = model._original_train_inputs
+    if original is None or getattr(model, "train_inputs", None) is None:
+        return None
+    held, transformed = model.train_inputs[0], model.transform_inputs(original.cpu().double())
+    slack = 16 * torch.finfo(torch.float32).eps
+    if transformed.shape != held.shape or not held.allclose(transformed, slack, slack):
+        return None
+    model.set_train_data(transformed, strict=False)
+    return np.asarray(original.detach().cpu().double().reshape(-1, *held.shape[-2:])[0])
+
+
+def _affine_steps(transform: Any) -> list[Any]:
+    """The input transforms that a posterior applies, in order."""
+    if transform is None or not transform.transform_on_eval:
+        return []
+    known = (ChainedInputTransform, AffineInputTransform)
+    behaviour = ("forward", "transform", "_transform", "_untransform")
+    if recognise(transform, known, behaviour, _ONLY_AFFINE) is ChainedInputTransform:
+        return [step for part in transform.values() for step in _affine_steps(part)]
+    if transform.coefficient.shape[:-1].numel() > 1 or transform.offset.shape[:-1].numel() > 1:
+        raise unsupported(transform, "scales each GP of a batch differently")
+    return [transform]
+
+
+def _behind(draft: Draft, step: AffineInputTransform) -> Draft:
+    d = points_of(draft).shape[1]
+    columns = step.indices.numpy() if hasattr(step, "indices") else slice(None)
+    shift, scale = np.zeros(d), np.ones(d)
+    shift[columns], scale[columns] = step.offset.ravel().numpy(), step.coefficient.ravel().numpy()
+    box = np.array(draft.get("bounds", np.full((d, 2), np.nan)))
+    if step.reverse:
+        shift, scale = -shift / scale, 1 / scale
+    elif isinstance(step, Normalize) and not step.learn_bounds:
+        box[columns] = step.center - 0.5, step.center + 0.5
+    box = np.sort(box * scale[:, None] + shift[:, None], axis=1)
+    return behind_input_scaling(draft, shift, scale) | {"bounds": box}
+
+
+def _with_stated_bounds(draft: Draft) -> Draft:
+    """`draft` with its d x 2 `bounds`, which are NaN where unknown, as a spec states them."""
+    coded = categorical_columns(draft)
+    pairs = [
+        None if i in coded or np.isnan(pair).any() else _tidy(pair)
+        for i, pair in enumerate(draft.get("bounds", ()))
+    ]
+    rest = {name: value for name, value in draft.items() if name != "bounds"}
+    return rest | {"bounds": pairs} if any(pairs) else rest
+
+
+def _tidy(pair: Floats) -> list[float]:
+    """`Normalize` keeps `low` and `high - low`, whose sum can round to just inside `high`."""
+    size = float(np.abs(pair).max()) or 1.0
+    short = [round(float(end), 11 - math.floor(math.log10(size))) for end in pair]
+    return list(np.where(np.abs(pair - short) <= 4 * math.ulp(size), short, pair))
+
+
+def _standardizations(transform: Any) -> list[Any]:
+    if transform is None:
+        return []
+    known = (ChainedOutcomeTransform, Standardize)
+    behaviour = ("untransform_posterior", "_get_per_input_means_stdvs")
+    if recognise(transform, known, behaviour, _ONLY_STANDARDIZE) is Standardize:
+        return [transform]
+    return [step for part in transform.values() for step in _standardizations(part)]

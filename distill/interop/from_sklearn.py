@@ -1,0 +1,170 @@
+"""A fitted scikit-learn regressor as a GP spec. Never imports torch."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import Pipeline
+
+from distill.interop.check import checked_specs
+from distill.interop.drafts import (
+    Draft,
+    behind_input_scaling,
+    behind_output_scaling,
+    noise_field,
+    points_of,
+)
+from distill.interop.sklearn_kernels import latent_kernel, white_variance
+from distill.interop.sklearn_scalers import Affine, affine_map
+from distill.interop.source import Source, missing_data, recognise, unsupported
+from distill.ops import Floats
+
+
+def from_sklearn(gpr: Any) -> dict[str, Any] | list[dict[str, Any]]:
+    """The spec of a fitted `GaussianProcessRegressor`, or a list with one for each output.
+
+    The regressor may be inside a `Pipeline` of affine scalers, a `TransformedTargetRegressor`, a
+    `MultiOutputRegressor` or a fitted search. `alpha` and any `WhiteKernel` become the noise
+    variance. Raises `UnsupportedModel` unless the spec reproduces the model's own predictions.
+    """
+    source = _read(gpr)
+    names = _feature_names(gpr)
+    if names is None:
+        return checked_specs([source])
+
+    import pandas as pd
+
+    drafts = [draft | {"input_names": names} for draft in source.drafts]
+    return checked_specs([Source(drafts, lambda x: source.moments(pd.DataFrame(x, columns=names)))])
+
+
+def _read(estimator: Any) -> Source:
+    readers: dict[type, Callable[[Any], Source]] = {
+        GaussianProcessRegressor: _regressor,
+        Pipeline: _pipeline,
+        TransformedTargetRegressor: _transformed_target,
+        MultiOutputRegressor: _multi_output,
+    }
+    if _is_search(estimator):
+        return _read(_fitted(estimator, "best_estimator_"))
+    reason = "from_sklearn reads a GaussianProcessRegressor, alone or behind affine scalers"
+    return readers[recognise(estimator, readers, ("predict",), reason)](estimator)
+
+
+def _regressor(gpr: GaussianProcessRegressor) -> Source:
+    d = np.shape(_fitted(gpr, "X_train_"))[-1]
+    kernel = latent_kernel(gpr.kernel_, d)
+    if kernel is None:
+        raise unsupported(gpr.kernel_, "is only noise, so there is no function to distil")
+    x = np.asarray(gpr.X_train_, dtype=np.float64)
+    y = np.asarray(gpr.y_train_, dtype=np.float64).reshape(len(x), -1)
+    noise = noise_field(white_variance(gpr.kernel_, x) + np.ravel(gpr.alpha))
+    shifts = np.ravel(gpr._y_train_mean).astype(np.float64)
+    scales = np.ravel(gpr._y_train_std).astype(np.float64)
+    drafts = [{"kernel": kernel, "noise_variance": noise, "x": x, "y": column} for column in y.T]
+    if gpr.normalize_y:
+        drafts = list(map(behind_output_scaling, drafts, shifts, scales))
+    exact = _in_float64(gpr)
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        # `return_std` would clip a variance at 0, with a warning.
+        mean, covariance = exact.predict(points, return_cov=True)
+        n, array = len(points), np.asarray(points)
+        white = np.diag(gpr.kernel_(array) - gpr.kernel_(array, array))
+        variance = np.einsum("iip->ip", covariance.reshape(n, n, -1))
+        return mean.reshape(n, -1), variance - np.outer(white, scales**2)
+
+    return Source(drafts, moments)
+
+
+def _in_float64(gpr: GaussianProcessRegressor) -> GaussianProcessRegressor:
+    """`gpr`, or a copy that is solved again if its inputs were of lower precision."""
+    if np.asarray(gpr.X_train_).dtype == np.float64:
+        return gpr
+    solved = GaussianProcessRegressor(gpr.kernel_, alpha=gpr.alpha, optimizer=None)
+    solved.fit(np.asarray(gpr.X_train_, dtype=np.float64), gpr.y_train_)
+    exact = copy.copy(gpr)
+    exact.X_train_, exact.L_, exact.alpha_ = solved.X_train_, solved.L_, solved.alpha_
+    return exact
+
+
+def _pipeline(pipeline: Pipeline) -> Source:
+    *steps, last = (step for _, step in pipeline.steps)
+    source = _read(last)
+    steps = [step for step in steps if step is not None and step != "passthrough"]
+    drafts = source.drafts
+    for step in reversed(steps):
+        affine = affine_map(step, points_of(drafts[0]).shape[1])
+        drafts = [_behind(draft, affine) for draft in drafts]
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        for step in steps:
+            points = step.transform(points.copy())  # A scaler may work in place.
+        return source.moments(points)
+
+    return Source(drafts, moments)
+
+
+def _behind(draft: Draft, affine: Affine) -> Draft:
+    """`draft`, which reads what `affine` puts out, as a GP of what goes in."""
+
+    def moved(node: Draft) -> Draft:
+        if "kernels" in node:
+            return node | {"kernels": [moved(child) for child in node["kernels"]]}
+        return node | {"dims": affine.order[node["dims"]]} if "dims" in node else node
+
+    place = np.argsort(affine.order)
+    draft = draft | {"kernel": moved(draft["kernel"]), "x": draft["x"][:, place]}
+    if scaling := draft.get("input_scaling"):
+        draft["input_scaling"] = {name: values[place] for name, values in scaling.items()}
+    return behind_input_scaling(draft, affine.shift, affine.scale)
+
+
+def _transformed_target(wrapper: TransformedTargetRegressor) -> Source:
+    source = _read(_fitted(wrapper, "regressor_"))
+    # A ColumnTransformer has no inverse, so the outputs keep their order.
+    affine = affine_map(wrapper.transformer_, len(source.drafts))
+    drafts = list(map(behind_output_scaling, source.drafts, affine.shift, affine.scale))
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        mean, variance = source.moments(points)
+        return np.asarray(wrapper.transformer_.inverse_transform(mean)), variance * affine.scale**2
+
+    return Source(drafts, moments)
+
+
+def _multi_output(wrapper: MultiOutputRegressor) -> Source:
+    sources = [_read(estimator) for estimator in _fitted(wrapper, "estimators_")]
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        means, variances = zip(*(source.moments(points) for source in sources), strict=True)
+        return np.hstack(means), np.hstack(variances)
+
+    return Source([draft for source in sources for draft in source.drafts], moments)
+
+
+def _feature_names(estimator: Any) -> list[str] | None:
+    """The columns that `estimator` was fitted on, which a "passthrough" step does not record."""
+    for inner in ("best_estimator_", "regressor_"):
+        if hasattr(estimator, inner):
+            return _feature_names(getattr(estimator, inner))
+    if isinstance(estimator, Pipeline):
+        steps = (step for _, step in estimator.steps if step not in (None, "passthrough"))
+        return _feature_names(next(steps, None))
+    names = getattr(estimator, "feature_names_in_", None)
+    return None if names is None else [str(name) for name in names]
+
+
+def _is_search(estimator: Any) -> bool:
+    return any(cls.__name__ == "BaseSearchCV" for cls in type(estimator).__mro__)
+
+
+def _fitted(estimator: Any, attribute: str) -> Any:
+    if not hasattr(estimator, attribute):
+        refit = ", with refit=True" if _is_search(estimator) else ""
+        raise missing_data(estimator, f"call fit(x, y) first{refit}")
+    return getattr(estimator, attribute)

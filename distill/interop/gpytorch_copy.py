@@ -1,0 +1,73 @@
+"""Work on a GPyTorch model exactly, without touching the user's object or settings."""
+
+import copy
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from gpytorch import settings
+from gpytorch.constraints import Positive
+from gpytorch.kernels import ConstantKernel, ProductKernel
+from gpytorch.models import ExactGP
+from gpytorch.variational import UnwhitenedVariationalStrategy, VariationalStrategy
+
+from distill.interop.source import unsupported
+
+ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
+
+
+def float64_copy(model: ModuleT) -> ModuleT:
+    """A copy of `model` without its caches: in float64, on the CPU and in eval mode."""
+    # Tensors that are part of an autograd graph, as those in the caches are, cannot be copied.
+    replaced: dict[int, Any] = {}
+    for module in model.modules():
+        for name, value in (vars(module) | module._buffers).items():
+            if name == "_memoize_cache":
+                replaced[id(value)] = {}
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, torch.Tensor) and not item.is_leaf:
+                    replaced[id(item)] = item.detach().clone()
+    try:
+        twin = copy.deepcopy(model, replaced)
+    except Exception as error:
+        raise unsupported(
+            model, f"cannot be copied, so it cannot be read safely: {error}"
+        ) from error
+    for module in list(twin.modules()):
+        _prepare(module)
+    return twin.cpu().double().eval()
+
+
+def _prepare(module: Any) -> None:
+    if isinstance(module, VariationalStrategy | UnwhitenedVariationalStrategy):
+        module.jitter_val = module.jitter_val  # The default would change with the dtype.
+    elif isinstance(module, ExactGP):
+        if module.train_inputs is None or module.train_targets is None:
+            module.train_inputs = None
+        else:  # `double` passes over integers.
+            module.train_inputs = tuple(x.cpu().double() for x in module.train_inputs)
+            module.train_targets = module.train_targets.cpu().double()
+    elif isinstance(module, ProductKernel):
+        # Unless a factor is a dense matrix, GPyTorch multiplies jittered Cholesky factors.
+        one = ConstantKernel(constant_constraint=Positive(transform=None))
+        module.kernels.insert(0, one.initialize(raw_constant=1.0))
+
+
+@contextmanager
+def exact_settings() -> Iterator[None]:
+    """Cholesky solves and unclamped variances, whatever the defaults or the user's settings."""
+    with (
+        torch.no_grad(),
+        settings.fast_computations(covar_root_decomposition=False, log_prob=False, solves=False),
+        settings.max_cholesky_size(sys.maxsize),
+        settings.fast_pred_var(False),
+        settings.min_variance(double_value=-math.inf),
+        settings.skip_posterior_variances(False),
+        settings.prior_mode(False),
+        settings.lazily_evaluate_kernels(True),
+        settings.debug(False),
+    ):
+        yield

@@ -1,0 +1,78 @@
+"""Find the mean and the kernel that a GPyTorch model's `forward` uses, whatever their names."""
+
+import numpy as np
+import torch
+from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
+from gpytorch.lazy import LazyEvaluatedKernelTensor
+from gpytorch.means import Mean, ZeroMean
+from gpytorch.models import GP
+from linear_operator.operators import BlockLinearOperator
+from torch import Tensor
+
+from distill.errors import UnsupportedModel
+from distill.interop.drafts import Draft
+from distill.interop.gpytorch_kernels import kernel_node, mean_node
+from distill.interop.source import unsupported
+
+# Far points show up a `forward` that only clamps or warps beyond the data.
+_PROBE_SIZES = np.logspace(-1, 4, 11)[:, None]
+
+
+def priors_of(model: GP, x: Tensor, outputs: int) -> list[Draft]:
+    """Each output's `kernel` and `mean`. `x` are inputs of the shape that `model` was made for.
+
+    A kernel call returns a lazy matrix that remembers the kernel and its arguments, so one call of
+    `forward` shows which kernel it uses, and whether it did anything to the inputs or the result.
+    """
+    spread = np.random.default_rng(0).standard_normal((len(_PROBE_SIZES), x.shape[-1]))
+    probe = x[..., :1, :] + torch.from_numpy(spread * _PROBE_SIZES)
+    try:
+        prior = model.forward(probe)
+    except (TypeError, RuntimeError, IndexError) as error:
+        raise _custom(model, f"fails on points like its own, in float64 ({error})") from error
+    if not isinstance(prior, MultivariateNormal):
+        raise _custom(model, f"returns a {type(prior).__name__}")
+    means, covariance = prior.mean, prior.lazy_covariance_matrix
+    if isinstance(prior, MultitaskMultivariateNormal):
+        means = means.mT
+        if isinstance(covariance, BlockLinearOperator):  # `from_batch_mvn`: a block an output.
+            covariance = covariance.base_linear_op
+    if not isinstance(covariance, LazyEvaluatedKernelTensor):
+        raise _custom(model, "changes or combines kernels' results, not the kernels themselves")
+    kernels = [kernel_node(covariance.kernel, range(x.shape[-1]), i) for i in range(outputs)]
+    batch = np.broadcast_shapes(means.shape[:-1], covariance.batch_shape)
+    if batch not in ((), (1,), (outputs,)):
+        raise unsupported(model, f"is a batch of GPs, of shape {batch}, for {outputs} output(s)")
+    active = covariance.kernel.active_dims
+    given = probe if active is None else probe[..., active.reshape(-1)]
+    if covariance.params or not (_same(covariance.x1, given) and _same(covariance.x2, given)):
+        raise _custom(model, "changes the inputs before the kernel sees them")
+    mean = _mean_module(model, probe, means)
+    return [{"kernel": kernel, "mean": mean_node(mean, i)} for i, kernel in enumerate(kernels)]
+
+
+def _mean_module(model: GP, probe: Tensor, means: Tensor) -> Mean:
+    for module in [*(m for m in model.modules() if isinstance(m, Mean)), ZeroMean()]:
+        try:
+            values = module(probe)
+        except RuntimeError:
+            continue  # It is made for inputs of another shape.
+        if _same(means, values):
+            return module
+    raise _custom(model, "returns a mean that is not one mean module's, of the inputs as given")
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    """Whether `a` is `b`, but for how often each is repeated in a batch."""
+    try:
+        return a.shape[-1] == b.shape[-1] and bool(a.isclose(b, 0, 0, equal_nan=True).all())
+    except RuntimeError:
+        return False
+
+
+def _custom(model: GP, what: str) -> UnsupportedModel:
+    return unsupported(
+        model,
+        f"its custom `forward` {what}. A spec can express only "
+        "MultivariateNormal(mean(x), kernel(x))",
+    )

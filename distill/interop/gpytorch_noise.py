@@ -1,0 +1,37 @@
+"""A GPyTorch likelihood's noise variance."""
+
+import numpy as np
+from gpytorch import likelihoods
+from gpytorch.likelihoods.noise_models import FixedGaussianNoise, HomoskedasticNoise
+
+from distill.interop.gpytorch_kernels import CORRELATED, row
+from distill.interop.source import recognise, unsupported
+from distill.ops import Floats
+
+_KNOWN = (
+    likelihoods.GaussianLikelihood,
+    likelihoods.FixedNoiseGaussianLikelihood,
+    likelihoods.MultitaskGaussianLikelihood,
+)
+_BEHAVIOUR = ("forward", "__call__", "marginal", "_shaped_noise_covar")
+_ONLY_GAUSSIAN = (
+    "a spec can express only Gaussian noise that is constant or given for each row "
+    "(GaussianLikelihood, FixedNoiseGaussianLikelihood, MultitaskGaussianLikelihood)"
+)
+
+
+def noise_of(likelihood: likelihoods.Likelihood, output: int) -> Floats:
+    """One variance, or one for each training row."""
+    base = recognise(likelihood, _KNOWN, _BEHAVIOUR, _ONLY_GAUSSIAN)
+    if base is likelihoods.MultitaskGaussianLikelihood:
+        if likelihood.rank > 0:
+            raise unsupported(likelihood, f"with rank={likelihood.rank}, its noise {CORRELATED}")
+        noise = np.zeros(1)
+        if likelihood.has_task_noise:
+            noise += row(likelihood.task_noises, output)
+        if likelihood.has_global_noise:
+            noise += row(likelihood.noise, output)
+        return noise
+    noise_models = (HomoskedasticNoise, FixedGaussianNoise)
+    recognise(likelihood.noise_covar, noise_models, ("forward",), _ONLY_GAUSSIAN)
+    return row(likelihood.noise, output, likelihood.noise.shape[-1])
