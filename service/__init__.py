@@ -1,1 +1,4 @@
-"""The HTTP service, its background worker and the command line."""
+"""The HTTP service, its workers and the command line.
+
+Imports point one way: storage <- jobs <- api <- server <- cli.
+"""

@@ -1,0 +1,6 @@
+"""A client of the HTTP service. See docs/client.md."""
+
+from distill.client.answers import Job, Observed, ServedPrediction
+from distill.client.calls import Client
+
+__all__ = ["Client", "Job", "Observed", "ServedPrediction"]

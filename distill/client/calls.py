@@ -1,0 +1,256 @@
+"""One method for each route of the service."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from distill.client.answers import Job, Observed, ServedPrediction, announce
+from distill.client.transport import Transport, dumps, keyed, route, without_none
+from distill.data.dataset import Dataset
+from distill.data.inputs import Input, Inputs
+from distill.errors import DistillError, InvalidInput
+from distill.graph.export import GraphName, Precision
+from distill.model import FilePath, Model, OutOfDomain
+from distill.ops import Floats
+from distill.options import OptionArguments
+from distill.prediction import Prediction
+
+
+class _TableArguments(OptionArguments, total=False):
+    """Options, and the keywords of `distill.read_table`."""
+
+    target: str | Sequence[str]
+    ignore: str | Sequence[str]
+    categorical: str | Sequence[str]
+    keep: str | Sequence[str]
+    noise_variance: str | Sequence[str]
+    missing: Sequence[str | float]
+    decimal: str
+    sheet: str
+
+
+_TABLE_KEYWORDS = _TableArguments.__optional_keys__ - OptionArguments.__optional_keys__
+
+
+class Client:
+    """Every refusal is a `DistillError` with the server's `code`. Threads may share a client.
+
+    Args:
+        token: by default the environment's `DISTILL_TOKEN`.
+        timeout: the seconds to wait for an answer.
+        retries: how often to repeat a request when the service is unreachable or busy. Only
+            what is safe is repeated: reading, and writing under an idempotency key.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        token: str | None = None,
+        *,
+        timeout: float = 300,
+        retries: int = 3,
+    ) -> None:
+        token = os.environ.get("DISTILL_TOKEN", "") if token is None else token
+        self._http = Transport(url, token.strip(), timeout=timeout, retries=retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def distill(
+        self,
+        source: Any,
+        name: str,
+        *,
+        bounds: Any = None,
+        activate: bool = True,
+        idempotency_key: str | None = None,
+        **keywords: Unpack[_TableArguments],
+    ) -> Job:
+        """Queue a `Dataset`, a GP spec, or the path of a table or a spec.
+
+        `keywords` are the options of `distill.train` and, for a table, those of `read_table`.
+        """
+        options = {key: value for key, value in keywords.items() if key not in _TABLE_KEYWORDS}
+        table = {key: value for key, value in keywords.items() if key in _TABLE_KEYWORDS}
+        headers = keyed(idempotency_key)
+        if isinstance(source, str | os.PathLike):
+            form = {key: _form_values(value) for key, value in table.items() if value is not None}
+            texts = {"bounds": bounds, "options": options, "activate": activate}
+            form |= {key: [dumps(value).decode()] for key, value in texts.items()}
+            answer = self._http.send_file(
+                "/distill", source, data={"name": name, **form}, headers=headers
+            )
+            return self._job(answer)
+        if table:
+            raise InvalidInput(f"{', '.join(table)}: only for the path of a table")
+        given = {"dataset": _dataset(source)} if isinstance(source, Dataset) else {"gp": source}
+        body = {"name": name, **given, "bounds": bounds, "options": options, "activate": activate}
+        return self._job(self._http.call("POST", "/distill", body, headers=headers))
+
+    def job(self, job_id: str, *, wait: float = 0) -> Job:
+        """A job, as soon as it has ended or `wait` seconds have passed."""
+        return self._job(
+            self._http.call("GET", route("jobs", job_id), params={"wait": wait}, extra_seconds=wait)
+        )
+
+    def jobs(self, *, name: str | None = None, state: str | None = None) -> list[Job]:
+        """Newest first."""
+        return [self._job(job) for job in self._http.pages("/jobs", "jobs", name=name, state=state)]
+
+    def cancel(self, job_id: str) -> Job:
+        return self._job(self._http.call("DELETE", route("jobs", job_id), safe=True))
+
+    def predict(
+        self,
+        name: str,
+        x: Any,
+        *,
+        version: int | None = None,
+        gradient: bool = False,
+        covariance: bool = False,
+        precision: Precision = "float32",
+        out_of_domain: OutOfDomain = "flag",
+    ) -> ServedPrediction:
+        """As `Model.predict`."""
+        body = self._at(name, x, version) | {"gradient": gradient, "covariance": covariance}
+        body |= {"precision": precision, "out_of_domain": out_of_domain}
+        answer = self._http.call("POST", "/predict", body, safe=True)
+        names = (item.name for item in fields(Prediction) if item.name in answer)
+        arrays = {key: np.array(answer[key]) for key in names}
+        return ServedPrediction(**arrays, model=answer["model"], version=answer["version"])
+
+    def sample(
+        self, name: str, x: Any, *, count: int = 1, seed: int = 0, version: int | None = None
+    ) -> Floats:
+        """As `Model.sample`."""
+        body = self._at(name, x, version) | {"count": count, "seed": seed}
+        return np.array(self._http.call("POST", "/sample", body, safe=True)["samples"])
+
+    def observe(
+        self,
+        name: str,
+        x: Any,
+        y: Any,
+        *,
+        noise_variance: Any = None,
+        base_version: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> Observed:
+        """Serve a version that has seen `y` at `x`; with `base_version`, only if that serves."""
+        body = self._at(name, x) | {
+            "y": y,
+            "noise_variance": noise_variance,
+            "base_version": base_version,
+        }
+        answer = self._http.call("POST", "/observe", body, headers=keyed(idempotency_key))
+        announce(answer["warnings"])
+        answer["redistillation"] = answer["redistillation"] and self._job(answer["redistillation"])
+        return Observed(**{item.name: answer[item.name] for item in fields(Observed)})
+
+    def redistill(
+        self, name: str, *, refit: bool = False, **options: Unpack[OptionArguments]
+    ) -> Job:
+        """Queue what `Model.redistill` does, for the serving version."""
+        body = {"refit": refit, "options": options}
+        return self._job(
+            self._http.call("POST", route("models", name, "redistill"), body, headers=keyed(None))
+        )
+
+    def models(self) -> list[dict[str, Any]]:
+        return list(self._http.pages("/models", "models"))
+
+    def model(self, name: str, *, version: int | None = None) -> dict[str, Any]:
+        """A model's inputs, outputs, bounds, fidelity, serving `version` and `versions`."""
+        return dict(self._http.call("GET", route("models", name), params={"version": version}))
+
+    def versions(self, name: str) -> list[dict[str, Any]]:
+        """Where each version came from, newest first."""
+        return list(self._http.pages(route("models", name, "versions"), "versions"))
+
+    def serve(self, name: str, version: int) -> None:
+        """Roll back or forward."""
+        self._http.call("PUT", route("models", name, "serving"), {"version": version})
+
+    def delete(self, name: str) -> None:
+        self._http.call("DELETE", route("models", name))
+
+    def delete_version(self, name: str, version: int) -> None:
+        self._http.call("DELETE", route("models", name, "versions", version))
+
+    def download(self, name: str, *, version: int | None = None) -> Model:
+        answer = self._http.request(
+            "GET", route("models", name, "file"), params={"version": version}
+        )
+        return Model.from_bytes(answer.content)
+
+    def download_onnx(
+        self,
+        name: str,
+        *,
+        graph: GraphName = "predict",
+        precision: Precision = "float32",
+        version: int | None = None,
+    ) -> bytes:
+        params = {"graph": graph, "precision": precision, "version": version}
+        return self._http.request("GET", route("models", name, "onnx"), params=params).content
+
+    def upload(self, model: Model | FilePath, name: str, *, activate: bool = True) -> int:
+        """Add a model, or a model file, as a new version of `name`, and give its number."""
+        path, params = route("models", name, "file"), {"activate": activate}
+        if isinstance(model, Model):
+            return int(
+                self._http.call("POST", path, content=model.to_bytes(), params=params)["version"]
+            )
+        return int(self._http.send_file(path, model, params=params)["version"])
+
+    def ready(self) -> bool:
+        """Whether the service and its database answer."""
+        try:
+            return bool(self._http.call("GET", "/ready", safe=False)["ready"])
+        except DistillError as error:
+            if error.code in ("unreachable", "timeout", "database_unavailable"):
+                return False
+            raise
+
+    def _job(self, answer: Mapping[str, Any]) -> Job:
+        return Job(self, **{item.name: answer[item.name] for item in fields(Job)[1:]})
+
+    def _at(self, name: str, x: Any, version: int | None = None) -> dict[str, Any]:
+        if hasattr(x, "columns"):  # A data frame is matched to the inputs as a local model does it.
+            described = self.model(name, version=version)
+            levels, dates = described["categories"], described["dates"]
+            inputs = Inputs(
+                tuple(
+                    Input(name=n, levels=levels.get(n), date=n in dates)
+                    for n in described["inputs"]
+                )
+            )
+            x = inputs.decode(inputs.encode(x))
+        return {"model": name, "x": x, "version": version}
+
+
+def _form_values(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else [str(item) for item in value] or [""]
+
+
+def _dataset(dataset: Dataset) -> dict[str, Any]:
+    inputs = dataset.inputs
+    document = {
+        "x": inputs.decode(dataset.x) if inputs.categorical else dataset.x,
+        "y": dataset.y,
+        "noise_variance": dataset.noise_variance,
+        "input_names": dataset.input_names,
+        "output_names": dataset.output_names,
+        "categories": {item.name: item.levels for item in inputs.items if item.levels},
+        "dates": [item.name for item in inputs.items if item.date],
+    }
+    return without_none(document)

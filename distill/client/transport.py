@@ -1,0 +1,166 @@
+"""Requests on the wire: JSON, time-outs, retries, and refusals as exceptions."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+import orjson
+
+from distill import errors
+from distill.errors import DistillError, InvalidInput
+from distill.model import FilePath
+from distill.records import brief
+
+_CONNECT_SECONDS = 10
+_FIRST_PAUSE_SECONDS = 0.25
+_WORTH_RETRYING = (429, 502, 503, 504)
+_REFUSALS = {400: InvalidInput, 413: errors.TooLarge, 422: InvalidInput}
+
+
+class Transport:
+    def __init__(self, url: str, token: str, *, timeout: float, retries: int) -> None:
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidInput("token: expected printable ASCII")
+        try:
+            if (address := httpx.URL(url)).scheme not in ("http", "https"):
+                raise httpx.InvalidURL(url)
+        except httpx.InvalidURL:
+            raise InvalidInput(f"url: expected http://HOST:PORT, got {brief(url)}") from None
+        self._timeout, self._retries = timeout, retries
+        self._http = httpx.Client(
+            base_url=address, headers={"Authorization": f"Bearer {token}"} if token else {}
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def pages(self, path: str, key: str, **params: Any) -> Iterator[Any]:
+        while True:
+            page = self.call("GET", path, params=params)
+            yield from page[key]
+            if page["next"] is None:
+                return
+            params["after"] = page["next"]
+
+    def send_file(self, path: str, source: FilePath, **request: Any) -> Any:
+        try:
+            with Path(source).open("rb") as file:
+                return self.call("POST", path, files={"file": (Path(source).name, file)}, **request)
+        except OSError as error:
+            raise InvalidInput(
+                f"cannot read {source}: {error.strerror}", code="file_error"
+            ) from None
+
+    def call(
+        self, method: str, path: str, body: Mapping[str, Any] | None = None, **request: Any
+    ) -> Any:
+        if body is not None:
+            request["content"] = dumps(without_none(body))
+            request["headers"] = {"Content-Type": "application/json", **request.get("headers", {})}
+        response = self.request(method, path, **request)
+        return None if response.status_code == httpx.codes.NO_CONTENT else _parse(response)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        safe: bool | None = None,
+        extra_seconds: float = 0,
+        **request: Any,
+    ) -> httpx.Response:
+        if safe is None:
+            safe = method == "GET" or "Idempotency-Key" in request.get("headers", {})
+        request["params"] = without_none(request.get("params", {}))
+        timeout = httpx.Timeout(
+            self._timeout + extra_seconds, connect=min(self._timeout, _CONNECT_SECONDS)
+        )
+        tries = 0
+        while True:
+            last, pause = not safe or tries >= self._retries, _FIRST_PAUSE_SECONDS * 2**tries
+            try:
+                response = self._http.request(method, path, timeout=timeout, **request)
+            except httpx.RequestError as error:
+                # A service that is slow to answer is not helped by being asked again.
+                slow = isinstance(error, httpx.ReadTimeout)
+                if last or slow:
+                    raise DistillError(
+                        f"no answer from {self._http.base_url.netloc.decode()} ({error}); is "
+                        "`gp-distill serve` running there?",
+                        code="timeout" if slow else "unreachable",
+                    ) from error
+            else:
+                if response.is_success:
+                    return response
+                if last or response.status_code not in _WORTH_RETRYING:
+                    raise _refusal(response)
+                if (asked := response.headers.get("Retry-After", "")).isdigit():
+                    pause = min(int(asked), self._timeout)
+            time.sleep(pause)
+            tries += 1
+
+
+def route(*parts: object) -> str:
+    if empty := [part for part in parts if part in ("", ".", "..")]:
+        raise InvalidInput(f"expected a name or an id, got {empty[0]!r}")
+    # Quoted twice, since a server takes even a quoted slash for the end of a part.
+    return "".join("/" + quote(str(part).replace("/", "%2F"), safe="") for part in parts)
+
+
+def keyed(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": uuid.uuid4().hex if key is None else quote(key)}
+
+
+def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        text = orjson.dumps(value, default=_plain)
+        # orjson is fast, but writes NaN and infinity as null, which can mean "the default".
+        return json.dumps(value, default=_plain).encode() if b"null" in text else text
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(
+            f"cannot be sent as JSON ({error}). A trained GP becomes a spec through "
+            "distill.from_sklearn, from_gpytorch or from_botorch"
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M":
+        return value.astype("datetime64[us]").astype(str).tolist()
+    for method in ("tolist", "to_numpy", "isoformat"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"unexpected {type(value).__name__}")
+
+
+def _parse(response: httpx.Response) -> Any:
+    try:
+        return orjson.loads(response.content)
+    except orjson.JSONDecodeError:
+        raise _not_ours(response) from None
+
+
+def _refusal(response: httpx.Response) -> DistillError:
+    match _parse(response):
+        case {"error": str(message), "code": errors.UnsupportedModel.code}:
+            return errors.UnsupportedModel(message)
+        case {"error": str(message), "code": str(code)}:
+            return _REFUSALS.get(response.status_code, DistillError)(message, code=code)
+    return _not_ours(response)
+
+
+def _not_ours(response: httpx.Response) -> DistillError:
+    return DistillError(
+        f"{response.url.netloc.decode()} does not answer as gp-distill does: status "
+        f"{response.status_code}, {brief(response.text)}",
+        code="unexpected_answer",
+    )

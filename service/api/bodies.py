@@ -1,0 +1,145 @@
+"""Request bodies. A limit holds while the body streams in, and again as it is decompressed."""
+
+import hashlib
+import tempfile
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import orjson
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from distill import limits
+from distill.errors import InvalidInput
+from service.errors import Malformed, Unavailable
+from service.settings import Settings
+from service.storage import blobs
+from service.storage.idempotency import Key
+
+_PIECE_BYTES = 2**20
+_FORM_FIELDS = 2_000
+_KEY_LENGTH = 255
+_EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's.
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A large body, spooled to disk: the `file` of a multipart `form`, or else all of it."""
+
+    file: IO[bytes]
+    size: int
+    filename: str = ""
+    form: FormData | None = None
+
+    def read(self) -> bytes:
+        self.file.seek(0)
+        return self.file.read()
+
+
+async def read(request: Request, settings: Settings) -> bytes:
+    pieces = _stream(request, settings.max_body_bytes, "DISTILL_MAX_BODY_BYTES")
+    return b"".join([piece async for piece in pieces])
+
+
+@asynccontextmanager
+async def upload(request: Request, settings: Settings) -> AsyncIterator[Upload]:
+    pieces = _stream(request, settings.max_upload_bytes, "DISTILL_MAX_UPLOAD_BYTES")
+    multipart = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+    try:
+        async with _spool_form(request, pieces) if multipart else _spool(pieces) as spooled:
+            yield spooled
+    except OSError as error:
+        raise Unavailable(
+            f"the upload could not be held ({error.strerror}); try again", code="no_space"
+        ) from error
+
+
+def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Key | None:
+    """The request's key, if it has one. For an upload, call this in a thread."""
+    key = request.headers.get("idempotency-key")
+    if key is None:
+        return None
+    if not 0 < len(key) <= _KEY_LENGTH:
+        raise InvalidInput(f"Idempotency-Key: expected 1 to {_KEY_LENGTH} characters")
+    digest = hashlib.sha256(orjson.dumps([request.path_params, request.url.query]))
+    if isinstance(content, bytes):
+        digest.update(content)
+    else:
+        # Not the body as it came, whose multipart boundary differs from one try to the next.
+        digest.update(
+            orjson.dumps(text_fields(content.form or FormData()), option=orjson.OPT_SORT_KEYS)
+        )
+        for piece in blobs.pieces(content.file):
+            digest.update(piece)
+    return Key(route, key, digest.hexdigest())
+
+
+def text_fields(form: FormData) -> dict[str, list[Any]]:
+    return {name: form.getlist(name) for name in form if name != "file"}
+
+
+@asynccontextmanager
+async def _spool(pieces: AsyncIterator[bytes]) -> AsyncIterator[Upload]:
+    with tempfile.SpooledTemporaryFile(max_size=_PIECE_BYTES) as file:
+        async for piece in pieces:
+            await run_in_threadpool(file.write, piece)
+        yield Upload(file, file.tell())
+
+
+@asynccontextmanager
+async def _spool_form(request: Request, pieces: AsyncGenerator[bytes]) -> AsyncIterator[Upload]:
+    try:
+        form = await MultiPartParser(
+            request.headers, pieces, max_files=1, max_fields=_FORM_FIELDS
+        ).parse()
+    except MultiPartException as error:
+        raise Malformed(f"body: cannot be read as a form with one file: {error.message}") from None
+    try:
+        file = form.get("file")
+        if not isinstance(file, UploadFile):
+            raise InvalidInput("file: is required, as an attached file (with curl, -F file=@PATH)")
+        yield Upload(file.file, file.size or 0, file.filename or "", form)
+    finally:
+        await form.close()
+
+
+async def _stream(request: Request, limit: int, setting: str) -> AsyncGenerator[bytes]:
+    def require(size: int) -> None:
+        limits.require(size, limit, "bytes in the body", f"Send less, or raise {setting}.")
+
+    async def counted(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in pieces:
+            size += len(piece)
+            require(size)
+            yield piece
+
+    require(int(request.headers.get("content-length", 0)))
+    pieces = counted(request.stream())
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding in ("gzip", "deflate"):
+        pieces = counted(_inflated(pieces, encoding))
+    elif encoding != "identity":
+        raise Malformed("Content-Encoding: expected gzip or deflate", code="unsupported_encoding")
+    async for piece in pieces:
+        yield piece
+
+
+async def _inflated(pieces: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
+    inflater = zlib.decompressobj(_EITHER_HEADER)
+    async for data in pieces:
+        while data:
+            if inflater.eof:  # gzip files may be joined end to end.
+                inflater = zlib.decompressobj(_EITHER_HEADER)
+            try:
+                yield await run_in_threadpool(inflater.decompress, data, _PIECE_BYTES)
+            except zlib.error as error:
+                raise Malformed(f"body: is not valid {encoding} ({error})") from None
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    if not inflater.eof:
+        raise Malformed(f"body: the {encoding} stream is cut short")

@@ -1,0 +1,177 @@
+"""The models in memory, so that a prediction never waits for the database.
+
+A background task reads, ten times a second, which versions serve. Each reading is trusted for
+`LEASE_SECONDS`, and a job is not reported as succeeded until every older reading has lapsed.
+While the database is away, the last reading stands.
+"""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from starlette.concurrency import run_in_threadpool
+
+from service.errors import Damaged, NotFound, Unavailable
+from service.settings import Settings
+from service.storage import models, versions
+from service.storage.database import Database
+from service.storage.models import Head
+from service.storage.versions import Loaded
+
+log = logging.getLogger(__name__)
+
+LEASE_SECONDS = 0.25
+_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 2.0
+
+
+@dataclass
+class Entry:
+    """A cached version.
+
+    Attributes:
+        deletions: its model's count when the version was last known to exist.
+        warm: the kinds of call for which it has built its graphs.
+    """
+
+    loaded: Loaded
+    deletions: int
+    warm: set[object] = field(default_factory=set)
+
+
+class Registry:
+    """To be used from the event loop only."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._settings = settings
+        self._entries: OrderedDict[tuple[str, int | None], Entry] = OrderedDict()
+        self._heads: dict[str, Head] = {}
+        self._last_served: dict[str, int] = {}
+        self._retry_at: dict[str, float] = {}
+        self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._trusted_until = 0.0
+        self._polled = asyncio.Event()
+
+    async def get(self, name: str, version: int | None = None) -> Entry:
+        """The version `version`, or by default the serving one."""
+        if (late := time.monotonic() - self._trusted_until) > 0 and late < LEASE_SECONDS:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._polled.wait(), LEASE_SECONDS - late)
+        if entry := self._cached(name, version):
+            return entry
+        async with self._loading.setdefault(name, asyncio.Lock()):
+            if entry := self._cached(name, version):
+                return entry
+            stand_in = self._stand_in(name) if version is None else None
+            if stand_in and time.monotonic() < self._retry_at.get(name, 0):
+                return stand_in
+            try:
+                return await self._load(name, version)
+            except (Unavailable, Damaged) as error:
+                if stand_in is None or stand_in is not self._stand_in(name):
+                    raise
+                log.error("model=%s goes on with its last version: %s", name, error)
+                self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
+                return stand_in
+
+    def note(self, head: Head, loaded: Loaded | None = None) -> None:
+        """Take in a change that this process has made or read, and the version that came of it."""
+        known = self._heads.get(head.name)
+        if known is None or known.revision < head.revision:
+            self._heads[head.name] = head
+            self._retry_at.pop(head.name, None)
+        if loaded is not None:
+            self._keep(head, loaded)
+
+    async def keep_fresh(self) -> None:
+        while True:
+            started = time.monotonic()
+            self._forget_unused()
+            with suppress(Unavailable):
+                # Not in the pool that requests share, where it could wait behind them.
+                for head in await asyncio.to_thread(self._read_heads, list(self._heads)):
+                    self.note(head)
+                self._trusted_until = started + LEASE_SECONDS
+            self._polled.set()
+            self._polled = asyncio.Event()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _cached(self, name: str, version: int | None) -> Entry | None:
+        head = self._heads.get(name)
+        if head is None:
+            return None
+        key = (name, head.serving if version is None else version)
+        entry = self._entries.get(key)
+        if entry is None or (key[1] != head.serving and entry.deletions != head.deletions):
+            return None
+        self._entries.move_to_end(key)
+        if version is None:
+            entry.deletions = head.deletions
+            self._last_served[name] = entry.loaded.row.version
+        return entry
+
+    def _stand_in(self, name: str) -> Entry | None:
+        """What answers for a serving version that cannot be loaded: the one that served before."""
+        return self._cached(name, self._last_served[name]) if name in self._last_served else None
+
+    async def _load(self, name: str, version: int | None) -> Entry:
+        while True:
+            head = await run_in_threadpool(self._read_head, name)
+            self.note(head)
+            if entry := self._cached(name, version):
+                return entry
+            near = next(
+                (e.loaded for k, e in reversed(self._entries.items()) if k[0] == name), None
+            )
+            try:
+                loaded = await run_in_threadpool(self._read_version, head, version, near)
+            except NotFound:
+                if version is None:  # It was replaced and deleted between the two readings.
+                    continue
+                raise
+            return self._keep(head, loaded)
+
+    def _keep(self, head: Head, loaded: Loaded) -> Entry:
+        name, version = head.name, loaded.row.version
+        if version == head.serving:
+            # Or one optimizer's loop would fill the cache with versions that no one asks for again.
+            self._entries.pop((name, self._last_served.get(name)), None)
+            self._last_served[name] = version
+        entry = self._entries[name, version] = Entry(loaded, head.deletions)
+        self._entries.move_to_end((name, version))
+        while len(self._entries) > 1 and self._is_full():
+            self._entries.popitem(last=False)
+        return entry
+
+    def _is_full(self) -> bool:
+        size = sum(entry.loaded.size for entry in self._entries.values())
+        return len(self._entries) > self._settings.cache_models or size > self._settings.cache_bytes
+
+    def _forget_unused(self) -> None:
+        for key, entry in list(self._entries.items()):
+            head = self._heads[key[0]]
+            if key[1] != head.serving and entry.deletions != head.deletions:
+                del self._entries[key]
+        for name in self._heads.keys() - {name for name, _ in self._entries} - set(self._loading):
+            del self._heads[name]
+            self._last_served.pop(name, None)
+            self._retry_at.pop(name, None)
+
+    def _read_head(self, name: str) -> Head:
+        with self._database.read() as connection:
+            return models.find(connection, name)
+
+    def _read_heads(self, names: list[str]) -> list[Head]:
+        if not names:
+            return []
+        with self._database.read() as connection:
+            return models.heads(connection, names)
+
+    def _read_version(self, head: Head, version: int | None, near: Loaded | None) -> Loaded:
+        with self._database.read() as connection:
+            return versions.load(connection, versions.find(connection, head, version), near=near)

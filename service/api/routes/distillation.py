@@ -1,0 +1,84 @@
+"""POST /distill: refuse all that can be known to be wrong, and queue the rest."""
+
+from typing import Any
+
+import anyio
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from distill.errors import TooLarge
+from service.api import bodies, openapi
+from service.api.bodies import Upload
+from service.api.context import Context
+from service.api.routes.jobs import accepted
+from service.api.routing import new_router, single_values
+from service.api.schemas import JobAnswer
+from service.documents import parse_json
+from service.jobs import submission
+from service.jobs.child import Child, Crashed
+from service.jobs.submission import Accepted, DistillBody, Envelope, UploadForm
+from service.storage import blobs
+
+router = new_router("jobs")
+
+# A larger body is read by a child process, whose memory is given back and whose parsing cannot
+# hold this process's interpreter lock.
+_LARGEST_CHECKED_HERE = 2**20
+_CHECK_SECONDS = 600
+_JSON_TEXT = ("bounds", "options")
+
+
+def _documentation() -> dict[str, Any]:
+    examples = {"dataset": openapi.DATASET_EXAMPLE, "gp": openapi.SPEC_EXAMPLE}
+    extra = openapi.json_body(DistillBody, keyed=True, **examples)
+    form = openapi.schema_of(UploadForm)
+    text = {name: {"type": "string", "description": "As JSON text."} for name in _JSON_TEXT}
+    form["properties"] = {"file": openapi.BINARY, **form["properties"], **text}
+    form["required"].append("file")
+    extra["requestBody"]["content"]["multipart/form-data"] = {"schema": form}
+    return extra
+
+
+@router.post("/distill", status_code=202, openapi_extra=_documentation())
+async def distill(request: Request, response: Response) -> JobAnswer:
+    """Queue a job that distils a dataset, a table or a GP spec into a new version of `name`."""
+    context = Context.of(request)
+    async with bodies.upload(request, context.settings) as upload:
+        envelope = _envelope(upload)
+        key = await run_in_threadpool(bodies.idempotency_key, request, "distill", upload)
+        job = await run_in_threadpool(context.catalog.repeated, key)
+        if job is None:
+            checked = await _check(context, upload, envelope)
+            job = await run_in_threadpool(context.catalog.submit, checked, upload.file, key)
+    return await accepted(context, job, response)
+
+
+def _envelope(upload: Upload) -> Envelope:
+    if upload.form is None:
+        return Envelope()
+    given = single_values(upload.form.multi_items(), UploadForm.REPEATABLE)
+    # A browser sends the fields that were left blank, too.
+    fields = {name: value for name, value in given.items() if name != "file" and value != ""}
+    for name in fields.keys() & _JSON_TEXT:
+        fields[name] = parse_json(fields[name].encode(), name)
+    UploadForm.parse(fields, "")  # Now, rather than after a large file has been read.
+    return Envelope(filename=upload.filename, form=fields)
+
+
+async def _check(context: Context, upload: Upload, envelope: Envelope) -> Accepted:
+    if upload.size <= _LARGEST_CHECKED_HERE:
+        return await run_in_threadpool(lambda: submission.check(upload.read(), envelope))
+
+    def in_a_child() -> Accepted:
+        with Child(niceness=context.settings.training_niceness) as child:
+            child.start("check", envelope.model_dump(), blobs.pieces(upload.file))
+            try:
+                answer = child.answer(_CHECK_SECONDS)
+            except Crashed as cause:
+                raise TooLarge(f"body: the process that read it {cause}; send less") from None
+        if answer is None:
+            raise TooLarge(f"body: could not be read in {_CHECK_SECONDS} s; send less")
+        return Accepted.model_validate_json(answer)
+
+    return await anyio.to_thread.run_sync(in_a_child, limiter=context.large_uploads)

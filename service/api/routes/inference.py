@@ -1,0 +1,114 @@
+"""The Open Inference Protocol, for the clients of Triton, KServe and MLServer."""
+
+from functools import partial
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from service.api import bodies, openapi, tensors
+from service.api.context import SMALL_BYTES, Context
+from service.api.routes.predict import ALWAYS, GRADIENTS, count_points, evaluate
+from service.api.routing import ModelName, VersionInPath, dumps, new_router
+from service.storage import versions
+
+router = new_router("open inference protocol")
+
+_MODEL = "/v2/models/{name}"
+_VERSION = "/v2/models/{name}/versions/{version}"
+_INFER = openapi.json_body(
+    tensors.InferRequest,
+    points={"inputs": [{"name": "x", "datatype": "FP64", "shape": [2, 2], "data": [1, 1, 2.5, 0]}]},
+)
+
+
+@router.get("/v2")
+async def server_metadata(request: Request) -> dict[str, Any]:
+    return {
+        "name": request.app.title,
+        "version": request.app.version,
+        "extensions": ["binary_tensor_data"],
+    }
+
+
+@router.get(_MODEL)
+async def model_metadata(request: Request, name: ModelName) -> dict[str, Any]:
+    """The input `x` has a category as its index, like the ONNX graphs."""
+    return await _metadata(request, name, None)
+
+
+@router.get(_VERSION)
+async def version_metadata(
+    request: Request, name: ModelName, version: VersionInPath
+) -> dict[str, Any]:
+    return await _metadata(request, name, version)
+
+
+@router.get(_MODEL + "/ready")
+async def model_ready(request: Request, name: ModelName) -> dict[str, Any]:
+    await Context.of(request).registry.get(name)
+    return {"name": name, "ready": True}
+
+
+@router.get(_VERSION + "/ready")
+async def version_ready(
+    request: Request, name: ModelName, version: VersionInPath
+) -> dict[str, Any]:
+    await Context.of(request).registry.get(name, version)
+    return {"name": name, "ready": True}
+
+
+@router.post(_MODEL + "/infer", openapi_extra=_INFER)
+async def model_infer(request: Request, name: ModelName) -> Response:
+    """Predict. The gradients and `covariance` are further outputs, given when asked for by name."""
+    return await _infer(request, name, None)
+
+
+@router.post(_VERSION + "/infer", openapi_extra=_INFER)
+async def version_infer(request: Request, name: ModelName, version: VersionInPath) -> Response:
+    return await _infer(request, name, version)
+
+
+async def _metadata(request: Request, name: str, version: int | None) -> dict[str, Any]:
+    context = Context.of(request)
+    model = (await context.registry.get(name, version)).loaded.model
+    numbers = await context.query(versions.numbers, name)
+    numeric = {"datatype": "FP64", "shape": [-1, len(model.output_names)]}
+    flags = {"datatype": "BOOL", "shape": [-1]}
+    return {
+        "name": name,
+        "versions": [str(number) for number in numbers],
+        "platform": "onnxruntime_onnx",
+        "inputs": [{"name": tensors.INPUT, "datatype": "FP64", "shape": [-1, len(model.inputs)]}],
+        "outputs": [
+            {"name": output, **(flags if output == "in_domain" else numeric)} for output in ALWAYS
+        ],
+    }
+
+
+async def _infer(request: Request, name: str, version: int | None) -> Response:
+    context = Context.of(request)
+    content = await bodies.read(request, context.settings)
+    entry = await context.registry.get(name, version)
+    decode = partial(tensors.decode, content, request.headers.get(tensors.HEADER_LENGTH))
+    asked, values = await context.compute(decode, large=len(content) > SMALL_BYTES)
+    x = entry.loaded.model.inputs.shaped(values, tensors.INPUT)
+    binary = asked.binary_by_output(default=ALWAYS, known=(*ALWAYS, *GRADIENTS, "covariance"))
+    wanted = {"gradient": bool(binary.keys() & GRADIENTS), "covariance": "covariance" in binary}
+
+    def answer() -> Response:
+        arrays = evaluate(context, entry, x, asked.parameters, **wanted)
+        outputs, raw = tensors.encode(arrays, binary)
+        source = {"model_name": name, "model_version": str(entry.loaded.row.version)}
+        header = dumps(
+            source | ({} if asked.id is None else {"id": asked.id}) | {"outputs": outputs}
+        )
+        if not raw:
+            return Response(header, media_type="application/json")
+        length = {tensors.HEADER_LENGTH: str(len(header))}
+        return Response(
+            b"".join([header, *raw]), media_type="application/octet-stream", headers=length
+        )
+
+    kind = (asked.parameters.precision, *wanted.values())
+    return await context.predict(entry, answer, points=count_points(x), kind=kind)

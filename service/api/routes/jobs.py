@@ -1,0 +1,83 @@
+"""Listing, following and cancelling jobs."""
+
+import asyncio
+import time
+from typing import Annotated
+
+from fastapi import Query
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from service.api.context import Context
+from service.api.registry import LEASE_SECONDS
+from service.api.routing import Limit, new_router
+from service.api.schemas import JobAnswer, JobPage
+from service.jobs.submission import Name
+from service.storage import jobs, workers
+from service.storage.jobs import Job, State
+
+router = new_router("jobs")
+
+NO_WORKER = "no worker is running, so this job is waiting; start one with `gp-distill worker`"
+
+_POLL_SECONDS = 0.1
+# A job is stamped as finished a little before that is committed.
+_SETTLE_SECONDS = LEASE_SECONDS + 0.1
+# A job that is queued while the service starts should not be told that there is no worker.
+_WORKER_START_SECONDS = 10
+
+
+@router.get("/jobs")
+async def list_jobs(
+    request: Request,
+    name: Name | None = None,
+    state: State | None = None,
+    limit: Limit = 100,
+    after: str | None = None,
+) -> JobPage:
+    """Jobs, newest first."""
+    context = Context.of(request)
+    found = await context.query(jobs.page, limit=limit + 1, after=after, name=name, state=state)
+    listed = [await present(context, job) for job in found[:limit]]
+    return JobPage(jobs=listed, next=listed[-1].id if len(found) > limit else None)
+
+
+@router.get("/jobs/{id}")
+async def read_job(
+    request: Request,
+    id: str,
+    wait: Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for its end.")] = 0,
+) -> JobAnswer:
+    """One job, as soon as it has ended or `wait` has passed."""
+    context = Context.of(request)
+    deadline = time.monotonic() + wait
+    while (job := await context.query(jobs.find, id)).active:
+        left = deadline - time.monotonic()
+        if left <= 0 or context.closing or await request.is_disconnected():
+            break
+        await asyncio.sleep(min(left, _POLL_SECONDS))
+    return await present(context, job)
+
+
+@router.delete("/jobs/{id}")
+async def cancel_job(request: Request, id: str) -> JobAnswer:
+    """Cancel a job. It publishes nothing, and its training stops."""
+    context = Context.of(request)
+    return await present(context, await run_in_threadpool(context.catalog.cancel, id))
+
+
+async def accepted(context: Context, job: Job, response: Response) -> JobAnswer:
+    response.headers["Location"] = f"/jobs/{job.id}"
+    return await present(context, job)
+
+
+async def present(context: Context, job: Job) -> JobAnswer:
+    """A job as callers see it. Success is told only when every replica knows of the version."""
+    if job.state == "succeeded":
+        await asyncio.sleep(_SETTLE_SECONDS - (job.seconds_since_finish or 0))
+    answer = JobAnswer.model_validate(job)
+    starting = context.settings.workers and time.time() - job.created_at < _WORKER_START_SECONDS
+    if job.active and not starting and not await context.query(workers.count_alive):
+        answer.warnings.append(NO_WORKER)
+    return answer

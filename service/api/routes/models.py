@@ -1,0 +1,173 @@
+"""Describing, choosing, deleting, downloading and uploading versions."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import anyio
+import sqlalchemy as sa
+from fastapi import Query
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from distill.errors import InvalidInput
+from distill.graph.export import GraphName, Precision
+from distill.model import Model
+from distill.records import brief
+from service.api import bodies, openapi
+from service.api.context import Context
+from service.api.routing import (
+    Limit,
+    ModelName,
+    VersionInPath,
+    VersionInQuery,
+    new_router,
+    read_json,
+)
+from service.api.schemas import ModelAnswer, ModelPage, ServingRequest, VersionAnswer, VersionPage
+from service.errors import NotFound
+from service.jobs.submission import Name
+from service.storage import models, versions
+from service.storage.models import Head
+from service.storage.versions import Version
+
+router = new_router("models")
+
+_OCTETS = "application/octet-stream"
+_FILE: dict[str, Any] = {"content": {_OCTETS: {"schema": openapi.BINARY}}}
+
+
+@router.get("/models")
+async def list_models(request: Request, limit: Limit = 100, after: Name | None = None) -> ModelPage:
+    """Models, by name."""
+
+    def read(connection: sa.Connection) -> ModelPage:
+        heads = models.page(connection, after=after, limit=limit + 1)
+        listed = []
+        for head in heads[:limit]:
+            try:
+                listed.append(_describe(connection, head))
+            except NotFound:  # It was deleted in the meantime.
+                continue
+        return ModelPage(models=listed, next=heads[limit - 1].name if len(heads) > limit else None)
+
+    return await Context.of(request).query(read)
+
+
+@router.get("/models/{name}")
+async def read_model(
+    request: Request, name: ModelName, version: VersionInQuery = None
+) -> ModelAnswer:
+    """A model's inputs, outputs, bounds, fidelity and versions."""
+    return await Context.of(request).query(
+        lambda connection: _describe(connection, models.find(connection, name), version)
+    )
+
+
+@router.get("/models/{name}/versions")
+async def list_versions(
+    request: Request, name: ModelName, limit: Limit = 100, after: VersionInQuery = None
+) -> VersionPage:
+    """Where each version came from, newest first."""
+    context = Context.of(request)
+    await context.query(models.find, name)
+    found = await context.query(versions.page, name, after=after, limit=limit + 1)
+    listed = [VersionAnswer.model_validate(row) for row in found[:limit]]
+    return VersionPage(versions=listed, next=listed[-1].version if len(found) > limit else None)
+
+
+@router.put(
+    "/models/{name}/serving", openapi_extra=openapi.json_body(ServingRequest, back={"version": 1})
+)
+async def serve_version(request: Request, name: ModelName) -> ModelAnswer:
+    """Roll back or forward. A re-distillation under way is cancelled, so it cannot undo this."""
+    context = Context.of(request)
+    asked, _ = await read_json(request, ServingRequest)
+    await context.registry.get(name, asked.version)  # One that cannot be loaded must not serve.
+    head = await run_in_threadpool(context.catalog.serve, name, asked.version)
+    context.registry.note(head)
+    return await context.query(_describe, head)
+
+
+@router.get("/models/{name}/onnx", response_class=Response, responses={200: _FILE})
+async def download_onnx(
+    request: Request,
+    name: ModelName,
+    graph: GraphName = "predict",
+    precision: Precision = "float32",
+    version: VersionInQuery = None,
+) -> Response:
+    """One self-contained ONNX file, observations included."""
+    context = Context.of(request)
+    loaded = (await context.registry.get(name, version)).loaded
+    export = partial(loaded.model.to_onnx, graph=graph, precision=precision)
+    return _attachment(await context.compute(export, large=True), loaded.row, f"{graph}.onnx")
+
+
+@router.get("/models/{name}/file", response_class=Response, responses={200: _FILE})
+async def download_file(
+    request: Request, name: ModelName, version: VersionInQuery = None
+) -> Response:
+    """The file that `distill.load` opens."""
+    context = Context.of(request)
+    loaded = (await context.registry.get(name, version)).loaded
+    return _attachment(
+        await context.compute(loaded.model.to_bytes, large=True), loaded.row, "distill"
+    )
+
+
+@router.post(
+    "/models/{name}/file",
+    status_code=201,
+    openapi_extra={"requestBody": {**_FILE, "required": True}},
+)
+async def upload_file(
+    request: Request,
+    response: Response,
+    name: Name,
+    activate: Annotated[bool, Query(description="Whether the new version is to serve.")] = True,
+) -> ModelAnswer:
+    """Add a model file as a new version. It is the whole body, or the `file` of a form."""
+    context = Context.of(request)
+    async with bodies.upload(request, context.settings) as upload:
+        if upload.form is not None and (others := list(bodies.text_fields(upload.form))):
+            raise InvalidInput(f"unknown field {brief(others[0])}; the form takes only `file`")
+
+        def store() -> tuple[Head, Version]:
+            return context.catalog.upload(name, Model.from_bytes(upload.read()), activate=activate)
+
+        head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
+    context.registry.note(head)
+    response.headers["Location"] = f"/models/{name}?version={row.version}"
+    return await context.query(_describe, head, row.version)
+
+
+@router.delete("/models/{name}/versions/{version}", status_code=204)
+async def delete_version(request: Request, name: ModelName, version: VersionInPath) -> None:
+    """Delete a version that is not serving. Later versions keep its observations."""
+    context = Context.of(request)
+    context.registry.note(await run_in_threadpool(context.catalog.delete_version, name, version))
+
+
+@router.delete("/models/{name}", status_code=204)
+async def delete_model(request: Request, name: ModelName) -> None:
+    """Delete every version, and cancel the model's jobs. Its numbers are never used again."""
+    context = Context.of(request)
+    context.registry.note(await run_in_threadpool(context.catalog.delete_model, name))
+
+
+def _describe(connection: sa.Connection, head: Head, version: int | None = None) -> ModelAnswer:
+    numbers = versions.numbers(connection, head.name)
+    chosen = version or head.serving
+    row = versions.find(connection, head, chosen or max(numbers, default=head.last_version))
+    named = {"name": head.name, "version": chosen, "serving": head.serving, "versions": numbers}
+    return ModelAnswer.model_validate(versions.describe(connection, row) | named)
+
+
+def _attachment(content: bytes, row: Version, extension: str) -> Response:
+    headers = {
+        # A stored name has no character that means anything in a header or a path.
+        "Content-Disposition": f'attachment; filename="{row.model}-v{row.version}.{extension}"',
+        "Model-Version": str(row.version),
+    }
+    return Response(content, media_type=_OCTETS, headers=headers)

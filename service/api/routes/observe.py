@@ -1,0 +1,99 @@
+"""New observations, and distilling again to take them in."""
+
+import asyncio
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from distill.errors import InvalidInput
+from distill.job import require_consistent
+from distill.model import Model
+from distill.options import Options
+from service.api import bodies, openapi
+from service.api.context import Context
+from service.api.routes.jobs import NO_WORKER, accepted, present
+from service.api.routing import ModelName, new_router, read_json
+from service.api.schemas import JobAnswer, ObserveAnswer, ObserveRequest, RedistillRequest
+
+router = new_router("observations")
+
+
+@router.post(
+    "/observe",
+    openapi_extra=openapi.json_body(
+        ObserveRequest, keyed=True, measured={**openapi.POINTS_EXAMPLE, "y": [0.18, 0.77]}
+    ),
+)
+async def observe(request: Request) -> ObserveAnswer:
+    """Serve a new version that has seen these measurements. It is stored before the answer."""
+    context = Context.of(request)
+    asked, content = await read_json(request, ObserveRequest)
+    key = bodies.idempotency_key(request, "observe", content)
+    # The database orders observers. This only keeps those of one process from taking a thread each.
+    async with context.observing.setdefault(asked.model, asyncio.Lock()):
+        near = (await context.registry.get(asked.model)).loaded
+        observed = await run_in_threadpool(
+            context.catalog.observe,
+            near,
+            asked.x,
+            asked.y,
+            asked.noise_variance,
+            asked.base_version,
+            key,
+        )
+        context.registry.note(observed.head, observed.loaded)
+    row = observed.row
+    job = observed.redistillation and await present(context, observed.redistillation)
+    return ObserveAnswer(
+        model=row.model,
+        version=row.version,
+        observations_since_fit=row.observations_since_fit,
+        stale=row.stale,
+        redistillation=job,
+        warnings=_drift_warnings(job) if job else [],
+    )
+
+
+@router.post(
+    "/models/{name}/redistill",
+    status_code=202,
+    openapi_extra=openapi.json_body(RedistillRequest, keyed=True, refit={"refit": True}),
+)
+async def redistill(request: Request, response: Response, name: ModelName) -> JobAnswer:
+    """Queue a warm distillation of the serving version, with all that it has observed."""
+    context = Context.of(request)
+    asked, content = await read_json(request, RedistillRequest)
+    options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
+    _require_possible((await context.registry.get(name)).loaded.model, asked.refit, options)
+    job = await run_in_threadpool(
+        context.catalog.request_redistillation,
+        name,
+        refit=asked.refit,
+        options=options,
+        key=bodies.idempotency_key(request, "redistill", content),
+    )
+    return await accepted(context, job, response)
+
+
+def _require_possible(model: Model, refit: bool, options: dict[str, Any]) -> None:
+    if "kernel" in options:
+        raise InvalidInput(
+            "options.kernel: a model keeps its kernel; POST /distill makes a new one"
+        )
+    require_consistent(Options.parse(model.describe()["options"], "options").updated(options))
+    if refit:
+        model.require_refittable()
+
+
+def _drift_warnings(job: JobAnswer) -> list[str]:
+    drifting = "answers may drift from the teacher's until the model is distilled again"
+    if NO_WORKER in job.warnings:
+        return [f"{drifting}: {NO_WORKER}"]
+    if job.state in ("failed", "cancelled"):
+        return [
+            f"{drifting}, and job {job.id} did not do that ({job.error or 'it was cancelled'}). "
+            f"It is tried again after more observations, or by POST /models/{job.name}/redistill"
+        ]
+    return []

@@ -1,0 +1,39 @@
+"""Liveness, readiness and metrics."""
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from service.api.context import Context
+from service.api.routing import new_router
+from service.api.schemas import Health, Readiness
+from service.storage import workers
+
+router = new_router("operations")
+
+
+@router.get("/health")
+@router.get("/v2/health/live")
+async def health() -> Health:
+    """The process answers, whatever the database does."""
+    return Health()
+
+
+@router.get("/ready")
+@router.get("/v2/health/ready")
+async def ready(request: Request) -> Readiness:
+    """The database answers too."""
+    return Readiness(workers=await Context.of(request).query(workers.count_alive))
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """For Prometheus."""
+    text = await run_in_threadpool(generate_latest, Context.of(request).metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse("docs")

@@ -1,0 +1,159 @@
+"""The shapes of requests and answers. Those of POST /distill are in `service.jobs.submission`."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
+
+from distill import limits
+from distill.graph.export import Precision
+from distill.records import Record
+from service.jobs.submission import ServedOptions
+from service.storage.jobs import Kind, State
+from service.storage.models import LARGEST_VERSION
+from service.storage.versions import Origin
+
+VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
+Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
+
+
+class _AtPoints(Record):
+    model: str
+    x: Any = Field(description="Rows of d inputs, or {input name: value} objects.")
+
+
+class PredictionOptions(Record):
+    precision: Precision = Field("float32", description="The network's; answers are float64.")
+    out_of_domain: Literal["flag", "error"] = Field("flag", description="For points out of bounds.")
+
+
+class PredictRequest(PredictionOptions, _AtPoints):
+    version: VersionNumber | None = Field(None, description="By default the serving one.")
+    gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
+    covariance: bool = Field(False, description="Add the joint latent `covariance`.")
+
+
+class SampleRequest(_AtPoints):
+    version: VersionNumber | None = None
+    count: StrictInt = Field(1, ge=1, le=limits.DRAWS)
+    seed: StrictInt = Field(0, ge=0, lt=2**63)
+
+
+class ObserveRequest(_AtPoints):
+    y: Any = Field(description="N values, or N x p.")
+    noise_variance: Any = Field(None, description="One number, or shaped like y.")
+    base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
+
+
+class ServingRequest(Record):
+    version: VersionNumber
+
+
+class RedistillRequest(Record):
+    refit: StrictBool = Field(False, description="Fit the teacher's hyperparameters again too.")
+    options: ServedOptions | None = Field(None, description="Changes to the model's own.")
+
+
+class Refusal(BaseModel):
+    error: str = Field(description="What is wrong, and what to do.")
+    code: str = Field(description="A stable word.")
+
+
+class JobAnswer(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    name: str
+    kind: Kind
+    state: State
+    stage: str
+    progress: float = Field(description="From 0 to 1.")
+    kl: float | None = Field(description="The latest estimate while training.")
+    version: int | None = Field(description="The version that it published.")
+    error: str | None
+    code: str | None = Field(description="The error's stable word.")
+    warnings: list[str]
+    attempt: int
+    created_at: Moment
+    started_at: Moment | None
+    finished_at: Moment | None
+
+
+class JobPage(BaseModel):
+    jobs: list[JobAnswer]
+    next: str | None = Field(description="Pass this as `after` for the next page.")
+
+
+class ModelAnswer(BaseModel):
+    """All that `Model.describe` says of one version."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    version: int | None = Field(description="The one asked for, or else the serving one.")
+    serving: int | None = Field(description="If null, the newest version is described.")
+    versions: list[int]
+    inputs: list[str]
+    outputs: list[str]
+    bounds: list[tuple[float, float] | None] = Field(description="Null for a categorical input.")
+    categories: dict[str, list[Any]] = Field(description="Each categorical input's levels.")
+    fidelity: dict[str, Any]
+    observations_since_fit: int
+
+
+class ModelPage(BaseModel):
+    models: list[ModelAnswer]
+    next: str | None
+
+
+class VersionAnswer(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    version: int
+    origin: Origin
+    parent: int | None = Field(description="The version whose observations it carries on.")
+    observations: int
+    observations_since_fit: int
+    created_at: Moment
+
+
+class VersionPage(BaseModel):
+    versions: list[VersionAnswer]
+    next: int | None
+
+
+class _FromVersion(BaseModel):
+    model: str
+    version: int
+
+
+class PredictAnswer(_FromVersion):
+    """In the user's units, after any batch dimensions of `x`."""
+
+    mean: list[Any] = Field(description="N x p.")
+    variance: list[Any] = Field(description="N x p, of the latent function.")
+    noise_variance: list[Any] = Field(description="N x p, which a new measurement adds.")
+    in_domain: list[Any] = Field(description="N booleans, false outside the bounds.")
+    mean_gradient: list[Any] | None = Field(None, description="N x p x d.")
+    variance_gradient: list[Any] | None = Field(None, description="N x p x d.")
+    covariance: list[Any] | None = Field(None, description="p x N x N, latent.")
+
+
+class SampleAnswer(_FromVersion):
+    samples: list[Any] = Field(description="count x N x p, latent.")
+
+
+class ObserveAnswer(_FromVersion):
+    observations_since_fit: int
+    stale: bool = Field(description="Whether it is time to distil again.")
+    redistillation: JobAnswer | None = Field(description="If it is stale, the job for that.")
+    warnings: list[str]
+
+
+class Health(BaseModel):
+    live: bool = True
+
+
+class Readiness(BaseModel):
+    ready: bool = True
+    workers: int = Field(description="How many are alive. With none, jobs wait.")

@@ -1,0 +1,131 @@
+"""The Open Inference Protocol's tensors: as JSON, or as raw bytes after it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, StrictInt, model_validator
+
+from distill import limits
+from distill.data.numbers import floats
+from distill.errors import InvalidInput
+from distill.ops import Floats
+from distill.records import Record, brief, unknown
+from service.api.schemas import PredictionOptions
+from service.documents import parse_object
+from service.errors import Malformed
+
+INPUT = "x"
+HEADER_LENGTH = "Inference-Header-Content-Length"
+
+_TYPES = {"FP64": "<f8", "FP32": "<f4", "FP16": "<f2", "INT64": "<i8", "INT32": "<i4"}
+
+
+class _Message(Record):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: item for name, item in value.items() if item is not None}
+        return value
+
+
+class _Parameters(_Message):
+    content_type: Any = Field(None, description="MLServer's clients send this. It has no effect.")
+
+
+class InputParameters(_Parameters):
+    binary_data_size: StrictInt | None = Field(None, ge=0)
+
+
+class OutputParameters(_Parameters):
+    binary_data: bool | None = None
+
+
+class RequestParameters(PredictionOptions, _Parameters):
+    binary_data_output: bool = False
+    priority: Any = Field(None, description="Triton's clients send this. It has no effect.")
+    timeout: Any = Field(None, description="Triton's clients send this. It has no effect.")
+
+
+class InputTensor(_Message):
+    name: Literal["x"]
+    shape: list[Annotated[StrictInt, Field(ge=0, le=limits.POINTS)]] = Field(max_length=8)
+    datatype: Literal["FP64", "FP32", "FP16", "INT64", "INT32"]
+    data: Any = Field(None, description="Flat or nested.")
+    parameters: InputParameters = InputParameters.parse({}, "")
+
+
+class RequestedOutput(_Message):
+    name: str
+    parameters: OutputParameters = OutputParameters.parse({}, "")
+
+
+class InferRequest(_Message):
+    id: str | None = None
+    model_name: str | None = Field(None, description="KServe's client sends this. The path counts.")
+    inputs: list[InputTensor] = Field(min_length=1, max_length=1)
+    outputs: tuple[RequestedOutput, ...] = ()
+    parameters: RequestParameters = RequestParameters.parse({}, "")
+
+    def binary_by_output(self, *, default: Sequence[str], known: Sequence[str]) -> dict[str, bool]:
+        """The outputs to give, and for each whether as raw bytes."""
+        stated = {output.name: output.parameters.binary_data for output in self.outputs}
+        for name in stated:
+            if name not in known:
+                raise InvalidInput(f"outputs: {unknown('output', name, known)}")
+        return {
+            name: self.parameters.binary_data_output if binary is None else binary
+            for name, binary in (stated or dict.fromkeys(default)).items()
+        }
+
+
+def decode(content: bytes, header_length: str | None) -> tuple[InferRequest, Floats]:
+    """A request, and its one tensor as finite numbers."""
+    try:
+        split = len(content) if header_length is None else int(header_length)
+    except ValueError:
+        split = -1
+    if not 0 <= split <= len(content):
+        raise Malformed(
+            f"{HEADER_LENGTH}: expected 0 to {len(content)}, got {brief(header_length)}"
+        )
+    request = InferRequest.parse(parse_object(content[:split]), "")
+    tensor, raw = request.inputs[0], memoryview(content)[split:]
+    size, dtype = tensor.parameters.binary_data_size, np.dtype(_TYPES[tensor.datatype])
+    if (size is None) == (tensor.data is None):
+        raise InvalidInput("inputs[0]: give either `data` or `parameters.binary_data_size`")
+    if (size or 0) != len(raw) or len(raw) % dtype.itemsize:
+        raise InvalidInput(
+            f"inputs[0].parameters.binary_data_size: is {size}, but {len(raw)} bytes follow the "
+            f"JSON, for values of {dtype.itemsize} bytes"
+        )
+    values = floats(tensor.data if size is None else np.frombuffer(raw, dtype), "inputs[0].data")
+    nested_otherwise = values.ndim > 1 and list(values.shape) != tensor.shape
+    if values.size != math.prod(tensor.shape) or nested_otherwise:
+        raise InvalidInput(
+            f"inputs[0].shape: is {tensor.shape}, but the data's is {list(values.shape)}"
+        )
+    if 0 in tensor.shape[:-2] + tensor.shape[-1:] and len(tensor.shape) > 1:
+        raise InvalidInput(f"inputs[0].shape: only the points may number 0, got {tensor.shape}")
+    return request, values.reshape(tensor.shape)
+
+
+def encode(
+    arrays: Mapping[str, NDArray[Any]], binary: Mapping[str, bool]
+) -> tuple[list[dict[str, Any]], list[bytes]]:
+    """The outputs named in `binary`, and the raw bytes that follow their JSON."""
+    outputs: list[dict[str, Any]] = []
+    raw = []
+    for name, as_bytes in binary.items():
+        flags = arrays[name].dtype == np.bool_
+        values = arrays[name].astype("?" if flags else "<f8", copy=False)
+        output = {"name": name, "datatype": "BOOL" if flags else "FP64", "shape": values.shape}
+        if as_bytes:
+            raw.append(values.tobytes())
+            outputs.append({**output, "parameters": {"binary_data_size": values.nbytes}})
+        else:
+            outputs.append({**output, "data": values.ravel()})
+    return outputs, raw

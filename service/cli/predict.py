@@ -1,0 +1,69 @@
+"""`gp-distill predict`: a table of points in, CSV out."""
+
+import csv
+import sys
+from typing import Any
+
+import numpy as np
+
+import distill
+from service.cli.arguments import Commands, command
+
+_COLUMNS = ("mean", "variance", "noise_variance")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_ROWS_AT_A_TIME = 65_536
+
+
+def predict(model: str, file: str, decimal: str | None, sheet: str | None, **options: Any) -> None:
+    """Predict at the rows of a table, and write CSV to standard output."""
+    from distill.tables import read_points
+
+    loaded = distill.load(model)
+    points = read_points(file, loaded.inputs, decimal=decimal, sheet=sheet)
+    prediction = loaded.predict_encoded(points.x, **options)
+    notes = list(points.warnings)
+    if outside := np.count_nonzero(~prediction.in_domain):
+        notes.append(f"rows outside the bounds, where fidelity was not measured: {outside:,}")
+    for note in notes:
+        print(f"gp-distill: warning: {note}", file=sys.stderr)
+
+    outputs = loaded.output_names
+    header = [f"{output}_{column}" for output in outputs for column in _COLUMNS]
+    values = np.stack([getattr(prediction, column) for column in _COLUMNS], axis=-1)
+    values = values.reshape(len(points.x), -1)
+    answers = (
+        [*row, "true" if inside else "false"]
+        for start in range(0, len(values), _ROWS_AT_A_TIME)
+        for row, inside in zip(
+            values[start : start + _ROWS_AT_A_TIME].tolist(),
+            prediction.in_domain[start:],
+            strict=False,
+        )
+    )
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([*(map(_as_text, header) if len(outputs) > 1 else _COLUMNS), "in_domain"])
+    # An empty row for each that could not be predicted keeps answers beside their rows.
+    empty = [""] * (len(header) + 1)
+    writer.writerows(next(answers) if complete else empty for complete in points.complete)
+
+
+def add_commands(commands: Commands) -> None:
+    parser = command(commands, predict)
+    parser.add_argument("model", metavar="MODEL", help="a model file")
+    parser.add_argument("file", metavar="FILE", help="a table whose columns are matched by name")
+    parser.add_argument(
+        "--precision", choices=("float32", "float64"), default="float32", help="the network's"
+    )
+    parser.add_argument(
+        "--out-of-domain",
+        choices=("flag", "error"),
+        default="flag",
+        help="for rows outside the bounds",
+    )
+    parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
+    parser.add_argument("--sheet", help="a workbook's sheet")
+
+
+def _as_text(cell: str) -> str:
+    """So that a spreadsheet shows it, and does not run it as a formula."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,57 @@
+"""`gp-distill serve` and `gp-distill worker`."""
+
+import argparse
+from typing import Any
+
+from service import logs
+from service.cli.arguments import Commands, command
+from service.settings import Settings
+
+
+def serve(**flags: Any) -> None:
+    """Run the HTTP API and its workers."""
+    settings = _settings(flags)
+    from service import server
+
+    server.serve(settings)
+
+
+def worker(**flags: Any) -> None:
+    """Run one more worker for a service's database."""
+    settings = _settings(flags)
+    from service.jobs.worker import Worker, new_id
+
+    Worker(settings, new_id()).run()
+
+
+def add_commands(commands: Commands) -> None:
+    parser = command(commands, serve)
+    parser.add_argument("--host", help=_with_default("the address to listen at", "host"))
+    parser.add_argument("--port", help=_with_default("0 takes any that is free", "port"))
+    parser.add_argument("--workers", metavar="N", help=_with_default("training workers", "workers"))
+    parser.add_argument(
+        "--open",
+        action="store_true",
+        default=None,
+        help="let other machines in without a token (otherwise set DISTILL_TOKEN)",
+    )
+    _add_storage(parser)
+    _add_storage(command(commands, worker))
+
+
+def _add_storage(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="DIR", help=_with_default("the SQLite file's folder", "data")
+    )
+    parser.add_argument("--database", metavar="URL", help="a PostgreSQL database to use instead")
+    parser.epilog = "These and all other settings are also DISTILL_* environment variables."
+
+
+def _with_default(text: str, setting: str) -> str:
+    return f"{text} (default: {Settings.model_fields[setting].default})"
+
+
+def _settings(flags: dict[str, Any]) -> Settings:
+    settings = Settings.load(**flags)
+    logs.configure(settings.log_level)
+    return settings

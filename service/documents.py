@@ -1,0 +1,38 @@
+"""JSON as callers really send it."""
+
+import json
+from typing import Any
+
+import orjson
+
+from distill import limits
+from distill.errors import InvalidInput
+from distill.records import brief
+from service.errors import Malformed
+
+
+def parse_json(content: bytes, field: str = "body") -> Any:
+    # A parsed number takes up to 16 times the memory of its text.
+    limits.require(content.count(b","), limits.CELLS + limits.ROWS, f"values in {field}")
+    try:
+        return orjson.loads(content)
+    except orjson.JSONDecodeError:
+        pass
+    # Python's own parser takes NaN, so that validation can name its field, and the byte-order
+    # marks of Windows tools.
+    try:
+        value = json.loads(content)
+        json.dumps(value, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
+    except RecursionError:
+        raise Malformed(f"{field}: the JSON is nested too deeply") from None
+    except ValueError as error:
+        cause = error if content.strip() else "it is empty"
+        raise Malformed(f"{field}: expected JSON, but {cause}", code="malformed_json") from None
+    return value
+
+
+def parse_object(content: bytes) -> dict[str, Any]:
+    value = parse_json(content)
+    if not isinstance(value, dict):
+        raise InvalidInput(f"body: expected a JSON object, got {brief(value)}")
+    return value

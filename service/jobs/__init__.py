@@ -1,0 +1,1 @@
+"""The way of a job: submission -> catalog -> queue -> worker -> attempt -> child -> catalog."""

@@ -1,0 +1,301 @@
+"""Every change to models and their jobs, each as one transaction.
+
+One rule keeps re-distillation safe. A model has at most one such job, and whatever moves its
+serving version, other than observing, cancels that job in the same transaction. So a job that
+can still publish finds a serving version that is its own base plus later observations.
+"""
+
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+import sqlalchemy as sa
+
+from distill.model import Model
+from service.errors import Conflict, QueueFull
+from service.jobs.queue import Queue
+from service.jobs.submission import Accepted, Redistillation
+from service.settings import Settings
+from service.storage import batches, blobs, idempotency, jobs, models, versions
+from service.storage.database import Database, lock
+from service.storage.idempotency import Key
+from service.storage.jobs import Job
+from service.storage.models import Head
+from service.storage.versions import Loaded, Origin, Version
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The version that holds an observation, and its re-distillation if it needs one.
+
+    `loaded` is None if an earlier request with the same key made the version.
+    """
+
+    head: Head
+    row: Version
+    loaded: Loaded | None
+    redistillation: Job | None
+
+
+class Catalog:
+    def __init__(self, settings: Settings) -> None:
+        self.database = Database(settings.database_url)
+        self.database.migrate()
+        self.queue = Queue(self.database)
+        self._max_queued = settings.max_queued_jobs
+
+    def close(self) -> None:
+        self.queue.close()
+        self.database.close()
+
+    def repeated(self, key: Key | None) -> Job | None:
+        """The job that `key` has made already. Otherwise there must be room for a new one."""
+        with self.database.read() as connection:
+            return self._admit(connection, key)
+
+    def submit(self, accepted: Accepted, content: IO[bytes], key: Key | None) -> Job:
+        with blobs.staged(self.database, content) as blob, self.database.write() as connection:
+            if job := self._admit(connection, key):
+                return job
+            request = accepted.model_dump(mode="json")
+            job = jobs.create(
+                connection,
+                accepted.name,
+                "distill",
+                request,
+                payload=blob,
+                warnings=accepted.warnings,
+            )
+            self._enqueue(connection, job, key)
+        return job
+
+    def request_redistillation(
+        self, name: str, *, refit: bool, options: dict[str, Any], key: Key | None
+    ) -> Job:
+        with self.database.write() as connection:
+            if job_id := idempotency.recall(connection, key):
+                return jobs.find(connection, job_id)
+            models.lock(connection, name)
+            row = versions.find(connection, models.find(connection, name))
+            last = _last_redistillation(connection, name)
+            if last and last.active and not last.request["automatic"]:
+                raise Conflict(
+                    f"model: job {last.id} is distilling {name!r} again already; wait for it, or "
+                    "cancel it",
+                    code="already_redistilling",
+                )
+            _supersede(connection, name, "a re-distillation that was asked for took its place")
+            job = _create_redistillation(
+                connection, row, automatic=False, refit=refit, options=options
+            )
+            self._enqueue(connection, job, key)
+        return job
+
+    def cancel(self, job_id: str) -> Job:
+        with self.database.write() as connection:
+            before = jobs.find(connection, job_id)
+            with suppress(jobs.Lost):
+                jobs.cancel(connection, before)
+            job = jobs.find(connection, job_id)
+        if job.state != "cancelled":
+            raise Conflict(f"job: it has {job.state} already", code="job_finished")
+        blobs.release(self.database, before.payload)
+        return job
+
+    def publish(self, job: Job, model: Model) -> Job:
+        """Turn a running job's model into a version. Raises `jobs.Lost` if it is too late."""
+        with self._storing(job.name, model) as (connection, student):
+            jobs.require_held(connection, job)
+            warnings = list(model.fidelity.warnings)
+            if job.kind == "redistill":
+                row = _carry_over(connection, job.name, model, student)
+            else:
+                activate = Accepted.parse(job.request, "request").activate
+                row = _start_afresh(connection, job.name, model, student, "distill", activate)
+                if activate and versions.observed_since(connection, job.name, job.created_at):
+                    warnings.append(
+                        "observations that arrived after this job was submitted belong to the "
+                        "earlier versions, and this one has not seen them"
+                    )
+            job = jobs.succeed(connection, job, row.version, warnings)
+            if job.kind == "redistill":
+                self._redistill_if_stale(connection, row)
+        return job
+
+    def upload(self, name: str, model: Model, *, activate: bool) -> tuple[Head, Version]:
+        with self._storing(name, model) as (connection, student):
+            row = _start_afresh(connection, name, model, student, "upload", activate)
+            if activate:
+                self._redistill_if_stale(connection, row)
+            return models.find(connection, name), row
+
+    def observe(
+        self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
+    ) -> Observed:
+        """Add to whichever version is serving now. `near` is one that was serving a moment ago."""
+        name = near.row.model
+        with self.database.write() as connection:
+            earlier = idempotency.recall(connection, key)
+            models.lock(connection, name)
+            head = models.find(connection, name)
+            if earlier:
+                row = Version(**earlier)
+                return Observed(
+                    head, row, None, _last_redistillation(connection, name) if row.stale else None
+                )
+            parent = versions.find(connection, head)
+            if base_version not in (None, parent.version):
+                raise Conflict(
+                    f"base_version: {base_version} is not serving; {parent.version} is",
+                    code="version_conflict",
+                )
+            base = near if near.row == parent else versions.load(connection, parent, near=near)
+            model = base.model.observe(x, y, noise_variance=noise)
+            batch = batches.append(
+                connection, name, parent.batch, model.observations[parent.observations :]
+            )
+            head = models.next_version(connection, name, serve=True)
+            row = versions.add(
+                connection,
+                head,
+                model,
+                origin="observe",
+                student=parent.student,
+                batch=batch,
+                parent=parent.version,
+            )
+            idempotency.remember(connection, key, vars(row))
+            job = self._redistill_if_stale(connection, row)
+        return Observed(head, row, Loaded(row, model, base.size), job)
+
+    def serve(self, name: str, version: int) -> Head:
+        with self._changing(name) as (connection, head):
+            versions.find(connection, head, version)
+            _supersede(connection, name, f"version {version} was chosen to serve")
+            return models.serve(connection, name, version)
+
+    def delete_version(self, name: str, version: int) -> Head:
+        with self._changing(name) as (connection, head):
+            if version == head.serving:
+                raise Conflict(
+                    f"version: {version} is serving; serve another first, or delete the model",
+                    code="version_is_serving",
+                )
+            unused = versions.delete(connection, versions.find(connection, head, version))
+            head = models.count_deletion(connection, name)
+        blobs.release(self.database, *unused)
+        return head
+
+    def delete_model(self, name: str) -> Head:
+        """Its unfinished jobs go too, or they would bring it back."""
+        with self._changing(name) as (connection, _):
+            unfinished = jobs.active(connection, name)
+            for job in unfinished:
+                with suppress(jobs.Lost):
+                    jobs.cancel(connection, job, "the model was deleted")
+            unused = versions.delete_all(connection, name)
+            models.serve(connection, name, None)
+            head = models.count_deletion(connection, name)
+        blobs.release(self.database, *unused, *(job.payload for job in unfinished))
+        return head
+
+    @contextmanager
+    def _changing(self, name: str) -> Iterator[tuple[sa.Connection, Head]]:
+        with self.database.write() as connection:
+            models.lock(connection, name)
+            yield connection, models.find(connection, name)
+
+    @contextmanager
+    def _storing(self, name: str, model: Model) -> Iterator[tuple[sa.Connection, str]]:
+        """A transaction in which `model`'s student is stored under the locked name."""
+        content = io.BytesIO(model.to_bytes(observations=False))
+        with blobs.staged(self.database, content) as blob, self.database.write() as connection:
+            models.lock(connection, name)
+            versions.add_student(connection, name, blob, model)
+            yield connection, blob
+
+    def _admit(self, connection: sa.Connection, key: Key | None) -> Job | None:
+        if job_id := idempotency.recall(connection, key):
+            return jobs.find(connection, job_id)
+        lock(connection, "queue")
+        if jobs.count_queued(connection, "distill") >= self._max_queued:
+            raise QueueFull(
+                f"{self._max_queued} jobs are waiting, which is the limit; try again later, or "
+                "start another worker"
+            )
+        return None
+
+    def _enqueue(self, connection: sa.Connection, job: Job, key: Key | None = None) -> None:
+        self.queue.enqueue(connection, job)
+        idempotency.remember(connection, key, job.id)
+        log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
+
+    def _redistill_if_stale(self, connection: sa.Connection, row: Version) -> Job | None:
+        """The job that is to refresh the serving version `row`, or the one that did not."""
+        if not row.stale:
+            return None
+        last = _last_redistillation(connection, row.model)
+        if last and (last.active or _too_soon_after(last, row)):
+            return last
+        job = _create_redistillation(connection, row, automatic=True)
+        self._enqueue(connection, job)
+        return job
+
+
+def _start_afresh(
+    connection: sa.Connection, name: str, model: Model, student: str, origin: Origin, activate: bool
+) -> Version:
+    head = models.next_version(connection, name, serve=activate)
+    if activate:
+        _supersede(connection, name, f"version {head.last_version}, a newer model, is serving")
+    batch = batches.append(connection, name, None, model.observations)
+    return versions.add(connection, head, model, origin=origin, student=student, batch=batch)
+
+
+def _carry_over(connection: sa.Connection, name: str, model: Model, student: str) -> Version:
+    """Serve the new student with all that the serving version has seen."""
+    parent = versions.find(connection, models.find(connection, name))
+    if (seen := batches.read(connection, parent.batch)) is not None:
+        model = model.with_observations(seen)
+    head = models.next_version(connection, name, serve=True)
+    return versions.add(
+        connection,
+        head,
+        model,
+        origin="redistill",
+        student=student,
+        batch=parent.batch,
+        parent=parent.version,
+    )
+
+
+def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> Job:
+    request = Redistillation(student=row.student, pending=row.observations_since_fit, **asked)
+    return jobs.create(connection, row.model, "redistill", request.model_dump(mode="json"))
+
+
+def _last_redistillation(connection: sa.Connection, name: str) -> Job | None:
+    return next(iter(jobs.page(connection, name=name, kind="redistill", limit=1)), None)
+
+
+def _too_soon_after(ended: Job, row: Version) -> bool:
+    """After a failure or a user's cancelling, wait until the observations have doubled."""
+    request = Redistillation.parse(ended.request, "request")
+    return (
+        request.automatic
+        and ended.state != "succeeded"
+        and ended.code != "superseded"
+        and request.student == row.student
+        and row.observations_since_fit < 2 * request.pending
+    )
+
+
+def _supersede(connection: sa.Connection, name: str, reason: str) -> None:
+    if last := _last_redistillation(connection, name):
+        with suppress(jobs.Lost):
+            jobs.cancel(connection, last, reason)

@@ -1,0 +1,76 @@
+"""Every setting. Each is a `DISTILL_*` environment variable; see docs/operations.md."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from distill import limits
+from distill.errors import InvalidInput
+
+_PREFIX = "DISTILL_"
+_DATABASE_FILE = "gp-distill.sqlite"
+
+
+def _words(value: Any) -> Any:
+    return value.lower().replace(",", " ").split() if isinstance(value, str) else value
+
+
+Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+
+    data: Path = Path("gp-distill-data")
+    database: SecretStr | None = None
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    token: SecretStr | None = None
+    open: bool = False
+    allowed_hosts: Words = ()
+    allowed_origins: Words = ()
+
+    max_upload_bytes: int = Field(limits.FILE_BYTES, ge=1)
+    max_body_bytes: int = Field(64 * 2**20, ge=1)
+    max_answer_values: int = Field(20_000_000, ge=1)
+    max_queued_jobs: int = Field(100, ge=1)
+    cache_models: int = Field(64, ge=1)
+    cache_bytes: int = Field(256 * 2**20, ge=1)
+
+    workers: int = Field(1, ge=0, le=256)
+    worker_timeout_seconds: float = Field(15, ge=1)
+    job_timeout_seconds: float = Field(6 * 3600, gt=0)
+    training_niceness: int = Field(10, ge=0, le=19)
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token and not all("!" <= letter <= "~" for letter in token.get_secret_value()):
+            raise ValueError("a token is printable ASCII without spaces")
+        return token
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        """The environment's settings, overridden by the flags that were given."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        if "data" in given:
+            given.setdefault("database", None)
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            # Without the offending value, which may be a secret.
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            source = f"--{name}" if name in given else _PREFIX + name.upper()
+            raise InvalidInput(f"{source}: {first['msg']}") from None
+
+    @property
+    def database_url(self) -> str:
+        if self.database is not None:
+            return self.database.get_secret_value()
+        return f"sqlite:///{self.data.absolute() / _DATABASE_FILE}"

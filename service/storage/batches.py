@@ -1,0 +1,74 @@
+"""Observations, as batches that each point at the one before.
+
+A version names its newest batch. After a rollback two batches follow the same one, so they form
+a tree in which every observation is stored once.
+"""
+
+import uuid
+
+import sqlalchemy as sa
+
+from distill import limits
+from distill.distillation import Observations
+from service.storage.tables import batches, versions
+
+
+def append(
+    connection: sa.Connection, model: str, previous: str | None, observations: Observations
+) -> str | None:
+    """Store `observations` after the batch `previous`, and give the newest batch's id."""
+    for start in range(0, len(observations), limits.PENDING_OBSERVATIONS):
+        data = observations[start : start + limits.PENDING_OBSERVATIONS].to_bytes()
+        row = {"id": uuid.uuid4().hex, "model": model, "previous": previous, "data": data}
+        connection.execute(batches.insert(), row)
+        previous = str(row["id"])
+    return previous
+
+
+def read(
+    connection: sa.Connection,
+    newest: str | None,
+    *,
+    known: tuple[str | None, Observations] | None = None,
+) -> Observations | None:
+    """All that leads to the batch `newest`, oldest first, or None if there is nothing.
+
+    `known` is a batch and all that leads to it. If it lies on the way, reading stops there.
+    """
+    stop, earlier = known or (None, None)
+    if newest == stop:
+        return earlier
+    columns = (batches.c.previous, batches.c.data)
+    depth = sa.literal_column("0", sa.Integer).label("depth")
+    chain = sa.select(*columns, depth).where(batches.c.id == newest).cte(recursive=True)
+    chain = chain.union_all(
+        sa.select(*columns, chain.c.depth + 1).where(
+            batches.c.id == chain.c.previous, batches.c.id.is_distinct_from(stop)
+        )
+    )
+    rows = connection.execute(sa.select(chain).order_by(chain.c.depth.desc())).all()
+    if not rows:
+        return None
+    parts = [Observations.from_bytes(row.data) for row in rows]
+    if earlier is not None and rows[0].previous is not None:
+        parts.insert(0, earlier)
+    return Observations.concatenate(parts)
+
+
+def prune(connection: sa.Connection, batch: str | None) -> None:
+    """Delete `batch`, and those before it, for as long as no version needs them."""
+    later = batches.alias()
+    while batch is not None:
+        batch = connection.scalar(
+            batches.delete()
+            .where(
+                batches.c.id == batch,
+                ~sa.exists().where(versions.c.batch == batch),
+                ~sa.exists().where(later.c.previous == batch),
+            )
+            .returning(batches.c.previous)
+        )
+
+
+def delete_all(connection: sa.Connection, model: str) -> None:
+    connection.execute(batches.delete().where(batches.c.model == model))

@@ -1,0 +1,144 @@
+"""Connections, transactions and locks that mean the same on SQLite and PostgreSQL."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from distill.errors import InvalidInput
+from service.errors import Unavailable
+
+_CONNECT_SECONDS = 5
+_LOCK_SECONDS = 30
+_MIGRATIONS = "service.storage:migrations"
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = _parse(url)
+        self._is_sqlite = parsed.get_backend_name() == "sqlite"
+        self.engine = _sqlite(parsed) if self._is_sqlite else _postgresql(parsed)
+        self.url = parsed.render_as_string(hide_password=False)
+        # SQLite's writers wait by sleeping and retrying. Those of one process can queue instead.
+        self._one_writer: AbstractContextManager[Any] = (
+            threading.Lock() if self._is_sqlite else nullcontext()
+        )
+
+    def __str__(self) -> str:
+        """The address, without a password in either of the places where one can stand."""
+        return self.engine.url.set(query={}).render_as_string(hide_password=True)
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A connection on which each statement sees all that was committed before it."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except sa.exc.TimeoutError as error:
+            raise Unavailable("the database is busy; try again") from error
+        except sa.exc.DBAPIError as error:
+            if isinstance(
+                error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError
+            ):
+                raise
+            cause = str(error.orig).partition("\n")[0]
+            raise Unavailable(f"the database cannot be used ({cause}); try again") from error
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction, durable once the block ends. Keep it short: on SQLite it is alone."""
+        with self._one_writer, self.read() as connection, connection.begin():
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def migrate(self) -> None:
+        """Create the tables or bring them up to date. Any number of processes may try at once."""
+        config = Config()
+        config.set_main_option("script_location", _MIGRATIONS)
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        with self.write() as connection:
+            lock(connection, "schema")
+            found = MigrationContext.configure(connection).get_current_revision()
+            if found is not None and found not in known:
+                raise InvalidInput(
+                    f"{self} has schema {found}, from a newer release; upgrade gp-distill",
+                    code="newer_format",
+                )
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def lock(connection: sa.Connection, name: str) -> None:
+    """Hold the lock `name` until the transaction ends.
+
+    Against deadlock, take them in this order: an idempotency key, the queue, a model, job rows.
+    """
+    if connection.dialect.name == "postgresql":  # A write on SQLite holds every lock already.
+        key = sa.func.hashtextextended(f"gp-distill {name}", 0)
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
+
+
+def _parse(url: str) -> sa.URL:
+    if url.startswith("sqlite:///"):
+        # Taken as it stands, since a folder's name may have any character.
+        return sa.URL.create("sqlite", database=url.removeprefix("sqlite:///"))
+    try:
+        parsed = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        parsed = None
+    # An unescaped @ would put the rest of the password in the host, and so in error messages.
+    if not parsed or not parsed.drivername.startswith("postgres") or "@" in (parsed.host or ""):
+        raise InvalidInput(
+            "database: expected postgresql://USER:PASSWORD@HOST/NAME, with special characters "
+            "in the password percent-encoded"
+        )
+    return parsed.set(drivername="postgresql+psycopg")
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
+    Path(url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The driver starts no transactions: `Database.write` does.
+    engine = _engine(url, timeout=_LOCK_SECONDS, isolation_level=None)
+
+    # The rollback journal stays: write-ahead logging can corrupt a file before SQLite 3.51.3.
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+        # Some builds overwrite what is deleted, and stall every writer while an upload goes.
+        connection.execute("PRAGMA secure_delete = OFF")
+
+    return engine
+
+
+def _postgresql(url: sa.URL) -> sa.Engine:
+    engine = _engine(url, connect_timeout=_CONNECT_SECONDS)
+
+    # A process that freezes inside a transaction must not hold its locks for ever.
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{_LOCK_SECONDS}s'")
+        connection.commit()
+
+    return engine
+
+
+def _engine(url: sa.URL, **connect_args: Any) -> sa.Engine:
+    return sa.create_engine(
+        url,
+        connect_args=connect_args,
+        pool_pre_ping=True,
+        hide_parameters=True,
+        json_serializer=lambda value: orjson.dumps(value).decode(),
+    )

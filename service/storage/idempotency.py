@@ -1,0 +1,49 @@
+"""Idempotency keys. A key is stored in the transaction that does its request's work."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from distill.records import brief
+from service.errors import Conflict
+from service.storage.database import lock
+from service.storage.tables import Now, idempotency_keys
+
+_KEPT_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Key:
+    """A caller's `key` on one route, and a hash of the request that came with it."""
+
+    route: str
+    key: str
+    fingerprint: str
+
+
+def recall(connection: sa.Connection, key: Key | None) -> Any:
+    """What was remembered under `key`, or None. A twin request waits here for the first."""
+    if key is None:
+        return None
+    lock(connection, f"key {key.route} {key.key}")
+    row = connection.execute(
+        idempotency_keys.select().filter_by(route=key.route, key=key.key)
+    ).first()
+    if row is not None and row.fingerprint != key.fingerprint:
+        raise Conflict(
+            f"Idempotency-Key: {brief(key.key)} came with a different request before; give each "
+            "request a key of its own",
+            code="idempotency_conflict",
+        )
+    return row and row.answer
+
+
+def remember(connection: sa.Connection, key: Key | None, answer: Any) -> None:
+    if key is not None:
+        connection.execute(idempotency_keys.insert(), {**vars(key), "answer": answer})
+
+
+def expire(connection: sa.Connection) -> None:
+    old = idempotency_keys.c.created_at < Now() - _KEPT_SECONDS
+    connection.execute(idempotency_keys.delete().where(old))

@@ -1,0 +1,221 @@
+"""Job rows. Every change of state is one guarded UPDATE whose row count is checked.
+
+    queued <-> running -> succeeded
+       |          |
+       +----------+-----> failed, cancelled
+
+`attempt` rises each time a worker claims the job. A worker's writes hold only while the job is
+running under the attempt that it claimed, so one that was given up for dead changes nothing.
+"""
+
+import re
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from distill.records import brief
+from service.errors import NotFound
+from service.storage.tables import Now, jobs
+
+Kind: TypeAlias = Literal["distill", "redistill"]
+State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+ACTIVE = ("queued", "running")
+MAX_CRASHES = 3
+
+_active = jobs.c.state.in_(ACTIVE)
+_COLUMNS = (*jobs.c, (Now() - jobs.c.finished_at).label("seconds_since_finish"))
+
+
+class Lost(Exception):
+    """The job was cancelled, or has gone to another attempt."""
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    id: str
+    name: str
+    kind: Kind
+    request: dict[str, Any]
+    payload: str | None
+    state: State
+    stage: str
+    progress: float
+    kl: float | None
+    worker: str | None
+    attempt: int
+    crashes: int
+    version: int | None
+    error: str | None
+    code: str | None
+    warnings: list[str]
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+    seconds_since_finish: float | None
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE
+
+
+def create(
+    connection: sa.Connection,
+    name: str,
+    kind: Kind,
+    request: dict[str, Any],
+    *,
+    payload: str | None = None,
+    warnings: Sequence[str] = (),
+) -> Job:
+    insert = jobs.insert().values(
+        id=uuid.uuid4().hex,
+        name=name,
+        kind=kind,
+        request=request,
+        payload=payload,
+        warnings=list(warnings),
+        attempt=0,
+        crashes=0,
+        **_waiting(),
+    )
+    return Job(*connection.execute(insert.returning(*_COLUMNS)).one())
+
+
+def find(connection: sa.Connection, job_id: str) -> Job:
+    found = re.fullmatch("[0-9a-f]{32}", job_id) and _select(connection, jobs.c.id == job_id)
+    if not found:
+        raise NotFound(f"job: there is none with the id {brief(job_id)}", code="unknown_job")
+    return found[0]
+
+
+def page(
+    connection: sa.Connection,
+    *,
+    limit: int,
+    after: str | None = None,
+    name: str | None = None,
+    state: State | None = None,
+    kind: Kind | None = None,
+) -> list[Job]:
+    """Newest first, from the one that follows the job `after`."""
+    wanted = {"name": name, "state": state, "kind": kind}
+    conditions = [jobs.c[column] == value for column, value in wanted.items() if value is not None]
+    if after is not None:
+        conditions.append(jobs.c.number < find(connection, after).number)
+    return _select(connection, *conditions, limit=limit)
+
+
+def active(connection: sa.Connection, name: str | None = None) -> list[Job]:
+    return _select(connection, _active, sa.true() if name is None else jobs.c.name == name)
+
+
+def running_on(connection: sa.Connection, worker: str) -> list[Job]:
+    return _select(connection, jobs.c.state == "running", jobs.c.worker == worker)
+
+
+def count_queued(connection: sa.Connection, kind: Kind) -> int:
+    query = sa.select(sa.func.count()).where(jobs.c.state == "queued", jobs.c.kind == kind)
+    return connection.execute(query).scalar_one()
+
+
+def count_by_state(connection: sa.Connection) -> dict[str, int]:
+    rows = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state))
+    return {row[0]: row[1] for row in rows}
+
+
+def claim(connection: sa.Connection, job_id: str, worker: str) -> Job:
+    """Start an attempt. A worker may also start again on what it could not put back."""
+    free = (jobs.c.state == "queued") | ((jobs.c.state == "running") & (jobs.c.worker == worker))
+    return _update(
+        connection,
+        (jobs.c.id == job_id) & free,
+        state="running",
+        stage="starting",
+        worker=worker,
+        attempt=jobs.c.attempt + 1,
+        started_at=Now(),
+    )
+
+
+def require_held(connection: sa.Connection, job: Job) -> None:
+    if not _select(connection, _held(job)):
+        raise Lost
+
+
+def report(
+    connection: sa.Connection, job: Job, stage: str, progress: float, kl: float | None
+) -> None:
+    _update(connection, _held(job), stage=stage, progress=progress, kl=kl)
+
+
+def put_back(connection: sa.Connection, job: Job) -> Job:
+    """End an attempt through no fault of the job's."""
+    return _update(connection, _held(job), **_waiting())
+
+
+def crash(connection: sa.Connection, job: Job, cause: str) -> Job:
+    """End an attempt whose process died. The job is queued again, unless it keeps doing that."""
+    if job.crashes + 1 < MAX_CRASHES:
+        return _update(connection, _held(job), crashes=job.crashes + 1, **_waiting())
+    return fail(connection, job, f"gave up after {MAX_CRASHES} attempts: {cause}", "crashed")
+
+
+def succeed(connection: sa.Connection, job: Job, version: int, warnings: Sequence[str]) -> Job:
+    distinct = list(dict.fromkeys([*job.warnings, *warnings]))
+    return _finish(
+        connection, _held(job), "succeeded", progress=1.0, version=version, warnings=distinct
+    )
+
+
+def fail(connection: sa.Connection, job: Job, error: str, code: str) -> Job:
+    same_attempt = (
+        (jobs.c.id == job.id) & (jobs.c.attempt == job.attempt) & (jobs.c.state == job.state)
+    )
+    # PostgreSQL's text cannot hold a NUL, nor either database's a lone surrogate.
+    text = error.replace("\0", "").encode(errors="replace").decode()
+    return _finish(connection, _active & same_attempt, "failed", error=text, code=code)
+
+
+def cancel(connection: sa.Connection, job: Job, reason: str | None = None) -> Job:
+    """Cancel whichever attempt is under way. `reason` is for when the user did not ask."""
+    code = reason and "superseded"
+    return _finish(
+        connection, _active & (jobs.c.id == job.id), "cancelled", error=reason, code=code
+    )
+
+
+def _waiting() -> dict[str, Any]:
+    return {"state": "queued", "stage": "queued", "progress": 0.0, "kl": None, "worker": None}
+
+
+def _held(job: Job) -> sa.ColumnElement[bool]:
+    return (jobs.c.id == job.id) & (jobs.c.state == "running") & (jobs.c.attempt == job.attempt)
+
+
+def _finish(
+    connection: sa.Connection, guard: sa.ColumnElement[bool], state: State, **values: Any
+) -> Job:
+    # A failed job keeps the stage at which it failed.
+    stage = "done" if state == "succeeded" else jobs.c.stage
+    return _update(
+        connection, guard, state=state, stage=stage, payload=None, finished_at=Now(), **values
+    )
+
+
+def _update(connection: sa.Connection, guard: sa.ColumnElement[bool], **values: Any) -> Job:
+    row = connection.execute(jobs.update().where(guard).values(values).returning(*_COLUMNS)).first()
+    if row is None:
+        raise Lost
+    return Job(*row)
+
+
+def _select(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None
+) -> list[Job]:
+    query = sa.select(*_COLUMNS).where(*conditions).order_by(jobs.c.number.desc()).limit(limit)
+    return [Job(*row) for row in connection.execute(query)]

@@ -1,0 +1,167 @@
+"""Immutable versions: a student, and the observations that it has seen."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from distill.errors import InvalidInput
+from distill.model import Model
+from service.errors import Conflict, Damaged, NotFound
+from service.storage import batches, blobs, models
+from service.storage.models import Head
+from service.storage.tables import students, versions
+
+Origin: TypeAlias = Literal["distill", "redistill", "observe", "upload"]
+
+
+@dataclass(frozen=True)
+class Version:
+    """A version's row. `student` and `batch` are the ids of its parts."""
+
+    model: str
+    version: int
+    origin: Origin
+    parent: int | None
+    student: str
+    batch: str | None
+    observations: int
+    observations_since_fit: int
+    stale: bool
+    created_at: float
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A version in memory. `size` is its student's, in bytes."""
+
+    row: Version
+    model: Model
+    size: int
+
+
+def find(connection: sa.Connection, head: Head, version: int | None = None) -> Version:
+    """The version `version`, or by default the serving one."""
+    number = head.serving if version is None else version
+    if number is None:
+        raise Conflict(
+            f"model: no version of {head.name!r} is serving; give a `version`, or choose one "
+            f"with PUT /models/{head.name}/serving",
+            code="not_serving",
+        )
+    row = connection.execute(versions.select().where(_is(head.name, number))).first()
+    if row is None:
+        raise NotFound(
+            f"version: {head.name!r} has no version {number}; GET /models/{head.name} lists them",
+            code="unknown_version",
+        )
+    return Version(*row)
+
+
+def numbers(connection: sa.Connection, name: str) -> list[int]:
+    query = sa.select(versions.c.version).where(versions.c.model == name)
+    return list(connection.scalars(query.order_by(versions.c.version)))
+
+
+def page(connection: sa.Connection, name: str, *, after: int | None, limit: int) -> list[Version]:
+    """Newest first."""
+    query = versions.select().where(versions.c.model == name)
+    if after is not None:
+        query = query.where(versions.c.version < after)
+    rows = connection.execute(query.order_by(versions.c.version.desc()).limit(limit))
+    return [Version(*row) for row in rows]
+
+
+def observed_since(connection: sa.Connection, name: str, moment: float) -> bool:
+    recent = (versions.c.origin == "observe") & (versions.c.created_at > moment)
+    return bool(connection.scalar(sa.select(sa.exists().where(versions.c.model == name, recent))))
+
+
+def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
+    """What `Model.describe` would say, without loading the model."""
+    stored = connection.scalar(
+        sa.select(students.c.description).where(students.c.blob == row.student)
+    )
+    if stored is None:
+        raise NotFound(f"model: {row.model!r} has just been deleted", code="unknown_model")
+    return {
+        **stored,
+        "observations": row.observations,
+        "observations_since_fit": row.observations_since_fit,
+        "stale": row.stale,
+    }
+
+
+def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None) -> Loaded:
+    """The version `row`, reading only what the loaded version `near` does not share with it."""
+    try:
+        known = (near.row.batch, near.model.observations) if near else None
+        seen = batches.read(connection, row.batch, known=known) if row.batch else None
+        if (0 if seen is None else len(seen)) != row.observations:
+            raise InvalidInput("some of its observations are missing")
+        if near is not None and near.row.student == row.student:
+            seen = near.model.observations[:0] if seen is None else seen
+            return Loaded(row, near.model.with_observations(seen), near.size)
+        data = b"".join(blobs.read(connection, row.student))
+        return Loaded(row, Model.from_bytes(data, observations=seen), len(data))
+    except InvalidInput as error:
+        # Parts also go missing when the version is deleted while it is being read.
+        find(connection, models.find(connection, row.model), row.version)
+        raise Damaged(
+            f"version {row.version} of {row.model!r} cannot be loaded ({error}); serve another "
+            "version, or restore a backup"
+        ) from error
+
+
+def add_student(connection: sa.Connection, name: str, blob: str, model: Model) -> None:
+    connection.execute(
+        students.insert(), {"blob": blob, "model": name, "description": model.describe()}
+    )
+
+
+def add(
+    connection: sa.Connection,
+    head: Head,
+    model: Model,
+    *,
+    origin: Origin,
+    student: str,
+    batch: str | None,
+    parent: int | None = None,
+) -> Version:
+    """Record `model`, whose parts are stored, under the number that `head` has just taken."""
+    values = {
+        "model": head.name,
+        "version": head.last_version,
+        "origin": origin,
+        "parent": parent,
+        "student": student,
+        "batch": batch,
+        "observations": len(model.observations),
+        "observations_since_fit": model.observations_since_fit,
+        "stale": model.stale,
+    }
+    return Version(*connection.execute(versions.insert().returning(*versions.c), values).one())
+
+
+def delete(connection: sa.Connection, row: Version) -> list[str]:
+    """Delete a version and the parts that were its alone. Gives the blobs to release."""
+    connection.execute(versions.delete().where(_is(row.model, row.version)))
+    batches.prune(connection, row.batch)
+    return _delete_unused_students(connection, row.model)
+
+
+def delete_all(connection: sa.Connection, name: str) -> list[str]:
+    connection.execute(versions.delete().where(versions.c.model == name))
+    batches.delete_all(connection, name)
+    return _delete_unused_students(connection, name)
+
+
+def _delete_unused_students(connection: sa.Connection, name: str) -> list[str]:
+    unused = ~sa.exists().where(versions.c.student == students.c.blob)
+    statement = students.delete().where(students.c.model == name, unused)
+    return list(connection.scalars(statement.returning(students.c.blob)))
+
+
+def _is(name: str, version: int) -> sa.ColumnElement[bool]:
+    return (versions.c.model == name) & (versions.c.version == version)
