@@ -21,6 +21,8 @@ def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
         return bounds
     if hasattr(given, "tolist"):
         given = given.tolist()
+    if len(inputs) == 1 and isinstance(given, list | tuple) and len(given) == 2:
+        given = [given]  # The one input's own [low, high].
     if isinstance(given, Mapping):
         pairs = {inputs.position(name, field): pair for name, pair in given.items()}
     elif isinstance(given, list | tuple) and len(given) == len(inputs):
@@ -53,11 +55,11 @@ def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
     bounds = np.where(np.isnan(stated), np.stack([low - margin, high + margin], axis=1), stated)
     for position in inputs.categorical:
         bounds[position] = 0, inputs.level_counts[position] - 1
-    _require_ordered(bounds, inputs, "bounds")
+    _require_ordered(bounds, inputs, "bounds", ", and one of them comes from the data; state both")
     return bounds
 
 
-def _require_ordered(bounds: Floats, inputs: Inputs, field: str) -> None:
+def _require_ordered(bounds: Floats, inputs: Inputs, field: str, advice: str = "") -> None:
     for name, (low, high) in zip(inputs.names, bounds, strict=True):
         if low > high:
-            raise InvalidInput(f"{field}[{name!r}]: low ({low:g}) is above high ({high:g})")
+            raise InvalidInput(f"{field}[{name!r}]: low ({low:g}) is above high ({high:g}){advice}")

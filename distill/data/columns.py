@@ -1,6 +1,5 @@
 """Work out a model's inputs from the training points that users bring."""
 
-import datetime
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
-from distill.data.inputs import Input, Inputs, Level, default_names
-from distill.data.numbers import cells, is_number
+from distill.data import frames
+from distill.data.dates import is_date
+from distill.data.inputs import Input, Inputs, Level, default_names, require_distinct
+from distill.data.numbers import cells, is_missing, is_number
 from distill.errors import InvalidInput
 from distill.ops import Floats
 from distill.records import brief, unknown
@@ -30,30 +31,50 @@ def read_points(
     A flat `x` is n points of one input, unless `rows` says that it is a single point.
     """
     labels, columns = _split(x, field, rows)
-    limits.require(len(columns), limits.INPUTS, f"inputs in {field}")
-    names = checked_names(names, len(columns), "input_names") or labels
-    names = names or default_names(len(columns))
+    names = named(names, labels, len(columns), "input_names") or default_names(len(columns))
     if categories is not None and not isinstance(categories, Mapping):
         raise InvalidInput(f"categories: expected {{input: [levels]}}, got {brief(categories)}")
     categories = categories or {}
     for name in categories:
         if name not in names:
             raise InvalidInput(f"categories: {unknown('input', name, names)}")
-    inputs = Inputs(
-        tuple(
-            Input.parse({"name": name, "levels": categories[name]}, f"categories[{name!r}]")
-            if categories.get(name) is not None
-            else _infer(name, column, field, coded=i in coded or name in categories)
-            for i, (name, column) in enumerate(zip(names, columns, strict=True))
-        )
-    )
-    return inputs, inputs.encode(dict(zip(names, columns, strict=True)), field)
+    items, arrays = [], []
+    for position, (name, column) in enumerate(zip(names, columns, strict=True)):
+        arrays.append(cells(column, field))
+        levels = categories.get(name)
+        if levels is None and (own := frames.stated_levels(column)):
+            levels = [level if isinstance(level, Level) else str(level) for level in own]
+            arrays[-1] = _spelled(arrays[-1], dict(zip(own, levels, strict=True)))
+        if levels is None:
+            items.append(
+                _infer(name, arrays[-1], field, coded=position in coded or name in categories)
+            )
+        else:
+            items.append(_categorical(name, levels, f"categories[{name!r}]"))
+    inputs = Inputs(tuple(items))
+    return inputs, inputs.encode(dict(zip(names, arrays, strict=True)), field)
+
+
+def named(
+    names: Any, labels: tuple[str, ...] | None, count: int, field: str
+) -> tuple[str, ...] | None:
+    """The `names` given for `count` columns, or else the columns' own `labels`."""
+    checked = checked_names(names, count, field)
+    for name, label in zip(checked or (), labels or (), strict=False):
+        if name != label and name in (labels or ()):
+            raise InvalidInput(
+                f"{field}: would rename the column {brief(label)} to {brief(name)}, which is "
+                "another column's name; reorder the columns instead"
+            )
+    return checked or labels
 
 
 def checked_names(names: Any, count: int, field: str) -> tuple[str, ...] | None:
     if names is None:
         return None
-    listed = [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
+    # A set is refused too: its order is not the columns'.
+    one = isinstance(names, str | set | frozenset | dict) or not hasattr(names, "__iter__")
+    listed = [names] if one else list(names)
     if not all(isinstance(name, str) and name for name in listed):
         raise InvalidInput(f"{field}: expected a list of non-empty strings, got {brief(names)}")
     if len(listed) != count:
@@ -63,59 +84,100 @@ def checked_names(names: Any, count: int, field: str) -> tuple[str, ...] | None:
 
 def labels_of(frame: Any) -> tuple[str, ...] | None:
     """The column names of a data frame or a series, if it has real ones."""
-    labels = list(frame.columns) if hasattr(frame, "columns") else [getattr(frame, "name", None)]
-    if labels == [None] or labels == list(range(len(labels))):
+    labels = frames.labels(frame) if frames.is_frame(frame) else [getattr(frame, "name", None)]
+    if labels in ([None], [""]) or labels == list(range(len(labels))):
         return None
     return tuple(str(label) for label in labels)
 
 
-def _split(
-    x: Any, field: str, rows: int | None
-) -> tuple[tuple[str, ...] | None, list[NDArray[Any]]]:
-    if hasattr(x, "columns"):
-        shape, columns = x.shape, [np.asarray(x[label]) for label in x.columns]
-        if any(column.ndim != 1 for column in columns):
-            raise InvalidInput(f"{field}: a column name appears more than once")
-    else:
-        array = cells(x, field)
-        if array.ndim == 1:
-            array = array.reshape(1, -1) if rows == 1 and array.size else array.reshape(-1, 1)
-        if array.ndim != 2:
-            raise InvalidInput(f"{field}: expected a list of rows, n x d, got {brief(x)}")
-        shape, columns = array.shape, list(array.T)
-    if not shape[0]:
+def _split(x: Any, field: str, rows: int | None) -> tuple[tuple[str, ...] | None, list[Any]]:
+    """The names that `x` has for its columns, and the columns, within the limits."""
+    if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):
+        x = _transposed(x, field)
+    if isinstance(x, Mapping):
+        labels = tuple(map(str, x))
+        columns = [cells(value, f"{field}[{name!r}]") for name, value in x.items()]
+        if any(column.ndim != 1 or column.shape != columns[0].shape for column in columns):
+            raise InvalidInput(f"{field}: every input needs a list of the same number of values")
+        _require_size(len(columns[0]) if columns else 0, len(columns), field)
+        return labels, list(x.values())
+    if frames.is_frame(x):
+        _require_size(x.shape[0], x.shape[1], field)
+        require_distinct([str(label) for label in frames.labels(x)], f"{field}: columns")
+        return labels_of(x), [x[label] for label in frames.labels(x)]
+    array = cells(x, field)
+    if array.ndim == 1:
+        array = array.reshape(1, -1) if rows == 1 and array.size else array.reshape(-1, 1)
+    if array.ndim != 2:
+        raise InvalidInput(f"{field}: expected a list of rows, n x d, got {brief(x)}")
+    _require_size(array.shape[0], array.shape[1], field)
+    if array.shape[1] == 1:
+        return labels_of(x), [x if frames.stated_levels(x) else array[:, 0]]
+    return None, list(array.T)
+
+
+def _transposed(records: Sequence[Any], field: str) -> dict[Any, list[Any]]:
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping) or record.keys() != records[0].keys():
+            raise InvalidInput(
+                f"{field}[{row}]: expected the inputs {brief(list(records[0]))}, as in "
+                f"{field}[0], got {brief(record)}"
+            )
+    return {name: [record[name] for record in records] for name in records[0]}
+
+
+def _require_size(rows: int, columns: int, field: str) -> None:
+    if not rows:
         raise InvalidInput(f"{field}: has no rows")
-    limits.require(shape[0], limits.ROWS, f"rows in {field}")
-    limits.require(shape[0] * shape[1], limits.CELLS, f"values in {field}")
-    return labels_of(x), columns
+    limits.require(columns, limits.INPUTS, f"inputs in {field}")
+    limits.require(rows, limits.ROWS, f"rows in {field}")
+    limits.require(rows * columns, limits.CELLS, f"values in {field}")
+
+
+def _spelled(column: NDArray[Any], spellings: Mapping[Any, Level]) -> NDArray[Any]:
+    """A categorical's values as its levels, where those are intervals or the like."""
+    if all(value is level for value, level in spellings.items()):
+        return column
+    return np.array([spellings.get(value) for value in column], dtype=object)
+
+
+def _categorical(name: str, levels: Any, field: str) -> Input:
+    if isinstance(levels, set | frozenset):  # Its order would change from one process to the next.
+        levels = sorted(levels, key=str)
+    levels = levels.tolist() if hasattr(levels, "tolist") else levels
+    if isinstance(levels, list | tuple):
+        limits.require(len(levels), limits.LEVELS, f"levels of {name!r}")
+        levels = [level.item() if isinstance(level, np.generic) else level for level in levels]
+    return Input.parse({"name": name, "levels": levels}, field)
 
 
 def _infer(name: str, column: NDArray[Any], field: str, *, coded: bool) -> Input:
-    if column.dtype.kind == "M" or isinstance(column[0], datetime.date):
+    if column.dtype.kind == "M" or (not coded and is_date(column[0])):
         return Input(name=name, date=True)
     if column.dtype.kind != "O" and not coded:
         return Input(name=name)
     where = f"{field}[{name!r}]"
     values = column.tolist()
     for row, value in enumerate(values):
-        if not isinstance(value, Level | np.number | np.bool_) or value != value:
-            got = "NaN or a missing value" if value is None or is_number(value) else brief(value)
+        if is_missing(value) or not (isinstance(value, Level) or is_number(value)):
+            got = "NaN or a missing value" if is_missing(value) else brief(value)
             raise InvalidInput(f"{where}[{row}]: expected a number or a level, got {got}")
     distinct = set(values)
-    words = {value for value in distinct if not is_number(value)}
+    words = {value for value in distinct if isinstance(value, str) and not is_number(value)}
     if not words and not coded:
         return Input(name=name)
-    limits.require(
-        len(distinct), limits.LEVELS, f"levels of {where}", "Is it an identifier or free text?"
-    )
-    if not words and not any(isinstance(value, str) for value in distinct):
-        codes = sorted(float(value) for value in distinct)
-        levels = [int(code) if code.is_integer() else code for code in codes]
-        return Input.parse({"name": name, "levels": levels}, where)
     if words != distinct and not coded:
         row = next(row for row, value in enumerate(values) if value in words)
         raise InvalidInput(
             f"{where}[{row}]: {brief(values[row])} is text in a column that has numbers; correct "
             "it, or list the column's levels in `categories`"
         )
-    return Input(name=name, levels=tuple(sorted({str(value) for value in distinct})))
+    limits.require(
+        len(distinct), limits.LEVELS, f"levels of {where}", "Is it an identifier or free text?"
+    )
+    if any(isinstance(value, str) for value in distinct):
+        return _categorical(name, sorted({str(value) for value in distinct}), where)
+    codes = [
+        int(code) if isinstance(code, int) or code % 1 == 0 else float(code) for code in distinct
+    ]
+    return _categorical(name, sorted(codes), where)

@@ -3,26 +3,31 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from distill import limits
-from distill.data.columns import checked_names, labels_of, read_points
-from distill.data.inputs import Level, default_names, require_distinct
+from distill.data import frames
+from distill.data.columns import labels_of, named, read_points
+from distill.data.identifiers import has_identifier_levels, is_identifier_name
+from distill.data.inputs import Level, default_names, require_names
 from distill.data.numbers import floats, noise_like, targets
 from distill.errors import InvalidInput
-
-_FEWEST_ROWS_OF_AN_IDENTIFIER = 10
+from distill.records import brief
 
 
 class Dataset:
     """Rows of inputs `x` (n x d) and outputs `y` (n, or n x p), as arrays or data frames.
 
-    Text columns are categorical; `categories` gives their levels an order, or marks numeric codes
-    as categorical. `noise_variance` is one number or shaped like `y`; without it, it is fitted.
+    `x` may also be `{name: values}` or a list of `{name: value}`. Text and pandas categoricals are
+    categorical; `categories` gives their levels an order, or marks numeric codes as categorical.
+    Dates and their ISO 8601 text count days since 1970-01-01 UTC. `noise_variance` is one number
+    or shaped like `y`; without it, it is fitted.
 
     Attributes:
         x: n x d, a level as its index.
         y: n x p.
         noise_variance: n x p, or None.
-        warnings: what was dropped or assumed while reading a file.
+        warnings: what was dropped or assumed, and what looks like a mistake.
     """
 
     def __init__(
@@ -42,17 +47,13 @@ class Dataset:
         self.y = targets(values, len(self.x), "y")
         outputs = self.y.shape[1]
         limits.require(outputs, limits.OUTPUTS, "outputs")
-        self.output_names = (
-            checked_names(output_names, outputs, "output_names")
-            or labels_of(y)
-            or default_names(outputs, "y")
-        )
-        require_distinct(self.output_names, "output_names")
+        given = named(output_names, labels_of(y), outputs, "output_names")
+        self.output_names = given or default_names(outputs, "y")
+        require_names(self.output_names, "output_names")
         self.noise_variance = (
             None if noise_variance is None else noise_like(noise_variance, self.y, "noise_variance")
         )
-        self.warnings: tuple[str, ...] = ()
-        self._refuse_identifiers(stated=categories or {})
+        self.warnings = (*self._check_identifiers(categories or {}), *_check_alignment(x, y))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -65,15 +66,26 @@ class Dataset:
         inputs, outputs = list(self.input_names), list(self.output_names)
         return f"Dataset({len(self)} rows, inputs={inputs}, outputs={outputs})"
 
-    def _refuse_identifiers(self, stated: Mapping[str, Any]) -> None:
-        rows = len(self)
-        for name, levels in zip(self.input_names, self.inputs.level_counts, strict=True):
-            if name not in stated and looks_like_identifier(levels, rows):
+    def _check_identifiers(self, stated: Mapping[str, Any]) -> list[str]:
+        """Refuse text that identifies the rows. Numbers that seem to may be a real input."""
+        warnings = []
+        for item, column in zip(self.inputs.items, self.x.T, strict=True):
+            if item.name in stated:
+                continue
+            where = f"x[{brief(item.name)}]"
+            if item.levels and has_identifier_levels(levels := len(np.unique(column)), len(self)):
                 raise InvalidInput(
-                    f"x[{name!r}]: has {levels} different values in {rows} rows, like an "
+                    f"{where}: has {levels} different values in {len(self)} rows, like an "
                     "identifier or free text; leave it out, or list its levels in `categories`"
                 )
+            if is_identifier_name(item.name) and (column % 1 == 0).all():
+                warnings.append(f"{where} is an input, but is named like an identifier")
+        return warnings
 
 
-def looks_like_identifier(levels: int, rows: int) -> bool:
-    return rows >= _FEWEST_ROWS_OF_AN_IDENTIFIER and levels > rows / 2
+def _check_alignment(x: Any, y: Any) -> list[str]:
+    if not (hasattr(x, "loc") and hasattr(y, "loc")) or x.index.equals(y.index):
+        return []
+    if set(frames.row_labels(x) or ()) != set(frames.row_labels(y) or ()):
+        return []
+    return ["x and y have the same index in different orders; their rows were paired by position"]

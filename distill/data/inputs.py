@@ -1,6 +1,5 @@
 """A model's inputs, and the one way from users' points to an array."""
 
-import datetime
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
-from distill.data.numbers import cells, floats, is_number
+from distill.data import frames
+from distill.data.dates import days
+from distill.data.numbers import cells, floats, is_missing, is_number
 from distill.errors import InvalidInput
 from distill.ops import Floats
 from distill.records import Record, brief, unknown
 
 Level: TypeAlias = str | int | float
-
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class Input(Record):
@@ -33,11 +32,7 @@ class Input(Record):
         field = f"{field}[{self.name!r}]"
         if self.levels is not None:
             return self._indices(self.levels, column, field)
-        if self.date and column.dtype.kind == "M":
-            column = (column - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-        elif self.date and column.dtype.kind == "O":
-            column = np.array([_days(value) for value in column], dtype=object)
-        return floats(column, field)
+        return days(column, field) if self.date else floats(column, field)
 
     @staticmethod
     def _indices(levels: tuple[Level, ...], column: NDArray[Any], field: str) -> Floats:
@@ -45,7 +40,9 @@ class Input(Record):
         index: dict[Any, int] = {str(level): i for i, level in enumerate(levels)}
         index |= {level: i for i, level in enumerate(levels)}
 
-        def find(value: Any) -> int:
+        def find(row: int, value: Any) -> int:
+            if is_missing(value):
+                raise InvalidInput(f"{field}[{row}]: expected a level, got NaN or a missing value")
             if isinstance(value, Level):
                 for spelling in (value, str(value), float(value) if is_number(value) else value):
                     if spelling in index:
@@ -56,7 +53,9 @@ class Input(Record):
         try:
             return np.array([index[value] for value in values], dtype=np.float64)
         except (KeyError, TypeError):
-            return np.array([find(_plain(value)) for value in values], dtype=np.float64)
+            return np.array(
+                [find(*cell) for cell in enumerate(map(_plain, values))], dtype=np.float64
+            )
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Inputs:
         if not self.items:
             raise InvalidInput("x: needs at least one input")
         limits.require(len(self.items), limits.INPUTS, "inputs")
-        require_distinct(self.names, "input_names")
+        require_names(self.names, "input_names")
         for item in self.items:
             if item.levels is not None:
                 field = f"levels of {item.name!r}"
@@ -77,6 +76,8 @@ class Inputs:
                     raise InvalidInput(f"{field}: needs at least one")
                 limits.require(len(item.levels), limits.LEVELS, field)
                 require_distinct(item.levels, field)
+                # A query string could not tell the level 1 from the level "1".
+                _require_writable([str(level) for level in item.levels], field)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -109,8 +110,11 @@ class Inputs:
         `x` is an array or nested lists, a data frame, or `{name: value}` mappings. A flat `x` is
         one point, or N points when d is 1.
         """
-        if hasattr(x, "columns"):
+        if frames.is_frame(x):
             return self._from_columns(self._frame_columns(x, field), field)
+        if hasattr(x, "to_dict") and not set(self.names).isdisjoint(frames.row_labels(x) or ()):
+            # One row of a data frame, whose labels are the columns'.
+            x = {name: x[name] for name in self.names if name in x}
         if isinstance(x, Mapping):
             columns = [np.atleast_1d(cells(value, field)) for value in self._ordered(x, field)]
             if len({column.shape for column in columns}) > 1 or columns[0].ndim > 1:
@@ -119,7 +123,10 @@ class Inputs:
         array = cells(x, field)
         if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], Mapping):
             rows = [self._ordered(row, f"{field}[{i}]") for i, row in enumerate(array.flat)]
-            return self.encode(rows, field).reshape(*array.shape, -1)
+            table = cells(rows, field)
+            if table.ndim != 2:
+                raise InvalidInput(f"{field}: in a list of points, each input takes one value")
+            return self._from_columns(list(table.T), field).reshape(*array.shape, -1)
         array = self.shaped(array, field)
         if not self.categorical and array.dtype.kind in "biuf":
             return floats(array, field)
@@ -162,15 +169,15 @@ class Inputs:
         return [point[name] for name in self.names]
 
     def _frame_columns(self, frame: Any, field: str) -> list[NDArray[Any]]:
-        labels = list(frame.columns)
+        labels = frames.labels(frame)
         names = [str(label) for label in labels]
         require_distinct(names, f"{field}: columns")
         if missing := [name for name in self.names if name not in names]:
             unnamed = labels == list(range(len(labels))) or self.names == default_names(len(self))
             if not unnamed or len(labels) != len(self) or len(missing) < len(self):
                 raise InvalidInput(f"{field}: lacks the columns {missing}; it has {brief(names)}")
-            return [np.asarray(frame[label]) for label in labels]
-        return [np.asarray(frame[labels[names.index(name)]]) for name in self.names]
+            return [frames.column(frame, label) for label in labels]
+        return [frames.column(frame, labels[names.index(name)]) for name in self.names]
 
 
 def default_names(count: int, prefix: str = "x") -> tuple[str, ...]:
@@ -182,22 +189,19 @@ def require_distinct(values: Sequence[Level], field: str) -> None:
         raise InvalidInput(f"{field}: {brief(repeated[0])} appears more than once")
 
 
+def require_names(names: Sequence[str], field: str) -> None:
+    if "" in names:
+        raise InvalidInput(f"{field}: column {names.index('')} has an empty name")
+    _require_writable(names, field)
+
+
+def _require_writable(texts: Sequence[str], field: str) -> None:
+    require_distinct(texts, field)
+    for text in texts:
+        # JSON can spell half of a surrogate pair, but no answer or file could then hold it.
+        if text.encode(errors="replace").decode() != text:
+            raise InvalidInput(f"{field}: {brief(text)} is not valid Unicode")
+
+
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _days(value: Any) -> Any:
-    """A date or its ISO text as days; anything else is left for `floats` to judge."""
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]").item()
-    if isinstance(value, str) and not is_number(value):
-        try:
-            value = datetime.datetime.fromisoformat(value)
-        except ValueError:
-            return value
-    if isinstance(value, datetime.datetime):
-        aware = value if value.tzinfo else value.replace(tzinfo=datetime.UTC)
-        return (aware - _EPOCH).total_seconds() / 86_400
-    if isinstance(value, datetime.date):
-        return (value - _EPOCH.date()).days
-    return value

@@ -1,5 +1,7 @@
 """Users' arrays to finite float64 arrays, with errors that point at the offending cell."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,34 +14,65 @@ from distill.records import brief
 # Variances square a value and kernels square it again, which must stay finite in float64.
 LARGEST = 1e75
 
+_MOST_DIMENSIONS = 16
+_PLAIN = frozenset({float, int})
+# Python and NumPy would turn these into floats, dropping an imaginary part or a unit.
+_NOT_REAL = (complex, np.complexfloating, np.datetime64, np.timedelta64, bytes)
+
 
 def cells(value: Any, field: str) -> NDArray[Any]:
     """`value` as a rectangular array: numeric where all of it is, else of objects."""
-    if hasattr(value, "detach"):  # A torch tensor, told without importing torch.
+    if type(value) is np.ndarray and value.dtype.kind == "f" and value.ndim <= _MOST_DIMENSIONS:
+        return value
+    if hasattr(type(value), "detach"):  # A torch tensor, told without importing torch.
         value = value.detach().cpu()
-    if np.ma.is_masked(value):
+    if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         raise InvalidInput(f"{field}: has masked values; drop or fill them")
     try:
-        array = np.asarray(value)
+        array = _from_lists(value) if isinstance(value, list | tuple) else np.asarray(value)
     except (ValueError, TypeError):
         raise InvalidInput(_raggedness(value, field)) from None
-    # NumPy would turn the numbers of a mixed row into text.
-    return np.asarray(value, dtype=object) if array.dtype.kind in "US" else array
+    if array.ndim > _MOST_DIMENSIONS:
+        raise InvalidInput(f"{field}: is nested too deeply")
+    return array.astype(object) if array.dtype.kind in "UST" else array
+
+
+def _from_lists(lists: Sequence[Any]) -> NDArray[Any]:
+    # Left to itself, NumPy would make every cell text, each as long as the longest.
+    objects = np.array(lists, dtype=object)
+    kinds = set(map(type, objects.ravel().tolist()))
+    if kinds <= _PLAIN and float in kinds:
+        with contextlib.suppress(OverflowError):
+            return objects.astype(np.float64)
+    if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds) and _is_uneven(objects):
+        raise ValueError("ragged")
+    mixed = len(kinds) > 1 and any(issubclass(kind, _NOT_REAL) for kind in kinds)
+    if mixed or any(issubclass(kind, str | bytes) for kind in kinds):
+        return objects
+    return np.asarray(lists)
+
+
+def _is_uneven(objects: NDArray[Any]) -> bool:
+    return any(isinstance(cell, list | tuple) or np.ndim(cell) for cell in objects.ravel())
 
 
 def floats(value: Any, field: str) -> Floats:
     """`value` as a finite float64 array of whatever shape it has."""
     array = cells(value, field)
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind == "O":
+        numbers = [_number(cell) for cell in array.ravel().tolist()]
+        if None in numbers:
+            where = np.unravel_index(numbers.index(None), array.shape)
+            got = brief(array[where])
+            raise InvalidInput(f"{_cell(field, where)}: expected a number, got {got}")
+        array = np.array(numbers).reshape(array.shape)
+    elif array.dtype.kind not in "biuf":
         raise InvalidInput(f"{field}: expected real numbers, got values of type {array.dtype}")
-    try:
-        numbers = array.astype(np.float64)
-    except (ValueError, TypeError, OverflowError):
-        where = next(index for index in np.ndindex(array.shape) if not is_number(array[index]))
-        got = brief(array[where])
-        raise InvalidInput(f"{_cell(field, where)}: expected a number, got {got}") from None
-    require_finite(numbers, field)
-    return numbers
+    elif array.dtype.itemsize > 8:  # Before the cast, which would overflow.
+        require_finite(array, field)
+    result = array.astype(np.float64)
+    require_finite(result, field)
+    return result
 
 
 def require_finite(numbers: Floats, field: str) -> None:
@@ -53,11 +86,27 @@ def require_finite(numbers: Floats, field: str) -> None:
 
 
 def is_number(value: Any) -> bool:
+    return not is_missing(value) and _number(value) is not None
+
+
+def is_missing(value: Any) -> bool:
+    """Whether `value` is None, NaN, or pandas' NA or NaT."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _number(value: Any) -> float | None:
+    """`value` as a float, NaN if it is missing; None if it is something else."""
+    if type(value) is float:
+        return value
+    # Python reads "1_2" as twelve, but people mean a label.
+    if isinstance(value, _NOT_REAL) or (isinstance(value, str) and "_" in value):
+        return None
     try:
-        float(value)
+        return float(value)
     except (ValueError, TypeError, OverflowError):
-        return False
-    return True
+        return np.nan if is_missing(value) else None
 
 
 def targets(value: Any, rows: int, field: str) -> Floats:
@@ -94,7 +143,7 @@ def _cell(field: str, where: tuple[Any, ...]) -> str:
 
 def _raggedness(value: Any, field: str) -> str:
     def size(row: Any) -> str:
-        nested = isinstance(row, list | tuple | np.ndarray)
+        nested = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
         return f"{len(row)} value{'s' * (len(row) != 1)}" if nested else "a bare value"
 
     if isinstance(value, list | tuple):

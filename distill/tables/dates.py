@@ -1,5 +1,7 @@
 """Dates as people write them."""
 
+import datetime
+import itertools
 import re
 
 import pandas as pd
@@ -45,12 +47,13 @@ def readings(text: pd.Series) -> list[pd.Series]:
 
     There are two when day and month could be swapped, and none when the first date is unreadable.
     """
-    first = text[text.isin([next(cell for cell in text if is_date(cell))])][:1]
-    if _read(first, "ISO8601").notna().all():
+    first = next(filter(is_date, text))
+    if _read(pd.Series([first]), "ISO8601").notna().all():
+        # A bare year among dates is more likely a mistake than the first of January.
         found = [_read(text.where(text.str.len() >= len("2000-01")), "ISO8601")]
     else:
-        days = [day for day in _DAY_FORMATS if _with_any_clock(first, day).notna().all()]
-        found = [_with_any_clock(text, day) for day in days]
+        layouts = itertools.product(_DAY_FORMATS, _CLOCK_FORMATS)
+        found = [_with_any_clock(text, *layout) for layout in layouts if _fits(first, *layout)]
     most = max((times.count() for times in found), default=0)
     best = [times for times in found if times.count() == most]
     return best[:1] + [times for times in best[1:] if not times.equals(best[0])]
@@ -65,11 +68,20 @@ def from_digits(numbers: pd.Series) -> pd.Series | None:
     return times.reindex(numbers.index) if times.notna().all() else None
 
 
-def _with_any_clock(text: pd.Series, day: str) -> pd.Series:
-    times = _read(text, day)
-    for clock in _CLOCK_FORMATS[1:]:
-        if times.isna().any():
-            times = times.fillna(_read(text[times.isna()], day + clock))
+def _fits(cell: str, day: str, clock: str) -> bool:
+    try:
+        datetime.datetime.strptime(cell, day + clock)
+    except ValueError:
+        return False
+    return True
+
+
+def _with_any_clock(text: pd.Series, day: str, clock: str) -> pd.Series:
+    """Spreadsheets leave out the time at midnight, and the seconds when they are zero."""
+    times = _read(text, day + clock)
+    for other in _CLOCK_FORMATS:
+        if other != clock and times.isna().any():
+            times = times.fillna(_read(text[times.isna()], day + other))
     return times
 
 

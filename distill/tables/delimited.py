@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from distill import limits
 from distill.errors import InvalidInput
+from distill.tables.dates import is_date
 from distill.tables.grid import Block, gather
-from distill.tables.layout import COMMENT_MARKS, is_value, usual_width
+from distill.tables.looks import COMMENT_MARKS, is_value, usual_width
 from distill.tables.numerals import is_numeral
-from distill.tables.table import Table
+from distill.tables.table import Table, require_size
 
 _ALIGNED = "  "  # Two spaces or more, so that names and levels may hold one.
 _SPACES = " "
@@ -35,6 +36,7 @@ _SPACED_CELL = {
 def read_delimited(content: bytes) -> Table:
     """The table in UTF-8 text."""
     delimiter = _find_delimiter(content)
+    _require_size(content, delimiter)
     blocks = split(content, delimiter)
     return gather(blocks, "line", delimiter=delimiter, spaced=delimiter in _SPACED_CELL)
 
@@ -59,6 +61,15 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
             rows.append(cells)
             number += taken
         yield Block(np.array(numbers), pa.array(rows, pa.list_(pa.string())))
+
+
+def _require_size(content: bytes, delimiter: str) -> None:
+    """Refuse at once what is clearly too much. The exact counts are checked while reading."""
+    lines = max(content.count(b"\n"), content.count(b"\r"))
+    if lines > 1.01 * limits.ROWS:
+        require_size(lines, 1)
+    if delimiter not in _SPACED_CELL:
+        limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
 
 
 def _stream(content: bytes) -> io.TextIOWrapper:
@@ -102,6 +113,8 @@ def _find_delimiter(content: bytes) -> str:
     lines = _sample(content)
     if not lines or _is_one_column(lines):
         return _NONE
+    if _is_aligned_with_tabs(lines):
+        return _SPACES
     scores = {}
     for delimiter in _DELIMITERS:
         rows = [_split_sample(line, delimiter) for line in lines]
@@ -116,12 +129,11 @@ def _find_delimiter(content: bytes) -> str:
         if delimiter not in _SPACED_CELL and values and stuck <= len(rows) / 2:
             return delimiter
     best = max(scores, key=scores.__getitem__, default=_NONE)
-    # Where all is words, a space is more likely within a cell than between two.
-    return (
-        _NONE
-        if best in _SPACED_CELL and scores[best][2] < len(lines) and not scores[best][0]
-        else best
-    )
+    if best in _SPACED_CELL:
+        has_values, _, even_rows, _ = scores[best]
+        if not has_values and even_rows < len(lines):
+            return _NONE  # Where all is words, a space is more likely within a cell.
+    return best
 
 
 def _sample(content: bytes) -> list[str]:
@@ -129,9 +141,7 @@ def _sample(content: bytes) -> list[str]:
     text = _stream(content).read(8 * _SAMPLE_CHARACTERS)
     lines = [line for line in text.split("\n") if line.strip()]
     plain = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
-    lines = (
-        plain if len(plain) > 1 or len(lines) < 3 or re.search(r"\d", "".join(plain)) else lines
-    )[:_SAMPLE_LINES]
+    lines = (plain if len(plain) > 1 or re.search(r"\d", "".join(plain)) else lines)[:_SAMPLE_LINES]
     sizes = itertools.accumulate(map(len, lines), initial=0)
     return [line for line, size in zip(lines, sizes, strict=False) if size < _SAMPLE_CHARACTERS]
 
@@ -139,13 +149,18 @@ def _sample(content: bytes) -> list[str]:
 def _is_one_column(lines: list[str]) -> bool:
     """Whether a name is followed by one value a line, which may hold a comma or a space."""
     name, *rest = (line.strip() for line in lines)
-    if re.search(r"[\t;|,]", name) or (is_numeral(name.split()[0]) and not is_value(name)):
+    if not rest or re.search(r"[\t;|,]", name) or _holds_several_numbers(name):
         return False
-    return (
-        bool(rest)
-        and all(map(is_value, rest))
-        and (" " not in name or not any(re.search(r"^[\d.,]+[ ,]\d+$", line) for line in rest))
-    )
+    if all(map(is_date, rest)):
+        return True
+    # Under "x y", "1 200" is two values.
+    return " " not in name and all(map(is_value, rest))
+
+
+def _is_aligned_with_tabs(lines: list[str]) -> bool:
+    """Whether runs of tabs line the columns up, rather than stand around empty cells."""
+    tabs, words = {line.count("\t") for line in lines}, {len(line.split()) for line in lines}
+    return len(tabs) > 1 and len(words) == 1 and any("\t\t" in line for line in lines)
 
 
 def _split_sample(line: str, delimiter: str) -> list[str]:

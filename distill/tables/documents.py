@@ -1,8 +1,10 @@
 """JSON files: a table in any of its usual shapes, the API's `dataset` object, or a GP spec."""
 
+import contextlib
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,14 @@ from distill.errors import InvalidInput
 from distill.records import brief, unknown
 from distill.tables.encoding import as_utf8
 from distill.tables.grid import Block, gather
-from distill.tables.table import Table, require_size
+from distill.tables.table import Table, refusals_of, require_size, unreadable
 
 _DATASET_FIELDS = ("x", "y", "noise_variance", "input_names", "output_names", "categories")
-_START = re.compile(rb'\s*(\{|\[\s*([\[{\]"]|[-\d][^\]]*,|$))')
+# Comments and Markdown fences are not JSON, but are refused best as JSON.
+_START = re.compile(
+    rb'\s*(?:(?://|```).*\n\s*)*(\{\s*["\'}]|\{\s*$|\[\s*([\[{\]"]|[-\d][^\]]*,|$))'
+)
+_MOST_VALUES = limits.CELLS // 3  # Each is a Python object.
 _SPACE = re.compile(r"\s*")
 
 
@@ -26,15 +32,13 @@ def spec_in(content: bytes, filename: str) -> dict[str, Any] | list[Any] | None:
     start = content[:1024].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
     if not is_json(start) or len(content) > limits.FILE_BYTES:
         return None
-    try:
+    with refusals_of(filename):
         text, _ = as_utf8(content)
         if not re.search(rb'"(kernel|spec_version)"', text):
             return None
         document = load(text)
-    except InvalidInput as error:
-        raise type(error)(f"{filename}: {error}", code=error.code) from None
-    if isinstance(document, dict) and _is_spec(document.get("gp")):
-        document = document["gp"] if len(document) == 1 else _refuse_request(filename, document)
+        if isinstance(document, dict) and _is_spec(document.get("gp")):
+            document = _only_field(document, "gp")
     return document if _is_spec(document) else None
 
 
@@ -45,7 +49,7 @@ def is_json(text: bytes) -> bool:
 def load(text: bytes) -> Any:
     """The JSON value in UTF-8 `text`; JSON lines give the list of their values."""
     values = text.count(b",") + text.count(b"[") + text.count(b"{")
-    limits.require(values, limits.CELLS, "JSON values", "Save a table this large as Parquet.")
+    limits.require(values, _MOST_VALUES, "JSON values", "Save a table this large as Parquet.")
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     source, position, documents = text.decode(), 0, []
     try:
@@ -69,9 +73,7 @@ def read_document(document: Any) -> Table | Dataset:
         raise InvalidInput("is a GP spec, not a table; train on the spec itself")
     if isinstance(document, dict):
         if isinstance(document.get("dataset"), dict):
-            if len(document) > 1:
-                _refuse_request("dataset", document)
-            return _dataset(document["dataset"])
+            return _dataset(_only_field(document, "dataset"))
         if _is_dataset(document):
             return _dataset(document)
         return _from_object(document)
@@ -89,11 +91,13 @@ def _is_spec(document: Any) -> bool:
     return "spec_version" in first or (isinstance(kernel, str) and isinstance(first.get("x"), list))
 
 
-def _refuse_request(where: str, document: Mapping[str, Any]) -> None:
-    raise InvalidInput(
-        f"{where}: the file is a whole request, with the fields {brief(list(document))}; send it "
-        "as the JSON body of POST /distill, or keep only its `gp` or `dataset`"
-    )
+def _only_field(request: dict[str, Any], name: str) -> Any:
+    if len(request) > 1:
+        raise InvalidInput(
+            f"is a whole request, with the fields {brief(list(request))}; send it as the JSON "
+            f"body of POST /distill, or keep only its `{name}`"
+        )
+    return request[name]
 
 
 def _is_dataset(document: dict[str, Any]) -> bool:
@@ -118,7 +122,7 @@ def _dataset(fields: dict[str, Any]) -> Dataset:
 
 def _from_object(document: dict[str, Any]) -> Table:
     values = list(document.values())
-    names, rows = document.get("columns"), document.get("data", document.get("rows"))
+    names, rows = document.get("columns"), document.get("data", document.get("rows", []))
     if isinstance(names, list) and _all(rows, list):
         return _from_rows(rows, [str(name) for name in names])
     nested = [value for value in values if _all(value, dict) or _all(value, list)]
@@ -151,7 +155,7 @@ def _from_list(items: list[Any]) -> Table:
         raise InvalidInput("has no rows")
     require_size(len(items), 1)
     if _all(items, dict):
-        records = [dict(_flattened(item)) for item in items]
+        records = [dict(_flattened(i)) if dict in map(type, i.values()) else i for i in items]
         names = list(dict.fromkeys(name for record in records for name in record))
         require_size(len(records), len(names))
         return _table(names, [[record.get(name) for record in records] for name in names])
@@ -160,11 +164,10 @@ def _from_list(items: list[Any]) -> Table:
             [[_text(cell) or "" for cell in row] for row in items], pa.list_(pa.string())
         )
         return gather(iter([Block(np.arange(1, len(items) + 1), cells)]), "row")
-    for number, item in enumerate(items, 1):
-        if isinstance(item, dict) != isinstance(items[0], dict) or isinstance(
-            item, list
-        ) != isinstance(items[0], list):
-            raise InvalidInput(f"row {number}: {brief(item)} is not of the same kind as row 1")
+    kinds = [type(item) if isinstance(item, dict | list) else None for item in items]
+    for row, kind in enumerate(kinds):
+        if kind is not kinds[0]:
+            raise InvalidInput(f"row {row + 1}: {brief(items[row])} is not shaped like row 1")
     return _table(None, [items])
 
 
@@ -188,9 +191,10 @@ def _table(names: list[str] | None, columns: list[list[Any]]) -> Table:
 def _column(values: list[Any]) -> pa.ChunkedArray:
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
-        return pa.chunked_array([pa.repeat(pa.scalar([], pa.list_(pa.null())), len(values))])
-    if kinds == {float}:
-        return pa.chunked_array([pa.array(values, pa.float64())])
+        return unreadable(len(values))
+    if kinds <= {float, int}:
+        with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # Long codes stay text.
+            return pa.chunked_array([pa.array(values, pa.float64())])
     return pa.chunked_array([pa.array(map(_text, values), pa.string())])
 
 
@@ -215,6 +219,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         names = sorted(name for name, _ in pairs)
-        repeated = next(a for a, b in zip(names, names[1:], strict=False) if a == b)
+        repeated = next(a for a, b in itertools.pairwise(names) if a == b)
         raise InvalidInput(f"the field {brief(repeated)} appears twice in one JSON object")
     return fields

@@ -26,8 +26,12 @@ def as_utf8(content: bytes) -> tuple[bytes, list[str]]:
     if encoding := _wide_encoding(content):
         content = _recode(content, encoding)
     content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x00\x1a")
-    if b"\x00" in content:
-        raise InvalidInput("is not a table; expected CSV or other text, Excel, Parquet or JSON")
+    if (zero := content.find(b"\x00")) >= 0:
+        line = content.count(b"\n", 0, zero) + 1
+        raise InvalidInput(
+            f"is not text (line {line} has a zero byte); expected CSV or other text, Excel, "
+            "Parquet or JSON"
+        )
     if (start := _first_invalid_byte(content)) is not None:
         sample = content[content.rfind(b"\n", 0, start) + 1 :][:_SAMPLE_BYTES]
         encoding = _legacy_encoding(sample)

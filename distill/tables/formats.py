@@ -1,21 +1,20 @@
 """Tell a file's format from its content, since names lie, and read it."""
 
-import contextlib
 import gzip
 import io
 import os
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 from distill import limits
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
+from distill.records import brief
 from distill.tables import documents
 from distill.tables.delimited import read_delimited
 from distill.tables.encoding import as_utf8
 from distill.tables.parquet import read_parquet
-from distill.tables.table import Table
+from distill.tables.table import Table, refusals_of
 from distill.tables.workbook import read_workbook
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -32,22 +31,17 @@ _OTHERS = {
 _MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
 
 
-@contextlib.contextmanager
-def refusals_of(filename: str) -> Iterator[None]:
-    """Put the file's name before any refusal."""
-    try:
-        yield
-    except InvalidInput as error:
-        raise type(error)(f"{filename or 'file'}: {error}", code=error.code) from None
-
-
 def content_of(path: str | os.PathLike[str]) -> bytes:
-    try:
-        with Path(path).open("rb") as file:
-            limits.require(os.fstat(file.fileno()).st_size, limits.FILE_BYTES, "bytes")
-            return _bounded(file, "bytes")  # A pipe does not know its size.
-    except OSError as error:
-        raise InvalidInput(f"cannot be read: {error.strerror}") from None
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidInput(f"path: expected a file's name, got {brief(path)}")
+    with refusals_of(os.fspath(path)):
+        try:
+            with Path(path).open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                limits.require(size, limits.FILE_BYTES, "bytes")
+                return file.read(size or limits.FILE_BYTES + 1)  # A pipe has no size.
+        except OSError as error:
+            raise InvalidInput(f"cannot be read: {error.strerror}") from None
 
 
 def read_content(content: bytes, sheet: str | None = None) -> Table | Dataset:
@@ -88,9 +82,3 @@ def _gunzip(content: bytes) -> bytes:
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error):
         raise InvalidInput("is a damaged or incomplete gzip file") from None
-
-
-def _bounded(file: io.BufferedIOBase, what: str) -> bytes:
-    content = file.read(limits.FILE_BYTES + 1)
-    limits.require(len(content), limits.FILE_BYTES, what)
-    return content

@@ -1,7 +1,6 @@
 """Gather rows of text cells into a table, leaving out what is around and between the data."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,8 +11,10 @@ from numpy.typing import NDArray
 
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables.layout import COMMENT_MARKS, Layout, Row, find_layout, is_comment, is_value
-from distill.tables.numerals import MISSING, NO_NUMBER, is_numeral
+from distill.tables.footer import is_footer
+from distill.tables.layout import Layout, Row, find_layout
+from distill.tables.looks import COMMENT_MARKS, is_comment
+from distill.tables.numerals import MISSING, is_numeral
 from distill.tables.table import Table, counted, require_size
 
 _HEAD_ROWS = 400
@@ -21,10 +22,6 @@ _HEAD_CELLS = 50_000
 _MOST_COMMENTS_ABOVE = 20_000
 _FOOTER_ROWS = 30
 _PADDING = " \t\r\n\f\v\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\ufeff"
-_SUMMARY = re.compile(
-    r"(grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|sd|min|max|count|summe|gesamt",
-    re.IGNORECASE,
-)
 
 
 class Block(NamedTuple):
@@ -39,13 +36,11 @@ def gather(
 ) -> Table:
     trimmed = (_Rows(block) for block in blocks)
     seen, head = _head(trimmed)
-    layout = find_layout(head, unit, spaced=spaced, delimiter=delimiter)
+    layout = find_layout(head, unit, spaced=spaced)
     body = _Body(layout, unit)
     for rows in itertools.chain(seen, trimmed):
         body.add(rows)
-    table = body.table()
-    table.delimiter = delimiter
-    return table
+    return body.table(delimiter)
 
 
 class _Rows:
@@ -80,8 +75,8 @@ def _head(blocks: Iterator[_Rows]) -> tuple[list[_Rows], list[Row]]:
     seen, head = [], list[Row]()
     plain = cells = 0
     for rows in blocks:
-        filled = np.flatnonzero(rows.filled())
-        seen += [rows] if len(filled) else []
+        filled = np.flatnonzero(rows.filled()).tolist()
+        seen += [rows] if filled else []
         for index in filled:
             require_size(1, rows.lengths[index])
             head.append(rows.row(index))
@@ -108,15 +103,13 @@ class _Body:
         width = self._layout.width
         below = rows.numbers >= self._layout.start
         live = below & rows.filled()
-        self._blanks.append(
-            rows.numbers[below & ~live][:_HEAD_CELLS] if live.any() else self._blanks[0]
-        )
+        self._blanks.append(rows.numbers[below & ~live])
         fits = (rows.lengths >= width) & ~rows.filled(width)
         comments = self._comments(rows, live, fits)
         self._commented_out += int((comments & fits).sum())
         live &= ~comments
         live[live & fits] = ~self._repeats_header(rows, live & fits)
-        for index in np.flatnonzero(live & ~fits):
+        for index in np.flatnonzero(live & ~fits).tolist():
             self._odd.append(rows.row(index))
             if len(self._odd) > _FOOTER_ROWS:
                 raise self._ragged(self._odd[0])
@@ -127,16 +120,21 @@ class _Body:
         for position, chunks in enumerate(self._columns):
             chunks.append(rows.column(position, live))
 
-    def table(self) -> Table:
+    def table(self, delimiter: str | None) -> Table:
         numbers = np.concatenate(self._numbers)
         columns = [pa.chunked_array(chunks, pa.string()) for chunks in self._columns]
         last = [[cell or "" for cell in column[-_FOOTER_ROWS:].to_pylist()] for column in columns]
         cells = map(list, zip(*last, strict=True))
         tail = list(map(Row, numbers[-_FOOTER_ROWS:].tolist(), cells))
-        footer = list(itertools.takewhile(self._is_footer, tail[:0:-1]))
+        footer = list(
+            itertools.takewhile(
+                lambda row: is_footer(row.cells, self._layout, columns), tail[:0:-1]
+            )
+        )
         count = len(numbers) - len(footer)
         for row in self._odd:
-            if not count or row.number < numbers[count - 1] or not self._is_footer(row):
+            below = count and row.number > numbers[count - 1]
+            if not (below and is_footer(row.cells, self._layout, columns)):
                 raise self._ragged(row)
         if not count:
             raise InvalidInput("has no rows of data")
@@ -148,13 +146,14 @@ class _Body:
                 f"{footer[0].number}: {brief(text)}"
             )
         if self._commented_out:
-            warnings.append(f"left out {counted(self._commented_out, 'row')} marked as comments")
+            warnings.append(f"left out {counted(self._commented_out, 'commented-out row')}")
         blanks = np.concatenate(self._blanks)
         return Table(
             self._layout.header,
             [column[:count] for column in columns],
             numbers[:count],
             self._unit,
+            delimiter,
             blank_rows=int(((blanks > numbers[0]) & (blanks < numbers[count - 1])).sum()),
             warnings=warnings,
         )
@@ -183,30 +182,6 @@ class _Body:
             if same.any():
                 same &= np.asarray(pc.equal(rows.column(position, chosen).fill_null(""), name))
         return same
-
-    def _is_footer(self, row: Row) -> bool:
-        """Whether `row`, at the end of the file, is a note or a summary rather than data."""
-        numeric, cells = self._layout.numeric, row.cells
-        known = [cell for cell in cells if cell and cell not in NO_NUMBER]
-        if not known or not numeric or is_value(known[0]):
-            return False
-        if _SUMMARY.fullmatch(known[0].rstrip(":")) and self._is_label(
-            cells.index(known[0]), known[0]
-        ):
-            return True
-        among_numbers = [cells[i] for i in numeric if i < len(cells) and cells[i] in known]
-        if len(cells) != self._layout.width and 0 in numeric:
-            return len(known) == 1 or sum(map(is_numeral, known)) <= len(known) / 2
-        if any(map(is_value, among_numbers)):
-            return False
-        return bool(among_numbers) or (len(known) == 1 and self._is_label(0, known[0]))
-
-    def _is_label(self, position: int, word: str) -> bool:
-        """Whether `word` is not one of the column's levels, which would appear again."""
-        if position >= self._layout.width:
-            return True
-        column = pa.chunked_array(self._columns[position], pa.string())
-        return int(pc.sum(pc.equal(column, word), min_count=0).as_py()) <= 1
 
     def _ragged(self, row: Row) -> InvalidInput:
         other = "the header has" if self._layout.header else "the other rows have"

@@ -1,24 +1,18 @@
-"""Find the table among a file's first rows: titles and comments, a header, units, then data."""
+"""Find the table among a file's first rows: titles and comments, a header, units, then data.
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+The columns that hold numbers show where the data starts: above it, they hold words.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables.dates import is_date
-from distill.tables.numerals import MISSING, NO_NUMBER, is_numeral, is_quantity
+from distill.tables import looks
+from distill.tables.looks import extent, filled, known
+from distill.tables.numerals import is_numeral
 from distill.tables.table import counted
-
-COMMENT_MARKS = ("#", "//", "%")
-
-_BRACKETED = re.compile(r"[(\[].*[)\]]")
-_UNITS = re.compile(
-    r"[(\[].*[)\]]|.*[/°%²³^].*|-*|1|units?|[GMkhcmµμun]?(?:m|g|s|l|L|N|Pa|J|W|Wh|V|A|Hz|mol|bar)\d?"
-    r"|[KCF]|deg\w*|rad|rpm|pp[mb]|psi|dB|min|hr?|sec|(?:second|minute|hour|day|year)s?|lbs?|ft|in"
-)
 
 
 class Row(NamedTuple):
@@ -37,188 +31,198 @@ class Layout:
     warnings: list[str] = field(default_factory=list)
 
 
-def is_value(cell: str) -> bool:
-    return is_quantity(cell) or is_date(cell)
-
-
-def is_comment(cells: Sequence[str]) -> bool:
-    return cells[0].startswith(COMMENT_MARKS) and cells[0] not in MISSING
-
-
-def usual_width(rows: Sequence[Sequence[str]]) -> int:
-    """The length of the rows that hold the most numbers."""
-    weights: Counter[int] = Counter()
-    for cells in rows:
-        weights[len(cells)] += 1 + sum(map(is_numeral, cells))
-    return weights.most_common(1)[0][0]
-
-
-def find_layout(head: list[Row], unit: str, *, spaced: bool, delimiter: str | None) -> Layout:
+def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
     """The layout of the table that starts within `head`, the first rows that are not blank.
 
     In a `spaced` table, a title has as many cells as words.
     """
-    rows = [row for row in head if not is_comment(row.cells)]
-    if not any(is_value(cell) for row in rows for cell in row.cells):
-        rows = head if any(is_value(c) for row in head[1:] for c in row.cells[1:]) else rows
+    rows = [row for row in head if not looks.is_comment(row.cells)]
+    if not _has_values(rows) and _has_values(head[1:]):
+        rows = head  # The marks belong to the first column's values, as in "#12".
     if not rows:
         raise InvalidInput("has no rows")
-    length = usual_width([row.cells for row in rows])
+    length = looks.usual_width(row.cells for row in rows)
     full = [row for row in rows if len(row.cells) == length]
-    numeric = _numeric_columns(full)
-    if not numeric:  # Nothing tells the header from the data but its place.
-        first = next(row for row in full if _filled(row) == max(map(_filled, full)))
-        return Layout(
-            first.cells[: max(map(_extent, full))], max(map(_extent, full)), first.number + 1, []
-        )
-
-    first = _first_of_data(full, numeric)
-    above = [row for row in rows if row.number < first.number]
-    width = max(_extent(row) for row in full if row.number >= first.number)
-    layout = Layout(None, width, first.number, numeric)
-    words = [row for row in above if _is_wordy(row, numeric)]
-    if words and _take_header(layout, words, unit, spaced=spaced, delimiter=delimiter):
-        return layout
-    # No row of names alone: they may be in a comment, or some of them may be numbers.
-    data = [row for row in above if _could_be_data(row, length)]
-    top = data[0] if data else first
-    layout.start = top.number
-    if len(top.cells) == length and _is_numbered_header(top, full, numeric):
-        layout.header, layout.start = top.cells[:width], top.number + 1
-        layout.warnings.append(
-            f"{unit} {top.number} was taken as the header, though it has numbers; if it is data, "
-            "add a header above it"
-        )
-    elif comments := [row for row in head if row.number < top.number and is_comment(row.cells)]:
-        layout.header = _commented_header(comments[-1], width, spaced=spaced)
-    return layout
+    if tests := _numeric_columns(full):
+        return _Search(head, rows, full, tests, unit, spaced).layout()
+    # Nothing tells the header from the data but its place.
+    first = max(full, key=lambda row: filled(row.cells))
+    width = max(extent(row.cells) for row in full)
+    return Layout(first.cells[:width], width, first.number + 1, [])
 
 
-def _take_header(
-    layout: Layout, words: list[Row], unit: str, *, spaced: bool, delimiter: str | None
-) -> bool:
-    """Choose the header among the rows of `words` above the data, if it is one of them."""
-    width = layout.width
-    names = [_names(row.cells, width, spaced=spaced) for row in words[-3:]]
-    fitting = [i for i, cells in enumerate(names) if _fits(cells, layout)]
-    if not fitting:
-        last = words[-1]
-        if len(last.cells) == width - 1 and delimiter != "," and _filled(last) == width - 1 > 1:
-            layout.header, layout.start = ["", *last.cells], last.number + 1  # R's row names.
-        elif not spaced and _filled(last) > 1:
-            raise InvalidInput(
-                f"{unit} {last.number} has {counted(_extent(last), 'name')}, but {unit} "
-                f"{layout.start} has {counted(width, 'value')}; give every column one name, and "
-                f"quote any value that holds the separator"
+def _has_values(rows: list[Row]) -> bool:
+    return any(looks.is_value(cell) for row in rows for cell in row.cells)
+
+
+def _numeric_columns(rows: list[Row]) -> dict[int, Callable[[str], bool]]:
+    """The columns of numbers or dates, each with the test that its cells pass."""
+    later = [row.cells for row in rows[len(rows) // 3 :]]  # These are least likely to be titles.
+    tests: dict[int, Callable[[str], bool]] = {}
+    for position, cells in enumerate(map(known, zip(*later, strict=True))):
+        for test in (looks.is_plain_value, looks.is_value):
+            if cells and sum(map(test, cells)) >= len(cells) / 2:
+                tests[position] = test
+                break
+    return tests
+
+
+class _Search:
+    """The search for the header above the first row that is surely data."""
+
+    def __init__(
+        self,
+        head: list[Row],
+        rows: list[Row],
+        full: list[Row],
+        tests: dict[int, Callable[[str], bool]],
+        unit: str,
+        spaced: bool,
+    ) -> None:
+        self._head, self._tests, self._unit, self._spaced = head, tests, unit, spaced
+        counts = [self._count_values(row) for row in full]
+        start = next(i for i, count in enumerate(counts) if 2 * count >= max(counts))
+        self._first = full[start]
+        self._above = [row for row in rows if row.number < self._first.number]
+        self._data = [row for row, count in zip(full, counts, strict=True) if count] or full
+        self._width = max(extent(row.cells) for row in full[start:])
+
+    def layout(self) -> Layout:
+        words = self._rows_of_words()
+        names = [Row(row.number, self._names(row.cells)) for row in words]
+        fitting = [row for row in names if self._fits(row.cells)]
+        if not fitting:
+            return (self._with_short_header(words[-1]) if words else None) or self._headless()
+        header = fitting.pop()
+        while fitting and self._is_units(header.cells, fitting[-1].cells):
+            header = fitting.pop()
+        width = max(self._width, extent(header.cells))
+        below = (row for row in self._above if row.number > header.number and row not in words)
+        start = next(below, self._first).number
+        skipped = max(row.number for row in words if row.number < start)
+        layout = Layout(header.cells[:width], width, skipped + 1, list(self._tests))
+        if fitting and fitting[-1].number == header.number - 1 and not self._spaced:
+            layout.warnings.append(
+                f"{self._unit}s {header.number - 1} and {header.number} could both be the header; "
+                f"the names were taken from the second, {brief(layout.header)}"
             )
-        return layout.header is not None
-    chosen = fitting[-1]
-    while chosen - 1 in fitting and _is_units(names[chosen], names[chosen - 1]):
-        chosen -= 1
-    row = words[-3:][chosen]
-    if chosen - 1 in fitting and words[-3:][chosen - 1].number == row.number - 1 and not spaced:
-        layout.warnings.append(
-            f"{unit}s {row.number - 1} and {row.number} could both be the header; the names were "
-            f"taken from {unit} {row.number}: {brief(names[chosen])}"
+        return layout
+
+    def _numeric_cells(self, cells: list[str]) -> list[str]:
+        return [cells[position] for position in self._tests if position < len(cells)]
+
+    def _count_values(self, row: Row) -> int:
+        """How many numeric columns `row` fills; none if it has a word in any."""
+        passed = [test(cell) for i, test in self._tests.items() for cell in known([row.cells[i]])]
+        return len(passed) if all(passed) else 0
+
+    def _rows_of_words(self) -> list[Row]:
+        """The rows above the data that could be titles, names or units."""
+        levels = {
+            (position, cell)
+            for row in self._data
+            for position, cell in enumerate(row.cells)
+            if cell and position not in self._tests
+        }
+        words: list[Row] = []
+        for row in self._above:
+            # Under a header, a row with one of the data's levels is data, whatever its numbers.
+            is_data = words and self._fits(words[-1].cells) and levels & set(enumerate(row.cells))
+            if self._is_wordy(row.cells) and not is_data:
+                words.append(row)
+        return words
+
+    def _is_wordy(self, cells: list[str]) -> bool:
+        among_numbers = known(self._numeric_cells(cells))
+        if not among_numbers:  # A short title, or a rule under the header.
+            rule = all(looks.is_unit(cell) and not cell.isalnum() for cell in cells)
+            return rule or (len(cells) < self._width and not any(map(looks.is_plain_value, cells)))
+        if "1" in among_numbers and set(among_numbers) != {"1"}:  # The unit of a pure number.
+            return all(map(looks.is_unit, among_numbers))
+        return not any(map(looks.is_plain_value, among_numbers))
+
+    def _names(self, cells: list[str]) -> list[str]:
+        """In a spaced table, "time (s)" is one name; a row with yet more words is a title."""
+        if not self._spaced or len(cells) <= self._width:
+            return cells
+        names: list[str] = []
+        for cell in cells:
+            if names and cell[:1] + cell[-1:] in ("()", "[]"):
+                names[-1] += f" {cell}"
+            else:
+                names.append(cell)
+        return names if len(names) == self._width else []
+
+    def _fits(self, names: list[str]) -> bool:
+        """Whether `names` could be the header, as a title padded with empty cells could not."""
+        if len(names) < self._width:
+            return False
+        enough = filled(names) > 1 or self._width == 1 or (self._width == 2 and not names[0])
+        return enough and filled(self._numeric_cells(names)) >= min(2, len(self._tests) / 2)
+
+    def _is_units(self, cells: list[str], above: list[str]) -> bool:
+        if filled(above) < filled(cells) - 1:
+            return False
+        units, names = self._numeric_cells(cells), self._numeric_cells(above)
+        repeats = len(set(units)) < len(units) and len(set(names)) == len(names)
+        return repeats or sum(map(looks.is_unit, units)) >= len(units) / 2
+
+    def _with_short_header(self, row: Row) -> Layout | None:
+        """R names no column for its row names. Any other header of the wrong length is refused."""
+        firsts = [data.cells[0] for data in self._data]
+        labelled = len(set(firsts)) == len(firsts) and not any({".", ","} & set(c) for c in firsts)
+        if labelled and len(row.cells) == filled(row.cells) == self._width - 1 > 1:
+            return Layout(["", *row.cells], self._width, row.number + 1, list(self._tests))
+        if self._spaced or filled(row.cells) < 2:
+            return None
+        raise InvalidInput(
+            f"rows are ragged: {self._unit} {row.number} has {counted(extent(row.cells), 'name')}, "
+            f"but {self._unit} {self._first.number} has {counted(self._width, 'value')}; give "
+            "every column one name, and quote any value that holds the separator"
         )
-    layout.width = max(width, _extent(Row(row.number, names[chosen])))
-    layout.header, layout.start = names[chosen][: layout.width], words[-1].number + 1
-    return True
 
+    def _headless(self) -> Layout:
+        """With no row of words above the data, names may be numbers, or be in a comment."""
+        top = next(filter(self._could_be_data, self._above), self._first)
+        layout = Layout(None, self._width, top.number, list(self._tests))
+        comments = [r for r in self._head if r.number < top.number and looks.is_comment(r.cells)]
+        if len(top.cells) == len(self._first.cells) and self._is_numbered_header(top):
+            layout.header, layout.start = top.cells[: self._width], top.number + 1
+            layout.warnings.append(
+                f"{self._unit} {top.number} was taken as the header, though it has numbers; if it "
+                "is data, add a header above it"
+            )
+        elif comments:
+            layout.header = self._commented_header(comments[-1].cells)
+        return layout
 
-def _numeric_columns(rows: list[Row]) -> list[int]:
-    # The later rows are the ones least likely to be titles.
-    later = [row.cells for row in rows[len(rows) // 3 :]]
-    columns = ([c for c in cells if c and c not in NO_NUMBER] for cells in zip(*later, strict=True))
-    counts = [(sum(map(is_value, cells)), len(cells)) for cells in columns]
-    return [i for i, (values, known) in enumerate(counts) if values and values >= known / 2]
+    def _could_be_data(self, row: Row) -> bool:
+        cells = known(row.cells)
+        numbers = sum(map(is_numeral, cells))
+        whole = len(row.cells) == len(self._first.cells) and not self._spaced
+        return numbers == len(cells) or (whole and numbers > 0) or self._is_like_data(row)
 
+    def _is_like_data(self, row: Row) -> bool:
+        """Whether `row` has a row's length, and no word where the data has numbers."""
+        cells = known(self._numeric_cells(row.cells))
+        fits = len(row.cells) == len(self._first.cells) and filled(row.cells) > 1
+        return fits and 2 * sum(map(looks.is_value, cells)) >= len(cells)
 
-def _first_of_data(rows: list[Row], numeric: list[int]) -> Row:
-    """The first row that is surely data: of those with no word among the numbers, a full one."""
+    def _is_numbered_header(self, top: Row) -> bool:
+        cells = self._numeric_cells(top.cells)
+        if known(cells) and not self._count_values(top):
+            return True
+        # pandas numbers columns that have no names; years and wavelengths ascend.
+        counting = top.cells[1:] if not top.cells[0] else top.cells
+        numbered = len(counting) > 1 and counting == [str(i) for i in range(len(counting))]
+        whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in (3, 4)]
+        ascending = len(whole) == len(cells) > 1 and whole == sorted(set(whole))
+        below = [self._numeric_cells(row.cells) for row in self._data if row is not top]
+        fractions = bool(below) and not any(all(map(str.isdecimal, row)) for row in below)
+        return (numbered and not top.cells[0]) or ((numbered or ascending) and fractions)
 
-    def values(row: Row) -> int:
-        cells = [row.cells[i] for i in numeric if row.cells[i] and row.cells[i] not in NO_NUMBER]
-        return len(cells) if all(map(is_value, cells)) else 0
-
-    counts = [values(row) for row in rows]
-    return next(
-        row
-        for row, count in zip(rows, counts, strict=True)
-        if 2 * count >= max(counts) and (count or not max(counts))
-    )
-
-
-def _is_wordy(row: Row, numeric: list[int]) -> bool:
-    """Whether `row` has words and no numbers in the numeric columns, as names and units do."""
-    cells = [row.cells[i] for i in numeric if i < len(row.cells)]
-    known = [cell for cell in cells if cell and cell not in NO_NUMBER]
-    if any((is_numeral(cell) and cell != "1") or is_date(cell) for cell in known):
-        return False
-    if "1" in known:  # The unit of a pure number.
-        return known.count("1") < len(known) and all(map(_UNITS.fullmatch, known))
-    return bool(known) or all(map(_UNITS.fullmatch, row.cells))
-
-
-def _could_be_data(row: Row, length: int) -> bool:
-    known = [cell for cell in row.cells if cell and cell not in NO_NUMBER]
-    numbers = sum(map(is_numeral, known))
-    return numbers == len(known) or (numbers > 0 and len(row.cells) == length == _filled(row))
-
-
-def _fits(names: list[str], layout: Layout) -> bool:
-    """Whether there is a name for most columns, which a title padded with empty cells lacks."""
-    row = Row(0, names)
-    if len(names) < layout.width:
-        return False
-    named = sum(bool(names[i]) for i in layout.numeric if i < len(names))
-    enough = _filled(row) > 1 or layout.width == 1 or (layout.width == 2 and not names[0])
-    return enough and named >= min(2, len(layout.numeric) / 2)
-
-
-def _is_units(cells: list[str], above: list[str]) -> bool:
-    if _filled(Row(0, above)) < _filled(Row(0, cells)) - 1:
-        return False
-    filled = [cell for cell in cells if cell]
-    repeats = len(set(filled)) < len(filled) and len(set(above)) == len(above)
-    return repeats or sum(bool(_UNITS.fullmatch(cell)) for cell in cells) >= len(cells) / 2
-
-
-def _is_numbered_header(top: Row, rows: list[Row], numeric: list[int]) -> bool:
-    cells = [top.cells[i] for i in numeric]
-    if any(cell and cell not in NO_NUMBER and not is_value(cell) for cell in cells):
-        return True
-    # What pandas writes for columns that have no names.
-    counting = top.cells[1:] if not top.cells[0] else top.cells
-    if len(counting) < 2 or counting != [str(i) for i in range(len(counting))]:
-        return False
-    return not top.cells[0] or not all(cell.isdigit() for row in rows for cell in row.cells[:2])
-
-
-def _commented_header(row: Row, width: int, *, spaced: bool) -> list[str] | None:
-    first, rest = row.cells[0].lstrip("#/% "), row.cells[1:]
-    cells = [first or row.cells[0], *rest] if first or not spaced else rest
-    names = _names(cells, width, spaced=spaced)
-    fits = _extent(Row(0, names)) == width and not any(map(is_numeral, names))
-    return names[:width] if fits else None
-
-
-def _names(cells: list[str], width: int, *, spaced: bool) -> list[str]:
-    """In a spaced table, "time (s)" is one name; a row with yet more words is a title."""
-    if not spaced or len(cells) <= width:
-        return cells
-    names: list[str] = []
-    for cell in cells:
-        if names and _BRACKETED.fullmatch(cell):
-            names[-1] += f" {cell}"
-        else:
-            names.append(cell)
-    return names if len(names) == width else []
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row.cells))
-
-
-def _extent(row: Row) -> int:
-    return max((i + 1 for i, cell in enumerate(row.cells) if cell), default=0)
+    def _commented_header(self, cells: list[str]) -> list[str] | None:
+        first = cells[0].lstrip("#/% " if self._spaced else "#/ ")
+        names = self._names(cells[1:] if self._spaced and not first else [first or "#", *cells[1:]])
+        fits = extent(names) == self._width and not any(map(is_numeral, names))
+        return names[: self._width] if fits else None

@@ -49,7 +49,7 @@ def find(table: Table, name: object, field: str) -> int:
     width = len(table.names)
     if isinstance(name, int) and not isinstance(name, bool) and -width <= name < width:
         return name % width
-    hint = "" if table.header else f". {without_header(table)}"
+    hint = "" if table.header else f"; {without_header(table)}"
     raise InvalidInput(f"{field}: {unknown('column', name, table.names)}{hint}")
 
 
@@ -58,11 +58,6 @@ def without_header(table: Table) -> str:
     pairs = zip(table.names[:12], table.columns, strict=False)
     row = ", ".join(f"{name} = {brief(column[0].as_py())}" for name, column in pairs)
     return (
-        "The file has no header, so its columns are named by position; "
+        "the file has no header, so its columns are named by position: "
         f"{table.unit} {table.rows[0]} has {row}{', ...' * (len(table.names) > 12)}"
     )
-
-
-def words(name: str) -> list[str]:
-    """The words of a name in lower case: "runID" and "Run_id" both have "run" and "id"."""
-    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())

@@ -22,7 +22,7 @@ _NO_NUMBER = frozenset(
 NO_NUMBER = _NO_NUMBER | MISSING | {w.upper() for w in _NO_NUMBER} | {w.title() for w in _NO_NUMBER}
 
 _SAMPLE_ROWS = 1_000
-_SPACERS = " '_\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
+_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 _CURRENCY = "[$€£¥₹]"
 _UNIT = f"(?:{_CURRENCY}|[%‰]|[°µμΩA-Za-z][°µμΩ²³A-Za-z/]{{0,7}})"
 _GAP = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]?"

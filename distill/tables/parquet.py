@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 
 from distill import limits
 from distill.errors import DistillError, InvalidInput
-from distill.tables.table import Table, require_size
+from distill.tables.table import Table, require_size, unreadable
 
-_BATCH_ROWS = 16_384
+_CAREFUL_ROWS = 256
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -19,7 +19,7 @@ def read_parquet(content: bytes) -> Table:
         return _read(content)
     except DistillError:
         raise
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
         raise InvalidInput(f"is a damaged or incomplete Parquet file: {error}") from None
 
 
@@ -34,31 +34,36 @@ def _read(content: bytes) -> Table:
     if len(set(schema.names)) < len(schema):
         raise InvalidInput("has two columns of one name; rename one")
 
-    # A few bytes can stand for huge lists or repeated text: lists are never read, and each
-    # distinct text is read once.
-    flat = [field.name for field in schema if _is_flat(field.type)]
-    texts = [name for name in flat if _is_text(schema.field(name).type)]
-    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=texts)
-    batches, size = [], 0
-    for batch in file.iter_batches(_BATCH_ROWS, columns=flat, use_threads=False):
-        batch.validate(full=True)
-        size += batch.nbytes
-        limits.require(size, 2 * limits.FILE_BYTES, "bytes once unpacked")
-        batches.append(batch)
-    if not flat or not batches:
-        raise InvalidInput("has no rows of numbers, dates or text")
-    read = pa.Table.from_batches(batches)
-    columns = {
-        field.name: read[field.name]
-        if field.name in flat
-        else pa.chunked_array([pa.repeat(pa.scalar([], pa.list_(pa.null())), len(read))])
-        for field in schema
-    }
+    read = _flat_columns(content, file)
+    flat = set(read.column_names)
+    columns = {name: read[name] if name in flat else unreadable(len(read)) for name in schema.names}
     # pandas stores its index last, where the target is looked for.
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     names = sorted(columns, key=lambda name: name not in index)
     header = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in names]
     return Table(header, [columns[name] for name in names], np.arange(1, len(read) + 1))
+
+
+def _flat_columns(content: bytes, file: pq.ParquetFile) -> pa.Table:
+    # A few bytes can stand for huge lists or repeated text. So lists are never read, and each
+    # distinct text is read once or, if it is stored as changes to the last, a little at a time.
+    flat = [field for field in file.schema_arrow if _is_flat(field.type)]
+    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+    deltas = {c.path_in_schema for c in chunks if any("BYTE_ARRAY" in e for e in c.encodings)}
+    texts = [field.name for field in flat if _is_text(field.type) and field.name not in deltas]
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=texts)
+    rows = _CAREFUL_ROWS if deltas else limits.ROWS
+    batches, size, count = [], 0, 0
+    for batch in file.iter_batches(rows, columns=[field.name for field in flat], use_threads=False):
+        batch.validate(full=True)
+        size, count = size + batch.nbytes, count + len(batch)
+        limits.require(size, 2 * limits.FILE_BYTES, "bytes once unpacked")
+        require_size(count, len(flat))
+        batches.append(batch)
+    if not flat or not count:
+        raise InvalidInput("has no rows of numbers, dates or text")
+    return pa.Table.from_batches(batches)
 
 
 def _is_text(kind: pa.DataType) -> bool:

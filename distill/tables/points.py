@@ -12,9 +12,9 @@ from distill.errors import InvalidInput
 from distill.ops import Floats
 from distill.records import brief
 from distill.tables import dates, names
-from distill.tables.formats import content_of, read_content, refusals_of
+from distill.tables.formats import content_of, read_content
 from distill.tables.numerals import is_numeral
-from distill.tables.table import Table, counted
+from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
 
 
@@ -44,14 +44,15 @@ def read_points(
     sheet: str | None = None,
 ) -> Points:
     """Read a table's columns by the names of a model's `inputs`, ignoring any others."""
+    content = content_of(path)
     with refusals_of(os.fspath(path)):
-        table = read_content(content_of(path), sheet)
+        table = read_content(content, sheet)
         if not isinstance(table, Table):
             raise InvalidInput("is a dataset with `x` and `y`; give a table of the inputs")
         values = Values(table, decimal=decimal)
         pairs = zip(inputs.items, _columns(table, inputs), strict=True)
         x = np.stack([_encoded(table, values, column, item) for item, column in pairs], axis=1)
-        complete = ~np.isnan(x).any(axis=1)
+        complete = np.asarray(~np.isnan(x).any(axis=1))
         if not complete.any():
             empty = [name for name, gap in zip(inputs.names, np.isnan(x[0]), strict=True) if gap]
             raise InvalidInput(f"every row lacks an input; the first lacks {brief(empty)}")
@@ -76,12 +77,10 @@ def _columns(table: Table, inputs: Inputs) -> list[int]:
             table.warnings.append(f"the file has no header; its columns were taken as {order}")
         return columns
     if absent := [name for name in inputs.names if not names.matches(table, name)]:
-        has = (
-            f"it has {', '.join(map(brief, table.names[:30]))}"
-            if table.header
-            else f"it has no header, and {counted(len(filled), 'column')} for {counted(len(inputs), 'input')}"
-        )
-        raise InvalidInput(f"lacks the columns {', '.join(map(brief, absent))}; {has}")
+        has = ", ".join(map(brief, table.names[:30]))
+        if table.header is None:
+            has = f"no header, and {counted(len(filled), 'column')} for {len(inputs)} inputs"
+        raise InvalidInput(f"lacks the columns {', '.join(map(brief, absent))}; it has {has}")
     columns = [names.find(table, name, "input") for name in inputs.names]
     for name, column in zip(inputs.names, columns, strict=True):
         if columns.count(column) > 1 and name != table.names[column]:
@@ -90,7 +89,7 @@ def _columns(table: Table, inputs: Inputs) -> list[int]:
             )
     if table.header is None:
         table.warnings.append(
-            f"{names.without_header(table)}. The inputs are {', '.join(inputs.names)}"
+            f"{names.without_header(table)}; the inputs are {', '.join(inputs.names)}"
         )
     return columns
 

@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from distill.data.dataset import looks_like_identifier
+from distill.data.identifiers import has_identifier_levels, is_identifier_name, words
 from distill.records import brief
-from distill.tables.names import words
 
 _FEWEST_ROWS = 3
 _WORDS_OF_PROSE = 4
-_ID_WORDS = {"id", "uid", "uuid", "guid", "identifier", "serial", "key", "idx", "#"}
-_COUNTER_WORDS = {"index", "no", "nr", "num", "number", "row", "rownames", "unnamed", "sno", "code"}
-_COUNTED_THINGS = {"run", "sample", "trial", "obs", "observation", "record", "case", "experiment"}
-_NOTE_WORDS = {"note", "notes", "comment", "comments", "remark", "remarks", "description"}
-_TIME_WORDS = {
+_NUMBERING = {"index", "no", "nr", "num", "number", "sno", "code", "key", "unnamed", "rownames"}
+_NUMBERED = {"row", "run", "sample", "trial", "obs", "observation", "record", "case", "experiment"}
+_NOTES = {"note", "comment", "remark", "description"}
+_TIMES = {
     *("t", "time", "timestamp", "timestep", "step", "date", "year", "yr", "month", "week", "day"),
     *("hour", "minute", "second", "epoch", "iteration", "cycle", "period", "age"),
 }
@@ -30,66 +28,30 @@ class Suspicion(NamedTuple):
     sure: bool
 
 
-def suspicion(name: str | None, values: pd.Series) -> Suspicion | None:
-    """What speaks against `values` as an input. `name` is "" if unnamed, None without a header."""
-    known = values.dropna()
-    if known.empty:
-        return Suspicion("is empty", sure=True)
-    sparse = len(known) < len(values) / 2
-    if sparse and (name == "" or values.dtype == "category"):
-        return Suspicion("is mostly empty", sure=True)
-    if values.dtype == "category":
-        return _of_text(name or "", known)
-    if values.dtype == np.float64 and (known % 1 == 0).all():
-        return _of_integers(name, known)
-    return Suspicion("has no name", sure=False) if name == "" else None
-
-
-def _of_text(name: str, known: pd.Series) -> Suspicion | None:
-    counts = known.value_counts()
-    counts = counts[counts > 0]
-    example, rows = brief(known.iloc[0]), len(known)
-    unique = len(counts) == rows >= _FEWEST_ROWS
-    named = bool(set(words(name)) & (_ID_WORDS | _NOTE_WORDS | {"name"})) or not name
-    reason = (
-        f"has {len(counts):,} different values in {rows:,} rows, like an identifier or free text"
-    )
-    if looks_like_identifier(len(counts), rows) or unique:
-        return Suspicion(reason, sure=named or looks_like_identifier(len(counts), rows))
-    prose = np.mean([len(str(level).split()) for level in counts.index[:1000]]) >= _WORDS_OF_PROSE
-    if (noted := bool(set(words(name)) & _NOTE_WORDS)) or prose:
-        return Suspicion(f"looks like free text, such as {example}", sure=noted)
-    if set(words(name)) & _ID_WORDS or (len(counts) > 20 and counts.median() <= 2):
-        return Suspicion(reason, sure=False)
-    return None
-
-
-def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
-    said = [word for word in words(name or "") if not word.isdigit()]
-    is_id = bool(said) and (said[-1] in _ID_WORDS or said[0] == "id")
-    is_counter = name == "" or (bool(said) and set(said) <= _COUNTER_WORDS | _COUNTED_THINGS)
-    if len(known) < 2 or not known.is_unique:
-        if is_id or is_counter:
-            return Suspicion("is named like an identifier" if name else "has no name", sure=False)
-        return None
-    if is_id or is_counter:
-        return Suspicion("numbers the rows, like an index or an identifier", sure=True)
-    if {word.removesuffix("s") for word in said} & _TIME_WORDS or len(known) < _FEWEST_ROWS:
-        return None
-    low, high = known.min(), known.max()
-    if high - low < 1.25 * len(known) and (len(known) > 5 or low <= 1):
-        return Suspicion(f"counts from {low:.0f} to {high:.0f}, like an index", sure=False)
-    coded = bool(said) and said[-1] in _COUNTER_WORDS
-    if coded or (low >= 1e5 and len(f"{low:.0f}") == len(f"{high:.0f}") and len(known) >= 10):
-        return Suspicion("has another whole number in every row, like an identifier", sure=False)
-    return None
-
-
 class Code(NamedTuple):
-    """A number that seems to stand for "missing"."""
+    """A number that seems to stand for "missing", and whether that is sure enough to drop it."""
 
     value: float
     sure: bool
+
+
+def is_notes_name(name: str) -> bool:
+    return _mentions(name, _NOTES)
+
+
+def suspicion(name: str | None, values: pd.Series) -> Suspicion | None:
+    """What speaks against `values` as an input. `name` is "" if unnamed, None without a header."""
+    known = values.dropna() if values.hasnans else values
+    if known.empty:
+        return Suspicion("is empty", sure=True)
+    if len(known) < len(values) / 2 and (name == "" or values.dtype == "category"):
+        return Suspicion("is mostly empty", sure=True)
+    found = None
+    if values.dtype == "category":
+        found = _of_text(name or "", known)
+    elif values.dtype == np.float64 and known.round().equals(known):
+        found = _of_integers(name, known)
+    return found or (Suspicion("has no name", sure=False) if name == "" else None)
 
 
 def missing_code(values: pd.Series) -> Code | None:
@@ -99,7 +61,7 @@ def missing_code(values: pd.Series) -> Code | None:
         if not nines and value not in (-1, -9):
             continue
         rest = values[values.notna() & (values != value)]
-        if rest.nunique() < 3:
+        if rest.nunique() < _FEWEST_ROWS:
             continue
         low, high = rest.min(), rest.max()
         far = max(low - value, value - high) > 3 * (high - low)
@@ -110,3 +72,50 @@ def missing_code(values: pd.Series) -> Code | None:
         if far or (only_negative and repeated and rest.nunique() > 10):
             return Code(float(value), sure=False)
     return None
+
+
+def _of_text(name: str, known: pd.Series) -> Suspicion | None:
+    counts = known.value_counts().loc[lambda counts: counts > 0]
+    levels, rows = len(counts), len(known)
+    varied = f"has {levels:,} different values in {rows:,} rows, like an identifier or free text"
+    if has_identifier_levels(levels, rows):
+        return Suspicion(varied, sure=True)
+    prose = np.mean([len(level.split()) for level in counts.index[:1000]]) >= _WORDS_OF_PROSE
+    if prose or is_notes_name(name):
+        reason = f"looks like free text, such as {brief(known.iloc[0])}"
+        return Suspicion(reason, sure=is_notes_name(name))
+    if levels == rows >= _FEWEST_ROWS:
+        return Suspicion(varied, sure=not name or is_identifier_name(name))
+    if levels > 20 and counts.median() <= 2:
+        return Suspicion(varied, sure=False)
+    return (
+        Suspicion("is named like an identifier", sure=False) if is_identifier_name(name) else None
+    )
+
+
+def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
+    said = words(name or "")
+    is_id = is_identifier_name(name or "")
+    is_counter = bool(said) and set(said) <= _NUMBERING | _NUMBERED
+    distinct = len(known) > 1 and known.is_unique
+    low, high = known.min(), known.max()
+    counting = distinct and high - low < 1.25 * len(known)
+    if (distinct and (is_id or name == "")) or (counting and is_counter):
+        return Suspicion("numbers the rows, like an index or an identifier", sure=True)
+    if is_id or is_counter:
+        return Suspicion("is named like an identifier", sure=False)
+    if not distinct or len(known) < _FEWEST_ROWS or _mentions(name or "", _TIMES):
+        return None
+    if counting and (len(known) > 5 or low in (0, 1)):
+        return Suspicion(f"counts from {low:.0f} to {high:.0f}, like an index", sure=False)
+    same_length = low >= 1e5 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    ascending = (
+        known.is_monotonic_increasing and high - low < 3 * len(known) and known.diff().min() == 1
+    )
+    if len(known) >= 10 and (ascending or same_length or _NUMBERING.intersection(said[-1:])):
+        return Suspicion("has another whole number in every row, like an identifier", sure=False)
+    return None
+
+
+def _mentions(name: str, nouns: set[str]) -> bool:
+    return any(word.removesuffix("s") in nouns for word in words(name))

@@ -1,5 +1,7 @@
 """A file's cells, in named columns, before any of them has a type or a role."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.errors import InvalidInput
 from distill.records import brief
 
 MOST_COLUMNS = 16_384  # Excel's own limit. Most of them must then be ignored.
@@ -35,7 +38,8 @@ class Table:
 
     def __post_init__(self) -> None:
         given = [" ".join(name.split()) for name in self.header or [""] * len(self.columns)]
-        self.names = [name or _free_name(f"x{i}", given) for i, name in enumerate(given)]
+        taken = set(given)
+        self.names = [name or _free_name(f"x{i}", taken) for i, name in enumerate(given)]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,17 +60,31 @@ class Table:
         return f"{self.unit}{'s' * (len(rows) > 1)} {listed}"
 
 
+def unreadable(rows: int) -> pa.ChunkedArray:
+    """Stands for a column of lists, objects or bytes, which can only be ignored."""
+    return pa.chunked_array([pa.repeat(pa.scalar([], pa.list_(pa.null())), rows)])
+
+
 def require_size(rows: int, columns: int) -> None:
     limits.require(columns, MOST_COLUMNS, "columns")
     limits.require(rows, limits.ROWS, "rows", "Take a sample of them.")
     limits.require(rows * columns, limits.CELLS, "cells", "Keep fewer rows or columns.")
 
 
+@contextlib.contextmanager
+def refusals_of(filename: str) -> Iterator[None]:
+    """Put the file's name before any refusal."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise type(error)(f"{filename or 'file'}: {error}", code=error.code) from None
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _free_name(name: str, taken: list[str]) -> str:
+def _free_name(name: str, taken: set[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -1,6 +1,8 @@
 """Give a column its type: numbers, dates or levels, with NaN or NaT where a value is missing."""
 
-from collections.abc import Collection
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distill.data.numbers import LARGEST
+from distill.data.numbers import LARGEST, is_number
 from distill.errors import InvalidInput
 from distill.records import brief
 from distill.tables import dates, numerals
@@ -24,7 +26,7 @@ class Values:
     """Reads the columns of `table`, adding what it has to assume to the table's warnings."""
 
     def __init__(
-        self, table: Table, *, decimal: str | None = None, missing: Collection[str] = ()
+        self, table: Table, *, decimal: str | None = None, missing: Iterable[str] = ()
     ) -> None:
         if decimal not in (None, *numerals.MARKS):
             raise InvalidInput(f"decimal: expected '.' or ',', got {brief(decimal)}")
@@ -33,11 +35,11 @@ class Values:
     def read(self, column: int) -> pd.Series:
         """The column as float64, as datetime64 in UTC, or as a categorical of text."""
         cells = self._table.columns[column]
-        if pa.types.is_dictionary(cells.type) and cells.type.ordered:
+        if pa.types.is_dictionary(cells.type) and cells.type.ordered and self._is_text(column):
             return self.levels(column)
         values = self._from_text(column) if self._is_text(column) else self._from_typed(column)
         if values.dtype == np.float64:
-            codes = [float(code) for code in self._missing if _is_float(code)]
+            codes = [float(code) for code in self._missing if is_number(code)]
             values = values.mask(values.isin(codes)) if codes else values
             if (huge := values.abs() > LARGEST).any():
                 row = int(huge.argmax())
@@ -49,21 +51,24 @@ class Values:
 
     def levels(self, column: int, *, keep: Collection[str] = ()) -> pd.Series:
         """The column as a categorical of its cells as written; those in `keep` are not missing."""
+        cells = self._table.columns[column]
         if not self._is_text(column):
             values = self._from_typed(column)
-            return (
-                values if values.dtype == np.float64 else values.astype("str").where(values.notna())
-            ).astype("category")
-        values = self._table.columns[column].to_pandas().astype("category")
-        written = values.cat.categories
-        trimmed = pd.Index([" ".join(str(level).split()) for level in written], dtype="str")
+            spelled = values if values.dtype == np.float64 else values.astype("str")
+            return spelled.where(values.notna()).astype("category")
+        values = cells.to_pandas().astype("category")
+        tidy = pd.Index([_tidied(level) for level in values.cat.categories], dtype="str")
         absent = (numerals.MISSING | self._missing | {""}) - set(keep)
-        if len(trimmed) > 2 and trimmed[:_SAMPLE].str.fullmatch("[A-Z]{2,4}").all():
-            absent -= {"NA"} - self._missing  # Namibia, or North America.
-        known = trimmed[~trimmed.isin(absent)].unique()
+        if "NA" in absent - self._missing and _is_na_a_code(tidy):
+            absent -= {"NA"}
+            self._table.warnings.append(
+                f"{self._table.label(column)}: 'NA' was taken as a level, like the other codes of "
+                "two letters; list it in `missing` if it is not"
+            )
+        known = tidy[~tidy.isin(absent)].unique()
         known = known if values.cat.ordered else known.sort_values()
-        codes = np.append(known.get_indexer(trimmed), -1)[values.cat.codes]
-        return pd.Series(pd.Categorical.from_codes(codes, known))
+        codes = np.append(known.get_indexer(tidy), -1)[values.cat.codes]
+        return pd.Series(pd.Categorical.from_codes(codes, known, ordered=values.cat.ordered))
 
     def _is_text(self, column: int) -> bool:
         kind = self._table.columns[column].type
@@ -116,7 +121,7 @@ class Values:
         if (found := numerals.readings(bare)) and len(units) == 1:
             if unit := units.pop():
                 self._table.warnings.append(
-                    f"{label}: read the numbers without their {brief(unit)}, and did not rescale them"
+                    f"{label}: read the numbers as written, without their {brief(unit)}"
                 )
             return self._chosen(column, bare, found)
         if found and "" not in units:
@@ -130,8 +135,9 @@ class Values:
         known = plain.is_valid().to_numpy()
         fine = [numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS]
         either = fine[0] | fine[1]
-        distinct = len(pc.unique(plain.filter(pa.array(either))))
-        if 2 * either.sum() < known.sum() and distinct <= _MOST_NUMBERS_AMONG_LEVELS:
+        numbers = len(pc.unique(plain.filter(pa.array(either))))
+        few = numbers <= max(_MOST_NUMBERS_AMONG_LEVELS, len(pc.unique(plain)) / 4)
+        if few and 2 * either.sum() < known.sum():
             return None
         if (words := known & ~either).any():
             row, cause = int(words.argmax()), "is not a number, as others in the column are"
@@ -178,7 +184,8 @@ class Values:
         fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30, {_OTHERWISE}"
 
         def place(unique: int) -> str:
-            return f"{self._table.cell(column, int((codes == unique).argmax()))}: {brief(written[unique])}"
+            cell = self._table.cell(column, int((codes == unique).argmax()))
+            return f"{cell}: {brief(written[unique])}"
 
         if not found or found[0].isna().any():
             unread = int(found[0].isna().argmax()) if found else 0
@@ -187,15 +194,21 @@ class Values:
             unique = int((found[0] != found[1]).argmax())
             one, other = (f"{times[unique]:%d %B %Y}" for times in found[:2])
             raise InvalidInput(f"{place(unique)} could be {one} or {other}; {fix}")
+        if not re.search(r"\d{4}", written[0]):
+            self._table.warnings.append(
+                f"{place(0)} was read as {found[0][0]:%d %B %Y}; if that is wrong, {fix}"
+            )
         return pd.Series(np.append(found[0].to_numpy(), np.datetime64("NaT", "us"))[codes])
+
+
+def _tidied(level: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(level.split()))
+
+
+def _is_na_a_code(levels: pd.Index) -> bool:
+    """Whether "NA" is more likely Namibia or North America than a missing value."""
+    return "NA" in levels and len(levels) > 2 and bool(levels.str.fullmatch("[A-Z]{2}").all())
 
 
 def _series(numbers: pa.ChunkedArray) -> pd.Series:
     return pd.Series(numbers.to_numpy(), dtype=np.float64, copy=False)
-
-
-def _is_float(text: str) -> bool:
-    return (
-        bool(numerals.readable(pa.array([text]), ".")[0].as_py())
-        and text.replace("-", "").replace(".", "").isdigit()
-    )

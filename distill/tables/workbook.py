@@ -17,15 +17,19 @@ from distill.tables.grid import gather
 from distill.tables.table import Table, require_size
 
 _SCRIPT = Path(__file__).with_name("sheet_to_csv.py")
-_MEMORY_BYTES = 2 * 2**30
+# The reader's memory: enough for any honest workbook of its size.
+_BASE_MEMORY = 400 * 2**20
+_MEMORY_PER_BYTE = 32
+_MOST_MEMORY = 4 * 2**30
 _SECONDS = 300
 _ADVICE = "Clear any cells far from the table, or save it as CSV."
 
 
 def read_workbook(content: bytes, sheet: str | None) -> Table:
-    if content.startswith(b"PK"):
-        limits.require(_unpacked_size(content), limits.FILE_BYTES, "bytes once unpacked", _ADVICE)
-    first_line, _, rows = _convert(content, sheet).partition(b"\n")
+    size = _unpacked_size(content) if content.startswith(b"PK") else len(content)
+    limits.require(size, limits.FILE_BYTES, "bytes once unpacked", _ADVICE)
+    memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, _MOST_MEMORY)
+    first_line, _, rows = _convert(content, sheet, memory).partition(b"\n")
     report = json.loads(first_line)
     if "sheet" not in report:
         cause = unknown("sheet", sheet, report["sheets"]) if sheet else "has no visible sheet"
@@ -48,8 +52,8 @@ def _unpacked_size(content: bytes) -> int:
         raise InvalidInput("is a damaged or incomplete workbook; save it again") from None
 
 
-def _convert(content: bytes, sheet: str | None) -> bytes:
-    arguments = json.dumps([sheet, _MEMORY_BYTES, limits.CELLS])
+def _convert(content: bytes, sheet: str | None, memory: int) -> bytes:
+    arguments = json.dumps([sheet, memory, limits.CELLS])
     command = [sys.executable, "-P", str(_SCRIPT), arguments]
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as errors:
         source.write(content)
@@ -71,10 +75,10 @@ def _convert(content: bytes, sheet: str | None) -> bytes:
         complaint = errors.read(2**16).decode(errors="replace")
     if not child.returncode:
         return output
-    if child.returncode < 0 or "MemoryError" in complaint:
+    if child.returncode < 0 or any(sign in complaint for sign in ("MemoryError", "limit exceeded")):
         raise TooLarge(f"the sheet has too many cells to be read. {_ADVICE}")
     if "PasswordError" in complaint:
         raise InvalidInput("is protected by a password; save it without one")
     raise InvalidInput(
-        "is not a workbook that can be read; save it again as Excel or CSV, and unpack a zip archive"
+        "is not a workbook that can be read; save it again, or unpack it if it is a zip archive"
     )

@@ -1,0 +1,34 @@
+"""Data frames of pandas, Polars or Arrow, told by their shape so that none has to be imported."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def is_frame(value: Any) -> bool:
+    return hasattr(value, "columns")
+
+
+def labels(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def column(frame: Any, label: Any) -> NDArray[Any]:
+    values = np.asarray(frame[label])
+    return values.astype(object) if values.dtype.kind == "U" else values
+
+
+def stated_levels(series: Any) -> list[Any] | None:
+    """The levels of a pandas categorical: all if they are ordered, else those that occur."""
+    if getattr(getattr(series, "dtype", None), "name", None) != "category":
+        return None
+    values = series.array if hasattr(series, "array") else series
+    kept = values if values.ordered else values.remove_unused_categories()
+    return list(kept.categories.tolist())
+
+
+def row_labels(value: Any) -> list[Any] | None:
+    """The index of a pandas frame or series."""
+    index = getattr(value, "index", None)
+    return index.tolist() if index is not None and hasattr(index, "tolist") else None

@@ -1,0 +1,21 @@
+"""Tell an identifier from an input."""
+
+import re
+
+_FEWEST_ROWS = 10
+_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "serial", "idx", "#"})
+
+
+def words(name: str) -> list[str]:
+    """The words of a name in lower case: "runID" and "Run_id2" both have "run" and "id"."""
+    return re.findall(r"[^\W\d_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def is_identifier_name(name: str) -> bool:
+    said = words(name)
+    return bool(said) and (said[-1] in _WORDS or said[0] == "id")
+
+
+def has_identifier_levels(levels: int, rows: int) -> bool:
+    """Whether text has too many different values for a model to learn anything of each."""
+    return rows >= _FEWEST_ROWS and levels > rows / 2

@@ -1,0 +1,57 @@
+"""What a cell, or a row of cells, looks like before its column has a type."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from distill.tables.dates import is_date
+from distill.tables.numerals import MISSING, NO_NUMBER, is_numeral, is_quantity
+
+COMMENT_MARKS = ("#", "//", "%")
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[/°%²³^].*|:?-*:?|1|units?|[KCF]|deg\w*|rad|rpm|pp[mb]|psi|dB|lbs?|ft|in"
+    r"|[GMkhcmµμun]?(?:m|g|s|l|L|N|Nm|Pa|J|W|Wh|V|A|Hz|mol|bar)\d?"
+    r"|min|hr?|sec|(?:second|minute|hour|day|year)s?"
+)
+
+
+def is_plain_value(cell: str) -> bool:
+    """Whether `cell` is a number or a date, as no name is."""
+    return is_numeral(cell) or is_date(cell)
+
+
+def is_value(cell: str) -> bool:
+    """Whether `cell` is a number, perhaps with a unit, or a date."""
+    return is_quantity(cell) or is_date(cell)
+
+
+def is_unit(cell: str) -> bool:
+    """Whether `cell` could be in a row of units, as an empty cell or a dash could."""
+    return len(cell) < 100 and bool(_UNIT.fullmatch(cell))
+
+
+def is_comment(cells: Sequence[str]) -> bool:
+    return cells[0].startswith(COMMENT_MARKS) and cells[0] not in MISSING
+
+
+def known(cells: Iterable[str]) -> list[str]:
+    """The cells that are neither empty nor a word for "missing"."""
+    return [cell for cell in cells if cell and cell not in NO_NUMBER]
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def extent(cells: Sequence[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
+
+
+def usual_width(rows: Iterable[Sequence[str]]) -> int:
+    """The length of the rows that hold the most numbers."""
+    weights: Counter[int] = Counter()
+    for cells in rows:
+        weights[len(cells)] += 1 + sum(map(is_numeral, cells))
+    return weights.most_common(1)[0][0]

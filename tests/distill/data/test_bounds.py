@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from distill.data.bounds import complete_bounds, parse_bounds
+from distill.data.inputs import Input, Inputs
+from distill.errors import InvalidInput
+
+INPUTS = Inputs(
+    (Input(name="load"), Input(name="alloy", levels=("a", "b", "c")), Input(name="day", date=True))
+)
+X = np.array([[0.0, 0, 10], [20, 1, 30]])
+
+
+@pytest.mark.parametrize(
+    ("given", "load", "day"),
+    [
+        (None, [-1, 21], [9, 31]),
+        ({"load": (0, 5)}, [0, 5], [9, 31]),
+        ({"load": np.array([0, 5]), "day": [None, "1970-03-01"]}, [0, 5], [9, 59]),
+        ([[None, 50], None, ["1970-01-01", 40]], [-1, 50], [0, 40]),
+    ],
+)
+def test_what_is_unstated_comes_from_the_data_with_a_margin(given, load, day):
+    bounds = complete_bounds(parse_bounds(given, INPUTS), INPUTS, X)
+    np.testing.assert_allclose(bounds, [load, [0, 2], day])
+
+
+@pytest.mark.parametrize("given", [[0, 1], [[0, 1]], np.array([[0, 1]])])
+def test_one_input_needs_no_outer_list(given):
+    assert parse_bounds(given, Inputs((Input(name="x"),))).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"lod": [0, 1]}, "unknown input 'lod' (did you mean 'load'?)"),
+        ([[0, 1]], "one [low, high] for each of the 3 inputs"),
+        ({"load": [0, 1, 2]}, "bounds['load']: expected [low, high]"),
+        ({"load": [2, 1]}, "low (2) is above high (1)"),
+        ({"load": [50, None]}, "one of them comes from the data"),
+        ({"load": [0, np.inf]}, "expected a finite number"),
+        ({"load": [np.nan, 1]}, "expected a finite number"),
+        ({"alloy": [0, 1]}, "has levels, not bounds"),
+    ],
+)
+def test_refusals(given, cause):
+    with pytest.raises(InvalidInput) as caught:
+        complete_bounds(parse_bounds(given, INPUTS), INPUTS, X)
+    assert cause in str(caught.value)
