@@ -68,28 +68,27 @@ def _regressor(gpr: GaussianProcessRegressor) -> Source:
     drafts = [{"kernel": kernel, "noise_variance": noise, "x": x, "y": column} for column in y.T]
     if gpr.normalize_y:
         drafts = list(map(behind_output_scaling, drafts, shifts, scales))
-    exact = _in_float64(gpr)
+    latent = _latent_copy(gpr, x)
 
     def moments(points: Floats) -> tuple[Floats, Floats]:
         # `return_std` would clip a variance at 0, with a warning.
-        mean, covariance = exact.predict(points, return_cov=True)
-        n, array = len(points), np.asarray(points)
-        white = np.diag(gpr.kernel_(array) - gpr.kernel_(array, array))
-        variance = np.einsum("iip->ip", covariance.reshape(n, n, -1))
-        return mean.reshape(n, -1), variance - np.outer(white, scales**2)
+        mean, covariance = latent.predict(points, return_cov=True)
+        n = len(points)
+        return mean.reshape(n, -1), np.einsum("iip->ip", covariance.reshape(n, n, -1))
 
     return Source(drafts, moments)
 
 
-def _in_float64(gpr: GaussianProcessRegressor) -> GaussianProcessRegressor:
-    """`gpr`, or a copy that is solved again if its inputs were of lower precision."""
-    if np.asarray(gpr.X_train_).dtype == np.float64:
-        return gpr
-    solved = GaussianProcessRegressor(gpr.kernel_, alpha=gpr.alpha, optimizer=None)
-    solved.fit(np.asarray(gpr.X_train_, dtype=np.float64), gpr.y_train_)
-    exact = copy.copy(gpr)
-    exact.X_train_, exact.L_, exact.alpha_ = solved.X_train_, solved.L_, solved.alpha_
-    return exact
+def _latent_copy(gpr: GaussianProcessRegressor, x: Floats) -> GaussianProcessRegressor:
+    """A copy of `gpr` that predicts the latent function, in float64."""
+    twin = copy.copy(gpr)
+    # A `WhiteKernel` is 0 whenever it is given two arguments.
+    twin.kernel_ = lambda a, b=None: gpr.kernel_(a, a if b is None else b)
+    if np.asarray(gpr.X_train_).dtype != np.float64:
+        solved = GaussianProcessRegressor(gpr.kernel_, alpha=gpr.alpha, optimizer=None)
+        solved.fit(x, gpr.y_train_)
+        twin.X_train_, twin.L_, twin.alpha_ = solved.X_train_, solved.L_, solved.alpha_
+    return twin
 
 
 def _pipeline(pipeline: Pipeline) -> Source:

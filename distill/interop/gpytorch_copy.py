@@ -33,9 +33,7 @@ def float64_copy(model: ModuleT) -> ModuleT:
     try:
         twin = copy.deepcopy(model, replaced)
     except Exception as error:
-        raise unsupported(
-            model, f"cannot be copied, so it cannot be read safely: {error}"
-        ) from error
+        raise unsupported(model, f"cannot be copied for reading: {error}") from error
     for module in list(twin.modules()):
         _prepare(module)
     return twin.cpu().double().eval()

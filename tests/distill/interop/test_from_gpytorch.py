@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import gpytorch
 import numpy as np
@@ -402,4 +403,4 @@ def test_botorch_is_not_imported():  # It would change GPyTorch's global setting
         "from tests.distill.interop.torch_models import Exact;"
         "from_gpytorch(Exact(torch.rand(3), torch.rand(3))); assert 'botorch' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])

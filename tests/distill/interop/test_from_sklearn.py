@@ -1,7 +1,9 @@
 import json
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
+import distill
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.interop.from_sklearn import from_sklearn
 from tests.distill.interop.oracle import (
@@ -91,7 +94,7 @@ def test_matern_on_columns_of_scale_1_and_1000(nu):
 
 
 def test_trend_seasons_irregularities_and_noise():
-    x = np.linspace(1958, 2001, 150)[:, None]
+    x = np.linspace(1958, 1988, 300)[:, None]
     y = 1.3 * (x - 1958) + 3 * np.sin(2 * np.pi * x)
     kernel = (
         44.8**2 * RBF(51.6)
@@ -102,6 +105,8 @@ def test_trend_seasons_irregularities_and_noise():
     )
     spec = assert_converts(regressor(kernel, alpha=1e-10).fit(x, y), x, white=0.0367)
     assert spec["check"]["tolerance"] == 1e-6
+    student = distill.train(spec, bounds=[[1958, 1998]], features="kernel", effort="fast")
+    assert student.fidelity.kl_domain <= 0.01
 
 
 def kernel_trees(d):
@@ -133,11 +138,17 @@ def test_random_kernel_trees(draws, d, normalize_y):
     x, kernel = X[:, :d], draws.draw(kernel_trees(d)) + Matern(0.5)
     model = regressor(kernel, normalize_y=normalize_y).fit(x, 3 * Y + 1)
     points = fresh_points(x)
-    mean, std = model.predict(points, return_std=True)
-    white = (kernel.diag(points) - np.diag(kernel(points, points))) * (
-        np.var(3 * Y) if normalize_y else 1
-    )
-    assert_equals_source(from_sklearn(model), points, mean, std**2 - white)
+    # The standard deviation that it predicts includes white noise, which can dwarf the rest.
+    explained = np.linalg.solve(model.L_, kernel(x, points)) ** 2
+    latent = np.diag(kernel(points, points)) - explained.sum(axis=0)
+    variance = latent * (np.var(3 * Y) if normalize_y else 1)
+    assert_equals_source(from_sklearn(model), points, model.predict(points), variance)
+
+
+def test_noise_that_dwarfs_the_function():
+    spec = from_sklearn(regressor(1e-7 * RBF() + WhiteKernel(1e5)).fit(X, Y))
+    assert spec["check"]["tolerance"] == 1e-6
+    np.testing.assert_allclose(spec["check"]["variance"], 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -363,6 +374,15 @@ def test_unfitted_models_are_refused(model):
 def test_other_things_are_refused(thing):
     with pytest.raises(UnsupportedModel, match="reads a GaussianProcessRegressor"):
         from_sklearn(thing)
+
+
+def test_the_manuals_example():
+    page = (Path(__file__).parents[3] / "docs" / "importing.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    mean, std = names["pipeline"].predict([[5.0, 5.0]], return_std=True)
+    prediction = names["model"].predict([5.0, 5.0])
+    np.testing.assert_allclose([prediction.mean[0], prediction.std[0]], [mean, std], rtol=1e-6)
 
 
 def test_torch_is_not_imported():
