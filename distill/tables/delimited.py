@@ -46,11 +46,10 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
     while text := stream.read(_BLOCK_BYTES):
         text += stream.readline(_LONGEST_LINE + 1)
         lines = text.removesuffix("\n").split("\n")
-        limits.require(
-            len(lines[-1]), _LONGEST_LINE, f"characters in line {number + len(lines) - 1}"
-        )
-        if '"' not in text and delimiter != _ALIGNED:
-            yield Block(number + np.arange(len(lines)), _split_unquoted(lines, delimiter))
+        last = number + len(lines) - 1
+        limits.require(len(lines[-1]), _LONGEST_LINE, f"characters in line {last}")
+        if (whole := _split_lines(lines, delimiter, quoted='"' in text)) is not None:
+            yield Block(number + np.arange(len(lines)), whole)
             number += len(lines)
             continue
         numbers, rows, pending = [], [], iter(lines)
@@ -76,11 +75,21 @@ def _stream(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
 
 
-def _split_unquoted(lines: list[str], delimiter: str) -> pa.ListArray:
-    array = pa.array(lines, pa.string())
-    if delimiter == _SPACES:
-        return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
-    return pc.split_pattern(array, delimiter)
+def _split_lines(lines: list[str], delimiter: str, *, quoted: bool) -> pa.ListArray | None:
+    """All `lines` at once, which is fast; None if they have to be read record by record."""
+    if not quoted and delimiter != _ALIGNED:
+        array = pa.array(lines, pa.string())
+        if delimiter == _SPACES:
+            return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
+        return pc.split_pattern(array, delimiter)
+    if delimiter in _SPACED_CELL:
+        return None
+    try:
+        # A quote that is open at a line's end swallows the next line, or the one added here.
+        *rows, _ = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
+    except csv.Error:
+        return None
+    return pa.array(rows, pa.list_(pa.string())) if len(rows) == len(lines) else None
 
 
 def _split_record(

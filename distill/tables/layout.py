@@ -81,7 +81,9 @@ class _Search:
     ) -> None:
         self._head, self._tests, self._unit, self._spaced = head, tests, unit, spaced
         counts = [self._count_values(row) for row in full]
-        start = next(i for i, count in enumerate(counts) if 2 * count >= max(counts))
+        start = next(
+            i for i, count in enumerate(counts) if 2 * count > max(counts) or not any(counts)
+        )
         self._first = full[start]
         self._above = [row for row in rows if row.number < self._first.number]
         self._data = [row for row, count in zip(full, counts, strict=True) if count] or full

@@ -1,4 +1,9 @@
-"""Parquet files."""
+"""Parquet files.
+
+A few bytes can stand for huge lists or for much repeated text, so lists are never read and each
+distinct text is read once. The metadata of single columns is left alone: where it is damaged,
+asking pyarrow for it aborts the process.
+"""
 
 import re
 
@@ -8,10 +13,12 @@ import pyarrow.parquet as pq
 
 from distill import limits
 from distill.errors import DistillError, InvalidInput
+from distill.records import brief
 from distill.tables.table import Table, require_size, unreadable
 
 _CAREFUL_ROWS = 256
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def read_parquet(content: bytes) -> Table:
@@ -20,62 +27,61 @@ def read_parquet(content: bytes) -> Table:
     except DistillError:
         raise
     except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
-        raise InvalidInput(f"is a damaged or incomplete Parquet file: {error}") from None
+        raise InvalidInput(
+            f"is a damaged or incomplete Parquet file: {brief(str(error))}"
+        ) from None
 
 
 def _read(content: bytes) -> Table:
-    file = pq.ParquetFile(pa.BufferReader(content))
-    schema, metadata = file.schema_arrow, file.metadata
+    plain = pq.ParquetFile(pa.BufferReader(content))
+    schema, metadata = plain.schema_arrow, plain.metadata
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     rows = sum(group.num_rows for group in groups)
     require_size(rows, len(schema))
     unpacked = sum(group.total_byte_size for group in groups)
     limits.require(unpacked, limits.FILE_BYTES, "bytes once unpacked")
+    if rows <= 0 or not schema.names:
+        raise InvalidInput("has no rows")
     if len(set(schema.names)) < len(schema):
         raise InvalidInput("has two columns of one name; rename one")
 
-    read = _flat_columns(content, file)
-    flat = set(read.column_names)
-    columns = {name: read[name] if name in flat else unreadable(len(read)) for name in schema.names}
+    texts = [field.name for field in schema if field.type in _TEXT]
+    coded = pq.ParquetFile(pa.BufferReader(content), metadata=metadata, read_dictionary=texts)
+    columns, size = {}, 0
+    for field in schema:
+        if not _is_flat(field.type):
+            columns[field.name] = unreadable(rows)
+            continue
+        try:
+            column = _column(coded, field.name, rows, batch_rows=rows, spent=size)
+        except OSError:  # Text that is stored as changes to the last cannot be read as codes.
+            column = _column(plain, field.name, rows, batch_rows=_CAREFUL_ROWS, spent=size)
+        columns[field.name], size = column, size + column.nbytes
     # pandas stores its index last, where the target is looked for.
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     names = sorted(columns, key=lambda name: name not in index)
     header = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in names]
-    return Table(header, [columns[name] for name in names], np.arange(1, len(read) + 1))
+    return Table(header, [columns[name] for name in names], np.arange(1, rows + 1))
 
 
-def _flat_columns(content: bytes, file: pq.ParquetFile) -> pa.Table:
-    # A few bytes can stand for huge lists or repeated text. So lists are never read, and each
-    # distinct text is read once or, if it is stored as changes to the last, a little at a time.
-    flat = [field for field in file.schema_arrow if _is_flat(field.type)]
-    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
-    deltas = {c.path_in_schema for c in chunks if any("BYTE_ARRAY" in e for e in c.encodings)}
-    texts = [field.name for field in flat if _is_text(field.type) and field.name not in deltas]
-    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=texts)
-    rows = _CAREFUL_ROWS if deltas else limits.ROWS
-    batches, size, count = [], 0, 0
-    for batch in file.iter_batches(rows, columns=[field.name for field in flat], use_threads=False):
-        batch.validate(full=True)
-        size, count = size + batch.nbytes, count + len(batch)
-        limits.require(size, 2 * limits.FILE_BYTES, "bytes once unpacked")
-        require_size(count, len(flat))
-        batches.append(batch)
-    if not flat or not count:
-        raise InvalidInput("has no rows of numbers, dates or text")
-    return pa.Table.from_batches(batches)
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return bool(kind in (pa.string(), pa.large_string(), pa.string_view()))
+def _column(
+    file: pq.ParquetFile, name: str, rows: int, *, batch_rows: int, spent: int
+) -> pa.ChunkedArray:
+    chunks, count = [], 0
+    for batch in file.iter_batches(batch_rows, columns=[name], use_threads=False):
+        chunks.append(batch[name])
+        chunks[-1].validate(full=True)
+        spent, count = spent + chunks[-1].nbytes, count + len(batch)
+        limits.require(spent, 2 * limits.FILE_BYTES, "bytes in memory")
+        if count > rows:
+            break
+    if count != rows:
+        raise ValueError(f"column {name} does not have {rows} rows")
+    return pa.chunked_array(chunks)
 
 
 def _is_flat(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return _is_flat(kind.value_type)
-    return bool(
-        _is_text(kind)
-        or pa.types.is_primitive(kind)
-        or pa.types.is_decimal(kind)
-        or pa.types.is_null(kind)
-    )
+    tests = (pa.types.is_primitive, pa.types.is_decimal, pa.types.is_null)
+    return kind in _TEXT or any(test(kind) for test in tests)

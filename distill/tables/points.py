@@ -14,6 +14,7 @@ from distill.records import brief
 from distill.tables import dates, names
 from distill.tables.formats import content_of, read_content
 from distill.tables.numerals import is_numeral
+from distill.tables.suspects import missing_code
 from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
 
@@ -110,6 +111,11 @@ def _encoded(table: Table, values: Values, column: int, item: Input) -> Floats:
         )
     if item.date and read.dtype == np.float64:
         table.warnings.append(f"{table.label(column)}: read its numbers as days since 1970-01-01")
+    if read.dtype == np.float64 and (code := missing_code(read)) and code.sure:
+        table.warnings.append(
+            f"{table.label(column)}: {code.value:g} was taken as real; if it means missing, empty "
+            "those cells"
+        )
     encoded = np.full(len(table), np.nan)
     encoded[known] = item.encode(read.to_numpy()[known], "x")
     return encoded

@@ -44,6 +44,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def release_cells(self) -> None:
+        """Give back the memory of the cells, which as text is several times their numbers'."""
+        self.columns.clear()
+        pa.default_memory_pool().release_unused()
+
     def is_named(self, column: int) -> bool:
         return self.header is not None and bool(self.header[column].strip())
 

@@ -29,6 +29,7 @@ def build_dataset(table: Table, roles: Roles, values: Values) -> Dataset:
     inputs = reader.inputs()
     _require_distinct_names(table, [*inputs, *outputs])
     complete = _complete_rows(table, inputs | outputs | noise)
+    table.release_cells()
 
     def frame(columns: _Columns) -> pd.DataFrame:
         named = {table.names[column]: series[complete] for column, series in columns.items()}
@@ -98,7 +99,8 @@ class _Reader:
             return values
         if code := suspects.missing_code(values):
             coded = values == code.value
-            found = f"{self._table.label(column)}: {code.value:g}, in {counted(int(coded.sum()), 'row')},"
+            rows = counted(int(coded.sum()), "row")
+            found = f"{self._table.label(column)}: {code.value:g}, in {rows},"
             if code.sure:
                 self._warn(f"{found} was taken as missing; list the column in `keep` if it is real")
                 return values.mask(coded)

@@ -137,6 +137,7 @@ def test_a_missing_value_is_refused_by_its_cell(column):
         (Y, [1, None, 2], {}, "y[1]: expected a finite number"),
         (FRAME[["load", "load"]], Y, {}, "'load' appears more than once"),
         (FRAME, Y, {"input_names": ["alloy", "load"]}, "would rename the column 'load' to 'alloy'"),
+        (Y, Y, {"output_names": ["y" * 1001]}, "characters in a name"),
         (FRAME, Y, {"input_names": ["a"]}, "has 1 names for 2 columns"),
         (FRAME, Y, {"input_names": {"a", "b"}}, "expected a list"),
         (FRAME, Y, {"categories": {"aloy": ["steel"]}}, "did you mean 'alloy'"),

@@ -43,6 +43,7 @@ SAME = {
     "padded title": "Beam tests,,,\n,,,\n" + CSV,
     "title over spaces": "Beam tests of 3 March 2024\n" + SPACED,
     "metadata": "Operator,AB\nDate,2024-01-01\nSamples,6,,\n" + CSV,
+    "metadata among the numbers": "Samples,,6,\n" + CSV,
     "sep line": "sep=;\n" + CSV.replace(",", ";"),
     "comments": f'# a "note, unclosed\n{HEADER}\n# 1 more\n{BODY}# the end\n',
     "header in a comment": f"# made by a script\n# {CSV}",

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from distill.errors import InvalidInput
 from tests.distill.tables.samples import FRAME, assert_is_the_sample, assert_warns, parse, refusal
 
 
@@ -59,3 +60,15 @@ def test_a_column_that_is_no_input_can_only_be_ignored(odd):
 
 def test_a_damaged_file_is_refused():
     assert "damaged or incomplete Parquet" in refusal(parquet(FRAME)[:-20])
+
+
+def test_no_damage_to_the_metadata_ends_the_process():
+    content = parquet({"x": [1.5, 2.5], "y": [3.0, 4.0]}, store_schema=False)
+    start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    refused = 0
+    for position in range(start, start + 40):
+        try:
+            assert len(parse(content[:position] + b"\x00" + content[position + 1 :])) == 2
+        except InvalidInput:
+            refused += 1
+    assert refused

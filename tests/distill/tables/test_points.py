@@ -48,6 +48,12 @@ def test_incomplete_rows_keep_their_place(read):
     assert_warns(points, "no prediction for 3 of 5 rows with missing inputs: lines 2, 4, 6")
 
 
+def test_a_point_that_looks_like_a_code_is_predicted_with_a_warning(read):
+    points = read("x\n-999\n1\n2\n3\n", one())
+    assert points.x.ravel().tolist() == [-999, 1, 2, 3]
+    assert_warns(points, "-999 was taken as real")
+
+
 def test_blank_rows_between_points_are_counted(read):
     assert_warns(read("x\n1\n\n2\n\n", one()), "skipped 1 blank row")
 
@@ -58,7 +64,6 @@ def test_blank_rows_between_points_are_counted(read):
         ("x\n1,5\n2,25\n", one(), [1.5, 2.25]),
         ("1.5\n2.5\n", one(), [1.5, 2.5]),
         ("[1.5, 2.5]", one(), [1.5, 2.5]),
-        ("x\n-999\n1\n2\n3\n", one(), [-999, 1, 2, 3]),
         ("x\n1970-01-02 12:00\n1970-01-03 00:00\n", one(date=True), [1.5, 2]),
         ("x\n19700102\n", one(date=True), [1]),
         ("x\n10\n2.0\n", one(levels=(2, 10)), [1, 0]),
