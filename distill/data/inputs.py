@@ -1,5 +1,6 @@
 """A model's inputs, and the one way from users' points to an array."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -132,6 +133,10 @@ class Inputs:
         array = self.shaped(array, field)
         if not self.categorical and array.dtype.kind in "biuf":
             return floats(array, field)
+        if not self.categorical and array.dtype.kind == "O":
+            # Numbers as text, all at once. Column by column, dates are read and faults named.
+            with contextlib.suppress(InvalidInput):
+                return floats(array, field)
         columns = list(array.reshape(-1, len(self)).T)
         return self._from_columns(columns, field).reshape(array.shape)
 

@@ -100,8 +100,6 @@ def _split_record(
         return [bare or quoted.replace('""', '"') for quoted, bare in pattern.findall(line)], 1
     if '"' not in line:
         return line.split(delimiter), 1
-    if line.startswith(COMMENT_MARKS):
-        following = iter(())
     try:
         # Leniently first, for spaces after a closing quote. An open quote takes the line's end in.
         cells = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True))
