@@ -1,4 +1,4 @@
-"""A client of the HTTP service. See docs/client.md."""
+"""A client of the HTTP service. See docs/http.md."""
 
 from distill.client.answers import Job, Observed, ServedPrediction
 from distill.client.calls import Client

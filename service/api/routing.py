@@ -21,12 +21,15 @@ from service.api import bodies
 from service.api.context import SMALL_BYTES, Context
 from service.api.schemas import Refusal
 from service.documents import parse_object
+from service.jobs.submission import Name
 from service.storage.models import LARGEST_VERSION
 
 Handler: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 R = TypeVar("R", bound=Record)
 
-ModelName = Annotated[str, Path(openapi_examples={"bracket": {"value": "bracket"}})]
+_NAME_IN_PATH = Path(openapi_examples={"bracket": {"value": "bracket"}})
+ModelName = Annotated[str, _NAME_IN_PATH]
+NewModelName = Annotated[Name, _NAME_IN_PATH]
 VersionInPath = Annotated[int, Path(ge=1, le=LARGEST_VERSION, openapi_examples={"1": {"value": 1}})]
 VersionInQuery = Annotated[int | None, Query(ge=1, le=LARGEST_VERSION)]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most to list.")]

@@ -19,6 +19,7 @@ from service.api.context import Context
 from service.api.routing import (
     Limit,
     ModelName,
+    NewModelName,
     VersionInPath,
     VersionInQuery,
     new_router,
@@ -124,7 +125,7 @@ async def download_file(
 async def upload_file(
     request: Request,
     response: Response,
-    name: Name,
+    name: NewModelName,
     activate: Annotated[bool, Query(description="Whether the new version is to serve.")] = True,
 ) -> ModelAnswer:
     """Add a model file as a new version. It is the whole body, or the `file` of a form."""

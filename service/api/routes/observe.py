@@ -1,16 +1,11 @@
 """New observations, and distilling again to take them in."""
 
 import asyncio
-from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.errors import InvalidInput
-from distill.job import require_consistent
-from distill.model import Model
-from distill.options import Options
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routes.jobs import NO_WORKER, accepted, present
@@ -66,7 +61,8 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     context = Context.of(request)
     asked, content = await read_json(request, RedistillRequest)
     options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
-    _require_possible((await context.registry.get(name)).loaded.model, asked.refit, options)
+    model = (await context.registry.get(name)).loaded.model
+    model.redistillation_options(refit=asked.refit, **options)  # Raises what the job would.
     job = await run_in_threadpool(
         context.catalog.request_redistillation,
         name,
@@ -75,16 +71,6 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
         key=bodies.idempotency_key(request, "redistill", content),
     )
     return await accepted(context, job, response)
-
-
-def _require_possible(model: Model, refit: bool, options: dict[str, Any]) -> None:
-    if "kernel" in options:
-        raise InvalidInput(
-            "options.kernel: a model keeps its kernel; POST /distill makes a new one"
-        )
-    require_consistent(Options.parse(model.describe()["options"], "options").updated(options))
-    if refit:
-        model.require_refittable()
 
 
 def _drift_warnings(job: JobAnswer) -> list[str]:

@@ -1,0 +1,29 @@
+FROM python:3.11-slim
+
+ENV PYTHONUNBUFFERED=1 \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_DISABLE_PIP_VERSION_CHECK=1 \
+    ORT_DISABLE_TELEMETRY=1 \
+    DISTILL_DATA=/data
+
+WORKDIR /app
+
+# The CPU build first, or pip would take the CUDA one of several gigabytes.
+RUN pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+COPY requirements.txt ./
+RUN pip install -r requirements.txt
+
+COPY . .
+RUN pip install --no-deps . \
+    && useradd --uid 10001 --create-home distill \
+    && install --directory --owner distill /data
+
+USER 10001
+VOLUME /data
+EXPOSE 8000
+
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import os, httpx; httpx.get('http://127.0.0.1:%s/ready' % os.environ.get('DISTILL_PORT', 8000), trust_env=False).raise_for_status()"]
+
+# This refuses to start without DISTILL_TOKEN, or DISTILL_OPEN=1.
+CMD ["gp-distill", "serve", "--host", "0.0.0.0"]

@@ -1,0 +1,228 @@
+"""Real `gp-distill` processes and a real PostgreSQL, on loopback, for tests to use."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+import pytest
+
+import distill
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "service"]
+PATIENCE = 90
+
+
+def until(condition):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def missing(program, advice):
+    """Skip a test that needs `program`, except in CI, which must run everything."""
+    reason = f"{program} is not installed ({advice})"
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def environment(**settings):
+    """The tests' own, but with only these settings."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DISTILL_", "PG"))}
+    settings = {"training_niceness": 0, **settings}
+    own = {f"DISTILL_{name.upper()}": str(value) for name, value in settings.items()}
+    return {**inherited, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **own}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def refused(response, status, code, *words):
+    """Assert that `response` is this refusal, and that its message has these words."""
+    assert (response.status_code, response.json()["code"]) == (status, code), response.text
+    assert response.json().keys() == {"error", "code"}
+    for word in words:
+        assert word in response.json()["error"], response.text
+
+
+class Process:
+    """A command whose output is kept, and which is gone, with its children, after `with`."""
+
+    def __init__(self, command, env):
+        self._log = Path(tempfile.mkdtemp(prefix="gp-distill-")) / "log"
+        with self._log.open("wb") as log:
+            self.popen = subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=ROOT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        family = self.descendants()
+        try:
+            self.stop()
+        finally:
+            self.popen.kill()
+            self.popen.wait()
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            print(self.log)
+            shutil.rmtree(self._log.parent)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def await_log(self, pattern):
+        def found():
+            ended = self.popen.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return until(found)
+
+    def descendants(self, module=""):
+        found = []
+        with suppress(psutil.NoSuchProcess):
+            for process in psutil.Process(self.popen.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    if not module or module in process.cmdline():
+                        found.append(process)
+        return found
+
+    def training_process(self):
+        return until(lambda: self.descendants("service.jobs.tasks"))[0]
+
+    def stop(self, number=signal.SIGTERM):
+        self.popen.send_signal(number)
+        return self.popen.wait(PATIENCE)
+
+
+class Worker(Process):
+    def __init__(self, **settings):
+        super().__init__([*COMMAND, "worker"], environment(**settings))
+
+
+class Service(Process):
+    """`gp-distill serve`, with `http` for raw requests and `client` for the library's."""
+
+    def __init__(self, command=(*COMMAND, "serve"), env=None, **settings):
+        super().__init__(command, env or environment(port=0, **settings))
+        self.token = (env or {}).get("DISTILL_TOKEN") or settings.get("token", "")
+        self.http = self.client = None
+
+    def __enter__(self):
+        try:
+            self.url = self.await_log(r"at (http://\S+)\n")[1]
+        except BaseException:
+            self.__exit__()
+            raise
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE)
+        self.client = distill.Client(self.url, self.token)
+        return self
+
+    def __exit__(self, *_):
+        if self.http:
+            self.http.close()
+            self.client.close()
+        super().__exit__()
+
+    def add(self, model):
+        """Upload `model` under a new name, and give that name."""
+        name = new_name()
+        self.client.upload(model, name)
+        return name
+
+    def finished(self, job_id):
+        return self.http.get(f"/jobs/{job_id}", params={"wait": PATIENCE - 10}).json()
+
+
+def new_name():
+    return f"m-{uuid.uuid4().hex[:8]}"
+
+
+class Postgres:
+    """A throw-away cluster. The user `distill` has the password `PASSWORD`."""
+
+    PASSWORD = "p@ss/w0rd-of-the-tests"
+
+    def __enter__(self):
+        places = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        initdb = shutil.which(
+            "initdb", path=os.pathsep.join([os.environ["PATH"], *map(str, places)])
+        )
+        if initdb is None:
+            missing("PostgreSQL", "apt-get install postgresql")
+        self._bin = Path(initdb).resolve().parent
+        self._folder = Path(tempfile.mkdtemp(prefix="gp-distill-postgres-"))
+        self._as = {"cwd": self._folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            self._as["user"] = "nobody"
+            shutil.chown(self._folder, "nobody")
+        self.port = free_port()
+        (self._folder / "password").write_text(self.PASSWORD)
+        self._run(
+            "initdb",
+            "-U",
+            "distill",
+            "-A",
+            "scram-sha-256",
+            "--pwfile=password",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -F"
+        self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+
+    def new_database(self, name=None):
+        name = name or f"test_{uuid.uuid4().hex}"
+        password = self.PASSWORD.replace("@", "%40").replace("/", "%2F")
+        server = f"postgresql://distill:{password}@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def _run(self, program, *arguments):
+        command = [self._bin / program, "-D", "data", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, **self._as)
+        assert done.returncode == 0, done.stdout + done.stderr

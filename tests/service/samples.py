@@ -1,0 +1,101 @@
+"""Small GPs, their models, and the exact answers from dense algebra."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+
+import distill
+
+ONE_POINT = {
+    "kernel": {"type": "rbf", "lengthscale": 1.0, "variance": 1.0},
+    "mean": {"type": "constant", "value": 0.0},
+    "noise_variance": 0.25,
+    "x": [[0.0]],
+    "y": [1.0],
+}
+
+NOISE = 0.01
+X = np.random.default_rng(0).uniform(-1, 1, (12, 3))
+Y = np.stack([np.sin(2 * X[:, 0]) + X[:, 1], 10 + X[:, 2] ** 2], axis=1)
+BOUNDS = [[-1, 1]] * 3
+TWO_OUTPUTS = [
+    {
+        "kernel": {"type": "rbf", "lengthscale": 1.0},
+        "noise_variance": NOISE,
+        "x": X.tolist(),
+        "y": y.tolist(),
+        "input_names": ["a", "b", "c"],
+        "output_name": name,
+    }
+    for name, y in zip(("lift", "=drag"), Y.T, strict=True)
+]
+
+ALLOYS = {
+    "kernel": {
+        "type": "product",
+        "kernels": [{"type": "rbf", "dims": [0]}, {"type": "categorical", "dims": [1]}],
+    },
+    "noise_variance": NOISE,
+    "x": [[0.0, "steel"], [1.0, "brass"], [2.0, "iron, cast"]],
+    "y": [0.1, 0.7, 0.3],
+    "input_names": ["load", "alloy"],
+    "categories": {"alloy": ["steel", "brass", "iron, cast"]},
+}
+
+# Any student will do, so training stops at its first check.
+TINY_NETWORK = {
+    "features": "neural",
+    "effort": "fast",
+    "width": 16,
+    "depth": 1,
+    "target_kl": 1e6,
+    "max_kl": None,
+}
+
+
+def points(count, seed=1):
+    return np.random.default_rng(seed).uniform(-1, 1, (count, 3))
+
+
+def exact(at, x=X, y=Y):
+    """The posterior of `TWO_OUTPUTS` on the rows `x`, `y`: the N x p mean, the N x N covariance."""
+
+    def kernel(a, b):
+        return np.exp(-0.5 * ((a[:, None] - b[None]) ** 2).sum(axis=-1))
+
+    weights = np.linalg.solve(kernel(x, x) + NOISE * np.eye(len(x)), kernel(x, at))
+    return weights.T @ y, kernel(at, at) - kernel(at, x) @ weights
+
+
+def quietly(make, *arguments, **keywords):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", distill.DistillWarning)
+        return make(*arguments, **keywords)
+
+
+@cache
+def one_point():
+    return quietly(distill.train, ONE_POINT, bounds=[[-10, 10]])
+
+
+@cache
+def two_outputs():
+    return quietly(distill.train, TWO_OUTPUTS, bounds=BOUNDS)
+
+
+@cache
+def alloys():
+    return quietly(distill.train, ALLOYS)
+
+
+@cache
+def network():
+    return quietly(distill.train, TWO_OUTPUTS[0], bounds=BOUNDS, **TINY_NETWORK)
+
+
+@cache
+def redistilled_network():
+    """`network` once it has taken in `points(10)`, each with its first input as its output."""
+    x = points(10)
+    return quietly(network().observe(x, x[:, 0]).redistill)

@@ -1,0 +1,153 @@
+import csv
+import io
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import distill
+from service.cli import main, parser
+from service.settings import Settings
+from tests.service import samples
+from tests.service.harness import COMMAND, ROOT, environment
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("DISTILL_", "TTY_", "FORCE_COLOR")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        return main(line.split()), *capsys.readouterr()
+
+    return run
+
+
+def test_train_then_predict(run, tmp_path):
+    rows = "".join(f"{i},{x},{np.sin(x)}\n" for i, x in enumerate(np.linspace(0, 6, 20)))
+    (tmp_path / "waves.csv").write_text("run,time,height\n" + rows)
+    status, report, progress = run(
+        "train waves.csv --target HEIGHT --ignore run --kernel rbf --max-kl null "
+        '--bounds {"time":[0,7]} -o m'
+    )
+    model = distill.load("m")
+    assert (status, model.bounds.tolist()) == (0, [[0, 7]])
+    assert str(model.fidelity) in report
+    assert len(re.findall(r"\d+% \w", progress)) > 1
+
+    (tmp_path / "at.csv").write_text("label,Time\nfirst,1\ngap,\nfar,50\n")
+    status, out, notes = run("predict m at.csv")
+    first, gap, far = csv.DictReader(io.StringIO(out))
+    assert float(first["mean"]) == pytest.approx(np.sin(1), abs=0.01)
+    assert (first["in_domain"], far["in_domain"], set(gap.values())) == ("true", "false", {""})
+    assert "missing" in notes
+    assert "outside the bounds" in notes
+
+
+def test_train_takes_a_spec_and_draws_a_bar_on_a_terminal(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    (tmp_path / "gp.json").write_text(json.dumps(samples.ONE_POINT))
+    status, _, progress = run("train gp.json -o m")
+    assert status == 0
+    assert "━" in progress
+    assert distill.load("m").predict(0).mean.item() == pytest.approx(0.8)
+
+
+def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
+    samples.two_outputs().save("m")
+    x = samples.points(5)
+    np.savetxt("at.csv", x[:, ::-1], delimiter=",", header="c,b,a", comments="")
+    _, out, _ = run("predict m at.csv")
+    header, *rows = csv.reader(io.StringIO(out))
+    assert (header[0], header[3], header[-1]) == ("lift_mean", "'=drag_mean", "in_domain")
+    assert_allclose(np.array(rows)[:, [0, 3]].astype(float), samples.exact(x)[0], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train absent.csv -o out", "absent.csv: cannot be read"),
+        ("train data.csv -o no/folder", "--output"),
+        ("train data.csv -o data.csv", "overwritten"),
+        ("train data.csv -o out --target z", "target"),
+        ("train data.csv -o out --effort quick", "options.effort"),
+        ("train data.csv -o out --bounds [[0", "--bounds: expected JSON"),
+        ("predict data.csv data.csv", "not a gp-distill model"),
+        ("predict absent data.csv", "cannot read absent"),
+        ("predict m data.csv", "lacks the columns"),
+        ("serve --port 70000", "--port"),
+        ("serve --host 0.0.0.0", "DISTILL_TOKEN"),
+        ("worker --database mysql://h/d", "postgresql://"),
+    ],
+)
+def test_a_mistake_is_one_line(run, tmp_path, line, words):
+    (tmp_path / "data.csv").write_text("u,v\n1,2\n2,5\n")
+    samples.two_outputs().save("m")
+    status, out, error = run(line)
+    assert (status, out, error.count("\n")) == (2, "", 1)
+    assert words in error
+
+
+def test_a_busy_port_and_an_unusable_folder_are_named(run, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        status, _, error = run(f"serve --port {taken.getsockname()[1]}")
+    assert (status, "--port" in error) == (1, True)
+    (tmp_path / "file").touch()
+    status, _, error = run("worker --data file/folder")
+    assert (status, "file/folder" in error) == (1, True)
+
+
+def test_help_and_predict_need_no_torch_and_a_closed_pipe_is_no_error(tmp_path):
+    samples.one_point().save(tmp_path / "m")
+    (tmp_path / "at.csv").write_text("x0\n" + "1\n" * 20_000)
+    traced = [sys.executable, "-X", "importtime", *COMMAND[1:]]
+    for line in ("train --help", "predict m at.csv | head -1"):
+        shell = ["sh", "-c", f'"$@" {line}', "sh", *traced]
+        done = subprocess.run(
+            shell, cwd=tmp_path, env=environment(), capture_output=True, text=True
+        )
+        assert done.stdout.startswith(("usage:", "mean,"))
+        assert all(text.startswith("import time:") for text in done.stderr.splitlines())
+        assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
+def test_a_flag_beats_the_environment_and_a_secret_is_never_repeated(monkeypatch):
+    for name, value in {
+        "PORT": "1",
+        "DATABASE": "postgresql:///d",
+        "ALLOWED_HOSTS": "A, b",
+    }.items():
+        monkeypatch.setenv(f"DISTILL_{name}", value)
+    settings = Settings.load(port=2, host=None, data="here")
+    assert (settings.port, settings.host, settings.allowed_hosts) == (2, "127.0.0.1", ("a", "b"))
+    assert settings.database_url.startswith("sqlite:")
+    monkeypatch.setenv("DISTILL_TOKEN", "two words")
+    with pytest.raises(distill.DistillError, match="DISTILL_TOKEN") as refusal:
+        Settings.load()
+    assert "words" not in str(refusal.value)
+
+
+def test_every_setting_and_flag_is_documented():
+    operations = (ROOT / "docs/operations.md").read_text()
+    assert [
+        name for name in Settings.model_fields if f"`DISTILL_{name.upper()}`" not in operations
+    ] == []
+    commands = parser()._subparsers._group_actions[0].choices.values()
+    flags = {
+        flag for command in commands for flag in re.findall(r"--[a-z-]+", command.format_help())
+    }
+    manual = (ROOT / "docs/cli.md").read_text()
+    assert [flag for flag in flags if flag not in manual] == []
