@@ -1,6 +1,10 @@
 """The refusals that only a service makes. `service.api.errors` gives each its HTTP status."""
 
+import logging
+
 from distill.errors import DistillError, InvalidInput
+
+log = logging.getLogger(__name__)
 
 
 class Malformed(InvalidInput):
@@ -39,3 +43,16 @@ class Damaged(DistillError):
     """What is stored is not what was written."""
 
     code = "damaged"
+
+
+def as_refusal(error: Exception) -> DistillError:
+    """What to tell a job's owner about any exception."""
+    if isinstance(error, DistillError):
+        return error
+    if isinstance(error, MemoryError):
+        return DistillError("ran out of memory; send fewer rows", code="out_of_memory")
+    log.error("a job failed", exc_info=error)
+    return DistillError(
+        f"an unexpected {type(error).__name__}: {error}. The service's log has the traceback",
+        code="internal_error",
+    )

@@ -1,7 +1,7 @@
 """One method for each route of the service."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Self, Unpack
 
@@ -239,7 +239,8 @@ class Client:
 
 
 def _form_values(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else [str(item) for item in value] or [""]
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return [str(item) for item in (value if several else [value])] or [""]
 
 
 def _dataset(dataset: Dataset) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,7 @@ class Transport:
         self._http = httpx.Client(
             base_url=address, headers={"Authorization": f"Bearer {token}"} if token else {}
         )
-
-    def close(self) -> None:
-        self._http.close()
+        self.close = weakref.finalize(self, self._http.close)  # Also for those who never call it.
 
     def pages(self, path: str, key: str, **params: Any) -> Iterator[Any]:
         while True:

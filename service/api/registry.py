@@ -92,11 +92,15 @@ class Registry:
         while True:
             started = time.monotonic()
             self._forget_unused()
-            with suppress(Unavailable):
+            try:
                 # Not in the pool that requests share, where it could wait behind them.
                 for head in await asyncio.to_thread(self._read_heads, list(self._heads)):
                     self.note(head)
                 self._trusted_until = started + LEASE_SECONDS
+            except Unavailable:
+                pass  # GET /ready tells of it.
+            except Exception:
+                log.exception("could not read which versions serve")
             self._polled.set()
             self._polled = asyncio.Event()
             await asyncio.sleep(_POLL_SECONDS)

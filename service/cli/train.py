@@ -73,7 +73,8 @@ def _value(text: str) -> Any:
 
 
 def _content(file: str) -> bytes:
-    from distill.tables.formats import content_of, refusals_of
+    from distill.tables.formats import content_of
+    from distill.tables.table import refusals_of
 
     with refusals_of(file):
         return content_of(file)

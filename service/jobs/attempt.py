@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from distill.errors import DistillError
 from distill.model import Model
-from service.errors import Unavailable
+from service.errors import Unavailable, as_refusal
 from service.jobs.catalog import Catalog
 from service.jobs.child import Child, Crashed
 from service.settings import Settings
@@ -61,15 +61,16 @@ class Attempt:
         try:
             model = self._train(job)
             return self._patiently(lambda: self._catalog.publish(job, model))
-        except Unavailable:
+        except (Unavailable, Interrupted, jobs.Lost):
             raise
         except Crashed as cause:
             self._require_running()  # A signal to stop may have reached the child first.
             with self._database.write() as connection:
                 return jobs.crash(connection, job, f"the training process {cause}")
-        except DistillError as error:
+        except Exception as error:
+            refusal = as_refusal(error)
             with self._database.write() as connection:
-                return jobs.fail(connection, job, str(error), error.code)
+                return jobs.fail(connection, job, str(refusal), refusal.code)
 
     def _train(self, job: Job) -> Model:
         limit = self._settings.job_timeout_seconds

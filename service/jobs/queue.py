@@ -10,7 +10,7 @@ from typing import get_args
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 
-from service.storage.database import Database
+from service.storage.database import Database, unusable
 from service.storage.jobs import Job, Kind
 
 _APPLICATION = "gp-distill"
@@ -28,7 +28,10 @@ class Queue:
     """The submitting side."""
 
     def __init__(self, database: Database) -> None:
-        DBOS.migrate(database.url)
+        try:
+            DBOS.migrate(database.url)
+        except sa.exc.DBAPIError as error:
+            raise unusable(error) from error
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),

@@ -1,6 +1,5 @@
 """What runs in a child process: the only place in the service where torch is imported."""
 
-import logging
 import os
 import sys
 import warnings
@@ -9,16 +8,15 @@ from dataclasses import asdict
 from typing import Any, TypeAlias
 
 import distill
-from distill.errors import DistillError, DistillWarning
+from distill.errors import DistillWarning
 from distill.job import Progress
 from distill.model import Model
 from service import logs, processes
+from service.errors import as_refusal
 from service.jobs import submission
 from service.jobs.child import read_frame, write_frame
 
 Report: TypeAlias = Callable[[Progress], None]
-
-log = logging.getLogger("service.jobs.tasks")
 
 
 def check(request: dict[str, Any], content: bytes, report: Report) -> bytes:
@@ -64,23 +62,11 @@ def main(niceness: int) -> None:
         task = _TASKS[header["task"]]
         result = task(header["request"], content, lambda step: write_frame(parent, asdict(step)))
     except Exception as error:
-        refusal = _as_refusal(error)
+        refusal = as_refusal(error)
         message = str(refusal).encode(errors="replace")
         write_frame(parent, {"kind": type(refusal).__name__, "code": refusal.code}, message)
     else:
         write_frame(parent, {}, result)
-
-
-def _as_refusal(error: Exception) -> DistillError:
-    if isinstance(error, DistillError):
-        return error
-    if isinstance(error, MemoryError):
-        return DistillError("ran out of memory; send fewer rows", code="out_of_memory")
-    log.error("the task failed", exc_info=error)
-    return DistillError(
-        f"an unexpected {type(error).__name__}: {error}. The service's log has the traceback",
-        code="internal_error",
-    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from service import logs, processes
@@ -23,6 +24,7 @@ log = logging.getLogger("service.jobs.worker")
 _BEATS_PER_TIMEOUT = 6
 _SWEEP_SECONDS = 1.0
 _TIDY_SECONDS = 600
+_WIND_DOWN_SECONDS = 3  # For an attempt to end its child, or to finish publishing.
 
 
 def new_id() -> str:
@@ -38,6 +40,7 @@ class Worker:
         self._catalog = Catalog(settings)
         self._database = self._catalog.database
         self._attempt = Attempt(self._catalog, settings, self.stopping)
+        self._under_way: set[threading.Event] = set()
         self._last_beat = time.monotonic()
         self._unbroken_since = -float("inf")
 
@@ -59,15 +62,27 @@ class Worker:
         os._exit(0)  # A normal exit would wait for the steps that `_work` is holding open.
 
     def _work(self, job_id: str) -> None:
-        with suppress(Interrupted):
+        with suppress(Interrupted), self._at_work():
             if not self.stopping.is_set():
                 return self._attempt.run(job_id, self.id)
         # The step must not end, so that its workflow is still there for the next worker.
         threading.Event().wait()
         return None
 
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        ended = threading.Event()
+        self._under_way.add(ended)
+        try:
+            yield
+        finally:
+            self._under_way.remove(ended)
+            ended.set()
+
     def _leave(self) -> None:
         queue.stop_consuming()
+        for ended in self._under_way.copy():
+            ended.wait(_WIND_DOWN_SECONDS)
         with suppress(Unavailable), self._database.write() as connection:
             for job in jobs.running_on(connection, self.id):
                 with suppress(jobs.Lost):
@@ -133,7 +148,10 @@ class Worker:
 def _run_supervised(worker_id: str) -> NoReturn:
     settings = Settings.load()
     logs.configure(settings.log_level)
-    worker = Worker(settings, worker_id)
+    try:
+        worker = Worker(settings, worker_id)
+    except Unavailable as error:
+        sys.exit(f"worker={worker_id} cannot start: {error}")
     processes.when_let_go(worker.stopping.set)
     worker.run()
 

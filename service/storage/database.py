@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from service.errors import Unavailable
 
 _CONNECT_SECONDS = 5
 _LOCK_SECONDS = 30
+_BUSY = "the database is busy; try again"
 _MIGRATIONS = "service.storage:migrations"
 
 
@@ -27,10 +28,7 @@ class Database:
         self._is_sqlite = parsed.get_backend_name() == "sqlite"
         self.engine = _sqlite(parsed) if self._is_sqlite else _postgresql(parsed)
         self.url = parsed.render_as_string(hide_password=False)
-        # SQLite's writers wait by sleeping and retrying. Those of one process can queue instead.
-        self._one_writer: AbstractContextManager[Any] = (
-            threading.Lock() if self._is_sqlite else nullcontext()
-        )
+        self._writer = threading.Lock()
 
     def __str__(self) -> str:
         """The address, without a password in either of the places where one can stand."""
@@ -43,19 +41,16 @@ class Database:
             with self.engine.connect() as connection:
                 yield connection
         except sa.exc.TimeoutError as error:
-            raise Unavailable("the database is busy; try again") from error
+            raise Unavailable(_BUSY) from error
+        except (sa.exc.IntegrityError, sa.exc.DataError):
+            raise  # The fault is in the statement.
         except sa.exc.DBAPIError as error:
-            if isinstance(
-                error, sa.exc.IntegrityError | sa.exc.ProgrammingError | sa.exc.DataError
-            ):
-                raise
-            cause = str(error.orig).partition("\n")[0]
-            raise Unavailable(f"the database cannot be used ({cause}); try again") from error
+            raise unusable(error) from error
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A transaction, durable once the block ends. Keep it short: on SQLite it is alone."""
-        with self._one_writer, self.read() as connection, connection.begin():
+        with self._turn(), self.read() as connection, connection.begin():
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -78,6 +73,21 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """SQLite's writers wait by sleeping and retrying. Those of one process queue instead."""
+        with ExitStack() as held:
+            if self._is_sqlite:
+                if not self._writer.acquire(timeout=_LOCK_SECONDS):
+                    raise Unavailable(_BUSY)
+                held.callback(self._writer.release)
+            yield
+
+
+def unusable(error: sa.exc.DBAPIError) -> Unavailable:
+    cause = str(error.orig).partition("\n")[0]
+    return Unavailable(f"the database cannot be used: {cause}")
 
 
 def lock(connection: sa.Connection, name: str) -> None:
@@ -116,6 +126,8 @@ def _sqlite(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         connection.execute("PRAGMA foreign_keys = ON")
+        # With less, a power cut just after a commit can undo it.
+        connection.execute("PRAGMA synchronous = EXTRA")
         # Some builds overwrite what is deleted, and stall every writer while an upload goes.
         connection.execute("PRAGMA secure_delete = OFF")
 

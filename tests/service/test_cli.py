@@ -89,8 +89,8 @@ def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
         ("predict absent data.csv", "cannot read absent"),
         ("predict m data.csv", "lacks the columns"),
         ("serve --port 70000", "--port"),
-        ("serve --host 0.0.0.0", "DISTILL_TOKEN"),
-        ("worker --database mysql://h/d", "postgresql://"),
+        ("serve --host 0.0.0.0 --port 0", "DISTILL_TOKEN"),
+        ("worker --database mysql:///d", "postgresql://"),
     ],
 )
 def test_a_mistake_is_one_line(run, tmp_path, line, words):

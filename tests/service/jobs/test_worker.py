@@ -1,6 +1,8 @@
 """Real processes and real signals."""
 
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -85,8 +87,16 @@ def test_a_silent_workers_job_goes_to_another_and_the_first_changes_nothing(post
         assert service.client.model("m")["versions"] == [1]
 
 
-def test_a_job_that_runs_too_long_is_ended(tmp_path):
-    with Service(data=tmp_path, job_timeout_seconds=0.1) as service:
-        done = service.finished(service.client.distill(ONE_POINT, name="m").id)
-        assert (done["state"], done["code"]) == ("failed", "timed_out")
-        assert service.descendants("service.jobs.tasks") == []
+def test_no_job_stays_unfinished_for_ever(tmp_path):
+    with Service(data=tmp_path, workers=0) as service:
+        dropped, slow = (service.client.distill(ONE_POINT, name="m") for _ in range(2))
+        with closing(sqlite3.connect(tmp_path / "gp-distill.sqlite")) as database, database:
+            give_up = "UPDATE workflow_status SET status = 'ERROR' WHERE workflow_uuid = ?"
+            database.execute(give_up, [dropped.id])
+        with Worker(data=tmp_path, job_timeout_seconds=0.1) as worker:
+            ends = [service.finished(job.id) for job in (dropped, slow)]
+            assert [(end["state"], end["code"]) for end in ends] == [
+                ("failed", "abandoned"),
+                ("failed", "timed_out"),
+            ]
+            assert worker.descendants() == []
