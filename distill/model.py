@@ -187,23 +187,26 @@ class Model:
 
         `refit` also fits the teacher's hyperparameters again. `options` replace the last ones.
         """
-        if "kernel" in options:
-            raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
-        updated = self._distillation.options.updated(options)
-        require_consistent(updated)
-        if refit:
-            self.require_refittable()
+        updated = self.redistillation_options(refit=refit, **options)
         from distill.training.pipeline import distil_again
 
         distillation = distil_again(self._distillation, self.observations, updated, refit, progress)
         return _announced(Model(distillation, self.observations))
 
-    def require_refittable(self) -> None:
-        if any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
+    def redistillation_options(
+        self, *, refit: bool = False, **options: Unpack[OptionArguments]
+    ) -> Options:
+        """The options that `redistill` would use, or its refusal, without importing torch."""
+        if "kernel" in options:
+            raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
+        updated = self._distillation.options.updated(options)
+        require_consistent(updated)
+        if refit and any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
             raise UnsupportedModel(
                 "refit: a sparse or variational teacher does not keep its training rows, so its "
                 "hyperparameters cannot be fitted again; distil the whole dataset anew"
             )
+        return updated
 
     def describe(self) -> dict[str, Any]:
         """Inputs, outputs, bounds and fidelity, as JSON."""

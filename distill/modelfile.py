@@ -19,7 +19,8 @@ from distill.posterior.blend import Blend
 from distill.posterior.box import Box
 from distill.posterior.embedding import Embedding
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.neural import Layer, NeuralPosterior
+from distill.posterior.neural import FIRST_LOADING, Layer, NeuralPosterior
+from distill.posterior.proximity import Proximity
 from distill.records import NonNegative, Record
 from distill.tensorfile import Arrays, BadFile
 
@@ -114,6 +115,7 @@ def _student_tensors(student: Student) -> _Tensors:
         names = ("points", "noise", "whitener", "weights", "factor")
         return {f"kernel/{name}": getattr(student, name) for name in names}
     tensors = _student_tensors(student.outer) | {"network/closeness": student.inner.closeness}
+    tensors |= {f"network/{key}": array for key, array in student.inner.proximity._asdict().items()}
     for i, layer in enumerate((*student.inner.hidden, student.inner.head)):
         # Networks are trained in float32, so this loses nothing.
         tensors[f"network/{i}/weight"] = layer.weight.astype(np.float32)
@@ -178,18 +180,29 @@ def _read_kernel(prior: Prior, inputs: Inputs, arrays: Arrays, at: str) -> Kerne
 def _read_network(network: _Network, inputs: Inputs, arrays: Arrays, at: str) -> NeuralPosterior:
     embedding = network.embedding
     _require(embedding.fits(inputs) and network.smoothness in (0.5, 1.5, 2.5), at)
-    layers, width = [], embedding.width
+    e = embedding.width
+    centres = arrays.take(f"{at}/centres", None, e)
+    proximity = Proximity(
+        arrays.take(f"{at}/metric", e),
+        centres,
+        arrays.take(f"{at}/log_stretch", len(centres), e),
+        arrays.take(f"{at}/log_softness", len(centres), 1),
+        arrays.take(f"{at}/log_mix", len(centres), None),
+    )
+    _require(proximity.log_mix.size > 0, f"{at}/log_mix")
+    layers, width = [], e + proximity.width
     for i in range(network.depth + 1):
         weight = arrays.take(f"{at}/{i}/weight", width, None)
         width = weight.shape[1]
-        _require(width > (2 if i == network.depth else 0), f"{at}/{i}/weight")
+        _require(width > (FIRST_LOADING if i == network.depth else 0), f"{at}/{i}/weight")
         layers.append(Layer(weight, arrays.take(f"{at}/{i}/bias", width)))
     return NeuralPosterior(
         embedding,
+        proximity,
         tuple(layers[:-1]),
         network.activation,
         layers[-1],
-        arrays.take(f"{at}/closeness", embedding.width),
+        arrays.take(f"{at}/closeness", e),
         network.smoothness,
         network.output,
     )

@@ -5,7 +5,7 @@ the ONNX tracer (`graph.tracer`). Arithmetic and `@` use Python's operators. Poi
 second-last axis, so one value a point has the shape `... x N x 1`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from scipy.spatial.distance import cdist
 
 Floats: TypeAlias = NDArray[np.float64]
 Tensor: TypeAlias = Any  # An array of whichever implementation is in use.
+
+_CACHED_VALUES = 2**16
 
 
 class Ops:
@@ -45,6 +47,16 @@ class Ops:
             return blas.dtrmv(upper.T, rows[0], lower=True).reshape(x.shape)
         return blas.dtrmm(1.0, upper.T, rows.T, lower=True).T.reshape(x.shape)
 
+    def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
+        """`function(x)`, N x `width`, a few rows at a time so that its steps stay in the cache."""
+        rows, step = x.reshape(-1, x.shape[-1]), max(_CACHED_VALUES // width, 16)
+        if len(rows) <= step:
+            return function(x)
+        result = np.empty((len(rows), width))
+        for start in range(0, len(rows), step):
+            result[start : start + step] = function(rows[start : start + step])
+        return result.reshape(*x.shape[:-1], width)
+
     def exp(self, x: Tensor) -> Tensor:
         return np.exp(x)
 
@@ -53,6 +65,9 @@ class Ops:
 
     def sqrt(self, x: Tensor) -> Tensor:
         return np.sqrt(x)
+
+    def inverse_square(self, x: Tensor) -> Tensor:
+        return 1 / (x * x)
 
     def sin(self, x: Tensor) -> Tensor:
         return np.sin(x)

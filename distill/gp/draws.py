@@ -19,7 +19,7 @@ FEATURES = 512
 # Where data are dense, all of the posterior's variance sits in frequencies that the prior almost
 # never draws. So half of the frequencies are stretched by one of these factors, and weighted back.
 _GAUSSIAN_STRETCH = 2.0 ** np.arange(0.5, 4.5, 0.5)
-_STUDENT_STRETCH = 4.0 ** np.arange(1, 13)
+_STUDENT_STRETCH = 10.0 ** np.arange(1, 7)
 
 _BLOCK_ROWS = 4096
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
+import numpy as np
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
@@ -29,6 +30,13 @@ class _Node(Record):
     )
 
     _per_dimension: ClassVar[tuple[str, ...]] = ()
+
+    @field_validator("dims", mode="before")
+    @classmethod
+    def _plain_dims(cls, dims: Any) -> Any:
+        if isinstance(dims, list | tuple | range | np.ndarray):
+            return [dim.item() if isinstance(dim, np.generic) else dim for dim in dims]
+        return dims
 
     def between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         """`k(a_i, b_j)` for `a`: N x d and `b`: M x d, as N x M."""

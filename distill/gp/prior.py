@@ -70,7 +70,10 @@ class Prior(Record):
 
     def covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         """N x M."""
-        return self._in_user_units().between(xp, a, b)
+        kernel = self._in_user_units()
+        if b.ndim > 2:
+            return kernel.between(xp, a, b)
+        return xp.by_rows(lambda rows: kernel.between(xp, rows, b), a, len(b))
 
     def resolve(self, inputs: Inputs, field: str) -> Self:
         """Check this prior against `inputs`, and spell out every default."""

@@ -33,7 +33,7 @@ class Graph:
         if key not in self._nodes:
             output = f"v{len(self._nodes)}"
             self._nodes[key] = helper.make_node(op, inputs, [output], **attributes)
-        return self._nodes[key].output[0]
+        return str(self._nodes[key].output[0])
 
     def finish(
         self,

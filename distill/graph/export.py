@@ -36,7 +36,8 @@ def build(
         outputs = _features(xp, posteriors)
     else:
         outputs = _prediction(xp, posteriors, box, with_gradient=name == "gradient", inside=inside)
-    return xp.graph.finish(name, _info("x", "N", d), outputs, metadata or {}).SerializeToString()
+    model = xp.graph.finish(name, _info("x", "N", d), outputs, metadata or {})
+    return bytes(model.SerializeToString())
 
 
 def _prediction(

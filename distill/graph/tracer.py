@@ -48,6 +48,9 @@ class Tracer(Ops):
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
         return x @ upper
 
+    def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
+        return function(x)
+
     def exp(self, x: Tensor) -> Tensor:
         return _unary("Exp", x, NUMPY.exp, lambda y: y)
 
@@ -56,6 +59,13 @@ class Tracer(Ops):
 
     def sqrt(self, x: Tensor) -> Tensor:
         return _unary("Sqrt", x, NUMPY.sqrt, lambda y: 0.5 / y)
+
+    def inverse_square(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Symbol):
+            return super().inverse_square(x)
+        inverse = x.apply("Reciprocal", x)
+        y = x.apply("Mul", inverse, inverse)
+        return y.derived(x, lambda g: g * (-2.0 * y * inverse))
 
     def sin(self, x: Tensor) -> Tensor:
         return _unary("Sin", x, NUMPY.sin, lambda y: self.sin(x + math.pi / 2))

@@ -14,7 +14,7 @@ State = TypeVar("State")
 # A variance is a difference of terms of the prior's size, so below this share it is rounding error.
 VARIANCE_FLOOR = 1e-15
 
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES = 3 * 2**20
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,12 @@ class Posterior(ABC, Generic[State]):
     @property
     @abstractmethod
     def size(self) -> int:
-        """m: the number of units in the widest layer."""
+        """m: the number of features under the last layer."""
+
+    @property
+    def footprint(self) -> int:
+        """The most values that a point takes at any stage."""
+        return self.size
 
     def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
         """The mean and the variance at any number of points, as flat arrays."""
@@ -95,7 +100,7 @@ class Posterior(ABC, Generic[State]):
 
     def blocks(self, count: int) -> Iterator[slice]:
         """Slices of `count` points, small enough that memory does not grow with `count`."""
-        return blocks(count, self.size)
+        return blocks(count, self.footprint)
 
 
 def blocks(count: int, width: int) -> Iterator[slice]:

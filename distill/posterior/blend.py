@@ -36,6 +36,10 @@ class Blend(Posterior[_State]):
     def size(self) -> int:
         return self.inner.size
 
+    @property
+    def footprint(self) -> int:
+        return max(self.inner.footprint, self.outer.footprint)
+
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         if inside:
             inner = self.inner.at(xp, x)

@@ -40,6 +40,10 @@ class Conditioned(Posterior[_State]):
     def size(self) -> int:
         return self.base.size + len(self.rows.y)
 
+    @property
+    def footprint(self) -> int:
+        return self.base.footprint + len(self.rows.y)
+
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         before = self.base.at(xp, x, inside=inside)
         seen = self._seen if xp is NUMPY else self.base.at(xp, xp.constant(self.rows.x))

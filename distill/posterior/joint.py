@@ -17,7 +17,7 @@ def joint_covariance(posterior: Posterior[Any], x: Floats, variance: Floats) -> 
     """
     batches, n = variance.shape
     result = np.empty((batches, n, n))
-    for rows in blocks(batches, max(n, 1) * max(n, posterior.size)):
+    for rows in blocks(batches, max(n, 1) * max(n, posterior.footprint)):
         at = posterior.at(NUMPY, x[rows])
         covariance = posterior.covariance(NUMPY, at, at)
         correlation = _repaired(_normalised((covariance + covariance.mT) / 2, at.variance))

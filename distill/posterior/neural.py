@@ -13,6 +13,10 @@ from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.embedding import Embedding
+from distill.posterior.proximity import Proximity
+
+WARPS = 6
+FIRST_LOADING = 2 + WARPS
 
 _LEAK = 0.01
 
@@ -30,15 +34,16 @@ class _State(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class NeuralPosterior(Posterior[_State]):
-    """With `u = embedding(x)` and `h = hidden(u)`, the `head` of `h` is `[mean, o, loadings]`:
+    """With `u = embedding(x)`, `head(hidden([u, proximity(u)])) = [mean, o, warp, loadings]`:
 
         cov(x, x') = loadings(x) . loadings(x') + r(x) r(x') rho(x, x'),   r = softplus(o)
 
     all in units of `output`. The remainder `r` holds what a low rank cannot; its correlation `rho`
-    is a Matern kernel on `u * closeness`. While training, the arrays are torch parameters.
+    is a Matern kernel on `[u * closeness, warp]`. While training, the arrays are torch's.
     """
 
     embedding: Embedding
+    proximity: Proximity
     hidden: tuple[Layer, ...]
     activation: Activation
     head: Layer
@@ -49,6 +54,10 @@ class NeuralPosterior(Posterior[_State]):
     @property
     def size(self) -> int:
         return len(self.head.weight)
+
+    @property
+    def footprint(self) -> int:
+        return max(self.size, len(self.proximity.centres))
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         at = self.standardised(xp, self.embedding(xp, x))
@@ -63,9 +72,11 @@ class NeuralPosterior(Posterior[_State]):
         head = xp.affine(self._hidden(xp, u), *self.head)
         mean = xp.from_network(xp.columns(head, [0]))
         remainder = self._remainder(xp, head)
-        loadings = xp.from_network(xp.columns(head, range(2, len(self.head.bias))))
+        loadings = xp.from_network(xp.columns(head, range(FIRST_LOADING, len(self.head.bias))))
         variance = xp.sum_squares(loadings) + remainder * remainder
-        return At(mean, variance, _State(loadings, remainder, u * xp.constant(self.closeness)))
+        warp = xp.from_network(xp.columns(head, range(2, FIRST_LOADING)))
+        coordinates = xp.concat([u * xp.constant(self.closeness), warp])
+        return At(mean, variance, _State(loadings, remainder, coordinates))
 
     def standardised_covariance(self, xp: Ops, a: _State, b: _State) -> Tensor:
         correlation = self._correlation.between(xp, a.coordinates, b.coordinates)
@@ -89,15 +100,17 @@ class NeuralPosterior(Posterior[_State]):
     def last_layer(self) -> LastLayer:
         head = self.output.scale * np.vstack(self.head).astype(np.float64)
         head[-1, 0] += self.output.shift
-        return LastLayer(head[:, 0], head[:, 2:]).with_feature(mean=0, std=self.output.scale)
+        layer = LastLayer(head[:, 0], head[:, FIRST_LOADING:])
+        return layer.with_feature(mean=0, std=self.output.scale)
 
     @cached_property
     def _correlation(self) -> Matern:
-        dims = tuple(range(len(self.closeness)))
+        dims = tuple(range(len(self.closeness) + WARPS))
         return Matern(nu=self.smoothness, dims=dims, lengthscale=(1.0,) * len(dims))
 
     def _hidden(self, xp: Ops, u: Tensor) -> Tensor:
-        h = xp.to_network(u)
+        u = xp.to_network(u)
+        h = xp.concat([u, *self.proximity(xp, u)])
         for layer in self.hidden:
             h = _activate(xp, xp.affine(h, *layer), self.activation)
         return h

@@ -6,7 +6,6 @@ from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
 from distill.gp.process import GP, Inducing, Rows
 from distill.ops import NUMPY, Floats
-from distill.posterior.base import blocks
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten
 
@@ -29,11 +28,8 @@ def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats
     z = prior.scaled(NUMPY, x)
 
     def gram() -> Floats:
-        matrix = np.empty((len(z), len(z)))
         with np.errstate(over="ignore", invalid="ignore"):  # `whiten` refuses what is not finite.
-            for rows in blocks(len(z), len(z)):
-                matrix[rows] = prior.covariance(NUMPY, z[rows], z)
-        return matrix
+            return np.asarray(prior.covariance(NUMPY, z, z))
 
     return whiten(gram, noise)
 

@@ -34,7 +34,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """`loss` is minus the log of the marginal likelihood times the weak priors."""
+    """`loss` is minus the log of the marginal likelihood times the weak priors, plus a nat for
+    each parameter, so that a larger kernel must earn its place.
+    """
 
     kernel: Kernel
     noise: float
@@ -109,7 +111,7 @@ class _Objective:
         assert isinstance(penalty, torch.Tensor)
         outputs, slopes = [gram, noise, penalty], [slope, slope.diagonal(), torch.ones_like(fit)]
         gradient = self._flat(list(torch.autograd.grad(outputs, tensors, slopes)))
-        loss = float(fit + penalty.detach())
+        loss = float(fit + penalty.detach()) + len(point)
         if loss < self.best.loss:
             fitted_noise = float(self._log_noise.detach().exp())
             self.best = Hyperparameters(self._kernel.fitted(), fitted_noise, float(mean), loss)

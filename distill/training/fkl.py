@@ -11,7 +11,7 @@ from distill.training.torch_ops import TorchOps
 
 BATCH, GROUPS_IN_A_BATCH = 512, 24
 
-_JOINT_WEIGHT = 0.3
+_JOINT_WEIGHT = 0.6
 _NUGGET = 0.01  # Of each variance, on both sides: nearby points make a group almost singular.
 # A noise-free teacher's variance falls to 0 at its data. No network follows that, so it is trained
 # towards a slightly larger one, which errs on the cautious side.
@@ -71,7 +71,8 @@ def _whitened_kl(mean: torch.Tensor, covariance: torch.Tensor) -> torch.Tensor:
     # A student that is still far too wide loses its small eigenvalues to float32's rounding.
     jitter = 1e-6 * trace.detach()[:, None, None] * torch.eye(GROUP_SIZE, device=trace.device)
     log_determinant = torch.linalg.slogdet(covariance + jitter).logabsdet
-    return 0.5 * (trace + mean.square().sum((-2, -1)) - GROUP_SIZE - log_determinant)
+    kl: torch.Tensor = (trace + mean.square().sum((-2, -1)) - GROUP_SIZE - log_determinant) / 2
+    return kl
 
 
 def _tamed(kl: torch.Tensor) -> torch.Tensor:

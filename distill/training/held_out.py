@@ -1,5 +1,7 @@
 """How well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from distill.fidelity import LeaveOneOut
@@ -10,6 +12,9 @@ from distill.posterior.teacher import merged
 
 _FEWEST_INPUTS = 3
 _MOST_SPARSE_ROWS = 4_096
+_POOR_R2 = 0.5
+_POOR_COVERAGE = 0.85
+_FEWEST_INPUTS_TO_JUDGE_COVERAGE = 30
 
 
 def exact_score(teacher: KernelPosterior, rows: Rows) -> LeaveOneOut | None:
@@ -35,6 +40,22 @@ def sparse_score(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator)
     kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
     variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
     return _score(y, y - (y - at.mean[:, 0]) / kept, variance + noise)
+
+
+def doubts(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:
+    """Warnings about a teacher with this score on that many distinct inputs."""
+    if score is None:
+        return
+    if score.r2 is not None and score.r2 < _POOR_R2:
+        yield (
+            f"the teacher itself is poor: it explains {max(score.r2, 0):.0%} of the variance of "
+            "held-out rows. The data may be mostly noise, or lack an input that matters"
+        )
+    if score.coverage < _POOR_COVERAGE and inputs >= _FEWEST_INPUTS_TO_JUDGE_COVERAGE:
+        yield (
+            f"the teacher itself is overconfident: its 95% interval holds {score.coverage:.0%} of "
+            "held-out rows. Check the noise variance and the kernel"
+        )
 
 
 def _score(y: Floats, mean: Floats, variance: Floats) -> LeaveOneOut:

@@ -1,53 +1,60 @@
-"""A neural student's starting point, and its weights as torch parameters."""
+"""A neural student's starting point, and its weights as a flat list."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from distill.gp import kernels as k
 from distill.gp.prior import OutputScaling
-from distill.ops import Tensor
+from distill.ops import NUMPY, Floats, Tensor
 from distill.options import Options
 from distill.posterior.embedding import Embedding
-from distill.posterior.neural import Layer, NeuralPosterior
+from distill.posterior.neural import FIRST_LOADING, Layer, NeuralPosterior
+from distill.training.landmarks import moved_to, new_proximity
 from distill.training.run import Run
 from distill.training.targets import Targets, Teacher
 
-_RANK = 64
-_FIRST_LAYER_GAIN = 3.0
-
-
-def architecture(options: Options) -> tuple[int, int]:
-    """(width, depth)."""
-    return options.width or 128, options.depth or (4 if options.effort == "thorough" else 3)
+_RANK = 40
+_RADIAL_UNITS_PER_WIDTH = 4
+_MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
+_FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
 
 
 def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior:
-    rng, (width, depth) = run.rng("weights"), architecture(run.options)
+    rng, options = run.rng("weights"), run.options
+    width, depth = options.width or 128, options.depth or (4 if options.effort == "thorough" else 3)
     embedding = _embedding(teacher, targets)
+    units = min(_RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
+    proximity = new_proximity(teacher, embedding, max(units, 2), rng)
 
     def layer(fan_in: int, fan_out: int, gain: float = 1.0) -> Layer:
         limit = gain / math.sqrt(fan_in)
         return Layer(*(rng.uniform(-limit, limit, shape) for shape in ((fan_in, fan_out), fan_out)))
 
-    first = layer(embedding.width, width, _FIRST_LAYER_GAIN)
-    head = layer(width, 2 + min(_RANK, width))
+    first = layer(embedding.width + proximity.width, width, _FIRST_GAIN)
+    first.weight[embedding.width :] *= 0.2
+    head = layer(width, FIRST_LOADING + min(_RANK, width))
+    # The variance starts small, and mostly in the remainder.
     head.weight[:, 2:] *= 0.1
     head.bias[2:] *= 0.1
-    head.weight[:, 1] *= 4
     head.bias[1] = -3.0
     scale = math.sqrt(targets.mean.var() + targets.variance.mean())
     return NeuralPosterior(
         embedding,
-        (first, *(layer(width, width) for _ in range(depth - 1))),
-        run.options.activation or "silu",
+        proximity,
+        (first, *(layer(width, width, _HIDDEN_GAIN) for _ in range(depth - 1))),
+        options.activation or "silu",
         head,
         np.ones(embedding.width),
         _smoothness(teacher.prior.kernel),
         OutputScaling(shift=float(targets.mean.mean()), scale=scale),
     )
+
+
+def continued(network: NeuralPosterior, news: Floats) -> NeuralPosterior:
+    """The starting point after observations at the points `news`."""
+    return replace(network, proximity=moved_to(network.proximity, network.embedding(NUMPY, news)))
 
 
 def suits(network: NeuralPosterior, options: Options) -> bool:
@@ -57,20 +64,22 @@ def suits(network: NeuralPosterior, options: Options) -> bool:
     return all(ours in (None, theirs) for ours, theirs in zip(wanted, actual, strict=True))
 
 
-def weights_of(network: NeuralPosterior) -> list[Tensor]:
-    return [
-        *(part for layer in (*network.hidden, network.head) for part in layer),
-        network.closeness,
-    ]
-
-
-def map_weights(network: NeuralPosterior, change: Callable[[Tensor], Tensor]) -> NeuralPosterior:
-    return with_weights(network, [change(weight) for weight in weights_of(network)])
+def weights_of(network: NeuralPosterior) -> list[Floats]:
+    """What is trained. A bias is its layer's last row, so the two are preconditioned as one."""
+    layers = (np.vstack(layer) for layer in (*network.hidden, network.head))
+    return [*layers, network.closeness, np.hstack(network.proximity[2:])]
 
 
 def with_weights(network: NeuralPosterior, weights: list[Tensor]) -> NeuralPosterior:
-    *hidden, head = (Layer(*weights[i : i + 2]) for i in range(0, len(weights) - 1, 2))
-    return replace(network, hidden=tuple(hidden), head=head, closeness=weights[-1])
+    *layers, closeness, radial = weights
+    *hidden, head = (Layer(matrix[:-1], matrix[-1]) for matrix in layers)
+    e = network.embedding.width
+    proximity = network.proximity._replace(
+        log_stretch=radial[:, :e], log_softness=radial[:, e : e + 1], log_mix=radial[:, e + 1 :]
+    )
+    return replace(
+        network, proximity=proximity, hidden=tuple(hidden), head=head, closeness=closeness
+    )
 
 
 def _embedding(teacher: Teacher, targets: Targets) -> Embedding:

@@ -1,11 +1,14 @@
 """Train a network on the functional KL until it meets the target or its steps run out."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from pytorch_optimizer import SOAP
+from threadpoolctl import threadpool_limits
 
 from distill.options import Effort
 from distill.posterior.neural import NeuralPosterior
@@ -15,8 +18,8 @@ from distill.training.run import Run
 from distill.training.targets import Groups, HeldOut, Targets
 from distill.training.torch_ops import TorchOps
 
-_WARM_UP = 50
-_CHECK_EVERY = 100
+_WARM_UP, _FULL_RATE = 50, 200
+_CHECK_EVERY = 50
 _AVERAGED_STEPS = 40
 
 
@@ -24,14 +27,19 @@ _AVERAGED_STEPS = 40
 class Budget:
     steps: int
     points: int
-    rate: float = 5e-3
+    rate: float = 1e-2
 
     @property
     def groups(self) -> int:
         return self.points // 32
 
+    def rate_at(self, step: int) -> float:
+        """It falls early, so that an easy teacher is matched long before the steps run out."""
+        early = min(step / _WARM_UP, 1.0, (_FULL_RATE * max(self.steps / 4000, 1) / step) ** 0.7)
+        return float(self.rate * early * (1 - (step - 1) / self.steps))
+
     def warm(self) -> "Budget":
-        return Budget(self.steps // 4, self.points // 2, self.rate / 2)
+        return Budget(self.steps // 4, self.points // 2, self.rate / 5)
 
 
 BUDGETS: dict[Effort, Budget] = {
@@ -43,6 +51,19 @@ BUDGETS: dict[Effort, Budget] = {
 Curve = tuple[tuple[int, float], ...]
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The matrices are small: a second thread gains little, and costs tenfold on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def train_network(
     start: NeuralPosterior,
     targets: Targets,
@@ -53,19 +74,24 @@ def train_network(
 ) -> tuple[NeuralPosterior, Curve]:
     """The best network seen, and its validation KL along the way.
 
-    What is judged is a running average of the weights. It is about as good as the rate's decay
-    would make them, so training can stop as soon as that meets the target.
+    What is judged is a running average of the weights, which has less of the batches' noise.
     """
     xp, rng = TorchOps(run.device, torch.float32), run.rng("batches")
     loss = FunctionalKL(start, targets, groups, xp)
     weights = [xp.constant(weight).clone().requires_grad_() for weight in weights_of(start)]
     average = [weight.detach().clone() for weight in weights]
     network = with_weights(start, weights)
-    optimizer = SOAP(weights, betas=(0.95, 0.99), weight_decay=0, precondition_frequency=20)
-    best, least, curve = start, math.inf, []
+    optimizer = SOAP(
+        weights,
+        betas=(0.95, 0.95),
+        weight_decay=0,
+        precondition_frequency=10,
+        max_precondition_dim=300,
+    )
+    best = with_weights(start, [xp.numpy(weight) for weight in average])
+    least, curve = math.inf, []
     for step in range(1, budget.steps + 1):
-        rate = budget.rate * min(step / _WARM_UP, 1 - (step - 1) / budget.steps)
-        optimizer.param_groups[0]["lr"] = rate
+        optimizer.param_groups[0]["lr"] = budget.rate_at(step)
         optimizer.zero_grad()
         with torch.enable_grad():
             torch.autograd.backward(loss(network, rng))
@@ -76,7 +102,7 @@ def train_network(
         if step % _CHECK_EVERY and step < budget.steps and not run.out_of_time:
             continue
         candidate = with_weights(start, [xp.numpy(weight) for weight in average])
-        kl, done = validation.judge(candidate, run.options.target_kl)
+        kl, done = validation.judge(candidate, run.options)
         if np.isfinite(kl):
             curve.append((step, kl))
         if kl < least or done:

@@ -15,7 +15,7 @@ from distill.ops import Floats
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.training import teaching
-from distill.training.report import latency, measure, require_faithful, warnings_about
+from distill.training.report import latency, measure, misses, require_faithful
 from distill.training.run import Run
 from distill.training.student import Previous, choose_student
 from distill.training.teaching import Lesson
@@ -72,6 +72,9 @@ def _each(
     names: Sequence[str], output: Callable[[int, str, Run], _Result], run: Run
 ) -> list[_Result]:
     _ = run.device  # A missing device is refused before any work.
+    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
+    # step's arrays go back to the system, and faulting them in again takes a quarter of the time.
+    np.empty(30 * 2**20, np.uint8)
     p = len(names)
     return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
 
@@ -82,7 +85,7 @@ def _learn(name: str, lesson: Lesson, previous: Previous | None, run: Run) -> _R
     measuring = run.part(0.95, 1, "measuring fidelity")
     fidelity = measure(name, student, curve, teacher, lesson.report, measuring)
     require_faithful(fidelity, run.options)
-    notes = (*lesson.warnings, *warnings_about(fidelity, run.options))
+    notes = (*lesson.warnings, *misses(fidelity, run.options))
     x = teacher.sampler.uniform(1000, run.rng("timing"))
     return _Result(
         lesson.gp,

@@ -31,7 +31,7 @@ def pivots(
         odds = np.where(left > _DEPENDENT * variance, left * weights, 0.0)
         if not odds.any():
             break
-        size = min(_TRIED, np.count_nonzero(odds / odds.sum()))
+        size = min(_TRIED, int(np.count_nonzero(odds / odds.sum())))
         tried = rng.choice(len(x), size, replace=False, p=odds / odds.sum())
         done = factor[: len(chosen)]
         rest = prior.covariance(NUMPY, z[tried], z) - done[:, tried].T @ done

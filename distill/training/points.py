@@ -33,17 +33,14 @@ class Sampler:
 
     @cached_property
     def sensitivity(self) -> Floats:
-        """For each input, about its standard deviation over the prior's lengthscale; at most 2."""
-        prior, x = self._prior, self.anchors[:64, None]
-        here = prior.scaled(NUMPY, x)
-        variance = prior.variance_at(NUMPY, here)
-        changes = []
-        for step in np.diag(self.spread / 2):
-            there = prior.scaled(NUMPY, x + step)
-            change = variance + prior.variance_at(NUMPY, there)
-            change -= 2 * prior.covariance(NUMPY, here, there)
-            changes.append(max(change.mean(), 0) / (variance.mean() or 1.0))
-        return np.minimum(2 * np.sqrt(changes), 2.0)
+        """For each input, about its `spread` over the prior's lengthscale; at most 2."""
+        return np.minimum(2 * self._change(self.spread / 2), 2.0)
+
+    @cached_property
+    def steepness(self) -> Floats:
+        """For each input, about one over the prior's lengthscale, in the user's units."""
+        steps = self.spread / 20
+        return self._change(steps) / np.where(steps > 0, steps, 1.0)
 
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
         x = rng.uniform(self.box.low, self.box.high, (count, len(self.spread)))
@@ -91,26 +88,35 @@ class Sampler:
         members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
         return members.reshape(count, GROUP_SIZE, -1)
 
+    def _change(self, steps: Floats) -> Floats:
+        """The change in the prior's functions over a step in each input, over their std."""
+        prior, x = self._prior, self.anchors[:64, None]
+        here = prior.scaled(NUMPY, x)
+        variance = prior.variance_at(NUMPY, here)
+        changes = []
+        for step in np.diag(steps):
+            there = prior.scaled(NUMPY, x + step)
+            change = variance + prior.variance_at(NUMPY, there)
+            change -= 2 * prior.covariance(NUMPY, here, there)
+            changes.append(max(change.mean(), 0) / (variance.mean() or 1.0))
+        return np.where(steps > 0, np.sqrt(changes), 0.0)
+
     def _between(self, count: int, rng: np.random.Generator) -> Floats:
         """A training input plus a fraction of the difference of two of its neighbours."""
         x = self._some_anchors(count, rng)
-        if len(self.anchors) < 3 or not self.sensitivity.any():
+        if len(self.anchors) < 3 or not self.steepness.any():
             return self.near(x, rng)
         k = min(_NEIGHBOURS, self._tree.n)
-        neighbours = self._tree.query(x * self._metric, k)[1]
+        neighbours = self._tree.query(x * self.steepness, k)[1]
         first = rng.integers(k, size=count)
         second = (first + rng.integers(1, k, size=count)) % k
         a, b = (self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second))
         return self._clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
 
     @cached_property
-    def _metric(self) -> Floats:
-        return self.sensitivity / np.where(self.spread > 0, self.spread, 1.0)
-
-    @cached_property
     def _tree(self) -> KDTree:
         most = _MOST_NEIGHBOURS_TO_SEARCH if len(self.spread) > 12 else None
-        return KDTree(self.anchors[:most] * self._metric)
+        return KDTree(self.anchors[:most] * self.steepness)
 
     def _some_anchors(self, count: int, rng: np.random.Generator) -> Floats:
         return self.anchors[rng.integers(len(self.anchors), size=count)]

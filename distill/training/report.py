@@ -1,9 +1,10 @@
 """Measure a student on its ONNX graph, at points that training never saw, and judge it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from distill.distillation import Student
 from distill.errors import TrainingFailed
@@ -14,13 +15,9 @@ from distill.options import Options
 from distill.posterior.blend import Blend
 from distill.training.neural_student import Curve
 from distill.training.run import Run
-from distill.training.targets import Teacher
+from distill.training.targets import MOST_UNDER_HALF, Teacher
 
 _POINTS = 4_096
-_MOST_UNDER_HALF = 0.01
-_POOR_R2 = 0.5
-_POOR_COVERAGE = 0.85
-_FEWEST_ROWS_TO_JUDGE_COVERAGE = 30
 _SECONDS_OF_TIMING = 0.02
 _RELEVANCE_POINTS = 256
 
@@ -66,7 +63,7 @@ def require_faithful(output: OutputFidelity, options: Options) -> None:
         return
     if output.kl > options.max_kl:
         cause = f"{_kls(output)}, above max_kl = {options.max_kl:g}"
-    elif output.std_ratio.share_under_half > _MOST_UNDER_HALF:
+    elif output.std_ratio.share_under_half > MOST_UNDER_HALF:
         share = output.std_ratio.share_under_half
         cause = f"its std is under half the teacher's at {share:.1%} of points"
     else:
@@ -78,25 +75,15 @@ def require_faithful(output: OutputFidelity, options: Options) -> None:
     )
 
 
-def warnings_about(output: OutputFidelity, options: Options) -> Iterator[str]:
-    if not output.target_met:
-        yield f"{_kls(output)}, above target_kl = {options.target_kl:g}. {_advice(options)}"
-    if (score := output.teacher.held_out) is None:
-        return
-    if score.r2 is not None and score.r2 < _POOR_R2:
-        yield (
-            f"the teacher itself is poor: it explains {max(score.r2, 0):.0%} of the variance of "
-            "held-out rows. The data may be mostly noise, or lack an input that matters"
-        )
-    if score.coverage < _POOR_COVERAGE and output.teacher.size >= _FEWEST_ROWS_TO_JUDGE_COVERAGE:
-        yield (
-            f"the teacher itself is overconfident: its 95% interval holds {score.coverage:.0%} of "
-            "held-out rows. Check the noise variance and the kernel"
-        )
+def misses(output: OutputFidelity, options: Options) -> list[str]:
+    """The warning for a student that is published above the target."""
+    if output.target_met:
+        return []
+    return [f"{_kls(output)}, above target_kl = {options.target_kl:g}. {_advice(options)}"]
 
 
 def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
-    """The median time of `predict` for one row of `x`, and for its thousand rows."""
+    """The median time of `predict` for one row of `x`, and for its thousand, on one thread."""
 
     def microseconds(points: Floats) -> float:
         times: list[float] = []
@@ -107,7 +94,8 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
         return 1e6 * float(np.median(times))
 
     predict(x[:1])
-    return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
+    with threadpool_limits(1):
+        return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
 
 
 def _relevance(runtime: Runtime, teacher: Teacher, x: Floats, run: Run) -> dict[str, float]:
@@ -115,7 +103,7 @@ def _relevance(runtime: Runtime, teacher: Teacher, x: Floats, run: Run) -> dict[
     base, other = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
     names = teacher.sampler.box.inputs.names
     mean = runtime.run(base)[0]
-    changed = (np.where(swap, other, base) for swap in np.eye(len(names), dtype=bool))
+    changed = (np.where(np.arange(len(names)) == i, other, base) for i in range(len(names)))
     effects = np.array([np.mean((runtime.run(points)[0] - mean) ** 2) for points in changed])
     return dict(zip(names, (effects / (effects.sum() or 1.0)).tolist(), strict=True))
 

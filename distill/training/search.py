@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from distill import limits
 from distill.errors import TrainingFailed
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
 from distill.gp.process import Rows
@@ -17,7 +18,6 @@ from distill.training.run import Run
 LEAST_STATED_NOISE = 1e-8  # Of y's variance: exact rows still need an invertible kernel matrix.
 
 _NEIGHBOURS = 12
-_MOST_CANDIDATES = 200_000
 _SAME_OPTIMUM = 0.5  # Nats.
 _OUT_OF_THE_RACE = 25.0
 
@@ -128,14 +128,17 @@ def _finalists(ranked: list[Hyperparameters]) -> list[Hyperparameters]:
 
 
 def _subset(x: Floats, count: int, run: Run) -> NDArray[np.intp]:
-    """Random rows, and a third in clusters, without which fine detail would pass for noise."""
+    """Random rows, and a third in clusters, without which fine detail would pass for noise.
+
+    To a sparse teacher such detail is noise, so it gets no clusters.
+    """
     if len(x) <= count:
         return np.arange(len(x))
     order = run.rng("subset").permutation(len(x))
-    pool = order[:_MOST_CANDIDATES]
-    near = x[pool]
+    if len(x) > limits.EXACT_ROWS:
+        return order[:count]
     clusters = [
-        pool[np.argpartition(NUMPY.squared_distance(x[[i]], near)[0], _NEIGHBOURS)[:_NEIGHBOURS]]
+        np.argpartition(NUMPY.squared_distance(x[[i]], x)[0], _NEIGHBOURS)[:_NEIGHBOURS]
         for i in order[: count // 3 // _NEIGHBOURS]
     ]
     chosen = np.concatenate([*clusters, order[:count]])

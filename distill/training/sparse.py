@@ -16,19 +16,22 @@ _CANDIDATES = 16_384
 _LEAST_NOISE = 1e-10  # Of the prior's variance, so that the precision stays invertible.
 
 
-def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> Inducing:
-    """With whitened units `phi`: covariance `S = (I + sum phi phi' / noise)^-1` and mean
-    `S sum phi (y - prior mean) / noise`. Memory does not grow with the rows.
+def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, float]:
+    """The posterior, and the mean variance that its inducing points leave unresolved.
+
+    With whitened units `phi`, the covariance is `S = (I + sum phi phi' / noise)^-1` and the mean
+    `S sum phi (y - prior mean) / noise`. What is unresolved counts as noise, as it does when the
+    variational bound is maximised; otherwise the posterior is overconfident at its own points.
     """
     rng, xp, n = run.rng("inducing points"), run.xp, len(rows.y)
     pool = rng.permutation(n)[:_CANDIDATES]
     floor = _LEAST_NOISE * prior.variance_at(NUMPY, prior.scaled(NUMPY, rows.x[pool])).mean()
-    noise = np.maximum(rows.noise, floor)
-    most = _INDUCING_POINTS[run.options.effort]
-    for chosen, left in pivots(prior, rows.x[pool], 1 / noise[pool], most, rng):
+    most, least_noise = _INDUCING_POINTS[run.options.effort], max(rows.noise.min(), floor)
+    for chosen, unresolved in pivots(prior, rows.x[pool], np.ones(len(pool)), most, rng):
         points = rows.x[pool[chosen]]
-        if n * left < 0.1:  # This bounds the KL from the exact posterior, in nats.
+        if n * unresolved < 0.1 * least_noise:  # Then the exact posterior is 0.1 nats away.
             break
+    noise = np.maximum(rows.noise + unresolved, floor)
     m = len(points)
     whitener, jitter = whiten_prior(prior, points, np.zeros(m))
     scaled_points = xp.constant(prior.scaled(NUMPY, points))
@@ -44,4 +47,4 @@ def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> Inducing:
     factor = linalg.cho_factor(precision)
     covariance = linalg.cho_solve(factor, np.eye(m))
     mean = linalg.cho_solve(factor, projection)
-    return Inducing(points, mean, (covariance + covariance.T) / 2, float(jitter[0]))
+    return Inducing(points, mean, (covariance + covariance.T) / 2, float(jitter[0])), unresolved

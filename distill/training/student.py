@@ -12,7 +12,7 @@ from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.neural import NeuralPosterior
 from distill.training.kernel_student import SIZES, fallback, growing_students, whole
-from distill.training.network import new_network, suits
+from distill.training.network import continued, new_network, suits
 from distill.training.neural_student import BUDGETS, Curve, train_network
 from distill.training.points import GROUP_SIZE
 from distill.training.run import Run
@@ -53,7 +53,7 @@ def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tup
 
     def succeeds(students: Iterator[Student], part: Run) -> bool:
         for student in students:
-            tried.append(_Candidate(student, *validation.judge(student, run.options.target_kl)))
+            tried.append(_Candidate(student, *validation.judge(student, run.options)))
             part.report(student.size / SIZES[-1], tried[-1].kl)
             if tried[-1].good_enough or run.out_of_time:
                 return True
@@ -111,7 +111,7 @@ def _neural(
     scoring = run.part(0.0, 0.2, "scoring measurement points")
     targets = targets.join(teacher.targets(x, scoring, hurry=True))
     scored_groups = teacher.groups(groups[:64] if scoring.out_of_time else groups, scoring)
-    start = warm or new_network(teacher, targets, run)
+    start = continued(warm, news) if warm else new_network(teacher, targets, run)
     training = run.part(0.2, 1.0, "training the network")
     network, curve = train_network(start, targets, scored_groups, validation, budget, training)
     return Blend(network, fallback(teacher, run), sampler.box), curve

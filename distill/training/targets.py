@@ -8,19 +8,21 @@ import numpy as np
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
 from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.options import Options
 from distill.posterior.base import Posterior, blocks
 from distill.training.points import GROUP_SIZE, Sampler
 from distill.training.run import Run
 
 # Float64 cannot tell variances apart below about this share of the prior's, so both get it added.
 RESOLUTION = 1e-12
+MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
 _PROGRESS_STEPS = 16
 
 # Stopping asks for less than the target, so that other points than these meet it too.
 _MARGIN = 0.75
 _USUAL_TARGET = 0.01
-_MOST_STRAY_STDS = 0.006
+_STRAY_STDS = 0.006
 _CORRELATION_ERROR = 0.04
 
 
@@ -82,19 +84,20 @@ class HeldOut:
     domain: Targets
     groups: Groups
 
-    def judge(self, student: Posterior[Any], target: float) -> tuple[float, bool]:
+    def judge(self, student: Posterior[Any], options: Options) -> tuple[float, bool]:
         """The larger of the two KLs, and whether the student is good enough to stop at."""
-        kls, strays = [], []
+        kls, ratios = [], []
         for targets in (self.data, self.domain):
             mean, variance = student.moments(targets.x)
             kls.append(targets.kl(mean, variance).mean())
-            strays.append(np.mean(np.abs(np.log(targets.std_ratio(variance))) > np.log(1.25)))
-        kl = float(np.max(kls))
+            ratios.append(targets.std_ratio(variance))
+        kl, gated = float(np.max(kls)), options.max_kl is not None
         # The other demands loosen with the target, so that a generous one is still reached early.
-        slack = max(target / _USUAL_TARGET, 1.0)
+        slack = max(options.target_kl / _USUAL_TARGET, 1.0)
         return kl, bool(
-            kl <= _MARGIN * target
-            and max(strays) <= _MOST_STRAY_STDS * slack
+            kl <= _MARGIN * min(options.target_kl, options.max_kl or np.inf)
+            and not (gated and np.mean(np.less(ratios, 0.5)) > MOST_UNDER_HALF / 2)
+            and np.mean(np.abs(np.log(ratios)) > np.log(1.25), axis=1).max() <= _STRAY_STDS * slack
             and self.groups.correlation_error(student) <= _CORRELATION_ERROR * slack
         )
 
@@ -110,7 +113,7 @@ class Teacher:
 
     def targets(self, x: Floats, run: Run, *, hurry: bool = False) -> Targets:
         """With `hurry`, only as many of the points as `max_seconds` leaves time for."""
-        answers = []
+        answers: list[tuple[Floats, Floats]] = []
         for i, part in enumerate(np.array_split(x, _PROGRESS_STEPS if hurry else 1)):
             if answers and run.out_of_time:
                 break

@@ -8,13 +8,13 @@ import numpy as np
 from distill import limits
 from distill.data.dataset import Dataset
 from distill.fidelity import LeaveOneOut, TeacherReport
-from distill.gp.process import GP, Inducing, Rows
+from distill.gp.process import GP, Rows
 from distill.ops import NUMPY, Floats
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.teacher import merged, require_check, teacher_of
-from distill.training.held_out import exact_score, sparse_score
+from distill.training.held_out import doubts, exact_score, sparse_score
 from distill.training.points import Sampler
 from distill.training.run import Run
 from distill.training.search import LEAST_STATED_NOISE, fit_prior, refit_prior
@@ -47,13 +47,13 @@ def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Lesson:
         lesson = _sparse(gp, rows, box, run)
     else:
         lesson = _exact(gp, rows, box, run)
-    if np.ptp(y):
-        return lesson
-    warning = (
-        f"every row has the value {y[0]:g}, which says nothing about how the function varies; "
-        f"away from the data its std is assumed to be {prior.output_scaling.scale:g}"
-    )
-    return replace(lesson, warnings=(*lesson.warnings, warning))
+    warnings = [*lesson.warnings, *doubts(lesson.report.held_out, lesson.report.size)]
+    if not np.ptp(y):
+        warnings.append(
+            f"every row has the value {y[0]:g}, which says nothing about how the function varies; "
+            f"away from the data its std is assumed to be {prior.output_scaling.scale:g}"
+        )
+    return replace(lesson, warnings=tuple(warnings))
 
 
 def from_spec(gp: GP, box: Box, run: Run) -> Lesson:
@@ -115,12 +115,20 @@ def _exact(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
 
 
 def _sparse(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
-    inducing: Inducing = sparse_posterior(gp.prior, rows, run)
-    gp = replace(gp, data=inducing)
+    inducing, unresolved = sparse_posterior(gp.prior, rows, run)
+    warnings = []
+    if unresolved > gp.noise_variance:
+        warnings.append(
+            f"the data have more detail than the sparse teacher's {len(inducing.x):,} inducing "
+            f"points resolve, so its noise variance is {gp.noise_variance + unresolved:.3g} "
+            f"instead of {gp.noise_variance:.3g}"
+        )
+    gp = GP(gp.prior, inducing, gp.noise_variance + unresolved)
     posterior = teacher_of(gp)
-    score = sparse_score(posterior, rows, run.rng("held out"))
+    score = sparse_score(posterior, replace(rows, noise=rows.noise + unresolved), run.rng("score"))
     teacher = _teacher(gp, posterior, inducing.x, rows.x, box, run)
-    return Lesson(gp, teacher, _report("sparse", gp, len(rows.y), posterior.size, score))
+    report = _report("sparse", gp, len(rows.y), posterior.size, score)
+    return Lesson(gp, teacher, report, tuple(warnings))
 
 
 def _too_many(rows: Rows, limit: int) -> bool:

@@ -1,6 +1,6 @@
 """The array operations in torch, for autograd and for CUDA."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,9 @@ class TorchOps(Ops):
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
         return x @ upper
 
+    def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
+        return function(x)
+
     def exp(self, x: Tensor) -> Tensor:
         return torch.exp(x)
 
@@ -48,6 +51,11 @@ class TorchOps(Ops):
 
     def sqrt(self, x: Tensor) -> Tensor:
         return torch.sqrt(x)
+
+    def inverse_square(self, x: Tensor) -> Tensor:
+        if self.dtype == torch.float32:
+            return _InverseSquare.apply(x)  # type: ignore[no-untyped-call]
+        return x.pow(-2)
 
     def sin(self, x: Tensor) -> Tensor:
         return torch.sin(x)
@@ -90,6 +98,21 @@ class TorchOps(Ops):
         if a.requires_grad or b.requires_grad:
             return (a.unsqueeze(-2) - b.unsqueeze(-3)).square().sum(-1)
         return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square()
+
+
+class _InverseSquare(torch.autograd.Function):
+    """`x^-2` for training, where the general power's derivative is a fifth of a step."""
+
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor) -> torch.Tensor:
+        inverse = x.reciprocal()
+        result = inverse * inverse
+        context.slope = inverse.mul_(result).mul_(-2)
+        return result
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> Any:
+        return context.slope.mul_(gradients[0])
 
 
 def choose_device(option: Device) -> torch.device:

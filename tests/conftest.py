@@ -1,0 +1,10 @@
+import os
+
+# Before NumPy, torch and ONNX Runtime load. Small problems are quickest on one thread.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+import distill
+from tests import oracle
+
+RBF = {"type": "rbf", "lengthscale": [1.0, 1.5], "variance": 2.0}
+
+
+@pytest.fixture(scope="session")
+def spec():
+    """A GP of two inputs, with y near 1,000."""
+    spec = oracle.spec_for(RBF, rows=120, inputs=2, mean={"type": "constant", "value": 1000.0})
+    return {**spec, "y": spec["y"] + 1000, "bounds": [[-2.5, 2.5], [-2.5, 2.5]]}
+
+
+@pytest.fixture(scope="session")
+def neural(spec):
+    return distill.train(spec, features="neural", width=48)
+
+
+@pytest.fixture(scope="session")
+def kernel(spec):
+    return distill.train(spec)
+
+
+@pytest.fixture(scope="session")
+def mixed():
+    """Two outputs of a number, a level and a period, with a small and rough network for each."""
+    rng = np.random.default_rng(0)
+    a, b, level = rng.uniform(-2, 2, 60), rng.uniform(-2, 2, 60), rng.integers(3, size=60)
+    factors = [
+        {"type": "matern", "nu": 2.5, "dims": [0], "lengthscale": 2.0},
+        {"type": "categorical", "dims": [1], "lengthscale": 3.0},
+        {"type": "periodic", "dims": [2], "period": 3.0, "lengthscale": 2.0},
+    ]
+    shared = {
+        "kernel": {"type": "product", "kernels": factors},
+        "x": np.column_stack([a, level, b]),
+        "noise_variance": 0.1,
+    }
+    specs = [{**shared, "y": np.sin(a) + level / 2}, {**shared, "y": np.cos(2 * b) - a / 2}]
+    return distill.train(specs, features="neural", width=32, activation="tanh", target_kl=0.2)
+
+
+@pytest.fixture(params=["neural", "kernel", "mixed", "neural+", "kernel+", "mixed+"])
+def model(request):
+    """Each kind of student, and each after observations, one of them outside the bounds."""
+    model = request.getfixturevalue(request.param.rstrip("+"))
+    if not request.param.endswith("+"):
+        return model
+    x = points_in(model, 4, seed=9)
+    x[0, 0] = model.bounds[0, 1] + 0.1
+    return model.observe(x, model.predict(x).mean + 0.1)
+
+
+def points_in(model, count, seed=1, reach=1.0):
+    """Uniform in the bounds, which `reach` stretches about their centre."""
+    rng = np.random.default_rng(seed)
+    low, high = model.bounds.T
+    x = (low + high) / 2 + reach * (high - low) * rng.uniform(-0.5, 0.5, (count, len(low)))
+    for i in model.inputs.categorical:
+        x[:, i] = rng.integers(high[i] + 1, size=count)
+    return x
+
+
+@pytest.fixture(name="points_in")
+def _points_in():
+    return points_in

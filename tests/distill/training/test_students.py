@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import distill
+from distill.gp.spec import parse_spec
+from distill.posterior.teacher import teacher_of
+from distill.training.kernel_student import project
+from distill.training.targets import Teacher
+from tests import oracle
+
+TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
+ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
+
+
+def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_in):
+    fidelity, x = neural.fidelity, points_in(neural, 2000)
+    assert (fidelity.features, fidelity.target_met, fidelity.warnings) == ("neural", True, ())
+    measured = oracle.kl(neural.predict(x), *oracle.moments(spec, x)).mean()
+    assert measured < 0.01
+    assert fidelity.kl_domain == pytest.approx(measured, rel=0.3)
+
+
+def test_a_small_teacher_is_kept_whole(kernel):
+    fidelity = kernel.fidelity
+    assert (fidelity.features, fidelity.size) == ("kernel", 120)
+    assert max(fidelity.kl_data, fidelity.kl_domain) < 1e-12
+
+
+def test_a_teacher_of_low_rank_gets_few_kernel_features(points_in):
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 2.0}, rows=1000, inputs=2)
+    model = distill.train(spec)
+    assert model.fidelity.features == "kernel"
+    assert model.fidelity.size <= 64
+    assert "in effect a sparse GP" in str(model.fidelity)
+    x = points_in(model, 300)
+    assert oracle.kl(model.predict(x), *oracle.moments(spec, x)).mean() < 0.01
+
+
+def test_auto_turns_to_larger_kernel_features_when_the_network_misses():
+    spec = oracle.spec_for(ROUGH, rows=400, noise=1e-4)
+    stages = []
+    model = distill.train(
+        spec | {"y": spec["y"] / 9}, effort="fast", width=4, progress=stages.append
+    )
+    assert "training the network" in {progress.stage for progress in stages}
+    assert (model.fidelity.features, model.fidelity.size) == ("kernel", 400)
+    fractions = [progress.fraction for progress in stages]
+    assert (fractions[0], fractions[-1]) == (0, 1)
+    assert np.diff(fractions).min() > -1e-12
+
+
+@given(oracle.kernel_trees, st.integers(1, 12), st.sampled_from([1.5, 3, 100]))
+def test_a_projection_is_never_much_more_confident_than_its_teacher(kernel, size, reach):
+    spec = oracle.spec_for(kernel, rows=40)
+    gp = parse_spec(spec).gps[0]
+    student = project(Teacher(gp.prior, teacher_of(gp), spec["x"], None), spec["x"][:size])
+    x = np.random.default_rng(size).uniform(-2 * reach, 2 * reach, (50, 3))
+    assert (student.moments(x)[1] > 0.499 * oracle.moments(spec, x)[1]).all()
+
+
+def test_the_gate_refuses_an_unfaithful_student(spec):
+    with pytest.raises(distill.DistillError, match=r"not faithful enough.*max_kl = 0.5") as error:
+        distill.train(spec, **TINY, max_seconds=1)
+    assert error.value.code == "fidelity_gate"
+
+
+def test_the_gate_refuses_overconfidence_whatever_the_kl():
+    # Two units cannot follow this variance's rise, and the KL favours the narrow side.
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 0.3}, rows=30, inputs=2, noise=1e-3)
+    with pytest.raises(distill.DistillError, match="std is under half the teacher's"):
+        distill.train(spec | {"y": np.zeros(30)}, **TINY, max_kl=1e9)
+
+
+def test_without_the_gate_a_miss_is_published_with_a_warning(spec):
+    with pytest.warns(distill.DistillWarning, match="above target_kl = 0.01"):
+        model = distill.train(spec, **TINY, max_kl=None, max_seconds=0.001)
+    assert not model.fidelity.target_met
+    assert model.fidelity.outputs[0].curve[-1][0] == 1
+    assert "MISSED" in str(model.fidelity)
+
+
+def test_the_seed_fixes_the_model_and_torch_is_left_as_it_was(spec):
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 5, "max_kl": None}
+    with torch.no_grad():
+        files = [distill.train(spec, **options, seed=seed).to_onnx() for seed in (1, 1, 2)]
+    assert files[0] == files[1] != files[2]
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"efort": "fast"}, "unknown field 'efort' .did you mean 'effort'"),
+        ({"effort": "max"}, "options.effort: should be"),
+        ({"kernel": "rbff"}, "options.kernel: unknown kernel 'rbff'"),
+        ({"kernel": "rbf"}, "a GP spec has its own kernel"),
+        ({"features": "kernel", "width": 8}, "options.width: describes a network"),
+        ({"bounds": [[1, 0]]}, r"low \(1\) is above high \(0\)"),
+        ({"target_kl": float("nan")}, "options.target_kl"),
+    ],
+)
+def test_bad_options_name_their_cause(options, message):
+    with pytest.raises(distill.DistillError, match=message):
+        distill.train(oracle.ONE_POINT, **options)
+
+
+def test_cuda_is_refused_where_there_is_none(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(distill.DistillError, match="no CUDA device"):
+        distill.train(oracle.ONE_POINT, device="cuda")
