@@ -1,0 +1,140 @@
+"""The tables and test functions of the benchmarks, and their teachers."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import distill
+from benchmarks.results import Results
+from distill.gp.process import GP, Rows
+from distill.gp.spec import parse_spec
+from distill.job import prepare
+from distill.ops import Floats
+from distill.options import Options
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.teacher import teacher_of
+from distill.training import teaching
+from distill.training.run import Run
+
+KERNELS = {
+    "yacht": "rbf",
+    "boston": "rbf",
+    "energy": "rbf",
+    "concrete": "rbf",
+    "wine": "rbf",
+    "power": "matern52",
+    "kin8nm": "rbf",
+    "airfoil": "matern52",
+    "hartmann": "matern52",
+    "branin": "matern52",
+    "co2": "auto",
+}
+
+# Dixon and Szego's six-dimensional Hartmann function, on the unit cube.
+HARTMANN_MINIMUM = -3.322368
+_HARTMANN_OPTIMUM = (0.20169, 0.150011, 0.476874, 0.275332, 0.311652, 0.6573)
+_DEPTHS = np.array([1.0, 1.2, 3.0, 3.2])
+_STEEPNESS = np.array(
+    [
+        [10, 3, 17, 3.5, 1.7, 8],
+        [0.05, 10, 17, 0.1, 8, 14],
+        [3, 3.5, 1.7, 10, 17, 8],
+        [17, 8, 0.05, 10, 0.1, 14],
+    ]
+)
+_WELLS = 1e-4 * np.array(
+    [
+        [1312, 1696, 5569, 124, 8283, 5886],
+        [2329, 4135, 8307, 3736, 1004, 9991],
+        [2348, 1451, 3522, 2883, 3047, 6650],
+        [4047, 8828, 8732, 5743, 1091, 381],
+    ]
+)
+
+
+def hartmann(x: Floats) -> Floats:
+    return np.asarray(-np.exp(-(_STEEPNESS * (x[:, None] - _WELLS) ** 2).sum(-1)) @ _DEPTHS)
+
+
+def branin(x: Floats) -> Floats:
+    a, b = x.T
+    valley = b - 5.1 / (4 * np.pi**2) * a**2 + 5 / np.pi * a - 6
+    return np.asarray(valley**2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(a) + 10)
+
+
+def ripples(rows: int, seed: int = 0) -> tuple[Floats, Floats]:
+    """Any number of noisy rows of a smooth function in which all of 8 inputs matter."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, (rows, 8))
+    y = np.sin(2 * x).sum(axis=1) + (x[:, :4] * x[:, 4:]).sum(axis=1)
+    return x, y + 0.1 * rng.standard_normal(rows)
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    x: Floats
+    y: Floats
+    test_x: Floats
+    test_y: Floats
+    bounds: list[list[float]] | None = None
+    noise_variance: float | None = None
+
+    @property
+    def dataset(self) -> distill.Dataset:
+        return distill.Dataset(self.x, self.y, noise_variance=self.noise_variance)
+
+    @property
+    def fresh_x(self) -> Floats:
+        """The test inputs, less those that repeat a training input."""
+        seen = {row.tobytes() for row in self.x}
+        return self.test_x[[row.tobytes() not in seen for row in self.test_x]]
+
+
+def load(name: str, data: Path) -> Problem:
+    """A table's split 0, or a random tenth where it has no splits; or a test function."""
+    rng = np.random.default_rng(0)
+    if name == "hartmann":  # As after a while of optimising: a fifth of the rows near the optimum.
+        near = np.clip(_HARTMANN_OPTIMUM + 0.05 * rng.standard_normal((200, 6)), 0, 1)
+        x = np.concatenate([rng.random((800, 6)), near])
+        y = hartmann(x) + 0.01 * rng.standard_normal(len(x))
+        return Problem(name, x[::2], y[::2], x[1::2], y[1::2], [[0, 1]] * 6)
+    if name == "branin":
+        x = rng.uniform([-5, 0], [10, 15], (540, 2))
+        y = branin(x)
+        return Problem(name, x[:40], y[:40], x[40:], y[40:], [[-5, 10], [0, 15]], 0.0)
+    table = np.loadtxt(data / f"{name}.csv", delimiter=",", skiprows=1)
+    splits, test = data / f"{name}.splits.json", np.zeros(len(table), bool)
+    if splits.exists():
+        test[json.loads(splits.read_text())["test"][0]] = True
+    else:
+        test[rng.permutation(len(table))[: len(table) // 10]] = True
+    return Problem(name, table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1])
+
+
+def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, Any]:
+    """The teacher that `distill.train` fits to the training rows, so that all seeds share it."""
+
+    def fit() -> dict[str, Any]:
+        data, options = problem.dataset, Options.parse({"kernel": kernel}, "options")
+        box = prepare(data, bounds=problem.bounds, options=options).box
+        return spec_of(teaching.from_dataset(data, 0, box, Run(options)).gp, box.bounds)
+
+    return dict(results.get(f"teachers/{problem.name}-{kernel}", fit))
+
+
+def spec_of(gp: GP, bounds: Floats) -> dict[str, Any]:
+    spec = gp.prior.model_dump(mode="json") | {"bounds": bounds.tolist()}
+    if isinstance(rows := gp.data, Rows):
+        noise = float(rows.noise[0])
+        return spec | {"x": rows.x.tolist(), "y": rows.y.tolist(), "noise_variance": noise}
+    inducing = {name: getattr(rows, name).tolist() for name in ("x", "mean", "covariance")}
+    inducing |= {"whitened": True, "jitter": rows.jitter / gp.prior.output_scaling.scale**2}
+    return spec | {"inducing": inducing, "noise_variance": gp.noise_variance}
+
+
+def posterior(spec: dict[str, Any]) -> KernelPosterior:
+    return teacher_of(parse_spec(spec).gps[0])

@@ -1,0 +1,80 @@
+"""Distil one problem's teacher, and score the student at points that are not its own choice."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import distill
+from benchmarks.problems import Problem, fitted_spec, posterior
+from benchmarks.results import Results
+from distill.ops import NUMPY, Floats
+from distill.options import Effort, Features
+from distill.training.targets import RESOLUTION, Targets
+
+_UNIFORM_POINTS = 4_000
+
+
+@dataclass(frozen=True)
+class Case:
+    problem: str
+    kernel: str
+    features: Features
+    effort: Effort = "balanced"
+    target_kl: float = 0.01
+
+    def name(self, seed: int) -> str:
+        return "-".join(map(str, [*vars(self).values(), seed]))
+
+
+def student(case: Case, seed: int, problem: Problem, results: Results) -> distill.Model:
+    def train() -> bytes:
+        spec = fitted_spec(problem, case.kernel, results)
+        with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
+            return distill.train(
+                spec,
+                features=case.features,
+                effort=case.effort,
+                target_kl=case.target_kl,
+                max_kl=None,
+                seed=seed,
+            ).to_bytes()
+
+    return distill.Model.from_bytes(results.file(f"students/{case.name(seed)}.distill", train))
+
+
+def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
+    """The teacher at the test rows, and at uniform points in the bounds."""
+    teacher, (low, high) = posterior(spec), np.transpose(spec["bounds"])
+
+    def at(x: Floats) -> Targets:
+        mean, variance = teacher.moments(x)
+        floor = RESOLUTION * teacher.prior.variance_at(NUMPY, teacher.prior.scaled(NUMPY, x))[:, 0]
+        return Targets(x, mean, variance + floor, floor)
+
+    uniform = np.random.default_rng(1).uniform(low, high, (_UNIFORM_POINTS, len(low)))
+    return at(problem.fresh_x), at(uniform)
+
+
+def scores(case: Case, seed: int, problem: Problem, results: Results) -> dict[str, Any]:
+    def measure() -> dict[str, Any]:
+        model = student(case, seed, problem, results)
+        test, uniform = truth(fitted_spec(problem, case.kernel, results), problem)
+        both, report = test.join(uniform), model.fidelity.outputs[0]
+        answer = model.predict(both.x)
+        kl = both.kl(answer.mean[:, 0], answer.variance[:, 0])
+        ratio = both.std_ratio(answer.variance[:, 0])
+        return {
+            "teacher": f"{report.teacher.kernel}, {report.teacher.size:,}",
+            "student": f"{report.features} {report.size}",
+            "kl_data": kl[: len(test)].mean(),
+            "kl_domain": kl[len(test) :].mean(),
+            "std_share": np.mean((ratio >= 0.8) & (ratio <= 1.25)),
+            "reported": report.kl_data,
+            "target_met": report.target_met,
+            "correlation_error": report.correlation_error,
+            "seconds": model.fidelity.seconds,
+        }
+
+    return dict(results.get(f"scores/{case.name(seed)}", measure))
