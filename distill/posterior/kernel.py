@@ -57,6 +57,12 @@ class KernelPosterior(Posterior[_State]):
             return result
         return result + left.loadings @ right.loadings.mT
 
+    def mean_alone(self, xp: Ops, x: Tensor) -> Tensor:
+        """N x 1, in O(m) a point where `at` takes O(m^2)."""
+        z = self.prior.scaled(xp, x)
+        similarity = self.prior.covariance(xp, z, xp.constant(self._scaled_points))
+        return self.prior.mean_at(xp, z) + similarity @ xp.constant(self._kernel_weights)
+
     def deviations(self, x: Floats, streams: Streams) -> Floats:
         """Matheron's rule: a prior draw, less what its values at `points` explain."""
         z = self.prior.scaled(NUMPY, x)
@@ -84,6 +90,10 @@ class KernelPosterior(Posterior[_State]):
     @cached_property
     def _scaled_points(self) -> Floats:
         return np.asarray(self.prior.scaled(NUMPY, self.points))
+
+    @cached_property
+    def _kernel_weights(self) -> Floats:
+        return self.whitener @ self.weights[:, None]
 
     def _units(self, xp: Ops, z: Tensor) -> Tensor:
         similarity = self.prior.covariance(xp, z, xp.constant(self._scaled_points))

@@ -1,6 +1,7 @@
 """A GP's exact posterior, in float64."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
@@ -9,6 +10,8 @@ from distill.ops import NUMPY, Floats
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten
 
+_NEARLY_EXACT = 1e-8  # Noise, as a share of the prior's variance.
+
 
 def teacher_of(gp: GP) -> KernelPosterior:
     prior, data = gp.prior, gp.data
@@ -16,7 +19,7 @@ def teacher_of(gp: GP) -> KernelPosterior:
         whitener, noise = whiten_prior(prior, data.x, np.full(len(data.x), data.jitter))
         factor = square_root(data.covariance)
         return KernelPosterior(prior, data.x, noise, whitener, data.mean, factor)
-    rows = merged(data)
+    rows = _well_ordered(prior, merged(data))
     whitener, noise = whiten_prior(prior, rows.x, rows.noise)
     residual = rows.y - prior.mean_at(NUMPY, prior.scaled(NUMPY, rows.x))[:, 0]
     no_factor = np.empty((len(noise), 0))
@@ -44,6 +47,21 @@ def merged(rows: Rows) -> Rows:
     share = np.divide(least[group], rows.noise, out=np.ones(len(group)), where=rows.noise > 0)
     total = np.bincount(group, share)
     return Rows(x, np.bincount(group, share * rows.y) / total, least / total)
+
+
+def _well_ordered(prior: Prior, rows: Rows) -> Rows:
+    """Nearly exact rows in pivoted order, so that the whitener's huge entries meet tiny units.
+
+    In sorted order, the rounding error of a variance is up to 10,000 times larger.
+    """
+    z = prior.scaled(NUMPY, rows.x)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not (rows.noise < _NEARLY_EXACT * prior.variance_at(NUMPY, z)[:, 0]).any():
+            return rows
+        gram = np.ascontiguousarray(prior.covariance(NUMPY, z, z))
+    np.fill_diagonal(gram, gram.diagonal() + rows.noise)
+    order = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)[1] - 1
+    return Rows(rows.x[order], rows.y[order], rows.noise[order])
 
 
 def require_check(gp: GP, teacher: KernelPosterior) -> None:

@@ -28,7 +28,7 @@ class FunctionalKL:
         self._xp = xp
         shift, scale = network.output.shift, network.output.scale
         variance, covariance = targets.variance / scale**2, groups.covariance / scale**2
-        floor = _FLOOR_OF_A_LOW_VARIANCE * np.quantile(variance, 0.25) + _FLOAT32_FLOOR
+        floor = _FLOOR_OF_A_LOW_VARIANCE * np.nanquantile(variance, 0.25) + _FLOAT32_FLOOR
         self._points = xp.constant(network.embedding(NUMPY, targets.x))
         self._mean = xp.constant((targets.mean[:, None] - shift) / scale)
         self._variance = xp.constant(variance[:, None] + floor)
@@ -54,7 +54,9 @@ class FunctionalKL:
         points = torch.cat([self._points[rows], self._group_points[groups].flatten(0, 1)])
         at = network.standardised(xp, points)
         error, variance = at.mean[:BATCH] - self._mean[rows], at.variance[:BATCH]
-        marginal = gaussian_kl(xp, error, variance, self._variance[rows])
+        # Where only the teacher's mean was computed, the student's variance stands in for its own.
+        target = torch.where(self._variance[rows].isnan(), variance.detach(), self._variance[rows])
+        marginal = gaussian_kl(xp, error, variance, target)
 
         shape = (GROUPS_IN_A_BATCH, GROUP_SIZE, -1)
         state = type(at.state)(*(part[BATCH:].reshape(shape) for part in at.state))

@@ -24,12 +24,12 @@ def exact_score(teacher: KernelPosterior, rows: Rows) -> LeaveOneOut | None:
     """
     if teacher.size < _FEWEST_INPUTS:
         return None
-    precision = NUMPY.sum_squares(teacher.whitener)[:, 0]
-    mean = merged(rows).y - teacher.whitener @ teacher.weights / precision
-    variance = np.maximum(1 / precision - teacher.noise, 0)
+    order = np.unique(teacher.points, axis=0, return_index=True)[1]  # To that of `merged`.
+    precision, noise = NUMPY.sum_squares(teacher.whitener)[order, 0], teacher.noise[order]
+    mean = merged(rows).y - (teacher.whitener @ teacher.weights)[order] / precision
+    variance = np.maximum(1 / precision - noise, 0)
     group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
-    noise = np.maximum(rows.noise, teacher.noise[group])
-    return _score(rows.y, mean[group], variance[group] + noise)
+    return _score(rows.y, mean[group], variance[group] + np.maximum(rows.noise, noise[group]))
 
 
 def sparse_score(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeaveOneOut:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -29,14 +29,14 @@ class Budget:
     points: int
     rate: float = 1e-2
 
-    @property
-    def groups(self) -> int:
-        return self.points // 32
-
     def rate_at(self, step: int) -> float:
         """It falls early, so that an easy teacher is matched long before the steps run out."""
         early = min(step / _WARM_UP, 1.0, (_FULL_RATE * max(self.steps / 4000, 1) / step) ** 0.7)
         return float(self.rate * early * (1 - (step - 1) / self.steps))
+
+    def suited_to(self, precision: float) -> "Budget":
+        """With smaller steps for a teacher whose std is this tiny a share of its mean's range."""
+        return replace(self, rate=self.rate * float(np.clip(precision / 0.05, 0.03, 1)) ** 0.5)
 
     def warm(self) -> "Budget":
         return Budget(self.steps // 4, self.points // 2, self.rate / 5)

@@ -101,10 +101,11 @@ def _neural(
     budget = BUDGETS[run.options.effort]
     budget = budget.warm() if warm else budget
     sampler, rng = teacher.sampler, run.rng("more points")
-    x = sampler.for_training(budget.points - len(targets), rng)
-    groups = sampler.groups(budget.groups, rng)
+    affordable = teacher.affordable(budget.points)
+    x = sampler.for_training(max(affordable - len(targets), 1_024), rng)
+    groups = sampler.groups(affordable // 32, rng)
     if len(news):  # The posterior has changed most around them, and that is where it is asked next.
-        count = int(_SHARE_NEAR_NEWS * budget.points)
+        count = int(_SHARE_NEAR_NEWS * affordable)
         x = np.concatenate([sampler.near(rng.choice(news, count), rng), x])
         centres = rng.choice(news, count // (4 * GROUP_SIZE))
         groups = np.concatenate([groups, sampler.groups_around(centres, rng)])
@@ -112,6 +113,12 @@ def _neural(
     targets = targets.join(teacher.targets(x, scoring, hurry=True))
     scored_groups = teacher.groups(groups[:64] if scoring.out_of_time else groups, scoring)
     start = continued(warm, news) if warm else new_network(teacher, targets, run)
+    budget = budget.suited_to(
+        float(np.sqrt(np.quantile(targets.variance, 0.1))) / start.output.scale
+    )
+    if affordable < budget.points and not scoring.out_of_time:
+        cheap = sampler.for_training(budget.points - affordable, rng)
+        targets = targets.join(teacher.means(cheap, scoring))
     training = run.part(0.2, 1.0, "training the network")
     network, curve = train_network(start, targets, scored_groups, validation, budget, training)
     return Blend(network, fallback(teacher, run), sampler.box), curve

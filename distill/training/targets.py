@@ -10,6 +10,7 @@ from distill.gp.prior import Prior
 from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.options import Options
 from distill.posterior.base import Posterior, blocks
+from distill.posterior.kernel import KernelPosterior
 from distill.training.points import GROUP_SIZE, Sampler
 from distill.training.run import Run
 
@@ -18,6 +19,7 @@ RESOLUTION = 1e-12
 MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
 _PROGRESS_STEPS = 16
+_CHEAP_SIZE, _LEAST_SHARE = 3_000, 0.25
 
 # Stopping asks for less than the target, so that other points than these meet it too.
 _MARGIN = 0.75
@@ -34,7 +36,7 @@ def gaussian_kl(xp: Ops, error: Tensor, variance: Tensor, teacher_variance: Tens
 
 @dataclass(frozen=True)
 class Targets:
-    """Flat arrays for the N points `x`. `variance` includes `floor`."""
+    """Flat arrays for the N points `x`. `variance` includes `floor`; NaN is "not computed"."""
 
     x: Floats
     mean: Floats
@@ -128,6 +130,20 @@ class Teacher:
         floor = self._floor(x, mean)
         return Targets(x, mean, variance + floor, floor)
 
+    def means(self, x: Floats, run: Run) -> Targets:
+        """Targets without a variance, which is what costs O(n^2) a point."""
+        assert isinstance(self.posterior, KernelPosterior)
+        xp, mean = run.xp, np.empty(len(x))
+        for rows in self.posterior.blocks(len(x)):
+            mean[rows] = xp.numpy(self.posterior.mean_alone(xp, xp.constant(x[rows])))[:, 0]
+        return Targets(x, mean, np.full(len(x), np.nan), self._floor(x, mean))
+
+    def affordable(self, count: int) -> int:
+        """`count` points, or fewer for a teacher so large that they would take most of the job."""
+        if not isinstance(self.posterior, KernelPosterior):
+            return count
+        return int(count * np.clip((_CHEAP_SIZE / self.posterior.size) ** 2, _LEAST_SHARE, 1))
+
     def groups(self, x: Floats, run: Run) -> Groups:
         xp = run.xp
         mean, covariance = np.empty(x.shape[:2]), np.empty((len(x), GROUP_SIZE, GROUP_SIZE))
@@ -138,7 +154,7 @@ class Teacher:
         return Groups(x, mean, covariance, self._floor(x, mean))
 
     def held_out(self, count: int, purpose: str, run: Run) -> HeldOut:
-        rng = run.rng(purpose)
+        rng, count = run.rng(purpose), max(self.affordable(count), count // 2)
         return HeldOut(
             self.targets(self.sampler.data(count, rng), run),
             self.targets(self.sampler.uniform(count, rng), run),

@@ -84,7 +84,7 @@ def test_without_the_gate_a_miss_is_published_with_a_warning(spec):
 
 def test_the_seed_fixes_the_model_and_torch_is_left_as_it_was(spec):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 5, "max_kl": None}
+    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 5}
     with torch.no_grad():
         files = [distill.train(spec, **options, seed=seed).to_onnx() for seed in (1, 1, 2)]
     assert files[0] == files[1] != files[2]
