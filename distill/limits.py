@@ -1,10 +1,14 @@
-"""Stated limits. Each is checked before the memory that it guards is spent."""
+"""The limits of docs/limits.md. Each is checked before the memory that it guards is spent."""
 
 from distill.errors import TooLarge
 
 FILE_BYTES = 512 * 2**20
 ROWS = 5_000_000
 CELLS = 60_000_000
+JSON_VALUES = 20_000_000  # Fewer than CELLS, since each is a Python object.
+COLUMNS = 16_384  # Excel's own limit. Most of them must then be ignored.
+LINE_CHARACTERS = 2**22
+NAME_CHARACTERS = 1_000
 INPUTS = 256
 OUTPUTS = 64
 LEVELS = 1_000

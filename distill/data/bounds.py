@@ -19,6 +19,7 @@ def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
     bounds = np.full((len(inputs), 2), np.nan)
     if given is None:
         return bounds
+    single = str(getattr(given, "dtype", "")).endswith("float32")
     if hasattr(given, "tolist"):
         given = given.tolist()
     if len(inputs) == 1 and isinstance(given, list | tuple) and len(given) == 2:
@@ -45,7 +46,7 @@ def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
         stated = np.array([end is not None for end in ends])
         bounds[position, stated] = item.encode(ends[stated], field)
     _require_ordered(bounds, inputs, field)
-    return bounds
+    return _with_decimals(bounds) if single else bounds
 
 
 def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
@@ -57,6 +58,14 @@ def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
         bounds[position] = 0, inputs.level_counts[position] - 1
     _require_ordered(bounds, inputs, "bounds", ", and one of them comes from the data; state both")
     return bounds
+
+
+def _with_decimals(bounds: Floats) -> Floats:
+    """Float32 bounds, widened to hold the decimals that were typed: its 0.1 is above float64's."""
+    typed = bounds.astype(np.float32).astype(str).astype(np.float64)
+    varying = bounds[:, :1] != bounds[:, 1:]
+    hull = np.column_stack([np.minimum(bounds, typed)[:, 0], np.maximum(bounds, typed)[:, 1]])
+    return np.where(varying, hull, bounds)
 
 
 def _require_ordered(bounds: Floats, inputs: Inputs, field: str, advice: str = "") -> None:

@@ -20,8 +20,6 @@ from distill.records import Record, brief, unknown
 
 Level: TypeAlias = str | int | float
 
-_LONGEST_NAME = 1_000
-
 
 class Input(Record):
     """One input. With `levels` it is categorical; a `date` counts days since 1970-01-01 UTC."""
@@ -199,7 +197,7 @@ def require_distinct(values: Sequence[Level], field: str) -> None:
 def require_names(names: Sequence[str], field: str) -> None:
     if "" in names:
         raise InvalidInput(f"{field}: column {names.index('')} has an empty name")
-    limits.require(max(map(len, names)), _LONGEST_NAME, f"{field}: characters in a name")
+    limits.require(max(map(len, names)), limits.NAME_CHARACTERS, f"{field}: characters in a name")
     _require_writable(names, field)
 
 

@@ -31,6 +31,7 @@ from distill.interop.gpytorch_kernels import CORRELATED
 from distill.interop.source import Source, recognise, unsupported
 from distill.ops import Floats
 
+_FLOAT32 = np.finfo(np.float32)
 _LISTS = (ModelListGPyTorchModel, ModelList)
 _MODELS = (*_LISTS, ApproximateGPyTorchModel, BatchedMultiOutputGPyTorchModel, GPyTorchModel)
 _ONLY_AFFINE = (
@@ -144,7 +145,13 @@ def _tidy(pair: Floats) -> list[float]:
     """`Normalize` keeps `low` and `high - low`, whose sum can round to just inside `high`."""
     size = float(np.abs(pair).max()) or 1.0
     short = [round(float(end), 11 - math.floor(math.log10(size))) for end in pair]
-    return list(np.where(np.abs(pair - short) <= 4 * math.ulp(size), short, pair))
+    ends = np.where(np.abs(pair - short) <= 4 * math.ulp(size), short, pair)
+    kept = np.array([pair[0], pair[1] - pair[0]])
+    if size < float(_FLOAT32.max) / 2 and (kept == kept.astype(np.float32)).all():
+        # The user's 0.1 was rounded to float32 on its way here. Their 0.5 or 300 was not.
+        rounded = [not float(end * 1024).is_integer() for end in pair]
+        ends = ends + np.multiply(rounded, [-2, 2]) * float(_FLOAT32.eps) * size
+    return list(ends)
 
 
 def _standardizations(transform: Any) -> list[Any]:

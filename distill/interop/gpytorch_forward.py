@@ -1,17 +1,24 @@
 """Find the mean and the kernel that a GPyTorch model's `forward` uses, whatever their names."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from gpytorch.lazy import LazyEvaluatedKernelTensor
 from gpytorch.means import Mean, ZeroMean
 from gpytorch.models import GP
-from linear_operator.operators import BlockLinearOperator
+from linear_operator.operators import (
+    BlockLinearOperator,
+    ConstantMulLinearOperator,
+    LinearOperator,
+    SumLinearOperator,
+)
 from torch import Tensor
 
 from distill.errors import UnsupportedModel
-from distill.interop.drafts import Draft
-from distill.interop.gpytorch_kernels import kernel_node, mean_node
+from distill.interop.drafts import Draft, plus, times
+from distill.interop.gpytorch_kernels import forward_node, mean_node, row
 from distill.interop.source import unsupported
 
 # Far points show up a `forward` that only clamps or warps beyond the data.
@@ -22,7 +29,7 @@ def priors_of(model: GP, x: Tensor, outputs: int) -> list[Draft]:
     """Each output's `kernel` and `mean`. `x` are inputs of the shape that `model` was made for.
 
     A kernel call returns a lazy matrix that remembers the kernel and its arguments, so one call of
-    `forward` shows which kernel it uses, and whether it did anything to the inputs or the result.
+    `forward` shows which kernels it uses, on which columns, and what it did to their results.
     """
     spread = np.random.default_rng(0).standard_normal((len(_PROBE_SIZES), x.shape[-1]))
     probe = x[..., :1, :] + torch.from_numpy(spread * _PROBE_SIZES)
@@ -37,18 +44,31 @@ def priors_of(model: GP, x: Tensor, outputs: int) -> list[Draft]:
         means = means.mT
         if isinstance(covariance, BlockLinearOperator):  # `from_batch_mvn`: a block an output.
             covariance = covariance.base_linear_op
-    if not isinstance(covariance, LazyEvaluatedKernelTensor):
-        raise _custom(model, "changes or combines kernels' results, not the kernels themselves")
-    kernels = [kernel_node(covariance.kernel, range(x.shape[-1]), i) for i in range(outputs)]
+    kernels = [_kernel(model, covariance, probe, i) for i in range(outputs)]
     batch = np.broadcast_shapes(means.shape[:-1], covariance.batch_shape)
     if batch not in ((), (1,), (outputs,)):
         raise unsupported(model, f"is a batch of GPs, of shape {batch}, for {outputs} output(s)")
-    active = covariance.kernel.active_dims
-    given = probe if active is None else probe[..., active.reshape(-1)]
-    if covariance.params or not (_same(covariance.x1, given) and _same(covariance.x2, given)):
-        raise _custom(model, "changes the inputs before the kernel sees them")
     mean = _mean_module(model, probe, means)
     return [{"kernel": kernel, "mean": mean_node(mean, i)} for i, kernel in enumerate(kernels)]
+
+
+def _kernel(model: GP, matrix: LinearOperator, probe: Tensor, output: int) -> Draft:
+    """The kernel tree that gives `matrix`. A product of matrices forgets its kernels."""
+    if isinstance(matrix, SumLinearOperator):
+        return reduce(plus, (_kernel(model, term, probe, output) for term in matrix.linear_ops))
+    if isinstance(matrix, ConstantMulLinearOperator):
+        factor = {"type": "constant", "variance": row(matrix._constant, output).item()}
+        if factor["variance"] > 0:
+            return times(factor, _kernel(model, matrix.base_linear_op, probe, output))
+    if not isinstance(matrix, LazyEvaluatedKernelTensor):
+        raise _custom(model, "changes kernels' results by more than adding and scaling them")
+    seen = [
+        next((i for i in range(probe.shape[-1]) if _same(column, probe[..., i])), -1)
+        for column in matrix.x1.unbind(-1)
+    ]
+    if matrix.params or -1 in seen or not _same(matrix.x1, matrix.x2):
+        raise _custom(model, "changes the inputs before the kernel sees them")
+    return forward_node(matrix.kernel, seen, output)
 
 
 def _mean_module(model: GP, probe: Tensor, means: Tensor) -> Mean:
@@ -74,5 +94,5 @@ def _custom(model: GP, what: str) -> UnsupportedModel:
     return unsupported(
         model,
         f"its custom `forward` {what}. A spec can express only "
-        "MultivariateNormal(mean(x), kernel(x))",
+        "MultivariateNormal(mean(x), kernel(x)); write a product as (k1 * k2)(x)",
     )

@@ -41,7 +41,7 @@ def kernel_node(kernel: kernels.Kernel, columns: Sequence[int], output: int) -> 
     """What calling `kernel` on the inputs at `columns` computes."""
     if kernel.active_dims is not None:
         columns = [columns[i] for i in kernel.active_dims.reshape(-1).tolist()]
-    return _forward(kernel, columns, output)
+    return forward_node(kernel, columns, output)
 
 
 def mean_node(mean: means.Mean, output: int) -> Draft:
@@ -56,12 +56,13 @@ def mean_node(mean: means.Mean, output: int) -> Draft:
     return {"type": "constant", "value": 0.0}
 
 
-def _forward(kernel: kernels.Kernel, columns: Sequence[int], output: int) -> Draft:
+def forward_node(kernel: kernels.Kernel, columns: Sequence[int], output: int) -> Draft:
+    """As `kernel_node`, for `columns` from which `active_dims` have already been chosen."""
     base = _recognised(kernel)
     match base:
         case kernels.ScaleKernel:
             # It takes over its base kernel's `active_dims`, which then do not apply again.
-            node = _forward(kernel.base_kernel, columns, output)
+            node = forward_node(kernel.base_kernel, columns, output)
             scale = row(kernel.outputscale, output).item()
             return node | {"variance": scale * node.get("variance", 1.0)}
         case kernels.AdditiveKernel | kernels.ProductKernel:

@@ -26,7 +26,6 @@ _DELIMITERS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 2**18
 _BLOCK_BYTES = 2**20
-_LONGEST_LINE = 2**22
 _SPACED_CELL = {
     _SPACES: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)'),
     _ALIGNED: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+(?: \S+)*)'),
@@ -44,10 +43,10 @@ def read_delimited(content: bytes) -> Table:
 def split(content: bytes, delimiter: str) -> Iterator[Block]:
     stream, number = _stream(content), 1
     while text := stream.read(_BLOCK_BYTES):
-        text += stream.readline(_LONGEST_LINE + 1)
+        text += stream.readline(limits.LINE_CHARACTERS + 1)
         lines = text.removesuffix("\n").split("\n")
         last = number + len(lines) - 1
-        limits.require(len(lines[-1]), _LONGEST_LINE, f"characters in line {last}")
+        limits.require(len(lines[-1]), limits.LINE_CHARACTERS, f"characters in line {last}")
         if (whole := _split_lines(lines, delimiter, quoted='"' in text)) is not None:
             yield Block(number + np.arange(len(lines)), whole)
             number += len(lines)

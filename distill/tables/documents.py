@@ -23,7 +23,6 @@ _DATASET_FIELDS = ("x", "y", "noise_variance", "input_names", "output_names", "c
 _START = re.compile(
     rb'\s*(?:(?://|```).*\n\s*)*(\{\s*["\'}]|\{\s*$|\[\s*([\[{\]"]|[-\d][^\]]*,|$))'
 )
-_MOST_VALUES = limits.CELLS // 3  # Each is a Python object.
 _SPACE = re.compile(r"\s*")
 
 
@@ -49,7 +48,7 @@ def is_json(text: bytes) -> bool:
 def load(text: bytes) -> Any:
     """The JSON value in UTF-8 `text`; JSON lines give the list of their values."""
     values = text.count(b",") + text.count(b"[") + text.count(b"{")
-    limits.require(values, _MOST_VALUES, "JSON values", "Save a table this large as Parquet.")
+    limits.require(values, limits.JSON_VALUES, "JSON values", "Save a table this large as Parquet.")
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     source, position, documents = text.decode(), 0, []
     try:

@@ -12,8 +12,6 @@ from distill import limits
 from distill.errors import InvalidInput
 from distill.records import brief
 
-MOST_COLUMNS = 16_384  # Excel's own limit. Most of them must then be ignored.
-
 
 @dataclass
 class Table:
@@ -71,7 +69,7 @@ def unreadable(rows: int) -> pa.ChunkedArray:
 
 
 def require_size(rows: int, columns: int) -> None:
-    limits.require(columns, MOST_COLUMNS, "columns")
+    limits.require(columns, limits.COLUMNS, "columns")
     limits.require(rows, limits.ROWS, "rows", "Take a sample of them.")
     limits.require(rows * columns, limits.CELLS, "cells", "Keep fewer rows or columns.")
 

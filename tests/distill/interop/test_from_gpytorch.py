@@ -258,8 +258,9 @@ def test_a_float32_variational_gp_in_the_middle_of_training():
     [
         (lambda m, x: MultivariateNormal(m.trend(x), m.similarity(x.tanh())), "the inputs"),
         (lambda m, x: MultivariateNormal(m.trend(x), m.similarity(x.clamp(-99, 99))), "the inputs"),
-        (lambda m, x: MultivariateNormal(m.trend(x), m.similarity(x[:, :2])), "the inputs"),
-        (lambda m, x: MultivariateNormal(m.trend(x), 2 * m.similarity(x)), "kernels' results"),
+        (lambda m, x: MultivariateNormal(m.trend(x), m.similarity(x) + m.similarity(-x)), "inputs"),
+        (lambda m, x: MultivariateNormal(m.trend(x), m.similarity(x) * m.similarity(x)), "results"),
+        (lambda m, x: MultivariateNormal(m.trend(x), m.similarity(x).add_jitter()), "results"),
         (lambda m, x: MultivariateNormal(m.trend(x) + x[:, 0], m.similarity(x)), "a mean"),
         (lambda m, x: m.trend(x), "returns a Tensor"),
         (lambda m, x, task: None, "fails"),
@@ -269,6 +270,25 @@ def test_a_custom_forward_is_refused(forward, message):
     model = exact(cls=type("Deep", (Exact,), {"forward": forward}))
     with pytest.raises(UnsupportedModel, match=f"Deep: its custom `forward` .*{message}"):
         from_gpytorch(model)
+
+
+@pytest.mark.parametrize(
+    "covariance",
+    [
+        lambda m, x: m.similarity(x) + m.second(x),
+        lambda m, x: 2 * m.similarity(x),
+        lambda m, x: m.similarity(x[..., 1:]),
+        lambda m, x: 0.5 * (m.similarity(x[..., :1]) + m.second(x[..., [2, 0]])) + m.second(x),
+    ],
+)
+def test_a_forward_may_add_and_scale_kernels_of_chosen_columns(covariance):
+    class Additive(Exact):
+        def forward(self, x):
+            return MultivariateNormal(self.trend(x), covariance(self, x))
+
+    model = exact(cls=Additive)
+    model.second = shaken(kernels.ScaleKernel(kernels.MaternKernel(active_dims=[1])).double())
+    assert_converts(model)
 
 
 def test_a_forward_that_differs_only_near_the_data_fails_the_check():

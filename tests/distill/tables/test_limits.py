@@ -31,7 +31,10 @@ FORMATS = {
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-@pytest.mark.parametrize(("limit", "value"), [("FILE_BYTES", 99), ("ROWS", 5), ("CELLS", 17)])
+@pytest.mark.parametrize(
+    ("limit", "value"),
+    [("FILE_BYTES", 99), ("ROWS", 5), ("CELLS", 17), ("COLUMNS", 2), ("NAME_CHARACTERS", 2)],
+)
 def test_every_format_keeps_the_limits_of_size(monkeypatch, kind, limit, value):
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(TooLarge, match=f"over the limit of {value}"):
@@ -43,6 +46,13 @@ def test_the_limits_of_a_model(monkeypatch, limit, value):
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(TooLarge, match=f"over the limit of {value}"):
         parse(CSV)
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("csv", "LINE_CHARACTERS"), ("json", "JSON_VALUES")])
+def test_the_limits_of_one_format(monkeypatch, kind, limit):
+    monkeypatch.setattr(limits, limit, 9)
+    with pytest.raises(TooLarge, match="over the limit of 9"):
+        parse(FORMATS[kind])
 
 
 def test_a_large_file_is_refused_by_its_size_alone(tmp_path):

@@ -1,8 +1,6 @@
 import re
 from pathlib import Path
 
-from distill import limits
-
 PAGE = (Path(__file__).parents[3] / "docs" / "data-files.md").read_text()
 
 
@@ -12,9 +10,3 @@ def test_the_example_runs_and_prints_what_it_says(tmp_path, monkeypatch, capsys)
     exec(example, {})
     printed = [line.split(";")[0] for line in capsys.readouterr().out.splitlines()]
     assert printed == re.findall(r"^# ([^;]*);", example, re.MULTILINE)
-
-
-def test_the_limits_are_the_real_ones():
-    assert f"| {limits.FILE_BYTES // 2**20} MiB" in PAGE
-    for limit in (limits.ROWS, limits.CELLS, limits.INPUTS, limits.OUTPUTS, limits.LEVELS):
-        assert f"| {limit:,}" in PAGE
