@@ -1,0 +1,61 @@
+# Each target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12`.
+PYTHON ?= python3
+TORCH := torch==2.13.0
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+BIN := .venv/bin
+PINS := build/pins
+
+# On Linux, PyPI's torch is the CUDA build of several gigabytes, so it comes last: after a wheel
+# that is installed or that pip finds locally, and after PyTorch's own index of CPU builds.
+install_torch = \
+	$(1) install --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
+	|| $(1) install --no-deps --retries 0 --timeout 10 --index-url $(TORCH_INDEX) $(TORCH) \
+	|| $(1) install --no-deps $(TORCH)
+
+.PHONY: demo test lint install install-dev pins
+
+demo: .venv/runtime.stamp
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev.stamp
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: .venv/runtime.stamp
+
+install-dev: .venv/dev.stamp
+
+# Pin the newest versions that pyproject.toml allows. Both files come from one environment, so
+# that they agree.
+pins:
+	$(PYTHON) -m venv --clear $(PINS)
+	$(call install_torch,$(PINS)/bin/pip)
+	$(PINS)/bin/pip install --quiet --editable . $(TORCH)
+	$(PINS)/bin/pip freeze --all | sed -n 's/==.*//p' > $(PINS)/runtime
+	$(PINS)/bin/pip install --quiet --editable '.[dev]' $(TORCH)
+	$(PINS)/bin/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > $(PINS)/all
+	echo '# What gp-distill needs to run. Written by `make pins`.' > requirements.txt
+	echo '# What tests and checks need beyond requirements.txt. Written by `make pins`.' > requirements-dev.txt
+	awk -F== 'NR == FNR { runtime[$$0]; next } \
+		{ print >> ($$1 in runtime ? "requirements.txt" : "requirements-dev.txt") }' \
+		$(PINS)/runtime $(PINS)/all
+	rm -r $(PINS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.stamp: requirements.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv. The first time, this takes a few minutes."
+	@$(call install_torch,$(BIN)/pip)
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/dev.stamp: requirements-dev.txt .venv/runtime.stamp
+	$(BIN)/pip install --quiet --requirement requirements.txt --requirement requirements-dev.txt
+	@touch $@
