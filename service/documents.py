@@ -27,7 +27,7 @@ def parse_json(content: bytes, field: str = "body") -> Any:
         raise Malformed(f"{field}: the JSON is nested too deeply") from None
     except ValueError as error:
         cause = error if content.strip() else "it is empty"
-        raise Malformed(f"{field}: expected JSON, but {cause}", code="malformed_json") from None
+        raise Malformed(f"{field}: expected JSON ({cause})", code="malformed_json") from None
     return value
 
 

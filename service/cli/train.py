@@ -54,7 +54,7 @@ def add_commands(commands: Commands) -> None:
             metavar="TEXT",
             help=f"{field.description}{' Repeatable.' * repeatable}",
         )
-    options = parser.add_argument_group("options")
+    options = parser.add_argument_group("distilling")
     for name, field in Options.model_fields.items():
         words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         default = "" if field.default is None else f" Default: {field.default}."

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import get_args
 
 import sqlalchemy as sa
-from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 
-from service.storage.database import Database, unusable
+from service.storage.database import Database, refusing_when_unusable
 from service.storage.jobs import Job, Kind
 
 _APPLICATION = "gp-distill"
@@ -28,10 +28,8 @@ class Queue:
     """The submitting side."""
 
     def __init__(self, database: Database) -> None:
-        try:
+        with refusing_when_unusable():
             DBOS.migrate(database.url)
-        except sa.exc.DBAPIError as error:
-            raise unusable(error) from error
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -56,15 +54,20 @@ class Queue:
         """Those of `job_ids` whose workflows will not run again, each with the cause."""
         if not job_ids:
             return {}
-        ended = self._client.list_workflows(
-            workflow_ids=list(job_ids),
-            status=["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"],
-            load_input=False,
-        )
+        states = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+        ended = self._workflows(states, list(job_ids))
         return {workflow.workflow_id: str(workflow.error or workflow.status) for workflow in ended}
+
+    def holders(self) -> set[str]:
+        """The workers, alive or dead, that have taken a workflow and not ended it."""
+        return {workflow.executor_id or "" for workflow in self._workflows(["PENDING"])}
 
     def close(self) -> None:
         self._client.destroy()
+
+    def _workflows(self, states: list[str], ids: list[str] | None = None) -> list[WorkflowStatus]:
+        with refusing_when_unusable():
+            return self._client.list_workflows(workflow_ids=ids, status=states, load_input=False)
 
 
 def consume(database: Database, worker: str, attempt: Callable[[str], None]) -> None:

@@ -29,18 +29,9 @@ def _require_name(name: str) -> str:
     return name
 
 
-def _require_served_method(options: Options) -> Options:
-    if options.model_dump()["method"] != "fkl":
-        raise ValueError(
-            "the service runs only the method 'fkl'; `gp-distill train` has the others"
-        )
-    return options
-
-
 Name = Annotated[
     str, AfterValidator(_require_name), Field(json_schema_extra={"pattern": NAME_PATTERN})
 ]
-ServedOptions = Annotated[Options, AfterValidator(_require_served_method)]
 
 
 class DatasetDocument(Record):
@@ -70,7 +61,7 @@ class DatasetDocument(Record):
 class _Order(Record):
     name: Name
     bounds: Any = Field(None, description="{input: [low, high]}, or a list in input order.")
-    options: ServedOptions | None = None
+    options: Options | None = None
 
 
 class DistillBody(_Order):

@@ -117,6 +117,7 @@ class Worker:
                     blobs.collect(self._database)
                     with self._database.write() as connection:
                         idempotency.expire(connection)
+                        workers.forget_the_dead(connection)
             except Unavailable:
                 pass  # The heartbeat reports it.
             except Exception:
@@ -124,17 +125,16 @@ class Worker:
             self.stopping.wait(_SWEEP_SECONDS)
 
     def _recover_from_dead_workers(self) -> None:
+        holders = self._catalog.queue.holders()
         with self._database.read() as connection:
-            dead = workers.gone(connection, silent_too=self._was_heard_throughout())
-        for worker in set(dead) - {self.id}:
+            alive = workers.presumed_alive(connection, silent_too=not self._was_heard_throughout())
+        for worker in holders - alive - {self.id}:
             with self._database.write() as connection:
                 for job in jobs.running_on(connection, worker):
                     with suppress(jobs.Lost):
                         state = jobs.crash(connection, job, "its worker died").state
                         log.warning("job=%s is %s, since worker=%s died", job.id, state, worker)
             queue.recover(worker)
-            with self._database.write() as connection:
-                workers.forget(connection, worker)
 
     def _fail_abandoned_jobs(self) -> None:
         with self._database.read() as connection:

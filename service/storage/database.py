@@ -37,15 +37,8 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """A connection on which each statement sees all that was committed before it."""
-        try:
-            with self.engine.connect() as connection:
-                yield connection
-        except sa.exc.TimeoutError as error:
-            raise Unavailable(_BUSY) from error
-        except (sa.exc.IntegrityError, sa.exc.DataError):
-            raise  # The fault is in the statement.
-        except sa.exc.DBAPIError as error:
-            raise unusable(error) from error
+        with refusing_when_unusable(), self.engine.connect() as connection:
+            yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -85,9 +78,18 @@ class Database:
             yield
 
 
-def unusable(error: sa.exc.DBAPIError) -> Unavailable:
-    cause = str(error.orig).partition("\n")[0]
-    return Unavailable(f"the database cannot be used: {cause}")
+@contextmanager
+def refusing_when_unusable() -> Iterator[None]:
+    """Turn the database's own troubles into `Unavailable`."""
+    try:
+        yield
+    except sa.exc.TimeoutError as error:
+        raise Unavailable(_BUSY) from error
+    except (sa.exc.IntegrityError, sa.exc.DataError):
+        raise  # The fault is in the statement.
+    except sa.exc.DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        raise Unavailable(f"the database cannot be used: {cause}") from error
 
 
 def lock(connection: sa.Connection, name: str) -> None:

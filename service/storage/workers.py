@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from service.storage.tables import Now, workers
 
 _RETIRED = 0.0
+_KEPT_SECONDS = 24 * 3600
 
 
 def beat(connection: sa.Connection, worker: str, seconds: float) -> None:
@@ -26,12 +27,11 @@ def count_alive(connection: sa.Connection) -> int:
     ).scalar_one()
 
 
-def gone(connection: sa.Connection, *, silent_too: bool) -> list[str]:
-    condition = workers.c.alive_until < Now() if silent_too else workers.c.alive_until == _RETIRED
-    return list(connection.scalars(sa.select(workers.c.id).where(condition)))
+def presumed_alive(connection: sa.Connection, *, silent_too: bool) -> set[str]:
+    until = workers.c.alive_until
+    query = sa.select(workers.c.id).where(until != _RETIRED if silent_too else until >= Now())
+    return set(connection.scalars(query))
 
 
-def forget(connection: sa.Connection, worker: str) -> None:
-    connection.execute(
-        workers.delete().where(workers.c.id == worker, workers.c.alive_until < Now())
-    )
+def forget_the_dead(connection: sa.Connection) -> None:
+    connection.execute(workers.delete().where(workers.c.alive_until < Now() - _KEPT_SECONDS))

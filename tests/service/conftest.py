@@ -14,12 +14,18 @@ def postgres():
         yield cluster
 
 
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
     """An empty database of each kind."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/test.sqlite"
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue("postgres_url")
 
 
 @pytest.fixture

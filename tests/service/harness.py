@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -214,13 +214,21 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
 
-    def new_database(self, name=None):
-        name = name or f"test_{uuid.uuid4().hex}"
+    @contextmanager
+    def database(self, name="distill"):
+        """The address of an empty database."""
         password = self.PASSWORD.replace("@", "%40").replace("/", "%2F")
         server = f"postgresql://distill:{password}@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+
+        def execute(statement):
+            with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+                connection.execute(statement)
+
+        execute(f"CREATE DATABASE {name}")
+        try:
+            yield f"{server}/{name}"
+        finally:
+            execute(f"DROP DATABASE {name} WITH (FORCE)")
 
     def _run(self, program, *arguments):
         command = [self._bin / program, "-D", "data", *arguments]

@@ -68,7 +68,6 @@ def test_only_the_api_is_published_and_only_on_loopback(services):
 def test_the_optimizer_closes_the_loop(services, postgres):
     stated = services["postgres"]["environment"]
     assert (stated["POSTGRES_USER"], stated["POSTGRES_PASSWORD"]) == ("distill", postgres.PASSWORD)
-    postgres.new_database(stated["POSTGRES_DB"])
     port = free_port()
     addresses = {
         "postgres:5432": f"127.0.0.1:{postgres.port}",
@@ -89,7 +88,11 @@ def test_the_optimizer_closes_the_loop(services, postgres):
     health_check = json.loads(
         re.search(r"HEALTHCHECK[^[]*(\[.*)", (ROOT / "Dockerfile").read_text())[1]
     )
-    with Process(*as_process("worker")), Service(*as_process("api")) as api:
+    with (
+        postgres.database(stated["POSTGRES_DB"]),
+        Process(*as_process("worker")),
+        Service(*as_process("api")) as api,
+    ):
         command, env = as_process("api", health_check)
         subprocess.run(command, env=env, check=True)
         assert api.http.get("/models", headers={"Host": "api:8000"}).status_code == 200

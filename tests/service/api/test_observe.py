@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import distill
 from tests.service import samples
-from tests.service.harness import is_gone, new_name, refused, until
+from tests.service.harness import Service, is_gone, new_name, refused, until
 
 
 def test_an_observation_changes_the_posterior_where_it_was_made(service):
@@ -84,7 +84,14 @@ def test_a_stale_network_is_distilled_again_beside_a_long_job(service, long_job)
     assert_allclose(model.observations.x, x)
 
 
-def test_a_thousand_observations_leave_the_model_as_it_was(service):
+@pytest.fixture
+def on_postgres(postgres_url):
+    with Service(database=postgres_url) as service:
+        yield service
+
+
+def test_a_thousand_observations_leave_the_model_as_it_was(on_postgres):
+    service = on_postgres
     name, x = service.add(samples.network()), samples.points(1000)
     before = len(service.client.download_onnx(name))
     for row in x:

@@ -10,7 +10,7 @@ from service.errors import Damaged
 from service.settings import Settings
 from service.storage import tables
 from tests.service import samples
-from tests.service.harness import Postgres, Service, refused, until
+from tests.service.harness import Service, refused, until
 
 
 @pytest.mark.parametrize("bound", ["cache_models", "cache_bytes"])
@@ -47,40 +47,37 @@ def test_a_damaged_version_leaves_the_last_one_serving(catalog):
     asyncio.run(use())
 
 
-def test_replicas_agree_and_outlast_their_database():
-    with Postgres() as postgres:
-        url = postgres.new_database()
-        with Service(database=url) as one, Service(database=url, workers=0) as other:
-            name = one.add(samples.two_outputs())
+def test_replicas_agree_and_outlast_their_database(postgres, postgres_url):
+    with Service(database=postgres_url) as one, Service(database=postgres_url, workers=0) as other:
+        name = one.add(samples.two_outputs())
 
-            def predict(**query):
-                return other.http.get("/predict", params={"model": name, "x": "0,0,0", **query})
+        def predict(**query):
+            return other.http.get("/predict", params={"model": name, "x": "0,0,0", **query})
 
-            assert predict().json()["version"] == 1
-            one.client.observe(name, [0, 0, 0], [5, 5])
-            assert (
-                predict(version=2).json()["mean"]
-                == one.client.predict(name, [0, 0, 0]).mean.tolist()
-            )
-            assert predict(version=1).status_code == 200
-            one.client.delete_version(name, 1)
-            until(lambda: predict(version=1).status_code == 404)
+        assert predict().json()["version"] == 1
+        one.client.observe(name, [0, 0, 0], [5, 5])
+        assert (
+            predict(version=2).json()["mean"] == one.client.predict(name, [0, 0, 0]).mean.tolist()
+        )
+        assert predict(version=1).status_code == 200
+        one.client.delete_version(name, 1)
+        until(lambda: predict(version=1).status_code == 404)
 
-            job = one.client.redistill(name)
-            training = one.training_process()
-            until(lambda: training.cpu_times().user > 0.5)
-            training.suspend()
-            postgres.stop()
-            try:
-                assert predict().json()["version"] == 2
-                assert other.http.get("/health").status_code == 200
-                refused(other.http.get("/ready"), 503, "database_unavailable")
-                refused(other.http.get("/jobs"), 503, "database_unavailable")
-                assert "distill_database_up 0" in other.http.get("/metrics").text
-            finally:
-                training.resume()
-                postgres.start()
+        job = one.client.redistill(name)
+        training = one.training_process()
+        until(lambda: training.cpu_times().user > 0.5)
+        training.suspend()
+        postgres.stop()
+        try:
+            assert predict().json()["version"] == 2
+            assert other.http.get("/health").status_code == 200
+            refused(other.http.get("/ready"), 503, "database_unavailable")
+            refused(other.http.get("/jobs"), 503, "database_unavailable")
+            assert "distill_database_up 0" in other.http.get("/metrics").text
+        finally:
+            training.resume()
+            postgres.start()
 
-            assert one.finished(job.id)["version"] == 3
-            assert predict().json()["version"] == 3
-            assert "w0rd" not in one.log + other.log
+        assert one.finished(job.id)["version"] == 3
+        assert predict().json()["version"] == 3
+        assert "w0rd" not in one.log + other.log

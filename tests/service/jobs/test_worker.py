@@ -67,8 +67,8 @@ def test_a_job_that_keeps_dying_fails_and_a_dead_worker_is_replaced(tmp_path):
         assert "SIGKILL" in done["error"]
 
 
-def test_a_silent_workers_job_goes_to_another_and_the_first_changes_nothing(postgres):
-    settings = {"database": postgres.new_database(), "worker_timeout_seconds": 3}
+def test_a_silent_workers_job_goes_to_another_and_the_first_changes_nothing(postgres_url):
+    settings = {"database": postgres_url, "worker_timeout_seconds": 3}
     with Service(workers=0, **settings) as service, Worker(**settings) as first:
         job = service.client.distill(ONE_POINT, name="m")
         training = first.training_process()
