@@ -20,8 +20,11 @@ def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
     if given is None:
         return bounds
     single = str(getattr(given, "dtype", "")).endswith("float32")
+    if hasattr(given, "lb") and hasattr(given, "ub"):  # SciPy's `Bounds`.
+        given = np.column_stack([given.lb, given.ub])
+        given = given.repeat(len(inputs), axis=0) if len(given) == 1 else given
     if hasattr(given, "tolist"):
-        given = given.tolist()
+        given = (given.T if _is_lows_then_highs(given, len(inputs), field) else given).tolist()
     if len(inputs) == 1 and isinstance(given, list | tuple) and len(given) == 2:
         given = [given]  # The one input's own [low, high].
     if isinstance(given, Mapping):
@@ -58,6 +61,22 @@ def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
         bounds[position] = 0, inputs.level_counts[position] - 1
     _require_ordered(bounds, inputs, "bounds", ", and one of them comes from the data; state both")
     return bounds
+
+
+def _is_lows_then_highs(array: Any, inputs: int, field: str) -> bool:
+    """Whether `array` is 2 x d, as BoTorch has its bounds. For two inputs, only a tensor may be."""
+    if tuple(getattr(array, "shape", ())) != (2, inputs):
+        return False
+    if inputs != 2 or not hasattr(array, "detach"):
+        return inputs != 2
+    (a, b), (c, d) = array.tolist()
+    by_rows, by_columns = a < b and c < d, a < c and b < d
+    if by_rows == by_columns and b != c:
+        raise InvalidInput(
+            f"{field}: a 2 x 2 tensor could be a [low, high] for each input, or BoTorch's lows and "
+            "then highs. Give a list of [low, high]: from BoTorch's, `bounds.T.tolist()`"
+        )
+    return bool(by_columns)
 
 
 def _with_decimals(bounds: Floats) -> Floats:

@@ -11,6 +11,7 @@ from distill.data.columns import labels_of, named, read_points
 from distill.data.identifiers import has_identifier_levels, is_identifier_name
 from distill.data.inputs import Level, default_names, require_names
 from distill.data.numbers import floats, noise_like, targets
+from distill.data.outputs import in_output_order
 from distill.errors import InvalidInput
 from distill.records import brief
 
@@ -18,10 +19,10 @@ from distill.records import brief
 class Dataset:
     """Rows of inputs `x` (n x d) and outputs `y` (n, or n x p), as arrays or data frames.
 
-    `x` may also be `{name: values}` or a list of `{name: value}`. Text and pandas categoricals are
-    categorical; `categories` gives their levels an order, or marks numeric codes as categorical.
-    Dates and their ISO 8601 text count days since 1970-01-01 UTC. `noise_variance` is one number
-    or shaped like `y`; without it, it is fitted.
+    Both may also be `{name: values}`, and `x` a list of `{name: value}`. Text and pandas
+    categoricals are categorical; `categories` gives their levels an order, or marks numeric codes
+    as categorical. Dates and their ISO 8601 text count days since 1970-01-01 UTC.
+    `noise_variance` is one number, one for each output, or shaped like `y`; else it is fitted.
 
     Attributes:
         x: n x d, a level as its index.
@@ -40,6 +41,10 @@ class Dataset:
         output_names: Sequence[str] | None = None,
         categories: Mapping[str, Sequence[Level]] | None = None,
     ) -> None:
+        labels = labels_of(y)
+        if isinstance(y, Mapping) and y:
+            labels = tuple(map(str, y))
+            y = in_output_order(y, labels, "y")
         values = floats(y, "y")
         self.inputs, self.x = read_points(
             x, "x", names=input_names, categories=categories, rows=len(values) if values.ndim else 1
@@ -47,13 +52,18 @@ class Dataset:
         self.y = targets(values, len(self.x), "y")
         outputs = self.y.shape[1]
         limits.require(outputs, limits.OUTPUTS, "outputs")
-        given = named(output_names, labels_of(y), outputs, "output_names")
+        given = named(output_names, labels, outputs, "output_names")
         self.output_names = given or default_names(outputs, "y")
         require_names(self.output_names, "output_names")
-        self.noise_variance = (
-            None if noise_variance is None else noise_like(noise_variance, self.y, "noise_variance")
+        self.noise_variance = None
+        if noise_variance is not None:
+            noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")
+            self.noise_variance = noise_like(noise, self.y, "noise_variance")
+        self.warnings = (
+            *self._check_identifiers(categories or {}),
+            *self._check_leaks(),
+            *_check_alignment(x, y),
         )
-        self.warnings = (*self._check_identifiers(categories or {}), *_check_alignment(x, y))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -81,6 +91,15 @@ class Dataset:
             if is_identifier_name(item.name) and (column % 1 == 0).all():
                 warnings.append(f"{where} is an input, but is named like an identifier")
         return warnings
+
+    def _check_leaks(self) -> list[str]:
+        """`Dataset(frame, frame["y"])` would give a model that only repeats one of its inputs."""
+        inputs = dict(zip(self.input_names, self.x.T, strict=True))
+        return [
+            f"{brief(name)} is both an input and an output; leave it out of x"
+            for name, column in zip(self.output_names, self.y.T, strict=True)
+            if name in inputs and np.array_equal(inputs[name], column)
+        ]
 
 
 def _check_alignment(x: Any, y: Any) -> list[str]:

@@ -121,12 +121,15 @@ def targets(value: Any, rows: int, field: str) -> Floats:
 
 
 def noise_like(value: Any, y: Floats, field: str) -> Floats:
-    """One noise variance, or one for each value of `y`, as `n x p`."""
+    """One noise variance, one for each output, or one for each value of `y`, as `n x p`."""
     noise = floats(value, field)
     if noise.size == 1:
         noise = np.full(y.shape, noise.item())
     elif noise.ndim == 1 and noise.size == y.size and 1 in y.shape:
         noise = noise.reshape(y.shape)
+    elif noise.shape == (1, y.shape[1]) or noise.shape == y.shape[1:] != y.shape[:1]:
+        # With as many rows as outputs, a flat list could mean either.
+        noise = np.tile(noise, (len(y), 1))
     if noise.shape != y.shape:
         raise InvalidInput(
             f"{field}: expected one number, or one for each value of y {y.shape}, "

@@ -57,7 +57,7 @@ def _kernel(model: GP, matrix: LinearOperator, probe: Tensor, output: int) -> Dr
     if isinstance(matrix, SumLinearOperator):
         return reduce(plus, (_kernel(model, term, probe, output) for term in matrix.linear_ops))
     if isinstance(matrix, ConstantMulLinearOperator):
-        factor = {"type": "constant", "variance": row(matrix._constant, output).item()}
+        factor: Draft = {"type": "constant", "variance": row(matrix._constant, output).item()}
         if factor["variance"] > 0:
             return times(factor, _kernel(model, matrix.base_linear_op, probe, output))
     if not isinstance(matrix, LazyEvaluatedKernelTensor):

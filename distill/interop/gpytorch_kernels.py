@@ -26,6 +26,12 @@ _KERNELS = (
     kernels.PolynomialKernel,
     kernels.ConstantKernel,
 )
+# The same formulas, computed another way.
+_KEOPS: dict[type, type] = {
+    kernels.keops.RBFKernel: kernels.RBFKernel,
+    kernels.keops.MaternKernel: kernels.MaternKernel,
+    kernels.keops.PeriodicKernel: kernels.PeriodicKernel,
+}
 _CORRELATING = (kernels.MultitaskKernel, kernels.LCMKernel, kernels.IndexKernel)
 _APPROXIMATING = (kernels.InducingPointKernel, kernels.GridKernel, kernels.RFFKernel)
 _MEANS = (means.ZeroMean, means.ConstantMean, means.LinearMean)
@@ -113,4 +119,5 @@ def _recognised(kernel: kernels.Kernel) -> type:
     known = (*_KERNELS, botorch.CategoricalKernel) if botorch else _KERNELS
     names = ", ".join(cls.__name__ for cls in _KERNELS)
     reason = f"a spec can express only {names} and BoTorch's CategoricalKernel"
-    return recognise(kernel, known, ("forward", "__call__", "covar_dist"), reason)
+    base = recognise(kernel, (*known, *_KEOPS), ("forward", "__call__", "covar_dist"), reason)
+    return _KEOPS.get(base, base)

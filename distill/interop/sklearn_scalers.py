@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
+from distill.data.numbers import is_missing
 from distill.interop.source import missing_data, recognise, unsupported
 from distill.ops import Floats
 
@@ -18,6 +20,7 @@ _KNOWN = (
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
     preprocessing.FunctionTransformer,
+    SimpleImputer,
     ColumnTransformer,
     Pipeline,
 )
@@ -73,6 +76,11 @@ def affine_map(step: Any, width: int) -> Affine:
                 name = getattr(step.func, "__name__", "a function")
                 raise unsupported(step, f"applies {name}, but {_ONLY_AFFINE}")
             return scaling(0, 1)
+    if base is SimpleImputer:  # A model refuses NaN, so there is never anything to fill in.
+        changes_columns = step.add_indicator or np.isnan(step.statistics_.astype(float)).any()
+        if changes_columns or not is_missing(step.missing_values):
+            raise unsupported(step, f"changes numbers or columns, but {_ONLY_AFFINE}")
+        return scaling(0, 1)
     if base is ColumnTransformer:
         return _by_column(step)
     chain = scaling(0, 1)

@@ -165,6 +165,24 @@ def test_noise_is_shaped_like_y():
 def test_likely_mistakes_are_warned_of():
     assert "like an identifier" in Dataset({"run_id": [1, 2, 3], "a": Y}, Y).warnings[0]
     assert "paired by position" in Dataset(FRAME[::-1], pd.Series(Y)).warnings[0]
+    assert "both an input and an output" in Dataset(FRAME, FRAME["load"]).warnings[0]
+    assert not Dataset(FRAME, 2 * FRAME["load"]).warnings
+
+
+@pytest.mark.parametrize("container", [dict, pd.DataFrame])
+@pytest.mark.parametrize(
+    "noise", [[1, 9], {"wear": 9, "sag": 1}, pd.DataFrame({"wear": [9] * 3, "sag": [1] * 3})]
+)
+def test_each_outputs_noise_is_matched_by_name(container, noise):
+    dataset = Dataset(FRAME, container({"sag": Y, "wear": [4, 5, 6]}), noise_variance=noise)
+    assert dataset.output_names == ("sag", "wear")
+    assert dataset.y.T.tolist() == [Y, [4, 5, 6]]
+    assert dataset.noise_variance.tolist() == [[1, 9]] * 3
+
+
+def test_flat_noise_for_as_many_rows_as_outputs_is_refused():
+    with pytest.raises(InvalidInput, match="noise_variance"):
+        Dataset([1, 2], np.eye(2), noise_variance=[1, 9])
 
 
 def test_the_data_is_copied():

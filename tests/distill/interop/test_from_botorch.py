@@ -151,6 +151,14 @@ def test_training_data_that_was_replaced_in_eval_mode():
     np.testing.assert_allclose(assert_converts(model)["x"], X.flip(0))
 
 
+def test_float32_bounds_hold_the_decimals_that_were_typed():
+    transform = Normalize(3, bounds=torch.tensor([[0.1, 0.0, -300.0], [0.7, 0.5, 300.0]]))
+    (low, high), *exact = from_botorch(SingleTaskGP(X, Y, input_transform=transform))["bounds"]
+    assert 0.1 - 1e-6 < low <= 0.1
+    assert 0.7 <= high < 0.7 + 1e-6
+    assert exact == [[0, 0.5], [-300, 300]]
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_a_float32_model(training):
     def build():

@@ -60,6 +60,12 @@ def test_kernels(name, ard):
     assert spec["check"]["tolerance"] == 1e-6
 
 
+@pytest.mark.filterwarnings("ignore:KeOps is not installed")
+@pytest.mark.parametrize("name", ["RBFKernel", "MaternKernel", "PeriodicKernel"])
+def test_keops_kernels(name):
+    assert_converts(exact(kernels.ScaleKernel(getattr(kernels.keops, name)(ard_num_dims=3))))
+
+
 @pytest.mark.parametrize("name", LEAVES)
 def test_batched_kernels(name):
     kernel = kernels.ScaleKernel(LEAVES[name](ard_num_dims=3, batch_shape=TWO), batch_shape=TWO)

@@ -24,6 +24,7 @@ from sklearn.gaussian_process.kernels import (
     RationalQuadratic,
     WhiteKernel,
 )
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
@@ -239,6 +240,20 @@ def test_affine_scalers(steps):
     model = clone(Pipeline([(str(i), step) for i, step in enumerate([*steps, inner])]))
     spec = assert_converts(model.fit(RAW_X.copy(), RAW_Y), RAW_X)
     np.testing.assert_allclose(spec["x"], RAW_X)
+
+
+def test_an_imputer_is_passed_over_unless_it_changes_complete_points():
+    x = RAW_X.copy()
+    x[0, 0] = np.nan
+    model = make_pipeline(SimpleImputer(), StandardScaler(), regressor(normalize_y=True))
+    spec = assert_converts(model.fit(x, RAW_Y), RAW_X)
+    assert spec["x"][0][0] == pytest.approx(np.nanmean(x[:, 0]))
+    for imputer, rows in [
+        (SimpleImputer(add_indicator=True), x),
+        (SimpleImputer(missing_values=0), RAW_X),
+    ]:
+        with pytest.raises(UnsupportedModel, match="SimpleImputer"):
+            from_sklearn(make_pipeline(imputer, regressor()).fit(rows, RAW_Y))
 
 
 @pytest.mark.parametrize("transformer", [StandardScaler(), MinMaxScaler((-1, 3)), None])

@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from distill.data.outputs import in_output_order
+from distill.errors import InvalidInput
+
+NAMES = ("sag", "wear")
+FRAME = pd.DataFrame({"wear": [2.0], "note": ["new"], "sag": [1.0]})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        FRAME,
+        FRAME.iloc[0],
+        pa.table(FRAME),
+        {"wear": 2, "sag": 1},
+        {"wear": [2], "sag": [1]},
+        [{"wear": 2, "sag": 1}],
+        pd.DataFrame({"first": [1], "second": [2]}),
+        [[1, 2]],
+    ],
+)
+def test_names_win_over_order(given):
+    assert np.asarray(in_output_order(given, NAMES, "y")).tolist() == [[1, 2]]
+
+
+def test_a_column_is_no_row_though_its_index_spells_the_outputs_name():
+    assert list(in_output_order(pd.Series([5, 6, 7]), ["1"], "y")) == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"sag": 1}, "expected the outputs"),
+        ({"sag": 1, "wear": 2, "heat": 3}, "expected the outputs"),
+        (FRAME.rename(columns={"sag": "Sag"}), "expected the outputs"),
+        (FRAME.rename(columns={"note": "sag"}), "expected the outputs"),
+        ({"sag": [1, 1], "wear": [2]}, "the same number of values"),
+        ([{"sag": 1, "wear": 2}, {"sag": None, "wear": 2}], r"y\[1\]\['sag'\]"),
+    ],
+)
+def test_refusals(given, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        in_output_order(given, NAMES, "y")
