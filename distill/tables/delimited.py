@@ -26,6 +26,7 @@ _DELIMITERS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 2**18
 _BLOCK_BYTES = 2**20
+_QUOTED_LINE = re.compile(rb'^"((?:[^"\r\n]++|"")*+)"(?=\r?$)', re.MULTILINE)
 _SPACED_CELL = {
     _SPACES: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)'),
     _ALIGNED: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+(?: \S+)*)'),
@@ -34,6 +35,7 @@ _SPACED_CELL = {
 
 def read_delimited(content: bytes) -> Table:
     """The table in UTF-8 text."""
+    content = _unwrapped(content)
     delimiter = _find_delimiter(content)
     _require_size(content, delimiter)
     blocks = split(content, delimiter)
@@ -59,6 +61,19 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
             rows.append(cells)
             number += taken
         yield Block(np.array(numbers), pa.array(rows, pa.list_(pa.string())))
+
+
+def _unwrapped(content: bytes) -> bytes:
+    """A spreadsheet that expects another separator saves each whole line as one quoted cell."""
+    if not content.lstrip().startswith(b'"'):
+        return content
+    lines = [line.encode() for line in _sample(content)]
+    if not lines or not all(map(_QUOTED_LINE.fullmatch, lines)):
+        return content
+    first = lines[0].decode()[1:-1]
+    if is_value(first) or not any(all(mark in line for line in lines) for mark in b",;\t|"):
+        return content
+    return _QUOTED_LINE.sub(lambda line: line[1].replace(b'""', b'"'), content)
 
 
 def _require_size(content: bytes, delimiter: str) -> None:

@@ -1,7 +1,10 @@
 """Tell the notes and totals under a table from its last rows of data."""
 
 import re
+from collections.abc import Iterable
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,6 +16,20 @@ _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|sd|min|max|count|summe|gesamt):?",
     re.IGNORECASE,
 )
+
+_FEWEST_ROWS_OF_A_TOTAL = 5  # With fewer, as in 1, 2, 3, chance makes one too easily.
+_ROUNDING = 1e-4
+
+
+def ends_in_total(columns: Iterable[pd.Series]) -> bool:
+    """Whether the last row, though it has no label, is the sum of the others in every column."""
+    numbers = [values for values in columns if values.dtype == np.float64]
+    if len(numbers) < 2 or len(numbers[0]) <= _FEWEST_ROWS_OF_A_TOTAL:
+        return False
+    last = np.array([values.iloc[-1] for values in numbers])
+    sums = np.array([values.iloc[:-1].sum() for values in numbers])
+    # The centre point of a symmetric design is a sum too, of 0.
+    return bool(np.allclose(last, sums, rtol=_ROUNDING, atol=0) and last.all())
 
 
 def is_footer(cells: list[str], layout: Layout, columns: list[pa.ChunkedArray]) -> bool:

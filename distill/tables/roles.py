@@ -44,6 +44,12 @@ def assign(table: Table, asked: Mapping[str, Columns]) -> Roles:
         if both := set(found[one]) & set(found[other]):
             raise InvalidInput(f"{table.label(min(both))} is in both `{one}` and `{other}`")
     taken = {*found["target"], *found["noise_variance"], *found["ignore"]}
+    if beside := [i for i in _side_table(table) if not any(i in given for given in found.values())]:
+        taken.update(beside)
+        table.warnings.append(
+            f"left out the short table beside the data, from {table.label(beside[0])}; list a "
+            "column of it in `keep` if it is an input"
+        )
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
     targets = found["target"] or [_last(table, [i for i in free if i not in found["categorical"]])]
     inputs = [column for column in free if column not in targets]
@@ -67,6 +73,16 @@ def listed(given: Any) -> list[Any]:
 
 def _is_spacer(table: Table, column: int) -> bool:
     return not table.is_named(column) and table.columns[column].null_count == len(table)
+
+
+def _side_table(table: Table) -> list[int]:
+    """The last named columns, if they are mostly empty and an empty one sets them apart."""
+    start = len(table.columns)
+    while start and 2 * table.columns[start - 1].null_count > len(table):
+        start -= 1
+    after = range(start, len(table.columns) if start else 0)
+    gap = next((i for i in after if _is_spacer(table, i)), len(table.columns))
+    return [i for i in after if i > gap and table.is_named(i)]
 
 
 def _is_notes(table: Table, column: int) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from distill import limits
 from distill.data.dataset import Dataset
@@ -11,6 +12,7 @@ from distill.data.identifiers import words
 from distill.errors import InvalidInput
 from distill.records import brief
 from distill.tables import dates, names, suspects
+from distill.tables.footer import ends_in_total
 from distill.tables.numerals import is_numeral
 from distill.tables.roles import Roles
 from distill.tables.table import Table, counted
@@ -29,10 +31,17 @@ def build_dataset(table: Table, roles: Roles, values: Values) -> Dataset:
     inputs = reader.inputs()
     _require_distinct_names(table, [*inputs, *outputs])
     complete = _complete_rows(table, inputs | outputs | noise)
+    if not set(roles.kept) & set(outputs) and ends_in_total((inputs | outputs).values()):
+        complete[-1] = False
+        table.warnings.append(
+            f"left out {table.unit} {table.rows[-1]}, which is the total of the rows above it; "
+            "list the target in `keep` if it is data"
+        )
     table.release_cells()
+    rows = slice(None) if complete.all() else complete  # A slice copies nothing.
 
     def frame(columns: _Columns) -> pd.DataFrame:
-        named = {table.names[column]: series[complete] for column, series in columns.items()}
+        named = {table.names[column]: series[rows] for column, series in columns.items()}
         return pd.DataFrame(named, copy=False)
 
     x, y = frame(inputs), frame(outputs)
@@ -158,11 +167,11 @@ def _require_distinct_names(table: Table, columns: list[int]) -> None:
             raise InvalidInput(f"the column name {brief(name)} appears more than once; rename one")
 
 
-def _complete_rows(table: Table, columns: _Columns) -> Any:
+def _complete_rows(table: Table, columns: _Columns) -> NDArray[np.bool_]:
     gaps = {column: values.isna().to_numpy() for column, values in columns.items()}
-    dropped = np.logical_or.reduce(list(gaps.values()))
+    dropped: NDArray[np.bool_] = np.logical_or.reduce(list(gaps.values()))
     if not dropped.any():
-        return slice(None)
+        return ~dropped
     counts = sorted(((gap.sum(), column) for column, gap in gaps.items()), reverse=True)
     where = ", ".join(f"{n:,} in {brief(table.names[column])}" for n, column in counts[:5] if n)
     advice = "list the emptiest columns in `ignore`"

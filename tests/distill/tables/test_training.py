@@ -168,3 +168,43 @@ def test_nines_among_their_like_are_numbers():
 
 def test_levels_that_differ_in_case_alone_are_pointed_out():
     assert_warns(parse(beside_a_load("m", ["steel", "Steel"] * 6)), "'Steel' and 'steel'")
+
+
+TRIPLES = [(1 + i / 4, i * i % 5, 3 + i) for i in range(8)]
+
+
+def lines(rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+def test_a_total_without_a_label_is_left_out_unless_the_target_is_kept():
+    text = "a,b,y\n" + lines([*TRIPLES, map(sum, zip(*TRIPLES, strict=True))])
+    dataset = parse(text)
+    assert dataset.y.ravel().tolist() == [row[-1] for row in TRIPLES]
+    assert "line 10, which is the total" in dataset.warnings[0]
+    assert len(parse(text, keep="y")) == 9
+
+
+@pytest.mark.parametrize("x", [(1, 2, 3), (-3, -2, -1, 1, 2, 3, 0)])
+def test_a_row_that_is_a_sum_by_chance_is_data(x):
+    assert len(parse("a,y\n" + lines((value / 2, value) for value in x))) == len(x)
+
+
+@pytest.mark.parametrize("target", [None, "y"])
+def test_a_short_table_beside_the_data_is_left_out(target):
+    rows = [(*TRIPLES[0], "", "g", 9.81), *((*row, "", "", "") for row in TRIPLES[1:])]
+    dataset = parse("a,b,y,,constant,value\n" + lines(rows), target=target)
+    assert (dataset.input_names, dataset.output_names, len(dataset)) == (("a", "b"), ("y",), 8)
+    assert "beside the data, from column 'constant'" in dataset.warnings[0]
+
+
+def test_a_target_set_apart_by_an_empty_column_is_still_the_target():
+    assert parse("a,b,,y\n" + lines((a, b, "", y) for a, b, y in TRIPLES)).output_names == ("y",)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_lines_that_a_spreadsheet_quoted_whole(end):
+    text = '"""a, cold"",b,y"' + end + "".join(f'"{line}"{end}' for line in lines(TRIPLES).split())
+    dataset = parse(text)
+    assert dataset.input_names == ("a, cold", "b")
+    assert dataset.x.tolist() == [list(row[:2]) for row in TRIPLES]
