@@ -8,7 +8,7 @@ import numpy as np
 from distill import limits
 from distill.data import frames
 from distill.data.columns import labels_of, named, read_points
-from distill.data.identifiers import has_identifier_levels, is_identifier_name
+from distill.data.identifiers import has_identifier_levels, is_identifier_name, lookalikes
 from distill.data.inputs import Level, default_names, require_names
 from distill.data.numbers import floats, noise_like, targets
 from distill.data.outputs import in_output_order
@@ -88,6 +88,7 @@ class Dataset:
                     f"{where}: has {levels} different values in {len(self)} rows, like an "
                     "identifier or free text; leave it out, or list its levels in `categories`"
                 )
+            warnings += lookalikes(item.levels or (), where)
             if is_identifier_name(item.name) and (column % 1 == 0).all():
                 warnings.append(f"{where} is an input, but is named like an identifier")
         return warnings

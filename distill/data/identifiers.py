@@ -1,6 +1,10 @@
-"""Tell an identifier from an input."""
+"""Tell an identifier from an input, and a misspelling from a level."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
+
+from distill.records import brief
 
 _FEWEST_ROWS = 10
 _WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "serial", "idx", "#"})
@@ -19,3 +23,16 @@ def is_identifier_name(name: str) -> bool:
 def has_identifier_levels(levels: int, rows: int) -> bool:
     """Whether text has too many different values for a model to learn anything of each."""
     return rows >= _FEWEST_ROWS and levels > rows / 2
+
+
+def lookalikes(levels: Iterable[object], where: str) -> list[str]:
+    """A warning if two levels differ only in case, spacing or how an accent is encoded."""
+    spellings: dict[str, object] = {}
+    for level in levels:
+        plain = "".join(unicodedata.normalize("NFKC", str(level)).casefold().split())
+        if (other := spellings.setdefault(plain, level)) != level:
+            return [
+                f"{where}: {brief(other)} and {brief(level)} are different levels; if they are "
+                "one, spell them alike"
+            ]
+    return []

@@ -148,13 +148,15 @@ class _Body:
         if self._commented_out:
             warnings.append(f"left out {counted(self._commented_out, 'commented-out row')}")
         blanks = np.concatenate(self._blanks)
+        # With one column, a blank row under the header may be a missing value.
+        first = 0 if self._layout.width == 1 and self._layout.header else numbers[0]
         return Table(
             self._layout.header,
             [column[:count] for column in columns],
             numbers[:count],
             self._unit,
             delimiter,
-            blank_rows=int(((blanks > numbers[0]) & (blanks < numbers[count - 1])).sum()),
+            blank_rows=int(((blanks > first) & (blanks < numbers[count - 1])).sum()),
             warnings=warnings,
         )
 

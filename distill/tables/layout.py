@@ -11,7 +11,7 @@ from distill.errors import InvalidInput
 from distill.records import brief
 from distill.tables import looks
 from distill.tables.looks import extent, filled, known
-from distill.tables.numerals import is_numeral
+from distill.tables.numerals import MISSING, is_numeral
 from distill.tables.table import counted
 
 
@@ -136,6 +136,8 @@ class _Search:
 
     def _is_wordy(self, cells: list[str]) -> bool:
         among_numbers = known(self._numeric_cells(cells))
+        if len(cells) >= self._width and MISSING.issuperset(cells):  # "n/a" is no unit.
+            return False
         if not among_numbers:  # A short title, or a rule under the header.
             rule = all(looks.is_unit(cell) and not cell.isalnum() for cell in cells)
             return rule or (len(cells) < self._width and not any(map(looks.is_plain_value, cells)))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.data.dataset import Dataset
-from distill.data.identifiers import words
+from distill.data.identifiers import lookalikes, words
 from distill.errors import InvalidInput
 from distill.records import brief
 from distill.tables import dates, names, suspects
@@ -190,12 +190,5 @@ def _levels(table: Table, name: str, values: pd.Series) -> list[Any]:
     levels = values.cat.remove_unused_categories().cat.categories.tolist()
     label = f"column {brief(name)}"
     limits.require(len(levels), limits.LEVELS, f"levels of {label}", "List it in `ignore`.")
-    spellings: dict[str, Any] = {}
-    for level in levels:
-        if (other := spellings.setdefault(str(level).casefold(), level)) != level:
-            table.warnings.append(
-                f"{label}: {brief(other)} and {brief(level)} are different levels; if they are "
-                "one, spell them alike"
-            )
-            break
+    table.warnings += lookalikes(levels, label)
     return [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]

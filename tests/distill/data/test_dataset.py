@@ -166,6 +166,8 @@ def test_likely_mistakes_are_warned_of():
     assert "like an identifier" in Dataset({"run_id": [1, 2, 3], "a": Y}, Y).warnings[0]
     assert "paired by position" in Dataset(FRAME[::-1], pd.Series(Y)).warnings[0]
     assert "both an input and an output" in Dataset(FRAME, FRAME["load"]).warnings[0]
+    for twin in ("Café", "café ", "cafe\N{COMBINING ACUTE ACCENT}"):
+        assert "spell them alike" in Dataset(["café", twin, "tea"], Y).warnings[0]
     assert not Dataset(FRAME, 2 * FRAME["load"]).warnings
 
 

@@ -56,6 +56,13 @@ def test_a_point_that_looks_like_a_code_is_predicted_with_a_warning(read):
 
 def test_blank_rows_between_points_are_counted(read):
     assert_warns(read("x\n1\n\n2\n\n", one()), "skipped 1 blank row")
+    assert_warns(read('x\n""\n1\n2\n', one()), "skipped 1 blank row")
+
+
+@pytest.mark.parametrize("gap", ["n/a", "#DIV/0!", "NA"])
+def test_a_first_row_of_gaps_keeps_its_place(read, gap):
+    assert read(f"x\n{gap}\n1\n2\n", one()).complete.tolist() == [False, True, True]
+    assert read(f"x,z\n{gap},{gap}\n1,2\n", one()).complete.tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
