@@ -8,9 +8,9 @@ PINS := build/pins
 # On Linux, PyPI's torch is the CUDA build of several gigabytes, so it comes last: after a wheel
 # that is installed or that pip finds locally, and after PyTorch's own index of CPU builds.
 install_torch = \
-	$(1) install --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
-	|| $(1) install --no-deps --retries 0 --timeout 10 --index-url $(TORCH_INDEX) $(TORCH) \
-	|| $(1) install --no-deps $(TORCH)
+	$(1) --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
+	|| $(1) --no-deps --retries 0 --timeout 10 --index-url $(TORCH_INDEX) $(TORCH) \
+	|| $(1) --no-deps $(TORCH)
 
 .PHONY: demo test lint install install-dev pins
 
@@ -33,10 +33,10 @@ install-dev: .venv/dev.stamp
 # that they agree.
 pins:
 	$(PYTHON) -m venv --clear $(PINS)
-	$(call install_torch,$(PINS)/bin/pip)
-	$(PINS)/bin/pip install --quiet --editable . $(TORCH)
+	$(call install_torch,$(PINS)/bin/pip install --no-compile)
+	$(PINS)/bin/pip install --quiet --no-compile --editable . $(TORCH)
 	$(PINS)/bin/pip freeze --all | sed -n 's/==.*//p' > $(PINS)/runtime
-	$(PINS)/bin/pip install --quiet --editable '.[dev]' $(TORCH)
+	$(PINS)/bin/pip install --quiet --no-compile --editable '.[dev]' $(TORCH)
 	$(PINS)/bin/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > $(PINS)/all
 	echo '# What gp-distill needs to run. Written by `make pins`.' > requirements.txt
 	echo '# What tests and checks need beyond requirements.txt. Written by `make pins`.' > requirements-dev.txt
@@ -51,7 +51,7 @@ $(BIN)/pip:
 
 .venv/runtime.stamp: requirements.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing into .venv. The first time, this takes a few minutes."
-	@$(call install_torch,$(BIN)/pip)
+	@$(call install_torch,$(BIN)/pip install)
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@

@@ -4,6 +4,7 @@ On a terminal it then keeps serving until Ctrl-C. Its data folder is deleted whe
 """
 
 import argparse
+import json
 import os
 import re
 import signal
@@ -31,6 +32,7 @@ BOUNDS = {
 }
 QUESTION = dict(zip(BOUNDS, (0.1, 1400, 11000, 1050, 760, 90), strict=True))
 NOISE_STD = 2.0
+OPTIONS = {"features": "neural", "kernel": "rbf"}
 
 
 def flow(well_radius, well_length, conductivity, upper_head, lower_head, lower_transmissivity):
@@ -70,6 +72,7 @@ def service(port):
                 yield address[1]
             finally:
                 server.terminate()
+                server.wait()  # After Ctrl-C, `with` would not.
 
 
 def watch(job):
@@ -85,12 +88,12 @@ def watch(job):
         job.wait(progress=show)
 
 
-def main(port, rows):
+def main(port, rows, options):
     print("Starting the service.")
     with service(port) as url, distill.Client(url) as client:
         print(f"Distilling {rows:,} simulated measurements of the flow through a borehole.")
         data = measurements(rows)
-        watch(client.distill(data, name=NAME, bounds=BOUNDS, features="neural", kernel="rbf"))
+        watch(client.distill(data, name=NAME, bounds=BOUNDS, **(OPTIONS | options)))
         print(f"\n{client.download(NAME).fidelity}\n")
 
         answer = client.predict(NAME, [QUESTION])
@@ -110,6 +113,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--rows", type=int, default=3000)
+    parser.add_argument("--options", type=json.loads, default={}, help="JSON; see docs/options.md")
     sys.stdout.reconfigure(line_buffering=True)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

@@ -16,6 +16,8 @@ import pytest
 from tests.service.harness import PATIENCE, ROOT, Service, environment, is_gone
 
 DEMO = [sys.executable, ROOT / "examples" / "demo.py", "--rows=200"]
+ROUGH_NETWORK = '--options={"effort": "fast", "width": 32, "target_kl": 1, "max_kl": null}'
+NO_NETWORK = '--options={"effort": "fast", "features": "kernel"}'
 WITHOUT_THE_LIBRARY = """
 import runpy, sys
 sys.modules.update(distill=None, onnx=None, scipy=None, torch=None)
@@ -71,7 +73,9 @@ def test_a_rollout_on_the_downloaded_file_follows_the_pendulum(tmp_path):
 def test_the_demo_avoids_a_taken_port_and_ends_by_itself(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        text = output_of(*DEMO, f"--port={port}", database=f"sqlite:///{tmp_path}/real.sqlite")
+        text = output_of(
+            *DEMO, ROUGH_NETWORK, f"--port={port}", database=f"sqlite:///{tmp_path}/real.sqlite"
+        )
     assert f"Port {port} is taken" in text
     assert "neural features" in text
     assert "speed-up" in text
@@ -83,7 +87,9 @@ def test_the_demo_avoids_a_taken_port_and_ends_by_itself(tmp_path):
 def test_on_a_terminal_the_demo_serves_until_ctrl_c():
     ours, theirs = pty.openpty()
     terminal = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-    demo = subprocess.Popen([*DEMO, "--port=0"], env=environment(), process_group=0, **terminal)
+    demo = subprocess.Popen(
+        [*DEMO, NO_NETWORK, "--port=0"], env=environment(), process_group=0, **terminal
+    )
     os.close(theirs)
     try:
         screen = b""
