@@ -1,5 +1,6 @@
 """A distillation that is checked and ready to run, and the progress that it reports."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from distill.options import Options
 from distill.posterior.box import Box
 
 _NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
+_AGREEMENT = 1e-3  # Of y's standard deviation: less is rounding.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Task:
 
 def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     """Refuse everything that can be known to be wrong before any training."""
+    if isinstance(source, str | os.PathLike) or hasattr(source, "shape"):
+        raise InvalidInput(
+            f"expected a Dataset or a GP spec, got a {type(source).__name__}; use "
+            "distill.Dataset(x, y) for arrays and data frames, or distill.read_table(path)"
+        )
     if not isinstance(source, Dataset | Spec):
         source = parse_spec(source)
     inputs = source.inputs
@@ -40,6 +47,7 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     require_consistent(options)
     if isinstance(source, Dataset):
         x = source.x
+        _require_exact_rows_to_agree(source)
         if not isinstance(options.kernel, str):
             options.kernel.resolve(inputs, "options.kernel")
         elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not inputs.numeric:
@@ -56,3 +64,17 @@ def require_consistent(options: Options) -> None:
     for name in ("width", "depth", "activation"):
         if options.features == "kernel" and getattr(options, name) is not None:
             raise InvalidInput(f"options.{name}: describes a network, but features is 'kernel'")
+
+
+def _require_exact_rows_to_agree(data: Dataset) -> None:
+    if data.noise_variance is None:
+        return
+    for y, noise in zip(data.y.T, data.noise_variance.T, strict=True):
+        rows = np.flatnonzero(noise == 0)
+        _, first, group = np.unique(data.x[rows], axis=0, return_index=True, return_inverse=True)
+        twins = rows[first[group.ravel()]]
+        if (differ := np.abs(y[rows] - y[twins]) > _AGREEMENT * y.std()).any():
+            raise InvalidInput(
+                f"noise_variance: is 0 for rows {twins[differ][0]} and {rows[differ][0]}, which "
+                "have the same input but different y; leave it out to have it fitted"
+            )

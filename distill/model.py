@@ -16,6 +16,7 @@ import numpy as np
 from distill import limits, modelfile
 from distill.data.inputs import Inputs
 from distill.data.numbers import floats, noise_like, require_finite, targets
+from distill.data.outputs import in_output_order
 from distill.distillation import Distillation, Observations
 from distill.errors import DistillError, DistillWarning, InvalidInput, TooLarge, UnsupportedModel
 from distill.fidelity import Fidelity
@@ -157,7 +158,7 @@ class Model:
         x, p = self.inputs.encode(x), len(self.output_names)
         if x.ndim != 2 or not len(x):
             raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
-        y = floats(y, "y")
+        y = floats(in_output_order(y, self.output_names, "y"), "y")
         y = targets(y.reshape(1, p) if len(x) == 1 and y.shape == (p,) else y, len(x), "y")
         if y.shape[1] != p:
             names = ", ".join(self.output_names)
@@ -165,6 +166,7 @@ class Model:
         if noise_variance is None:
             noise = np.full(y.shape, np.nan)
         else:
+            noise_variance = in_output_order(noise_variance, self.output_names, "noise_variance")
             noise = noise_like(noise_variance, y, "noise_variance")
         if self.observations_since_fit + len(x) > limits.PENDING_OBSERVATIONS:
             raise TooLarge(

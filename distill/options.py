@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeAlias, TypedDict, get_args
 
+import numpy as np
 from pydantic import Field, StrictInt, ValidatorFunctionWrapHandler, field_validator
 
 from distill.gp.kernels import Kernel, require_small
@@ -47,6 +48,11 @@ class Options(Record):
     seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
     max_seconds: Positive | None = Field(None, description="Then the best so far is judged.")
     device: Device = Field("auto", description="Where the teacher and the student are trained.")
+
+    @field_validator("width", "depth", "seed", mode="before")
+    @classmethod
+    def _numpy_integer(cls, value: Any) -> Any:
+        return int(value) if isinstance(value, np.integer) else value
 
     @field_validator("kernel", mode="wrap")
     @classmethod

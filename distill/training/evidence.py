@@ -54,7 +54,7 @@ def maximise(start: Hyperparameters, sample: Sample, iterations: int, run: Run) 
         if history[-_PATIENCE - 1] - history[-1] < _SETTLED * _PATIENCE or run.out_of_time:
             raise StopIteration
 
-    with torch.enable_grad(), gpytorch.settings.lazily_evaluate_kernels(False):
+    with gpytorch.settings.lazily_evaluate_kernels(False):
         minimize(
             objective,
             objective.start,

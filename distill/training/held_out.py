@@ -29,7 +29,7 @@ def exact_score(teacher: KernelPosterior, rows: Rows) -> LeaveOneOut | None:
     mean = merged(rows).y - (teacher.whitener @ teacher.weights)[order] / precision
     variance = np.maximum(1 / precision - noise, 0)
     group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
-    return _score(rows.y, mean[group], variance[group] + np.maximum(rows.noise, noise[group]))
+    return _score(rows.y, mean[group], variance[group], np.maximum(rows.noise, noise[group]))
 
 
 def sparse_score(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeaveOneOut:
@@ -39,7 +39,7 @@ def sparse_score(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator)
     of_weights = NUMPY.sum_squares(at.state.units @ teacher.factor)[:, 0]
     kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
     variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
-    return _score(y, y - (y - at.mean[:, 0]) / kept, variance + noise)
+    return _score(y, y - (y - at.mean[:, 0]) / kept, variance, noise)
 
 
 def doubts(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:
@@ -58,11 +58,14 @@ def doubts(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:
         )
 
 
-def _score(y: Floats, mean: Floats, variance: Floats) -> LeaveOneOut:
-    squared = (y - mean) ** 2
+def _score(y: Floats, mean: Floats, latent: Floats, noise: Floats) -> LeaveOneOut:
+    squared, variance = (y - mean) ** 2, latent + noise
+    # Rows that are stated to be far noisier than the rest say little about the teacher.
+    weights = 1 / (1 + noise / (np.median(noise) or 1.0))
+    spread = weights @ (y - np.average(y, weights=weights)) ** 2
     return LeaveOneOut(
         rmse=float(np.sqrt(squared.mean())),
         log_likelihood=float(-0.5 * np.mean(squared / variance + np.log(2 * np.pi * variance))),
-        r2=float(1 - squared.mean() / y.var()) if y.var() > 0 and np.ptp(y) else None,
+        r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
         coverage=float(np.mean(squared <= 1.96**2 * variance)),
     )

@@ -15,6 +15,7 @@ from distill.training.landmarks import moved_to, new_proximity
 from distill.training.run import Run
 from distill.training.targets import Targets, Teacher
 
+_LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
 _RANK = 40
 _RADIAL_UNITS_PER_WIDTH = 4
 _MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
@@ -23,7 +24,9 @@ _FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
 
 def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior:
     rng, options = run.rng("weights"), run.options
-    width, depth = options.width or 128, options.depth or (4 if options.effort == "thorough" else 3)
+    thorough = options.effort == "thorough"
+    width = options.width or (128 if thorough or teacher.posterior.size > _LARGE_TEACHER else 96)
+    depth = options.depth or (4 if thorough else 3)
     embedding = _embedding(teacher, targets)
     units = min(_RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
     proximity = new_proximity(teacher, embedding, max(units, 2), rng)

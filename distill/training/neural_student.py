@@ -1,7 +1,7 @@
 """Train a network on the functional KL until it meets the target or its steps run out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -38,6 +38,10 @@ class Budget:
         """With smaller steps for a teacher whose std is this tiny a share of its mean's range."""
         return replace(self, rate=self.rate * float(np.clip(precision / 0.05, 0.03, 1)) ** 0.5)
 
+    def out_of_reach(self, target: float, step: int, kl: float) -> bool:
+        """Whether a KL that fell as fast as it ever does, as 1 / step^2, would end above target."""
+        return step >= self.steps / 10 and kl * (step / self.steps) ** 2 > target
+
     def warm(self) -> "Budget":
         return Budget(self.steps // 4, self.points // 2, self.rate / 5)
 
@@ -70,11 +74,13 @@ def train_network(
     groups: Groups,
     validation: HeldOut,
     budget: Budget,
+    replaced: Callable[[], bool],
     run: Run,
 ) -> tuple[NeuralPosterior, Curve]:
     """The best network seen, and its validation KL along the way.
 
     What is judged is a running average of the weights, which has less of the batches' noise.
+    While the target is out of reach, `replaced` is asked whether another student has met it.
     """
     xp, rng = TorchOps(run.device, torch.float32), run.rng("batches")
     loss = FunctionalKL(start, targets, groups, xp)
@@ -93,8 +99,7 @@ def train_network(
     for step in range(1, budget.steps + 1):
         optimizer.param_groups[0]["lr"] = budget.rate_at(step)
         optimizer.zero_grad()
-        with torch.enable_grad():
-            torch.autograd.backward(loss(network, rng))
+        torch.autograd.backward(loss(network, rng))
         if torch.nn.utils.clip_grad_norm_(weights, 10.0).isfinite():
             optimizer.step()
         with torch.no_grad():
@@ -109,5 +114,7 @@ def train_network(
             best, least = candidate, kl
         run.report(step / budget.steps, kl)
         if done or run.out_of_time:
+            break
+        if budget.out_of_reach(run.options.target_kl, step, least) and replaced():
             break
     return best, tuple(curve)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from distill.data.dataset import Dataset
 from distill.distillation import Distillation, Observations, Student
@@ -11,7 +12,7 @@ from distill.fidelity import Fidelity, Latency, OutputFidelity
 from distill.gp.process import GP
 from distill.graph.runtime import Runtime
 from distill.job import Progress, Task
-from distill.ops import Floats
+from distill.ops import NUMPY, Floats
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.training import teaching
@@ -44,7 +45,10 @@ def distil(task: Task, listener: Listener) -> Distillation:
             lesson = teaching.from_spec(source.gps[i], box, run.part(0, share))
         return _learn(name, lesson, None, run.part(share, 1))
 
-    notes = source.warnings if isinstance(source, Dataset) else ()
+    notes = list(source.warnings) if isinstance(source, Dataset) else []
+    x = source.x if isinstance(source, Dataset) else source.gps[0].data.x
+    if box.excess(NUMPY, x).all():
+        notes.append("no training row lies inside the bounds, which are [low, high] for each input")
     return _assemble(_each(source.output_names, output, run), box, 0, notes, run)
 
 
@@ -68,6 +72,9 @@ def distil_again(
     return _assemble(_each(model.output_names, output, run), model.box, len(observations), (), run)
 
 
+# An optimizer's loop may well call from inside `no_grad` or `inference_mode`.
+@torch.inference_mode(False)
+@torch.enable_grad()
 def _each(
     names: Sequence[str], output: Callable[[int, str, Run], _Result], run: Run
 ) -> list[_Result]:

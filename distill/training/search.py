@@ -16,7 +16,9 @@ from distill.training.families import family_starts, times, tree_starts
 from distill.training.run import Run
 
 LEAST_STATED_NOISE = 1e-8  # Of y's variance: exact rows still need an invertible kernel matrix.
+FEWEST_ROWS_TO_FIT = 5
 
+_NOISE_OF_A_HANDFUL = 0.01
 _NEIGHBOURS = 12
 _SAME_OPTIMUM = 0.5  # Nats.
 _OUT_OF_THE_RACE = 25.0
@@ -47,8 +49,13 @@ def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
         starts = family_starts(kernel, inputs, sample)
     else:
         starts = tree_starts(kernel, inputs, np.array(input_scaling.scale), scale)
-    # A constant y has its best fit at zero variance: certainty everywhere, on no evidence.
-    best = _race(starts, sample, run) if np.ptp(sample.y) else replace(starts[0], noise=1e-6)
+    # The best fit to a constant y, or to a handful of rows, is certain everywhere on no evidence.
+    if not np.ptp(sample.y):
+        best = replace(starts[0], noise=1e-6)
+    elif len(sample.y) < FEWEST_ROWS_TO_FIT:
+        best = replace(starts[0], noise=_NOISE_OF_A_HANDFUL)
+    else:
+        best = _race(starts, sample, run)
     prior = Prior(
         kernel=best.kernel,
         mean=ConstantMean(value=best.mean),
@@ -62,7 +69,7 @@ def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> t
     """`fit_prior` from the present values. The kernel keeps its form, and a linear mean stays."""
     z = prior.scaled(NUMPY, rows.x)
     residual = rows.y - prior.mean_at(NUMPY, z)[:, 0]
-    if not np.ptp(residual):
+    if not np.ptp(residual) or len(residual) < FEWEST_ROWS_TO_FIT:
         return prior, noise
     # The fit's weak priors suit standardised data, which a spec's own scaling need not give.
     scale, old_scale = float(residual.std()), prior.output_scaling.scale

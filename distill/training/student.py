@@ -1,7 +1,8 @@
 """Choose a student for one teacher: one that meets the target first, and a fast one second."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -46,42 +47,49 @@ def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tup
     scoring = run.part(0.0, 0.08, "scoring measurement points")
     validation = teacher.held_out(_VALIDATION_POINTS, "validation", scoring)
     x = teacher.sampler.for_training(_KERNEL_POINTS, run.rng("first points"))
-    targets = teacher.targets(x, scoring, hurry=True)
+    targets = teacher.targets(x, scoring, training=True)
     warm = _warm_start(previous, run)
-    kernels = growing_students(teacher, targets, run)
+    small, large = _kernel_students(teacher, targets, run)
     tried: list[_Candidate] = []
 
-    def succeeds(students: Iterator[Student], part: Run) -> bool:
-        for student in students:
+    def succeeds(students: Iterable[Student], part: Run | None = None) -> bool:
+        """Whether any student so far is good enough, after trying these until one is."""
+        for student in () if any(c.good_enough for c in tried) else students:
             tried.append(_Candidate(student, *validation.judge(student, run.options)))
-            part.report(student.size / SIZES[-1], tried[-1].kl)
+            if part:
+                part.report(student.size / SIZES[-1], tried[-1].kl)
             if tried[-1].good_enough or run.out_of_time:
                 return True
-        return False
+        return any(c.good_enough for c in tried)
 
     curve: Curve = ()
     # If a network was needed before, a few more rows will not have made a small kernel enough.
     done = features != "neural" and not (warm and features == "auto")
-    done = done and succeeds(
-        islice(kernels, SIZES.index(_SMALL) + 1), run.part(0.08, 0.12, "trying kernel features")
-    )
+    done = done and succeeds(small, run.part(0.08, 0.12, "trying kernel features"))
+    others = chain(small, large) if features != "neural" else iter(())
     if not done and features != "kernel":
-        news = previous.news if previous else x[:0]
-        student, curve = _neural(teacher, targets, validation, warm, news, run.part(0.12, 0.94))
-        done = succeeds(iter([student]), run.part(0.94, 0.94, "training the network"))
+        news, part = previous.news if previous else x[:0], run.part(0.12, 0.94)
+        student, curve = _neural(
+            teacher, targets, validation, warm, news, partial(succeeds, others), part
+        )
+        done = succeeds([student])
     if not done and features != "neural":
-        size = teacher.posterior.size
-        larger: Iterator[KernelPosterior] = kernels
-        if (
-            size <= SIZES[-1]
-        ):  # Kept whole, it needs one matrix product where a projection needs two.
-            smaller = (
-                sum(2 * m * m < size * size for m in SIZES) - len(tried) + (features == "auto")
-            )
-            larger = chain(islice(kernels, max(smaller, 0)), map(whole, [teacher]))
-        succeeds(larger, run.part(0.94, 1.0, "trying larger kernel features"))
+        succeeds(others, run.part(0.94, 1.0, "trying larger kernel features"))
     best = min(tried, key=lambda c: (not c.good_enough, np.nan_to_num(c.kl, nan=np.inf)))
     return best.student, curve if isinstance(best.student, Blend) else ()
+
+
+def _kernel_students(
+    teacher: Teacher, targets: Targets, run: Run
+) -> tuple[Iterator[KernelPosterior], Iterator[KernelPosterior]]:
+    """Those as fast as a network, then the larger ones. Each is built when it is asked for."""
+    students, small = growing_students(teacher, targets, run), SIZES.index(_SMALL) + 1
+    size = teacher.posterior.size
+    if size > SIZES[-1]:
+        return islice(students, small), students
+    # Kept whole, the teacher needs one matrix product where a projection needs two.
+    quicker = sum(2 * m * m < size * size for m in SIZES[small:])
+    return islice(students, small), chain(islice(students, quicker), map(whole, [teacher]))
 
 
 def _warm_start(previous: Previous | None, run: Run) -> NeuralPosterior | None:
@@ -96,6 +104,7 @@ def _neural(
     validation: HeldOut,
     warm: NeuralPosterior | None,
     news: Floats,
+    replaced: Callable[[], bool],
     run: Run,
 ) -> tuple[Blend, Curve]:
     budget = BUDGETS[run.options.effort]
@@ -110,8 +119,9 @@ def _neural(
         centres = rng.choice(news, count // (4 * GROUP_SIZE))
         groups = np.concatenate([groups, sampler.groups_around(centres, rng)])
     scoring = run.part(0.0, 0.2, "scoring measurement points")
-    targets = targets.join(teacher.targets(x, scoring, hurry=True))
-    scored_groups = teacher.groups(groups[:64] if scoring.out_of_time else groups, scoring)
+    targets = targets.join(teacher.targets(x, scoring, training=True))
+    groups = groups[:64] if scoring.out_of_time else groups
+    scored_groups = teacher.groups(groups, scoring, training=True)
     start = continued(warm, news) if warm else new_network(teacher, targets, run)
     budget = budget.suited_to(
         float(np.sqrt(np.quantile(targets.variance, 0.1))) / start.output.scale
@@ -120,5 +130,7 @@ def _neural(
         cheap = sampler.for_training(budget.points - affordable, rng)
         targets = targets.join(teacher.means(cheap, scoring))
     training = run.part(0.2, 1.0, "training the network")
-    network, curve = train_network(start, targets, scored_groups, validation, budget, training)
+    network, curve = train_network(
+        start, targets, scored_groups, validation, budget, replaced, training
+    )
     return Blend(network, fallback(teacher, run), sampler.box), curve

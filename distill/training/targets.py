@@ -1,6 +1,7 @@
 """The teacher's answers at measurement points, and the functional KL from them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from distill.posterior.base import Posterior, blocks
 from distill.posterior.kernel import KernelPosterior
 from distill.training.points import GROUP_SIZE, Sampler
 from distill.training.run import Run
+from distill.training.single_precision import SingleProducts
 
 # Float64 cannot tell variances apart below about this share of the prior's, so both get it added.
 RESOLUTION = 1e-12
@@ -20,6 +22,7 @@ MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teac
 
 _PROGRESS_STEPS = 16
 _CHEAP_SIZE, _LEAST_SHARE = 3_000, 0.25
+_PROBES, _HARMLESS_KL = 128, 1e-5
 
 # Stopping asks for less than the target, so that other points than these meet it too.
 _MARGIN = 0.75
@@ -113,15 +116,15 @@ class Teacher:
     support: Floats
     sampler: Sampler
 
-    def targets(self, x: Floats, run: Run, *, hurry: bool = False) -> Targets:
-        """With `hurry`, only as many of the points as `max_seconds` leaves time for."""
+    def targets(self, x: Floats, run: Run, *, training: bool = False) -> Targets:
+        """For `training`, only as many of the points as `max_seconds` leaves time for."""
         answers: list[tuple[Floats, Floats]] = []
-        for i, part in enumerate(np.array_split(x, _PROGRESS_STEPS if hurry else 1)):
+        for i, part in enumerate(np.array_split(x, _PROGRESS_STEPS if training else 1)):
             if answers and run.out_of_time:
                 break
             with np.errstate(over="ignore", invalid="ignore"):
-                answers.append(self.posterior.moments(part, run.xp))
-            if hurry:
+                answers.append(self.posterior.moments(part, self._ops(run, training)))
+            if training:
                 run.report((i + 1) / _PROGRESS_STEPS)
         mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
@@ -144,8 +147,8 @@ class Teacher:
             return count
         return int(count * np.clip((_CHEAP_SIZE / self.posterior.size) ** 2, _LEAST_SHARE, 1))
 
-    def groups(self, x: Floats, run: Run) -> Groups:
-        xp = run.xp
+    def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
+        xp = self._ops(run, training)
         mean, covariance = np.empty(x.shape[:2]), np.empty((len(x), GROUP_SIZE, GROUP_SIZE))
         for rows in blocks(len(x), GROUP_SIZE * self.posterior.size):
             at = self.posterior.at(xp, xp.constant(x[rows]))
@@ -160,6 +163,21 @@ class Teacher:
             self.targets(self.sampler.uniform(count, rng), run),
             self.groups(self.sampler.groups(count // 32, rng), run),
         )
+
+    def _ops(self, run: Run, training: bool) -> Ops:
+        """What judges a student is always computed in float64."""
+        return self._quickest if training and run.xp is NUMPY else run.xp
+
+    @cached_property
+    def _quickest(self) -> Ops:
+        """Float32, if it makes no difference at the data, where the variance is smallest."""
+        posterior = self.posterior
+        if not isinstance(posterior, KernelPosterior) or posterior.size < _CHEAP_SIZE:
+            return NUMPY
+        single, x = SingleProducts(posterior.whitener), self.sampler.anchors[:_PROBES]
+        (mean, variance), exact = posterior.moments(x, single), posterior.moments(x)
+        kl = gaussian_kl(NUMPY, mean - exact[0], variance, exact[1])
+        return single if kl.max() < _HARMLESS_KL else NUMPY
 
     def _floor(self, x: Floats, mean: Floats) -> Floats:
         prior = self.prior.variance_at(NUMPY, self.prior.scaled(NUMPY, x))[..., 0]

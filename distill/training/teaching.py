@@ -17,7 +17,7 @@ from distill.posterior.teacher import merged, require_check, teacher_of
 from distill.training.held_out import doubts, exact_score, sparse_score
 from distill.training.points import Sampler
 from distill.training.run import Run
-from distill.training.search import LEAST_STATED_NOISE, fit_prior, refit_prior
+from distill.training.search import FEWEST_ROWS_TO_FIT, LEAST_STATED_NOISE, fit_prior, refit_prior
 from distill.training.sparse import sparse_posterior
 from distill.training.targets import RESOLUTION, Teacher
 
@@ -47,11 +47,19 @@ def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Lesson:
         lesson = _sparse(gp, rows, box, run)
     else:
         lesson = _exact(gp, rows, box, run)
-    warnings = [*lesson.warnings, *doubts(lesson.report.held_out, lesson.report.size)]
+    warnings = list(lesson.warnings)
+    # Among repeated rows of levels alone, leaving out an input can leave out all that is known.
+    if len(y) >= FEWEST_ROWS_TO_FIT and (box.inputs.numeric or lesson.report.size == len(y)):
+        warnings += doubts(lesson.report.held_out, lesson.report.size)
     if not np.ptp(y):
         warnings.append(
             f"every row has the value {y[0]:g}, which says nothing about how the function varies; "
             f"away from the data its std is assumed to be {prior.output_scaling.scale:g}"
+        )
+    elif len(y) < FEWEST_ROWS_TO_FIT:
+        warnings.append(
+            f"{len(y)} rows are too few to fit a kernel, so its starting values are kept and the "
+            "std is a guess; refit once there are more"
         )
     return replace(lesson, warnings=tuple(warnings))
 

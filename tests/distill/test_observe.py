@@ -126,3 +126,9 @@ def test_a_variational_teacher_takes_observations_but_no_refit():
     )
     with pytest.raises(distill.DistillError, match="does not keep its training rows"):
         observed.redistill(refit=True)
+
+
+def test_named_outputs_win_over_their_order():
+    specs = [oracle.ONE_POINT | {"output_name": name} for name in "uv"]
+    newer = distill.train(specs).observe([[1.0]], {"v": 2.0, "u": 1.0})
+    assert newer.observations.y.tolist() == [[1.0, 2.0]]

@@ -101,8 +101,7 @@ def test_levels_alone_are_enough():
 
 def test_stated_noise_discounts_the_noisy_rows():
     noise = np.where(np.arange(80) < 10, 9.0, 0.01)
-    with pytest.warns(distill.DistillWarning, match="poor"):
-        model = fit(X, Y + 3 * (noise > 1), noise_variance=noise)
+    model = fit(X, Y + 3 * (noise > 1), noise_variance=noise)
     prediction = model.predict(GRID)
     assert np.sqrt(np.mean((prediction.mean[:, 0] - truth(GRID)) ** 2)) < 0.12
     np.testing.assert_allclose(prediction.noise_variance, noise.mean())
@@ -191,3 +190,23 @@ def test_many_rows_get_a_sparse_teacher_that_agrees_with_the_exact_one(monkeypat
     expected = exact.predict(GRID[:, :2])
     prediction = distill.Model.from_bytes(sparse.to_bytes()).predict(GRID[:, :2])
     assert oracle.kl(prediction, expected.mean[:, 0], expected.variance[:, 0]).mean() < 0.02
+
+
+@pytest.mark.parametrize("rows", [2, 3, 4])
+def test_a_handful_of_rows_gives_no_certainty_between_them(rows):
+    x = np.linspace(0, 3, rows)
+    with pytest.warns(distill.DistillWarning, match="too few to fit a kernel"):
+        model = distill.train(distill.Dataset(x, 1 + 0.5 * x))
+    assert model.predict([6.0]).std[0, 0] > 0.5 * np.std(0.5 * x)
+
+
+def test_exact_rows_that_disagree_are_named():
+    data = distill.Dataset([0.0, 1.0, 2.0, 1.0], [0.0, 1.0, 2.0, 1.5], noise_variance=0)
+    with pytest.raises(distill.DistillError, match="is 0 for rows 1 and 3"):
+        distill.train(data)
+
+
+@pytest.mark.parametrize("source", ["rows.csv", np.ones((3, 2))])
+def test_a_path_or_an_array_is_pointed_to_its_reader(source):
+    with pytest.raises(distill.DistillError, match=r"Dataset\(x, y\).*read_table"):
+        distill.train(source)

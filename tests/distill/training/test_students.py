@@ -6,9 +6,15 @@ from hypothesis import strategies as st
 
 import distill
 from distill.gp.spec import parse_spec
+from distill.job import prepare
+from distill.options import Options
 from distill.posterior.teacher import teacher_of
+from distill.training import targets
 from distill.training.kernel_student import project
+from distill.training.run import Run
+from distill.training.single_precision import SingleProducts
 from distill.training.targets import Teacher
+from distill.training.teaching import from_spec
 from tests import oracle
 
 TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
@@ -45,7 +51,8 @@ def test_auto_turns_to_larger_kernel_features_when_the_network_misses():
     model = distill.train(
         spec | {"y": spec["y"] / 9}, effort="fast", width=4, progress=stages.append
     )
-    assert "training the network" in {progress.stage for progress in stages}
+    checks = [progress for progress in stages if progress.stage == "training the network"]
+    assert 0 < len(checks) < 10  # Of 20: a hopeless network is given up.
     assert (model.fidelity.features, model.fidelity.size) == ("kernel", 400)
     fractions = [progress.fraction for progress in stages]
     assert (fractions[0], fractions[-1]) == (0, 1)
@@ -84,9 +91,13 @@ def test_without_the_gate_a_miss_is_published_with_a_warning(spec):
 
 def test_the_seed_fixes_the_model_and_torch_is_left_as_it_was(spec):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 5}
-    with torch.no_grad():
-        files = [distill.train(spec, **options, seed=seed).to_onnx() for seed in (1, 1, 2)]
+    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 15, "max_kl": None}
+    files = []
+    for seed, mode in ((1, torch.enable_grad), (1, torch.inference_mode), (2, torch.no_grad)):
+        with mode():
+            model = distill.train(spec, **options, seed=seed)
+        assert model.fidelity.target_met
+        files.append(model.to_onnx())
     assert files[0] == files[1] != files[2]
     assert torch.equal(state, torch.get_rng_state())
     assert torch.get_num_threads() == threads
@@ -113,3 +124,24 @@ def test_cuda_is_refused_where_there_is_none(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(distill.DistillError, match="no CUDA device"):
         distill.train(oracle.ONE_POINT, device="cuda")
+
+
+def test_bounds_that_hold_no_row_are_pointed_out():
+    with pytest.warns(distill.DistillWarning, match="no training row lies inside the bounds"):
+        distill.train(oracle.ONE_POINT, [[1, 2]], seed=np.int64(1))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize("noise", [0.05, 1e-9])
+def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise, monkeypatch):
+    monkeypatch.setattr(targets, "_CHEAP_SIZE", 10)
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=200, noise=noise)
+    scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
+    run = Run(Options())
+    task = prepare(spec | scaled | {"noise_variance": noise * scale**2}, options=run.options)
+    teacher = from_spec(task.source.gps[0], task.box, run).teacher
+    x = teacher.sampler.data(200, np.random.default_rng(0))
+    mean, variance = oracle.moments(spec, x)
+    scored = teacher.targets(x, run, training=True)
+    assert scored.kl(scale * mean, scale**2 * variance).max() < 1e-4
+    assert isinstance(teacher._quickest, SingleProducts) == (noise == 0.05)
