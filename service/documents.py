@@ -1,6 +1,7 @@
-"""JSON as callers really send it."""
+"""JSON, queries and forms as callers really send it."""
 
 import json
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import orjson
@@ -36,3 +37,18 @@ def parse_object(content: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InvalidInput(f"body: expected a JSON object, got {brief(value)}")
     return value
+
+
+def single_values(
+    items: Iterable[tuple[str, Any]], repeatable: Collection[str] = ()
+) -> dict[str, Any]:
+    """A query's or a form's fields: a list for each that is `repeatable`, else its one value."""
+    fields: dict[str, Any] = {}
+    for name, value in items:
+        if name in repeatable:
+            fields.setdefault(name, []).append(value)
+        elif name in fields:
+            raise InvalidInput(f"{brief(name)}: is given more than once")
+        else:
+            fields[name] = value
+    return fields

@@ -1,10 +1,14 @@
 """The refusals that only a service makes. `service.api.errors` gives each its HTTP status."""
 
 import logging
+import re
 
 from distill.errors import DistillError, InvalidInput
 
 log = logging.getLogger(__name__)
+
+# Torch, CUDA and ONNX Runtime say this in exceptions of their own.
+_NO_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc|Failed to allocate")
 
 
 class Malformed(InvalidInput):
@@ -34,7 +38,7 @@ class QueueFull(DistillError):
 
 
 class Unavailable(DistillError):
-    """The database cannot be used just now. The same request may work later."""
+    """The database, as a rule, cannot be used just now. The same request may work later."""
 
     code = "database_unavailable"
 
@@ -45,13 +49,13 @@ class Damaged(DistillError):
     code = "damaged"
 
 
-def as_refusal(error: Exception) -> DistillError:
-    """What to tell a job's owner about any exception."""
+def as_refusal(error: Exception, job: str = "") -> DistillError:
+    """What to tell a caller, or the owner of `job`, about any exception."""
     if isinstance(error, DistillError):
         return error
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
         return DistillError("ran out of memory; send fewer rows", code="out_of_memory")
-    log.error("a job failed", exc_info=error)
+    log.error("%sfailed unexpectedly", job and f"job={job} ", exc_info=error)
     return DistillError(
         f"an unexpected {type(error).__name__}: {error}. The service's log has the traceback",
         code="internal_error",

@@ -1,15 +1,54 @@
-"""One log format for the API, the workers and their children, on standard error."""
+"""One log for the API, the workers and their children, on standard error.
+
+A message begins with its fields, as in `job=ID model=NAME started attempt 1`.
+"""
 
 import logging
+import re
+from datetime import UTC, datetime
+
+import orjson
+
+from service.settings import Settings
 
 _QUIET = ("alembic", "dbos", "uvicorn")
+_FIELD = re.compile(r"(job|model|worker|api)=(\S+) ")
 
 
-def configure(level: str) -> None:
-    logging.basicConfig(
-        level=level.upper(), format="%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s"
-    )
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Users' text must not be able to pass for a line of the log.
+        return super().formatMessage(record).replace("\n", "\\n").replace("\r", "\\r")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields, message = {}, record.getMessage().encode(errors="replace").decode()
+        while field := _FIELD.match(message):
+            fields[field[1]], message = field[2], message[field.end() :]
+        if record.exc_info:
+            trace = self.formatException(record.exc_info)
+            fields["traceback"] = trace.encode(errors="replace").decode()
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "process": record.process,
+            "message": message,
+        }
+        return orjson.dumps(line | fields).decode()
+
+
+def configure(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    text = _Text("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
+    handler.setFormatter(_Json() if settings.log_format == "json" else text)
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
+    logging.captureWarnings(True)
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)
+    # DBOS adds a handler with a format of its own, unless it finds one.
+    logging.getLogger("dbos").handlers = [logging.NullHandler()]
+    logging.getLogger("dbos").propagate = True
     # It logs each malformed upload, which the caller is told about anyway.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)

@@ -8,22 +8,28 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 
 def spawn(
-    module: str, *arguments: str, stdout: int | None = None, env: Mapping[str, str] | None = None
+    module: str,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    descriptors: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
-    """Run `module` in a session of its own, so that Ctrl-C reaches only the parent."""
+    """Run `module` in a process group of its own, so that Ctrl-C reaches only the parent.
+
+    Not in a session of its own: Linux shares the processors between sessions, however nice.
+    """
     return subprocess.Popen(
         # -P: a folder named `service` in the working directory must not stand in for ours.
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
-        stdout=stdout,
+        stdout=subprocess.PIPE,
         env={**os.environ, **(env or {})},
-        start_new_session=True,
+        pass_fds=descriptors,
+        process_group=0,
     )
 
 
@@ -32,17 +38,6 @@ def let_go(process: subprocess.Popen[bytes]) -> None:
     assert process.stdin is not None
     with suppress(OSError):
         process.stdin.close()
-
-
-def when_let_go(action: Callable[[], object]) -> None:
-    """In a child: call `action` once the parent has let go or died."""
-
-    def watch() -> None:
-        while os.read(sys.stdin.fileno(), 4096):
-            pass
-        action()
-
-    threading.Thread(target=watch, name="lifeline", daemon=True).start()
 
 
 def describe_exit(status: int) -> str:

@@ -1,25 +1,48 @@
-"""`gp-distill serve`: the API in this process, and its workers beside it."""
+"""`gp-distill serve`: the API, and its workers beside it.
 
+With one API process, it is this one. With more, this one only supervises, and each of them is
+`python -m service.server` on the socket that this one opened.
+"""
+
+import gc
 import ipaddress
 import logging
+import os
+import shutil
+import signal
 import socket
-from contextlib import closing
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from types import FrameType
 
 import uvicorn
 
 from distill.errors import DistillError, InvalidInput
+from service import logs, supervisor
 from service.api.app import create_app
 from service.api.context import Context
+from service.api.metrics import SHARED_FOLDER
+from service.errors import Unavailable
 from service.jobs.catalog import Catalog
-from service.jobs.supervisor import Supervisor
 from service.settings import Settings
+from service.storage import workers
+from service.storage.database import Database
+from service.supervisor import Role, Supervisor
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("service.server")
 
 _DRAIN_SECONDS = 5
 # Longer than clients keep an idle connection, so that none is closed just as it is used again.
 _KEEP_ALIVE_SECONDS = 75
+# The longest that a busy thread keeps the event loop waiting. Python's own is ten times this.
+_SWITCH_SECONDS = 0.0005
+_LISTENER = "GP_DISTILL_LISTENER"
 
 
 class _Server(uvicorn.Server):
@@ -41,21 +64,53 @@ class _Server(uvicorn.Server):
         # Uvicorn's own would raise the signal again, before the workers have been stopped.
         self.should_exit = self._context.closing = True
 
+    def answer_at(self, listener: socket.socket) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # A full collection would otherwise walk all that was imported.
+        with closing(self._context.helpers):
+            self.run(sockets=[listener])
+
 
 def serve(settings: Settings) -> None:
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
-        server = _Server(Context(settings, catalog))
-        supervisor = Supervisor(settings, catalog.database)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        with server.capture_signals():
-            supervisor.start()
-            log.info(
-                "serving %s at http://%s:%d", catalog.database, host, listener.getsockname()[1]
-            )
-            try:
-                server.run(sockets=[listener])
-            finally:
-                supervisor.stop()
+        env = {"DISTILL_DATABASE": settings.database_url, "DISTILL_HOST": settings.host}
+        worker = Role("worker", "service.jobs.worker", env, bury=partial(_retire, catalog.database))
+
+        @contextmanager
+        def running(*roles: Role) -> Iterator[None]:
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            port = listener.getsockname()[1]
+            with Supervisor(
+                [*roles, *[worker] * settings.workers], settings.worker_timeout_seconds
+            ):
+                log.info("serving %s at http://%s:%d", catalog.database, host, port)
+                yield
+
+        if settings.api_processes == 1:
+            server = _Server(Context(settings, catalog))
+            with server.capture_signals(), running():
+                server.answer_at(listener)
+            return
+        signals: list[int] = []
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _: signals.append(number))
+        with tempfile.TemporaryDirectory(
+            prefix="gp-distill-", ignore_cleanup_errors=True
+        ) as shared:
+            own = {
+                SHARED_FOLDER: shared,
+                _LISTENER: str(listener.fileno()),
+                "DISTILL_WORKERS": str(settings.workers),
+            }
+            api = Role("api", "service.server", env | own, [listener.fileno()])
+            with running(*[api] * settings.api_processes):
+                while not signals:
+                    time.sleep(0.1)
+
+
+def _retire(database: Database, worker: str) -> None:
+    with suppress(Unavailable), database.write() as connection:
+        workers.retire(connection, worker)
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -73,3 +128,29 @@ def _listen(settings: Settings) -> socket.socket:
             f"cannot listen at {settings.host}, port {settings.port} ({error}); choose another "
             "with --host or --port"
         ) from None
+
+
+def _run_supervised(name: str) -> None:
+    shared, let_go = Path(os.environ[SHARED_FOLDER]), threading.Event()
+
+    def stop() -> None:
+        let_go.set()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    supervisor.supervised(stop)
+    settings = Settings.load()
+    logs.configure(settings)
+    try:
+        catalog = Catalog(settings)
+    except DistillError as error:
+        log.error("api=%s cannot start: %s", name, error)
+        sys.exit(1)
+    with closing(catalog), socket.socket(fileno=int(os.environ[_LISTENER])) as listener:
+        log.info("api=%s is answering", name)
+        _Server(Context(settings, catalog, shared)).answer_at(listener)
+    if let_go.is_set():  # All are stopping, and a supervisor that was killed cannot do this.
+        shutil.rmtree(shared, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _run_supervised(sys.argv[1])

@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from distill import limits
@@ -28,7 +35,9 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    api_processes: int = Field(1, ge=1, le=256)
     token: SecretStr | None = None
+    predict_token: SecretStr | None = None
     open: bool = False
     allowed_hosts: Words = ()
     allowed_origins: Words = ()
@@ -45,13 +54,25 @@ class Settings(BaseSettings):
     job_timeout_seconds: float = Field(6 * 3600, gt=0)
     training_niceness: int = Field(10, ge=0, le=19)
 
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    keep_jobs_days: float = Field(30, gt=0, le=1e6)
+    keep_uploads_days: float = Field(0, ge=0, le=1e6)
+    keep_versions: int | None = Field(None, ge=1, le=10**9)
 
-    @field_validator("token")
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+
+    @field_validator("token", "predict_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         if token and not all("!" <= letter <= "~" for letter in token.get_secret_value()):
             raise ValueError("a token is printable ASCII without spaces")
+        return token
+
+    @field_validator("predict_token")
+    @classmethod
+    def _is_the_lesser(cls, token: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if token and info.data.get("token") in (None, token):
+            raise ValueError("needs a DISTILL_TOKEN beside it, and a different one")
         return token
 
     @classmethod
@@ -66,8 +87,8 @@ class Settings(BaseSettings):
             # Without the offending value, which may be a secret.
             first = error.errors()[0]
             name = str(first["loc"][0])
-            source = f"--{name}" if name in given else _PREFIX + name.upper()
-            raise InvalidInput(f"{source}: {first['msg']}") from None
+            source = f"--{name.replace('_', '-')}" if name in given else _PREFIX + name.upper()
+            raise InvalidInput(f"{source}: {first['msg'].removeprefix('Value error, ')}") from None
 
     @property
     def database_url(self) -> str:

@@ -226,14 +226,10 @@ class Client:
 
     def _at(self, name: str, x: Any, version: int | None = None) -> dict[str, Any]:
         if hasattr(x, "columns"):  # A data frame is matched to the inputs as a local model does it.
-            described = self.model(name, version=version)
-            levels, dates = described["categories"], described["dates"]
-            inputs = Inputs(
-                tuple(
-                    Input(name=n, levels=levels.get(n), date=n in dates)
-                    for n in described["inputs"]
-                )
-            )
+            # From the route that a token for predictions may also read.
+            path = route("v2", "models", name, *(() if version is None else ("versions", version)))
+            columns = self._http.call("GET", path)["columns"]
+            inputs = Inputs(tuple(Input.parse(column, "columns") for column in columns))
             x = inputs.decode(inputs.encode(x))
         return {"model": name, "x": x, "version": version}
 

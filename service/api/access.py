@@ -5,11 +5,9 @@ import ipaddress
 import socket
 from functools import lru_cache
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from pydantic import SecretStr
 
-from distill.errors import DistillError
 from distill.records import brief
-from service.api.errors import refusal
 from service.errors import Forbidden, Unauthorized
 from service.settings import Settings
 
@@ -17,23 +15,13 @@ PROBES = frozenset({"/health", "/ready", "/v2/health/live", "/v2/health/ready"})
 
 
 class Access:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        self._token = settings.token and settings.token.get_secret_value().encode()
+    def __init__(self, settings: Settings) -> None:
+        self._token, self._predict_token = map(_bytes, (settings.token, settings.predict_token))
         self._origins = {origin.rstrip("/") for origin in settings.allowed_origins}
         own = ("localhost", socket.gethostname().lower(), settings.host.lower())
         self._hosts = {*own, *settings.allowed_hosts}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http":
-            try:
-                self._check(scope["path"], dict(scope["headers"]))
-            except DistillError as error:
-                app = refusal(error)
-        await app(scope, receive, send)
-
-    def _check(self, path: str, headers: dict[bytes, bytes]) -> None:
+    def check(self, path: str, headers: dict[bytes, bytes]) -> None:
         # A web page can point a name of its own at this address, but cannot hide that name.
         host = headers.get(b"host", b"localhost").decode("latin-1").lower()
         name = _dns_name(host)
@@ -52,11 +40,25 @@ class Access:
                     code="foreign_origin",
                 )
         if self._token and path not in PROBES:
-            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer":
-                raise Unauthorized("Authorization: this service needs `Bearer TOKEN`")
-            if not hmac.compare_digest(given.strip(), self._token):
-                raise Unauthorized("Authorization: the token is wrong")
+            self._check_token(path, headers.get(b"authorization", b""))
+
+    def _check_token(self, path: str, authorization: bytes) -> None:
+        scheme, _, given = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Unauthorized("Authorization: this service needs `Bearer TOKEN`")
+        if hmac.compare_digest(given.strip(), self._token):
+            return
+        if not (self._predict_token and hmac.compare_digest(given.strip(), self._predict_token)):
+            raise Unauthorized("Authorization: the token is wrong")
+        if not (path in ("/predict", "/sample", "/v2") or path.startswith("/v2/")):
+            raise Forbidden(
+                "Authorization: this token may only predict, at /predict, /sample and /v2",
+                code="predict_only",
+            )
+
+
+def _bytes(token: SecretStr | None) -> bytes:
+    return token.get_secret_value().encode() if token else b""
 
 
 @lru_cache(maxsize=64)

@@ -7,16 +7,15 @@ from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from starlette.middleware import Middleware
+from starlette.types import ASGIApp
 
 from service.api import errors, openapi
-from service.api.access import Access
 from service.api.context import Context
-from service.api.metrics import Timing
+from service.api.front import Front
 from service.api.routes import distillation, inference, jobs, models, observe, predict, probes
 
 
-def create_app(context: Context) -> FastAPI:
+def create_app(context: Context) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         polling = asyncio.create_task(context.registry.keep_fresh())
@@ -30,7 +29,6 @@ def create_app(context: Context) -> FastAPI:
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
         lifespan=lifespan,
-        middleware=[Middleware(Timing, context.metrics), Middleware(Access, context.settings)],
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.handle),
     )
     app.state.context = context
@@ -38,4 +36,4 @@ def create_app(context: Context) -> FastAPI:
         app.include_router(family.router)
     with_token = context.settings.token is not None
     app.openapi = cache(partial(openapi.document, app, with_token=with_token))  # type: ignore[method-assign]
-    return app
+    return Front(app, context)

@@ -41,9 +41,10 @@ class Upload:
         return self.file.read()
 
 
-async def read(request: Request, settings: Settings) -> bytes:
+async def read(request: Request, settings: Settings) -> list[bytes]:
+    """The body in the pieces in which it came, since joining a large one takes long."""
     pieces = _stream(request, settings.max_body_bytes, "DISTILL_MAX_BODY_BYTES")
-    return b"".join([piece async for piece in pieces])
+    return [piece async for piece in pieces]
 
 
 @asynccontextmanager

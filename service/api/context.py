@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -10,9 +11,10 @@ import sqlalchemy as sa
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from distill import limits
+from service.api.changes import Changes
 from service.api.metrics import Metrics
-from service.api.registry import Entry, Registry
+from service.api.registry import Registry
+from service.children import Children
 from service.jobs.catalog import Catalog
 from service.settings import Settings
 
@@ -21,29 +23,35 @@ T = TypeVar("T")
 
 # Up to this size a body is quicker to parse on the event loop than to hand to a thread.
 SMALL_BYTES = 8192
-# And so is a prediction of up to this many points times outputs.
-_SMALL_PREDICTION = 32
 # Large calls take turns, so that their memory does not add up.
-_LARGE_CALLS = 2
+_AT_A_TIME = 2
 
 
 class Context:
-    """`closing` is set when the server starts to shut down, to end requests that only wait."""
+    """`shared` is a folder that this process shares with the others on its port, if there are any.
 
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    Attributes:
+        closing: set when the server starts to shut down, to end requests that only wait.
+    """
+
+    def __init__(self, settings: Settings, catalog: Catalog, shared: Path | None = None) -> None:
         self.settings = settings
         self.catalog = catalog
-        self.registry = Registry(catalog.database, settings)
-        self.metrics = Metrics(catalog.database)
+        changes = Changes(shared / "changes") if shared else None
+        self.registry = Registry(catalog.database, settings, changes)
+        self.metrics = Metrics(catalog.database, shared)
+        self.helpers = Children("service.api.helper", settings)
         self.closing = False
         self.observing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        # Apart from one another, so that checking an upload never holds up a large prediction.
-        self.large_uploads = anyio.CapacityLimiter(_LARGE_CALLS)
-        self._large_calls = anyio.CapacityLimiter(_LARGE_CALLS)
+        # Apart from one another and from the threads that wait for the database, so that no kind
+        # of work can hold up another.
+        self.large_uploads = anyio.CapacityLimiter(_AT_A_TIME)
+        self.large_calls = anyio.CapacityLimiter(_AT_A_TIME)
+        self._computing = anyio.CapacityLimiter(2 * _AT_A_TIME)
 
     @staticmethod
     def of(request: Request) -> "Context":
-        context: Context = request.app.state.context
+        context: Context = request.scope["app"].state.context
         return context
 
     async def query(
@@ -57,19 +65,6 @@ class Context:
 
         return await run_in_threadpool(connected)
 
-    async def compute(self, work: Callable[[], T], *, large: bool) -> T:
-        return await anyio.to_thread.run_sync(work, limiter=self._large_calls) if large else work()
-
-    async def predict(self, entry: Entry, work: Callable[[], T], *, points: int, kind: object) -> T:
-        """Run a model's `work` where it holds up no one. Each `kind` is slow the first time."""
-        if points * len(entry.loaded.model.output_names) > _SMALL_PREDICTION:
-            return await self.compute(work, large=True)
-        if kind in entry.warm:
-            return work()
-        result = await run_in_threadpool(work)
-        entry.warm.add(kind)
-        return result
-
-    def require_answerable(self, values: int) -> None:
-        advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
-        limits.require(values, self.settings.max_answer_values, "values in the answer", advice)
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """For `work` that does not wait for the database."""
+        return await anyio.to_thread.run_sync(work, limiter=self._computing)

@@ -4,73 +4,57 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import get_args
 
-import numpy as np
-from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.errors import Unavailable
 from service.storage import jobs, workers
 from service.storage.database import Database
 
-_BUCKETS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 60)
+# The variable by which Prometheus's client is told to keep its counts in files.
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+
+_BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 60)
 _METHODS = frozenset({"GET", "POST", "PUT", "DELETE"})
 
 
 class Metrics:
-    def __init__(self, database: Database) -> None:
+    """With a `shared` folder, a scrape adds up the counts of all processes that use it."""
+
+    def __init__(self, database: Database, shared: Path | None) -> None:
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
         self.registry.register(_Stored(database))
+        if shared is None:
+            ProcessCollector(registry=self.registry)
+        else:
+            MultiProcessCollector(self.registry, str(shared))  # type: ignore[no-untyped-call]
+        own = self.registry if shared is None else None
         seconds = Histogram(
             "distill_request_seconds",
             "The time to answer a request.",
             ["method", "route", "status"],
             buckets=_BUCKETS,
-            registry=self.registry,
+            registry=own,
         )
-        self.request_seconds = cache(seconds.labels)
-        self._points = Counter("distill_points", "Points predicted.", registry=self.registry)
+        self._seconds = cache(seconds.labels)
+        self._points = Counter("distill_points", "Points predicted.", registry=own)
         self._outside = Counter(
-            "distill_points_out_of_domain",
-            "Those outside their model's bounds.",
-            registry=self.registry,
+            "distill_points_out_of_domain", "Those outside their model's bounds.", registry=own
         )
 
-    def count_points(self, in_domain: NDArray[np.bool_]) -> None:
-        self._points.inc(in_domain.size)
-        if outside := in_domain.size - int(np.count_nonzero(in_domain)):
+    def count_request(self, method: str, route: str, status: int, start: float) -> None:
+        labelled = self._seconds(method if method in _METHODS else "other", route, int(status))
+        labelled.observe(time.perf_counter() - start)
+
+    def count_points(self, points: int, outside: int) -> None:
+        self._points.inc(points)
+        if outside:
             self._outside.inc(outside)
-
-
-class Timing:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app = app
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        start, status = time.perf_counter(), 500
-
-        async def watched(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
-
-        try:
-            await self._app(scope, receive, watched)
-        finally:
-            method = scope["method"] if scope["method"] in _METHODS else "other"
-            route = getattr(scope.get("route"), "path", "none")
-            self._metrics.request_seconds(method, route, int(status)).observe(
-                time.perf_counter() - start
-            )
 
 
 class _Stored(Collector):
@@ -79,14 +63,15 @@ class _Stored(Collector):
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        found: list[GaugeMetricFamily] = []
+    def collect(self) -> Iterator[Metric]:
+        found: list[Metric] = []
         with suppress(Unavailable), self._database.read() as connection:
             counts = jobs.count_by_state(connection)
-            states = GaugeMetricFamily("distill_jobs", "Jobs in each state.", labels=["state"])
+            active = GaugeMetricFamily("distill_jobs", "Unfinished jobs.", labels=["state"])
+            ended = CounterMetricFamily("distill_jobs_ended", "Ended jobs.", labels=["state"])
             for state in get_args(jobs.State):
-                states.add_metric([state], counts.get(state, 0))
+                (active if state in jobs.ACTIVE else ended).add_metric([state], counts[state])
             alive = workers.count_alive(connection)
-            found = [states, GaugeMetricFamily("distill_workers", "Workers that are alive.", alive)]
+            found = [active, ended, GaugeMetricFamily("distill_workers", "Live workers.", alive)]
         yield GaugeMetricFamily("distill_database_up", "Whether the database answers.", bool(found))
         yield from found

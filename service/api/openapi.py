@@ -13,6 +13,8 @@ from pydantic import BaseModel
 from service.api.access import PROBES
 
 BINARY = {"type": "string", "format": "binary"}
+OCTETS = "application/octet-stream"
+FILE: dict[str, Any] = {"content": {OCTETS: {"schema": BINARY}}}
 IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
     "in": "header",

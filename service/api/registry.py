@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 from starlette.concurrency import run_in_threadpool
 
+from service.api.changes import Changes
 from service.errors import Damaged, NotFound, Unavailable
 from service.settings import Settings
 from service.storage import models, versions
@@ -35,7 +36,7 @@ class Entry:
 
     Attributes:
         deletions: its model's count when the version was last known to exist.
-        warm: the kinds of call for which it has built its graphs.
+        warm: the graphs that it has built.
     """
 
     loaded: Loaded
@@ -46,7 +47,11 @@ class Entry:
 class Registry:
     """To be used from the event loop only."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, changes: Changes | None = None
+    ) -> None:
+        self._changes = changes
+        self._marks: dict[str, bytes] = {}
         self._database = database
         self._settings = settings
         self._entries: OrderedDict[tuple[str, int | None], Entry] = OrderedDict()
@@ -62,6 +67,8 @@ class Registry:
         if (late := time.monotonic() - self._trusted_until) > 0 and late < LEASE_SECONDS:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._polled.wait(), LEASE_SECONDS - late)
+        if self._changes and name in self._heads:
+            await self._catch_up(name, self._changes.mark(name))
         if entry := self._cached(name, version):
             return entry
         async with self._loading.setdefault(name, asyncio.Lock()):
@@ -79,12 +86,11 @@ class Registry:
                 self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
                 return stand_in
 
-    def note(self, head: Head, loaded: Loaded | None = None) -> None:
-        """Take in a change that this process has made or read, and the version that came of it."""
-        known = self._heads.get(head.name)
-        if known is None or known.revision < head.revision:
-            self._heads[head.name] = head
-            self._retry_at.pop(head.name, None)
+    def changed(self, head: Head, loaded: Loaded | None = None) -> None:
+        """Take in a change that this process has made, and the version that came of it."""
+        self._note(head)
+        if self._changes:
+            self._changes.announce(head.name)
         if loaded is not None:
             self._keep(head, loaded)
 
@@ -95,7 +101,7 @@ class Registry:
             try:
                 # Not in the pool that requests share, where it could wait behind them.
                 for head in await asyncio.to_thread(self._read_heads, list(self._heads)):
-                    self.note(head)
+                    self._note(head)
                 self._trusted_until = started + LEASE_SECONDS
             except Unavailable:
                 pass  # GET /ready tells of it.
@@ -104,6 +110,19 @@ class Registry:
             self._polled.set()
             self._polled = asyncio.Event()
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _note(self, head: Head) -> None:
+        known = self._heads.get(head.name)
+        if known is None or known.revision < head.revision:
+            self._heads[head.name] = head
+            self._retry_at.pop(head.name, None)
+
+    async def _catch_up(self, name: str, mark: bytes) -> None:
+        if self._marks.get(name) != mark:
+            with suppress(Unavailable):
+                for head in await run_in_threadpool(self._read_heads, [name]):
+                    self._note(head)
+            self._marks[name] = mark
 
     def _cached(self, name: str, version: int | None) -> Entry | None:
         head = self._heads.get(name)
@@ -126,7 +145,7 @@ class Registry:
     async def _load(self, name: str, version: int | None) -> Entry:
         while True:
             head = await run_in_threadpool(self._read_head, name)
-            self.note(head)
+            self._note(head)
             if entry := self._cached(name, version):
                 return entry
             near = next(
@@ -163,6 +182,7 @@ class Registry:
                 del self._entries[key]
         for name in self._heads.keys() - {name for name, _ in self._entries} - set(self._loading):
             del self._heads[name]
+            self._marks.pop(name, None)
             self._last_served.pop(name, None)
             self._retry_at.pop(name, None)
 

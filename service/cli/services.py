@@ -1,6 +1,7 @@
 """`gp-distill serve` and `gp-distill worker`."""
 
 import argparse
+import threading
 from typing import Any
 
 from service import logs
@@ -19,9 +20,10 @@ def serve(**flags: Any) -> None:
 def worker(**flags: Any) -> None:
     """Run one more worker for a service's database."""
     settings = _settings(flags)
-    from service.jobs.worker import Worker, new_id
+    from service.jobs.worker import Worker
+    from service.supervisor import new_id
 
-    Worker(settings, new_id()).run()
+    Worker(settings, new_id(), threading.Event()).run()
 
 
 def add_commands(commands: Commands) -> None:
@@ -29,6 +31,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--host", help=_with_default("the address to listen at", "host"))
     parser.add_argument("--port", help=_with_default("0 takes any that is free", "port"))
     parser.add_argument("--workers", metavar="N", help=_with_default("training workers", "workers"))
+    parser.add_argument(
+        "--api-processes", metavar="N", help=_with_default("that share the port", "api_processes")
+    )
     parser.add_argument(
         "--open",
         action="store_true",
@@ -53,5 +58,5 @@ def _with_default(text: str, setting: str) -> str:
 
 def _settings(flags: dict[str, Any]) -> Settings:
     settings = Settings.load(**flags)
-    logs.configure(settings.log_level)
+    logs.configure(settings)
     return settings

@@ -3,26 +3,24 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TypeVar
 
 from distill.errors import DistillError
 from distill.model import Model
+from service.children import Children, Crashed
 from service.errors import Unavailable, as_refusal
 from service.jobs.catalog import Catalog
-from service.jobs.child import Child, Crashed
 from service.settings import Settings
 from service.storage import blobs, jobs, models, versions
 from service.storage.jobs import Job
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 _REPORT_SECONDS = 0.25
 # How long a trained model waits for the database before it is given up, to be trained again.
 _PATIENCE_SECONDS = 300
+_PUBLISH_PAUSE_SECONDS = 2
 
 
 class Interrupted(Exception):
@@ -30,53 +28,57 @@ class Interrupted(Exception):
 
 
 class Attempt:
-    def __init__(self, catalog: Catalog, settings: Settings, stopping: threading.Event) -> None:
+    def __init__(
+        self, catalog: Catalog, trainers: Children, settings: Settings, stopping: threading.Event
+    ) -> None:
+        self._trainers = trainers
         self._catalog = catalog
         self._database = catalog.database
         self._settings = settings
         self._stopping = stopping
 
     def run(self, job_id: str, worker: str) -> None:
-        """Return once this worker has no more to do for the job. To raise is to ask for a retry."""
+        """Return once the job has ended, or is no longer this worker's."""
         try:
-            with self._database.write() as connection:
-                job = jobs.claim(connection, job_id, worker)
-            log.info("job=%s model=%s started attempt %d", job.id, job.name, job.attempt)
-            ended = self._finish(job)
+            while (job := self._finish(self._claim(job_id, worker))).active:
+                pass
         except jobs.Lost:
-            log.info("job=%s was cancelled, or has gone to another worker", job_id)
+            log.info("job=%s has ended elsewhere, or gone to another worker", job_id)
             return
-        if ended.active:
-            raise Crashed(f"job={job.id} lost its training process, and is queued again")
+        outcome = job.error or f"version {job.version}"
+        log.info("job=%s model=%s %s: %s", job.id, job.name, job.state, outcome)
+        self._catalog.discard_uploads()
+
+    def _claim(self, job_id: str, worker: str) -> Job:
+        self._require_running()
+        with self._database.write() as connection:
+            job = jobs.claim(connection, job_id, worker)
         log.info(
-            "job=%s model=%s %s: %s",
-            job.id,
-            job.name,
-            ended.state,
-            ended.error or f"version {ended.version}",
+            "job=%s model=%s worker=%s began attempt %d", job.id, job.name, worker, job.attempt
         )
-        blobs.release(self._database, job.payload)
+        return job
 
     def _finish(self, job: Job) -> Job:
         try:
             model = self._train(job)
-            return self._patiently(lambda: self._catalog.publish(job, model))
+            return self._publish(job, model)
         except (Unavailable, Interrupted, jobs.Lost):
             raise
         except Crashed as cause:
             self._require_running()  # A signal to stop may have reached the child first.
+            log.warning("job=%s its training process %s", job.id, cause)
             with self._database.write() as connection:
                 return jobs.crash(connection, job, f"the training process {cause}")
         except Exception as error:
-            refusal = as_refusal(error)
+            refusal = as_refusal(error, job.id)
             with self._database.write() as connection:
                 return jobs.fail(connection, job, str(refusal), refusal.code)
 
     def _train(self, job: Job) -> Model:
         limit = self._settings.job_timeout_seconds
         deadline = time.monotonic() + limit
-        with Child(niceness=self._settings.training_niceness) as child:
-            self._start(child, job)
+        with self._trainers.borrow() as child:
+            child.start(job.kind, job.request, self._content(job), job.id)
             reported = None
             while (result := child.answer(_REPORT_SECONDS)) is None:
                 self._require_running()
@@ -97,25 +99,29 @@ class Attempt:
                                 connection, job, latest["stage"], latest["fraction"], latest["kl"]
                             )
                         reported = latest
-        return Model.from_bytes(result)
+        return Model.from_bytes(result[1])
 
-    def _start(self, child: Child, job: Job) -> None:
+    def _content(self, job: Job) -> Iterator[bytes]:
+        """What the job is to distil: its upload, or the serving version."""
+        if job.payload is not None:
+            yield from blobs.stream(self._database, job.payload)
+            return
         with self._database.read() as connection:
-            if job.payload is not None:
-                child.start(job.kind, job.request, blobs.read(connection, job.payload))
-                return
             row = versions.find(connection, models.find(connection, job.name))
             model = versions.load(connection, row).model
-        child.start(job.kind, job.request, [model.to_bytes()])
+        yield model.to_bytes()
 
-    def _patiently(self, action: Callable[[], T]) -> T:
+    def _publish(self, job: Job, model: Model) -> Job:
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(Unavailable):
-                return action()
-            self._stopping.wait(1)
+        while True:
+            try:
+                return self._catalog.publish(job, model)
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    raise
+                log.warning("job=%s is trained, and waits to be published: %s", job.id, error)
+            self._stopping.wait(_PUBLISH_PAUSE_SECONDS)
             self._require_running()
-        return action()
 
     def _require_running(self) -> None:
         if self._stopping.is_set():

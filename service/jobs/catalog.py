@@ -15,7 +15,7 @@ from typing import IO, Any
 import sqlalchemy as sa
 
 from distill.model import Model
-from service.errors import Conflict, QueueFull
+from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
 from service.settings import Settings
@@ -48,6 +48,7 @@ class Catalog:
         self.database.migrate()
         self.queue = Queue(self.database)
         self._max_queued = settings.max_queued_jobs
+        self._keeps_uploads = settings.keep_uploads_days > 0
 
     def close(self) -> None:
         self.queue.close()
@@ -98,14 +99,21 @@ class Catalog:
 
     def cancel(self, job_id: str) -> Job:
         with self.database.write() as connection:
-            before = jobs.find(connection, job_id)
             with suppress(jobs.Lost):
-                jobs.cancel(connection, before)
+                jobs.cancel(connection, jobs.find(connection, job_id))
             job = jobs.find(connection, job_id)
         if job.state != "cancelled":
             raise Conflict(f"job: it has {job.state} already", code="job_finished")
-        blobs.release(self.database, before.payload)
+        self.discard_uploads()
         return job
+
+    def discard_uploads(self) -> None:
+        """Delete those of ended jobs, unless they are to be kept. Retention catches any missed."""
+        if not self._keeps_uploads:
+            with suppress(Unavailable):
+                with self.database.write() as connection:
+                    dropped = jobs.drop_uploads(connection, 0)
+                blobs.release(self.database, *dropped)
 
     def publish(self, job: Job, model: Model) -> Job:
         """Turn a running job's model into a version. Raises `jobs.Lost` if it is too late."""
@@ -194,14 +202,14 @@ class Catalog:
     def delete_model(self, name: str) -> Head:
         """Its unfinished jobs go too, or they would bring it back."""
         with self._changing(name) as (connection, _):
-            unfinished = jobs.active(connection, name)
-            for job in unfinished:
+            for job in jobs.active(connection, name):
                 with suppress(jobs.Lost):
                     jobs.cancel(connection, job, "the model was deleted")
             unused = versions.delete_all(connection, name)
             models.serve(connection, name, None)
             head = models.count_deletion(connection, name)
-        blobs.release(self.database, *unused, *(job.payload for job in unfinished))
+        blobs.release(self.database, *unused)
+        self.discard_uploads()
         return head
 
     @contextmanager

@@ -1,16 +1,17 @@
 """The queue, and the only module that knows DBOS.
 
-A job's workflow has the job's id and one step, an attempt. The job's own row is the truth about
-it: the workflow of a cancelled job is left to run, and finds nothing to claim.
+A job's row is the truth about it. A workflow only hands the job's id to one worker, so one too
+many is harmless (it finds nothing to claim), and one that is lost is replaced by the sweeper.
 """
 
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Collection
 from typing import get_args
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 
-from service.storage.database import Database, refusing_when_unusable
+from service.storage.database import LOCK_SECONDS, Database, refusing_when_unusable
 from service.storage.jobs import Job, Kind
 
 _APPLICATION = "gp-distill"
@@ -18,10 +19,8 @@ _WORKFLOW = "job"
 # Fixed, since DBOS hands a workflow only to workers of its own version.
 _VERSION = "1"
 _POLL_SECONDS = 0.1
-# Job rows count crashes themselves. These bound what they cannot see: a long database outage.
-_STEP_ATTEMPTS = 40
-_LONGEST_PAUSE_SECONDS = 30
-_RECOVERIES = 10_000
+_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+_DELETED_AT_A_TIME = 500
 
 
 class Queue:
@@ -38,40 +37,45 @@ class Queue:
         )
 
     def enqueue(self, connection: sa.Connection, job: Job) -> None:
-        """In the transaction that creates `job`, so that neither exists without the other."""
+        """In the caller's transaction. A job that is queued again keeps its place in the line."""
         self._client.enqueue_in_transaction(
             connection,
             {
                 "workflow_name": _WORKFLOW,
                 "queue_name": job.kind,
-                "workflow_id": job.id,
+                "workflow_id": f"{job.id}-{uuid.uuid4().hex}",
                 "app_version": _VERSION,
+                "priority": job.number,
             },
             job.id,
         )
 
-    def given_up(self, job_ids: Sequence[str]) -> dict[str, str]:
-        """Those of `job_ids` whose workflows will not run again, each with the cause."""
-        if not job_ids:
-            return {}
-        states = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-        ended = self._workflows(states, list(job_ids))
-        return {workflow.workflow_id: str(workflow.error or workflow.status) for workflow in ended}
+    def holders(self) -> list[tuple[str, str | None]]:
+        """For each unfinished workflow: its job's id, and the worker that took it, if one has."""
+        return [
+            (w.workflow_id.partition("-")[0], w.executor_id if w.status == "PENDING" else None)
+            for w in self._workflows(["ENQUEUED", "PENDING"])
+        ]
 
-    def holders(self) -> set[str]:
-        """The workers, alive or dead, that have taken a workflow and not ended it."""
-        return {workflow.executor_id or "" for workflow in self._workflows(["PENDING"])}
+    def clear(self, alive: Callable[[], Collection[str]]) -> None:
+        """Delete the workflows that have ended, or whose workers are not `alive`."""
+        taken, living = self._workflows(["PENDING"]), alive()
+        spent = [w for w in taken if w.executor_id not in living] + self._workflows(_ENDED)
+        ids = [workflow.workflow_id for workflow in spent]
+        for start in range(0, len(ids), _DELETED_AT_A_TIME):
+            with refusing_when_unusable():
+                self._client.delete_workflows(ids[start : start + _DELETED_AT_A_TIME])
 
     def close(self) -> None:
         self._client.destroy()
 
-    def _workflows(self, states: list[str], ids: list[str] | None = None) -> list[WorkflowStatus]:
+    def _workflows(self, states: list[str]) -> list[WorkflowStatus]:
         with refusing_when_unusable():
-            return self._client.list_workflows(workflow_ids=ids, status=states, load_input=False)
+            return self._client.list_workflows(status=states, load_input=False, load_output=False)
 
 
-def consume(database: Database, worker: str, attempt: Callable[[str], None]) -> None:
-    """From now on call `attempt(job id)` for queued jobs, and again for as long as it raises.
+def consume(database: Database, worker: str, work: Callable[[str], None]) -> None:
+    """From now on call `work(job id)` for queued jobs.
 
     Each kind of job has a queue of its own, so a warm re-distillation of seconds never waits for
     a distillation of an hour.
@@ -80,6 +84,7 @@ def consume(database: Database, worker: str, attempt: Callable[[str], None]) -> 
         config={
             "name": _APPLICATION,
             "system_database_url": database.url,
+            "sys_db_idle_transaction_timeout_sec": LOCK_SECONDS,
             "application_version": _VERSION,
             "executor_id": worker,
             "serializer": DBOSPortableJSONSerializer(),
@@ -88,27 +93,14 @@ def consume(database: Database, worker: str, attempt: Callable[[str], None]) -> 
         }
     )
 
-    @DBOS.step(
-        name="attempt",
-        retries_allowed=True,
-        max_attempts=_STEP_ATTEMPTS,
-        max_interval_seconds=_LONGEST_PAUSE_SECONDS,
-    )
-    def step(job_id: str) -> None:
-        attempt(job_id)
-
-    @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=_RECOVERIES)
+    @DBOS.workflow(name=_WORKFLOW)
     def workflow(job_id: str) -> None:
-        step(job_id)
+        work(job_id)
 
-    DBOS.launch()
-    for kind in get_args(Kind):
-        DBOS.register_queue(kind, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
-
-
-def recover(worker: str) -> None:
-    """Queue again the workflows that the dead `worker` had taken."""
-    DBOS.recover_workflows([worker])
+    with refusing_when_unusable():
+        DBOS.launch()
+        for kind in get_args(Kind):
+            DBOS.register_queue(kind, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
 
 
 def stop_consuming() -> None:

@@ -6,41 +6,40 @@ import signal
 import sys
 import threading
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
-from service import logs, processes
+from distill.errors import DistillError
+from service import logs, supervisor
+from service.children import Children
 from service.errors import Unavailable
-from service.jobs import queue
+from service.jobs import queue, retention
 from service.jobs.attempt import Attempt, Interrupted
 from service.jobs.catalog import Catalog
 from service.settings import Settings
-from service.storage import blobs, idempotency, jobs, workers
+from service.storage import jobs, workers
+from service.storage.jobs import Job
 
 log = logging.getLogger("service.jobs.worker")
 
 _BEATS_PER_TIMEOUT = 6
 _SWEEP_SECONDS = 1.0
-_TIDY_SECONDS = 600
+_TIDY_SECONDS = 60
 _WIND_DOWN_SECONDS = 3  # For an attempt to end its child, or to finish publishing.
 
 
-def new_id() -> str:
-    """Fresh for each start: a process that is starting must not pass for one that has died."""
-    return uuid.uuid4().hex
-
-
 class Worker:
-    def __init__(self, settings: Settings, worker_id: str) -> None:
+    def __init__(self, settings: Settings, worker_id: str, stopping: threading.Event) -> None:
         self.id = worker_id
-        self.stopping = threading.Event()
+        self._stopping = stopping
+        self._settings = settings
         self._timeout = settings.worker_timeout_seconds
         self._catalog = Catalog(settings)
         self._database = self._catalog.database
-        self._attempt = Attempt(self._catalog, settings, self.stopping)
-        self._under_way: set[threading.Event] = set()
+        self._trainers = Children("service.jobs.tasks", settings)
+        self._attempt = Attempt(self._catalog, self._trainers, settings, stopping)
+        self._under_way: dict[threading.Event, str] = {}
         self._last_beat = time.monotonic()
         self._unbroken_since = -float("inf")
 
@@ -48,41 +47,39 @@ class Worker:
         """Work until a signal or `stopping` says otherwise, then end the process."""
         for number in (signal.SIGTERM, signal.SIGINT):
             # From a thread, since a handler may interrupt the code that holds the event's lock.
-            signal.signal(number, lambda *_: threading.Thread(target=self.stopping.set).start())
+            signal.signal(number, lambda *_: threading.Thread(target=self._stopping.set).start())
         self._beat()
+        self._sweep()  # First, so that a job that was interrupted goes before those behind it.
         queue.consume(self._database, self.id, self._work)
-        threading.Thread(target=self._keep_sweeping, name="sweeper", daemon=True).start()
+        self._repeat(self._sweep, _SWEEP_SECONDS)
+        self._repeat(lambda: retention.tidy(self._catalog, self._settings), _TIDY_SECONDS)
         log.info("worker=%s is taking jobs from %s", self.id, self._database)
-        while not self.stopping.wait(self._timeout / _BEATS_PER_TIMEOUT):
+        while not self._stopping.wait(self._timeout / _BEATS_PER_TIMEOUT):
             try:
                 self._beat()
             except Unavailable as error:
                 log.warning("worker=%s sent no heartbeat: %s", self.id, error)
         self._leave()
-        os._exit(0)  # A normal exit would wait for the steps that `_work` is holding open.
+        os._exit(0)  # A normal exit would wait for threads that may be waiting for the database.
 
     def _work(self, job_id: str) -> None:
-        with suppress(Interrupted), self._at_work():
-            if not self.stopping.is_set():
-                return self._attempt.run(job_id, self.id)
-        # The step must not end, so that its workflow is still there for the next worker.
-        threading.Event().wait()
-        return None
-
-    @contextmanager
-    def _at_work(self) -> Iterator[None]:
         ended = threading.Event()
-        self._under_way.add(ended)
+        self._under_way[ended] = job_id
         try:
-            yield
+            self._attempt.run(job_id, self.id)
+        except Interrupted:
+            pass
+        except Unavailable as error:
+            log.warning("job=%s will be tried again: %s", job_id, error)
         finally:
-            self._under_way.remove(ended)
+            del self._under_way[ended]
             ended.set()
 
     def _leave(self) -> None:
         queue.stop_consuming()
         for ended in self._under_way.copy():
             ended.wait(_WIND_DOWN_SECONDS)
+        self._trainers.close()
         with suppress(Unavailable), self._database.write() as connection:
             for job in jobs.running_on(connection, self.id):
                 with suppress(jobs.Lost):
@@ -106,54 +103,59 @@ class Worker:
             now - self._last_beat < self._timeout / 2 and now - self._unbroken_since > self._timeout
         )
 
-    def _keep_sweeping(self) -> None:
-        next_tidy = 0.0
-        while not self.stopping.is_set():
-            try:
-                self._recover_from_dead_workers()
-                self._fail_abandoned_jobs()
-                if time.monotonic() > next_tidy:
-                    next_tidy = time.monotonic() + _TIDY_SECONDS
-                    blobs.collect(self._database)
-                    with self._database.write() as connection:
-                        idempotency.expire(connection)
-                        workers.forget_the_dead(connection)
-            except Unavailable:
-                pass  # The heartbeat reports it.
-            except Exception:
-                log.exception("worker=%s could not sweep", self.id)
-            self.stopping.wait(_SWEEP_SECONDS)
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        def repeat() -> None:
+            while not self._stopping.is_set():
+                try:
+                    chore()
+                except Unavailable:
+                    pass  # The heartbeat reports it.
+                except Exception:
+                    log.exception("worker=%s failed at a chore", self.id)
+                self._stopping.wait(seconds)
 
-    def _recover_from_dead_workers(self) -> None:
+        threading.Thread(target=repeat, daemon=True).start()
+
+    def _sweep(self) -> None:
+        """See to it that each unfinished job is in the queue, or in a live worker's hands."""
+        with self._database.read() as connection:
+            unfinished = jobs.active(connection)
+        if not unfinished:
+            return
         holders = self._catalog.queue.holders()
         with self._database.read() as connection:
             alive = workers.presumed_alive(connection, silent_too=not self._was_heard_throughout())
-        for worker in holders - alive - {self.id}:
-            with self._database.write() as connection:
-                for job in jobs.running_on(connection, worker):
-                    with suppress(jobs.Lost):
-                        state = jobs.crash(connection, job, "its worker died").state
-                        log.warning("job=%s is %s, since worker=%s died", job.id, state, worker)
-            queue.recover(worker)
+        own = set(self._under_way.copy().values())
 
-    def _fail_abandoned_jobs(self) -> None:
-        with self._database.read() as connection:
-            active = {job.id: job for job in jobs.active(connection)}
-        for job_id, cause in self._catalog.queue.given_up(list(active)).items():
-            with suppress(jobs.Lost), self._database.write() as connection:
-                error = f"the queue gave up on this job ({cause}); submit it again"
-                jobs.fail(connection, active[job_id], error, "abandoned")
+        def is_in_hand(job_id: str, worker: str | None) -> bool:
+            return job_id in own if worker == self.id else worker is None or worker in alive
+
+        offered = {job_id for job_id, worker in holders if is_in_hand(job_id, worker)}
+        for job in unfinished:
+            if not (is_in_hand(job.id, job.worker) if job.worker else job.id in offered):
+                self._queue_again(job)
+
+    def _queue_again(self, job: Job) -> None:
+        with suppress(jobs.Lost), self._database.write() as connection:
+            if job.worker == self.id:  # The attempt lost the database before it could say so.
+                job = jobs.put_back(connection, job)
+            elif dead := job.worker:
+                job = jobs.crash(connection, job, "its worker died")
+                log.warning("job=%s worker=%s died, and the job is %s", job.id, dead, job.state)
+            if job.active:
+                self._catalog.queue.enqueue(connection, job)
 
 
 def _run_supervised(worker_id: str) -> NoReturn:
+    stopping = threading.Event()
+    supervisor.supervised(stopping.set)
     settings = Settings.load()
-    logs.configure(settings.log_level)
+    logs.configure(settings)
     try:
-        worker = Worker(settings, worker_id)
-    except Unavailable as error:
-        sys.exit(f"worker={worker_id} cannot start: {error}")
-    processes.when_let_go(worker.stopping.set)
-    worker.run()
+        Worker(settings, worker_id, stopping).run()
+    except DistillError as error:
+        log.error("worker=%s cannot start: %s", worker_id, error)
+        os._exit(1)
 
 
 if __name__ == "__main__":

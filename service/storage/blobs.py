@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, takewhile
 from typing import IO
 
 import sqlalchemy as sa
@@ -46,12 +46,27 @@ def pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def read(connection: sa.Connection, blob: str) -> Iterator[bytes]:
+    return takewhile(bool, (_chunk(connection, blob, position) for position in count()))
+
+
+def stream(database: Database, blob: str) -> Iterator[bytes]:
+    """`read` for a slow reader, who holds no connection between the chunks."""
     for position in count():
-        where = (chunks.c.blob == blob) & (chunks.c.position == position)
-        data = connection.scalar(sa.select(chunks.c.data).where(where))
-        if data is None:
+        with database.read() as connection:
+            data = _chunk(connection, blob, position)
+        if not data:
             return
         yield data
+
+
+def size(connection: sa.Connection, blob: str) -> int:
+    total = sa.func.sum(sa.func.length(chunks.c.data))
+    return connection.scalar(sa.select(total).where(chunks.c.blob == blob)) or 0
+
+
+def _chunk(connection: sa.Connection, blob: str, position: int) -> bytes:
+    where = (chunks.c.blob == blob) & (chunks.c.position == position)
+    return connection.scalar(sa.select(chunks.c.data).where(where)) or b""
 
 
 def release(database: Database, *candidates: str | None) -> None:

@@ -17,7 +17,7 @@ from distill.errors import InvalidInput
 from service.errors import Unavailable
 
 _CONNECT_SECONDS = 5
-_LOCK_SECONDS = 30
+LOCK_SECONDS = 30
 _BUSY = "the database is busy; try again"
 _MIGRATIONS = "service.storage:migrations"
 
@@ -72,7 +72,7 @@ class Database:
         """SQLite's writers wait by sleeping and retrying. Those of one process queue instead."""
         with ExitStack() as held:
             if self._is_sqlite:
-                if not self._writer.acquire(timeout=_LOCK_SECONDS):
+                if not self._writer.acquire(timeout=LOCK_SECONDS):
                     raise Unavailable(_BUSY)
                 held.callback(self._writer.release)
             yield
@@ -111,7 +111,7 @@ def _parse(url: str) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         parsed = None
     # An unescaped @ would put the rest of the password in the host, and so in error messages.
-    if not parsed or not parsed.drivername.startswith("postgres") or "@" in (parsed.host or ""):
+    if not parsed or not parsed.drivername.startswith("postgres") or url.count("@") > 1:
         raise InvalidInput(
             "database: expected postgresql://USER:PASSWORD@HOST/NAME, with special characters "
             "in the password percent-encoded"
@@ -122,7 +122,7 @@ def _parse(url: str) -> sa.URL:
 def _sqlite(url: sa.URL) -> sa.Engine:
     Path(url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The driver starts no transactions: `Database.write` does.
-    engine = _engine(url, timeout=_LOCK_SECONDS, isolation_level=None)
+    engine = _engine(url, timeout=LOCK_SECONDS, isolation_level=None)
 
     # The rollback journal stays: write-ahead logging can corrupt a file before SQLite 3.51.3.
     @sa.event.listens_for(engine, "connect")
@@ -137,12 +137,14 @@ def _sqlite(url: sa.URL) -> sa.Engine:
 
 
 def _postgresql(url: sa.URL) -> sa.Engine:
-    engine = _engine(url, connect_timeout=_CONNECT_SECONDS)
+    # Without these, a connection to a machine that has vanished waits for a quarter of an hour.
+    patience = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+    engine = _engine(url, connect_timeout=_CONNECT_SECONDS, **patience)
 
     # A process that freezes inside a transaction must not hold its locks for ever.
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        connection.execute(f"SET idle_in_transaction_session_timeout = '{_LOCK_SECONDS}s'")
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{LOCK_SECONDS}s'")
         connection.commit()
 
     return engine

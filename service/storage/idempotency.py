@@ -44,6 +44,9 @@ def remember(connection: sa.Connection, key: Key | None, answer: Any) -> None:
         connection.execute(idempotency_keys.insert(), {**vars(key), "answer": answer})
 
 
-def expire(connection: sa.Connection) -> None:
-    old = idempotency_keys.c.created_at < Now() - _KEPT_SECONDS
+def expire(connection: sa.Connection, job_seconds: float) -> None:
+    """A key that names a job goes no later than the job, which is kept for `job_seconds`."""
+    lock(connection, "retention")
+    age, names_a_job = Now() - idempotency_keys.c.created_at, idempotency_keys.c.route != "observe"
+    old = (age > _KEPT_SECONDS) | (names_a_job & (age > job_seconds))
     connection.execute(idempotency_keys.delete().where(old))

@@ -10,6 +10,7 @@ running under the attempt that it claimed, so one that was given up for dead cha
 
 import re
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -18,7 +19,8 @@ import sqlalchemy as sa
 
 from distill.records import brief
 from service.errors import NotFound
-from service.storage.tables import Now, jobs
+from service.storage.database import lock
+from service.storage.tables import Now, forgotten_jobs, jobs
 
 Kind: TypeAlias = Literal["distill", "redistill"]
 State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -123,9 +125,13 @@ def count_queued(connection: sa.Connection, kind: Kind) -> int:
     return connection.execute(query).scalar_one()
 
 
-def count_by_state(connection: sa.Connection) -> dict[str, int]:
-    rows = connection.execute(sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state))
-    return {row[0]: row[1] for row in rows}
+def count_by_state(connection: sa.Connection) -> Counter[str]:
+    """Of all jobs that there have ever been."""
+    kept = sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)
+    counts: Counter[str] = Counter()
+    for row in connection.execute(sa.union_all(kept, forgotten_jobs.select())):
+        counts[row[0]] += row[1]
+    return counts
 
 
 def claim(connection: sa.Connection, job_id: str, worker: str) -> Job:
@@ -189,6 +195,26 @@ def cancel(connection: sa.Connection, job: Job, reason: str | None = None) -> Jo
     )
 
 
+def drop_uploads(connection: sa.Connection, seconds: float) -> list[str]:
+    """Let go of the uploads of jobs that ended `seconds` ago. Gives the blobs to release."""
+    lock(connection, "retention")
+    old = jobs.c.payload.is_not(None) & (jobs.c.finished_at <= Now() - seconds)
+    dropped = list(connection.scalars(sa.select(jobs.c.payload).where(old)))
+    for blob in dropped:
+        connection.execute(jobs.update().where(jobs.c.payload == blob).values(payload=None))
+    return dropped
+
+
+def forget(connection: sa.Connection, seconds: float) -> None:
+    """Delete the jobs that ended `seconds` ago. They still count in `count_by_state`."""
+    lock(connection, "retention")
+    old = jobs.delete().where(jobs.c.finished_at < Now() - seconds)
+    for state, number in Counter(connection.scalars(old.returning(jobs.c.state))).items():
+        row = forgotten_jobs.update().filter_by(state=state)
+        if not connection.execute(row.values(total=forgotten_jobs.c.total + number)).rowcount:
+            connection.execute(forgotten_jobs.insert().values(state=state, total=number))
+
+
 def _waiting() -> dict[str, Any]:
     return {"state": "queued", "stage": "queued", "progress": 0.0, "kl": None, "worker": None}
 
@@ -202,9 +228,7 @@ def _finish(
 ) -> Job:
     # A failed job keeps the stage at which it failed.
     stage = "done" if state == "succeeded" else jobs.c.stage
-    return _update(
-        connection, guard, state=state, stage=stage, payload=None, finished_at=Now(), **values
-    )
+    return _update(connection, guard, state=state, stage=stage, finished_at=Now(), **values)
 
 
 def _update(connection: sa.Connection, guard: sa.ColumnElement[bool], **values: Any) -> Job:

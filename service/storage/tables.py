@@ -116,6 +116,13 @@ jobs = sa.Table(
     sa.Column("finished_at", sa.Double),
 )
 
+forgotten_jobs = sa.Table(
+    "forgotten_jobs",
+    metadata,
+    sa.Column("state", sa.Text, primary_key=True),
+    sa.Column("total", sa.BigInteger, nullable=False),
+)
+
 workers = sa.Table(
     "workers",
     metadata,

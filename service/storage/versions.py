@@ -72,6 +72,16 @@ def page(connection: sa.Connection, name: str, *, after: int | None, limit: int)
     return [Version(*row) for row in rows]
 
 
+def beyond_newest(connection: sa.Connection, keep: int) -> list[tuple[str, int]]:
+    """The names and numbers of all but each model's newest `keep` versions."""
+    rank = sa.func.row_number().over(
+        partition_by=versions.c.model, order_by=versions.c.version.desc()
+    )
+    ranked = sa.select(versions.c.model, versions.c.version, rank.label("rank")).subquery()
+    query = sa.select(ranked.c.model, ranked.c.version).where(ranked.c.rank > keep)
+    return [(name, version) for name, version in connection.execute(query)]
+
+
 def observed_since(connection: sa.Connection, name: str, moment: float) -> bool:
     recent = (versions.c.origin == "observe") & (versions.c.created_at > moment)
     return bool(connection.scalar(sa.select(sa.exists().where(versions.c.model == name, recent))))

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
@@ -44,7 +45,8 @@ def missing(program, advice):
 
 def environment(**settings):
     """The tests' own, but with only these settings."""
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DISTILL_", "PG"))}
+    dropped = ("DISTILL_", "PG", "PYTHONDONTWRITEBYTECODE")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     settings = {"training_niceness": 0, **settings}
     own = {f"DISTILL_{name.upper()}": str(value) for name, value in settings.items()}
     return {**inherited, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT), **own}
@@ -74,9 +76,17 @@ class Process:
     """A command whose output is kept, and which is gone, with its children, after `with`."""
 
     def __init__(self, command, env):
-        self._log = Path(tempfile.mkdtemp(prefix="gp-distill-")) / "log"
-        with self._log.open("wb") as log:
-            self.popen = subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=ROOT)
+        self.popen = subprocess.Popen(
+            command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=ROOT, text=True
+        )
+        self.log = ""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with self.popen.stdout as lines:
+            for line in lines:
+                self.log += line
 
     def __enter__(self):
         return self
@@ -91,16 +101,12 @@ class Process:
             for process in family:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+            self._reader.join(PATIENCE)
             print(self.log)
-            shutil.rmtree(self._log.parent)
-
-    @property
-    def log(self):
-        return self._log.read_text()
 
     def await_log(self, pattern):
         def found():
-            ended = self.popen.poll() is not None
+            ended = not self._reader.is_alive()
             match = re.search(pattern, self.log)
             assert match or not ended, self.log
             return match
@@ -121,7 +127,14 @@ class Process:
 
     def stop(self, number=signal.SIGTERM):
         self.popen.send_signal(number)
-        return self.popen.wait(PATIENCE)
+        return self.wait()
+
+    def wait(self):
+        """The exit status, once its children have gone too and the log is whole."""
+        status = self.popen.wait(2 * PATIENCE)
+        self._reader.join(PATIENCE)
+        assert not self._reader.is_alive(), "a child has outlived its parent"
+        return status
 
 
 class Worker(Process):
@@ -139,7 +152,7 @@ class Service(Process):
 
     def __enter__(self):
         try:
-            self.url = self.await_log(r"at (http://\S+)\n")[1]
+            self.url = self.await_log(r"serving .* at (http://[\d.:]+)")[1]
         except BaseException:
             self.__exit__()
             raise
@@ -159,6 +172,9 @@ class Service(Process):
         name = new_name()
         self.client.upload(model, name)
         return name
+
+    def job(self, job_id):
+        return self.http.get(f"/jobs/{job_id}").json()
 
     def finished(self, job_id):
         return self.http.get(f"/jobs/{job_id}", params={"wait": PATIENCE - 10}).json()
@@ -210,9 +226,24 @@ class Postgres:
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -F"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
+        pid = (self._folder / "data/postmaster.pid").read_text().split()[0]
+        self._server = psutil.Process(int(pid))
 
     def stop(self):
-        self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+        """As in a crash, so that the next start recovers from the log."""
+        with suppress(psutil.NoSuchProcess):
+            self._server.send_signal(signal.SIGQUIT)
+        until(lambda: is_gone(self._server))
+        (self._folder / "data/postmaster.pid").unlink(missing_ok=True)
+
+    def fill_disk(self):
+        """Until the next start, no process of the server can write to a file."""
+        for process in (self._server, *self._server.children()):
+            done = subprocess.run(["prlimit", f"--pid={process.pid}", "--fsize=1:"], **self._as)
+            assert done.returncode == 0 or is_gone(process)
+
+    def tool(self, program, *arguments):
+        subprocess.run([self._bin / program, *arguments], check=True)
 
     @contextmanager
     def database(self, name="distill"):

@@ -52,6 +52,7 @@ TINY_NETWORK = {
     "target_kl": 1e6,
     "max_kl": None,
 }
+ENDLESS = {"features": "neural", "effort": "thorough", "target_kl": 0, "width": 512}
 
 
 def points(count, seed=1):

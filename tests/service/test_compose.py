@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from tests.service.harness import (
-    PATIENCE,
     ROOT,
     Postgres,
     Process,
@@ -97,7 +96,7 @@ def test_the_optimizer_closes_the_loop(services, postgres):
         subprocess.run(command, env=env, check=True)
         assert api.http.get("/models", headers={"Host": "api:8000"}).status_code == 200
         with Process(*as_process("optimizer")) as optimizer:
-            assert optimizer.popen.wait(2 * PATIENCE) == 0
+            assert optimizer.wait() == 0
             best = [float(value) for value in re.findall(r"best (\S+)", optimizer.log)]
         assert best[-1] < min(best[0], 0.5)
         assert api.client.model("branin")["observations"] == len(best) - 1

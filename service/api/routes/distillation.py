@@ -7,25 +7,21 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.errors import TooLarge
-from service.api import bodies, openapi
+from service.api import bodies, dispatch, openapi
 from service.api.bodies import Upload
 from service.api.context import Context
 from service.api.routes.jobs import accepted
-from service.api.routing import new_router, single_values
+from service.api.routing import new_router
 from service.api.schemas import JobAnswer
-from service.documents import parse_json
+from service.documents import parse_json, single_values
 from service.jobs import submission
-from service.jobs.child import Child, Crashed
 from service.jobs.submission import Accepted, DistillBody, Envelope, UploadForm
 from service.storage import blobs
 
 router = new_router("jobs")
 
-# A larger body is read by a child process, whose memory is given back and whose parsing cannot
-# hold this process's interpreter lock.
-_LARGEST_CHECKED_HERE = 2**20
-_CHECK_SECONDS = 600
+# Larger JSON is read by a helper process, and so is any file: pandas alone takes 80 MB.
+_LARGEST_CHECKED_HERE = 2**18
 _JSON_TEXT = ("bounds", "options")
 
 
@@ -67,18 +63,14 @@ def _envelope(upload: Upload) -> Envelope:
 
 
 async def _check(context: Context, upload: Upload, envelope: Envelope) -> Accepted:
-    if upload.size <= _LARGEST_CHECKED_HERE:
-        return await run_in_threadpool(lambda: submission.check(upload.read(), envelope))
+    if upload.form is None and upload.size <= _LARGEST_CHECKED_HERE:
+        return await context.in_thread(lambda: submission.check(upload.read(), envelope))
 
-    def in_a_child() -> Accepted:
-        with Child(niceness=context.settings.training_niceness) as child:
-            child.start("check", envelope.model_dump(), blobs.pieces(upload.file))
-            try:
-                answer = child.answer(_CHECK_SECONDS)
-            except Crashed as cause:
-                raise TooLarge(f"body: the process that read it {cause}; send less") from None
-        if answer is None:
-            raise TooLarge(f"body: could not be read in {_CHECK_SECONDS} s; send less")
-        return Accepted.model_validate_json(answer)
+    def in_a_helper() -> Accepted:
+        with context.helpers.borrow() as helper:
+            found, _ = dispatch.ask(
+                helper, "check", envelope.model_dump(), blobs.pieces(upload.file)
+            )
+        return Accepted.parse(found, "")
 
-    return await anyio.to_thread.run_sync(in_a_child, limiter=context.large_uploads)
+    return await anyio.to_thread.run_sync(in_a_helper, limiter=context.large_uploads)

@@ -1,20 +1,20 @@
 """The Open Inference Protocol, for the clients of Triton, KServe and MLServer."""
 
-from functools import partial
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from service.api import bodies, openapi, tensors
-from service.api.context import SMALL_BYTES, Context
-from service.api.routes.predict import ALWAYS, GRADIENTS, count_points, evaluate
-from service.api.routing import ModelName, VersionInPath, dumps, new_router
+from service.api import bodies, dispatch, openapi, tensors
+from service.api.calls import ALWAYS
+from service.api.context import Context
+from service.api.routing import ModelName, VersionInPath, new_router
 from service.storage import versions
 
 router = new_router("open inference protocol")
 
 _MODEL = "/v2/models/{name}"
+INFER_ROUTE = _MODEL + "/infer"
 _VERSION = "/v2/models/{name}/versions/{version}"
 _INFER = openapi.json_body(
     tensors.InferRequest,
@@ -33,7 +33,7 @@ async def server_metadata(request: Request) -> dict[str, Any]:
 
 @router.get(_MODEL)
 async def model_metadata(request: Request, name: ModelName) -> dict[str, Any]:
-    """The input `x` has a category as its index, like the ONNX graphs."""
+    """The input `x` has a category as its index in that column's `levels`."""
     return await _metadata(request, name, None)
 
 
@@ -58,7 +58,7 @@ async def version_ready(
     return {"name": name, "ready": True}
 
 
-@router.post(_MODEL + "/infer", openapi_extra=_INFER)
+@router.post(INFER_ROUTE, openapi_extra=_INFER)
 async def model_infer(request: Request, name: ModelName) -> Response:
     """Predict. The gradients and `covariance` are further outputs, given when asked for by name."""
     return await _infer(request, name, None)
@@ -83,32 +83,14 @@ async def _metadata(request: Request, name: str, version: int | None) -> dict[st
         "outputs": [
             {"name": output, **(flags if output == "in_domain" else numeric)} for output in ALWAYS
         ],
+        "columns": [item.model_dump(mode="json") for item in model.inputs.items],
     }
 
 
 async def _infer(request: Request, name: str, version: int | None) -> Response:
     context = Context.of(request)
-    content = await bodies.read(request, context.settings)
-    entry = await context.registry.get(name, version)
-    decode = partial(tensors.decode, content, request.headers.get(tensors.HEADER_LENGTH))
-    asked, values = await context.compute(decode, large=len(content) > SMALL_BYTES)
-    x = entry.loaded.model.inputs.shaped(values, tensors.INPUT)
-    binary = asked.binary_by_output(default=ALWAYS, known=(*ALWAYS, *GRADIENTS, "covariance"))
-    wanted = {"gradient": bool(binary.keys() & GRADIENTS), "covariance": "covariance" in binary}
-
-    def answer() -> Response:
-        arrays = evaluate(context, entry, x, asked.parameters, **wanted)
-        outputs, raw = tensors.encode(arrays, binary)
-        source = {"model_name": name, "model_version": str(entry.loaded.row.version)}
-        header = dumps(
-            source | ({} if asked.id is None else {"id": asked.id}) | {"outputs": outputs}
-        )
-        if not raw:
-            return Response(header, media_type="application/json")
-        length = {tensors.HEADER_LENGTH: str(len(header))}
-        return Response(
-            b"".join([header, *raw]), media_type="application/octet-stream", headers=length
-        )
-
-    kind = (asked.parameters.precision, *wanted.values())
-    return await context.predict(entry, answer, points=count_points(x), kind=kind)
+    pieces = await bodies.read(request, context.settings)
+    length = request.headers.get(tensors.HEADER_LENGTH)
+    return await dispatch.respond(
+        context, "infer", pieces, name=name, version=version, header_length=length
+    )

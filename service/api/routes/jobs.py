@@ -7,14 +7,16 @@ from typing import Annotated
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
+from service.api import openapi
 from service.api.context import Context
 from service.api.registry import LEASE_SECONDS
 from service.api.routing import Limit, new_router
 from service.api.schemas import JobAnswer, JobPage
+from service.errors import NotFound
 from service.jobs.submission import Name
-from service.storage import jobs, workers
+from service.storage import blobs, jobs, workers
 from service.storage.jobs import Job, State
 
 router = new_router("jobs")
@@ -58,6 +60,26 @@ async def read_job(
             break
         await asyncio.sleep(min(left, _POLL_SECONDS))
     return await present(context, job)
+
+
+@router.get("/jobs/{id}/upload", response_class=Response, responses={200: openapi.FILE})
+async def download_upload(request: Request, id: str) -> Response:
+    """The file or the JSON that the job was given, for as long as the service keeps it."""
+    context = Context.of(request)
+    job = await context.query(jobs.find, id)
+    if job.payload is None:
+        raise NotFound(
+            "job: it has no upload. One is deleted when its job ends, unless "
+            "DISTILL_KEEP_UPLOADS_DAYS is set",
+            code="no_upload",
+        )
+    # With its length, so that one that is deleted on the way cannot pass for whole.
+    size = await context.query(blobs.size, job.payload)
+    return StreamingResponse(
+        blobs.stream(context.catalog.database, job.payload),
+        media_type=openapi.OCTETS,
+        headers={"Content-Disposition": "attachment", "Content-Length": str(size)},
+    )
 
 
 @router.delete("/jobs/{id}")

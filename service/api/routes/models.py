@@ -1,7 +1,7 @@
 """Describing, choosing, deleting, downloading and uploading versions."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 import sqlalchemy as sa
@@ -33,9 +33,6 @@ from service.storage.models import Head
 from service.storage.versions import Version
 
 router = new_router("models")
-
-_OCTETS = "application/octet-stream"
-_FILE: dict[str, Any] = {"content": {_OCTETS: {"schema": openapi.BINARY}}}
 
 
 @router.get("/models")
@@ -86,11 +83,11 @@ async def serve_version(request: Request, name: ModelName) -> ModelAnswer:
     asked, _ = await read_json(request, ServingRequest)
     await context.registry.get(name, asked.version)  # One that cannot be loaded must not serve.
     head = await run_in_threadpool(context.catalog.serve, name, asked.version)
-    context.registry.note(head)
+    context.registry.changed(head)
     return await context.query(_describe, head)
 
 
-@router.get("/models/{name}/onnx", response_class=Response, responses={200: _FILE})
+@router.get("/models/{name}/onnx", response_class=Response, responses={200: openapi.FILE})
 async def download_onnx(
     request: Request,
     name: ModelName,
@@ -102,25 +99,23 @@ async def download_onnx(
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     export = partial(loaded.model.to_onnx, graph=graph, precision=precision)
-    return _attachment(await context.compute(export, large=True), loaded.row, f"{graph}.onnx")
+    return _attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
 
 
-@router.get("/models/{name}/file", response_class=Response, responses={200: _FILE})
+@router.get("/models/{name}/file", response_class=Response, responses={200: openapi.FILE})
 async def download_file(
     request: Request, name: ModelName, version: VersionInQuery = None
 ) -> Response:
     """The file that `distill.load` opens."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    return _attachment(
-        await context.compute(loaded.model.to_bytes, large=True), loaded.row, "distill"
-    )
+    return _attachment(await context.in_thread(loaded.model.to_bytes), loaded.row, "distill")
 
 
 @router.post(
     "/models/{name}/file",
     status_code=201,
-    openapi_extra={"requestBody": {**_FILE, "required": True}},
+    openapi_extra={"requestBody": {**openapi.FILE, "required": True}},
 )
 async def upload_file(
     request: Request,
@@ -138,7 +133,7 @@ async def upload_file(
             return context.catalog.upload(name, Model.from_bytes(upload.read()), activate=activate)
 
         head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
-    context.registry.note(head)
+    context.registry.changed(head)
     response.headers["Location"] = f"/models/{name}?version={row.version}"
     return await context.query(_describe, head, row.version)
 
@@ -147,14 +142,14 @@ async def upload_file(
 async def delete_version(request: Request, name: ModelName, version: VersionInPath) -> None:
     """Delete a version that is not serving. Later versions keep its observations."""
     context = Context.of(request)
-    context.registry.note(await run_in_threadpool(context.catalog.delete_version, name, version))
+    context.registry.changed(await run_in_threadpool(context.catalog.delete_version, name, version))
 
 
 @router.delete("/models/{name}", status_code=204)
 async def delete_model(request: Request, name: ModelName) -> None:
     """Delete every version, and cancel the model's jobs. Its numbers are never used again."""
     context = Context.of(request)
-    context.registry.note(await run_in_threadpool(context.catalog.delete_model, name))
+    context.registry.changed(await run_in_threadpool(context.catalog.delete_model, name))
 
 
 def _describe(connection: sa.Connection, head: Head, version: int | None = None) -> ModelAnswer:
@@ -171,4 +166,4 @@ def _attachment(content: bytes, row: Version, extension: str) -> Response:
         "Content-Disposition": f'attachment; filename="{row.model}-v{row.version}.{extension}"',
         "Model-Version": str(row.version),
     }
-    return Response(content, media_type=_OCTETS, headers=headers)
+    return Response(content, media_type=openapi.OCTETS, headers=headers)

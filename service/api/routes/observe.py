@@ -38,7 +38,7 @@ async def observe(request: Request) -> ObserveAnswer:
             asked.base_version,
             key,
         )
-        context.registry.note(observed.head, observed.loaded)
+        context.registry.changed(observed.head, observed.loaded)
     row = observed.row
     job = observed.redistillation and await present(context, observed.redistillation)
     return ObserveAnswer(

@@ -1,5 +1,7 @@
 """Liveness, readiness and metrics."""
 
+import asyncio
+
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -8,9 +10,12 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from service.api.context import Context
 from service.api.routing import new_router
 from service.api.schemas import Health, Readiness
+from service.errors import Unavailable
 from service.storage import workers
 
 router = new_router("operations")
+
+_READY_SECONDS = 4
 
 
 @router.get("/health")
@@ -24,7 +29,11 @@ async def health() -> Health:
 @router.get("/v2/health/ready")
 async def ready(request: Request) -> Readiness:
     """The database answers too."""
-    return Readiness(workers=await Context.of(request).query(workers.count_alive))
+    counting = asyncio.ensure_future(Context.of(request).query(workers.count_alive))
+    if not (await asyncio.wait([counting], timeout=_READY_SECONDS))[0]:
+        counting.cancel()
+        raise Unavailable(f"the database has not answered in {_READY_SECONDS} s")
+    return Readiness(workers=counting.result())
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

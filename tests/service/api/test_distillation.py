@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.service import samples
-from tests.service.harness import new_name, refused, until
+from tests.service.harness import is_gone, new_name, refused, until
 from tests.service.samples import ONE_POINT
 
 TABLE = "run;load;alloy;batch;sag;note\n" + "".join(
@@ -129,14 +129,30 @@ def test_a_form_needs_an_attached_file(service):
     refused(service.http.post("/distill", content=b"?", headers=broken), 400, "malformed_request")
 
 
-def test_a_large_upload_is_checked_apart_and_stored_in_chunks(service):
+def test_cancelling_stops_the_training_and_publishes_nothing(service):
+    job = service.client.distill(samples.TWO_OUTPUTS, name=new_name(), **samples.ENDLESS)
+    running = until(lambda: (now := service.client.job(job.id)).progress > 0 and now)
+    assert running.state == "running"
+    assert running.stage not in ("queued", "starting")
+    children = service.descendants("service.jobs.tasks")
+    assert job.cancel().state == "cancelled"
+    until(lambda: any(map(is_gone, children)))
+    refused(service.http.get(f"/models/{job.name}"), 404, "unknown_model")
+
+
+def test_a_large_upload_is_checked_and_stored(service):
     rows = np.random.default_rng(0).normal(size=(120_000, 2)).tolist()
     content = "a,b\n" + "".join(f"{a},{b}\n" for a, b in rows)
     assert len(content) > 4 * 2**20
     refused(upload(service, content, target="c"), 422, "invalid_input", "target", "'c'")
     job = upload(service, gzip.compress(content.encode()), "data.csv.gz").json()
     assert service.http.delete(f"/jobs/{job['id']}").json()["state"] == "cancelled"
-    until(lambda: not service.descendants("service.jobs.tasks"))
+    refused(service.http.get(f"/jobs/{job['id']}/upload"), 404, "no_upload", "KEEP_UPLOADS")
+
+
+def test_an_upload_is_kept_when_a_setting_says_so(guarded):
+    job = guarded.client.cancel(upload(guarded, TABLE, target="sag").json()["id"])
+    assert guarded.http.get(f"/jobs/{job.id}/upload").text == TABLE
 
 
 def test_a_key_makes_one_job_of_a_repeated_request(guarded):
@@ -168,17 +184,6 @@ def test_a_full_queue_says_when_to_come_back_and_jobs_are_paged(guarded):
     for job_id in [*ids, ids[0]]:
         assert guarded.client.cancel(job_id).state == "cancelled"
     assert guarded.client.jobs(name=name, state="queued") == []
-
-
-def test_cancelling_stops_the_training_and_publishes_nothing(service):
-    endless = {"features": "neural", "effort": "thorough", "target_kl": 0, "width": 512}
-    job = service.client.distill(samples.TWO_OUTPUTS, name=new_name(), **endless)
-    running = until(lambda: (now := service.client.job(job.id)).progress > 0 and now)
-    assert running.state == "running"
-    assert running.stage not in ("queued", "starting")
-    assert job.cancel().state == "cancelled"
-    until(lambda: not service.descendants("service.jobs.tasks"))
-    refused(service.http.get(f"/models/{job.name}"), 404, "unknown_model")
 
 
 @pytest.mark.parametrize("job_id", ["0" * 32, "%00", "x"])

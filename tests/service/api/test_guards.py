@@ -7,9 +7,11 @@ import re
 import zlib
 
 import httpx
+import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import distill
 from tests.service import samples
 from tests.service.harness import refused
 
@@ -34,6 +36,32 @@ def test_all_but_the_probes_need_the_token(guarded):
         for wrong in (b"Bearer", b"Bearer \xe9", b"Basic " + guarded.token.encode()):
             refused(stranger.get("/models", headers={"Authorization": wrong}), 401, "unauthorized")
     assert guarded.token not in guarded.log
+
+
+def test_the_second_token_may_only_predict(guarded):
+    token, name = "the-token-that-only-predicts", guarded.add(samples.alloys())
+    for method, path in routes(guarded):
+        response = guarded.http.request(method, path, headers={"Authorization": f"Bearer {token}"})
+        if path in {"/predict", "/sample", *PROBES} or path.startswith("/v2"):
+            assert response.status_code not in (401, 403)
+        else:
+            refused(response, 403, "predict_only")
+    with distill.Client(guarded.url, token) as client:
+        frame = pd.DataFrame({"alloy": ["brass"], "note": ["extra"], "load": [1.0]})
+        assert client.predict(name, frame).mean == samples.alloys().predict([1, "brass"]).mean
+    assert token not in guarded.log
+
+
+def test_the_log_is_json_with_the_jobs_id(guarded):
+    job = guarded.client.distill(samples.ONE_POINT, name="logged").cancel()
+    guarded.await_log(job.id)
+    lines = [json.loads(line) for line in guarded.log.splitlines()]
+    (line,) = (line for line in lines if line.get("job") == job.id)
+    assert (line["model"], line["level"], line["message"]) == (
+        "logged",
+        "info",
+        "queued to distill",
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,7 +157,9 @@ def test_a_large_file_or_answer_is_refused(guarded):
     refused(guarded.http.post("/sample", json={**body, "count": 26}), 413, "too_large", "answer")
 
 
-def test_metrics_count_requests_points_and_jobs(service, two_outputs):
+def test_metrics_count_requests_points_and_jobs(guarded):
+    service, two_outputs = guarded, guarded.add(samples.two_outputs())
+
     def read():
         families = text_string_to_metric_families(service.http.get("/metrics").text)
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
@@ -138,9 +168,11 @@ def test_metrics_count_requests_points_and_jobs(service, two_outputs):
     before = read()
     service.client.predict(two_outputs, [[0, 0, 0], [9, 0, 0], [1, 1, 1]])
     service.client.model(two_outputs)
+    service.client.distill(samples.ONE_POINT, name="counted").cancel()
     after = read()
     for key, change in {
         ("distill_points_total",): 3,
+        ("distill_jobs_ended_total", "cancelled"): 1,
         ("distill_points_out_of_domain_total",): 1,
         ("distill_request_seconds_count", "GET", "/models/{name}", "200"): 1,
     }.items():

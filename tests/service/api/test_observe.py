@@ -1,12 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose
 
 import distill
 from tests.service import samples
-from tests.service.harness import Service, is_gone, new_name, refused, until
+from tests.service.harness import new_name, refused, until
 
 
 def test_an_observation_changes_the_posterior_where_it_was_made(service):
@@ -61,53 +63,26 @@ def test_a_bad_observation_makes_no_version(service, two_outputs, change, words)
     assert service.client.model(two_outputs)["versions"] == [1]
 
 
-@pytest.fixture
-def long_job(service):
-    job = service.client.distill(samples.ONE_POINT, name=new_name())
-    process = service.training_process()
-    process.suspend()
-    yield
-    job.cancel()
-    until(lambda: is_gone(process))
-
-
-def test_a_stale_network_is_distilled_again_beside_a_long_job(service, long_job):
-    name, x = service.add(samples.network()), samples.points(12)
-    job = service.client.observe(name, x[:10], x[:10, 0]).redistillation
-    until(lambda: service.client.job(job.id).stage not in ("queued", "starting"))
-    late = service.client.observe(name, x[10:], x[10:, 0])
+def test_a_stale_network_is_distilled_again_beside_a_long_job(service):
+    name, x = service.add(samples.network()), samples.points(10)
+    long_job = service.client.distill(samples.TWO_OUTPUTS, name=new_name(), **samples.ENDLESS)
+    until(lambda: service.client.job(long_job.id).state == "running")
+    held = until(lambda: service.descendants("service.jobs.tasks"))
+    for process in held:
+        process.suspend()
+    try:
+        job = service.client.observe(name, x, x[:, 0]).redistillation
+        until(lambda: service.client.job(job.id).state == "running")
+    finally:
+        long_job.cancel()
+        for process in held:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
     done = service.finished(job.id)
-    assert done["state"] == "succeeded"
+    assert (done["state"], done["version"]) == ("succeeded", 3)
     model = service.client.download(name)
-    assert service.client.model(name)["version"] == max(done["version"], late.version)
-    assert model.observations_since_fit == 2
+    assert model.observations_since_fit == 0
     assert_allclose(model.observations.x, x)
-
-
-@pytest.fixture
-def on_postgres(postgres_url):
-    with Service(database=postgres_url) as service:
-        yield service
-
-
-def test_a_thousand_observations_leave_the_model_as_it_was(on_postgres):
-    service = on_postgres
-    name, x = service.add(samples.network()), samples.points(1000)
-    before = len(service.client.download_onnx(name))
-    for row in x:
-        service.client.observe(name, row, np.sin(2 * row[0]) + row[1])
-    until(lambda: service.client.jobs(name=name)[0].state not in ("queued", "running"))
-    if service.client.model(name)["observations_since_fit"]:
-        samples.quietly(service.client.redistill(name).wait)
-    assert {job.state for job in service.client.jobs(name=name)} == {"succeeded"}
-    model = service.client.download(name)
-    assert_allclose(model.observations.x, x)
-    assert (model.observations_since_fit, model.fidelity.size) == (
-        0,
-        samples.network().fidelity.size,
-    )
-    # Only the small GP that answers outside the bounds may have grown, to its cap.
-    assert len(service.client.download_onnx(name)) < max(before, 2**20)
 
 
 def test_the_caller_is_told_when_no_one_will_distil_again(guarded):

@@ -39,6 +39,9 @@ def test_the_examples_work_in_order(service):
             if (method, path) == ("delete", "/jobs/{id}"):
                 assert response.json()["code"] == "job_finished"
                 continue
+            if path == "/jobs/{id}/upload":
+                assert response.json()["code"] == "no_upload"
+                continue
             assert str(response.status_code) in operation["responses"], (url, response.text)
             if response.status_code == 202:
                 job_id = samples.quietly(service.client.job(response.json()["id"]).wait).id

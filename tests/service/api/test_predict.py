@@ -109,6 +109,24 @@ def test_others_are_served_during_a_large_call(service, two_outputs):
     assert_allclose(large.result().mean[-3:], samples.exact(x[-3:])[0], atol=1e-8)
 
 
+def test_a_helper_answers_large_calls_for_the_right_version_and_may_die(service):
+    name, x = service.add(samples.two_outputs()), samples.points(6000)
+    newer = samples.two_outputs().observe([0, 0, 0], [5, 5])
+    assert_allclose(service.client.predict(name, x).mean, samples.two_outputs().predict(x).mean)
+    service.client.observe(name, [0, 0, 0], [5, 5])
+    assert_allclose(service.client.predict(name, x).mean, newer.predict(x).mean)
+    assert_allclose(
+        service.client.predict(name, x[:150], covariance=True, version=1).covariance[0],
+        samples.exact(x[:150])[1],
+        atol=1e-8,
+    )
+    refused(post(service, model=name, x=[*x.tolist(), [0, 0]]), 422, "invalid_input", "ragged")
+    refused(post(service, model="absent", x=x.tolist()), 404, "unknown_model")
+    for helper in service.descendants("service.api.helper"):
+        helper.kill()
+    assert service.client.predict(name, x).version == 2
+
+
 def test_draws_have_the_posteriors_moments_and_stay_the_same_functions(service, two_outputs):
     x = samples.points(3)
     mean, covariance = samples.exact(x)

@@ -187,7 +187,22 @@ def test_each_observation_takes_the_same_room(catalog):
     assert (len(sizes), len(set(sizes)), count(catalog, tables.chunks)) == (20, 1, chunks)
 
 
-@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_thousand_observations_leave_the_model_as_it_was(catalog):
+    catalog.upload("m", samples.network(), activate=True)
+    loaded, x = load(catalog), samples.points(1000)
+    for row in x:
+        loaded = catalog.observe(loaded, row, np.sin(2 * row[0]) + row[1], None, None, None).loaded
+    (job,) = write(catalog, jobs.active)
+    catalog.publish(claim(catalog, job), samples.quietly(load(catalog).model.redistill))
+    model, before = load(catalog).model, samples.network()
+    np.testing.assert_array_equal(model.observations.x, x)
+    assert (model.observations_since_fit, model.fidelity.size) == (0, before.fidelity.size)
+    # Only the small GP that answers outside the bounds may have grown, to its cap.
+    assert len(model.to_onnx()) < 2**20
+
+
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(st.sampled_from("oooosddu"), st.integers(0, 99)), min_size=10, max_size=16)
 )

@@ -53,7 +53,15 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     assert (tmp_path / "notes").read_text() == "not a database " * 100
 
 
-@pytest.mark.parametrize("url", ["mysql://u:secret@h/d", "secret", "postgresql://u:a@secret@h/d"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mysql://u:secret@h/d",
+        "secret",
+        "postgresql://u:a@secret@h/d",
+        "postgres://u:a@secret/b@h/d",
+    ],
+)
 def test_a_bad_address_is_refused_without_repeating_it(url):
     with pytest.raises(InvalidInput, match="postgresql://USER") as refusal:
         Database(url)
@@ -75,6 +83,7 @@ def test_a_blob_is_stored_in_chunks_and_kept_only_while_a_row_names_it(database)
     with database.write() as connection:
         assert b"".join(blobs.read(connection, blob)) == content
         jobs.cancel(connection, job)
+        assert jobs.drop_uploads(connection, 0) == [blob]
         connection.execute(tables.blobs.update().values(created_at=0))
     blobs.collect(database)
     assert stored() == []

@@ -91,6 +91,12 @@ def upgrade() -> None:
         sa.UniqueConstraint("id"),
     )
     op.create_table(
+        "forgotten_jobs",
+        _required("state", sa.Text),
+        _required("total", sa.BigInteger),
+        sa.PrimaryKeyConstraint("state"),
+    )
+    op.create_table(
         "workers",
         _required("id", sa.Text),
         _required("alive_until", sa.Double),

@@ -1,0 +1,184 @@
+"""A request for predictions or draws, from its bytes to its answer's.
+
+The API process runs this for small calls and a helper process for large ones, so nothing here
+knows of either.
+"""
+
+import csv
+import math
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote_plus
+
+import numpy as np
+import orjson
+
+from distill import limits
+from distill.data.inputs import Inputs
+from distill.errors import InvalidInput
+from distill.model import Model
+from distill.ops import Floats
+from service.api import tensors
+from service.api.schemas import PredictionOptions, PredictRequest, SampleRequest
+from service.documents import parse_object, single_values
+
+ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
+GRADIENTS = ("mean_gradient", "variance_gradient")
+
+
+class Answer(NamedTuple):
+    """`json_bytes` is the length of the body's JSON, if raw tensors follow it."""
+
+    body: bytes
+    points: int = 0
+    outside: int = 0
+    json_bytes: int | None = None
+
+
+class Call(ABC):
+    """`graph` names the ONNX graph that it runs, if that is all it does."""
+
+    model: str
+    version: int | None
+    graph: object = None
+
+    @abstractmethod
+    def points(self, inputs: Inputs) -> Floats:
+        """Encoded, `... x N x d`."""
+
+    @abstractmethod
+    def answer(self, model: Model, version: int, x: Floats) -> Answer: ...
+
+    @abstractmethod
+    def _values_per_point(self, x: Floats) -> int: ...
+
+    def size(self, model: Model, x: Floats, limit: int) -> int:
+        """The numbers in the answer, which may not be over `limit`."""
+        values = math.prod(x.shape[:-1]) * len(model.output_names) * self._values_per_point(x)
+        advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
+        limits.require(values, limit, "values in the answer", advice)
+        return values
+
+
+class _Prediction(Call):
+    def __init__(self, options: PredictionOptions, *, gradient: bool, covariance: bool) -> None:
+        self._options, self._gradient, self._covariance = options, gradient, covariance
+        self.graph = None if covariance else (options.precision, gradient)
+
+    def answer(self, model: Model, version: int, x: Floats) -> Answer:
+        prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
+            x,
+            gradient=self._gradient,
+            covariance=self._covariance,
+            precision=self._options.precision,
+            out_of_domain=self._options.out_of_domain,
+        )
+        names = ALWAYS + GRADIENTS * self._gradient + ("covariance",) * self._covariance
+        body, json_bytes = self._write({n: getattr(prediction, n) for n in names}, version)
+        flags = prediction.in_domain.tobytes()
+        return Answer(body, len(flags), flags.count(0), json_bytes)
+
+    def _values_per_point(self, x: Floats) -> int:
+        return int(3 + self._gradient * 2 * x.shape[-1] + self._covariance * x.shape[-2])
+
+    def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+        return dumps({"model": self.model, "version": version, **arrays}), None
+
+
+class _Json(_Prediction):
+    def __init__(self, asked: PredictRequest, x: Any) -> None:
+        super().__init__(asked, gradient=asked.gradient, covariance=asked.covariance)
+        self.model, self.version, self._x = asked.model, asked.version, x
+
+    def points(self, inputs: Inputs) -> Floats:
+        return inputs.encode(self._x)
+
+
+class _Query(_Json):
+    def __init__(self, query: bytes) -> None:
+        rows, others = [], []
+        for field in query.decode(errors="replace").split("&"):
+            if field.startswith("x="):
+                rows.append(unquote_plus(field[2:]))
+            else:
+                others.append(field)
+        super().__init__(_all_but_points("&".join(others), bool(rows)), rows)
+
+    def points(self, inputs: Inputs) -> Floats:
+        """Each `x` is a row. A level that has a comma is quoted, as in CSV."""
+        try:
+            rows = [next(csv.reader([t])) if '"' in t else t.split(",") for t in self._x]
+        except csv.Error as error:
+            raise InvalidInput(f"x: expected values separated by commas ({error})") from None
+        if len(inputs) == 1:
+            rows = [[value] for row in rows for value in row]
+        if not inputs.categorical:
+            with suppress(ValueError):  # Left as text, it is refused by name, or read as a date.
+                return inputs.shaped(np.array([list(map(float, row)) for row in rows]), "x")
+        return inputs.encode(rows)
+
+
+@lru_cache(maxsize=256)
+def _all_but_points(query: str, has_points: bool) -> PredictRequest:
+    """Cached, since a caller's queries differ only in their points."""
+    fields = single_values(parse_qsl(query, keep_blank_values=True))
+    if fields.pop("x", None) is not None:
+        raise InvalidInput("x: expected x=1,2,3")
+    return PredictRequest.parse(fields | ({"x": None} if has_points else {}), "")
+
+
+class _Inference(_Prediction):
+    def __init__(
+        self, content: bytes, name: str, version: int | None, header_length: str | None
+    ) -> None:
+        asked, self._x = tensors.decode(content, header_length)
+        known = (*ALWAYS, *GRADIENTS, "covariance")
+        self._binary = wanted = asked.binary_by_output(default=ALWAYS, known=known)
+        gradient = not wanted.keys().isdisjoint(GRADIENTS)
+        super().__init__(asked.parameters, gradient=gradient, covariance="covariance" in wanted)
+        self.model, self.version = name, version
+        self._id = {} if asked.id is None else {"id": asked.id}
+
+    def points(self, inputs: Inputs) -> Floats:
+        return inputs.shaped(self._x, tensors.INPUT)
+
+    def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+        outputs, raw = tensors.encode(arrays, self._binary)
+        source = {"model_name": self.model, "model_version": str(version)}
+        header = dumps({**source, **self._id, "outputs": outputs})
+        return b"".join([header, *raw]), len(header) if raw else None
+
+
+class _Sample(Call):
+    def __init__(self, content: bytes) -> None:
+        self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
+        self.model, self.version = self._asked.model, self._asked.version
+
+    def points(self, inputs: Inputs) -> Floats:
+        return inputs.encode(self._asked.x)
+
+    def answer(self, model: Model, version: int, x: Floats) -> Answer:
+        samples = model.sample(self._asked.x, count=self._asked.count, seed=self._asked.seed)
+        return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
+
+    def _values_per_point(self, x: Floats) -> int:
+        return self._asked.count
+
+
+def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
+    match kind:
+        case "query":
+            return _Query(content)
+        case "infer":
+            return _Inference(content, **details)
+        case "sample":
+            return _Sample(content)
+    asked = PredictRequest.parse(parse_object(content or b"{}"), "")
+    return _Json(asked, asked.x)
+
+
+def dumps(value: Any) -> bytes:
+    # orjson hands over the arrays that it cannot write, which are those that are not contiguous.
+    return orjson.dumps(value, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)

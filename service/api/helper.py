@@ -1,0 +1,47 @@
+"""An API process's helper: it checks uploads and answers large calls.
+
+Parsing and writing JSON hold the interpreter lock, so in a thread a large call would stop every
+small one. The helper has no database. It says which model a call names, and is sent that model
+unless it has it already.
+"""
+
+from collections import OrderedDict
+
+from distill.model import Model
+from service import children
+from service.api import calls
+from service.children import Facts, Frame, Report
+from service.jobs import submission
+
+_MODELS_KEPT = 4
+
+_models: OrderedDict[tuple[str, int], Model] = OrderedDict()
+_unanswered: list[calls.Call] = []
+
+
+def check(request: Facts, content: bytes, report: Report) -> Frame:
+    envelope = submission.Envelope.parse(request, "")
+    return submission.check(content, envelope).model_dump(mode="json"), b""
+
+
+def read(request: Facts, content: bytes, report: Report) -> Frame:
+    call = calls.read(request["kind"], content, request["details"])
+    _unanswered[:] = [call]
+    held = [version for name, version in _models if name == call.model]
+    return {"model": call.model, "version": call.version, "held": held}, b""
+
+
+def answer(request: Facts, content: bytes, report: Report) -> Frame:
+    call, version = _unanswered.pop(), request["version"]
+    model = Model.from_bytes(content) if content else _models.pop((call.model, version))
+    _models[call.model, version] = model
+    if len(_models) > _MODELS_KEPT:
+        _models.popitem(last=False)
+    x = call.points(model.inputs)
+    call.size(model, x, request["limit"])
+    facts = call.answer(model, version, x)._asdict()
+    return facts, facts.pop("body")
+
+
+if __name__ == "__main__":
+    children.serve({"check": check, "read": read, "answer": answer})

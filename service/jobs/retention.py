@@ -1,0 +1,44 @@
+"""Deleting what the settings no longer keep, and what interrupted work has left behind."""
+
+import logging
+from contextlib import suppress
+
+from service.errors import Conflict, NotFound
+from service.jobs.catalog import Catalog
+from service.settings import Settings
+from service.storage import blobs, idempotency, jobs, versions, workers
+
+log = logging.getLogger(__name__)
+
+_DAY = 24 * 3600
+
+
+def tidy(catalog: Catalog, settings: Settings) -> None:
+    """Any number of workers may do this at once."""
+    database, job_seconds = catalog.database, settings.keep_jobs_days * _DAY
+    with database.write() as connection:
+        idempotency.expire(connection, job_seconds)
+    with database.write() as connection:
+        uploads = jobs.drop_uploads(connection, min(settings.keep_uploads_days * _DAY, job_seconds))
+    blobs.release(database, *uploads)
+    with database.write() as connection:
+        jobs.forget(connection, job_seconds)
+    if settings.keep_versions is not None:
+        _delete_old_versions(catalog, settings.keep_versions)
+    blobs.collect(database)
+
+    def alive() -> set[str]:
+        with database.write() as connection:
+            workers.forget_the_dead(connection)
+            return workers.presumed_alive(connection, silent_too=True)
+
+    catalog.queue.clear(alive)
+
+
+def _delete_old_versions(catalog: Catalog, keep: int) -> None:
+    with catalog.database.read() as connection:
+        surplus = versions.beyond_newest(connection, keep)
+    for name, version in surplus:
+        with suppress(Conflict, NotFound):  # It serves, or has just been deleted.
+            catalog.delete_version(name, version)
+            log.debug("model=%s version %d is deleted, being old", name, version)
