@@ -33,11 +33,11 @@ def optimise(seed: int, distilled: bool) -> dict[str, float]:
         model = distill.train(distill.from_botorch(model), _CUBE, features="neural", seed=seed)
     best, proposing, updating = y.max(), 0.0, 0.0
     for _ in range(_STEPS):
-        start = time.perf_counter()
+        start = time.process_time()
         acquisition = LogExpectedImprovement(model.as_botorch() if distilled else model, best)
         bounds = torch.tensor(_CUBE, dtype=torch.float64).T
         point = optimize_acqf(acquisition, bounds, q=1, num_restarts=10, raw_samples=512)[0]
-        proposed = time.perf_counter()
+        proposed = time.process_time()
         value = -hartmann(point.numpy())
         if distilled:
             model = model.observe(point.numpy(), value)
@@ -46,7 +46,7 @@ def optimise(seed: int, distilled: bool) -> dict[str, float]:
             model = model.condition_on_observations(point, torch.tensor(value[:, None]))
         best = max(best, value[0])
         proposing += proposed - start
-        updating += time.perf_counter() - proposed
+        updating += time.process_time() - proposed
     return {
         "start": -HARTMANN_MINIMUM - y.max(),
         "regret": -HARTMANN_MINIMUM - best,
@@ -73,7 +73,7 @@ def main() -> None:
 
     keys = ("start", "regret", "proposal", "update")
     print_table(
-        ["Surrogate", "Regret at the start", "At the end", "Proposal, s", "Update, s"],
+        ["Surrogate", "Regret at the start", "At the end", "Proposal, CPU s", "Update, CPU s"],
         ([name, *(summary(runs, key) for key in keys)] for name, runs in loops.items()),
     )
 
