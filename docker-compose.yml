@@ -34,6 +34,7 @@ services:
     environment:
       <<: *database
       DISTILL_TOKEN: *token
+      DISTILL_PREDICT_TOKEN: ${DISTILL_PREDICT_TOKEN:-}
       DISTILL_ALLOWED_HOSTS: api
     ports:
       - 127.0.0.1:${API_PORT:-8000}:8000

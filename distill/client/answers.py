@@ -39,6 +39,7 @@ class Job:
     error: str | None
     code: str | None
     warnings: list[str]
+    attempt: int
 
     def wait(
         self, timeout: float | None = None, *, progress: Callable[["Job"], None] | None = None

@@ -11,6 +11,7 @@ from distill.client.answers import Job, Observed, ServedPrediction, announce
 from distill.client.transport import Transport, dumps, keyed, route, without_none
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
+from distill.data.outputs import in_output_order
 from distill.errors import DistillError, InvalidInput
 from distill.graph.export import GraphName, Precision
 from distill.model import FilePath, Model, OutOfDomain
@@ -146,11 +147,11 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Observed:
         """Serve a version that has seen `y` at `x`; with `base_version`, only if that serves."""
-        body = self._at(name, x) | {
-            "y": y,
-            "noise_variance": noise_variance,
-            "base_version": base_version,
-        }
+        values = {"y": y, "noise_variance": noise_variance}
+        for field, value in values.items():
+            if hasattr(value, "to_dict"):  # A data frame or its row, whose labels JSON would lose.
+                values[field] = in_output_order(value, self.model(name)["outputs"], field)
+        body = self._at(name, x) | values | {"base_version": base_version}
         answer = self._http.call("POST", "/observe", body, headers=keyed(idempotency_key))
         announce(answer["warnings"])
         answer["redistillation"] = answer["redistillation"] and self._job(answer["redistillation"])

@@ -40,7 +40,7 @@ class SampleRequest(_AtPoints):
 
 
 class ObserveRequest(_AtPoints):
-    y: Any = Field(description="N values, or N x p.")
+    y: Any = Field(description="N values, N x p, or {output name: values}.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
     base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
 

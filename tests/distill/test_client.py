@@ -71,6 +71,14 @@ def test_a_dataset_arrives_with_its_levels_dates_and_noise(service):
     assert_allclose(served.std, expected.std)
 
 
+def test_observed_outputs_are_matched_by_name(service):
+    name, y = service.add(samples.two_outputs()), {"=drag": [2.0], "lift": [1.0]}
+    for spelling in (y, pd.DataFrame(y), pd.DataFrame(y).iloc[0]):
+        service.client.observe(name, [0, 0, 0], spelling, noise_variance=spelling)
+    seen = service.client.download(name).observations
+    assert seen.y.tolist() == seen.noise.tolist() == [[1, 2]] * 3
+
+
 def test_a_failed_job_raises_its_code(service):
     wrong = {
         **samples.ONE_POINT,

@@ -1,17 +1,20 @@
 """Real `gp-distill` processes and a real PostgreSQL, on loopback, for tests to use."""
 
+import io
+import json
 import os
 import re
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -20,18 +23,20 @@ import psycopg
 import pytest
 
 import distill
+from service.jobs.submission import Accepted, Envelope
+from tests.service.samples import ONE_POINT
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "service"]
 PATIENCE = 90
 
 
-def until(condition):
+def until(condition, pause=0.05):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
@@ -70,6 +75,26 @@ def refused(response, status, code, *words):
     assert response.json().keys() == {"error", "code"}
     for word in words:
         assert word in response.json()["error"], response.text
+
+
+def read(catalog, query, *arguments):
+    with catalog.database.read() as connection:
+        return query(connection, *arguments)
+
+
+def submit(catalog, key=None, *, activate=True):
+    """Queue `ONE_POINT` as the model "m", as the API would."""
+    accepted = Accepted(name="m", activate=activate, envelope=Envelope(), warnings=())
+    content = json.dumps({"name": "m", "gp": ONE_POINT}).encode()
+    return catalog.submit(accepted, io.BytesIO(content), key)
+
+
+@contextmanager
+def holding_sqlite(url, timeout=PATIENCE):
+    """Keep every other reader and writer out."""
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout)) as connection:
+        connection.execute("BEGIN EXCLUSIVE")
+        yield
 
 
 class Process:
@@ -124,6 +149,10 @@ class Process:
 
     def training_process(self):
         return until(lambda: self.descendants("service.jobs.tasks"))[0]
+
+    def freeze(self):
+        (process := psutil.Process(self.popen.pid)).suspend()
+        until(lambda: process.status() == psutil.STATUS_STOPPED)
 
     def stop(self, number=signal.SIGTERM):
         self.popen.send_signal(number)

@@ -1,6 +1,5 @@
 """The transactions, on both databases, with this process playing the worker."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,11 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from service.errors import Conflict, QueueFull
-from service.jobs.submission import Accepted, Envelope
 from service.storage import jobs, models, tables, versions
 from service.storage.idempotency import Key
 from tests.service import samples
-from tests.service.harness import new_name
+from tests.service.harness import new_name, submit
 
 
 def write(catalog, change, *arguments):
@@ -31,11 +29,6 @@ def load(catalog, name="m", version=None, near=None):
 def count(catalog, table):
     with catalog.database.read() as connection:
         return connection.scalar(sa.select(sa.func.count()).select_from(table))
-
-
-def submit(catalog, key=None, *, activate=True):
-    accepted = Accepted(name="m", activate=activate, envelope=Envelope(), warnings=())
-    return catalog.submit(accepted, io.BytesIO(b"{}"), key)
 
 
 def claim(catalog, job, worker="one"):
