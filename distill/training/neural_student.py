@@ -21,6 +21,7 @@ from distill.training.torch_ops import TorchOps
 _WARM_UP, _FULL_RATE = 50, 200
 _CHECK_EVERY = 50
 _AVERAGED_STEPS = 40
+_PATIENCE = 1.5  # Times the steps that met the target, for the correlations to catch up.
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def train_network(
         max_precondition_dim=300,
     )
     best = with_weights(start, [xp.numpy(weight) for weight in average])
-    least, curve = math.inf, []
+    least, first_met, curve = math.inf, math.inf, []
     for step in range(1, budget.steps + 1):
         optimizer.param_groups[0]["lr"] = budget.rate_at(step)
         optimizer.zero_grad()
@@ -107,7 +108,9 @@ def train_network(
         if step % _CHECK_EVERY and step < budget.steps and not run.out_of_time:
             continue
         candidate = with_weights(start, [xp.numpy(weight) for weight in average])
-        kl, done = validation.judge(candidate, run.options)
+        kl, met, correlated = validation.judge(candidate, run.options)
+        first_met = min(first_met, step) if met else first_met
+        done = correlated or (met and step >= _PATIENCE * first_met)
         if np.isfinite(kl):
             curve.append((step, kl))
         if kl < least or done:

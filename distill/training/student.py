@@ -1,7 +1,7 @@
 """Choose a student for one teacher: one that meets the target first, and a fast one second."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 
@@ -46,6 +46,10 @@ def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tup
         return whole(teacher), ()
     scoring = run.part(0.0, 0.08, "scoring measurement points")
     validation = teacher.held_out(_VALIDATION_POINTS, "validation", scoring)
+    if previous and len(previous.news):  # Or the average would hide the few places that changed.
+        rng, count = run.rng("news"), int(_SHARE_NEAR_NEWS * len(validation.data))
+        near = teacher.targets(teacher.sampler.near(rng.choice(previous.news, count), rng), scoring)
+        validation = replace(validation, data=validation.data.join(near))
     x = teacher.sampler.for_training(_KERNEL_POINTS, run.rng("first points"))
     targets = teacher.targets(x, scoring, training=True)
     warm = _warm_start(previous, run)
@@ -55,9 +59,11 @@ def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tup
     def succeeds(students: Iterable[Student], part: Run | None = None) -> bool:
         """Whether any student so far is good enough, after trying these until one is."""
         for student in () if any(c.good_enough for c in tried) else students:
-            tried.append(_Candidate(student, *validation.judge(student, run.options)))
+            kl, met, correlated = validation.judge(student, run.options)
+            # A network has had its time to mend its correlations; kernel features can just grow.
+            tried.append(_Candidate(student, kl, met if isinstance(student, Blend) else correlated))
             if part:
-                part.report(student.size / SIZES[-1], tried[-1].kl)
+                part.report(student.size / SIZES[-1], kl)
             if tried[-1].good_enough or run.out_of_time:
                 return True
         return any(c.good_enough for c in tried)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -81,6 +81,12 @@ class Groups:
         return np.asarray(covariance / (std[:, :, None] * std[:, None, :]))
 
 
+class Verdict(NamedTuple):
+    kl: float  # The larger of the two.
+    met: bool  # The KLs and the std are good enough to stop at.
+    correlated: bool  # So are the correlations.
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """Points that training does not see."""
@@ -89,8 +95,7 @@ class HeldOut:
     domain: Targets
     groups: Groups
 
-    def judge(self, student: Posterior[Any], options: Options) -> tuple[float, bool]:
-        """The larger of the two KLs, and whether the student is good enough to stop at."""
+    def judge(self, student: Posterior[Any], options: Options) -> Verdict:
         kls, ratios = [], []
         for targets in (self.data, self.domain):
             mean, variance = student.moments(targets.x)
@@ -99,11 +104,14 @@ class HeldOut:
         kl, gated = float(np.max(kls)), options.max_kl is not None
         # The other demands loosen with the target, so that a generous one is still reached early.
         slack = max(options.target_kl / _USUAL_TARGET, 1.0)
-        return kl, bool(
+        stray = max(np.mean(np.abs(np.log(ratio)) > np.log(1.25)) for ratio in ratios)
+        met = bool(
             kl <= _MARGIN * min(options.target_kl, options.max_kl or np.inf)
-            and not (gated and np.mean(np.less(ratios, 0.5)) > MOST_UNDER_HALF / 2)
-            and np.mean(np.abs(np.log(ratios)) > np.log(1.25), axis=1).max() <= _STRAY_STDS * slack
-            and self.groups.correlation_error(student) <= _CORRELATION_ERROR * slack
+            and not (gated and np.mean(np.concatenate(ratios) < 0.5) > MOST_UNDER_HALF / 2)
+            and stray <= _STRAY_STDS * slack
+        )
+        return Verdict(
+            kl, met, met and self.groups.correlation_error(student) <= _CORRELATION_ERROR * slack
         )
 
 
