@@ -101,7 +101,3 @@ def consume(database: Database, worker: str, work: Callable[[str], None]) -> Non
         DBOS.launch()
         for kind in get_args(Kind):
             DBOS.register_queue(kind, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
-
-
-def stop_consuming() -> None:
-    DBOS.destroy()

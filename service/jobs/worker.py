@@ -60,7 +60,7 @@ class Worker:
             except Unavailable as error:
                 log.warning("worker=%s sent no heartbeat: %s", self.id, error)
         self._leave()
-        os._exit(0)  # A normal exit would wait for threads that may be waiting for the database.
+        os._exit(0)  # A normal exit would wait for the threads that `_work` is holding.
 
     def _work(self, job_id: str) -> None:
         ended = threading.Event()
@@ -74,9 +74,10 @@ class Worker:
         finally:
             del self._under_way[ended]
             ended.set()
+        if self._stopping.is_set():
+            threading.Event().wait()  # Or the queue would hand over the next job.
 
     def _leave(self) -> None:
-        queue.stop_consuming()
         for ended in self._under_way.copy():
             ended.wait(_WIND_DOWN_SECONDS)
         self._trainers.close()

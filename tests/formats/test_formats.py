@@ -1,0 +1,66 @@
+"""What an earlier release wrote opens, and answers as it did then."""
+
+import gzip
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import distill
+from distill import modelfile
+from service.jobs import submission
+from service.jobs.catalog import Catalog
+from service.settings import Settings
+from service.storage import blobs, jobs, models, versions
+from service.storage.idempotency import Key
+from tests.formats.write import POINTS, answers
+from tests.service import samples
+
+FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+def assert_answers(model, folder, name):
+    given = answers(model)
+    for field, expected in json.loads((folder / "answers.json").read_text())[name].items():
+        assert_allclose(given[field], expected, atol=1e-7, err_msg=field)
+
+
+def test_the_current_version_has_fixtures():
+    assert len(FOLDERS) >= modelfile.VERSION
+
+
+@pytest.mark.parametrize("name", ["kernel", "network"])
+def test_a_model_file(folder, name):
+    content = gzip.decompress((folder / f"{name}.distill.gz").read_bytes())
+    assert_answers(distill.Model.from_bytes(content), folder, name)
+
+
+def test_a_gp_spec(folder):
+    model = samples.quietly(distill.train, json.loads((folder / "spec.json").read_text()))
+    assert_answers(model, folder, "kernel")
+
+
+def test_a_database_with_its_observations_and_its_queue(folder, tmp_path):
+    content = gzip.decompress((folder / "database.sqlite.gz").read_bytes())
+    (tmp_path / "gp-distill.sqlite").write_bytes(content)
+    with closing(Catalog(Settings(data=tmp_path, database=None))) as catalog:
+        with catalog.database.read() as connection:
+            loaded = versions.load(
+                connection, versions.find(connection, models.find(connection, "m"))
+            )
+            queued, ended = jobs.page(connection, limit=9)
+            upload = b"".join(blobs.read(connection, queued.payload))
+        assert_answers(loaded.model, folder, "database")
+        assert (ended.state, ended.version, loaded.row.version) == ("succeeded", 1, 2)
+        assert (queued.id, None) in catalog.queue.holders()
+        assert catalog.repeated(Key("distill", "k", "its hash")).id == queued.id
+        envelope = submission.Accepted.parse(queued.request, "request").envelope
+        assert submission.check(upload, envelope).name == "m"
+        assert catalog.observe(loaded, POINTS[1], [0, 0], None, 2, None).row.version == 3

@@ -1,0 +1,107 @@
+"""Write the fixtures of the formats as they are today: `python -m tests.formats.write FOLDER`.
+
+A released format's folder is never written again. A new version of any format gets a new folder.
+"""
+
+import gzip
+import io
+import json
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+import distill
+from service.jobs import submission
+from service.jobs.catalog import Catalog
+from service.settings import Settings
+from service.storage import jobs, versions
+from service.storage.idempotency import Key
+from tests.service import samples
+
+POINTS = [[0.3, "steel", 0.1], [1.7, "brass", 0.9], [9.0, "brass", -4.0]]
+
+_SHARED = {"input_names": ["load", "alloy", "phase"], "noise_variance": 0.05}
+_ROWS = [[i / 3, ("steel", "brass")[i % 2], i * i % 7 / 7] for i in range(7)]
+SPEC = [
+    {
+        **_SHARED,
+        "spec_version": 1,
+        "output_name": "sag",
+        "kernel": {
+            "type": "product",
+            "kernels": [
+                {"type": "matern", "nu": 2.5, "dims": [0], "lengthscale": 2.0},
+                {"type": "categorical", "dims": [1]},
+                {"type": "periodic", "dims": [2], "period": 1.0, "lengthscale": 2.0},
+            ],
+        },
+        "mean": {"type": "constant", "value": 0.5},
+        "x": _ROWS,
+        "y": [0.1, 0.7, 0.3, 0.9, 0.4, 1.2, 0.8],
+    },
+    {
+        **_SHARED,
+        "spec_version": 1,
+        "output_name": "wear",
+        "kernel": {"type": "rbf", "dims": [0, 2]},
+        "inducing": {
+            "x": _ROWS[:2],
+            "mean": [1.0, -0.5],
+            "covariance": [[0.2, 0.1], [0.1, 0.3]],
+            "whitened": True,
+        },
+    },
+]
+
+
+def answers(model):
+    prediction = model.predict(POINTS, gradient=True, covariance=True, precision="float64")
+    names = ("mean", "variance", "mean_gradient", "covariance")
+    return {name: getattr(prediction, name).tolist() for name in names}
+
+
+def write_database(folder, model):
+    """Versions 1 and 2 of `model`, an ended job, and a queued one under the key "k"."""
+    with closing(Catalog(Settings(data=folder, database=None))) as catalog:
+
+        def submit(key):
+            content = json.dumps({"name": "m", "gp": SPEC}).encode()
+            accepted = submission.check(content, submission.Envelope())
+            return catalog.submit(accepted, io.BytesIO(content), key)
+
+        first = submit(None)
+        with catalog.database.write() as connection:
+            first = jobs.claim(connection, first.id, "a worker")
+        catalog.publish(first, model)
+        catalog.discard_uploads()
+        with catalog.database.read() as connection:
+            loaded = versions.load(
+                connection, versions.page(connection, "m", after=None, limit=1)[0]
+            )
+        observed = catalog.observe(loaded, POINTS[0], [1, 2], None, None, None)
+        submit(Key("distill", "k", "its hash"))
+        return observed.loaded.model
+
+
+def main(folder):
+    folder.mkdir(exist_ok=True)
+    kernel = samples.quietly(distill.train, SPEC)
+    network = samples.quietly(distill.train, SPEC, **{**samples.TINY_NETWORK, "width": 4})
+    models = {"kernel": kernel, "network": network.observe(POINTS[1], [1, 0], noise_variance=0.1)}
+    for name, model in models.items():
+        (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
+    with tempfile.TemporaryDirectory() as data:
+        models["database"] = write_database(Path(data), kernel)
+        content = Path(data, "gp-distill.sqlite").read_bytes()
+    (folder / "database.sqlite.gz").write_bytes(gzip.compress(content, mtime=0))
+    (folder / "spec.json").write_text(json.dumps(SPEC) + "\n")
+    expected = {name: answers(model) for name, model in models.items()}
+    assert np.isfinite(expected["network"]["mean"]).all()
+    (folder / "answers.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
