@@ -15,7 +15,7 @@ _TABLES = [*(name for name in KERNELS if name not in ("hartmann", "branin")), "n
 
 # One target for every table of a part. It only decides when training stops.
 PARTS = {
-    "neural": [Case(name, KERNELS[name], "neural", target_kl=0.003) for name in _NEURAL],
+    "neural": [Case(name, KERNELS[name], "neural", target_kl=0.004) for name in _NEURAL],
     "thorough": [
         Case(name, KERNELS[name], "neural", "thorough") for name in ("airfoil", "hartmann")
     ],
@@ -42,7 +42,7 @@ def rows(cases: list[Case], seeds: int, data: Path, results: Results) -> Iterato
             nats(median("kl_domain")),
             f"{min(met):.1%}" if met else "missed",
             f"{min(flattery):.2f}" if flattery else "",
-            f"{median('seconds'):.0f}",
+            f"{median('steps'):,.0f}",
         ]
 
 
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
     headings = ["Problem", "Teacher", "Student", "`kl_data`", "`kl_domain`"]
-    headings += ["Std within 0.8 to 1.25", "Reported over measured", "Seconds"]
+    headings += ["Std within 0.8 to 1.25", "Reported over measured", "Steps"]
     for part in given.parts:
         print(f"\n{part}")
         cases = [case for case in PARTS[part] if not given.only or case.problem in given.only]

@@ -73,8 +73,7 @@ def scores(case: Case, seed: int, problem: Problem, results: Results) -> dict[st
             "std_share": np.mean((ratio >= 0.8) & (ratio <= 1.25)),
             "reported": report.kl_data,
             "target_met": report.target_met,
-            "correlation_error": report.correlation_error,
-            "seconds": model.fidelity.seconds,
+            "steps": report.curve[-1][0] if report.curve else 0,
         }
 
     return dict(results.get(f"scores/{case.name(seed)}", measure))
