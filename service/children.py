@@ -17,7 +17,14 @@ from typing import IO, Any, NoReturn, TypeAlias
 
 import orjson
 
-from distill import errors
+from distill.errors import (
+    DistillError,
+    DistillWarning,
+    InvalidInput,
+    TooLarge,
+    TrainingFailed,
+    UnsupportedModel,
+)
 from service import logs, processes
 from service.errors import Malformed, as_refusal
 from service.settings import Settings
@@ -31,7 +38,7 @@ _IDLE_SECONDS = 60
 _LARGEST_KEPT_BYTES = 2**30
 _REFUSALS = {
     kind.__name__: kind
-    for kind in (errors.InvalidInput, errors.UnsupportedModel, errors.TooLarge, Malformed)
+    for kind in (InvalidInput, UnsupportedModel, TooLarge, TrainingFailed, Malformed)
 }
 
 
@@ -77,7 +84,7 @@ class Child:
         header, data = frame
         self.reusable = header["reusable"]
         if "code" in header:
-            kind = _REFUSALS.get(header["kind"], errors.DistillError)
+            kind = _REFUSALS.get(header["kind"], DistillError)
             raise kind(data.decode(), code=header["code"])
         return header["result"], data
 
@@ -166,7 +173,7 @@ def serve(tasks: Mapping[str, Task]) -> NoReturn:
     with suppress(OSError):  # When memory runs out, Linux is to kill this and not its parent.
         Path("/proc/self/oom_score_adj").write_text("1000")
     logs.configure(Settings.load())
-    warnings.simplefilter("ignore", errors.DistillWarning)  # They travel inside the results.
+    warnings.simplefilter("ignore", DistillWarning)  # They travel inside the results.
     # Whatever a library prints goes to the log, and not between the frames.
     parent = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

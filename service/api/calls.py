@@ -76,7 +76,10 @@ class _Prediction(Call):
             out_of_domain=self._options.out_of_domain,
         )
         names = ALWAYS + GRADIENTS * self._gradient + ("covariance",) * self._covariance
-        body, json_bytes = self._write({n: getattr(prediction, n) for n in names}, version)
+        arrays = {name: getattr(prediction, name) for name in names}
+        body, json_bytes = self._write(arrays, version)
+        if json_bytes or b"null" in body:  # As orjson writes NaN, and quicker to look for.
+            _require_finite(arrays)
         flags = prediction.in_domain.tobytes()
         return Answer(body, len(flags), flags.count(0), json_bytes)
 
@@ -161,6 +164,7 @@ class _Sample(Call):
 
     def answer(self, model: Model, version: int, x: Floats) -> Answer:
         samples = model.sample(self._asked.x, count=self._asked.count, seed=self._asked.seed)
+        _require_finite({"samples": samples})
         return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
 
     def _values_per_point(self, x: Floats) -> int:
@@ -177,6 +181,12 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
             return _Sample(content)
     asked = PredictRequest.parse(parse_object(content or b"{}"), "")
     return _Json(asked, asked.x)
+
+
+def _require_finite(arrays: dict[str, Any]) -> None:
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise InvalidInput(f"x: the model's {name} overflows at these points", code="overflow")
 
 
 def dumps(value: Any) -> bytes:

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from distill.errors import DistillError, InvalidInput, TooLarge
+from distill.errors import DistillError, InvalidInput, TooLarge, TrainingFailed
 from distill.records import brief, explain
 from service import errors
 
@@ -23,6 +23,7 @@ _ANSWERS: tuple[tuple[type[DistillError], int, dict[str, str]], ...] = (
     (errors.Conflict, 409, {}),
     (TooLarge, 413, {}),
     (InvalidInput, 422, {}),
+    (TrainingFailed, 422, {}),  # A model whose numbers cannot be conditioned on.
     (errors.QueueFull, 429, {"Retry-After": "10"}),
     (errors.Unavailable, 503, {"Retry-After": "1"}),
     (DistillError, 500, {}),

@@ -95,7 +95,7 @@ class ModelAnswer(BaseModel):
     versions: list[int]
     inputs: list[str]
     outputs: list[str]
-    bounds: list[tuple[float, float] | None] = Field(description="Null for a categorical input.")
+    bounds: list[list[float] | None] = Field(description="[low, high]; null if categorical.")
     categories: dict[str, list[Any]] = Field(description="Each categorical input's levels.")
     fidelity: dict[str, Any]
     observations_since_fit: int

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated
 
 import anyio
+import numpy as np
 import sqlalchemy as sa
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
@@ -14,6 +15,7 @@ from distill.errors import InvalidInput
 from distill.graph.export import GraphName, Precision
 from distill.model import Model
 from distill.records import brief
+from distill.tensorfile import BadFile
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (
@@ -130,7 +132,7 @@ async def upload_file(
             raise InvalidInput(f"unknown field {brief(others[0])}; the form takes only `file`")
 
         def store() -> tuple[Head, Version]:
-            return context.catalog.upload(name, Model.from_bytes(upload.read()), activate=activate)
+            return context.catalog.upload(name, _tried(upload.read()), activate=activate)
 
         head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
     context.registry.changed(head)
@@ -150,6 +152,15 @@ async def delete_model(request: Request, name: ModelName) -> None:
     """Delete every version, and cancel the model's jobs. Its numbers are never used again."""
     context = Context.of(request)
     context.registry.changed(await run_in_threadpool(context.catalog.delete_model, name))
+
+
+def _tried(content: bytes) -> Model:
+    """The model in a file, as it will come back from storage, once it has given an answer."""
+    model = Model.from_bytes(Model.from_bytes(content).to_bytes())
+    answer = model.predict_encoded(model.bounds.T)
+    if not np.isfinite([answer.mean, answer.variance]).all():
+        raise BadFile("the model file is not valid: its answers at its own bounds are not finite")
+    return model
 
 
 def _describe(connection: sa.Connection, head: Head, version: int | None = None) -> ModelAnswer:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import schemathesis
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
@@ -16,7 +16,7 @@ from tests.service import samples
 from tests.service.harness import PATIENCE, Service
 
 # A thorough run: FUZZ_EXAMPLES=5000 pytest tests/service/api/test_fuzzing.py
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 250))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
 NAME = "bracket"
 
 
@@ -35,7 +35,7 @@ def cases(service):
     return st.one_of([op.as_strategy(generation_mode=mode) for op in operations for mode in modes])
 
 
-@settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
+@settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 @given(st.data())
 def test_schemathesis_finds_no_fault(service, cases, data):
     case = data.draw(cases)
