@@ -201,17 +201,21 @@ def _training(client: distill.Client) -> Iterator[None]:
 
 
 def memory(model: distill.Model) -> dict[str, float]:
-    """The API process's resident megabytes, by the number of models that have been asked."""
+    """The API process's resident megabytes, as more and more is asked of it."""
     with Bench(model) as bench:
         _, client, process = bench.service("--workers=0")
-        sizes, file = {}, bench.folder / "m.distill"
-        model.save(file)
-        for count in range(2, 151):
-            client.upload(file, name := f"m{count}")
+        sizes = {"1 model": process.memory_info().rss / 1e6}
+        names = [f"m{i}" for i in range(49)]
+        for name in names:
+            client.upload(model, name)
             client.predict(name, _POINT)
-            client.predict(name, _POINT, gradient=True)
-            if count in (2, 50, 150):
-                sizes[str(count)] = process.memory_info().rss / 1e6
+        sizes["50 models"] = process.memory_info().rss / 1e6
+        for name in names:
+            client.predict(name, [_POINT, [5] * len(_POINT)], gradient=True)
+        client.predict("m", np.zeros((_LARGE_CALL, len(_POINT))))
+        sizes["And gradients, points outside the bounds, a large call"] = (
+            process.memory_info().rss / 1e6
+        )
         return sizes
 
 
@@ -251,7 +255,7 @@ def main() -> None:
     figures = results.get("serving/load", lambda: under_load(model))
     _print("`GET /predict`, one connection", figures, "p99", "99th percentile, us")
     sizes = results.get("serving/memory", lambda: memory(model))
-    print_table(["Models", "The API process, MB"], ([n, f"{mb:.0f}"] for n, mb in sizes.items()))
+    print_table(["Serving", "The API process, MB"], ([n, f"{mb:.0f}"] for n, mb in sizes.items()))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from service import logs, supervisor
 from service.api.app import create_app
 from service.api.context import Context
 from service.api.metrics import SHARED_FOLDER
+from service.api.protocol import Protocol
 from service.errors import Unavailable
 from service.jobs.catalog import Catalog
 from service.settings import Settings
@@ -49,6 +50,7 @@ class _Server(uvicorn.Server):
     def __init__(self, context: Context) -> None:
         config = uvicorn.Config(
             create_app(context),
+            http=Protocol,
             log_config=None,
             access_log=False,
             proxy_headers=False,

@@ -9,10 +9,12 @@ import numpy as np
 
 from distill.client.answers import Job, Observed, ServedPrediction, announce
 from distill.client.transport import Transport, dumps, keyed, route, without_none
+from distill.data.bounds import parse_bounds
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
 from distill.data.outputs import in_output_order
 from distill.errors import DistillError, InvalidInput
+from distill.gp.spec import parse_spec
 from distill.graph.export import GraphName, Precision
 from distill.model import FilePath, Model, OutOfDomain
 from distill.ops import Floats
@@ -82,7 +84,7 @@ class Client:
         """
         options = {key: value for key, value in keywords.items() if key not in _TABLE_KEYWORDS}
         table = {key: value for key, value in keywords.items() if key in _TABLE_KEYWORDS}
-        headers = keyed(idempotency_key)
+        headers, bounds = keyed(idempotency_key), _plain_bounds(bounds, source)
         if isinstance(source, str | os.PathLike):
             form = {key: _form_values(value) for key, value in table.items() if value is not None}
             texts = {"bounds": bounds, "options": options, "activate": activate}
@@ -233,6 +235,20 @@ class Client:
             inputs = Inputs(tuple(Input.parse(column, "columns") for column in columns))
             x = inputs.decode(inputs.encode(x))
         return {"model": name, "x": x, "version": version}
+
+
+def _plain_bounds(bounds: Any, source: Any) -> Any:
+    """An array, a tensor or SciPy's `Bounds` as `train` reads it, since JSON loses its type."""
+    if not (hasattr(bounds, "tolist") or hasattr(bounds, "lb")):
+        return bounds
+    if isinstance(source, str | os.PathLike):
+        raise InvalidInput("bounds: with a file, give {input: [low, high]}, or a list of pairs")
+    inputs = source.inputs if isinstance(source, Dataset) else parse_spec(source).inputs
+    return {
+        name: [None if np.isnan(end) else end for end in ends]
+        for name, ends in zip(inputs.names, parse_bounds(bounds, inputs).tolist(), strict=True)
+        if not np.isnan(ends).all()
+    }
 
 
 def _form_values(value: Any) -> list[str]:

@@ -6,6 +6,7 @@ knows of either.
 
 import csv
 import math
+import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import lru_cache
@@ -27,6 +28,8 @@ from service.documents import parse_object, single_values
 ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
 GRADIENTS = ("mean_gradient", "variance_gradient")
 
+_EXPONENT = re.compile(r"([\d.][eE])\+(?=\d+(?:,|%2[cC]|$))")
+
 
 class Answer(NamedTuple):
     """`json_bytes` is the length of the body's JSON, if raw tensors follow it."""
@@ -37,12 +40,21 @@ class Answer(NamedTuple):
     json_bytes: int | None = None
 
 
+class Graph(NamedTuple):
+    """One of the ONNX graphs that a model builds when it first needs them."""
+
+    precision: str
+    gradient: bool
+    outside: bool = False
+
+
 class Call(ABC):
-    """`graph` names the ONNX graph that it runs, if that is all it does."""
+    """`graph` is the one that it runs, and a `slow` call does more than that."""
 
     model: str
     version: int | None
-    graph: object = None
+    graph: Graph | None = None
+    slow = True
 
     @abstractmethod
     def points(self, inputs: Inputs) -> Floats:
@@ -65,7 +77,7 @@ class Call(ABC):
 class _Prediction(Call):
     def __init__(self, options: PredictionOptions, *, gradient: bool, covariance: bool) -> None:
         self._options, self._gradient, self._covariance = options, gradient, covariance
-        self.graph = None if covariance else (options.precision, gradient)
+        self.graph, self.slow = Graph(options.precision, gradient), covariance
 
     def answer(self, model: Model, version: int, x: Floats) -> Answer:
         prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
@@ -104,7 +116,7 @@ class _Query(_Json):
         rows, others = [], []
         for field in query.decode(errors="replace").split("&"):
             if field.startswith("x="):
-                rows.append(unquote_plus(field[2:]))
+                rows.append(_unquoted(field[2:]))
             else:
                 others.append(field)
         super().__init__(_all_but_points("&".join(others), bool(rows)), rows)
@@ -121,6 +133,11 @@ class _Query(_Json):
             with suppress(ValueError):  # Left as text, it is refused by name, or read as a date.
                 return inputs.shaped(np.array([list(map(float, row)) for row in rows]), "x")
         return inputs.encode(rows)
+
+
+def _unquoted(row: str) -> str:
+    # In a query a plus is a space, but whoever writes 1e+3 means the number.
+    return unquote_plus(_EXPONENT.sub(r"\1%2B", row) if "+" in row else row)
 
 
 @lru_cache(maxsize=256)

@@ -11,8 +11,9 @@ from starlette.types import Receive, Scope, Send
 
 from distill.errors import TooLarge
 from service.api import calls, tensors
-from service.api.calls import Answer
+from service.api.calls import Answer, Call
 from service.api.context import SMALL_BYTES, Context
+from service.api.registry import Entry
 from service.children import Child, Crashed, Facts, Frame
 from service.errors import Unavailable
 
@@ -38,6 +39,21 @@ async def respond(context: Context, kind: str, pieces: list[bytes], **details: A
         return response(answer.body, media_type="application/json")
     length = {tensors.HEADER_LENGTH: str(answer.json_bytes)}
     return response(answer.body, media_type="application/octet-stream", headers=length)
+
+
+def at_once(context: Context, query: bytes) -> Answer | None:
+    """The answer to a query, if it is small and its model is warm."""
+    if len(query) > SMALL_BYTES:
+        return None
+    call = calls.read("query", query, {})
+    entry = context.registry.at_hand(call.model, call.version)
+    if entry is None or call.slow or call.graph not in entry.warm:
+        return None
+    model = entry.loaded.model
+    x = call.points(model.inputs)
+    if call.size(model, x, context.settings.max_answer_values) > _SMALL_VALUES:
+        return None
+    return _noted(context, entry, call, call.answer(model, entry.loaded.row.version, x))
 
 
 def ask(helper: Child, task: str, request: Facts, content: Iterable[bytes]) -> Frame:
@@ -67,11 +83,16 @@ async def _here(context: Context, kind: str, content: bytes, details: Facts) -> 
     values = call.size(model, x, context.settings.max_answer_values)
     if values > _THREAD_VALUES:
         return None
-    if values <= _SMALL_VALUES and call.graph in entry.warm:
-        return call.answer(model, entry.loaded.row.version, x)
-    answer = await context.in_thread(partial(call.answer, model, entry.loaded.row.version, x))
+    work = partial(call.answer, model, entry.loaded.row.version, x)
+    quick = values <= _SMALL_VALUES and call.graph in entry.warm and not call.slow
+    return _noted(context, entry, call, work() if quick else await context.in_thread(work))
+
+
+def _noted(context: Context, entry: Entry, call: Call, answer: Answer) -> Answer:
     if call.graph is not None:
-        entry.warm.add(call.graph)
+        context.registry.note_graph(entry, call.graph)
+        if answer.outside:
+            context.registry.note_graph(entry, call.graph._replace(outside=True))
     return answer
 
 

@@ -16,8 +16,9 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from distill.errors import DistillError
-from service.api import errors
-from service.api.access import Access
+from service.api import dispatch, errors
+from service.api.access import PROBES, Access
+from service.api.calls import Answer
 from service.api.context import Context
 from service.api.routes import inference, predict
 
@@ -31,9 +32,9 @@ _INFER = re.compile(r"/v2/models/([^/]+)/infer")
 
 class Front:
     def __init__(self, app: FastAPI, context: Context) -> None:
-        self._app = app
+        self._app, self._context = app, context
         self._access = Access(context.settings)
-        self._metrics = context.metrics
+        self.metrics = context.metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -57,10 +58,20 @@ class Front:
             await self._route(scope, receive, send, start)
         else:
             await response(scope, receive, send)
-            self._metrics.count_request(method, route, response.status_code, start)
+            self.metrics.count_request(method, route, response.status_code, start)
+
+    def predict_at_once(self, headers: dict[bytes, bytes], query: bytes) -> Answer | None:
+        """The answer to GET /predict, if it is no refusal and needs no waiting."""
+        try:
+            self._access.check("/predict", headers)
+            return dispatch.at_once(self._context, query)
+        except Exception:
+            return None  # The usual way meets it again, and reports it.
 
     async def _route(self, scope: Scope, receive: Receive, send: Send, start: float) -> None:
         status = 500
+        if scope["method"] == "HEAD" and scope["path"] in PROBES:  # As some monitors ask.
+            scope = {**scope, "method": "GET"}
 
         async def watched(message: Message) -> None:
             nonlocal status
@@ -71,4 +82,4 @@ class Front:
             await self._app(scope, receive, watched)
         finally:
             route = getattr(scope.get("route"), "path", "none")
-            self._metrics.count_request(scope["method"], route, status, start)
+            self.metrics.count_request(scope["method"], route, status, start)

@@ -10,11 +10,12 @@ import logging
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from starlette.concurrency import run_in_threadpool
 
+from service.api.calls import Graph
 from service.api.changes import Changes
 from service.errors import Damaged, NotFound, Unavailable
 from service.settings import Settings
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 0.25
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 2.0
+# These keep their graphs however large, or a few large models would rebuild theirs at every call.
+_ALWAYS_WARM = 8
 
 
 @dataclass
@@ -41,7 +44,13 @@ class Entry:
 
     loaded: Loaded
     deletions: int
-    warm: set[object] = field(default_factory=set)
+    warm: set[Graph] = field(default_factory=set)
+
+    @property
+    def graph_bytes(self) -> int:
+        """An estimate: a graph takes about as much as the stored student, or twice that."""
+        doubled = sum(graph.gradient or graph.precision == "float64" for graph in self.warm)
+        return self.loaded.size * (len(self.warm) + doubled)
 
 
 class Registry:
@@ -85,6 +94,33 @@ class Registry:
                 log.error("model=%s goes on with its last version: %s", name, error)
                 self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
                 return stand_in
+
+    def at_hand(self, name: str, version: int | None) -> Entry | None:
+        """What `get` would give, if it would not wait."""
+        if time.monotonic() > self._trusted_until:
+            return None
+        if (
+            self._changes
+            and name in self._heads
+            and self._marks.get(name) != self._changes.mark(name)
+        ):
+            return None
+        return self._cached(name, version)
+
+    def note_graph(self, entry: Entry, graph: Graph) -> None:
+        """Count a graph that `entry` has run. The least recently used lose theirs to make room."""
+        if graph in entry.warm:
+            return
+        entry.warm.add(graph)
+        warm = [other for other in self._entries.values() if other.warm]
+        excess = sum(other.graph_bytes for other in warm) - self._settings.cache_graph_bytes
+        for other in warm[:-_ALWAYS_WARM]:
+            if excess <= 0:
+                break
+            excess -= other.graph_bytes
+            model = other.loaded.model
+            other.loaded = replace(other.loaded, model=model.with_observations(model.observations))
+            other.warm.clear()
 
     def changed(self, head: Head, loaded: Loaded | None = None) -> None:
         """Take in a change that this process has made, and the version that came of it."""

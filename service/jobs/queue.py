@@ -18,7 +18,7 @@ _APPLICATION = "gp-distill"
 _WORKFLOW = "job"
 # Fixed, since DBOS hands a workflow only to workers of its own version.
 _VERSION = "1"
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.2
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 _DELETED_AT_A_TIME = 500
 

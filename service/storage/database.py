@@ -8,18 +8,14 @@ from typing import Any
 
 import orjson
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from distill.errors import InvalidInput
 from service.errors import Unavailable
+from service.storage import migrations
 
 _CONNECT_SECONDS = 5
 LOCK_SECONDS = 30
 _BUSY = "the database is busy; try again"
-_MIGRATIONS = "service.storage:migrations"
 
 
 class Database:
@@ -50,19 +46,9 @@ class Database:
 
     def migrate(self) -> None:
         """Create the tables or bring them up to date. Any number of processes may try at once."""
-        config = Config()
-        config.set_main_option("script_location", _MIGRATIONS)
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
         with self.write() as connection:
             lock(connection, "schema")
-            found = MigrationContext.configure(connection).get_current_revision()
-            if found is not None and found not in known:
-                raise InvalidInput(
-                    f"{self} has schema {found}, from a newer release; upgrade gp-distill",
-                    code="newer_format",
-                )
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            migrations.bring_up_to_date(connection, str(self))
 
     def close(self) -> None:
         self.engine.dispose()

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import Bounds
 
 import distill
 from distill.errors import InvalidInput, TrainingFailed
@@ -77,6 +78,14 @@ def test_observed_outputs_are_matched_by_name(service):
         service.client.observe(name, [0, 0, 0], spelling, noise_variance=spelling)
     seen = service.client.download(name).observations
     assert seen.y.tolist() == seen.noise.tolist() == [[1, 2]] * 3
+
+
+def test_bounds_are_read_as_train_reads_them(service):
+    lows, highs = [-1, -2, -3], [1, 2, 3]
+    for bounds in (np.array([lows, highs]), Bounds(lows, highs)):
+        job = service.client.distill(samples.TWO_OUTPUTS[0], name="bounded", bounds=bounds)
+        samples.quietly(job.wait)
+        assert service.client.model("bounded")["bounds"] == [[-1, 1], [-2, 2], [-3, 3]]
 
 
 def test_a_failed_job_raises_its_code(service):

@@ -24,6 +24,11 @@ def routes(service):
             yield method, re.sub(r"\{\w+\}", "1", path)
 
 
+def metrics(service):
+    families = text_string_to_metric_families(service.http.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+
 def test_all_but_the_probes_need_the_token(guarded):
     with httpx.Client(base_url=guarded.url) as stranger:
         for method, path in [*routes(guarded), ("get", "/"), ("get", "/docs"), ("get", "/none")]:
@@ -33,9 +38,24 @@ def test_all_but_the_probes_need_the_token(guarded):
             else:
                 refused(response, 401, "unauthorized")
                 assert response.headers["WWW-Authenticate"] == "Bearer"
+        assert stranger.head("/ready").status_code == 200
         for wrong in (b"Bearer", b"Bearer \xe9", b"Basic " + guarded.token.encode()):
             refused(stranger.get("/models", headers={"Authorization": wrong}), 401, "unauthorized")
     assert guarded.token not in guarded.log
+
+
+def test_a_warm_model_needs_the_token_too_and_is_counted(guarded):
+    path = f"/predict?model={guarded.add(samples.one_point())}&x=0"
+    before = metrics(guarded)
+    assert len({guarded.http.get(path).text for _ in range(5)}) == 1
+    refused(guarded.http.get(path, headers={"Authorization": "Bearer other"}), 401, "unauthorized")
+    refused(guarded.http.get(path, headers={"Host": "elsewhere.example"}), 403, "foreign_host")
+    after = metrics(guarded)
+    for key in (
+        ("distill_points_total",),
+        ("distill_request_seconds_count", "GET", "/predict", "200"),
+    ):
+        assert after[key] - before.get(key, 0) == 5
 
 
 def test_the_second_token_may_only_predict(guarded):
@@ -160,16 +180,12 @@ def test_a_large_file_or_answer_is_refused(guarded):
 def test_metrics_count_requests_points_and_jobs(guarded):
     service, two_outputs = guarded, guarded.add(samples.two_outputs())
 
-    def read():
-        families = text_string_to_metric_families(service.http.get("/metrics").text)
-        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
-
     service.client.model(two_outputs)
-    before = read()
+    before = metrics(service)
     service.client.predict(two_outputs, [[0, 0, 0], [9, 0, 0], [1, 1, 1]])
     service.client.model(two_outputs)
     service.client.distill(samples.ONE_POINT, name="counted").cancel()
-    after = read()
+    after = metrics(service)
     for key, change in {
         ("distill_points_total",): 3,
         ("distill_jobs_ended_total", "cancelled"): 1,

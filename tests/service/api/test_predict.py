@@ -1,4 +1,6 @@
 import json
+import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -29,6 +31,39 @@ def test_get_and_post_give_the_exact_posterior(service, two_outputs):
         assert post(service, model=two_outputs, x=spelling, covariance=True).json() == answer
 
 
+def test_pipelined_requests_are_answered_in_order_whichever_way_each_goes(service):
+    name = service.add(samples.one_point())
+    service.client.predict(name, 0)
+
+    def get(x, headers="", body=""):
+        return f"GET /predict?model={name}&x={x} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n{body}"
+
+    requests = [
+        get(0),
+        get(1),
+        get("0&covariance=true"),
+        get(1),
+        get("nan"),
+        get(0, "Content-Length: 1\r\n", "?"),
+        get(0, "Origin: null\r\n"),
+        get(1, "Connection: close\r\n"),
+    ]
+    with socket.create_connection(("127.0.0.1", service.http.base_url.port), 60) as connection:
+        connection.sendall("".join(requests).encode())
+        text = b"".join(iter(lambda: connection.recv(65536), b"")).decode()
+    found = re.findall(r'"mean":\[\[([\d.]+)|"code":"(\w+)"', text)
+    assert [round(float(mean), 1) if mean else code for mean, code in found] == [
+        0.8,
+        0.5,
+        0.8,
+        0.5,
+        "invalid_input",
+        0.8,
+        "foreign_origin",
+        0.5,
+    ]
+
+
 def test_batch_dimensions_come_back(service, two_outputs):
     x = samples.points(6).reshape(2, 3, 3)
     answer = post(service, model=two_outputs, x=x.tolist(), covariance=True, gradient=True).json()
@@ -40,7 +75,7 @@ def test_the_gradient_of_the_variance(service):
     name = service.add(samples.one_point())
     answer = service.http.get(f"/predict?model={name}&x=-1&gradient=true").json()
     assert_allclose(answer["variance_gradient"], [[[-0.588607]]], atol=1e-6)
-    assert len(service.http.get(f"/predict?model={name}&x=0,1,10").json()["mean"]) == 3
+    assert len(service.http.get(f"/predict?model={name}&x=0,1,1e+1").json()["mean"]) == 3
 
 
 def test_float64_makes_a_networks_differences_match_its_gradient(service):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 import sqlalchemy as sa
 
+from service.api.calls import Graph
 from service.api.registry import Registry
 from service.errors import Damaged
 from service.settings import Settings
@@ -25,6 +26,22 @@ def test_the_least_recently_used_model_makes_room(catalog, bound):
     a, b, *_, a_again, b_again = asyncio.run(use())
     assert a_again is a
     assert b_again is not b
+
+
+def test_the_least_recently_used_models_lose_their_graphs_and_stay_loaded(catalog):
+    registry = Registry(catalog.database, Settings(cache_graph_bytes=1))
+
+    async def use(name):
+        catalog.upload(name, samples.one_point(), activate=True)
+        entry = await registry.get(name)
+        registry.note_graph(entry, Graph("float32", gradient=False))
+        return entry, entry.loaded.model
+
+    entries, before = zip(*(asyncio.run(use(name)) for name in "abcdefghij"), strict=True)
+    assert [bool(entry.warm) for entry in entries] == [False] * 2 + [True] * 8
+    assert [e.loaded.model is m for e, m in zip(entries, before, strict=True)][1:3] == [False, True]
+    assert asyncio.run(registry.get("a")) is entries[0]
+    assert entries[0].loaded.model.predict(0).mean == pytest.approx(0.8)
 
 
 def test_a_damaged_version_leaves_the_last_one_serving(catalog):

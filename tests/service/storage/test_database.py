@@ -11,7 +11,7 @@ from distill.errors import InvalidInput
 from service.errors import Unavailable
 from service.jobs.catalog import Catalog
 from service.settings import Settings
-from service.storage import blobs, jobs, tables
+from service.storage import blobs, jobs, migrations, tables
 from service.storage.database import Database
 
 
@@ -22,9 +22,16 @@ def database(database_url):
         yield database
 
 
-def test_the_migrations_make_exactly_the_tables(database):
-    with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+@pytest.mark.parametrize("step_by_step", [True, False])
+def test_the_migrations_make_exactly_the_tables_of_a_new_database(database_url, step_by_step):
+    with closing(Database(database_url)) as database, database.write() as connection:
+        if step_by_step:
+            migrations.upgrade(connection)
+        else:
+            migrations.bring_up_to_date(connection, "")
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, tables.metadata) == []
+        assert context.get_current_revision() == str(migrations.HEAD)
 
 
 def test_several_may_start_on_an_empty_database_at_once(database_url):
