@@ -226,7 +226,7 @@ class Model:
         except ModuleNotFoundError as error:
             message = f"as_botorch needs the package {error.name}; install the `botorch` extra"
             raise DistillError(message, code="missing_package") from None
-        return BoTorchModel(self._posteriors, self._noise[0], self._width)
+        return BoTorchModel(self._posteriors, self._noise[0], self._distillation.box)
 
     def save(self, path: FilePath) -> None:
         _write(path, self.to_bytes())

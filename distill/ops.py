@@ -26,6 +26,10 @@ class Ops:
     def constant(self, value: Any) -> Tensor:
         return np.asarray(value, dtype=np.float64)
 
+    def once(self, owner: object, make: Callable[[], Any]) -> Any:
+        """`make()`, which never changes for this `owner`, so an implementation may keep it."""
+        return make()
+
     def numpy(self, x: Tensor) -> Floats:
         return np.asarray(x)
 

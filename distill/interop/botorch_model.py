@@ -10,8 +10,9 @@ from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNorm
 from linear_operator.operators import DenseLinearOperator
 
 from distill.errors import InvalidInput
-from distill.ops import Floats
+from distill.ops import NUMPY, Floats
 from distill.posterior.base import Posterior
+from distill.posterior.box import Box
 from distill.training.torch_ops import TorchOps
 
 # Of each variance, so that a batch with a repeated point can be factorised at any scale of y.
@@ -21,10 +22,11 @@ _NUGGET = 1e-9
 class BoTorchModel(Model):  # type: ignore[misc]
     """Computes in float64 torch, on the device of the points, so autograd reaches them."""
 
-    def __init__(self, posteriors: Sequence[Posterior[Any]], noise: Floats, inputs: int) -> None:
+    def __init__(self, posteriors: Sequence[Posterior[Any]], noise: Floats, box: Box) -> None:
         super().__init__()
-        self._posteriors, self._noise, self._inputs = posteriors, noise, inputs
-        self._ops: dict[torch.device, TorchOps] = {}
+        self._posteriors, self._noise, self._box = posteriors, noise, box
+        # Each keeps tensors, and autograd cannot use those that were made in inference mode.
+        self._ops: dict[tuple[torch.device, bool], TorchOps] = {}
 
     @property
     def num_outputs(self) -> int:
@@ -35,7 +37,7 @@ class BoTorchModel(Model):  # type: ignore[misc]
         return torch.Size()
 
     def subset_output(self, idcs: list[int]) -> "BoTorchModel":
-        return BoTorchModel([self._posteriors[i] for i in idcs], self._noise[idcs], self._inputs)
+        return BoTorchModel([self._posteriors[i] for i in idcs], self._noise[idcs], self._box)
 
     def posterior(
         self,
@@ -45,17 +47,19 @@ class BoTorchModel(Model):  # type: ignore[misc]
         posterior_transform: Any = None,
     ) -> Any:
         """The joint posterior of each batch of `X`: `... x q x d`."""
-        if X.ndim < 2 or X.shape[-1] != self._inputs:
-            raise InvalidInput(f"X: expected ... x q x {self._inputs}, got {tuple(X.shape)}")
+        d = len(self._box.inputs)
+        if X.ndim < 2 or X.shape[-1] != d:
+            raise InvalidInput(f"X: expected ... x q x {d}, got {tuple(X.shape)}")
         if not X.isfinite().all():
             raise InvalidInput("X: expected finite numbers, got NaN or infinity")
-        xp = self._ops.setdefault(X.device, TorchOps(X.device))
+        xp = self._ops.setdefault((X.device, torch.is_inference_mode_enabled()), TorchOps(X.device))
+        inside = not self._box.excess(NUMPY, xp.numpy(X)).any()
         if not isinstance(observation_noise, torch.Tensor):
             observation_noise = xp.constant(self._noise * bool(observation_noise))
         noise = torch.as_tensor(observation_noise).expand(*X.shape[:-1], self.num_outputs)
         normals = []
         for i in range(self.num_outputs) if output_indices is None else output_indices:
-            at = self._posteriors[i].at(xp, X.double())
+            at = self._posteriors[i].at(xp, X.double(), inside=inside)
             diagonal = (1 + _NUGGET) * at.variance[..., 0] + noise[..., i]
             if X.shape[-2] == 1:
                 covariance = diagonal[..., None]

@@ -46,8 +46,9 @@ class Conditioned(Posterior[_State]):
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         before = self.base.at(xp, x, inside=inside)
-        seen = self._seen if xp is NUMPY else self.base.at(xp, xp.constant(self.rows.x))
-        update = self._update
+        seen, update = self._seen, self._update
+        if xp is not NUMPY:
+            seen = xp.once(self, lambda: self.base.at(xp, xp.constant(self.rows.x)))
         units = xp.times_upper(self.base.covariance(xp, before, seen), xp.constant(update.whitener))
         mean = before.mean + units @ xp.constant(update.weights[:, None])
         variance = before.variance - xp.sum_squares(units)

@@ -16,20 +16,26 @@ _SMALLEST_KEPT = 2**18
 class TorchOps(Ops):
     def __init__(self, device: torch.device, dtype: torch.dtype = torch.float64) -> None:
         self.device, self.dtype = device, dtype
-        self._kept: dict[int, tuple[Any, torch.Tensor]] = {}
+        self._kept: dict[int, tuple[object, Any]] = {}
 
     def constant(self, value: Any) -> Tensor:
         if isinstance(value, torch.Tensor):
             return value
-        if id(value) in self._kept:
-            return self._kept[id(value)][1]
         array = np.asarray(value, dtype=np.float64)
-        shareable = np.require(array, requirements=["C", "W"])
-        tensor = torch.as_tensor(shareable, dtype=self.dtype, device=self.device)
+
+        def convert() -> torch.Tensor:
+            shareable = np.require(array, requirements=["C", "W"])
+            return torch.as_tensor(shareable, dtype=self.dtype, device=self.device)
+
         # A large square matrix is a factor that every block of points needs: copy it over once.
-        if array.size >= _SMALLEST_KEPT and array.shape == array.shape[:1] * 2:
-            self._kept[id(value)] = (value, tensor)
-        return tensor
+        large = array.size >= _SMALLEST_KEPT and array.shape == array.shape[:1] * 2
+        return self.once(value, convert) if large else convert()
+
+    def once(self, owner: object, make: Callable[[], Any]) -> Any:
+        kept = self._kept.get(id(owner))
+        if kept is None or kept[0] is not owner:  # In a copy of this object, the ids are stale.
+            kept = self._kept[id(owner)] = (owner, make())
+        return kept[1]
 
     def numpy(self, x: Tensor) -> Floats:
         return np.asarray(x.detach().cpu().double().numpy())

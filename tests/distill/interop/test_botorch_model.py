@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -66,3 +68,15 @@ def test_several_outputs_can_be_scalarised_in_float32(mixed, points_in):
     transform = ScalarizedPosteriorTransform(torch.tensor([1.0, -2.0]))
     values = PosteriorMean(mixed.as_botorch(), transform)(torch.tensor(x[:, None]).float())
     np.testing.assert_allclose(values, mixed.predict(x).mean @ [1, -2], atol=1e-4)
+
+
+def test_an_observed_model_survives_inference_mode_and_copying(neural):
+    observed = neural.observe([[0.5, 0.5], [2.55, 0.0]], [1001.0, 1000.5])
+    wrapper, x = observed.as_botorch(), torch.tensor([[0.4, 0.5], [2.4, 0.1]], dtype=torch.float64)
+    with torch.inference_mode():
+        wrapper.posterior(x)
+    expected = observed.predict(x.numpy(), gradient=True, precision="float64").variance_gradient
+    for model in (wrapper, copy.deepcopy(wrapper)):
+        variance = model.posterior(x.requires_grad_()).variance
+        gradient = torch.autograd.grad(variance.sum(), x)[0]
+        np.testing.assert_allclose(gradient, expected[:, 0], rtol=1e-5)
