@@ -28,7 +28,7 @@ _QUERY = "/predict?model=m&x=" + ",".join(map(str, _POINT))
 _TENSOR = json.dumps(
     {"inputs": [{"name": "x", "datatype": "FP64", "shape": [1, len(_POINT)], "data": _POINT}]}
 )
-_ROUNDS, _CONNECTIONS, _LARGE_CALL = 3, 16, 100_000
+_ROUNDS, _CONNECTIONS, _LARGE_CALL = 7, 16, 100_000
 _REPORT = """
 done = function(summary, latency)
   local e = summary.errors
@@ -69,7 +69,7 @@ def medians(runs: list[dict[str, float]]) -> dict[str, float]:
 
 def side_by_side(targets: Mapping[str, Target], connections: int) -> Figures:
     """They take turns, so that a change in the machine affects all."""
-    rounds = [{n: wrk(t, connections, 2) for n, t in targets.items()} for _ in range(_ROUNDS)]
+    rounds = [{n: wrk(t, connections, 1) for n, t in targets.items()} for _ in range(_ROUNDS)]
     return {name: medians([figures[name] for figures in rounds]) for name in targets}
 
 
@@ -129,9 +129,10 @@ class Bench(ExitStack):
 
 def latency(model: distill.Model) -> Figures:
     with Bench(model) as bench:
-        url = bench.service("--workers=0")[0]
+        url, peer = bench.service("--workers=0")[0], bench.fastapi()
         targets = {
-            "An empty FastAPI route": Target(f"{bench.fastapi()}/empty"),
+            "An empty FastAPI route, which returns `{}`": Target(f"{peer}/empty"),
+            "One that returns a bare `Response()`": Target(f"{peer}/bare"),
             "`GET /predict`": Target(url + _QUERY),
             "`POST /predict`": Target(f"{url}/predict", json.dumps({"model": "m", "x": _POINT})),
         }
@@ -157,7 +158,7 @@ def under_load(model: distill.Model) -> Figures:
         url, client, _ = bench.service(OMP_NUM_THREADS=str(psutil.cpu_count()))
 
         def measure() -> dict[str, float]:
-            return medians([wrk(Target(url + _QUERY), 1, 4) for _ in range(_ROUNDS)])
+            return medians([wrk(Target(url + _QUERY), 1, 3) for _ in range(3)])
 
         while not bench.http.get(f"{url}/ready").json()["workers"]:
             time.sleep(0.5)

@@ -12,7 +12,12 @@ app = FastAPI()
 
 
 @app.get("/empty")
-async def empty() -> Response:
+async def empty():  # type: ignore[no-untyped-def]  # FastAPI would validate an annotated answer.
+    return {}
+
+
+@app.get("/bare")
+async def bare() -> Response:
     return Response()
 
 

@@ -35,9 +35,10 @@ class Record(BaseModel):
     @classmethod
     def _name_unknown_fields(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
+            known = cls.model_fields
             for key in value:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown("field", key, list(cls.model_fields)))
+                if key not in known:
+                    raise ValueError(unknown("field", key, list(known)))
         return value
 
     @classmethod

@@ -4,6 +4,7 @@ With one API process, it is this one. With more, this one only supervises, and e
 `python -m service.server` on the socket that this one opened.
 """
 
+import ctypes
 import gc
 import ipaddress
 import logging
@@ -43,6 +44,7 @@ _DRAIN_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75
 # The longest that a busy thread keeps the event loop waiting. Python's own is ten times this.
 _SWITCH_SECONDS = 0.0005
+_M_ARENA_MAX = -8
 _LISTENER = "GP_DISTILL_LISTENER"
 
 
@@ -74,6 +76,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
+    _share_one_heap()
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
         env = {"DISTILL_DATABASE": settings.database_url, "DISTILL_HOST": settings.host}
         worker = Role("worker", "service.jobs.worker", env, bury=partial(_retire, catalog.database))
@@ -110,6 +113,12 @@ def serve(settings: Settings) -> None:
                     time.sleep(0.1)
 
 
+def _share_one_heap() -> None:
+    """Glibc gives each thread a heap, and what one thread frees is then no use to the next."""
+    with suppress(AttributeError):  # Other C libraries lack the function.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def _retire(database: Database, worker: str) -> None:
     with suppress(Unavailable), database.write() as connection:
         workers.retire(connection, worker)
@@ -139,6 +148,7 @@ def _run_supervised(name: str) -> None:
         let_go.set()
         os.kill(os.getpid(), signal.SIGTERM)
 
+    _share_one_heap()
     supervisor.supervised(stop)
     settings = Settings.load()
     logs.configure(settings)

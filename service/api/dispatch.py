@@ -41,11 +41,11 @@ async def respond(context: Context, kind: str, pieces: list[bytes], **details: A
     return response(answer.body, media_type="application/octet-stream", headers=length)
 
 
-def at_once(context: Context, query: bytes) -> Answer | None:
-    """The answer to a query, if it is small and its model is warm."""
-    if len(query) > SMALL_BYTES:
+def at_once(context: Context, kind: str, content: bytes, details: Facts) -> Answer | None:
+    """The answer, if the call is small and its model is warm."""
+    if len(content) > min(SMALL_BYTES, context.settings.max_body_bytes):
         return None
-    call = calls.read("query", query, {})
+    call = calls.read(kind, content, details)
     entry = context.registry.at_hand(call.model, call.version)
     if entry is None or call.slow or call.graph not in entry.warm:
         return None

@@ -8,7 +8,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from fastapi import FastAPI
 from starlette.requests import ClientDisconnect, Request
@@ -60,11 +60,13 @@ class Front:
             await response(scope, receive, send)
             self.metrics.count_request(method, route, response.status_code, start)
 
-    def predict_at_once(self, headers: dict[bytes, bytes], query: bytes) -> Answer | None:
-        """The answer to GET /predict, if it is no refusal and needs no waiting."""
+    def at_once(
+        self, headers: dict[bytes, bytes], kind: str, content: bytes, details: dict[str, Any]
+    ) -> Answer | None:
+        """The answer to a prediction, if it is no refusal and needs no waiting."""
         try:
             self._access.check("/predict", headers)
-            return dispatch.at_once(self._context, query)
+            return dispatch.at_once(self._context, kind, content, details)
         except Exception:
             return None  # The usual way meets it again, and reports it.
 

@@ -30,7 +30,8 @@ LEASE_SECONDS = 0.25
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 2.0
 # These keep their graphs however large, or a few large models would rebuild theirs at every call.
-_ALWAYS_WARM = 8
+_ALWAYS_WARM = 4
+_SESSION_BYTES = 2**17
 
 
 @dataclass
@@ -48,9 +49,9 @@ class Entry:
 
     @property
     def graph_bytes(self) -> int:
-        """An estimate: a graph takes about as much as the stored student, or twice that."""
-        doubled = sum(graph.gradient or graph.precision == "float64" for graph in self.warm)
-        return self.loaded.size * (len(self.warm) + doubled)
+        """An estimate, from measuring. A plain graph takes about as much as the stored student."""
+        doublings = (g.gradient + g.outside + (g.precision == "float64") for g in self.warm)
+        return sum((self.loaded.size + _SESSION_BYTES) << count for count in doublings)
 
 
 class Registry:

@@ -27,7 +27,7 @@ class _Message(Record):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, value: Any) -> Any:
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             return {name: item for name, item in value.items() if item is not None}
         return value
 

@@ -37,8 +37,8 @@ def test_the_least_recently_used_models_lose_their_graphs_and_stay_loaded(catalo
         registry.note_graph(entry, Graph("float32", gradient=False))
         return entry, entry.loaded.model
 
-    entries, before = zip(*(asyncio.run(use(name)) for name in "abcdefghij"), strict=True)
-    assert [bool(entry.warm) for entry in entries] == [False] * 2 + [True] * 8
+    entries, before = zip(*(asyncio.run(use(name)) for name in "abcdef"), strict=True)
+    assert [bool(entry.warm) for entry in entries] == [False] * 2 + [True] * 4
     assert [e.loaded.model is m for e, m in zip(entries, before, strict=True)][1:3] == [False, True]
     assert asyncio.run(registry.get("a")) is entries[0]
     assert entries[0].loaded.model.predict(0).mean == pytest.approx(0.8)
