@@ -159,7 +159,7 @@ class Callers:
         return len(self.unfinished)
 
     def keep_predicting(self) -> None:
-        while not self.enough.wait(0.05):
+        while not self.enough.wait(0.1):
             if self._answerable:
                 self._predict(random.choice(self._answerable[-20:]))
 
@@ -176,7 +176,7 @@ class Callers:
         def observe(x: float, y: float, key: str) -> int:
             return self._call(lambda c: c.observe(name, x, y, idempotency_key=key)).version
 
-        while len(rows) < _OBSERVATIONS_A_MODEL and not self.enough.wait(0.3):
+        while len(rows) < _OBSERVATIONS_A_MODEL and not self.enough.wait(0.5):
             row = (random.uniform(-10, 10), random.gauss(0, 1))
             self._predict(name, observe(*row, uuid.uuid4().hex))
             rows.append(row)

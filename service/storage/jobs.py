@@ -129,8 +129,8 @@ def count_by_state(connection: sa.Connection) -> Counter[str]:
     """Of all jobs that there have ever been."""
     kept = sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)
     counts: Counter[str] = Counter()
-    for row in connection.execute(sa.union_all(kept, forgotten_jobs.select())):
-        counts[row[0]] += row[1]
+    for row in connection.execute(sa.union_all(forgotten_jobs.select(), kept)).mappings():
+        counts[row["state"]] += row["total"]
     return counts
 
 
