@@ -55,7 +55,9 @@ class Child:
     """
 
     def __init__(self, module: str, settings: Settings) -> None:
-        self._process = processes.spawn(module, str(settings.training_niceness))
+        self._process = processes.spawn(
+            module, str(settings.training_niceness), settings.log_format
+        )
         self._answers: queue.SimpleQueue[Frame | Exception | None] = queue.SimpleQueue()
         self.progress: Facts | None = None
         self.reusable = True
@@ -172,7 +174,7 @@ def serve(tasks: Mapping[str, Task]) -> NoReturn:
     os.nice(int(sys.argv[1]))
     with suppress(OSError):  # When memory runs out, Linux is to kill this and not its parent.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    logs.configure(Settings.load())
+    logs.configure("warning", sys.argv[2])
     warnings.simplefilter("ignore", DistillWarning)  # They travel inside the results.
     # Whatever a library prints goes to the log, and not between the frames.
     parent = os.fdopen(os.dup(sys.stdout.fileno()), "wb")

@@ -3,7 +3,7 @@
 import logging
 import re
 
-from distill.errors import DistillError, InvalidInput
+from distill.errors import DistillError, InvalidInput, TooLarge
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def as_refusal(error: Exception, job: str = "") -> DistillError:
     if isinstance(error, DistillError):
         return error
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
-        return DistillError("ran out of memory; send fewer rows", code="out_of_memory")
+        return TooLarge("ran out of memory; send fewer rows", code="out_of_memory")
     log.error("%sfailed unexpectedly", job and f"job={job} ", exc_info=error)
     return DistillError(
         f"an unexpected {type(error).__name__}: {error}. The service's log has the traceback",

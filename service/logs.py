@@ -9,8 +9,6 @@ from datetime import UTC, datetime
 
 import orjson
 
-from service.settings import Settings
-
 _QUIET = ("alembic", "dbos", "uvicorn")
 _FIELD = re.compile(r"(job|model|worker|api)=(\S+) ")
 
@@ -39,11 +37,11 @@ class _Json(logging.Formatter):
         return orjson.dumps(line | fields).decode()
 
 
-def configure(settings: Settings) -> None:
+def configure(level: str, log_format: str) -> None:
     handler = logging.StreamHandler()
     text = _Text("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
-    handler.setFormatter(_Json() if settings.log_format == "json" else text)
-    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
+    handler.setFormatter(_Json() if log_format == "json" else text)
+    logging.basicConfig(level=level.upper(), handlers=[handler])
     logging.captureWarnings(True)
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)

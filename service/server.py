@@ -78,7 +78,10 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings) -> None:
     _share_one_heap()
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
-        env = {"DISTILL_DATABASE": settings.database_url, "DISTILL_HOST": settings.host}
+        # All that a flag can have set, and that would otherwise be read from the environment.
+        flags = ("host", "port", "open", "workers", "api_processes")
+        env = {f"DISTILL_{flag.upper()}": str(getattr(settings, flag)) for flag in flags}
+        env["DISTILL_DATABASE"] = settings.database_url
         worker = Role("worker", "service.jobs.worker", env, bury=partial(_retire, catalog.database))
 
         @contextmanager
@@ -102,11 +105,7 @@ def serve(settings: Settings) -> None:
         with tempfile.TemporaryDirectory(
             prefix="gp-distill-", ignore_cleanup_errors=True
         ) as shared:
-            own = {
-                SHARED_FOLDER: shared,
-                _LISTENER: str(listener.fileno()),
-                "DISTILL_WORKERS": str(settings.workers),
-            }
+            own = {SHARED_FOLDER: shared, _LISTENER: str(listener.fileno())}
             api = Role("api", "service.server", env | own, [listener.fileno()])
             with running(*[api] * settings.api_processes):
                 while not signals:
@@ -151,7 +150,7 @@ def _run_supervised(name: str) -> None:
     _share_one_heap()
     supervisor.supervised(stop)
     settings = Settings.load()
-    logs.configure(settings)
+    logs.configure(settings.log_level, settings.log_format)
     try:
         catalog = Catalog(settings)
     except DistillError as error:

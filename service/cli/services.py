@@ -58,5 +58,5 @@ def _with_default(text: str, setting: str) -> str:
 
 def _settings(flags: dict[str, Any]) -> Settings:
     settings = Settings.load(**flags)
-    logs.configure(settings)
+    logs.configure(settings.log_level, settings.log_format)
     return settings

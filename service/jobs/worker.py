@@ -151,7 +151,7 @@ def _run_supervised(worker_id: str) -> NoReturn:
     stopping = threading.Event()
     supervisor.supervised(stopping.set)
     settings = Settings.load()
-    logs.configure(settings)
+    logs.configure(settings.log_level, settings.log_format)
     try:
         Worker(settings, worker_id, stopping).run()
     except DistillError as error:

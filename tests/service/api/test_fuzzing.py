@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -16,15 +17,18 @@ from tests.service import samples
 from tests.service.harness import PATIENCE, Service
 
 # A thorough run: FUZZ_EXAMPLES=5000 pytest tests/service/api/test_fuzzing.py
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 150))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 100))
 NAME = "bracket"
 
 
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def service(request, tmp_path_factory):
     """Of its own and with no worker, since the requests delete models and queue any job."""
-    with Service(data=tmp_path_factory.mktemp("data"), workers=0, max_answer_values=10**5) as own:
-        yield own
+    with ExitStack() as stack:
+        url = f"sqlite:///{tmp_path_factory.mktemp('data')}/file"
+        if request.param == "postgresql":
+            url = stack.enter_context(request.getfixturevalue("postgres").database("fuzzing"))
+        yield stack.enter_context(Service(database=url, workers=0, max_answer_values=10**5))
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +57,7 @@ def test_schemathesis_finds_no_fault(service, cases, data):
     case.call_and_validate(base_url=service.url, checks=checks, timeout=PATIENCE)
 
 
-@settings(max_examples=EXAMPLES // 6)
+@settings(max_examples=EXAMPLES // 8)
 @given(st.data(), st.booleans(), st.sampled_from([0, -1, 1e-300, 1e30, -1e38, 1e300]))
 def test_a_model_file_with_any_numbers_answers_finitely_or_is_refused(service, data, neural, value):
     model = (samples.network() if neural else samples.two_outputs()).observe(

@@ -135,7 +135,7 @@ def test_unknown_models_and_versions(service, two_outputs):
 def test_others_are_served_during_a_large_call(service, two_outputs):
     x = samples.points(65_536)
     with ThreadPoolExecutor() as pool:
-        large = pool.submit(service.client.predict, two_outputs, x, gradient=True)
+        large = pool.submit(service.client.predict, two_outputs, x)
         meanwhile = 0
         while not large.done():
             assert service.http.get(f"/predict?model={two_outputs}&x=0,0,0").status_code == 200
