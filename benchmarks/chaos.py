@@ -195,7 +195,7 @@ def audit(client: distill.Client, callers: Callers) -> Counter[str]:
     for job in jobs:
         if job.state == "succeeded" and job.version is not None:
             data[job.name, job.version] = [(0, callers.jobs[job.id])]
-        counts["Jobs that failed, having been killed 3 times"] += job.code == "crashed"
+        counts["Jobs that failed, having been killed at every attempt"] += job.code == "crashed"
     counts["Jobs lost"] = len(callers.jobs) - len(data) - sum(j.code == "crashed" for j in jobs)
     counts["Attempts cut short"] = sum(job.attempt - 1 for job in jobs)
     for name in {name for name, _ in data}:

@@ -26,7 +26,7 @@ Kind: TypeAlias = Literal["distill", "redistill"]
 State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 ACTIVE = ("queued", "running")
-MAX_CRASHES = 3
+MAX_CRASHES = 5
 
 _active = jobs.c.state.in_(ACTIVE)
 _COLUMNS = (*jobs.c, (Now() - jobs.c.finished_at).label("seconds_since_finish"))

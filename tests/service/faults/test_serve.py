@@ -199,10 +199,10 @@ def test_a_job_that_keeps_dying_fails_and_the_next_one_starts(site):
     orphan = site.await_attempt(job, 2)
     site.worker().kill()
     until(lambda: is_gone(orphan))
-    until(lambda: site.service.job(job.id)["attempt"] == 3)
-    site.service.training_process().kill()
+    for attempt in (3, 4, 5):
+        site.await_attempt(job, attempt).kill()
     done = site.service.finished(job.id)
-    assert (done["state"], done["code"], done["attempt"]) == ("failed", "crashed", 3)
+    assert (done["state"], done["code"], done["attempt"]) == ("failed", "crashed", 5)
     assert "SIGKILL" in done["error"]
     site.await_attempt(following, 1)
     following.cancel()

@@ -85,8 +85,8 @@ def test_a_job_that_keeps_crashing_fails_but_a_clean_stop_costs_nothing(catalog)
         write(catalog, jobs.crash, claim(catalog, job), "no\0 memory")
         for _ in range(jobs.MAX_CRASHES)
     ]
-    assert [end.state for end in ends] == ["queued", "queued", "failed"]
-    assert (ends[-1].code, ends[-1].error) == ("crashed", "gave up after 3 attempts: no memory")
+    assert [end.state for end in ends] == ["queued"] * 4 + ["failed"]
+    assert (ends[-1].code, ends[-1].error) == ("crashed", "gave up after 5 attempts: no memory")
 
 
 def test_twins_make_one_job_and_the_queue_never_overfills(catalog):
