@@ -6,6 +6,7 @@ While the database is away, the last reading stands.
 """
 
 import asyncio
+import gc
 import logging
 import time
 from collections import OrderedDict
@@ -46,6 +47,12 @@ class Entry:
     loaded: Loaded
     deletions: int
     warm: set[Graph] = field(default_factory=set)
+
+    def cool(self) -> None:
+        """Let go of the graphs. A call that is under way keeps the model that has them."""
+        model = self.loaded.model
+        self.loaded = replace(self.loaded, model=model.with_observations(model.observations))
+        self.warm.clear()
 
     @property
     def graph_bytes(self) -> int:
@@ -115,13 +122,12 @@ class Registry:
         entry.warm.add(graph)
         warm = [other for other in self._entries.values() if other.warm]
         excess = sum(other.graph_bytes for other in warm) - self._settings.cache_graph_bytes
-        for other in warm[:-_ALWAYS_WARM]:
+        while excess > 0 and len(warm) > _ALWAYS_WARM:
+            oldest = warm.pop(0)
+            excess -= oldest.graph_bytes
+            oldest.cool()
             if excess <= 0:
-                break
-            excess -= other.graph_bytes
-            model = other.loaded.model
-            other.loaded = replace(other.loaded, model=model.with_observations(model.observations))
-            other.warm.clear()
+                gc.collect()  # Building a graph leaves cycles, which hold its arrays.
 
     def changed(self, head: Head, loaded: Loaded | None = None) -> None:
         """Take in a change that this process has made, and the version that came of it."""
