@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 from scipy.linalg import blas
-from scipy.spatial.distance import cdist
 
 Floats: TypeAlias = NDArray[np.float64]
 Tensor: TypeAlias = Any  # An array of whichever implementation is in use.
@@ -119,6 +118,8 @@ class Ops:
         An implementation may expand the square, which leaves rounding error near zero, unless the
         caller is `rough`: sensitive to the square root of that error.
         """
+        from scipy.spatial.distance import cdist  # 6 MB that serving from ONNX does not need.
+
         if a.ndim == b.ndim == 2:
             return cdist(a, b, "sqeuclidean")
         if b.ndim == 2:

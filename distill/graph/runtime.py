@@ -89,7 +89,11 @@ def open_session(graph: bytes) -> Any:
     # No thread pool and no arena: a service holds many sessions, most of them idle.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.enable_cpu_mem_arena = False
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
+    session._model_bytes = None  # Only a fallback to another provider would need this copy.
+    return session
 
 
 def _allowed_threads() -> int:

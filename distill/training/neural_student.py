@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from pytorch_optimizer import SOAP
 from threadpoolctl import threadpool_limits
 
 from distill.options import Effort
@@ -83,6 +82,8 @@ def train_network(
     What is judged is a running average of the weights, which has less of the batches' noise.
     While the target is out of reach, `replaced` is asked whether another student has met it.
     """
+    from pytorch_optimizer import SOAP  # Seconds to import, which a kernel student is spared.
+
     xp, rng = TorchOps(run.device, torch.float32), run.rng("batches")
     loss = FunctionalKL(start, targets, groups, xp)
     weights = [xp.constant(weight).clone().requires_grad_() for weight in weights_of(start)]

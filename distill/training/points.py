@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from distill.gp.prior import Prior
@@ -14,6 +15,7 @@ GROUP_SIZE = 8
 _STEP_RANGE = (0.01, 0.7)  # Of an input's standard deviation, log-uniform.
 _LEVEL_CHANGE = 0.15
 _NEIGHBOURS = 8
+_LEAST_SWEPT = 0.25  # Of the rows. Fewer are coincidences of rounding.
 _MOST_ANCHORS = 50_000
 _MOST_NEIGHBOURS_TO_SEARCH = 4_096  # In many dimensions, where a tree is no help.
 
@@ -49,9 +51,11 @@ class Sampler:
         return x
 
     def data(self, count: int, rng: np.random.Generator) -> Floats:
-        """Half near a training input, half between some."""
-        near = self.near(self._some_anchors(count // 2, rng), rng)
-        return np.concatenate([near, self._between(count - len(near), rng)])
+        """Half near a training input, half between some; up to a third along sweeps instead."""
+        along = int(count * self._sweeps.any(axis=1).mean() / 3)
+        near = self.near(self._some_anchors((count - along) // 2, rng), rng)
+        parts = [near, self._between(count - along - len(near), rng)]
+        return np.concatenate([*parts, self._along_sweeps(along, rng)] if along else parts)
 
     def near(self, x: Floats, rng: np.random.Generator, steps: Floats | None = None) -> Floats:
         steps = self._steps(len(x), rng) if steps is None else steps
@@ -112,6 +116,38 @@ class Sampler:
         second = (first + rng.integers(1, k, size=count)) % k
         a, b = (self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second))
         return self._clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+
+    def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
+        """A training input with one swept input moved towards another row's value."""
+        rows, inputs = np.nonzero(self._sweeps)
+        odds = self.sensitivity[inputs]
+        picks = rng.choice(len(rows), count, p=odds / odds.sum())
+        x, where = self.anchors[rows[picks]], (np.arange(count), inputs[picks])
+        x[where] += rng.random(count) * (self._some_anchors(count, rng) - x)[where]
+        return x
+
+    @cached_property
+    def _sweeps(self) -> NDArray[np.bool_]:
+        """For each anchor and input, whether another anchor differs from it in that input alone.
+
+        Designed experiments have such lines. The variance is low along them, and the next row is
+        likely to lie on one, but points that move in all inputs at once never do.
+        """
+        sweeps = np.zeros(self.anchors.shape, bool)
+        if len(self.box.varying) < 2:
+            return sweeps
+        keys, rng = np.empty(self.anchors.shape, np.uint64), np.random.default_rng(0)
+        for i, column in enumerate(self.anchors.T):  # A row's hash is the sum of its values' keys.
+            values, codes = np.unique(column, return_inverse=True)
+            keys[:, i] = rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
+        hashes, distinct = np.unique(keys.sum(axis=1), return_index=True)
+        for i in np.flatnonzero(self.sensitivity):
+            _, line, rows = np.unique(
+                hashes - keys[distinct, i], return_inverse=True, return_counts=True
+            )
+            if np.mean(rows[line] > 1) >= _LEAST_SWEPT:
+                sweeps[distinct, i] = rows[line] > 1
+        return sweeps
 
     @cached_property
     def _tree(self) -> KDTree:
