@@ -1,4 +1,4 @@
-"""Time and memory from a CSV file of 8 inputs to a served model, up to a million rows."""
+"""Time and memory from a CSV file of 8 inputs to a served model, for 100,000 and a million rows."""
 
 import tempfile
 import time
@@ -32,7 +32,7 @@ def main() -> None:
         ["Rows", "Seconds", "Peak GB, all processes", "Test RMSE (noise 0.1)", "The larger KL"],
         (
             [f"{rows:,}", *results.get(f"scale/{rows}", partial(measure, rows))]
-            for rows in (100_000, 300_000, 1_000_000)
+            for rows in (100_000, 1_000_000)
         ),
     )
 

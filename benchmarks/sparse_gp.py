@@ -83,7 +83,7 @@ def titsias(teacher: KernelPosterior, problem: Problem, points: Floats) -> Kerne
     return KernelPosterior(prior, points, jitter, whitener @ upper, weights, identity[:, :0])
 
 
-def compare(name: str, data: Path, results: Results) -> list[_Point]:
+def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]:
     """The student, each sparse GP and the exact GP. A GP gets its quicker of two runtimes."""
     case, problem = next(c for c in PARTS["neural"] if c.problem == name), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
@@ -96,7 +96,7 @@ def compare(name: str, data: Path, results: Results) -> list[_Point]:
         gps[f"m = {size}"] = titsias(teacher, problem, points)
     gps["exact"] = teacher
     kls = {label: test.kl(*gp.moments(test.x)).mean() for label, gp in gps.items()}
-    kls["student"] = np.median([scores(case, s, problem, results)["kl_data"] for s in range(3)])
+    kls["student"] = np.median([scores(case, s, problem, results)["kl_data"] for s in range(seeds)])
     ways: dict[str, list[Any]] = {"student": [model.predict]}
     ways |= {label: [gp.moments, Runtime([gp], box).run] for label, gp in gps.items()}
 
@@ -147,8 +147,9 @@ def plot(compared: dict[str, list[_Point]], path: Path) -> None:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--plot", type=Path, default="docs/images/fidelity-latency.png")
+    parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
-    compared = {name: compare(name, given.data, given.results) for name in _PROBLEMS}
+    compared = {name: compare(name, given.seeds, given.data, given.results) for name in _PROBLEMS}
     headings = ["Problem", "Student's `kl_data`"]
     for points in ("1 point", "1,000 points"):
         headings += [f"{points}, us", "GP of that latency", "Exact GP, us"]
