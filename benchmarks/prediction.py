@@ -46,8 +46,9 @@ def against_peers(results: Results) -> Iterator[list[str]]:
         np.testing.assert_allclose(ours.mean.ravel(), mean.ravel(), atol=0.2)
         row = [name, f"{rows:,}", f"{np.median(np.sqrt(variance) / ours.std.ravel()):.2f}"]
         for points in (x[:1], x):
-            calls = {"ours": partial(model.predict, points), "theirs": partial(peer, points)}
-            times = microseconds(calls, seconds=1)
+            times = microseconds(
+                {"ours": partial(model.predict, points), "theirs": partial(peer, points)}, seconds=1
+            )
             row += [f"{times['ours']:,.0f} / {times['theirs']:,.0f}"]
             row += [f"**{times['theirs'] / times['ours']:,.1f}**"]
         yield row

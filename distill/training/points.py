@@ -141,7 +141,7 @@ class Sampler:
             values, codes = np.unique(column, return_inverse=True)
             keys[:, i] = rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
         hashes, distinct = np.unique(keys.sum(axis=1), return_index=True)
-        for i in np.flatnonzero(self.sensitivity):
+        for i in np.flatnonzero(self.sensitivity).tolist():
             _, line, rows = np.unique(
                 hashes - keys[distinct, i], return_inverse=True, return_counts=True
             )

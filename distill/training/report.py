@@ -100,10 +100,11 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
 
 def _relevance(runtime: Runtime, teacher: Teacher, x: Floats, run: Run) -> dict[str, float]:
     """Total effects: how much the mean changes when one input is drawn again, as shares."""
-    base, other = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
+    pairs: Floats = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
+    base, other = pairs[0], pairs[1]
     names = teacher.sampler.box.inputs.names
     mean = runtime.run(base)[0]
-    changed = (np.where(np.arange(len(names)) == i, other, base) for i in range(len(names)))
+    changed = (np.where(one, other, base) for one in np.eye(len(names), dtype=bool))
     effects = np.array([np.mean((runtime.run(points)[0] - mean) ** 2) for points in changed])
     return dict(zip(names, (effects / (effects.sum() or 1.0)).tolist(), strict=True))
 
