@@ -70,6 +70,8 @@ def model():
 
 
 @pytest.mark.filterwarnings("ignore::distill.DistillWarning")
+# The examples are unseeded, and BoTorch announces it when a line search makes it start again.
+@pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=name_of)
 def test_a_pages_examples_run_in_order(page, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
