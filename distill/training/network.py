@@ -17,6 +17,7 @@ from distill.training.targets import Targets, Teacher
 
 _LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
 _RANK = 40
+_WIDENING_POINTS = 4_096
 _RADIAL_UNITS_PER_WIDTH = 4
 _MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
 _FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
@@ -58,6 +59,23 @@ def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior
 def continued(network: NeuralPosterior, news: Floats) -> NeuralPosterior:
     """The starting point after observations at the points `news`."""
     return replace(network, proximity=moved_to(network.proximity, network.embedding(NUMPY, news)))
+
+
+def widened(network: NeuralPosterior, targets: Targets) -> NeuralPosterior:
+    """With its covariance times the factor that minimises the marginal KL, if that is above 1.
+
+    The joint KL answers imperfect correlations with a smaller variance, which is overconfident.
+    """
+    rows = np.flatnonzero(~np.isnan(targets.variance))[:_WIDENING_POINTS]
+    ratio = np.mean(network.moments(targets.x[rows])[1] / targets.variance[rows])
+    if not 0 < ratio < 1:
+        return network
+    # The output's scale multiplies the mean too, so the head's first column makes up for it.
+    shrink = np.ones(len(network.head.bias))
+    shrink[0] = math.sqrt(ratio)
+    output = OutputScaling(shift=network.output.shift, scale=network.output.scale / shrink[0])
+    head = ((part * shrink).astype(np.float32).astype(float) for part in network.head)  # As stored.
+    return replace(network, head=Layer(*head), output=output)
 
 
 def suits(network: NeuralPosterior, options: Options) -> bool:

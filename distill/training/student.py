@@ -13,7 +13,7 @@ from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.neural import NeuralPosterior
 from distill.training.kernel_student import SIZES, fallback, growing_students, whole
-from distill.training.network import continued, new_network, suits
+from distill.training.network import continued, new_network, suits, widened
 from distill.training.neural_student import BUDGETS, Curve, train_network
 from distill.training.points import GROUP_SIZE
 from distill.training.run import Run
@@ -139,4 +139,4 @@ def _neural(
     network, curve = train_network(
         start, targets, scored_groups, validation, budget, replaced, training
     )
-    return Blend(network, fallback(teacher, run), sampler.box), curve
+    return Blend(widened(network, targets), fallback(teacher, run), sampler.box), curve

@@ -11,6 +11,7 @@ from distill.options import Options
 from distill.posterior.teacher import teacher_of
 from distill.training import targets
 from distill.training.kernel_student import project
+from distill.training.network import widened
 from distill.training.run import Run
 from distill.training.single_precision import SingleProducts
 from distill.training.targets import Teacher
@@ -27,6 +28,14 @@ def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_
     measured = oracle.kl(neural.predict(x), *oracle.moments(spec, x)).mean()
     assert measured < 0.01
     assert fidelity.kl_domain == pytest.approx(measured, rel=0.3)
+
+
+def test_widening_restores_a_narrow_variance_and_keeps_the_mean(neural, points_in):
+    network, x = neural._distillation.students[0].inner, points_in(neural, 50)
+    mean, variance = network.moments(x)
+    for factor, expected in ((1.3, 1.3), (0.7, 1.0)):
+        result = widened(network, targets.Targets(x, mean, factor * variance, 0 * mean))
+        np.testing.assert_allclose(result.moments(x), (mean, expected * variance), rtol=1e-6)
 
 
 def test_a_small_teacher_is_kept_whole(kernel):
