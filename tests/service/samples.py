@@ -6,14 +6,7 @@ from functools import cache
 import numpy as np
 
 import distill
-
-ONE_POINT = {
-    "kernel": {"type": "rbf", "lengthscale": 1.0, "variance": 1.0},
-    "mean": {"type": "constant", "value": 0.0},
-    "noise_variance": 0.25,
-    "x": [[0.0]],
-    "y": [1.0],
-}
+from tests.oracle import ONE_POINT as ONE_POINT
 
 NOISE = 0.01
 X = np.random.default_rng(0).uniform(-1, 1, (12, 3))

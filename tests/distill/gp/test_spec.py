@@ -13,16 +13,10 @@ from distill import limits
 from distill.errors import DistillError, InvalidInput, TooLarge, TrainingFailed
 from distill.gp.spec import SpecDocument, parse_spec
 from distill.posterior.teacher import require_check, teacher_of
+from tests.oracle import ONE_POINT
 
 PAGE = Path(__file__).parents[3] / "docs" / "gp-spec.md"
 
-ONE_POINT = {
-    "kernel": {"type": "rbf", "lengthscale": 1.0, "variance": 1.0},
-    "mean": {"type": "constant", "value": 0.0},
-    "noise_variance": 0.25,
-    "x": [[0.0]],
-    "y": [1.0],
-}
 MIXED = {
     "spec_version": 1,
     "kernel": {
