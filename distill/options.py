@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeAlias, TypedDict, get_args
 
 import numpy as np
-from pydantic import Field, StrictInt, ValidatorFunctionWrapHandler, field_validator
+from pydantic import Field, StrictBool, StrictInt, ValidatorFunctionWrapHandler, field_validator
 
 from distill.gp.kernels import Kernel, require_small
 from distill.records import NonNegative, Positive, Record, unknown
@@ -13,6 +13,9 @@ Effort: TypeAlias = Literal["balanced", "fast", "thorough"]
 Features: TypeAlias = Literal["auto", "neural", "kernel"]
 Activation: TypeAlias = Literal["silu", "tanh", "relu", "leaky_relu"]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
+Method: TypeAlias = Literal[
+    "fkl", "paper_fkl", "felbo_gp", "felbo_white", "marginal_likelihood", "last_layer"
+]
 Family: TypeAlias = Literal[
     "auto",
     "rbf",
@@ -43,8 +46,8 @@ class Options(Record):
     target_kl: NonNegative = Field(0.01, description="Stop when both KLs reach this.")
     max_kl: Positive | None = Field(0.5, description="Fail above this; null turns the gate off.")
     kernel: Family | Kernel = Field("auto", description="For a dataset: a family, or a tree.")
-    robust: Literal[False] = False
-    method: Literal["fkl"] = "fkl"
+    robust: StrictBool = Field(False, description="Discount outlying rows, and name them.")
+    method: Method = Field("fkl", description="How the student learns; the others are to compare.")
     seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
     max_seconds: Positive | None = Field(None, description="Then the best so far is judged.")
     device: Device = Field("auto", description="Where the teacher and the student are trained.")
@@ -81,7 +84,7 @@ class OptionArguments(TypedDict, total=False):
     max_kl: float | None
     kernel: Family | dict[str, Any]
     robust: bool
-    method: str
+    method: Method
     seed: int
     max_seconds: float | None
     device: Device

@@ -5,7 +5,7 @@ reads them again, with the same code.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import numpy as np
 from pydantic import AfterValidator, Field, StrictBool, field_validator
@@ -14,7 +14,7 @@ from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
 from distill.job import prepare
-from distill.options import Options
+from distill.options import Method, Options
 from distill.records import Record, brief
 from service.documents import parse_object
 from service.storage.models import NAME_PATTERN, is_name
@@ -58,10 +58,26 @@ class DatasetDocument(Record):
         return dataset
 
 
+class ServiceOptions(Options):
+    """See docs/options.md. The service runs no method but `fkl`."""
+
+    method: Literal["fkl"] = Field("fkl", description="The only one that the service runs.")
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _no_comparison(cls, value: Any) -> Any:
+        if value != "fkl" and value in get_args(Method):
+            raise ValueError(
+                f"the service runs only 'fkl'; train {value!r} in Python or with `gp-distill "
+                "train`, and upload the model file"
+            )
+        return value
+
+
 class _Order(Record):
     name: Name
     bounds: Any = Field(None, description="{input: [low, high]}, or a list in input order.")
-    options: Options | None = None
+    options: ServiceOptions | None = None
 
 
 class DistillBody(_Order):

@@ -22,8 +22,9 @@ def distil(request: Facts, content: bytes, report: Report) -> Frame:
 
 def redistil(request: Facts, content: bytes, report: Report) -> Frame:
     order = submission.Redistillation.parse(request, "request")
+    options = order.options | {"method": "fkl"}  # An uploaded model may have had another.
     model = Model.from_bytes(content).redistill(
-        refit=order.refit, progress=lambda step: report(asdict(step)), **order.options
+        refit=order.refit, progress=lambda step: report(asdict(step)), **options
     )
     return {}, model.to_bytes()
 
