@@ -32,6 +32,11 @@ class Distillation:
     options: Options
     fidelity: Fidelity
 
+    @property
+    def noise_variances(self) -> tuple[float, ...]:
+        """What a new measurement adds to each output's variance."""
+        return tuple(gp.noise_variance for gp in self.teachers)
+
 
 @dataclass(frozen=True, eq=False)
 class Observations:

@@ -1,14 +1,17 @@
 """A distillation that is checked and ready to run, and the progress that it reports."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from distill import limits
 from distill.data.bounds import complete_bounds, parse_bounds
 from distill.data.dataset import Dataset
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, UnsupportedModel
+from distill.gp.process import GP, Inducing
 from distill.gp.spec import Spec, parse_spec
 from distill.options import Options
 from distill.posterior.box import Box
@@ -48,6 +51,9 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     if isinstance(source, Dataset):
         x = source.x
         _require_exact_rows_to_agree(source)
+        if options.method != "fkl":
+            advice = f"{options.method!r} is for comparisons on small tables; use 'fkl'."
+            limits.require(len(x), limits.EXACT_ROWS, "rows for options.method", advice)
         if not isinstance(options.kernel, str):
             options.kernel.resolve(inputs, "options.kernel")
         elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not inputs.numeric:
@@ -55,6 +61,7 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     else:
         if options.kernel != "auto":
             raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
+        require_trainable(options, source.gps)
         x = np.concatenate([gp.data.x for gp in source.gps])
         stated = np.where(np.isnan(stated), source.bounds, stated)
     return Task(source, Box(inputs, complete_bounds(stated, inputs, x)), options)
@@ -64,6 +71,18 @@ def require_consistent(options: Options) -> None:
     for name in ("width", "depth", "activation"):
         if options.features == "kernel" and getattr(options, name) is not None:
             raise InvalidInput(f"options.{name}: describes a network, but features is 'kernel'")
+    if options.features == "kernel" and options.method != "fkl":
+        raise InvalidInput(
+            f"options.method: {options.method!r} trains a network, but features is 'kernel'"
+        )
+
+
+def require_trainable(options: Options, teachers: Sequence[GP]) -> None:
+    if options.method != "fkl" and any(isinstance(gp.data, Inducing) for gp in teachers):
+        raise UnsupportedModel(
+            f"options.method: {options.method!r} learns from training rows, which a sparse or "
+            "variational teacher does not keep; give it the rows as a dataset, or use 'fkl'"
+        )
 
 
 def _require_exact_rows_to_agree(data: Dataset) -> None:
