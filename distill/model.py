@@ -24,7 +24,7 @@ from distill.gp.process import Inducing
 from distill.graph import export
 from distill.graph.export import GraphName, Precision
 from distill.graph.runtime import Runtime
-from distill.job import Progress, prepare, require_consistent
+from distill.job import Progress, prepare, require_consistent, require_trainable
 from distill.ops import Floats
 from distill.options import OptionArguments, Options
 from distill.posterior.base import Posterior, Streams
@@ -58,7 +58,7 @@ class Model:
         self._distillation = distillation
         self._width = len(distillation.box.inputs)
         self._all_numeric = not distillation.box.inputs.categorical
-        self._noise = np.array([[gp.noise_variance for gp in distillation.teachers]])
+        self._noise = np.array([distillation.noise_variances])
         self.observations = observations
 
     @property
@@ -203,6 +203,7 @@ class Model:
             raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
         updated = self._distillation.options.updated(options)
         require_consistent(updated)
+        require_trainable(updated, self._distillation.teachers)
         if refit and any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
             raise UnsupportedModel(
                 "refit: a sparse or variational teacher does not keep its training rows, so its "

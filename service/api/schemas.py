@@ -7,8 +7,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, S
 
 from distill import limits
 from distill.graph.export import Precision
-from distill.options import Options
 from distill.records import Record
+from service.jobs.submission import ServiceOptions
 from service.storage.jobs import Kind, State
 from service.storage.models import LARGEST_VERSION
 from service.storage.versions import Origin
@@ -51,7 +51,7 @@ class ServingRequest(Record):
 
 class RedistillRequest(Record):
     refit: StrictBool = Field(False, description="Fit the teacher's hyperparameters again too.")
-    options: Options | None = Field(None, description="Changes to the model's own.")
+    options: ServiceOptions | None = Field(None, description="Changes to the model's own.")
 
 
 class Refusal(BaseModel):

@@ -62,7 +62,8 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     asked, content = await read_json(request, RedistillRequest)
     options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
     model = (await context.registry.get(name)).loaded.model
-    model.redistillation_options(refit=asked.refit, **options)  # Raises what the job would.
+    # Raises what the job would.
+    model.redistillation_options(refit=asked.refit, **options | {"method": "fkl"})
     job = await run_in_threadpool(
         context.catalog.request_redistillation,
         name,
