@@ -6,17 +6,27 @@ A message begins with its fields, as in `job=ID model=NAME started attempt 1`.
 import logging
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
 
 _QUIET = ("alembic", "dbos", "uvicorn")
 _FIELD = re.compile(r"(job|model|worker|api)=(\S+) ")
+# Controls, line separators, marks that reverse the text's direction, and halves of characters.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` as one line that can neither command a terminal nor pass for another line."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        # Users' text must not be able to pass for a line of the log.
-        return super().formatMessage(record).replace("\n", "\\n").replace("\r", "\\r")
+        return printable(super().formatMessage(record))
+
+    def formatException(self, ei: Any) -> str:
+        return "\n".join(map(printable, super().formatException(ei).split("\n")))
 
 
 class _Json(logging.Formatter):

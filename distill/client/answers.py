@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from distill import errors
@@ -31,6 +32,7 @@ class Job:
     _client: "Client" = field(repr=False, compare=False)
     id: str
     name: str
+    kind: str
     state: str
     stage: str
     progress: float
@@ -40,6 +42,9 @@ class Job:
     code: str | None
     warnings: list[str]
     attempt: int
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
 
     def wait(
         self, timeout: float | None = None, *, progress: Callable[["Job"], None] | None = None

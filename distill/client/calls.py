@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
+from datetime import datetime
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -42,6 +43,7 @@ class Client:
     """Every refusal is a `DistillError` with the server's `code`. Threads may share a client.
 
     Args:
+        url: by default the environment's `DISTILL_URL`, else http://127.0.0.1:8000.
         token: by default the environment's `DISTILL_TOKEN`.
         timeout: the seconds to wait for an answer.
         retries: how often to repeat a request when the service is unreachable or busy. Only
@@ -50,12 +52,13 @@ class Client:
 
     def __init__(
         self,
-        url: str = "http://127.0.0.1:8000",
+        url: str | None = None,
         token: str | None = None,
         *,
         timeout: float = 300,
         retries: int = 3,
     ) -> None:
+        url = (os.environ.get("DISTILL_URL") or "http://127.0.0.1:8000") if url is None else url
         token = os.environ.get("DISTILL_TOKEN", "") if token is None else token
         self._http = Transport(url, token.strip(), timeout=timeout, retries=retries)
 
@@ -173,7 +176,8 @@ class Client:
 
     def model(self, name: str, *, version: int | None = None) -> dict[str, Any]:
         """A model's inputs, outputs, bounds, fidelity, serving `version` and `versions`."""
-        return dict(self._http.call("GET", route("models", name), params={"version": version}))
+        answer = self._http.call("GET", route("models", name), params={"version": version})
+        return {**answer, "versions": answer["versions"]}  # Which another program's answer lacks.
 
     def versions(self, name: str) -> list[dict[str, Any]]:
         """Where each version came from, newest first."""
@@ -190,10 +194,7 @@ class Client:
         self._http.call("DELETE", route("models", name, "versions", version))
 
     def download(self, name: str, *, version: int | None = None) -> Model:
-        answer = self._http.request(
-            "GET", route("models", name, "file"), params={"version": version}
-        )
-        return Model.from_bytes(answer.content)
+        return Model.from_bytes(self._http.fetch(route("models", name, "file"), version=version))
 
     def download_onnx(
         self,
@@ -203,8 +204,8 @@ class Client:
         precision: Precision = "float32",
         version: int | None = None,
     ) -> bytes:
-        params = {"graph": graph, "precision": precision, "version": version}
-        return self._http.request("GET", route("models", name, "onnx"), params=params).content
+        path = route("models", name, "onnx")
+        return self._http.fetch(path, graph=graph, precision=precision, version=version)
 
     def upload(self, model: Model | FilePath, name: str, *, activate: bool = True) -> int:
         """Add a model, or a model file, as a new version of `name`, and give its number."""
@@ -225,7 +226,10 @@ class Client:
             raise
 
     def _job(self, answer: Mapping[str, Any]) -> Job:
-        return Job(self, **{item.name: answer[item.name] for item in fields(Job)[1:]})
+        values = {item.name: answer[item.name] for item in fields(Job)[1:]}
+        for name in ("created_at", "started_at", "finished_at"):
+            values[name] = values[name] and datetime.fromisoformat(values[name])
+        return Job(self, **values)
 
     def _at(self, name: str, x: Any, version: int | None = None) -> dict[str, Any]:
         if hasattr(x, "columns"):  # A data frame is matched to the inputs as a local model does it.

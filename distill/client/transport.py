@@ -5,8 +5,9 @@ import time
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 import httpx
@@ -24,33 +25,57 @@ _WORTH_RETRYING = (429, 502, 503, 504)
 _REFUSALS = {400: InvalidInput, 413: errors.TooLarge, 422: InvalidInput}
 
 
+class _Answer(dict[str, Any]):
+    """A JSON object. One that lacks a field is from some other program."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        try:
+            content = orjson.loads(response.content)
+        except orjson.JSONDecodeError:
+            content = None
+        if not isinstance(content, dict):
+            raise _not_ours(response)
+        super().__init__(content)
+        self._response = response
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise _not_ours(self._response)
+
+
 class Transport:
     def __init__(self, url: str, token: str, *, timeout: float, retries: int) -> None:
         if not (token.isascii() and token.isprintable()):
             raise InvalidInput("token: expected printable ASCII")
-        try:
-            if (address := httpx.URL(url)).scheme not in ("http", "https"):
-                raise httpx.InvalidURL(url)
-        except httpx.InvalidURL:
-            raise InvalidInput(f"url: expected http://HOST:PORT, got {brief(url)}") from None
+        address, headers = _address(url), {"Authorization": f"Bearer {token}"} if token else {}
         self._timeout, self._retries = timeout, retries
-        self._http = httpx.Client(
-            base_url=address, headers={"Authorization": f"Bearer {token}"} if token else {}
-        )
+        try:
+            self._http = httpx.Client(base_url=address, headers=headers)
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            message = f"the environment's proxy or certificates cannot be used ({error})"
+            raise InvalidInput(message) from None
         self.close = weakref.finalize(self, self._http.close)  # Also for those who never call it.
 
     def pages(self, path: str, key: str, **params: Any) -> Iterator[Any]:
         while True:
             page = self.call("GET", path, params=params)
-            yield from page[key]
-            if page["next"] is None:
-                return
             params["after"] = page["next"]
+            yield from page[key]
+            if params["after"] is None:
+                return
+
+    def fetch(self, path: str, **params: Any) -> bytes:
+        """One of a version's files."""
+        response = self._request("GET", path, params=params)
+        if "Model-Version" not in response.headers:
+            raise _not_ours(response)
+        return response.content
 
     def send_file(self, path: str, source: FilePath, **request: Any) -> Any:
         try:
             with Path(source).open("rb") as file:
-                return self.call("POST", path, files={"file": (Path(source).name, file)}, **request)
+                name = Path(source).name.encode(errors="replace").decode()
+                content = file if file.seekable() else file.read()  # A pipe can be read only once.
+                return self.call("POST", path, files={"file": (name, content)}, **request)
         except OSError as error:
             raise InvalidInput(
                 f"cannot read {source}: {error.strerror}", code="file_error"
@@ -62,10 +87,10 @@ class Transport:
         if body is not None:
             request["content"] = dumps(without_none(body))
             request["headers"] = {"Content-Type": "application/json", **request.get("headers", {})}
-        response = self.request(method, path, **request)
-        return None if response.status_code == httpx.codes.NO_CONTENT else _parse(response)
+        response = self._request(method, path, **request)
+        return None if response.status_code == httpx.codes.NO_CONTENT else _Answer(response)
 
-    def request(
+    def _request(
         self,
         method: str,
         path: str,
@@ -85,6 +110,8 @@ class Transport:
             last, pause = not safe or tries >= self._retries, _FIRST_PAUSE_SECONDS * 2**tries
             try:
                 response = self._http.request(method, path, timeout=timeout, **request)
+            except (UnicodeEncodeError, httpx.InvalidURL) as error:
+                raise InvalidInput(f"a name or a value cannot be sent ({error})") from None
             except httpx.RequestError as error:
                 # A service that is slow to answer is not helped by being asked again.
                 slow = isinstance(error, httpx.ReadTimeout)
@@ -109,7 +136,8 @@ def route(*parts: object) -> str:
     if empty := [part for part in parts if part in ("", ".", "..")]:
         raise InvalidInput(f"expected a name or an id, got {empty[0]!r}")
     # Quoted twice, since a server takes even a quoted slash for the end of a part.
-    return "".join("/" + quote(str(part).replace("/", "%2F"), safe="") for part in parts)
+    texts = (str(part).replace("/", "%2F") for part in parts)
+    return "".join("/" + quote(text, safe="", errors="replace") for text in texts)
 
 
 def keyed(key: str | None) -> dict[str, str]:
@@ -141,15 +169,17 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"unexpected {type(value).__name__}")
 
 
-def _parse(response: httpx.Response) -> Any:
-    try:
-        return orjson.loads(response.content)
-    except orjson.JSONDecodeError:
-        raise _not_ours(response) from None
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, TypeError, UnicodeError):
+        address = httpx.URL(url)
+        host = address.raw_host.decode().encode("idna")  # As the socket will, with no guard.
+        if address.scheme in ("http", "https") and host and 0 <= (address.port or 0) < 2**16:
+            return address
+    raise InvalidInput(f"url: expected http://HOST:PORT, got {brief(url)}")
 
 
 def _refusal(response: httpx.Response) -> DistillError:
-    match _parse(response):
+    match _Answer(response):
         case {"error": str(message), "code": errors.UnsupportedModel.code}:
             return errors.UnsupportedModel(message)
         case {"error": str(message), "code": str(code)}:

@@ -1,45 +1,94 @@
-"""The `gp-distill` command. Each subcommand imports what it needs only when it runs."""
+"""The `gp-distill` command: its subcommands, and each way in which it can end. See docs/cli.md.
+
+Only training imports torch, and only when it starts.
+"""
 
 import argparse
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import NoReturn
 
 from distill.errors import DistillError, InvalidInput
-from service.cli import predict, services, train
+from service.cli import terminal
+from service.logs import printable
 
-FAILED, MISTAKE = 1, 2
+FAILED, MISTAKE, UNAVAILABLE, DENIED = 1, 2, 3, 4
+
+_STATUSES = {
+    MISTAKE: ("unknown_job", "unknown_model", "unknown_version", "not_serving"),
+    UNAVAILABLE: (
+        "unreachable",
+        "timeout",
+        "unexpected_answer",
+        "not_found",  # No such route, so the address has a path too many.
+        "queue_full",
+        "database_unavailable",
+        "no_space",
+        "helper_died",
+    ),
+    DENIED: ("unauthorized", "predict_only", "foreign_host"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(MISTAKE, f"{self.prog}: {printable(message)}; see `{self.prog} --help`\n")
 
 
 def parser() -> argparse.ArgumentParser:
-    whole = argparse.ArgumentParser(
+    # They take a second to load, and Ctrl-C meanwhile must not show a traceback.
+    from service.cli import jobs, models, predict, services, train
+
+    whole: argparse.ArgumentParser = _Parser(
         prog="gp-distill",
         description="Distil a Gaussian process into a neural linear model, and serve it.",
+        epilog="Exit status: 0 success, 1 failure, 2 a mistake in the arguments or the files, "
+        "3 the service is away or busy, 4 it refuses the token.",
     )
     whole.add_argument("--version", action="version", version=version("gp-distill"))
     commands = whole.add_subparsers(required=True, metavar="COMMAND")
-    for module in (services, train, predict):
+    for module in (train, predict, models, services, jobs):
         module.add_commands(commands)
     return whole
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    given = vars(parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
     try:
-        given.pop("run")(**given)
-        sys.stdout.flush()
-    except DistillError as error:
-        print(f"gp-distill: {error}", file=sys.stderr)
-        return MISTAKE if isinstance(error, InvalidInput) else FAILED
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would flush once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except OSError as error:
-        print(f"gp-distill: {error.filename or 'output'}: {error.strerror}", file=sys.stderr)
-        return FAILED
+        status = _run(sys.argv[1:] if arguments is None else arguments)
+        print(end="", flush=True)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return 0
+    except OSError as error:
+        # Python would try once more at exit to write what is left.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has had enough.
+            return 128 + signal.SIGPIPE
+        terminal.note(f"gp-distill: cannot write the output: {error.strerror}")
+        return FAILED
+    return status
+
+
+def _run(arguments: Sequence[str]) -> int:
+    given = vars(parser().parse_args(arguments or ["--help"]))
+    try:
+        return given.pop("run")(**given) or 0
+    except DistillError as error:
+        refusal = error
+    except MemoryError:
+        refusal = DistillError("ran out of memory; use fewer rows", code="out_of_memory")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        refusal = DistillError(f"{error.filename}: {error.strerror}", code="file_error")
+    advice = "; set DISTILL_TOKEN to the service's" * (refusal.code == "unauthorized")
+    terminal.note(f"gp-distill: {refusal}{advice}")
+    if given.get("as_json"):
+        terminal.show_json({"error": str(refusal), "code": refusal.code})
+    statuses = (status for status, codes in _STATUSES.items() if refusal.code in codes)
+    return next(statuses, MISTAKE if isinstance(refusal, InvalidInput) else FAILED)

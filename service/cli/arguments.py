@@ -1,14 +1,18 @@
-"""Pieces that the subcommands' parsers share."""
+"""The arguments that several subcommands take, so that each means the same everywhere."""
 
 import argparse
+import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TypeAlias
+
+from distill.errors import InvalidInput
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def command(commands: Commands, run: Callable[..., Any]) -> argparse.ArgumentParser:
-    """A subcommand that calls `run`, and has its name and its docstring."""
+def command(commands: Commands, run: Callable[..., int | None]) -> argparse.ArgumentParser:
+    """A subcommand with the name and the docstring of `run`, which may give an exit status."""
     parser = commands.add_parser(
         run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
     )
@@ -16,5 +20,38 @@ def command(commands: Commands, run: Callable[..., Any]) -> argparse.ArgumentPar
     return parser
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def add_url(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--url",
+        help="the service (default: DISTILL_URL, else http://127.0.0.1:8000), "
+        "whose token is read from DISTILL_TOKEN",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--json", dest="as_json", action="store_true", help="write the result or the error as JSON"
+    )
+
+
+def add_output(parser: argparse.ArgumentParser, metavar: str) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar=metavar, type=Path, required=True, help="the file to write"
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision", choices=("float32", "float64"), default="float32", help="the network's"
+    )
+
+
+def require_writable(flag: str, output: Path, *others: str | Path) -> None:
+    """Found out now, and not after the work. `others` are the command's other files."""
+    target = Path(os.path.realpath(output))
+    if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        message = f"{flag}: {output} is not a file in a folder that can be written to"
+        raise InvalidInput(message, code="file_error")
+    for other in others:
+        if target == Path(os.path.realpath(other)):
+            raise InvalidInput(f"{flag}: {other} is also given for another use; choose a new name")

@@ -6,26 +6,37 @@ from typing import Any
 
 import numpy as np
 
-import distill
-from service.cli.arguments import Commands, command
+from distill.graph.export import Precision
+from distill.model import OutOfDomain
+from service.cli import terminal
+from service.cli.arguments import Commands, add_precision, command
+from service.cli.source import Source, add_source
+from service.logs import printable
 
 _COLUMNS = ("mean", "variance", "noise_variance")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_A_TIME = 65_536
 
 
-def predict(model: str, file: str, decimal: str | None, sheet: str | None, **options: Any) -> None:
+def predict(
+    file: str,
+    decimal: str | None,
+    sheet: str | None,
+    precision: Precision,
+    out_of_domain: OutOfDomain,
+    **source: Any,
+) -> None:
     """Predict at the rows of a table, and write CSV to standard output."""
     from distill.tables import read_points
 
-    loaded = distill.load(model)
+    loaded = Source(**source).load()
     points = read_points(file, loaded.inputs, decimal=decimal, sheet=sheet)
-    prediction = loaded.predict_encoded(points.x, **options)
+    prediction = loaded.predict_encoded(points.x, precision=precision, out_of_domain=out_of_domain)
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):
         notes.append(f"rows outside the bounds, where fidelity was not measured: {outside:,}")
     for note in notes:
-        print(f"gp-distill: warning: {note}", file=sys.stderr)
+        terminal.warn(note)
 
     outputs = loaded.output_names
     header = [f"{output}_{column}" for output in outputs for column in _COLUMNS]
@@ -49,11 +60,9 @@ def predict(model: str, file: str, decimal: str | None, sheet: str | None, **opt
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, predict)
-    parser.add_argument("model", metavar="MODEL", help="a model file")
+    add_source(parser)
     parser.add_argument("file", metavar="FILE", help="a table whose columns are matched by name")
-    parser.add_argument(
-        "--precision", choices=("float32", "float64"), default="float32", help="the network's"
-    )
+    add_precision(parser)
     parser.add_argument(
         "--out-of-domain",
         choices=("flag", "error"),
@@ -65,5 +74,6 @@ def add_commands(commands: Commands) -> None:
 
 
 def _as_text(cell: str) -> str:
-    """So that a spreadsheet shows it, and does not run it as a formula."""
+    """So that a spreadsheet or a terminal shows it, and does not run it."""
+    cell = printable(cell)
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

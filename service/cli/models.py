@@ -1,0 +1,113 @@
+"""`gp-distill models`, `inspect` and `export`."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, get_args
+
+from distill.client import Client
+from distill.fidelity import Fidelity
+from distill.graph.export import GraphName, Precision
+from service.cli import terminal
+from service.cli.arguments import (
+    Commands,
+    add_json,
+    add_output,
+    add_precision,
+    add_url,
+    command,
+    require_writable,
+)
+from service.cli.source import Source, add_source
+
+
+def inspect(as_json: bool, **source: Any) -> None:
+    """Show a model's inputs, bounds, versions and fidelity."""
+    model = Source(**source)
+    description = model.describe()
+    if as_json:
+        terminal.show_json(description)
+        return
+    terminal.show(f"The file {model.model}\n" if model.is_file else f"{_title(description)}\n")
+    terminal.show_table(("INPUT", "BOUNDS"), _inputs(description))
+    terminal.show(f"\n{Fidelity.parse(description['fidelity'], 'fidelity')}")
+    if pending := description["observations_since_fit"]:
+        terminal.show(f"\nObservations since this report was measured: {pending:,}")
+
+
+def export(output: Path, graph: GraphName, precision: Precision, **source: Any) -> None:
+    """Write a model as one self-contained ONNX file."""
+    model = Source(**source)
+    require_writable("--output", output, *[model.model] * model.is_file)
+    model.load().export_onnx(output, graph, precision=precision)
+
+
+def models(url: str | None, as_json: bool) -> None:
+    """List a service's models."""
+    with Client(url) as client:
+        found = client.models()
+    if as_json:
+        terminal.show_json(found)
+    else:
+        header = ("NAME", "SERVING", "INPUTS", "OUTPUTS", "STUDENT", "KL", "TARGET")
+        terminal.show_table(header, map(_row, found))
+
+
+def add_commands(commands: Commands) -> None:
+    parser = command(commands, inspect)
+    add_source(parser)
+    add_json(parser)
+
+    parser = command(commands, export)
+    add_source(parser)
+    add_output(parser, "FILE")
+    parser.add_argument(
+        "--graph", choices=get_args(GraphName), default="predict", help="(default: predict)"
+    )
+    add_precision(parser)
+
+    parser = command(commands, models)
+    add_url(parser)
+    add_json(parser)
+
+
+def _title(description: dict[str, Any]) -> str:
+    numbers, serving = description["versions"], description["serving"]
+    shown = description["version"] or numbers[-1]
+    state = "serving" if shown == serving else f"not serving ({serving or 'none'} is)"
+    return f"Version {shown} of {description['name']}, {state}. Versions: {_ranges(numbers)}"
+
+
+def _ranges(numbers: list[int]) -> str:
+    """As in "1, 3-200", since each observation makes a version."""
+    known = set(numbers)
+    starts = [number for number in numbers if number - 1 not in known]
+    ends = [number for number in numbers if number + 1 not in known]
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
+
+
+def _inputs(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, ends in zip(description["inputs"], description["bounds"], strict=True):
+        if ends is None:
+            yield name, ", ".join(map(repr, description["categories"][name]))
+        else:
+            yield name, " to ".join(_end(end, name in description["dates"]) for end in ends)
+
+
+def _end(value: float, is_date: bool) -> str:
+    if not is_date or abs(value) > 700_000:  # Python's calendar starts at the year 1.
+        return f"{value:.10g}"
+    return f"{datetime.fromtimestamp(0, UTC) + timedelta(days=value):%Y-%m-%dT%H:%M}"
+
+
+def _row(description: dict[str, Any]) -> tuple[object, ...]:
+    fidelity = description["fidelity"]
+    return (
+        description["name"],
+        description["serving"] or "none",
+        len(description["inputs"]),
+        len(description["outputs"]),
+        f"{fidelity['size']} {fidelity['features']}",
+        f"{max(fidelity['kl_data'], fidelity['kl_domain']):.2g}",
+        "met" if fidelity["target_met"] else "MISSED",
+    )

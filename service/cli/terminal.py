@@ -1,0 +1,80 @@
+"""All that the commands print: results on standard output, and the rest on standard error.
+
+Names and messages come from files and from other users, so nothing leaves here with a control
+character in it.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from service.logs import printable
+
+Advance: TypeAlias = Callable[[str, float, float | None], None]
+
+_LINE_EVERY = 0.1  # Of the whole, within one stage.
+
+
+def show(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=datetime.isoformat))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. A cell is never cut short, since it may be an id to copy."""
+    lines = [header, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    note(f"gp-distill: warning: {message}")
+
+
+@contextmanager
+def progress() -> Iterator[Advance]:
+    """A bar on a terminal, and elsewhere plain lines. Takes the stage, the fraction and the KL."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[kl]}"),
+    )
+    bar = bars.Progress(*columns, console=console, transient=True)
+    task = bar.add_task("starting", total=1, kl="")
+    last = ("", 0.0)
+
+    def draw(stage: str, fraction: float, kl: float | None) -> None:
+        bar.update(task, description=printable(stage), completed=fraction, kl=_kl(kl))
+
+    def write(stage: str, fraction: float, kl: float | None) -> None:
+        nonlocal last
+        if stage != last[0] or abs(fraction - last[1]) >= _LINE_EVERY:
+            note(f"{fraction:4.0%} {stage}  {_kl(kl)}".rstrip())
+            last = stage, fraction
+
+    if console.is_interactive:
+        with bar:
+            yield draw
+    else:
+        yield write
+
+
+def _kl(kl: float | None) -> str:
+    return "" if kl is None else f"KL {kl:.3g}"
