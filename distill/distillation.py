@@ -11,11 +11,11 @@ from distill.fidelity import Fidelity
 from distill.gp.process import GP, Rows
 from distill.ops import Floats
 from distill.options import Options
-from distill.posterior.blend import Blend
+from distill.posterior.blend import Blend, Comparison
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
 
-Student: TypeAlias = KernelPosterior | Blend
+Student: TypeAlias = KernelPosterior | Blend | Comparison
 
 _FORMAT, _VERSION = "gp-distill observations", 1
 
@@ -35,7 +35,10 @@ class Distillation:
     @property
     def noise_variances(self) -> tuple[float, ...]:
         """What a new measurement adds to each output's variance."""
-        return tuple(gp.noise_variance for gp in self.teachers)
+        return tuple(
+            student.inner.noise_variance if isinstance(student, Comparison) else gp.noise_variance
+            for student, gp in zip(self.students, self.teachers, strict=True)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,6 +61,8 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     else:
         if options.kernel != "auto":
             raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
+        if options.robust:
+            raise InvalidInput("options.robust: is for datasets; a GP spec is distilled as it is")
         require_trainable(options, source.gps)
         x = np.concatenate([gp.data.x for gp in source.gps])
         stated = np.where(np.isnan(stated), source.bounds, stated)

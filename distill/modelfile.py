@@ -1,5 +1,6 @@
 """The model file. It holds numbers and JSON only; graphs are rebuilt from them on every load."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,10 +16,12 @@ from distill.gp.prior import OutputScaling, Prior
 from distill.gp.process import GP, Inducing, Rows
 from distill.ops import Floats
 from distill.options import Activation, Options
-from distill.posterior.blend import Blend
+from distill.posterior.base import LastLayer
+from distill.posterior.blend import Blend, Comparison
 from distill.posterior.box import Box
 from distill.posterior.embedding import Embedding
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.linear import LinearPosterior
 from distill.posterior.neural import FIRST_LOADING, Layer, NeuralPosterior
 from distill.posterior.proximity import Proximity
 from distill.records import NonNegative, Record
@@ -37,6 +40,13 @@ class _Network(Record):
     output: OutputScaling
 
 
+class _Comparison(Record):
+    embedding: Embedding
+    depth: int = Field(ge=1, le=64)
+    activation: Activation
+    noise_variance: NonNegative
+
+
 class _Output(Record):
     name: str
     prior: Prior
@@ -44,6 +54,7 @@ class _Output(Record):
     teacher: Literal["rows", "inducing"]
     jitter: NonNegative
     network: _Network | None
+    comparison: _Comparison | None = None
 
 
 class _Manifest(Record):
@@ -83,7 +94,7 @@ def loads(data: bytes) -> tuple[Distillation, Observations]:
 
 
 def _describe(name: str, gp: GP, student: Student) -> _Output:
-    network = None
+    network = comparison = None
     if isinstance(student, Blend):
         inner = student.inner
         network = _Network(
@@ -93,6 +104,13 @@ def _describe(name: str, gp: GP, student: Student) -> _Output:
             smoothness=inner.smoothness,
             output=inner.output,
         )
+    elif isinstance(student, Comparison):
+        comparison = _Comparison(
+            embedding=student.inner.embedding,
+            depth=len(student.inner.hidden),
+            activation=student.inner.activation,
+            noise_variance=student.inner.noise_variance,
+        )
     return _Output(
         name=name,
         prior=gp.prior,
@@ -100,6 +118,7 @@ def _describe(name: str, gp: GP, student: Student) -> _Output:
         teacher="rows" if isinstance(gp.data, Rows) else "inducing",
         jitter=0.0 if isinstance(gp.data, Rows) else gp.data.jitter,
         network=network,
+        comparison=comparison,
     )
 
 
@@ -114,13 +133,22 @@ def _student_tensors(student: Student) -> _Tensors:
     if isinstance(student, KernelPosterior):
         names = ("points", "noise", "whitener", "weights", "factor")
         return {f"kernel/{name}": getattr(student, name) for name in names}
-    tensors = _student_tensors(student.outer) | {"network/closeness": student.inner.closeness}
+    tensors = _student_tensors(student.outer)
+    if isinstance(student, Comparison):
+        tensors |= {f"network/{key}": array for key, array in vars(student.inner.weights).items()}
+        return tensors | _layer_tensors(student.inner.hidden)
+    tensors["network/closeness"] = student.inner.closeness
     tensors |= {f"network/{key}": array for key, array in student.inner.proximity._asdict().items()}
-    for i, layer in enumerate((*student.inner.hidden, student.inner.head)):
-        # Networks are trained in float32, so this loses nothing.
-        tensors[f"network/{i}/weight"] = layer.weight.astype(np.float32)
-        tensors[f"network/{i}/bias"] = layer.bias.astype(np.float32)
-    return tensors
+    return tensors | _layer_tensors((*student.inner.hidden, student.inner.head))
+
+
+def _layer_tensors(layers: Sequence[Layer]) -> _Tensors:
+    """Networks are trained in float32, so this loses nothing."""
+    return {
+        f"network/{i}/{key}": array.astype(np.float32)
+        for i, layer in enumerate(layers)
+        for key, array in layer._asdict().items()
+    }
 
 
 def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
@@ -136,12 +164,7 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
         prior = output.prior.resolve(inputs, f"outputs[{i}].prior")
         data = _read_teacher(output, inputs, arrays, f"{i}/teacher")
         teachers.append(GP(prior, data, output.noise_variance))
-        kernel = _read_kernel(prior, inputs, arrays, f"{i}/kernel")
-        students.append(
-            Blend(_read_network(output.network, inputs, arrays, f"{i}/network"), kernel, box)
-            if output.network
-            else kernel
-        )
+        students.append(_read_student(output, prior, box, arrays, str(i)))
     return Distillation(
         box,
         names,
@@ -160,6 +183,16 @@ def _read_teacher(output: _Output, inputs: Inputs, arrays: Arrays, at: str) -> R
         return Rows(x, arrays.take(f"{at}/y", n), _variances(arrays, f"{at}/noise", n))
     mean, covariance = arrays.take(f"{at}/mean", n), arrays.take(f"{at}/covariance", n, n)
     return Inducing(x, mean, covariance, output.jitter)
+
+
+def _read_student(output: _Output, prior: Prior, box: Box, arrays: Arrays, at: str) -> Student:
+    kernel, at = _read_kernel(prior, box.inputs, arrays, f"{at}/kernel"), f"{at}/network"
+    if output.network:
+        _require(not output.comparison, at)
+        return Blend(_read_network(output.network, box.inputs, arrays, at), kernel, box)
+    if output.comparison:
+        return Comparison(_read_comparison(output.comparison, box.inputs, arrays, at), kernel, box)
+    return kernel
 
 
 def _read_kernel(prior: Prior, inputs: Inputs, arrays: Arrays, at: str) -> KernelPosterior:
@@ -190,22 +223,40 @@ def _read_network(network: _Network, inputs: Inputs, arrays: Arrays, at: str) ->
         arrays.take(f"{at}/log_mix", len(centres), None),
     )
     _require(proximity.log_mix.size > 0, f"{at}/log_mix")
-    layers, width = [], e + proximity.width
-    for i in range(network.depth + 1):
-        weight = arrays.take(f"{at}/{i}/weight", width, None)
-        width = weight.shape[1]
-        _require(width > (FIRST_LOADING if i == network.depth else 0), f"{at}/{i}/weight")
-        layers.append(Layer(weight, arrays.take(f"{at}/{i}/bias", width)))
+    layers = _read_layers(e + proximity.width, network.depth + 1, arrays, at)
+    _require(len(layers[-1].bias) > FIRST_LOADING, f"{at}/{network.depth}/weight")
     return NeuralPosterior(
         embedding,
         proximity,
-        tuple(layers[:-1]),
+        layers[:-1],
         network.activation,
         layers[-1],
         arrays.take(f"{at}/closeness", e),
         network.smoothness,
         network.output,
     )
+
+
+def _read_comparison(
+    network: _Comparison, inputs: Inputs, arrays: Arrays, at: str
+) -> LinearPosterior:
+    _require(network.embedding.fits(inputs), at)
+    hidden = _read_layers(network.embedding.width, network.depth, arrays, at)
+    m = len(hidden[-1].bias) + 1
+    weights = LastLayer(arrays.take(f"{at}/mean", m), arrays.take(f"{at}/factor", m, m))
+    return LinearPosterior(
+        network.embedding, hidden, network.activation, weights, network.noise_variance
+    )
+
+
+def _read_layers(width: int, count: int, arrays: Arrays, at: str) -> tuple[Layer, ...]:
+    layers = []
+    for i in range(count):
+        weight = arrays.take(f"{at}/{i}/weight", width, None)
+        width = weight.shape[1]
+        _require(width > 0, f"{at}/{i}/weight")
+        layers.append(Layer(weight, arrays.take(f"{at}/{i}/bias", width)))
+    return tuple(layers)
 
 
 def _points(arrays: Arrays, name: str, inputs: Inputs) -> Floats:

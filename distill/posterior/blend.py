@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.linear import LinearPosterior
 from distill.posterior.neural import NeuralPosterior
+
+_Network = TypeVar("_Network", bound=Posterior[Any])
 
 
 class _State(NamedTuple):
@@ -21,14 +24,14 @@ class _State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Blend(Posterior[_State]):
+class _Blended(Posterior[_State], Generic[_Network]):
     """The deviation from the mean is `cos(t) inner + sin(t) outer`, of independent processes.
 
     The angle `t` rises smoothly from 0 at the bounds to a right angle one margin outside them.
     The means are weighted like the variances, by the squares.
     """
 
-    inner: NeuralPosterior
+    inner: _Network
     outer: KernelPosterior
     box: Box
 
@@ -77,3 +80,11 @@ class Blend(Posterior[_State]):
         # Both are sines, so that each is exactly 0 and exactly 1 at its ends.
         left = 1 - xp.minimum(self.box.excess(xp, x), 1.0)
         return xp.sin(math.pi / 2 * (left * left)), xp.sin(math.pi / 2 * (1 - left * left))
+
+
+class Blend(_Blended[NeuralPosterior]):
+    """A neural student."""
+
+
+class Comparison(_Blended[LinearPosterior]):
+    """The student of a comparison method."""

@@ -64,13 +64,18 @@ def _well_ordered(prior: Prior, rows: Rows) -> Rows:
     return Rows(rows.x[order], rows.y[order], rows.noise[order])
 
 
+def check_variance(gp: GP, x: Floats) -> Floats:
+    """What a check's tolerance is a share of: the prior's variance, or its median if larger."""
+    prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, x))[:, 0]
+    return np.asarray(np.maximum(prior, np.median(prior)))
+
+
 def require_check(gp: GP, teacher: KernelPosterior) -> None:
     """Fail unless the teacher gives the answers that the spec recorded from its source model."""
     if (check := gp.check) is None:
         return
     mean, variance = teacher.moments(check.x)
-    prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, check.x))[:, 0]
-    scale = np.sqrt(np.maximum(prior, np.median(prior)))
+    scale = np.sqrt(check_variance(gp, check.x))
     rounding = 8 * np.finfo(float).eps * np.abs(check.mean)
     for name, ours, theirs, allowed in (
         ("mean", mean, check.mean, check.tolerance * scale + rounding),

@@ -9,13 +9,14 @@ import torch
 from distill.data.dataset import Dataset
 from distill.distillation import Distillation, Observations, Student
 from distill.fidelity import Fidelity, Latency, OutputFidelity
-from distill.gp.process import GP
+from distill.gp.process import GP, Rows
 from distill.graph.runtime import Runtime
 from distill.job import Progress, Task
 from distill.ops import NUMPY, Floats
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.training import teaching
+from distill.training.comparison.student import compared
 from distill.training.report import latency, measure, misses, require_faithful
 from distill.training.run import Run
 from distill.training.student import Previous, choose_student
@@ -43,7 +44,7 @@ def distil(task: Task, listener: Listener) -> Distillation:
             lesson = teaching.from_dataset(source, i, box, run.part(0, share))
         else:
             lesson = teaching.from_spec(source.gps[i], box, run.part(0, share))
-        return _learn(name, lesson, None, run.part(share, 1))
+        return _learn(name, lesson, None, None, run.part(share, 1))
 
     notes = list(source.warnings) if isinstance(source, Dataset) else []
     x = source.x if isinstance(source, Dataset) else source.gps[0].data.x
@@ -67,7 +68,7 @@ def distil_again(
             model.teachers[i], observed, before, refit, model.box, run.part(0, share)
         )
         previous = Previous(model.students[i], observations.x[model.distilled :])
-        return _learn(name, lesson, previous, run.part(share, 1))
+        return _learn(name, lesson, observed, previous, run.part(share, 1))
 
     return _assemble(_each(model.output_names, output, run), model.box, len(observations), (), run)
 
@@ -86,11 +87,18 @@ def _each(
     return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
 
 
-def _learn(name: str, lesson: Lesson, previous: Previous | None, run: Run) -> _Result:
-    teacher = lesson.teacher
-    student, curve = choose_student(teacher, previous, run.part(0, 0.95))
+def _learn(
+    name: str, lesson: Lesson, observed: Rows | None, previous: Previous | None, run: Run
+) -> _Result:
+    teacher, steps = lesson.teacher, 0
+    if run.options.method == "fkl":
+        student, curve = choose_student(teacher, previous, run.part(0, 0.95))
+    else:
+        (student, steps), curve = compared(lesson, observed, run.part(0, 0.95)), ()
     measuring = run.part(0.95, 1, "measuring fidelity")
     fidelity = measure(name, student, curve, teacher, lesson.report, measuring)
+    if steps:  # A comparison method's KL is known only at its last step.
+        fidelity = fidelity.model_copy(update={"curve": ((steps, fidelity.kl),)})
     require_faithful(fidelity, run.options)
     notes = (*lesson.warnings, *misses(fidelity, run.options))
     x = teacher.sampler.uniform(1000, run.rng("timing"))

@@ -12,7 +12,7 @@ from distill.fidelity import Latency, OutputFidelity, StdRatio, TeacherReport
 from distill.graph.runtime import Runtime
 from distill.ops import Floats
 from distill.options import Options
-from distill.posterior.blend import Blend
+from distill.posterior.kernel import KernelPosterior
 from distill.training.neural_student import Curve
 from distill.training.run import Run
 from distill.training.targets import MOST_UNDER_HALF, Teacher
@@ -39,7 +39,7 @@ def measure(
         kl_data=kl_data,
         kl_domain=kl_domain,
         target_met=max(kl_data, kl_domain) <= run.options.target_kl,
-        features="neural" if isinstance(student, Blend) else "kernel",
+        features="kernel" if isinstance(student, KernelPosterior) else "neural",
         size=student.size,
         mean_error=float(np.sqrt(np.mean((mean - targets.mean) ** 2 / targets.variance))),
         std_ratio=StdRatio(
@@ -58,8 +58,8 @@ def measure(
 
 
 def require_faithful(output: OutputFidelity, options: Options) -> None:
-    """The gate."""
-    if options.max_kl is None:
+    """The gate. A comparison method is there to be seen as it is."""
+    if options.max_kl is None or options.method != "fkl":
         return
     if output.kl > options.max_kl:
         cause = f"{_kls(output)}, above max_kl = {options.max_kl:g}"
@@ -114,6 +114,8 @@ def _kls(output: OutputFidelity) -> str:
 
 
 def _advice(options: Options) -> str:
+    if options.method != "fkl":
+        return f"The method {options.method!r} is for comparison, and has no gate; use 'fkl'"
     steps = ["narrower bounds"]
     steps += ["a larger max_seconds"] * (options.max_seconds is not None)
     steps += ["features 'auto'"] * (options.features != "auto")

@@ -1,0 +1,25 @@
+"""What the layers of every network are made of."""
+
+from typing import NamedTuple
+
+from distill.ops import Ops, Tensor
+from distill.options import Activation
+
+LEAK = 0.01
+
+
+class Layer(NamedTuple):
+    weight: Tensor  # in x out
+    bias: Tensor  # out
+
+
+def activate(xp: Ops, x: Tensor, activation: Activation) -> Tensor:
+    match activation:
+        case "silu":
+            return xp.silu(x)
+        case "tanh":
+            return xp.tanh(x)
+        case "relu":
+            return xp.maximum(x, 0.0)
+        case "leaky_relu":
+            return xp.maximum(x, LEAK * x)

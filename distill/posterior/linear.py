@@ -1,0 +1,64 @@
+"""The plain neural linear model of the comparison methods: a last layer, and no remainder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.options import Activation
+from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.embedding import Embedding
+from distill.posterior.layers import Layer, activate
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPosterior(Posterior[Tensor]):
+    """With `phi(x) = [hidden(embedding(x)), 1]`:
+
+        mean(x)    = phi(x) . weights.mean
+        cov(x, x') = (phi(x) weights.factor) . (phi(x') weights.factor)
+
+    `noise_variance` is the one that was learned with it, not its teacher's.
+    """
+
+    embedding: Embedding
+    hidden: tuple[Layer, ...]
+    activation: Activation
+    weights: LastLayer
+    noise_variance: float
+
+    @property
+    def size(self) -> int:
+        return len(self.hidden[-1].bias)
+
+    @property
+    def footprint(self) -> int:
+        return max(self.size, self.embedding.width)
+
+    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[Tensor]:
+        phi = self._phi(xp, x)
+        loadings = phi @ xp.constant(self.weights.factor)
+        mean = phi @ xp.constant(self.weights.mean[:, None])
+        return At(mean, xp.sum_squares(loadings), loadings)
+
+    def covariance(self, xp: Ops, a: At[Tensor], b: At[Tensor]) -> Tensor:
+        return a.state @ b.state.mT
+
+    def deviations(self, x: Floats, streams: Streams) -> Floats:
+        rank = self.weights.factor.shape[1]
+        weights = np.array([rng.standard_normal(rank) for rng in streams])
+        return np.hstack(
+            [weights @ self.at(NUMPY, x[rows]).state.T for rows in self.blocks(len(x))]
+        )
+
+    def features(self, xp: Ops, x: Tensor) -> Tensor:
+        return xp.concat([self._phi(xp, x), xp.fill(x, 0.0)])
+
+    def last_layer(self) -> LastLayer:
+        return self.weights.with_feature(mean=0, std=0)
+
+    def _phi(self, xp: Ops, x: Tensor) -> Tensor:
+        h = xp.to_network(self.embedding(xp, x))
+        for layer in self.hidden:
+            h = activate(xp, xp.affine(h, *layer), self.activation)
+        return xp.concat([xp.from_network(h), xp.fill(x, 1.0)])

@@ -1,0 +1,151 @@
+"""Watson et al.'s training: Adam on the features, the prior precision and the noise."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.ops import Floats
+from distill.posterior.base import LastLayer
+from distill.training.comparison.features import Features
+from distill.training.comparison.objectives import Gradient
+from distill.training.comparison.regression import Regression, log_likelihood
+from distill.training.comparison.sample import Fit, Sample, first_layers
+from distill.training.run import Run
+
+MEASUREMENT_POINTS = 100
+
+_WIDTH = 50
+_ML_STEPS, _FUNCTIONAL_STEPS = 10_000, 15_000
+_CHECK_EVERY = 50
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+LOG_NOISE, MEAN = 0.0, False
+
+
+class _Pace(NamedTuple):
+    """Steps and patience are shares of the paper's most steps."""
+
+    rate: float
+    steps: float
+    patience: float
+
+
+_PACES = {
+    "fast": _Pace(5e-3, 0.2, 0.05),
+    "balanced": _Pace(1e-3, 1.0, 0.2),
+    "thorough": _Pace(1e-3, 1.0, 1.0),
+}
+
+
+class Learner:
+    """What is learned, as views of one vector."""
+
+    def __init__(self, inputs: int, run: Run) -> None:
+        options = run.options
+        self._method, self._activation = options.method, options.activation or "leaky_relu"
+        width = options.width or _WIDTH
+        layers = first_layers([inputs] + [width] * (options.depth or 1), run.rng("weights"))
+        parts = [*layers, np.zeros(width + 1), np.full(1, LOG_NOISE)]
+        self.vector = np.concatenate(parts, axis=None)
+        views = np.split(self.vector, np.cumsum([part.size for part in parts[:-1]]))
+        *self.layers, self.log_precision, self.log_noise = (
+            view.reshape(part.shape) for view, part in zip(views, parts, strict=True)
+        )
+
+    @property
+    def noise(self) -> float:
+        return math.exp(self.log_noise[0])
+
+    def gradient(self, rows: Sample, prior: Sample) -> Floats:
+        """Of the method's loss by `vector`. `prior` holds this step's measurement points."""
+        n, noise = len(rows), self.noise
+        features = Features(self.layers, self._activation, np.concatenate([rows.u, prior.u]).T)
+        seen, asked = features.values[:, :n], features.values[:, n:]
+        weights = (noise * rows.variance).astype(np.float32) ** -0.5
+        design = np.empty((len(seen) + 1, n), np.float32)
+        np.multiply(seen, weights, out=design[:-1])
+        design[-1] = rows.y * weights
+        precise = design.astype(np.float64)  # In float32, rounding would swamp the prior.
+        regression = Regression(precise @ precise.T, np.exp(self.log_precision))
+        by, by_units = Gradient(regression), np.empty_like(features.values[:-1])
+        if self._method == "marginal_likelihood":
+            by.add_marginal_likelihood(n)
+        else:
+            by_units[:, n:] = by.add_kl(asked.astype(np.float64), noise, prior)[:-1]
+            if self._method != "paper_fkl":
+                by.add_expected_likelihood(n, 1 / n if MEAN else 1.0)
+        by_design = (by.moments + by.moments.T)[:-2].astype(np.float32) @ design
+        np.multiply(by_design, weights, out=by_units[:, :n])
+        by_log_noise = by.log_noise - np.vdot(by.moments, regression.moments)
+        parts = [*features.gradients(by_units), by.precision * regression.precision, by_log_noise]
+        return np.concatenate(parts, axis=None)
+
+    def score(self, rows: Sample, held_out: Sample) -> float:
+        mean, variance = self._regression(rows).predict(self._features(held_out))
+        return log_likelihood(held_out.y, mean, variance + self.noise * held_out.variance)
+
+    def fit(self, rows: Sample, steps: int) -> Fit:
+        regression = self._regression(rows)
+        weights = LastLayer(regression.mean, regression.factor)
+        return Fit([a.copy() for a in self.layers], self._activation, weights, self.noise, steps)
+
+    def _regression(self, rows: Sample) -> Regression:
+        noise, precision = self.noise * rows.variance, np.exp(self.log_precision)
+        return Regression.of(self._features(rows), rows.y, noise, precision)
+
+    def _features(self, sample: Sample) -> Floats:
+        return Features(self.layers, self._activation, sample.u.T).values.T.astype(np.float64)
+
+
+def train(rows: Sample, pool: Sample, run: Run) -> Fit:
+    """Choose the number of steps on a tenth of the rows, then take that many again on all.
+
+    `pool` has the functional prior at uniform points, and is empty if the method has no prior.
+    """
+    pace = _PACES[run.options.effort]
+    full = _ML_STEPS if run.options.method == "marginal_likelihood" else _FUNCTIONAL_STEPS
+    steps, chosen = round(pace.steps * full), None
+    if len(rows) >= 10:
+        choosing = run.part(0.0, 0.5, "choosing the number of steps")
+        chosen = _best_on_held_out(rows, pool, steps, round(pace.patience * full), choosing)
+        steps, run = chosen.steps, run.part(0.5, 1.0)
+    run, learner = run.part(0.0, 1.0, "training the network"), Learner(rows.u.shape[1], run)
+    for step in islice(descend(learner, rows, pool, run), steps):
+        if step % _CHECK_EVERY == 0:
+            run.report(step / steps)
+            if run.out_of_time:
+                return chosen or learner.fit(rows, step)
+    return learner.fit(rows, steps)
+
+
+def descend(learner: Learner, rows: Sample, pool: Sample, run: Run) -> Iterator[int]:
+    """Adam, for as many steps as are asked of it."""
+    rate, rng = _PACES[run.options.effort].rate, run.rng("measurement points")
+    (a, b), count = _BETAS, min(MEASUREMENT_POINTS, len(pool))
+    mean, square, step = np.zeros_like(learner.vector), np.zeros_like(learner.vector), 0
+    while True:
+        start = rng.integers(len(pool) - count + 1)
+        gradient, step = learner.gradient(rows, pool[start : start + count]), step + 1
+        mean += (1 - a) * (gradient - mean)
+        square += (1 - b) * (gradient * gradient - square)
+        learner.vector -= rate / (1 - a**step) * mean / (np.sqrt(square / (1 - b**step)) + _EPSILON)
+        yield step
+
+
+def _best_on_held_out(rows: Sample, pool: Sample, steps: int, patience: int, run: Run) -> Fit:
+    """The features that do best on the held-out rows, under a last layer from all rows."""
+    order = run.rng("held out").permutation(len(rows))
+    held_out, kept = rows[order[: len(rows) // 10]], rows[order[len(rows) // 10 :]]
+    learner = Learner(rows.u.shape[1], run)
+    best, best_step, best_vector = -math.inf, 0, learner.vector.copy()
+    for step in islice(descend(learner, kept, pool, run), steps):
+        if step % _CHECK_EVERY == 0:
+            if (score := learner.score(kept, held_out)) > best:
+                best, best_step, best_vector = score, step, learner.vector.copy()
+            run.report(step / steps)
+            if step - best_step >= patience or run.out_of_time:
+                break
+    learner.vector[:] = best_vector
+    return learner.fit(rows, best_step)
