@@ -5,9 +5,9 @@ The names in `__all__` are the public interface; the modules behind them may cha
 
 import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from distill.errors import DistillError, DistillWarning
+from distill.errors import DistillError, DistillWarning, missing_botorch
 
 # ONNX Runtime reports to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -56,7 +56,17 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'distill' has no attribute {name!r}")
-        return getattr(import_module(f"distill.{_MODULES[name]}"), name)
+        try:
+            return getattr(import_module(f"distill.{_MODULES[name]}"), name)
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "botorch":
+                raise
+            return _without_botorch
+
+
+def _without_botorch(model: Any) -> NoReturn:
+    """Stands for `from_botorch`, so that `help(distill)` and `import *` work without the extra."""
+    raise missing_botorch("from_botorch")
 
 
 def __dir__() -> list[str]:

@@ -38,3 +38,8 @@ class TrainingFailed(DistillError):
 
 class DistillWarning(UserWarning):
     """A model was made, but with something that its user should know."""
+
+
+def missing_botorch(call: str) -> DistillError:
+    advice = "install gp-distill with its `botorch` extra, or run `pip install botorch`"
+    return DistillError(f"{call} needs BoTorch; {advice}", code="missing_package")

@@ -3,8 +3,6 @@
 Start `gp-distill serve`, then run this. `DISTILL_URL` and `DISTILL_TOKEN` name another service.
 """
 
-import os
-
 import numpy as np
 from scipy import optimize
 from scipy.stats import qmc
@@ -44,7 +42,7 @@ def main():
     x = qmc.scale(qmc.Sobol(len(BOUNDS), seed=0).random(FIRST_POINTS), *BOUNDS.T)
     y = experiment(x)
     best = y.min()
-    with distill.Client(os.environ.get("DISTILL_URL", "http://127.0.0.1:8000")) as client:
+    with distill.Client() as client:
         data = distill.Dataset(x, y, noise_variance=1e-4)
         client.distill(data, name=NAME, bounds=BOUNDS, effort="fast").wait()
         print(f"distilled {FIRST_POINTS} points: best {best:.3f}")

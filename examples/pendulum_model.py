@@ -3,7 +3,6 @@
 Start `gp-distill serve`, then run this. `DISTILL_URL` and `DISTILL_TOKEN` name another service.
 """
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ angle_change = SECONDS_A_STEP * (x["speed"] + speed_change)
 y = np.column_stack([angle_change, speed_change]) + random.normal(0, 0.001, (ROWS, 2))
 data = distill.Dataset(x, y, output_names=["angle_change", "speed_change"])
 
-with distill.Client(os.environ.get("DISTILL_URL", "http://127.0.0.1:8000")) as client:
+with distill.Client() as client:
     client.distill(data, name="pendulum", bounds=BOUNDS, effort="fast").wait()
     Path("pendulum.onnx").write_bytes(client.download_onnx("pendulum"))
 print("wrote pendulum.onnx")

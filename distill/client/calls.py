@@ -15,9 +15,10 @@ from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
 from distill.data.outputs import in_output_order
 from distill.errors import DistillError, InvalidInput
+from distill.files import FilePath
 from distill.gp.spec import parse_spec
 from distill.graph.export import GraphName, Precision
-from distill.model import FilePath, Model, OutOfDomain
+from distill.model import Model, OutOfDomain
 from distill.ops import Floats
 from distill.options import OptionArguments
 from distill.prediction import Prediction
@@ -100,7 +101,10 @@ class Client:
             raise InvalidInput(f"{', '.join(table)}: only for the path of a table")
         given = {"dataset": _dataset(source)} if isinstance(source, Dataset) else {"gp": source}
         body = {"name": name, **given, "bounds": bounds, "options": options, "activate": activate}
-        return self._job(self._http.call("POST", "/distill", body, headers=headers))
+        job = self._job(self._http.call("POST", "/distill", body, headers=headers))
+        if isinstance(source, Dataset):  # The service cannot know what `read_table` left out.
+            announce([message for message in source.warnings if message not in job.warnings])
+        return job
 
     def job(self, job_id: str, *, wait: float = 0) -> Job:
         """A job, as soon as it has ended or `wait` seconds have passed."""
@@ -232,7 +236,8 @@ class Client:
         return Job(self, **values)
 
     def _at(self, name: str, x: Any, version: int | None = None) -> dict[str, Any]:
-        if hasattr(x, "columns"):  # A data frame is matched to the inputs as a local model does it.
+        # A data frame or its row, whose labels JSON would lose, is read as a local model reads it.
+        if hasattr(x, "columns") or hasattr(x, "to_dict"):
             # From the route that a token for predictions may also read.
             path = route("v2", "models", name, *(() if version is None else ("versions", version)))
             columns = self._http.call("GET", path)["columns"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from distill.errors import InvalidInput
+from distill.files import is_stream
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -48,6 +49,8 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
 
 def require_writable(flag: str, output: Path, *others: str | Path) -> None:
     """Found out now, and not after the work. `others` are the command's other files."""
+    if is_stream(output):
+        return
     target = Path(os.path.realpath(output))
     if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
         message = f"{flag}: {output} is not a file in a folder that can be written to"

@@ -3,9 +3,6 @@
 import json
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import numpy as np
@@ -16,6 +13,7 @@ from scipy.optimize import Bounds
 
 import distill
 from distill.errors import InvalidInput, TrainingFailed
+from tests.impostor import faulty
 from tests.service import samples
 from tests.service.harness import Service, free_port
 
@@ -24,29 +22,6 @@ from tests.service.harness import Service, free_port
 def service(tmp_path_factory):
     with Service(data=tmp_path_factory.mktemp("data"), token="secret") as service:
         yield service
-
-
-@contextmanager
-def faulty(answer):
-    """A server that gives each request to `answer`; None hangs up. Yields its address."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            if (reply := answer(self, body)) is not None:
-                self.send_response(reply[0])
-                self.send_header("Retry-After", "0")
-                self.end_headers()
-                self.wfile.write(reply[1])
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
 
 
 def test_a_dataset_arrives_with_its_levels_dates_and_noise(service):
@@ -70,6 +45,12 @@ def test_a_dataset_arrives_with_its_levels_dates_and_noise(service):
         assert_allclose(served.mean, expected.mean, strict=True)
     assert (served.noise_variance[0, 0], served.in_domain.dtype) == (0.125, bool)
     assert_allclose(served.std, expected.std)
+
+
+def test_a_row_of_a_frame_is_matched_by_name(service):
+    name, row = service.add(samples.two_outputs()), pd.Series({"c": 0.3, "a": 0.1, "b": 0.2})
+    expected, _ = samples.exact(np.array([[0.1, 0.2, 0.3]]))
+    assert_allclose(service.client.predict(name, row).mean, expected)
 
 
 def test_observed_outputs_are_matched_by_name(service):
@@ -107,6 +88,9 @@ def test_a_path_is_uploaded_with_its_table_keywords(service, tmp_path):
     job.cancel()
     with pytest.raises(distill.DistillError, match="cancelled"):
         job.wait()
+    data = distill.read_table(tmp_path / "é.csv", missing=[-1], keep="a")
+    with pytest.warns(distill.DistillWarning, match="dropped 1 of 3"):
+        service.client.distill(data, "m").wait()
 
 
 @pytest.mark.parametrize(

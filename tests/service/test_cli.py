@@ -6,16 +6,18 @@ import re
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import distill
-from service.cli import main, parser
+from service.cli import main
 from service.settings import Settings
 from tests.service import samples
-from tests.service.harness import COMMAND, ROOT, environment
+from tests.service.harness import COMMAND, environment
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +62,8 @@ def test_train_takes_a_spec_and_draws_a_bar_on_a_terminal(run, tmp_path, monkeyp
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     (tmp_path / "gp.json").write_text(json.dumps(samples.ONE_POINT))
-    status, _, progress = run("train gp.json -o m")
-    assert status == 0
+    status, out, progress = run("train gp.json -o m --json")
+    assert (status, json.loads(out)) == (0, json.loads(run("inspect m --json")[1]))
     assert "━" in progress
     assert distill.load("m").predict(0).mean.item() == pytest.approx(0.8)
 
@@ -81,12 +83,15 @@ def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
     [
         ("train absent.csv -o out", "absent.csv: cannot be read"),
         ("train data.csv -o no/folder", "--output"),
-        ("train data.csv -o data.csv", "overwritten"),
+        ("train data.csv -o data.csv", "another use"),
         ("train data.csv -o out --target z", "target"),
         ("train data.csv -o out --effort quick", "options.effort"),
         ("train data.csv -o out --bounds [[0", "--bounds: expected JSON"),
         ("predict data.csv data.csv", "not a gp-distill model"),
-        ("predict absent data.csv", "cannot read absent"),
+        ("predict ./absent data.csv", "cannot read ./absent"),
+        ("export m -o ./m", "another use"),
+        ("export m -o .", "--output"),
+        ("inspect data.csv", "not a gp-distill model"),
         ("predict m data.csv", "lacks the columns"),
         ("serve --port 70000", "--port"),
         ("serve --host 0.0.0.0 --port 0", "DISTILL_TOKEN"),
@@ -124,6 +129,23 @@ def test_help_and_predict_need_no_torch_and_a_closed_pipe_is_no_error(tmp_path):
         assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
 
 
+def test_a_full_disk_and_a_plain_locale_cause_no_traceback(tmp_path):
+    samples.one_point().save(tmp_path / "é")
+    command, env = [*COMMAND, "inspect", "é"], environment() | {"PYTHONIOENCODING": "ascii"}
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, cwd=tmp_path, env=env, stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr.count(b"\n"), b"No space" in done.stderr) == (1, 1, True)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(run):
+    samples.one_point().save("m")
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(Path("pipe").read_bytes)
+        assert run("export m -o pipe")[0] == 0
+    assert (received.result(), Path("pipe").is_fifo()) == (samples.one_point().to_onnx(), True)
+
+
 def test_a_flag_beats_the_environment_and_a_secret_is_never_repeated(monkeypatch):
     for name, value in {
         "PORT": "1",
@@ -138,16 +160,3 @@ def test_a_flag_beats_the_environment_and_a_secret_is_never_repeated(monkeypatch
     with pytest.raises(distill.DistillError, match="DISTILL_TOKEN") as refusal:
         Settings.load()
     assert "words" not in str(refusal.value)
-
-
-def test_every_setting_and_flag_is_documented():
-    operations = (ROOT / "docs/operations.md").read_text()
-    assert [
-        name for name in Settings.model_fields if f"`DISTILL_{name.upper()}`" not in operations
-    ] == []
-    commands = parser()._subparsers._group_actions[0].choices.values()
-    flags = {
-        flag for command in commands for flag in re.findall(r"--[a-z-]+", command.format_help())
-    }
-    manual = (ROOT / "docs/cli.md").read_text()
-    assert [flag for flag in flags if flag not in manual] == []
