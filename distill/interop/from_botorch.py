@@ -25,9 +25,9 @@ from distill.interop.drafts import (
     points_of,
     with_points,
 )
-from distill.interop.from_gpytorch import drafts_of, nuggets
 from distill.interop.gpytorch_copy import exact_settings, float64_copy
 from distill.interop.gpytorch_kernels import CORRELATED
+from distill.interop.gpytorch_models import drafts_of, nuggets
 from distill.interop.source import Source, recognise, unsupported
 from distill.ops import Floats
 
