@@ -1,6 +1,6 @@
 """Choose a student for one teacher: one that meets the target first, and a fast one second."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -40,49 +40,75 @@ class _Candidate:
     good_enough: bool
 
 
+class _Contest:
+    """The students that have been judged on `validation` so far."""
+
+    def __init__(self, validation: HeldOut, run: Run) -> None:
+        self._validation, self._run = validation, run
+        self._tried: list[_Candidate] = []
+
+    @property
+    def best(self) -> Student:
+        return min(self._tried, key=lambda c: (not c.good_enough, c.kl)).student
+
+    @property
+    def won(self) -> bool:
+        return any(candidate.good_enough for candidate in self._tried)
+
+    @property
+    def over(self) -> bool:
+        return self.won or (bool(self._tried) and self._run.out_of_time)
+
+    def enter(self, student: Student) -> float:
+        kl, met, correlated = self._validation.judge(student, self._run.options)
+        # A network has had its time to mend its correlations; kernel features can just grow.
+        good_enough = met if isinstance(student, Blend) else correlated
+        self._tried.append(_Candidate(student, np.nan_to_num(kl, nan=np.inf), good_enough))
+        return kl
+
+    def enter_each(self, students: Iterator[KernelPosterior], part: Run | None = None) -> bool:
+        """Until the contest is over, which is the result. The rest stay in `students`."""
+        while not self.over and (student := next(students, None)):
+            kl = self.enter(student)
+            if part:
+                part.report(student.size / SIZES[-1], kl)
+        return self.over
+
+
 def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tuple[Student, Curve]:
     features = run.options.features
     if features != "neural" and teacher.posterior.size <= _SMALL:
         return whole(teacher), ()
     scoring = run.part(0.0, 0.08, "scoring measurement points")
-    validation = teacher.held_out(_VALIDATION_POINTS, "validation", scoring)
-    if previous and len(previous.news):  # Or the average would hide the few places that changed.
-        rng, count = run.rng("news"), int(_SHARE_NEAR_NEWS * len(validation.data))
-        near = teacher.targets(teacher.sampler.near(rng.choice(previous.news, count), rng), scoring)
-        validation = replace(validation, data=validation.data.join(near))
+    news = previous.news if previous else teacher.support[:0]
+    validation = _validation(teacher, news, scoring)
     x = teacher.sampler.for_training(_KERNEL_POINTS, run.rng("first points"))
     targets = teacher.targets(x, scoring, training=True)
-    warm = _warm_start(previous, run)
+    warm, contest = _warm_start(previous, run), _Contest(validation, run)
     small, large = _kernel_students(teacher, targets, run)
-    tried: list[_Candidate] = []
-
-    def succeeds(students: Iterable[Student], part: Run | None = None) -> bool:
-        """Whether any student so far is good enough, after trying these until one is."""
-        for student in () if any(c.good_enough for c in tried) else students:
-            kl, met, correlated = validation.judge(student, run.options)
-            # A network has had its time to mend its correlations; kernel features can just grow.
-            tried.append(_Candidate(student, kl, met if isinstance(student, Blend) else correlated))
-            if part:
-                part.report(student.size / SIZES[-1], kl)
-            if tried[-1].good_enough or run.out_of_time:
-                return True
-        return any(c.good_enough for c in tried)
-
-    curve: Curve = ()
+    untried = iter(()) if features == "neural" else chain(small, large)
     # If a network was needed before, a few more rows will not have made a small kernel enough.
-    done = features != "neural" and not (warm and features == "auto")
-    done = done and succeeds(small, run.part(0.08, 0.12, "trying kernel features"))
-    others = chain(small, large) if features != "neural" else iter(())
-    if not done and features != "kernel":
-        news, part = previous.news if previous else x[:0], run.part(0.12, 0.94)
-        student, curve = _neural(
-            teacher, targets, validation, warm, news, partial(succeeds, others), part
-        )
-        done = succeeds([student])
-    if not done and features != "neural":
-        succeeds(others, run.part(0.94, 1.0, "trying larger kernel features"))
-    best = min(tried, key=lambda c: (not c.good_enough, np.nan_to_num(c.kl, nan=np.inf)))
-    return best.student, curve if isinstance(best.student, Blend) else ()
+    if features == "kernel" or (features == "auto" and not warm):
+        contest.enter_each(small, run.part(0.08, 0.12, "trying kernel features"))
+    curve: Curve = ()
+    if features != "kernel" and not contest.over:
+        replaced, part = partial(contest.enter_each, untried), run.part(0.12, 0.94)
+        network, curve = _neural(teacher, targets, validation, warm, news, replaced, part)
+        if not contest.won:
+            contest.enter(network)
+    if features != "neural" and not contest.over:
+        contest.enter_each(untried, run.part(0.94, 1.0, "trying larger kernel features"))
+    return contest.best, curve if isinstance(contest.best, Blend) else ()
+
+
+def _validation(teacher: Teacher, news: Floats, run: Run) -> HeldOut:
+    """With extra points near `news`, or the average would hide the few places that changed."""
+    validation = teacher.held_out(_VALIDATION_POINTS, "validation", run)
+    if not len(news):
+        return validation
+    rng, count = run.rng("news"), int(_SHARE_NEAR_NEWS * len(validation.data))
+    near = teacher.targets(teacher.sampler.near(rng.choice(news, count), rng), run)
+    return replace(validation, data=validation.data.join(near))
 
 
 def _kernel_students(
