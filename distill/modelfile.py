@@ -21,8 +21,9 @@ from distill.posterior.blend import Blend, Comparison
 from distill.posterior.box import Box
 from distill.posterior.embedding import Embedding
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.layers import Layer
 from distill.posterior.linear import LinearPosterior
-from distill.posterior.neural import FIRST_LOADING, Layer, NeuralPosterior
+from distill.posterior.neural import FIRST_LOADING, NeuralPosterior
 from distill.posterior.proximity import Proximity
 from distill.records import NonNegative, Record
 from distill.tensorfile import Arrays, BadFile

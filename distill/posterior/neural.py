@@ -13,17 +13,11 @@ from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.embedding import Embedding
+from distill.posterior.layers import Layer, activate
 from distill.posterior.proximity import Proximity
 
 WARPS = 6
 FIRST_LOADING = 2 + WARPS
-
-_LEAK = 0.01
-
-
-class Layer(NamedTuple):
-    weight: Tensor  # in x out
-    bias: Tensor  # out
 
 
 class _State(NamedTuple):
@@ -112,21 +106,9 @@ class NeuralPosterior(Posterior[_State]):
         u = xp.to_network(u)
         h = xp.concat([u, *self.proximity(xp, u)])
         for layer in self.hidden:
-            h = _activate(xp, xp.affine(h, *layer), self.activation)
+            h = activate(xp, xp.affine(h, *layer), self.activation)
         return h
 
     @staticmethod
     def _remainder(xp: Ops, head: Tensor) -> Tensor:
         return xp.from_network(xp.softplus(xp.columns(head, [1])))
-
-
-def _activate(xp: Ops, x: Tensor, activation: Activation) -> Tensor:
-    match activation:
-        case "silu":
-            return xp.silu(x)
-        case "tanh":
-            return xp.tanh(x)
-        case "relu":
-            return xp.maximum(x, 0.0)
-        case "leaky_relu":
-            return xp.maximum(x, _LEAK * x)

@@ -10,7 +10,8 @@ from distill.gp.prior import OutputScaling
 from distill.ops import NUMPY, Floats, Tensor
 from distill.options import Options
 from distill.posterior.embedding import Embedding
-from distill.posterior.neural import FIRST_LOADING, Layer, NeuralPosterior
+from distill.posterior.layers import Layer
+from distill.posterior.neural import FIRST_LOADING, NeuralPosterior
 from distill.training.landmarks import moved_to, new_proximity
 from distill.training.run import Run
 from distill.training.targets import Targets, Teacher

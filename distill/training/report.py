@@ -15,7 +15,8 @@ from distill.options import Options
 from distill.posterior.kernel import KernelPosterior
 from distill.training.neural_student import Curve
 from distill.training.run import Run
-from distill.training.targets import MOST_UNDER_HALF, Teacher
+from distill.training.targets import Teacher
+from distill.verdict import MOST_UNDER_HALF
 
 _POINTS = 4_096
 _SECONDS_OF_TIMING = 0.02

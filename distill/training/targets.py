@@ -15,10 +15,10 @@ from distill.posterior.kernel import KernelPosterior
 from distill.training.points import GROUP_SIZE, Sampler
 from distill.training.run import Run
 from distill.training.single_precision import SingleProducts
+from distill.verdict import MOST_UNDER_HALF
 
 # Float64 cannot tell variances apart below about this share of the prior's, so both get it added.
 RESOLUTION = 1e-12
-MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
 _PROGRESS_STEPS = 16
 _CHEAP_SIZE, _LEAST_SHARE = 3_000, 0.25
