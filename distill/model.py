@@ -2,8 +2,6 @@
 
 import json
 import math
-import os
-import secrets
 import warnings
 from collections.abc import Callable
 from functools import cached_property
@@ -13,18 +11,20 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import numpy as np
 
-from distill import limits, modelfile
+from distill import files, limits, modelfile
 from distill.data.inputs import Inputs
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
 from distill.distillation import Distillation, Observations
-from distill.errors import DistillError, DistillWarning, InvalidInput, TooLarge, UnsupportedModel
-from distill.fidelity import Fidelity
+from distill.errors import DistillWarning, InvalidInput, TooLarge, UnsupportedModel, missing_botorch
+from distill.fidelity import Fidelity, tables
+from distill.files import FilePath
 from distill.gp.process import Inducing
 from distill.graph import export
 from distill.graph.export import GraphName, Precision
 from distill.graph.runtime import Runtime
 from distill.job import Progress, prepare, require_consistent, require_trainable
+from distill.notebook import card
 from distill.ops import Floats
 from distill.options import OptionArguments, Options
 from distill.posterior.base import Posterior, Streams
@@ -34,13 +34,14 @@ from distill.posterior.joint import joint_covariance
 from distill.posterior.teacher import merged
 from distill.prediction import Prediction
 from distill.records import brief, unknown
+from distill.sizes import memory_of
 from distill.tensorfile import BadFile
+from distill.verdict import Verdict, judge
 
 if TYPE_CHECKING:
     from distill.interop.botorch_model import BoTorchModel
 
 OutOfDomain = Literal["flag", "error"]
-FilePath = str | os.PathLike[str]
 
 # A network's conditioned covariance drifts from the teacher's; kernel features only grow slower.
 _STALE_NETWORK, _STALE_KERNEL = 10, 64
@@ -224,19 +225,18 @@ class Model:
         """This model as a `botorch.models.model.Model`, with a level as its index."""
         try:
             from distill.interop.botorch_model import BoTorchModel
-        except ModuleNotFoundError as error:
-            message = f"as_botorch needs the package {error.name}; install the `botorch` extra"
-            raise DistillError(message, code="missing_package") from None
+        except ModuleNotFoundError:
+            raise missing_botorch("as_botorch") from None
         return BoTorchModel(self._posteriors, self._noise[0], self._distillation.box)
 
     def save(self, path: FilePath) -> None:
-        _write(path, self.to_bytes())
+        files.write(path, self.to_bytes())
 
     def export_onnx(
         self, path: FilePath, graph: GraphName = "predict", *, precision: Precision = "float32"
     ) -> None:
         """Write one self-contained ONNX file, observations included."""
-        _write(path, self.to_onnx(graph=graph, precision=precision))
+        files.write(path, self.to_onnx(graph=graph, precision=precision))
 
     def to_onnx(self, *, graph: GraphName = "predict", precision: Precision = "float32") -> bytes:
         _require_choice(graph, "graph", get_args(GraphName))
@@ -274,8 +274,14 @@ class Model:
         return (
             f"Model(inputs={list(self.input_names)}, outputs={list(self.output_names)}, "
             f"features={fidelity.features!r}, size={fidelity.size}, "
-            f"kl_data={fidelity.kl_data:.2g}, kl_domain={fidelity.kl_domain:.2g})"
+            f"kl_data={fidelity.kl_data:.2g}, kl_domain={fidelity.kl_domain:.2g})\n"
+            f"{verdict_on(self)}"
         )
+
+    def _repr_html_(self) -> str:
+        columns = [("inputs", self.input_names), ("outputs", self.output_names)]
+        about = {"Model": [(label, ", ".join(names)) for label, names in columns]}
+        return card(verdict_on(self), about | tables(self.fidelity), self.fidelity.warnings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # ONNX Runtime's sessions cannot be copied, which `multiprocessing` and `deepcopy` need.
@@ -408,24 +414,15 @@ def load(path: FilePath) -> Model:
     return Model.from_bytes(data)
 
 
+def verdict_on(model: Model) -> Verdict:
+    memory, observed = memory_of(model._distillation), model.observations_since_fit
+    return judge(model.fidelity, memory, observed=observed, stale=model.stale)
+
+
 def _announced(model: Model) -> Model:
     for message in model.fidelity.warnings:
         warnings.warn(message, DistillWarning, stacklevel=3)
     return model
-
-
-def _write(path: FilePath, data: bytes) -> None:
-    """Whole or not at all, so that a failed write leaves an older file as it was."""
-    target = Path(path).resolve()
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        try:
-            partial.write_bytes(data)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InvalidInput(f"cannot write {path}: {error.strerror}", code="file_error") from None
 
 
 def _require_choice(value: Any, field: str, choices: tuple[str, ...]) -> None:

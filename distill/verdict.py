@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from distill.options import Options
 from distill.records import brief
@@ -31,7 +31,8 @@ _HEADLINES: dict[Trust, str] = {
 }
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class Memory:
     """The bytes of the arrays that each predicts from, in float64."""
 
     student: int
@@ -44,6 +45,7 @@ class Verdict:
     headline: str
     reasons: tuple[str, ...]
     payoff: str
+    memory: Memory | None
 
     def __str__(self) -> str:
         return "\n".join([f"{self.headline}.", *(f"- {r}" for r in self.reasons), self.payoff])
@@ -68,7 +70,7 @@ def judge(
     findings.sort(key=lambda finding: worst_first.index(finding[0]))
     trust = findings[0][0]
     reasons = tuple(text for _, text in findings)
-    return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, memory))
+    return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, memory), memory)
 
 
 def doubts(score: "LeaveOneOut | None", inputs: int) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 
 from distill.records import brief
 from service.errors import Forbidden, Unauthorized
+from service.page import files as page
 from service.settings import Settings
 
 PROBES = frozenset({"/health", "/ready", "/v2/health/live", "/v2/health/ready"})
@@ -31,6 +32,8 @@ class Access:
                 "DISTILL_ALLOWED_HOSTS",
                 code="foreign_host",
             )
+        if path in page.BY_PATH:  # So that the page can ask for the token, or show a refusal.
+            return
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1").lower()
             if origin not in (f"http://{host}", f"https://{host}", *self._origins):

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from service.api import errors, openapi
 from service.api.context import Context
 from service.api.front import Front
-from service.api.routes import distillation, inference, jobs, models, observe, predict, probes
+from service.api.routes import distillation, inference, jobs, models, observe, page, predict, probes
 
 
 def create_app(context: Context) -> ASGIApp:
@@ -32,7 +32,7 @@ def create_app(context: Context) -> ASGIApp:
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.handle),
     )
     app.state.context = context
-    for family in (distillation, predict, observe, jobs, models, inference, probes):
+    for family in (distillation, predict, observe, jobs, models, inference, probes, page):
         app.include_router(family.router)
     with_token = context.settings.token is not None
     app.openapi = cache(partial(openapi.document, app, with_token=with_token))  # type: ignore[method-assign]

@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -16,6 +16,7 @@ from starlette.requests import Request
 
 from distill import limits
 from distill.errors import InvalidInput
+from service.documents import single_values
 from service.errors import Malformed, Unavailable
 from service.settings import Settings
 from service.storage import blobs
@@ -82,6 +83,12 @@ def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Ke
 
 def text_fields(form: FormData) -> dict[str, list[Any]]:
     return {name: form.getlist(name) for name in form if name != "file"}
+
+
+def given_fields(form: FormData, repeatable: Collection[str]) -> dict[str, Any]:
+    """All but the file and the blanks: a browser sends the fields that were left blank, too."""
+    given = single_values(form.multi_items(), repeatable)
+    return {name: value for name, value in given.items() if name != "file" and value != ""}
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from starlette.requests import Request
 
 from service.api.changes import Changes
 from service.api.metrics import Metrics
+from service.api.plotter import Plotter
 from service.api.registry import Registry
 from service.children import Children
 from service.jobs.catalog import Catalog
@@ -41,6 +42,7 @@ class Context:
         self.registry = Registry(catalog.database, settings, changes)
         self.metrics = Metrics(catalog.database, shared)
         self.helpers = Children("service.api.helper", settings)
+        self.plotter = Plotter(self.helpers)
         self.closing = False
         self.observing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # Apart from one another and from the threads that wait for the database, so that no kind

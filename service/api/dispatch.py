@@ -1,7 +1,6 @@
 """Runs each call where it holds up no other: on the event loop, in a thread, or in a helper."""
 
 import asyncio
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -9,19 +8,17 @@ import anyio
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from distill.errors import TooLarge
 from service.api import calls, tensors
+from service.api.asking import ask
 from service.api.calls import Answer, Call
 from service.api.context import SMALL_BYTES, Context
 from service.api.registry import Entry
-from service.children import Child, Crashed, Facts, Frame
-from service.errors import Unavailable
+from service.children import Facts
 
 # An answer of up to this many numbers is quicker to make on the event loop than in a thread.
 _SMALL_VALUES = 100
 # Beyond either of these, JSON would hold the interpreter lock for more than about a millisecond.
 _THREAD_BYTES, _THREAD_VALUES = 2**18, 2**15
-_HELPER_SECONDS = 600
 _SENT_AT_A_TIME = 2**16
 
 
@@ -54,21 +51,6 @@ def at_once(context: Context, kind: str, content: bytes, details: Facts) -> Answ
     if call.size(model, x, context.settings.max_answer_values) > _SMALL_VALUES:
         return None
     return _noted(context, entry, call, call.answer(model, entry.loaded.row.version, x))
-
-
-def ask(helper: Child, task: str, request: Facts, content: Iterable[bytes]) -> Frame:
-    """Wait, in a thread, for a helper to do a task."""
-    helper.start(task, request, content)
-    try:
-        frame = helper.answer(_HELPER_SECONDS)
-    except Crashed as cause:
-        raise Unavailable(
-            f"the process that worked on this request {cause}; try again, or send less",
-            code="helper_died",
-        ) from None
-    if frame is None:
-        raise TooLarge(f"the request was not done in {_HELPER_SECONDS} s; send less")
-    return frame
 
 
 async def _here(context: Context, kind: str, content: bytes, details: Facts) -> Answer | None:

@@ -1,4 +1,4 @@
-"""An API process's helper: it checks uploads and answers large calls.
+"""An API process's helper: it reads uploads, answers large calls and asks teachers.
 
 Parsing and writing JSON hold the interpreter lock, so in a thread a large call would stop every
 small one. The helper has no database. It says which model a call names, and is sent that model
@@ -12,6 +12,7 @@ from service import children
 from service.api import calls
 from service.children import Facts, Frame, Report
 from service.jobs import submission
+from service.page.columns import describe
 
 _MODELS_KEPT = 4
 
@@ -22,6 +23,17 @@ _unanswered: list[calls.Call] = []
 def check(request: Facts, content: bytes, report: Report) -> Frame:
     envelope = submission.Envelope.parse(request, "")
     return submission.check(content, envelope).model_dump(mode="json"), b""
+
+
+def columns(request: Facts, content: bytes, report: Report) -> Frame:
+    choices = submission.TableChoices.parse(request["choices"], "")
+    return {}, calls.dumps(describe(content, request["filename"], choices))
+
+
+def plots(request: Facts, content: bytes, report: Report) -> Frame:
+    from service.page import plots  # Late, since most helpers never need what it imports.
+
+    return {}, plots.plots(content, **request)
 
 
 def read(request: Facts, content: bytes, report: Report) -> Frame:
@@ -44,4 +56,4 @@ def answer(request: Facts, content: bytes, report: Report) -> Frame:
 
 
 if __name__ == "__main__":
-    children.serve({"check": check, "read": read, "answer": answer})
+    children.serve({task.__name__: task for task in (check, columns, plots, read, answer)})

@@ -1,12 +1,13 @@
 """The shapes of requests and answers. Those of POST /distill are in `service.jobs.submission`."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from distill import limits
 from distill.graph.export import Precision
+from distill.model import OutOfDomain
 from distill.records import Record
 from service.jobs.submission import ServiceOptions
 from service.storage.jobs import Kind, State
@@ -24,7 +25,7 @@ class _AtPoints(Record):
 
 class PredictionOptions(Record):
     precision: Precision = Field("float32", description="The network's; answers are float64.")
-    out_of_domain: Literal["flag", "error"] = Field("flag", description="For points out of bounds.")
+    out_of_domain: OutOfDomain = Field("flag", description="For points out of bounds.")
 
 
 class PredictRequest(PredictionOptions, _AtPoints):

@@ -1,5 +1,6 @@
 """POST /distill: refuse all that can be known to be wrong, and queue the rest."""
 
+from functools import partial
 from typing import Any
 
 import anyio
@@ -7,13 +8,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from service.api import bodies, dispatch, openapi
+from service.api import bodies, openapi
+from service.api.asking import ask_any
 from service.api.bodies import Upload
 from service.api.context import Context
 from service.api.routes.jobs import accepted
 from service.api.routing import new_router
 from service.api.schemas import JobAnswer
-from service.documents import parse_json, single_values
+from service.documents import parse_json
 from service.jobs import submission
 from service.jobs.submission import Accepted, DistillBody, Envelope, UploadForm
 from service.storage import blobs
@@ -53,9 +55,7 @@ async def distill(request: Request, response: Response) -> JobAnswer:
 def _envelope(upload: Upload) -> Envelope:
     if upload.form is None:
         return Envelope()
-    given = single_values(upload.form.multi_items(), UploadForm.REPEATABLE)
-    # A browser sends the fields that were left blank, too.
-    fields = {name: value for name, value in given.items() if name != "file" and value != ""}
+    fields = bodies.given_fields(upload.form, UploadForm.REPEATABLE)
     for name in fields.keys() & _JSON_TEXT:
         fields[name] = parse_json(fields[name].encode(), name)
     UploadForm.parse(fields, "")  # Now, rather than after a large file has been read.
@@ -66,11 +66,8 @@ async def _check(context: Context, upload: Upload, envelope: Envelope) -> Accept
     if upload.form is None and upload.size <= _LARGEST_CHECKED_HERE:
         return await context.in_thread(lambda: submission.check(upload.read(), envelope))
 
-    def in_a_helper() -> Accepted:
-        with context.helpers.borrow() as helper:
-            found, _ = dispatch.ask(
-                helper, "check", envelope.model_dump(), blobs.pieces(upload.file)
-            )
-        return Accepted.parse(found, "")
-
-    return await anyio.to_thread.run_sync(in_a_helper, limiter=context.large_uploads)
+    work = partial(
+        ask_any, context.helpers, "check", envelope.model_dump(), blobs.pieces(upload.file)
+    )
+    found, _ = await anyio.to_thread.run_sync(work, limiter=context.large_uploads)
+    return Accepted.parse(found, "")

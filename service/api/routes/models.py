@@ -101,7 +101,7 @@ async def download_onnx(
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     export = partial(loaded.model.to_onnx, graph=graph, precision=precision)
-    return _attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
+    return attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
 
 
 @router.get("/models/{name}/file", response_class=Response, responses={200: openapi.FILE})
@@ -111,7 +111,7 @@ async def download_file(
     """The file that `distill.load` opens."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    return _attachment(await context.in_thread(loaded.model.to_bytes), loaded.row, "distill")
+    return attachment(await context.in_thread(loaded.model.to_bytes), loaded.row, "distill")
 
 
 @router.post(
@@ -171,7 +171,7 @@ def _describe(connection: sa.Connection, head: Head, version: int | None = None)
     return ModelAnswer.model_validate(versions.describe(connection, row) | named)
 
 
-def _attachment(content: bytes, row: Version, extension: str) -> Response:
+def attachment(content: bytes, row: Version, extension: str) -> Response:
     headers = {
         # A stored name has no character that means anything in a header or a path.
         "Content-Disposition": f'attachment; filename="{row.model}-v{row.version}.{extension}"',

@@ -5,7 +5,7 @@ import asyncio
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 
 from service.api.context import Context
 from service.api.routing import new_router
@@ -41,8 +41,3 @@ async def metrics(request: Request) -> Response:
     """For Prometheus."""
     text = await run_in_threadpool(generate_latest, Context.of(request).metrics.registry)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")

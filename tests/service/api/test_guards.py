@@ -31,7 +31,7 @@ def metrics(service):
 
 def test_all_but_the_probes_need_the_token(guarded):
     with httpx.Client(base_url=guarded.url) as stranger:
-        for method, path in [*routes(guarded), ("get", "/"), ("get", "/docs"), ("get", "/none")]:
+        for method, path in [*routes(guarded), ("get", "/docs"), ("get", "/none")]:
             response = stranger.request(method, path)
             if path in PROBES:
                 assert response.status_code == 200
@@ -117,7 +117,7 @@ def test_unknown_routes_have_the_same_shape_of_error(service):
     refused(service.http.put("/predict"), 405, "method_not_allowed")
     refused(service.http.get("/jobs?limit=0"), 422, "invalid_input", "limit")
     refused(service.http.get("/jobs?limit=1&limit=2"), 422, "invalid_input", "more than once")
-    assert "swagger" in service.http.get("/", follow_redirects=True).text
+    assert "swagger" in service.http.get("/docs").text
 
 
 @pytest.mark.parametrize("route", ["/predict", "/distill", "/observe", "/sample"])

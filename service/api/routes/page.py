@@ -1,0 +1,129 @@
+"""The web page, and the routes that only it calls. They may change in any release."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import anyio
+from fastapi import APIRouter, Query
+from fastapi.routing import APIRoute
+from starlette.requests import Request
+from starlette.responses import Response
+
+from distill.errors import InvalidInput
+from distill.fidelity import Fidelity
+from distill.verdict import judge
+from service.api import bodies
+from service.api.asking import ask_any
+from service.api.calls import dumps
+from service.api.context import Context
+from service.api.routes.models import attachment, list_models
+from service.api.routing import Limit, ModelName, StrictRoute, VersionInQuery
+from service.api.schemas import ModelAnswer
+from service.documents import parse_json
+from service.jobs.submission import Name, TableChoices
+from service.page import files, report
+from service.storage import blobs
+
+router = APIRouter(route_class=StrictRoute, include_in_schema=False)
+
+_POLICY = files.POLICY.format(images="'self'", scripts="'self'", styles="'self'")
+_HEADERS = {
+    "Content-Security-Policy": f"{_POLICY}; connect-src 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+async def static_file(request: Request) -> Response:
+    file = files.BY_PATH[request.scope["route"].path]
+    return Response(file.text, media_type=file.media_type, headers=_HEADERS)
+
+
+for _path in files.BY_PATH:
+    # Not strict, since a link to the page may pick up a query on its way.
+    router.add_api_route(_path, static_file, methods=["GET", "HEAD"], route_class_override=APIRoute)
+
+
+@router.post("/page/columns")
+async def read_columns(request: Request) -> Response:
+    """How POST /distill would read a form's `file`, given the same choices of columns."""
+    context = Context.of(request)
+    async with bodies.upload(request, context.settings) as upload:
+        if upload.form is None:
+            raise InvalidInput("body: expected a form with a `file`")
+        choices = bodies.given_fields(upload.form, TableChoices.REPEATABLE)
+        TableChoices.parse(choices, "")
+        order = {"filename": upload.filename, "choices": choices}
+        work = partial(ask_any, context.helpers, "columns", order, blobs.pieces(upload.file))
+        _, answer = await anyio.to_thread.run_sync(work, limiter=context.large_uploads)
+    return _json(answer)
+
+
+@router.get("/page/models")
+async def list_verdicts(
+    request: Request, limit: Limit = 100, after: Name | None = None
+) -> Response:
+    """GET /models, with each one's verdict in place of its figures."""
+    page = await list_models(request, limit, after)
+
+    def answer() -> bytes:
+        return dumps({"models": list(map(_judged, page.models)), "next": page.next})
+
+    return _json(await Context.of(request).in_thread(answer))
+
+
+@router.get("/page/models/{name}")
+async def read_summary(
+    request: Request, name: ModelName, version: VersionInQuery = None
+) -> Response:
+    """A version's description, verdict and figures."""
+    context = Context.of(request)
+    model = (await context.registry.get(name, version)).loaded.model
+    return _json(await context.in_thread(lambda: dumps(report.summary(model))))
+
+
+@router.get("/page/models/{name}/plots")
+async def read_plots(
+    request: Request,
+    name: ModelName,
+    version: VersionInQuery = None,
+    output: Annotated[int, Query(ge=0)] = 0,
+    through: str | None = None,
+) -> Response:
+    """Teacher and student side by side. `through` is one point, as a JSON row."""
+    context = Context.of(request)
+    loaded = (await context.registry.get(name, version)).loaded
+    if output >= (outputs := len(loaded.model.output_names)):
+        raise InvalidInput(f"output: expected an output's position, from 0 to {outputs - 1}")
+    point = None
+    if through is not None:
+        x = loaded.model.inputs.encode(parse_json(through.encode(), "through"), "through")
+        if x.shape[:-1] != (1,):
+            raise InvalidInput("through: expected one point")
+        point = tuple(x[0].tolist())
+    return _json(await context.plotter.plots(request, loaded, output, point))
+
+
+@router.get("/page/models/{name}/report")
+async def download_report(
+    request: Request, name: ModelName, version: VersionInQuery = None
+) -> Response:
+    """The file that `gp-distill train --report` writes."""
+    context = Context.of(request)
+    loaded = (await context.registry.get(name, version)).loaded
+    outputs = range(len(loaded.model.output_names))
+    plotted = [await context.plotter.plots(request, loaded, output) for output in outputs]
+    title = f"{name}, version {loaded.row.version}"
+    text = await context.in_thread(partial(report.render, loaded.model, title, plotted))
+    return attachment(text.encode(), loaded.row, "html")
+
+
+def _judged(model: ModelAnswer) -> dict[str, Any]:
+    report, described = Fidelity.parse(model.fidelity, "fidelity"), model.model_dump()
+    verdict = judge(report, observed=model.observations_since_fit, stale=described["stale"])
+    shown = {field: described[field] for field in ("name", "serving", "inputs", "outputs")}
+    return {**shown, "trust": verdict.trust}
+
+
+def _json(body: bytes) -> Response:
+    return Response(body, media_type="application/json")

@@ -1,0 +1,1 @@
+"""The web page's files, what it shows, and the same report as one file."""

@@ -1,0 +1,84 @@
+"""How a file would be read, to show before a job is started."""
+
+from typing import Any
+
+import numpy as np
+
+from distill.data.dataset import Dataset
+from distill.data.inputs import Input
+from distill.errors import InvalidInput
+from distill.gp.spec import parse_spec
+from distill.ops import Floats
+from service.jobs.submission import TableChoices
+
+_EXAMPLES, _EXAMPLE_CHARACTERS = 3, 40
+
+
+def describe(content: bytes, filename: str, choices: TableChoices) -> dict[str, Any]:
+    """The file's `columns`, and the `error` if other `choices` for them might mend it.
+
+    A `fixed` file says itself which of its columns are which.
+    """
+    examples = _examples(content, filename, choices.sheet)
+    try:
+        source = choices.read(content, filename)
+    except InvalidInput as error:
+        if examples is None:
+            raise
+        columns = [{"name": name, "examples": cells} for name, cells in examples]
+        return {"kind": "table", "fixed": False, "columns": columns, "error": str(error)}
+    if isinstance(source, Dataset):
+        kind, rows, warnings = "table", len(source), source.warnings
+        x, outputs = source.x, list(source.y.T)
+    else:
+        source = parse_spec(source)
+        x, outputs = source.gps[0].data.x, [getattr(gp.data, "y", None) for gp in source.gps]
+        kind, rows, warnings = "spec", len(x), ()
+    used = [_input(item, values) for item, values in zip(source.inputs.items, x.T, strict=True)]
+    for name, values in zip(source.output_names, outputs, strict=True):
+        used.append({"name": name, "role": "target", "range": _range(values)})
+    if examples is not None:
+        by_name = {column["name"]: column for column in used}
+        used = [
+            {"name": name, "role": "ignore", "examples": cells}
+            | ({"role": "noise_variance"} if name in choices.noise_variance else {})
+            | by_name.get(name, {})
+            for name, cells in examples
+        ]
+    fixed = examples is None
+    return {"kind": kind, "fixed": fixed, "rows": rows, "columns": used, "warnings": warnings}
+
+
+def _examples(
+    content: bytes, filename: str, sheet: str | None
+) -> list[tuple[str, list[str]]] | None:
+    """Each column's name and first cells, as written; None if the file is no plain table."""
+    from distill.tables import formats, spec_in, table  # Late, since pandas is large.
+
+    if spec_in(content, filename) is not None:
+        return None
+    with table.refusals_of(filename):
+        read = formats.read_content(content, sheet)
+    if isinstance(read, Dataset):
+        return None
+    return [
+        (name, [_cell(cell) for cell in column[:_EXAMPLES]])
+        for name, column in zip(read.names, read.columns, strict=True)
+    ]
+
+
+def _cell(cell: Any) -> str:
+    try:
+        return str(cell)[:_EXAMPLE_CHARACTERS] if cell.is_valid else ""
+    except (OverflowError, ValueError):  # A date that Python's own cannot hold.
+        return "?"
+
+
+def _input(item: Input, values: Floats) -> dict[str, Any]:
+    if item.levels is None:
+        return {"name": item.name, "role": "input", "date": item.date, "range": _range(values)}
+    return {"name": item.name, "role": "categorical", "levels": len(item.levels)}
+
+
+def _range(values: Floats | None) -> list[float] | None:
+    return None if values is None else [float(np.min(values)), float(np.max(values))]

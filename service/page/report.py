@@ -1,0 +1,72 @@
+"""What a model's page shows, as JSON, and that page as one self-contained HTML file."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from html import escape
+from typing import Any
+
+import orjson
+
+from distill.fidelity import tables
+from distill.model import Model, verdict_on
+from service.page.files import FILES, POLICY
+
+# Each after those that it imports. They become one module, so no two may define the same name.
+_MODULES = ("dom", "format", "plots", "figures", "report", "standalone")
+_IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
+
+_DOCUMENT = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title} - gp-distill</title>
+<style>{style}</style>
+</head>
+<body>
+<main><noscript><pre>{text}</pre></noscript></main>
+<script type="application/json" id="data">{data}</script>
+<script>{library}</script>
+<script type="module">{script}</script>
+</body>
+</html>
+"""
+
+
+def summary(model: Model) -> dict[str, Any]:
+    """All but the plots of the teacher, so it is quick."""
+    verdict, figures = asdict(verdict_on(model)), list(tables(model.fidelity).items())
+    return {**model.describe(), "verdict": verdict, "tables": figures}
+
+
+def render(model: Model, title: str, plotted: Sequence[bytes] | None = None) -> str:
+    """The whole file. `plotted` has each output's `plots`, if they are at hand."""
+    if plotted is None:
+        from service.page.plots import plots  # Late, since the API process never needs it.
+
+        file = model.to_bytes()
+        plotted = [plots(file, output) for output in range(len(model.output_names))]
+    title = title.encode(errors="replace").decode()  # A file's name need not be Unicode.
+    data = {"title": title, "model": summary(model), "plots": list(map(orjson.Fragment, plotted))}
+    style = FILES["static/vendor/uPlot.min.css"].text + FILES["static/style.css"].text
+    library = FILES["static/vendor/uPlot.iife.min.js"].text
+    script = "".join(_IMPORT_OR_EXPORT.sub("", FILES[f"static/{m}.js"].text) for m in _MODULES)
+    scripts = f"{_digest(library)} {_digest(script)}"
+    return _DOCUMENT.format(
+        policy=POLICY.format(images="'none'", scripts=scripts, styles=_digest(style)),
+        title=escape(title),
+        style=style,
+        text=escape(f"{verdict_on(model)}\n\n{model.fidelity}"),
+        # Only a "<" can end the element or open a comment, and JSON has one only inside strings.
+        data=orjson.dumps(data).decode().replace("<", r"\u003c"),
+        library=library,
+        script=script,
+    )
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

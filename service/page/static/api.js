@@ -1,0 +1,62 @@
+// Calls to the service. The token travels only in a header, and is kept only in this tab.
+
+import { h } from "./dom.js";
+
+const TOKEN = "gp-distill token";
+
+/** `status` is 0 if the service did not answer. */
+export class Refusal extends Error {
+  constructor(message, status, code) {
+    super(message);
+    Object.assign(this, { status, code });
+  }
+
+  get needsToken() {
+    return this.status === 401 || this.code === "predict_only";
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+/** Paths are relative, so that the page also works under a proxy's prefix. */
+export async function send(path, { query = {}, ...options } = {}) {
+  const given = Object.entries(query).filter(([, value]) => (value ?? null) !== null);
+  const url = given.length ? `${path}?${new URLSearchParams(given)}` : path;
+  // A header holds bytes, and the service compares the token's in UTF-8.
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token.get() ?? ""));
+  const headers = bytes ? { Authorization: `Bearer ${bytes}` } : {};
+  let response;
+  try {
+    response = await fetch(url, { ...options, headers, cache: "no-store" });
+  } catch (error) {
+    if (options.signal?.aborted) throw error;
+    throw new Refusal("The service did not answer. Check that gp-distill serve is running.", 0);
+  }
+  if (response.ok) return response;
+  const { error, code } = await response.json().catch(() => ({}));
+  const message = error ?? `The answer was ${response.status}, from a proxy before the service.`;
+  const refusal = new Refusal(message, response.status, code);
+  if (refusal.needsToken) dispatchEvent(new CustomEvent("needs-token", { detail: refusal }));
+  throw refusal;
+}
+
+export async function call(path, options) {
+  return (await send(path, options)).json();
+}
+
+/** A plain link could not carry the token. */
+export async function download(path, query) {
+  const response = await send(path, { query });
+  const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
+  const href = URL.createObjectURL(await response.blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+export function pause(seconds) {
+  return new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+}

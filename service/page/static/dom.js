@@ -1,0 +1,62 @@
+// Elements are only ever built here, so a user's text is never parsed as markup.
+
+/** `h("a.button", {href}, "text", child)`. Strings become text; false and null are left out. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+export function card(title, ...children) {
+  return h("section.card", { "aria-label": title }, h("h2", title), children);
+}
+
+export function field(label, control, hint) {
+  return h("label.field", h("span", label), control, hint && h("small", hint));
+}
+
+/** Its values are the positions of `labels`, since a label may be any text. */
+export function choice(labels, chosen, attributes = {}) {
+  const options = labels.map((label, i) => h("option", { value: i }, String(label)));
+  const select = h("select", attributes, options);
+  select.selectedIndex = chosen;
+  return select;
+}
+
+export function table(headings, rows) {
+  const head = h(
+    "tr",
+    headings.map((heading) => h("th", { scope: "col" }, heading)),
+  );
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      cells.map((cell, i) => h("td", { "data-label": headings[i] }, cell)),
+    ),
+  );
+  return h("table.list", h("thead", head), h("tbody", body));
+}
+
+export function problem(message, ...rest) {
+  return h("div.notice.no", { role: "alert" }, h("p", message), rest);
+}
+
+export function warnings(messages = []) {
+  const items = messages.map((message) => h("li", message));
+  return items.length > 0 && h("div.notice.caution", h("strong", "Warnings"), h("ul", items));
+}
+
+export function waiting(text) {
+  return h("p.waiting", { role: "status" }, text);
+}

@@ -1,0 +1,112 @@
+// The cards of a report that show one output at a time.
+
+import { card, choice, field, fill, h, problem, waiting } from "./dom.js";
+import { counted, inputsOf, listed, shown } from "./format.js";
+import { bandsPlot, diagonalPlot, klPlot } from "./plots.js";
+
+const INPUTS_RANKED = 10;
+
+/**
+ * `load(output, through)` gives the comparison of an output's teacher and student.
+ * Gives the `element`, and `slice(through)`, which draws it again through another point.
+ */
+export function figures(model, load) {
+  const inputs = inputsOf(model);
+  const reports = model.fidelity.outputs;
+  const [along, means, stds, curve, relevance] = Array.from({ length: 5 }, () => h("div"));
+  const outputChoice = choice(model.outputs, 0, { onchange: () => show() });
+  const foremost = model.inputs.indexOf(ranked(reports[0])[0]?.[0]);
+  const inputChoice = choice(model.inputs, Math.max(foremost, 0), { onchange: () => drawAlong() });
+  let comparison, through, latest;
+
+  async function show() {
+    const output = outputChoice.selectedIndex;
+    const report = reports[output];
+    fill(curve, trainingCurve(report, model.fidelity.target_kl));
+    fill(relevance, relevanceBars(report));
+    fill(along, waiting(`Asking the teacher, which has ${counted(report.teacher.size, "point")}…`));
+    for (const place of [means, stds]) fill(place, waiting("Asking the teacher…"));
+    comparison = null;
+    const mine = (latest = load(output, through));
+    const loaded = await mine.catch((error) => ({ error: error.message, passing: true }));
+    if (mine !== latest) return;
+    if (loaded.error) {
+      const again = loaded.passing && h("button", { type: "button", onclick: show }, "Try again");
+      fill(along, problem(`The teacher cannot be plotted: ${loaded.error}`, again));
+      for (const place of [means, stds]) fill(place, h("p.empty", "This needs the teacher too."));
+      return;
+    }
+    comparison = loaded;
+    drawAlong();
+    fill(means, diagonalPlot(loaded.scattered, "mean"));
+    fill(stds, diagonalPlot(loaded.scattered, "std"));
+  }
+
+  function drawAlong() {
+    if (!comparison) return;
+    const i = inputChoice.selectedIndex;
+    const slice = comparison.slices[i];
+    const held = inputs.map((input, k) => `${input.name} = ${shown(input, comparison.through[k])}`);
+    held.splice(i, 1);
+    const notes = [
+      "The mean and its 95% interval, without the noise.",
+      held.length > 0 &&
+        `Held at ${through ? "your point" : "a central row"}: ${listed(held, 12)}.`,
+      inputs[i].levels?.length > slice.x.length && `These are its first ${slice.x.length} levels.`,
+      model.observations_since_fit > 0 && "Both have seen every observation.",
+    ];
+    const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex]);
+    fill(along, plot, h("p.note", notes.filter(Boolean).join(" ")));
+  }
+
+  const choices = h(
+    "div.choices",
+    model.outputs.length > 1 && field("Output", outputChoice),
+    inputs.length > 1 && field("Along", inputChoice),
+  );
+  const element = h(
+    "div.stack",
+    card("Teacher and student", choices, along),
+    h(
+      "div.pairs",
+      card("Mean", means, h("p.note", "At points near the data and across the bounds.")),
+      card("Standard deviation", stds, h("p.note", "Under the line is overconfident.")),
+      card("Training curve", curve),
+      card("Relevance of the inputs", relevance),
+    ),
+  );
+  show();
+
+  function slice(point) {
+    through = point;
+    show();
+    element.scrollIntoView();
+  }
+
+  return { element, slice };
+}
+
+function ranked(report) {
+  return Object.entries(report.relevance).sort((a, b) => b[1] - a[1]);
+}
+
+function trainingCurve(report, target) {
+  if (report.curve.length) return klPlot(report.curve, "Step", target);
+  const why =
+    report.features === "kernel" ? "Kernel features are solved, not trained" : "None was kept";
+  return h("p.empty", `${why}, so there is no curve.`);
+}
+
+function relevanceBars(report) {
+  const all = ranked(report);
+  if (!all[0]?.[1]) return h("p.empty", "No input changes the mean.");
+  const rest = all.splice(all.length > INPUTS_RANKED ? INPUTS_RANKED - 1 : all.length);
+  if (rest.length) all.push([`${rest.length} others`, rest.reduce((sum, [, s]) => sum + s, 0)]);
+  const bars = all.map(([name, share]) => {
+    const bar = h("span.bar");
+    bar.style.width = `${100 * share}%`;
+    const percent = share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
+    return h("li", h("span", { title: name }, name), h("span.track", bar), h("span", percent));
+  });
+  return [h("ul.bars", bars), h("p.note", "Each input's share of the variation of the mean.")];
+}

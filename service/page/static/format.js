@@ -1,0 +1,69 @@
+// Numbers, dates and a model's inputs as people read them.
+
+export const DAY_SECONDS = 86400;
+
+export function number(value, digits = 3) {
+  if (!Number.isFinite(value)) return "–";
+  const size = Math.abs(value);
+  if (size === 0) return "0";
+  if (size < 1e-4 || size >= 1e9) {
+    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+  }
+  const maximumSignificantDigits = Math.max(digits, Math.ceil(Math.log10(size)));
+  return value.toLocaleString("en", { maximumSignificantDigits });
+}
+
+/** The digits that tell apart values of about `size` which differ by `step`. */
+export function digitsFor(size, step) {
+  const digits = Math.ceil(Math.log10(Math.abs(size) / step)) + 1;
+  return Number.isFinite(digits) ? Math.min(Math.max(digits, 2), 15) : 6;
+}
+
+/** ISO 8601 for days since 1970, or the number itself beyond the years 1 to 9999. */
+export function date(days) {
+  if (!(days > -719162 && days < 2932896)) return String(days);
+  const text = new Date(Math.round(days * DAY_SECONDS) * 1000).toISOString();
+  return text.replace(/(T00:00)?(:00)?\.000Z$/, "");
+}
+
+export function span([low, high], isDate = false) {
+  const digits = digitsFor(Math.max(-low, high), (high - low) / 10) + 1;
+  const [from, to] = [low, high].map((end) => (isDate ? date(end) : number(end, digits)));
+  return low === high ? from : `${from} to ${to}`;
+}
+
+export function scaled(value, units) {
+  const step = Math.min(Math.max(Math.floor(Math.log10(value) / 3), 0), units.length - 1);
+  return `${number(value / 1000 ** step, 2)} ${units[step]}`;
+}
+
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function listed(names, most = 6) {
+  const more = names.length > most ? ` and ${names.length - most} more` : "";
+  return names.slice(0, most).join(", ") + more;
+}
+
+export function moment(text) {
+  return new Date(text).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+/** Each input's `name`, and its `levels` or else its `bounds` and whether it `isDate`. */
+export function inputsOf(model) {
+  const levels = new Map(Object.entries(model.categories));
+  return model.inputs.map((name, i) => ({
+    name,
+    levels: levels.get(name),
+    bounds: model.bounds[i],
+    isDate: model.dates.includes(name),
+  }));
+}
+
+/** An encoded `value` of `input`. */
+export function shown(input, value) {
+  if (input.levels) return String(input.levels[value]);
+  const [low, high] = input.bounds;
+  return input.isDate ? date(value) : number(value, digitsFor(value, (high - low) / 100));
+}

@@ -1,0 +1,94 @@
+// One job: its stages and its falling KL while it runs, and what came of it.
+
+import { call, pause } from "./api.js";
+import { action, heading, isActive, modelLink, stateBadge } from "./controls.js";
+import { card, fill, h, problem, warnings } from "./dom.js";
+import { moment, number } from "./format.js";
+import { klPlot } from "./plots.js";
+import { forgetDraft } from "./upload.js";
+
+const POLL_SECONDS = 0.5;
+
+export async function jobView({ signal }, id) {
+  const load = (wait) => call(`jobs/${id}`, { query: { wait }, signal });
+  let job = await load();
+  const [state, outcome, notes, trouble, plot] = Array.from({ length: 5 }, () => h("div"));
+  const [bar, stages] = [h("progress", { "aria-label": "Progress" }), h("ol.stages")];
+  const now = h("p", { role: "status" });
+  const cancel = action("Cancel the job", trouble, async () =>
+    show(await call(`jobs/${id}`, { method: "DELETE" })),
+  );
+  const progress = card("Progress", now, bar, stages, h("div.actions", cancel), trouble);
+  const kl = card("KL from the teacher", plot);
+  let [curve, seen] = [[], {}];
+
+  function show(latest) {
+    if (seen.state && !isActive(seen)) return; // An answer from before it was cancelled.
+    job = latest;
+    const differs = (...keys) => keys.some((key) => String(job[key]) !== String(seen[key]));
+    if (differs("attempt")) {
+      curve = [];
+      fill(stages);
+      fill(plot, h("p.empty", "It is drawn once there is a student. Lower is closer."));
+    }
+    if (differs("stage", "attempt") && job.state === "running") stages.append(h("li", job.stage));
+    if (differs("kl") && job.kl !== null) {
+      curve.push([100 * job.progress, job.kl]);
+      fill(plot, klPlot(curve, "Progress (%)"), h("p.note", `Latest: ${number(job.kl, 2)}`));
+    }
+    if (differs("warnings")) fill(notes, warnings(job.warnings));
+    if (differs("state", "stage", "attempt")) {
+      fill(state, stateBadge(job));
+      fill(now, sentence(job));
+      fill(outcome, ending(job));
+    }
+    bar.value = job.progress;
+    stages.classList.toggle("live", job.state === "running");
+    cancel.hidden = !isActive(job);
+    kl.hidden = !isActive(job) && !curve.length;
+    seen = job;
+  }
+
+  async function follow() {
+    while (isActive(job) && !signal.aborted) {
+      try {
+        show(await load(POLL_SECONDS));
+        trouble.querySelector(".passing")?.remove();
+      } catch (error) {
+        fill(trouble, h("div.passing", problem(`${error.message} Trying again…`)));
+        await pause(4 * POLL_SECONDS);
+      }
+    }
+    if (job.state !== "succeeded" || signal.aborted) return;
+    forgetDraft(id);
+    location.replace(modelLink(job.name, job.version));
+  }
+
+  show(job);
+  if (job.state === "succeeded") forgetDraft(id);
+  if (isActive(job)) follow();
+  const title = heading(
+    `Distilling ${job.name}`,
+    state,
+    h("p", `Submitted ${moment(job.created_at)}`),
+  );
+  return [title, outcome, h("div.pairs", progress, kl), notes];
+}
+
+function sentence({ state, stage, attempt }) {
+  if (state === "queued") return "Waiting for a worker.";
+  if (state !== "running") return state === "succeeded" ? "Done." : "Stopped.";
+  return `Now: ${stage}${attempt > 1 ? `, in attempt ${attempt}` : ""}. You can leave this page.`;
+}
+
+function ending(job) {
+  const again = h("p", h("a", { href: "#/" }, "Change the file or the settings, and start again"));
+  const kept = "Nothing was published, so what was serving still is.";
+  if (job.state === "failed") return problem(`The job failed: ${job.error}`, h("p", kept), again);
+  if (job.state === "cancelled") {
+    const cause = `The job was cancelled${job.error ? `: ${job.error}` : ""}. ${kept}`;
+    return h("div.notice", { role: "status" }, h("p", cause), again);
+  }
+  const link = h("a", { href: modelLink(job.name, job.version) }, `See version ${job.version}`);
+  return job.state === "succeeded" && h("div.notice.yes", h("p", "The job succeeded. ", link));
+}

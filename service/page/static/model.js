@@ -1,0 +1,94 @@
+// One version of a model: its report, a point to try, its other versions, and its files.
+
+import { call, download } from "./api.js";
+import { action, heading, modelLink, paged } from "./controls.js";
+import { card, h, problem, table } from "./dom.js";
+import { figures } from "./figures.js";
+import { counted, moment } from "./format.js";
+import { pointCard } from "./point.js";
+import { allFigures, overview, purpose } from "./report.js";
+
+const ORIGINS = {
+  distill: "distilled",
+  redistill: "distilled again",
+  observe: "observed",
+  upload: "uploaded",
+};
+
+export async function modelView({ signal, refresh }, name, asked) {
+  const path = `models/${name}`;
+  const loadVersions = (after) => call(`${path}/versions`, { query: { limit: 10, after }, signal });
+  const [head, history] = await Promise.all([
+    call(path, { query: { version: asked }, signal }),
+    loadVersions(),
+  ]);
+  const { serving } = head;
+  const version = head.version ?? head.versions.at(-1);
+  const trouble = h("div");
+
+  async function serve(other) {
+    await call(`${path}/serving`, { method: "PUT", body: JSON.stringify({ version: other }) });
+    if (location.hash === modelLink(name)) refresh();
+    else location.hash = modelLink(name);
+  }
+
+  function versionList(rows) {
+    const lines = rows.map((row) => [
+      h("a", { href: modelLink(name, row.version) }, `Version ${row.version}`),
+      ORIGINS[row.origin] +
+        (row.observations ? `, ${counted(row.observations, "observation")}` : ""),
+      moment(row.created_at),
+      row.version === serving
+        ? h("span.badge.busy", "serving")
+        : action(
+            `${row.version < serving ? "Roll back to" : "Serve"} version ${row.version}`,
+            trouble,
+            () => serve(row.version),
+          ),
+    ]);
+    return table(["Version", "Origin", "Made", "Serving"], lines);
+  }
+
+  const versions = card("Versions", paged(history, "versions", loadVersions, versionList), trouble);
+  const state = version === serving ? "serving" : "not serving";
+  const badge = h(
+    `span.badge.${version === serving ? "busy" : "plain"}`,
+    `version ${version}, ${state}`,
+  );
+  const title = heading(name, badge, h("p", purpose(head)));
+  let model;
+  try {
+    model = await call(`page/${path}`, { query: { version }, signal });
+  } catch (error) {
+    if (error.code !== "damaged") throw error;
+    return [title, problem(error.message), versions]; // So that another can be served.
+  }
+  const plots = figures(model, (output, through) =>
+    call(`page/${path}/plots`, { query: { version, output, through }, signal }),
+  );
+  return [
+    title,
+    overview(model),
+    plots.element,
+    pointCard(model, { name, version, serving }, plots.slice),
+    versions,
+    downloads(path, version),
+    allFigures(model),
+  ];
+}
+
+function downloads(path, version) {
+  const trouble = h("div");
+  const file = (label, route, query) =>
+    action(label, trouble, () => download(route, { version, ...query }));
+  const buttons = h(
+    "div.actions",
+    file("Model file", `${path}/file`),
+    file("ONNX", `${path}/onnx`),
+    file("ONNX with gradients", `${path}/onnx`, { graph: "gradient" }),
+    file("ONNX features", `${path}/onnx`, { graph: "features" }),
+    file("This report", `page/${path}/report`),
+  );
+  const note = "distill.load opens the model file. The ONNX files need only ONNX Runtime.";
+  return card("Downloads", buttons, h("p.note", note), trouble);
+}

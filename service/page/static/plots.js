@@ -1,0 +1,233 @@
+// The three kinds of plot, drawn by uPlot.
+
+import { h } from "./dom.js";
+import { DAY_SECONDS, digitsFor, number, shown } from "./format.js";
+
+export const BAND = 1.96; // Standard deviations on each side of the mean, for 95%.
+const FONT = "12px system-ui, sans-serif";
+const LABEL_CHARACTERS = 40;
+
+const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+const isNumber = (value) => value !== null;
+
+/** Teacher and student along one input: lines in bands, or error bars for levels. */
+export function bandsPlot(slice, input, output) {
+  const edge = ({ mean, std }, side) =>
+    mean.map((m, i) => (m === null || std[i] === null ? null : m + side * BAND * std[i]));
+  const curves = [slice.teacher, slice.student].flatMap((m) => [m.mean, edge(m, 1), edge(m, -1)]);
+  const unit = input.isDate ? DAY_SECONDS : 1;
+  const data = [slice.x.map((value) => value * unit), ...curves, slice.measured];
+  const separate = Boolean(input.levels) || slice.x.length === 1;
+  const line = (name, options) => ({
+    stroke: colour(name),
+    points: { show: false },
+    ...options,
+    ...(separate && { paths: () => null }),
+  });
+  const xAxis = axis(input.name);
+  if (input.isDate) delete xAxis.values;
+  if (separate) {
+    const room = (plot) => Math.max(Math.floor(plot.width / slice.x.length / 9), 2);
+    xAxis.splits = () => data[0];
+    xAxis.values = (plot) => slice.x.map((value) => cut(shown(input, value), room(plot)));
+  }
+  const [first, last] = [data[0][0], data[0].at(-1)];
+  const margin = !separate ? 0 : input.levels ? 0.6 : Math.abs(first) || 1;
+  const readout = (i) => {
+    const at = ({ mean, std }) =>
+      `${number(mean[i], digitsFor(mean[i], std[i] / 10))} ± ${number(BAND * std[i], 2)}`;
+    const where = `${input.name} = ${shown(input, slice.x[i])}`;
+    return `${where}: teacher ${at(slice.teacher)}, student ${at(slice.student)}`;
+  };
+  const keys = [key("teacher", "Teacher"), key("student", "Student")];
+  if (slice.measured.some(isNumber)) keys.push(key("measured", "Measured"));
+  return figure(`${output} along ${input.name}, teacher and student`, data, keys, readout, {
+    height: 320,
+    tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
+    scales: {
+      x: { time: input.isDate && !separate, range: [first - margin, last + margin] },
+      y: { range: padded(data.slice(1).flat()) },
+    },
+    axes: [xAxis, sideAxis(output)],
+    series: [
+      {},
+      line("teacher", { width: 3.5 }),
+      line("teacher", { width: 0 }),
+      line("teacher", { width: 0 }),
+      line("student", { width: 2, dash: dashes(7, 5) }),
+      line("student", { width: 1, dash: dashes(4, 3) }),
+      line("student", { width: 1, dash: dashes(4, 3) }),
+      dots("text", 5),
+    ],
+    bands: separate ? [] : [{ series: [2, 3], fill: colour("band") }],
+    hooks: separate ? { draw: [drawErrorBars] } : {},
+  });
+}
+
+/** The student's `quantity` against the teacher's. A faithful one lies on the diagonal. */
+export function diagonalPlot(scattered, quantity) {
+  const pairs = scattered.teacher[quantity]
+    .map((value, i) => [value, scattered.student[quantity][i]])
+    .filter((pair) => pair.every(isNumber))
+    .sort((a, b) => a[0] - b[0]);
+  const [teacher, student] = [0, 1].map((side) => pairs.map((pair) => pair[side]));
+  const all = pairs.flat();
+  const [least, most] = [Math.min(...all), Math.max(...all)];
+  const wide = quantity === "std" && least > 1e-20 && most < 1e20 && most > 100 * least;
+  const scale = wide ? { distr: 3, range: [least / 1.3, most * 1.3] } : { range: padded(all) };
+  const readout = (i) => {
+    const digits = Math.max(digitsFor(teacher[i], (most - least) / 100), 3);
+    return `Teacher ${number(teacher[i], digits)}, student ${number(student[i], digits)}`;
+  };
+  const label = `The student's ${quantity} against the teacher's`;
+  return figure(label, [teacher, teacher, student], [], readout, {
+    scales: { x: { time: false, ...scale }, y: { ...scale } },
+    axes: [axis("Teacher", wide), sideAxis("Student", wide)],
+    series: [{}, { stroke: colour("teacher"), points: { show: false } }, dots("student", 4)],
+  });
+}
+
+/** `curve` has `[x, KL]` pairs. `target` may be null. */
+export function klPlot(curve, xLabel, target) {
+  const drawable = (kl) => Math.min(Math.max(kl, 1e-12), 1e12);
+  const [x, kls] = [curve.map(([at]) => at), curve.map(([, kl]) => drawable(kl))];
+  const goal = target ? drawable(target) : null;
+  const all = [...kls, goal].filter(isNumber);
+  const [low, high] = [Math.min(...all), Math.max(...all)].map(Math.log10);
+  const readout = (i) => `${xLabel} ${number(x[i])}: KL ${number(curve[i][1], 2)}`;
+  const keys = goal ? [key("target", `Target, ${number(target)}`)] : [];
+  return figure("The KL during training", [x, x.map(() => goal), kls], keys, readout, {
+    scales: {
+      x: { time: false, range: padded([0, ...x], 0) },
+      y: { distr: 3, range: [10 ** Math.floor(low - 0.05), 10 ** Math.ceil(high + 0.05)] },
+    },
+    axes: [axis(xLabel), sideAxis("KL", true)],
+    series: [
+      {},
+      { stroke: colour("yes"), dash: dashes(4, 3), points: { show: false } },
+      { ...dots("student", x.length > 30 ? 0.1 : 4), paths: uPlot.paths.linear(), width: 2 },
+    ],
+  });
+}
+
+/** A plot as wide as its place. `readout` tells of the point under the mouse or the arrow keys. */
+function figure(label, data, keys, readout, options) {
+  const told = h("span.readout", { "aria-live": "polite" });
+  const height = options.height ?? 230;
+  let plot, index;
+  const tell = (i) => {
+    index = i;
+    told.textContent = i === null ? "" : readout(i);
+  };
+  const onkeydown = (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!step || !data[0].length) return;
+    event.preventDefault();
+    const i = Math.min(Math.max((index ?? -1) + step, 0), data[0].length - 1);
+    plot.setCursor({ left: plot.valToPos(data[0][i], "x"), top: 0 });
+    tell(i);
+  };
+  const canvas = h("div.plot", { role: "img", "aria-label": label, tabindex: 0, onkeydown });
+  canvas.style.height = `${height}px`;
+  const cursor = { y: false, drag: { x: false }, points: { show: false } };
+  const hooks = { ...options.hooks, setCursor: [({ cursor }) => tell(cursor.idx ?? null)] };
+  const all = {
+    ...options,
+    height,
+    cursor,
+    hooks,
+    legend: { show: false },
+    padding: [8, 16, 0, 0],
+  };
+  const observer = new ResizeObserver(([{ contentRect }]) => {
+    const { width } = contentRect;
+    if (!canvas.isConnected) {
+      observer.disconnect();
+      plot?.destroy();
+    } else if (plot) plot.setSize({ width, height });
+    else if (width) plot = new uPlot({ ...all, width }, data, canvas);
+  });
+  observer.observe(canvas);
+  return h("figure", canvas, h("figcaption", keys, told));
+}
+
+function axis(label, logarithmic = false) {
+  const grid = { stroke: colour("grid"), width: 1 };
+  const values = (_, ticks) => {
+    const digits = logarithmic
+      ? 1
+      : digitsFor(Math.max(-ticks[0], ticks.at(-1)), ticks[1] - ticks[0]);
+    return ticks.map((tick) => (tick === null ? "" : number(tick, digits + 1)));
+  };
+  const isDecade = (tick) => Math.abs(Math.log10(tick) - Math.round(Math.log10(tick))) < 1e-9;
+  const decades = { filter: (_, ticks) => ticks.map((tick) => (isDecade(tick) ? tick : null)) };
+  return {
+    label: cut(label, LABEL_CHARACTERS),
+    labelFont: FONT,
+    labelSize: 18,
+    font: FONT,
+    stroke: colour("muted"),
+    size: 28,
+    space: 70,
+    grid: logarithmic ? { ...grid, ...decades } : grid,
+    ticks: { show: false },
+    values,
+    ...(logarithmic && decades),
+  };
+}
+
+function sideAxis(label, logarithmic) {
+  const size = (_, texts) => 14 + 7 * Math.max(2, ...(texts ?? []).map((text) => text.length));
+  return { ...axis(label, logarithmic), space: 36, size };
+}
+
+/** With room around them, also where they are all equal but for rounding. */
+function padded(values, share = 0.06) {
+  const known = values.filter(isNumber);
+  const [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 0];
+  const size = Math.max(-low, high);
+  const room = high - low > 1e-10 * size ? share * (high - low) : 0.01 * size || 1;
+  return [low - room, high + room];
+}
+
+function dots(name, size) {
+  const stroke = colour(name);
+  return { stroke, paths: () => null, points: { show: true, size, width: 0, fill: stroke } };
+}
+
+function dashes(...lengths) {
+  return lengths.map((length) => length * devicePixelRatio);
+}
+
+function key(kind, text) {
+  return h(`span.key.${kind}`, text);
+}
+
+function drawErrorBars(plot) {
+  const { ctx, data } = plot;
+  const unit = devicePixelRatio * Math.min(8, plot.width / data[0].length / 6);
+  ctx.save();
+  ctx.setLineDash([]);
+  ctx.lineWidth = 2 * devicePixelRatio;
+  for (const [name, first, side] of [
+    ["teacher", 1, -1],
+    ["student", 4, 1],
+  ]) {
+    ctx.strokeStyle = ctx.fillStyle = colour(name)();
+    data[0].forEach((value, i) => {
+      const x = plot.valToPos(value, "x", true) + side * unit;
+      const [mean, top, bottom] = [0, 1, 2].map((k) =>
+        plot.valToPos(data[first + k][i], "y", true),
+      );
+      ctx.beginPath();
+      ctx.moveTo(x, top);
+      ctx.lineTo(x, bottom);
+      ctx.stroke();
+      ctx.beginPath();
+      ctx.arc(x, mean, unit / 2, 0, 2 * Math.PI);
+      ctx.fill();
+    });
+  }
+  ctx.restore();
+}

@@ -1,0 +1,112 @@
+// A form to try one point, and the curl and Python that ask the same.
+
+import { call, token } from "./api.js";
+import { attempt } from "./controls.js";
+import { card, choice, field, fill, h, table } from "./dom.js";
+import { date, digitsFor, inputsOf, number, span } from "./format.js";
+import { BAND } from "./plots.js";
+
+const NUMERAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+
+/** `slice` is given the point, as a JSON row, to plot through. */
+export function pointCard(model, { name, version, serving }, slice) {
+  const inputs = inputsOf(model);
+  const controls = inputs.map((input) =>
+    input.levels ? choice(input.levels, 0) : h("input", { required: true, value: middle(input) }),
+  );
+  const [answer, curl, python] = [h("div", { "aria-live": "polite" }), h("code"), h("code")];
+  const values = () => inputs.map((input, i) => valueOf(input, controls[i]));
+
+  // As text, since an object would reorder names such as "2" and lose "__proto__".
+  function point() {
+    const pairs = values().map((value, i) => [inputs[i].name, value].map((v) => JSON.stringify(v)));
+    return `[{${pairs.map((pair) => pair.join(": ")).join(", ")}}]`;
+  }
+
+  function body(pinned) {
+    return `{"model": "${name}", ${pinned ? `"version": ${version}, ` : ""}"x": ${point()}}`;
+  }
+
+  // JSON's strings and numbers are Python's too.
+  function writeLines() {
+    const url = new URL(".", location.href).href.replace(/\/$/, "");
+    const pinned = version !== serving;
+    const header = token.get() ? ' \\\n  -H "Authorization: Bearer $DISTILL_TOKEN"' : "";
+    curl.textContent = `curl ${quoted(`${url}/predict`)}${header} \\\n  -d ${quoted(body(pinned))}`;
+    python.textContent = [
+      "import distill\n",
+      `client = distill.Client(${JSON.stringify(url)})${token.get() ? "  # Reads DISTILL_TOKEN." : ""}`,
+      `p = client.predict("${name}", ${point()}${pinned ? `, version=${version}` : ""})`,
+      "print(p.mean, p.std)",
+    ].join("\n");
+  }
+
+  async function predict() {
+    fill(answer, result(model, await call("predict", { method: "POST", body: body(true) })));
+  }
+
+  const submit = h("button.primary", "Predict");
+  const onclick = () => form.reportValidity() && slice(JSON.stringify(values()));
+  const through = h("button", { type: "button", onclick }, "Plot through this point");
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(submit, answer, predict);
+  };
+  const oninput = () => {
+    fill(answer); // It would no longer be this point's.
+    writeLines();
+  };
+  const fields = inputs.map((input, i) =>
+    field(input.name, controls[i], input.bounds && span(input.bounds, input.isDate)),
+  );
+  const buttons = h("div.actions", submit, inputs.length > 1 && through);
+  const form = h("form.stack", { onsubmit, oninput }, h("div.fields.small", fields), buttons);
+  writeLines();
+  const lines = h("div.pairs", snippet("curl", curl), snippet("Python", python));
+  return card("Try a point", form, answer, lines);
+}
+
+/** Text that is no number is sent as it is, for the service to read as a date or to refuse. */
+function valueOf(input, control) {
+  if (input.levels) return input.levels[control.selectedIndex];
+  const text = control.value.trim();
+  return NUMERAL.test(text) && Number.isFinite(Number(text)) ? Number(text) : text;
+}
+
+function middle({ bounds: [low, high], isDate }) {
+  const value = (low + high) / 2;
+  if (isDate) return date(high - low > 2 ? Math.round(value) : value);
+  return low === high ? low : Number(value.toPrecision(digitsFor(value, (high - low) / 3)));
+}
+
+function quoted(text) {
+  return `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+function result(model, { mean, variance, noise_variance: noise, in_domain: inside }) {
+  const rows = model.outputs.map((output, i) => {
+    const [centre, std] = [mean[0][i], Math.sqrt(variance[0][i])];
+    const reach = BAND * Math.sqrt(variance[0][i] + noise[0][i]);
+    const precise = h("strong", number(centre, Math.max(digitsFor(centre, std / 10), 4)));
+    return [output, precise, number(std), span([centre - reach, centre + reach])];
+  });
+  const outside = "This point is outside the bounds, where fidelity was not measured.";
+  return [
+    table(["Output", "Mean", "Std", "95% of new measurements"], rows),
+    !inside[0] && h("div.notice.caution", h("p", outside)),
+  ];
+}
+
+function snippet(title, code) {
+  // Without HTTPS there is no clipboard to write to, so the text is selected in any case.
+  const onclick = async () => {
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard?.writeText(code.textContent).catch(() => {});
+  };
+  const copy = h(
+    "button.link",
+    { type: "button", onclick, "aria-label": `Copy the ${title}` },
+    "Copy",
+  );
+  return h("div.snippet", h("h3", title), copy, h("pre", { "aria-label": title }, code));
+}

@@ -1,0 +1,15 @@
+// The report as one file, whose data lie in the document.
+
+import { fill, h } from "./dom.js";
+import { figures } from "./figures.js";
+import { allFigures, overview, purpose } from "./report.js";
+
+const embedded = JSON.parse(document.getElementById("data").textContent);
+
+fill(
+  document.querySelector("main"),
+  h("div.title", h("h1", embedded.title), h("p", purpose(embedded.model))),
+  overview(embedded.model),
+  figures(embedded.model, async (output) => embedded.plots[output]).element,
+  allFigures(embedded.model),
+);
