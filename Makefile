@@ -12,13 +12,17 @@ install_torch = \
 	|| $(1) --no-deps --retries 0 --timeout 10 --index-url $(TORCH_INDEX) $(TORCH) \
 	|| $(1) --no-deps $(TORCH)
 
-.PHONY: demo test lint install install-dev pins
+.PHONY: demo test test-package lint install install-dev pins
 
 demo: .venv/runtime.stamp
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# Builds a wheel, installs it elsewhere, and runs the service from there. It downloads nothing.
+test-package: .venv/dev.stamp
+	$(BIN)/python -m pytest -m package tests/test_package.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
