@@ -101,7 +101,7 @@ def main(port, rows, options):
         print(f"  predicted flow {answer.mean.item():.2f}, with a std of {answer.std.item():.2f}")
         print(f"  true flow      {flow(**QUESTION):.2f}\n")
 
-        print(f"Serving at {url}, with every route described at {url}/docs")
+        print(f"Serving at {url}, where a browser shows this model. /docs has the routes.")
         print(f"  curl '{url}/predict?model={NAME}&x={','.join(map(str, QUESTION.values()))}'")
         if sys.stdin.isatty() and sys.stdout.isatty():
             print("Press Ctrl-C to stop.")

@@ -92,6 +92,7 @@ def serve(settings: Settings) -> None:
                 [*roles, *[worker] * settings.workers], settings.worker_timeout_seconds
             ):
                 log.info("serving %s at http://%s:%d", catalog.database, host, port)
+                log.info("open that address in a browser; /docs describes the routes")
                 yield
 
         if settings.api_processes == 1:

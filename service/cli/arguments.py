@@ -47,14 +47,14 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def require_writable(flag: str, output: Path, *others: str | Path) -> None:
+def require_writable(flag: str, output: Path | None, *others: str | Path | None) -> None:
     """Found out now, and not after the work. `others` are the command's other files."""
-    if is_stream(output):
+    if output is None or is_stream(output):
         return
     target = Path(os.path.realpath(output))
     if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
         message = f"{flag}: {output} is not a file in a folder that can be written to"
         raise InvalidInput(message, code="file_error")
-    for other in others:
+    for other in filter(None, others):
         if target == Path(os.path.realpath(other)):
             raise InvalidInput(f"{flag}: {other} is also given for another use; choose a new name")

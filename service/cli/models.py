@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from distill.client import Client
-from distill.fidelity import Fidelity
 from distill.graph.export import GraphName, Precision
 from service.cli import terminal
 from service.cli.arguments import (
@@ -18,28 +17,31 @@ from service.cli.arguments import (
     command,
     require_writable,
 )
-from service.cli.source import Source, add_source
+from service.cli.report import add_report, show_report, write_report
+from service.cli.source import Source, add_source, described_version
 
 
-def inspect(as_json: bool, **source: Any) -> None:
+def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     """Show a model's inputs, bounds, versions and fidelity."""
-    model = Source(**source)
-    description = model.describe()
+    source = Source(**flags)
+    require_writable("--report", report, source.file)
+    model, description = source.load_described()
+    if report:
+        write_report(model, source.model, report)
     if as_json:
         terminal.show_json(description)
         return
-    terminal.show(f"The file {model.model}\n" if model.is_file else f"{_title(description)}\n")
+    terminal.show(f"The file {source.file}\n" if source.file else f"{_title(description)}\n")
     terminal.show_table(("INPUT", "BOUNDS"), _inputs(description))
-    terminal.show(f"\n{Fidelity.parse(description['fidelity'], 'fidelity')}")
-    if pending := description["observations_since_fit"]:
-        terminal.show(f"\nObservations since this report was measured: {pending:,}")
+    terminal.show("")
+    show_report(model)
 
 
-def export(output: Path, graph: GraphName, precision: Precision, **source: Any) -> None:
+def export(output: Path, graph: GraphName, precision: Precision, **flags: Any) -> None:
     """Write a model as one self-contained ONNX file."""
-    model = Source(**source)
-    require_writable("--output", output, *[model.model] * model.is_file)
-    model.load().export_onnx(output, graph, precision=precision)
+    source = Source(**flags)
+    require_writable("--output", output, source.file)
+    source.load().export_onnx(output, graph, precision=precision)
 
 
 def models(url: str | None, as_json: bool) -> None:
@@ -56,6 +58,7 @@ def models(url: str | None, as_json: bool) -> None:
 def add_commands(commands: Commands) -> None:
     parser = command(commands, inspect)
     add_source(parser)
+    add_report(parser)
     add_json(parser)
 
     parser = command(commands, export)
@@ -73,7 +76,7 @@ def add_commands(commands: Commands) -> None:
 
 def _title(description: dict[str, Any]) -> str:
     numbers, serving = description["versions"], description["serving"]
-    shown = description["version"] or numbers[-1]
+    shown = described_version(description)
     state = "serving" if shown == serving else f"not serving ({serving or 'none'} is)"
     return f"Version {shown} of {description['name']}, {state}. Versions: {_ranges(numbers)}"
 

@@ -21,22 +21,26 @@ class Source:
     url: str | None
 
     @property
-    def is_file(self) -> bool:
-        if self._asks_a_service:
-            return False
-        return os.sep in self.model or self.model.endswith(".distill") or Path(self.model).is_file()
+    def file(self) -> Path | None:
+        """None for a served model."""
+        path = Path(self.model)
+        is_file = os.sep in self.model or path.suffix == ".distill" or path.is_file()
+        return path if is_file and not self._asks_a_service else None
 
     def load(self) -> Model:
-        if self.is_file:
+        if self.file:
             return load(self.model)
         with self._client() as client:
             return client.download(self.model, version=self.version)
 
-    def describe(self) -> dict[str, Any]:
-        if self.is_file:
-            return load(self.model).describe()
+    def load_described(self) -> tuple[Model, dict[str, Any]]:
+        """A served model's description also has its name and versions."""
+        if self.file:
+            model = load(self.model)
+            return model, model.describe()
         with self._client() as client:
-            return client.model(self.model, version=self.version)
+            description = client.model(self.model, version=self.version)
+            return client.download(self.model, version=described_version(description)), description
 
     @property
     def _asks_a_service(self) -> bool:
@@ -52,6 +56,11 @@ class Source:
                 raise
             message = f"there is no file {self.model}, so the service was asked: {error}"
             raise type(error)(message, code=error.code) from None
+
+
+def described_version(description: dict[str, Any]) -> int:
+    """With none serving and none asked for, a service describes the newest."""
+    return int(description["version"] or description["versions"][-1])
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:

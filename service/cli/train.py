@@ -11,16 +11,18 @@ from distill.options import Options
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_output, command, require_writable
 from service.cli.order import Order, add_order
+from service.cli.report import add_report, show_report, write_report
 from service.jobs.submission import TableChoices
 
 
-def train(output: Path, as_json: bool, **flags: Any) -> None:
+def train(output: Path, report: Path | None, as_json: bool, **flags: Any) -> None:
     """Distil a table or a GP spec into a model file, with no server."""
     from distill.tables.formats import content_of
 
     order = Order.of(flags)
     options = Options.parse(order.options, "options")
     require_writable("--output", output, order.file)
+    require_writable("--report", report, order.file, output)
     source = TableChoices.parse(order.table, "").read(content_of(order.file), order.file)
     prepare(source, bounds=order.bounds, options=options)  # Before torch takes seconds to load.
     with warnings.catch_warnings(), terminal.progress() as advance:
@@ -32,14 +34,18 @@ def train(output: Path, as_json: bool, **flags: Any) -> None:
             **order.options,
         )
     model.save(output)
+    terminal.note(f"Saved {output}")
+    if report:
+        write_report(model, Path(order.file).name, report)
     if as_json:
         terminal.show_json(model.describe())
     else:
-        terminal.show(f"{model.fidelity}\n\nSaved {output}")
+        show_report(model)
 
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, train)
     add_output(parser, "MODEL")
+    add_report(parser)
     add_json(parser)
     add_order(parser)

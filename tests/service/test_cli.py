@@ -41,12 +41,16 @@ def test_train_then_predict(run, tmp_path):
     rows = "".join(f"{i},{x},{np.sin(x)}\n" for i, x in enumerate(np.linspace(0, 6, 20)))
     (tmp_path / "waves.csv").write_text("run,time,height\n" + rows)
     status, report, progress = run(
-        "train waves.csv --target HEIGHT --ignore run --kernel rbf --max-kl null "
-        '--bounds {"time":[0,7]} -o m'
+        "train waves.csv --target HEIGHT --ignore run --kernel rbf --max-kl null --robust "
+        '--bounds {"time":[0,7]} -o m --report m.html'
     )
     model = distill.load("m")
     assert (status, model.bounds.tolist()) == (0, [[0, 7]])
     assert str(model.fidelity) in report
+    assert model.describe()["options"]["robust"]
+    assert "<title>waves.csv" in Path("m.html").read_text()
+    assert run("inspect m --report again.html")[0] == 0
+    assert Path("again.html").stat().st_size == pytest.approx(Path("m.html").stat().st_size, abs=20)
     assert len(re.findall(r"\d+% \w", progress)) > 1
 
     (tmp_path / "at.csv").write_text("label,Time\nfirst,1\ngap,\nfar,50\n")
@@ -89,6 +93,8 @@ def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
         ("train data.csv -o out --bounds [[0", "--bounds: expected JSON"),
         ("predict data.csv data.csv", "not a gp-distill model"),
         ("predict ./absent data.csv", "cannot read ./absent"),
+        ("train data.csv -o out --report ./out", "another use"),
+        ("train data.csv -o out --method newest", "options.method"),
         ("export m -o ./m", "another use"),
         ("export m -o .", "--output"),
         ("inspect data.csv", "not a gp-distill model"),
