@@ -43,18 +43,23 @@ def build(
 def _prediction(
     xp: Tracer, posteriors: Sequence[Posterior[Any]], box: Box, *, with_gradient: bool, inside: bool
 ) -> list[_Output]:
-    graph, p = xp.graph, len(posteriors)
+    p = len(posteriors)
     answers = [posterior.at(xp, xp.x, inside=inside) for posterior in posteriors]
     moments = {"mean": [at.mean for at in answers], "variance": [at.variance for at in answers]}
     outputs = [(_join(xp, values), _info(name, "N", p)) for name, values in moments.items()]
-    flags = graph.node("Equal", box.excess(xp, xp.x).name, graph.constant(0, np.float64))
-    flat = graph.node("Squeeze", flags, graph.constant([1], np.int64))
-    outputs.append((flat, _info("in_domain", "N", dtype=TensorProto.BOOL)))
+    outputs.append((_in_domain(xp, box), _info("in_domain", "N", dtype=TensorProto.BOOL)))
     if with_gradient:
         for name, values in moments.items():
             stacked = _stack(xp, [gradient(value, xp.x) for value in values], xp.x.width)
             outputs.append((stacked, _info(f"{name}_gradient", "N", p, xp.x.width)))
     return outputs
+
+
+def _in_domain(xp: Tracer, box: Box) -> str:
+    """Computed on d x N, because ONNX Runtime broadcasts over short rows five times as slowly."""
+    offset = box.offset(xp, xp.x.apply("Transpose", xp.x), transposed=True)
+    distance = xp.graph.node("ReduceL1", offset.name, axes=[0], keepdims=0)
+    return xp.graph.node("Equal", distance, xp.graph.constant(0, np.float64))
 
 
 def _features(xp: Tracer, posteriors: Sequence[Posterior[Any]]) -> list[_Output]:

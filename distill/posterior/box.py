@@ -37,17 +37,18 @@ class Box:
         margin[varying] = MARGIN * (self.high - self.low)[varying]
         return margin
 
-    def excess(self, xp: Ops, x: Tensor) -> Tensor:
-        """The squared distance to the bounds in margins, N x 1: 0 exactly when inside.
+    def offset(self, xp: Ops, x: Tensor, *, transposed: bool = False) -> Tensor:
+        """`x` less the nearest point in the bounds. An index that is no level's lies outside."""
+        low, high, is_level = (
+            xp.constant(values[:, None] if transposed else values)
+            for values in (self.low, self.high, np.array(self.inputs.level_counts) > 0)
+        )
+        nearest = x + is_level * (xp.round(x) - x) if self.inputs.categorical else x
+        return x - xp.minimum(xp.maximum(nearest, low), high)
 
-        An index that is no level's lies outside.
-        """
-        nearest = x
-        if self.inputs.categorical:
-            is_level = xp.constant(np.array(self.inputs.level_counts) > 0)
-            nearest = x + is_level * (xp.round(x) - x)
-        nearest = xp.minimum(xp.maximum(nearest, xp.constant(self.low)), xp.constant(self.high))
-        return xp.sum_squares((x - nearest) / xp.constant(self.margin))
+    def excess(self, xp: Ops, x: Tensor) -> Tensor:
+        """The squared distance to the bounds in margins, N x 1: 0 exactly when inside."""
+        return xp.sum_squares(self.offset(xp, x) / xp.constant(self.margin))
 
     def within_margin(self, xp: Ops, x: Tensor) -> Tensor:
         low, high = xp.constant(self.low - self.margin), xp.constant(self.high + self.margin)
