@@ -17,7 +17,7 @@ _TABLES = [*(name for name in KERNELS if name not in ("hartmann", "branin")), "n
 PARTS = {
     "neural": [Case(name, KERNELS[name], "neural", target_kl=0.004) for name in _NEURAL],
     "thorough": [
-        Case(name, KERNELS[name], "neural", "thorough") for name in ("airfoil", "hartmann")
+        Case(name, KERNELS[name], "neural", "thorough", 0.02) for name in ("airfoil", "hartmann")
     ],
     "auto": [Case(name, kernel, "auto") for name, kernel in KERNELS.items()],
     "defaults": [Case(name, "auto", "auto") for name in _TABLES],

@@ -17,6 +17,7 @@ from distill.training.run import Run
 from distill.training.targets import Targets, Teacher
 
 _LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
+_FINE_TOLERANCE = 1e-3
 _RANK = 40
 _WIDENING_POINTS = 4_096
 _RADIAL_UNITS_PER_WIDTH = 4
@@ -27,7 +28,10 @@ _FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
 def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior:
     rng, options = run.rng("weights"), run.options
     thorough = options.effort == "thorough"
-    width = options.width or (128 if thorough or teacher.posterior.size > _LARGE_TEACHER else 96)
+    # A mean that is off by this share of its range uses up the whole target.
+    tolerance = targets.precision * math.sqrt(2 * options.target_kl)
+    wide = thorough or teacher.posterior.size > _LARGE_TEACHER or tolerance < _FINE_TOLERANCE
+    width = options.width or (128 if wide else 96)
     depth = options.depth or (4 if thorough else 3)
     embedding = _embedding(teacher, targets)
     units = min(_RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
@@ -44,7 +48,6 @@ def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior
     head.weight[:, 2:] *= 0.1
     head.bias[2:] *= 0.1
     head.bias[1] = -3.0
-    scale = math.sqrt(targets.mean.var() + targets.variance.mean())
     return NeuralPosterior(
         embedding,
         proximity,
@@ -53,7 +56,7 @@ def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior
         head,
         np.ones(embedding.width),
         _smoothness(teacher.prior.kernel),
-        OutputScaling(shift=float(targets.mean.mean()), scale=scale),
+        OutputScaling(shift=float(targets.mean.mean()), scale=targets.scale),
     )
 
 

@@ -155,9 +155,7 @@ def _neural(
     groups = groups[:64] if scoring.out_of_time else groups
     scored_groups = teacher.groups(groups, scoring, training=True)
     start = continued(warm, news) if warm else new_network(teacher, targets, run)
-    budget = budget.suited_to(
-        float(np.sqrt(np.quantile(targets.variance, 0.1))) / start.output.scale
-    )
+    budget = budget.suited_to(targets.precision)
     if affordable < budget.points and not scoring.out_of_time:
         cheap = sampler.for_training(budget.points - affordable, rng)
         targets = targets.join(teacher.means(cheap, scoring))

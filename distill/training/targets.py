@@ -49,6 +49,16 @@ class Targets:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def scale(self) -> float:
+        """The std of the function's values over the points."""
+        return float(np.sqrt(self.mean.var() + np.nanmean(self.variance)))
+
+    @property
+    def precision(self) -> float:
+        """The teacher's std where it is small, as a share of `scale`."""
+        return float(np.sqrt(np.nanquantile(self.variance, 0.1))) / self.scale
+
     def join(self, *others: Self) -> Self:
         columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
         return type(self)(*(np.concatenate(column) for column in columns))

@@ -11,7 +11,7 @@ from distill.options import Options
 from distill.posterior.teacher import teacher_of
 from distill.training import targets
 from distill.training.kernel_student import project
-from distill.training.network import widened
+from distill.training.network import new_network, widened
 from distill.training.run import Run
 from distill.training.single_precision import SingleProducts
 from distill.training.targets import Teacher
@@ -154,3 +154,13 @@ def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise
     scored = teacher.targets(x, run, training=True)
     assert scored.kl(scale * mean, scale**2 * variance).max() < 1e-4
     assert isinstance(teacher._quickest, SingleProducts) == (noise == 0.05)
+
+
+@pytest.mark.parametrize(("noise", "width"), [(0.05, 96), (1e-8, 128)])
+def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, width):
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=60, inputs=1, noise=noise)
+    run = Run(Options())
+    task = prepare(spec, options=run.options)
+    teacher = from_spec(task.source.gps[0], task.box, run).teacher
+    scored = teacher.targets(teacher.sampler.data(200, np.random.default_rng(0)), run)
+    assert new_network(teacher, scored, run).size == width
