@@ -30,7 +30,7 @@ function present(content) {
   fill(main, content);
   document.title = `${main.querySelector("h1").textContent} - gp-distill`;
   scrollTo(0, 0);
-  (main.querySelector("[autofocus]") ?? main.querySelector("h1")).focus({ preventScroll: true });
+  (main.querySelector("[type=password]") ?? main.querySelector("h1")).focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -58,7 +58,7 @@ function askForToken({ detail: refusal }) {
   const refused = token.get() && problem(`${cause} Enter the service's DISTILL_TOKEN.`);
   token.forget();
   enter();
-  const input = h("input", { type: "password", required: true, autofocus: true });
+  const input = h("input", { type: "password", required: true });
   const onsubmit = (event) => {
     event.preventDefault();
     token.set(input.value.trim());

@@ -20,7 +20,7 @@ export async function jobView({ signal }, id) {
   );
   const progress = card("Progress", now, bar, stages, h("div.actions", cancel), trouble);
   const kl = card("KL from the teacher", plot);
-  let [curve, seen] = [[], {}];
+  let [curve, seen, began] = [[], {}, 0];
 
   function show(latest) {
     if (seen.state && !isActive(seen)) return; // An answer from before it was cancelled.
@@ -33,8 +33,9 @@ export async function jobView({ signal }, id) {
     }
     if (differs("stage", "attempt") && job.state === "running") stages.append(h("li", job.stage));
     if (differs("kl") && job.kl !== null) {
-      curve.push([100 * job.progress, job.kl]);
-      fill(plot, klPlot(curve, "Progress (%)"), h("p.note", `Latest: ${number(job.kl, 2)}`));
+      if (!curve.length) began = performance.now();
+      curve.push([(performance.now() - began) / 1000, job.kl]);
+      fill(plot, klPlot(curve, "Seconds"), h("p.note", `Latest: ${number(job.kl, 2)}`));
     }
     if (differs("warnings")) fill(notes, warnings(job.warnings));
     if (differs("state", "stage", "attempt")) {

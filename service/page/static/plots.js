@@ -1,7 +1,7 @@
 // The three kinds of plot, drawn by uPlot.
 
 import { h } from "./dom.js";
-import { DAY_SECONDS, digitsFor, number, shown } from "./format.js";
+import { DAY_SECONDS, date, digitsFor, number, shown } from "./format.js";
 
 export const BAND = 1.96; // Standard deviations on each side of the mean, for 95%.
 const FONT = "12px system-ui, sans-serif";
@@ -26,7 +26,10 @@ export function bandsPlot(slice, input, output) {
     ...(separate && { paths: () => null }),
   });
   const xAxis = axis(input.name);
-  if (input.isDate) delete xAxis.values;
+  if (input.isDate) {
+    xAxis.space = 130;
+    xAxis.values = (_, ticks) => ticks.map((tick) => date(tick / unit));
+  }
   if (separate) {
     const room = (plot) => Math.max(Math.floor(plot.width / slice.x.length / 9), 2);
     xAxis.splits = () => data[0];
@@ -40,7 +43,7 @@ export function bandsPlot(slice, input, output) {
     const where = `${input.name} = ${shown(input, slice.x[i])}`;
     return `${where}: teacher ${at(slice.teacher)}, student ${at(slice.student)}`;
   };
-  const keys = [key("teacher", "Teacher"), key("student", "Student")];
+  const keys = [key("teacher", "Teacher: the GP"), key("student", "Student: this model")];
   if (slice.measured.some(isNumber)) keys.push(key("measured", "Measured"));
   return figure(`${output} along ${input.name}, teacher and student`, data, keys, readout, {
     height: 320,
@@ -99,7 +102,7 @@ export function klPlot(curve, xLabel, target) {
   const keys = goal ? [key("target", `Target, ${number(target)}`)] : [];
   return figure("The KL during training", [x, x.map(() => goal), kls], keys, readout, {
     scales: {
-      x: { time: false, range: padded([0, ...x], 0) },
+      x: { time: false, range: padded([0, ...x], 0.02) },
       y: { distr: 3, range: [10 ** Math.floor(low - 0.05), 10 ** Math.ceil(high + 0.05)] },
     },
     axes: [axis(xLabel), sideAxis("KL", true)],

@@ -14,6 +14,7 @@ const ROLES = {
   noise_variance: "Noise variance",
   ignore: "Ignored",
 };
+const LISTS = ["missing", "keep"];
 const EFFORTS = ["fast", "balanced", "thorough"];
 
 // It outlives the view, so that a job that failed can be started again with other choices.
@@ -58,6 +59,7 @@ function draftOf(file) {
     sheet: h("input", { onchange: () => read(chosen.clear()) }),
     decimal: h("input", { onchange: read, maxlength: 1 }),
     missing: h("input", { onchange: read }),
+    keep: h("input", { onchange: read }),
   };
   const name = h("input", { required: true, maxlength: 128, value: nameOf(file) });
   const effort = choice(EFFORTS, EFFORTS.indexOf("balanced"));
@@ -71,7 +73,7 @@ function draftOf(file) {
     const body = new FormData();
     for (const [column, role] of chosen) body.append(role, column);
     for (const [key, input] of Object.entries(reading)) {
-      for (const value of key === "missing" ? input.value.split(";") : [input.value]) {
+      for (const value of LISTS.includes(key) ? input.value.split(";") : [input.value]) {
         if (value.trim()) body.append(key, value.trim());
       }
     }
@@ -91,6 +93,7 @@ function draftOf(file) {
       changed = false;
       answer = await call("page/columns", { method: "POST", body: form() }).catch((error) => ({
         error: error.message + (error.status ? "" : " If the file has changed, choose it again."),
+        passing: error.status !== 422,
       }));
     }
     busy = false;
@@ -98,7 +101,7 @@ function draftOf(file) {
     show(answer);
   }
 
-  function show({ kind, fixed, rows, columns: found = [], warnings: notes, error }) {
+  function show({ kind, fixed, rows, columns: found = [], warnings: notes, error, passing }) {
     const what =
       kind === "spec" ? `a GP spec on ${counted(rows, "point")}` : counted(rows ?? 0, "row");
     fill(status, h("h3", file.name, !error && h("span", `: ${what}`)));
@@ -113,7 +116,7 @@ function draftOf(file) {
     const hint = "Until you choose one or more targets, the last column is the target.";
     fill(
       columns,
-      error && problem(error),
+      error && problem(error, passing && h("button", { type: "button", onclick: read }, "Try again")),
       lines.length > 0 && [table(headings, lines), !fixed && h("p.note", hint)],
       warnings(notes),
     );
@@ -168,11 +171,12 @@ function draftOf(file) {
       h("summary", "More settings"),
       h(
         "div.fields",
-        field("Bounds", bounds, "As JSON. By default a little wider than the data."),
+        field("Bounds", bounds, "As JSON. By default from the data."),
         field("Options", options, "As JSON."),
         field("Sheet", reading.sheet, "Of a workbook."),
         field("Decimal mark", reading.decimal, "A point or a comma."),
         field("Missing", reading.missing, "Further values that mean it, with ; between."),
+        field("Keep", reading.keep, "Columns to take just as they are, with ; between."),
       ),
     ),
     trouble,
