@@ -32,14 +32,14 @@ class Gradient:
         self.precision += (r.mean**2 + r.covariance.diagonal() - 1 / r.precision) / 2
         self.log_noise += rows / 2
 
-    def add_expected_likelihood(self, rows: int, weight: float) -> None:
-        """Of `weight (e' M e + m - trace(Lambda Sigma) + n log s) / 2`."""
-        r, half = self._regression, weight / 2
+    def add_expected_likelihood(self, rows: int) -> None:
+        """Of `(e' M e + m - trace(Lambda Sigma) + n log s) / 2n`: a mean, as the KL is."""
+        r, half = self._regression, 1 / (2 * rows)
         self.moments += np.outer(half * self._e, self._e)
         self.precision -= half * r.covariance.diagonal()
-        self.log_noise += half * rows
+        self.log_noise += 0.5
         by_inverse = (half * r.precision * r.covariance) @ r.covariance
-        self._through_posterior(r.covariance @ (-weight * r.precision * r.mean), by_inverse)
+        self._through_posterior(r.covariance @ (-r.precision * r.mean / rows), by_inverse)
 
     def add_kl(self, features: Floats, noise: float, prior: Sample) -> Floats:
         """Of the mean KL from the noisy predictive to `prior`, at s points with m x s `features`.

@@ -15,13 +15,11 @@ from distill.training.comparison.regression import Regression, log_likelihood
 from distill.training.comparison.sample import Fit, Sample, first_layers
 from distill.training.run import Run
 
-MEASUREMENT_POINTS = 100
-
+_MEASUREMENT_POINTS = 100
 _WIDTH = 50
 _ML_STEPS, _FUNCTIONAL_STEPS = 10_000, 15_000
 _CHECK_EVERY = 50
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
-LOG_NOISE, MEAN = 0.0, False
 
 
 class _Pace(NamedTuple):
@@ -30,24 +28,25 @@ class _Pace(NamedTuple):
     rate: float
     steps: float
     patience: float
+    again: bool = False  # Whether the chosen number of steps is taken anew on all rows.
 
 
 _PACES = {
     "fast": _Pace(5e-3, 0.2, 0.05),
     "balanced": _Pace(1e-3, 1.0, 0.2),
-    "thorough": _Pace(1e-3, 1.0, 1.0),
+    "thorough": _Pace(1e-3, 1.0, 1.0, again=True),
 }
 
 
 class Learner:
     """What is learned, as views of one vector."""
 
-    def __init__(self, inputs: int, run: Run) -> None:
+    def __init__(self, inputs: int, noise: float, run: Run) -> None:
         options = run.options
         self._method, self._activation = options.method, options.activation or "leaky_relu"
         width = options.width or _WIDTH
         layers = first_layers([inputs] + [width] * (options.depth or 1), run.rng("weights"))
-        parts = [*layers, np.zeros(width + 1), np.full(1, LOG_NOISE)]
+        parts = [*layers, np.zeros(width + 1), np.log([noise])]
         self.vector = np.concatenate(parts, axis=None)
         views = np.split(self.vector, np.cumsum([part.size for part in parts[:-1]]))
         *self.layers, self.log_precision, self.log_noise = (
@@ -75,7 +74,7 @@ class Learner:
         else:
             by_units[:, n:] = by.add_kl(asked.astype(np.float64), noise, prior)[:-1]
             if self._method != "paper_fkl":
-                by.add_expected_likelihood(n, 1 / n if MEAN else 1.0)
+                by.add_expected_likelihood(n)
         by_design = (by.moments + by.moments.T)[:-2].astype(np.float32) @ design
         np.multiply(by_design, weights, out=by_units[:, :n])
         by_log_noise = by.log_noise - np.vdot(by.moments, regression.moments)
@@ -99,31 +98,39 @@ class Learner:
         return Features(self.layers, self._activation, sample.u.T).values.T.astype(np.float64)
 
 
-def train(rows: Sample, pool: Sample, run: Run) -> Fit:
-    """Choose the number of steps on a tenth of the rows, then take that many again on all.
+def train(rows: Sample, pool: Sample, noise: float, run: Run) -> Fit:
+    """From the starting `noise`. `pool` is the functional prior at uniform points, if there is one.
 
-    `pool` has the functional prior at uniform points, and is empty if the method has no prior.
+    A tenth of the rows choose the number of steps. The last layer then sees all of them.
     """
     pace = _PACES[run.options.effort]
     full = _ML_STEPS if run.options.method == "marginal_likelihood" else _FUNCTIONAL_STEPS
-    steps, chosen = round(pace.steps * full), None
-    if len(rows) >= 10:
-        choosing = run.part(0.0, 0.5, "choosing the number of steps")
-        chosen = _best_on_held_out(rows, pool, steps, round(pace.patience * full), choosing)
-        steps, run = chosen.steps, run.part(0.5, 1.0)
-    run, learner = run.part(0.0, 1.0, "training the network"), Learner(rows.u.shape[1], run)
-    for step in islice(descend(learner, rows, pool, run), steps):
-        if step % _CHECK_EVERY == 0:
-            run.report(step / steps)
-            if run.out_of_time:
-                return chosen or learner.fit(rows, step)
+    most, patience = round(pace.steps * full), round(pace.patience * full)
+    order, tenth = run.rng("held out").permutation(len(rows)), len(rows) // 10
+    kept, held_out = rows[order[tenth:]], rows[order[:tenth]]
+
+    learner = Learner(rows.u.shape[1], noise, run)
+    best, steps, vector = -math.inf, 0, learner.vector.copy()
+    part = run.part(0.0, 0.5 if pace.again else 1.0, "training the network")
+    for step in _checks(descend(learner, kept, pool, run), most, part):
+        score = learner.score(kept, held_out) if tenth else step
+        if score > best:
+            best, steps, vector = score, step, learner.vector.copy()
+        if step - steps >= patience:
+            break
+    learner.vector[:] = vector
+
+    if pace.again and tenth:
+        fresh, part = Learner(rows.u.shape[1], noise, run), run.part(0.5, 1.0)
+        if steps in _checks(descend(fresh, rows, pool, run), steps, part):  # Or time ran out.
+            learner = fresh
     return learner.fit(rows, steps)
 
 
 def descend(learner: Learner, rows: Sample, pool: Sample, run: Run) -> Iterator[int]:
     """Adam, for as many steps as are asked of it."""
     rate, rng = _PACES[run.options.effort].rate, run.rng("measurement points")
-    (a, b), count = _BETAS, min(MEASUREMENT_POINTS, len(pool))
+    (a, b), count = _BETAS, min(_MEASUREMENT_POINTS, len(pool))
     mean, square, step = np.zeros_like(learner.vector), np.zeros_like(learner.vector), 0
     while True:
         start = rng.integers(len(pool) - count + 1)
@@ -134,18 +141,10 @@ def descend(learner: Learner, rows: Sample, pool: Sample, run: Run) -> Iterator[
         yield step
 
 
-def _best_on_held_out(rows: Sample, pool: Sample, steps: int, patience: int, run: Run) -> Fit:
-    """The features that do best on the held-out rows, under a last layer from all rows."""
-    order = run.rng("held out").permutation(len(rows))
-    held_out, kept = rows[order[: len(rows) // 10]], rows[order[len(rows) // 10 :]]
-    learner = Learner(rows.u.shape[1], run)
-    best, best_step, best_vector = -math.inf, 0, learner.vector.copy()
-    for step in islice(descend(learner, kept, pool, run), steps):
-        if step % _CHECK_EVERY == 0:
-            if (score := learner.score(kept, held_out)) > best:
-                best, best_step, best_vector = score, step, learner.vector.copy()
-            run.report(step / steps)
-            if step - best_step >= patience or run.out_of_time:
-                break
-    learner.vector[:] = best_vector
-    return learner.fit(rows, best_step)
+def _checks(descent: Iterator[int], steps: int, run: Run) -> Iterator[int]:
+    """Take up to `steps` steps while there is time, and pause at every few."""
+    for step in islice(descent, _CHECK_EVERY - 1, steps, _CHECK_EVERY):
+        yield step
+        run.report(step / steps)
+        if run.out_of_time:
+            return

@@ -21,6 +21,9 @@ from distill.training.run import Run
 from distill.training.targets import Teacher
 from distill.training.teaching import Lesson
 
+FROM_GP = ("paper_fkl", "felbo_gp")
+
+_LEAST_FIRST_NOISE = 1e-3  # Of y's variance.
 _POOL = 20_000  # The paper's 1.5 million fresh points would each cost a GP O(n^2).
 _MOST_WEIGHT = 1e4  # Of one row, so that an exact one does not silence the others.
 _LEAST_SPREAD = 1e-3  # Of the bounds' width. Data that vary less say nothing about its scale.
@@ -42,7 +45,7 @@ def measurement_points(teacher: Teacher, noise: float, rows: Rows, run: Run) -> 
     method = run.options.method
     count = 0 if method in ("marginal_likelihood", "last_layer") else _POOL
     x = teacher.sampler.uniform(count, run.rng("pool"))
-    if method in ("paper_fkl", "felbo_gp"):
+    if method in FROM_GP:
         gp = teacher.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
         return Rows(gp.x, gp.mean, gp.variance + noise)
     shift, scale = _standardisation(rows.y)
@@ -56,7 +59,8 @@ def train_comparison(
 
     Rows with another variance than `noise` keep their ratio to it.
     """
-    embedding, (shift, scale) = _embedding(rows.x, box), _standardisation(rows.y)
+    method, embedding = run.options.method, _embedding(rows.x, box)
+    shift, scale = _standardisation(rows.y)
 
     def sample(of: Rows, variance: Floats) -> Sample:
         return Sample(embedding(NUMPY, of.x).astype(np.float32), (of.y - shift) / scale, variance)
@@ -64,10 +68,12 @@ def train_comparison(
     ratio = rows.noise / noise if noise and np.ptp(rows.noise) else np.ones(len(rows.y))
     seen = sample(rows, ratio.clip(1 / _MOST_WEIGHT))
     with threadpool_limits(1):  # The matrices are too small to share out.
-        if run.options.method == "last_layer":
+        if method == "last_layer":
             fit = notebook.train(seen, run)
         else:
-            fit = paper.train(seen, sample(points, points.noise / scale**2), run)
+            # Adam stalls on the way down from 1 to a GP's noise, as the KL's gradient shrinks.
+            start = np.clip(noise / scale**2, _LEAST_FIRST_NOISE, 1) if method in FROM_GP else 1.0
+            fit = paper.train(seen, sample(points, points.noise / scale**2), float(start), run)
     weights = LastLayer(scale * fit.weights.mean, scale * fit.weights.factor)
     weights.mean[-1] += shift
     # As the last layer saw them, and as they are stored.

@@ -44,8 +44,8 @@ def problem(**options):
     rows, points = (
         Sample(rng.normal(size=(n, 3)), rng.normal(size=n), rng.uniform(0.3, 2, n)) for n in (25, 9)
     )
-    learner = paper.Learner(3, run)
-    learner.log_precision[:], learner.log_noise[:] = rng.normal(size=8), -2
+    learner = paper.Learner(3, 0.1, run)
+    learner.log_precision[:] = rng.normal(size=8)
     return learner, rows, points[: 0 if options["method"] == "marginal_likelihood" else 9], run
 
 
@@ -67,7 +67,7 @@ def dense_loss(learner, vector, rows, points, options):
     prior = Normal(torch.tensor(points.y), torch.tensor(points.variance).sqrt())
     kl = kl_divergence(Normal(mean[n:], (variance[n:] + noise).sqrt()), prior).mean()
     expected = Normal(mean[:n], noises.sqrt()).log_prob(y) - variance[:n] / (2 * noises)
-    return kl if options.method == "paper_fkl" else kl - expected.sum()
+    return kl if options.method == "paper_fkl" else kl - expected.mean()
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,0 +1,152 @@
+"""The paper's Tables 1 and 2 again, beside the published figures. See docs/paper.md."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.problems import Problem, fitted_spec
+from benchmarks.published import PUBLISHED, TABLES, Cell
+from benchmarks.results import Results, arguments, print_table
+from distill.gp.process import Rows
+from distill.job import prepare
+from distill.options import Options
+from distill.posterior.base import Posterior
+from distill.training import teaching
+from distill.training.comparison.regression import log_likelihood
+from distill.training.comparison.student import FROM_GP, measurement_points, train_comparison
+from distill.training.run import Run
+
+ROWS = tuple(PUBLISHED["training RMSE"])
+
+Scores = dict[str, float]
+
+
+@dataclass
+class Split:
+    """One split's scores. Its rows share one GP, and one set of points where that is scored."""
+
+    table: str
+    index: int
+    data: Path
+    results: Results
+
+    def scores(self, row: str) -> Scores:
+        name = f"paper/{self.table}-{self.index}-{row.replace(' ', '-')}"
+        return dict(self.results.get(name, lambda: self._measure(row)))
+
+    def _measure(self, row: str) -> Scores:
+        gp, teacher = self._lesson.gp, self._lesson.teacher
+        if row == "GP":
+            return self._scores(teacher.posterior, gp.noise_variance)
+        method, activation, *variant = row.split()
+        effort = "thorough" if "thorough" in variant else "balanced"
+        run = self._run(method=method, activation=activation, effort=effort)
+        if method in FROM_GP:
+            points = self._gp_points
+        else:
+            points = measurement_points(teacher, gp.noise_variance, self._rows, run)
+        if "+rows" in variant:
+            points = self._with_training_inputs(points, run)
+        start = time.process_time()
+        network, steps = train_comparison(
+            self._rows, gp.noise_variance, points, teacher.sampler.box, run
+        )
+        cost = {"steps": steps, "seconds": time.process_time() - start}
+        return self._scores(network, network.noise_variance) | cost
+
+    @cached_property
+    def _problem(self) -> Problem:
+        table = np.loadtxt(self.data / f"{self.table}.csv", delimiter=",", skiprows=1)
+        splits = json.loads((self.data / f"{self.table}.splits.json").read_text())
+        test = np.isin(np.arange(len(table)), splits["test"][self.index])
+        x, y = table[:, :-1], table[:, -1]
+        return Problem(f"{self.table}-{self.index}", x[~test], y[~test], x[test], y[test])
+
+    @cached_property
+    def _lesson(self) -> teaching.Lesson:
+        run = self._run()
+        task = prepare(fitted_spec(self._problem, "rbf", self.results), options=run.options)
+        return teaching.from_spec(task.source.gps[0], task.box, run)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self._problem.x, self._problem.y, np.ones(len(self._problem.y)))
+
+    @cached_property
+    def _gp_points(self) -> Rows:
+        lesson, run = self._lesson, self._run(method="paper_fkl")
+        return measurement_points(lesson.teacher, lesson.gp.noise_variance, self._rows, run)
+
+    def _with_training_inputs(self, points: Rows, run: Run) -> Rows:
+        """The GP at its own rows too, as often as if each step took all of them and 100 points."""
+        x, lesson, rng = self._problem.x, self._lesson, run.rng("rows")
+        mean, variance = lesson.teacher.posterior.moments(x)
+        both = points.join(Rows(x, mean, variance + lesson.gp.noise_variance))
+        odds = np.repeat([100 / len(points.x), 1], [len(points.x), len(x)])
+        picks = rng.choice(len(odds), len(points.x), p=odds / odds.sum())
+        return Rows(both.x[picks], both.y[picks], both.noise[picks])
+
+    def _run(self, **options: Any) -> Run:
+        return Run(Options.parse({"seed": self.index, **options}, "options"))
+
+    def _scores(self, posterior: Posterior[Any], noise: float) -> Scores:
+        problem, scores = self._problem, {"noise std": math.sqrt(noise)}
+        parts = {"test": (problem.test_x, problem.test_y), "training": (problem.x, problem.y)}
+        for part, (x, y) in parts.items():
+            mean, variance = posterior.moments(x)
+            scores[f"{part} log-likelihood"] = log_likelihood(y, mean, variance + noise)
+            scores[f"{part} RMSE"] = math.sqrt(np.mean((mean - y) ** 2))
+        return scores
+
+
+def summary(values: list[float]) -> Cell:
+    return Cell(float(np.mean(values)), float(np.std(values, ddof=1)) / math.sqrt(len(values)))
+
+
+def is_worse(ours: Cell, theirs: Cell, measure: str) -> bool:
+    """By more than two standard errors of the difference."""
+    loss = ours.mean - theirs.mean if measure.endswith("RMSE") else theirs.mean - ours.mean
+    return loss > 2 * math.hypot(ours.error, theirs.error)
+
+
+def lines(
+    measure: str, scores: dict[tuple[str, str], list[Scores]], tables: list[str]
+) -> Iterator[list[str]]:
+    for row, published in PUBLISHED[measure].items():
+        cells = []
+        for table in tables:
+            theirs = published[table]
+            text = f"({theirs.mean:.3f} ± {theirs.error:.3f})"
+            if row in ROWS:
+                ours = summary([split[measure] for split in scores[table, row]])
+                bold = "**" * is_worse(ours, theirs, measure)
+                text = f"{bold}{ours.mean:.3f} ± {ours.error:.3f}{bold}<br>{text}"
+            cells.append(text)
+        yield [f"`{row}`" if " " in row else row, *cells]
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--splits", type=int, choices=range(2, 21), default=3, metavar="2..20")
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    given = parser.parse_args()
+    scores: dict[tuple[str, str], list[Scores]] = {}
+    for index in range(given.splits):
+        for table in given.only:
+            split = Split(table, index, given.data, given.results)
+            for row in ROWS:
+                scores.setdefault((table, row), []).append(split.scores(row))
+    for measure in PUBLISHED:
+        print(f"\n{measure}")
+        print_table(["Model", *given.only], lines(measure, scores, given.only))
+
+
+if __name__ == "__main__":
+    main()
