@@ -4,9 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
+from distill.notebook import card
 from distill.records import Record
+from distill.verdict import judge
 
 _INPUTS_SHOWN = 8
+_OUTLIERS_SHOWN = 20
 _LEAST_RELEVANCE_SHOWN = 0.005
 
 
@@ -30,6 +33,21 @@ class LeaveOneOut(Record):
     coverage: float = Field(description="The share of rows inside the 95% interval.")
 
 
+class Outliers(Record):
+    """What `robust` left out."""
+
+    count: int = Field(description="Rows of the dataset.")
+    unit: str = Field(description="What `rows` counts: `index` from 0, or a file's own from 1.")
+    rows: tuple[int, ...] = Field(description="The first 10,000 of them.")
+    observations: tuple[int, ...] = Field((), description="Later ones, by their index from 0.")
+
+    def __str__(self) -> str:
+        parts = [_listed(self.count, "row", self.unit, self.rows)] * bool(self.count)
+        if late := self.observations:
+            parts.append(_listed(len(late), "observation", "index", late))
+        return " and ".join(parts) or "none"
+
+
 class TeacherReport(Record):
     kind: Literal["exact", "sparse", "variational"]
     kernel: str
@@ -37,6 +55,7 @@ class TeacherReport(Record):
     size: int = Field(description="Distinct training inputs, or inducing points.")
     noise_variance: float
     held_out: LeaveOneOut | None
+    outliers: Outliers | None = Field(None, description="Null unless the teacher is robust.")
 
 
 class OutputFidelity(Record):
@@ -82,22 +101,33 @@ class Fidelity(Record):
     warnings: tuple[str, ...]
 
     def __str__(self) -> str:
-        student, teacher = self.student_latency_us, self.teacher_latency_us
         verdict = "met" if self.target_met else "MISSED"
         lines = [f"Target KL of {self.target_kl:g} {verdict}, in {self.seconds:.1f} s."]
-        for output in self.outputs:
-            lines += ["", f"Output {output.name!r}"]
-            lines += [f"  {label:<13} {text}" for label, text in _rows(output)]
-        lines += ["", "Speed, student against teacher"]
-        for label, ours, theirs in (
-            ("1 point", student.one_point, teacher.one_point),
-            ("1,000 points", student.thousand_points, teacher.thousand_points),
-        ):
-            times = f"{ours:,.0f} us against {theirs:,.0f} us"
-            lines.append(f"  {label:<13} {times}: a speed-up of {theirs / ours:,.1f}")
+        for title, rows in tables(self).items():
+            lines += ["", title, *(f"  {label:<13} {text}" for label, text in rows)]
         if self.warnings:
             lines += ["", *(f"Warning: {warning}" for warning in self.warnings)]
         return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"{judge(self)}\n\n{self}"
+
+    def _repr_html_(self) -> str:
+        return card(judge(self), tables(self), self.warnings)
+
+
+def tables(report: Fidelity) -> dict[str, list[tuple[str, str]]]:
+    """The figures in words, as labelled rows under titles: each output's, then the speed."""
+    student, teacher = report.student_latency_us, report.teacher_latency_us
+    speed = [
+        (label, f"{ours:,.0f} us against {theirs:,.0f} us: a speed-up of {theirs / ours:,.1f}")
+        for label, ours, theirs in (
+            ("1 point", student.one_point, teacher.one_point),
+            ("1,000 points", student.thousand_points, teacher.thousand_points),
+        )
+    ]
+    outputs = {f"Output {output.name!r}": _rows(output) for output in report.outputs}
+    return outputs | {"Speed, student against teacher": speed}
 
 
 def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
@@ -129,4 +159,14 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
         text = f"RMSE {score.rmse:.4g}, log-likelihood {score.log_likelihood:.3f}"
         explained = "" if score.r2 is None else f", R^2 {score.r2:.3f}"
         rows.append(("held out", f"{text}{explained}, {score.coverage:.0%} in the 95% interval"))
+    if teacher.outliers is not None:
+        rows.append(("outliers", str(teacher.outliers)))
     return [*rows, ("inputs", ", ".join(relevant) or "none changes the mean")]
+
+
+def _listed(count: int, noun: str, unit: str, numbers: tuple[int, ...]) -> str:
+    """Such as "2 rows (lines 3, 8)"."""
+    plural = "s" * (count != 1)
+    shown = ", ".join(map(str, numbers[:_OUTLIERS_SHOWN])) + ", ..." * (count > _OUTLIERS_SHOWN)
+    places = f"{shown}, counted from 0" if unit == "index" else f"{unit}{plural} {shown}"
+    return f"{count:,} {noun}{plural} ({places})"

@@ -1,1 +1,1 @@
-"""What users bring as data: inputs, bounds, datasets and table files."""
+"""What users bring as data: inputs, bounds and datasets."""

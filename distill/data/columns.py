@@ -16,7 +16,7 @@ from distill.ops import Floats
 from distill.records import brief, unknown
 
 
-def read_points(
+def infer_inputs(
     x: Any,
     field: str,
     *,

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill import limits
 from distill.data import frames
-from distill.data.columns import labels_of, named, read_points
+from distill.data.columns import infer_inputs, labels_of, named
 from distill.data.identifiers import has_identifier_levels, is_identifier_name, lookalikes
 from distill.data.inputs import Level, default_names, require_names
 from distill.data.numbers import floats, noise_like, targets
@@ -28,6 +29,8 @@ class Dataset:
         x: n x d, a level as its index.
         y: n x p.
         noise_variance: n x p, or None.
+        row_numbers: where each row came from: its index, or its place in a file, from 1.
+        row_unit: what those count: "index", or a file's own, such as "line".
         warnings: what was dropped or assumed, and what looks like a mistake.
     """
 
@@ -46,7 +49,7 @@ class Dataset:
             labels = tuple(map(str, y))
             y = in_output_order(y, labels, "y")
         values = floats(y, "y")
-        self.inputs, self.x = read_points(
+        self.inputs, self.x = infer_inputs(
             x, "x", names=input_names, categories=categories, rows=len(values) if values.ndim else 1
         )
         self.y = targets(values, len(self.x), "y")
@@ -59,6 +62,8 @@ class Dataset:
         if noise_variance is not None:
             noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")
             self.noise_variance = noise_like(noise, self.y, "noise_variance")
+        self.row_numbers: NDArray[np.int64] = np.arange(len(self.x))
+        self.row_unit = "index"
         self.warnings = (
             *self._check_identifiers(categories or {}),
             *self._check_leaks(),

@@ -8,7 +8,7 @@ from pydantic import Field
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.gp.kernels import Kernel
-from distill.ops import Ops, Tensor
+from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.records import Numbers, Positive, Record
 
 
@@ -45,7 +45,7 @@ class OutputScaling(Record):
 
 
 class Prior(Record):
-    """Its methods take points from `scaled`, and answer in the user's output units."""
+    """Methods with `xp` take points from `scaled`. All answer in the user's output units."""
 
     kernel: Kernel
     mean: Mean = ConstantMean()
@@ -67,6 +67,14 @@ class Prior(Record):
     def variance_at(self, xp: Ops, z: Tensor) -> Tensor:
         """N x 1."""
         return self._in_user_units().diagonal(xp, z)
+
+    def means(self, x: Floats) -> Floats:
+        """One value for each point of `x`, which is in the user's units."""
+        return np.asarray(self.mean_at(NUMPY, self.scaled(NUMPY, x))[..., 0])
+
+    def variances(self, x: Floats) -> Floats:
+        """One value for each point of `x`, which is in the user's units."""
+        return np.asarray(self.variance_at(NUMPY, self.scaled(NUMPY, x))[..., 0])
 
     def covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         """N x M."""

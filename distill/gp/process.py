@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.gp.prior import Prior
 from distill.ops import Floats
@@ -15,6 +16,9 @@ class Rows:
     x: Floats
     y: Floats
     noise: Floats
+
+    def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Rows":
+        return Rows(self.x[rows], self.y[rows], self.noise[rows])
 
     def join(self, other: "Rows") -> "Rows":
         pairs = ((self.x, other.x), (self.y, other.y), (self.noise, other.noise))

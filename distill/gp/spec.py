@@ -11,7 +11,7 @@ from scipy import linalg
 
 from distill import limits
 from distill.data.bounds import parse_bounds
-from distill.data.columns import read_points
+from distill.data.columns import infer_inputs
 from distill.data.inputs import Inputs, Level, default_names, require_distinct
 from distill.data.numbers import LARGEST, floats, noise_like, require_finite, targets
 from distill.errors import InvalidInput
@@ -155,7 +155,7 @@ def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
             x, values, name = document.inducing.x, document.inducing.mean, "mean"
             where = f"{where}.inducing"
         rows = floats(values, f"{where}.{name}").size
-        return read_points(
+        return infer_inputs(
             x, f"{where}.x", names=names, categories=categories, coded=coded, rows=rows
         )
 
@@ -169,7 +169,7 @@ def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
         )
     rows = [row for inputs, x in found for row in inputs.decode(x)]
     names = found[0][0].names
-    return read_points(rows, f"{field}: x", names=names, categories=categories, coded=coded)[0]
+    return infer_inputs(rows, f"{field}: x", names=names, categories=categories, coded=coded)[0]
 
 
 def _coded_dims(kernel: Kernel, scope: tuple[Any, ...]) -> list[Any]:

@@ -8,7 +8,7 @@ from distill.errors import InvalidInput
 from distill.tables.formats import content_of, read_content
 from distill.tables.roles import Columns, assign, listed
 from distill.tables.table import refusals_of
-from distill.tables.training import build_dataset
+from distill.tables.to_dataset import build_dataset
 from distill.tables.values import Values
 
 

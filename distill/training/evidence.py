@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import gpytorch
 import numpy as np
 import torch
+from scipy.linalg import lapack
 from scipy.optimize import OptimizeResult, minimize
 
 from distill.gp.kernels import Kernel
@@ -16,8 +18,9 @@ from distill.training.run import Run
 # In standardised units. The floor keeps a noise-free function's kernel matrix invertible.
 _NOISE_LIMITS = (math.log(1e-6), math.log(10.0))
 _NOISE_PRIOR = (math.log(0.01), 3.0)
-_SETTLED = 0.02  # Nats gained in each of the last few iterations.
+_SETTLED, _SETTLED_PER_ROW = 0.02, 1e-4  # Nats gained in each of the last few iterations.
 _PATIENCE = 3
+_CATCHING_UP = 30  # Iterations at the present gain.
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,18 @@ class Hyperparameters:
     loss: float = math.inf
 
 
-def maximise(start: Hyperparameters, sample: Sample, iterations: int, run: Run) -> Hyperparameters:
+def maximise(
+    start: Hyperparameters, sample: Sample, iterations: int, run: Run, rival: float = math.inf
+) -> Hyperparameters:
+    """It gives up once it gains too slowly to catch up with the loss `rival`."""
     objective = _Objective(start, sample, run.device)
-    history = [math.inf] * _PATIENCE
+    history, settled = [math.inf] * _PATIENCE, max(_SETTLED, _SETTLED_PER_ROW * len(sample.y))
 
     def stop_when_settled(intermediate_result: OptimizeResult) -> None:
         history.append(intermediate_result.fun * len(sample.y))
         run.report((len(history) - _PATIENCE) / iterations)
-        if history[-_PATIENCE - 1] - history[-1] < _SETTLED * _PATIENCE or run.out_of_time:
+        gain = (history[-_PATIENCE - 1] - history[-1]) / _PATIENCE
+        if gain < max(settled, (history[-1] - rival) / _CATCHING_UP) or run.out_of_time:
             raise StopIteration
 
     with gpytorch.settings.lazily_evaluate_kernels(False):
@@ -96,17 +103,16 @@ class _Objective:
         with torch.no_grad():
             total = gram.clone()
             total.diagonal().add_(noise)
-            factor, failed = torch.linalg.cholesky_ex(total)
-            if failed or not factor.diagonal().isfinite().all():
+            solution = _solve(total, torch.stack([self._y, torch.ones_like(self._y)], dim=1))
+            if solution is None or not solution.log_root.isfinite():
                 # Finite, so that the line search steps back rather than giving up.
                 return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
-            inverse = torch.cholesky_inverse(factor)
-            ones = inverse.sum(0)
-            mean = ones @ self._y / ones.sum()  # The best constant mean, in closed form.
-            alpha = torch.cholesky_solve((self._y - mean)[:, None], factor)[:, 0]
-            fit = 0.5 * (self._y - mean) @ alpha + factor.diagonal().log().sum()
+            of_y, of_ones = solution.solved.T
+            mean = of_y.sum() / of_ones.sum()  # The best constant mean, in closed form.
+            alpha = of_y - mean * of_ones
+            fit = 0.5 * (self._y - mean) @ alpha + solution.log_root
             # d loss / d K, which is cheaper than differentiating through the factorisation.
-            slope = inverse.addr_(alpha, alpha, beta=0.5, alpha=-0.5).mT
+            slope = solution.half_inverse.addr_(alpha, alpha, alpha=-0.5)
         penalty = sum((((p.tensor - p.centre) / p.spread) ** 2).sum() / 2 for p in self._parameters)
         assert isinstance(penalty, torch.Tensor)
         outputs, slopes = [gram, noise, penalty], [slope, slope.diagonal(), torch.ones_like(fit)]
@@ -120,3 +126,28 @@ class _Objective:
     @staticmethod
     def _flat(tensors: list[torch.Tensor]) -> Floats:
         return np.asarray(torch.cat([t.detach().flatten() for t in tensors]).cpu().numpy())
+
+
+class _Solution(NamedTuple):
+    solved: torch.Tensor
+    log_root: torch.Tensor  # Of the determinant.
+    half_inverse: torch.Tensor  # Plus its transpose, it is the inverse.
+
+
+def _solve(matrix: torch.Tensor, right: torch.Tensor) -> _Solution | None:
+    """None unless `matrix`, which is overwritten, is positive definite."""
+    if matrix.is_cuda:
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        if failed:
+            return None
+        solved, log_root = torch.cholesky_solve(right, factor), factor.diagonal().log().sum()
+        return _Solution(solved, log_root, torch.cholesky_inverse(factor) / 2)
+    # LAPACK in place and on one triangle takes two thirds of torch's time.
+    factor, failed = lapack.dpotrf(matrix.numpy().T, lower=True, overwrite_a=True)
+    if failed:
+        return None
+    solved = torch.from_numpy(lapack.dpotrs(factor, right.numpy(), lower=True)[0])
+    log_root = torch.from_numpy(factor).diagonal().log().sum()
+    triangle = torch.from_numpy(lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T)
+    triangle.diagonal().div_(2)
+    return _Solution(solved, log_root, triangle)

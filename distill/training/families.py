@@ -25,6 +25,7 @@ _AUTO = ("rbf", "matern52", "matern32", "rational_quadratic")
 # (Lengthscale as a share of the root of d, noise): a smooth, noisy reading and a detailed one.
 _SMOOTH, _DETAILED, _FINE = (1.0, 0.1), (0.25, 0.01), (0.03, 0.01)
 _MOST_INPUTS_FOR_A_FINE_START = 3
+_DETAIL_LENGTHSCALE = 0.5
 
 
 def family_starts(family: Family, inputs: Inputs, sample: Sample) -> list[Hyperparameters]:
@@ -44,6 +45,14 @@ def family_starts(family: Family, inputs: Inputs, sample: Sample) -> list[Hyperp
         build = _periodic if family == "periodic" else _seasonal
         starts += [(build(seasons[: i + 1], inputs), 0.01) for i in range(len(seasons))]
     return [Hyperparameters(_with_levels(kernel, inputs), noise) for kernel, noise in starts]
+
+
+def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
+    """A start that reads some of the noise as a second function, with lengthscales of its own."""
+    lengthscale = _DETAIL_LENGTHSCALE * math.sqrt(len(inputs.numeric))
+    detail = _with_levels(k.RBF(lengthscale=(lengthscale,), variance=fitted.noise), inputs)
+    both = k.Sum(kernels=(fitted.kernel, detail)).resolve(inputs, "kernel")
+    return Hyperparameters(both, fitted.noise / 2)
 
 
 def tree_starts(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from gpytorch import kernels as g
 from gpytorch.constraints import Positive
 
 from distill.gp import kernels as k
+from distill.training import radial
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,31 @@ class Parameter:
     spread: float
     limits: tuple[float, float]
     unit: float = 1.0
+
+
+# A fit only asks for the Gram matrix of its rows, so these four ignore `x2`.
+class _RBF(g.RBFKernel):  # type: ignore[misc]
+    def forward(self, x1: torch.Tensor, x2: torch.Tensor, **_: Any) -> torch.Tensor:
+        return radial.gram(x1 / (math.sqrt(2) * self.lengthscale), radial.gaussian)
+
+
+class _Matern(g.MaternKernel):  # type: ignore[misc]
+    def forward(self, x1: torch.Tensor, x2: torch.Tensor, **_: Any) -> torch.Tensor:
+        z = x1 * (math.sqrt(2 * self.nu) / self.lengthscale)
+        return radial.gram(z, partial(radial.matern, nu=self.nu))
+
+
+class _RationalQuadratic(g.RQKernel):  # type: ignore[misc]
+    def forward(self, x1: torch.Tensor, x2: torch.Tensor, **_: Any) -> torch.Tensor:
+        z = x1 / ((2 * self.alpha).sqrt() * self.lengthscale)
+        return (radial.gram(z, radial.logarithm) * -self.alpha).exp_()
+
+
+class _Periodic(g.PeriodicKernel):  # type: ignore[misc]
+    def forward(self, x1: torch.Tensor, x2: torch.Tensor, **_: Any) -> torch.Tensor:
+        angle, radius = x1 * (2 * math.pi / self.period_length), (2 * self.lengthscale).rsqrt()
+        circles = torch.cat([radius * angle.sin(), radius * angle.cos()], dim=1)
+        return radial.gram(circles, radial.gaussian)
 
 
 class _Categorical(g.Kernel):  # type: ignore[misc]
@@ -82,16 +109,17 @@ class Fittable:
         centre, power = 0.5 + math.log(d) / 2, 1.0
         match node:
             case k.RBF():
-                module = g.RBFKernel(**ard)
+                module = _RBF(**ard)
             case k.Matern():
-                module = g.MaternKernel(nu=node.nu, **ard)
+                module = _Matern(nu=node.nu, **ard)
             case k.Categorical():
                 module = _Categorical(**ard)
             case k.RationalQuadratic():
-                module = self._set(g.RQKernel(alpha_constraint=_log(), **ard), "alpha", node.alpha)
+                module = _RationalQuadratic(alpha_constraint=_log(), **ard)
+                self._set(module, "alpha", node.alpha)
                 self._fit("alpha", module.raw_alpha, 0.0, 2.0, (0.02, 1e3))
             case k.Periodic():
-                module = g.PeriodicKernel(period_length_constraint=_log(), **ard)
+                module = _Periodic(period_length_constraint=_log(), **ard)
                 self._set(module, "period_length", node.period)
                 unit = min(*node.period, 1.0) / 4  # Errors in a period add up over its cycles.
                 self._fit("period", module.raw_period_length, 0.0, 10.0, (1e-7, 1e3), unit=unit)

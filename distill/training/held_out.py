@@ -1,6 +1,6 @@
 """How well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,15 +9,47 @@ from distill.gp.process import Rows
 from distill.ops import NUMPY, Floats
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.teacher import merged
+from distill.training.screening import usual_size
 
 _FEWEST_INPUTS = 3
 _MOST_SPARSE_ROWS = 4_096
-_POOR_R2 = 0.5
-_POOR_COVERAGE = 0.85
-_FEWEST_INPUTS_TO_JUDGE_COVERAGE = 30
+_FEWEST_ROWS_TO_SEE_OUTLIERS = 30
+_GLARING = 6.0  # Times the usual error.
 
 
-def exact_score(teacher: KernelPosterior, rows: Rows) -> LeaveOneOut | None:
+@dataclass(frozen=True)
+class LeftOut:
+    """Each row's `y` and `noise`, and the `mean` and `latent` variance there without that row."""
+
+    y: Floats
+    mean: Floats
+    latent: Floats
+    noise: Floats
+
+    def score(self) -> LeaveOneOut:
+        y, squared, variance = self.y, (self.y - self.mean) ** 2, self.latent + self.noise
+        # Rows that are stated to be far noisier than the rest say little about the teacher.
+        weights = 1 / (1 + self.noise / (np.median(self.noise) or 1.0))
+        spread = weights @ (y - np.average(y, weights=weights)) ** 2
+        return LeaveOneOut(
+            rmse=float(np.sqrt(squared.mean())),
+            log_likelihood=float(-np.mean(squared / variance + np.log(2 * np.pi * variance)) / 2),
+            r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
+            coverage=float(np.mean(squared <= 1.96**2 * variance)),
+        )
+
+    def shows_outliers(self) -> bool:
+        """Whether a few rows, far off even beside the spread of y, make most of the error."""
+        if len(self.y) < _FEWEST_ROWS_TO_SEE_OUTLIERS:
+            return False
+        error = np.abs(self.y - self.mean)
+        size = error / np.sqrt(self.latent + self.noise)
+        glaring = size > max(_GLARING * usual_size(size), 2.0)
+        glaring &= error > usual_size(self.y - np.median(self.y))
+        return bool(size[glaring] @ size[glaring] > size @ size / 2)
+
+
+def exactly(teacher: KernelPosterior, rows: Rows) -> LeftOut | None:
     """With `P = (K + noise)^-1`, the error is `(P y)_i / P_ii` and its variance `1 / P_ii`.
 
     Rows with the same input are left out together, so that a repeat cannot flatter the score.
@@ -29,43 +61,14 @@ def exact_score(teacher: KernelPosterior, rows: Rows) -> LeaveOneOut | None:
     mean = merged(rows).y - (teacher.whitener @ teacher.weights)[order] / precision
     variance = np.maximum(1 / precision - noise, 0)
     group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
-    return _score(rows.y, mean[group], variance[group], np.maximum(rows.noise, noise[group]))
+    return LeftOut(rows.y, mean[group], variance[group], np.maximum(rows.noise, noise[group]))
 
 
-def sparse_score(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeaveOneOut:
+def sparsely(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeftOut:
     """On a sample of the rows. Leaving one out divides its error by 1 less its leverage."""
     some = rng.permutation(len(rows.y))[:_MOST_SPARSE_ROWS]
     y, noise, at = rows.y[some], rows.noise[some], teacher.at(NUMPY, rows.x[some])
     of_weights = NUMPY.sum_squares(at.state.units @ teacher.factor)[:, 0]
     kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
     variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
-    return _score(y, y - (y - at.mean[:, 0]) / kept, variance, noise)
-
-
-def doubts(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:
-    """Warnings about a teacher with this score on that many distinct inputs."""
-    if score is None:
-        return
-    if score.r2 is not None and score.r2 < _POOR_R2:
-        yield (
-            f"the teacher itself is poor: it explains {max(score.r2, 0):.0%} of the variance of "
-            "held-out rows. The data may be mostly noise, or lack an input that matters"
-        )
-    if score.coverage < _POOR_COVERAGE and inputs >= _FEWEST_INPUTS_TO_JUDGE_COVERAGE:
-        yield (
-            f"the teacher itself is overconfident: its 95% interval holds {score.coverage:.0%} of "
-            "held-out rows. Check the noise variance and the kernel"
-        )
-
-
-def _score(y: Floats, mean: Floats, latent: Floats, noise: Floats) -> LeaveOneOut:
-    squared, variance = (y - mean) ** 2, latent + noise
-    # Rows that are stated to be far noisier than the rest say little about the teacher.
-    weights = 1 / (1 + noise / (np.median(noise) or 1.0))
-    spread = weights @ (y - np.average(y, weights=weights)) ** 2
-    return LeaveOneOut(
-        rmse=float(np.sqrt(squared.mean())),
-        log_likelihood=float(-0.5 * np.mean(squared / variance + np.log(2 * np.pi * variance))),
-        r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
-        coverage=float(np.mean(squared <= 1.96**2 * variance)),
-    )
+    return LeftOut(y, y - (y - at.mean[:, 0]) / kept, variance, noise)

@@ -1,27 +1,34 @@
 """From rows to a prior and a noise variance: standardise, try several starts, keep the best."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.data.inputs import Inputs
 from distill.errors import TrainingFailed
+from distill.gp.kernels import Sum
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
-from distill.gp.process import Rows
+from distill.gp.process import GP, Rows
 from distill.ops import NUMPY, Floats
+from distill.options import Options
 from distill.posterior.box import Box
 from distill.training.evidence import Hyperparameters, Sample, maximise
-from distill.training.families import family_starts, times, tree_starts
+from distill.training.families import family_starts, times, tree_starts, with_detail
+from distill.training.kernel_student import SIZES
 from distill.training.run import Run
 
-LEAST_STATED_NOISE = 1e-8  # Of y's variance: exact rows still need an invertible kernel matrix.
 FEWEST_ROWS_TO_FIT = 5
 
+_LEAST_STATED_NOISE = 1e-8  # Of y's variance: exact rows still need an invertible kernel matrix.
 _NOISE_OF_A_HANDFUL = 0.01
 _NEIGHBOURS = 12
 _SAME_OPTIMUM = 0.5  # Nats.
 _OUT_OF_THE_RACE = 25.0
+_WORTH_A_SECOND_PART = 0.05  # Nats a row. Smaller gains did not hold up in cross-validation.
+_ROWS_PER_PARAMETER = 10
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,10 @@ _BUDGETS = {
 }
 
 
-def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
-    """The prior and the noise variance, which holds for the rows whose `noise` is NaN."""
+def fit_gp(rows: Rows, box: Box, run: Run) -> GP:
+    """`rows.noise` is stated for all rows, or is NaN for all and then fitted."""
     inputs, kernel = box.inputs, run.options.kernel
-    input_scaling, output_scaling = _input_scaling(rows.x, box), _output_scaling(rows)
+    input_scaling, output_scaling = input_scaling_of(rows.x, box), _output_scaling(rows)
     scale = output_scaling.scale
     sample = _standardised(rows, input_scaling, (rows.y - output_scaling.shift) / scale, scale)
     if isinstance(kernel, str):
@@ -55,25 +62,32 @@ def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
     elif len(sample.y) < FEWEST_ROWS_TO_FIT:
         best = replace(starts[0], noise=_NOISE_OF_A_HANDFUL)
     else:
-        best = _race(starts, sample, run)
+        two_parts = _may_have_two_parts(sample, inputs, run.options)
+        best = _race(starts, sample, run, inputs if two_parts else None)
     prior = Prior(
         kernel=best.kernel,
         mean=ConstantMean(value=best.mean),
         input_scaling=input_scaling,
         output_scaling=output_scaling,
     )
-    return prior, best.noise * scale**2
+    noise = best.noise * scale**2 if np.isnan(rows.noise).all() else float(rows.noise.mean())
+    return GP(prior, with_noise(rows, prior, noise), noise)
+
+
+def with_noise(rows: Rows, prior: Prior, default: float) -> Rows:
+    floor = _LEAST_STATED_NOISE * prior.output_scaling.scale**2
+    return replace(rows, noise=np.nan_to_num(rows.noise, nan=default).clip(floor))
 
 
 def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
-    """`fit_prior` from the present values. The kernel keeps its form, and a linear mean stays."""
+    """A fit from the present values. The kernel keeps its form, and a linear mean stays."""
     z = prior.scaled(NUMPY, rows.x)
     residual = rows.y - prior.mean_at(NUMPY, z)[:, 0]
     if not np.ptp(residual) or len(residual) < FEWEST_ROWS_TO_FIT:
         return prior, noise
     # The fit's weak priors suit standardised data, which a spec's own scaling need not give.
     scale, old_scale = float(residual.std()), prior.output_scaling.scale
-    stretch = np.array(_input_scaling(z, None).scale)
+    stretch = np.array(input_scaling_of(z, None).scale)
     stretch[list(box.inputs.categorical)] = 1.0
     scaling = prior.input_scaling.model_copy(
         update={"scale": tuple((stretch * prior.input_scaling.scale).tolist())}
@@ -93,32 +107,54 @@ def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> t
     return refitted, best.noise * scale**2
 
 
-def _race(starts: list[Hyperparameters], sample: Sample, run: Run) -> Hyperparameters:
-    """Every start on a few rows, then the best few on more."""
+def _race(
+    starts: list[Hyperparameters], sample: Sample, run: Run, inputs: Inputs | None = None
+) -> Hyperparameters:
+    """Every start on a few rows, then the best few on more.
+
+    With `inputs`, the winner of the first round also runs with a second part.
+    """
     budget, n = _BUDGETS[run.options.effort], len(sample.y)
-    heat, share = sample[_subset(sample.x, budget.heat_rows, run)], 0.4
-    results: list[Hyperparameters] = []
-    for i, start in enumerate(starts):
-        if not (results and run.out_of_time):
-            part = run.part(share * i / len(starts), share * (i + 1) / len(starts))
-            results.append(maximise(start, heat, budget.iterations, part))
-    results.sort(key=lambda result: result.loss)
+    heat = sample[_subset(sample.x, budget.heat_rows, run)]
+    ranked, detailed = _round(starts, heat, run.part(0.0, 0.35)), []
+    if inputs and not isinstance(ranked[0].kernel, Sum) and not run.out_of_time:
+        start, rival = with_detail(ranked[0], inputs), ranked[0].loss
+        detailed = [r for r in _round([start], heat, run.part(0.35, 0.4), rival) if r.loss < rival]
     if n > budget.heat_rows and not run.out_of_time:
-        finalists = _finalists(results)[: budget.finalists]
-        final, step = sample[_subset(sample.x, budget.final_rows, run)], 0.6 / len(finalists)
-        results = [
-            maximise(
-                start, final, budget.iterations, run.part(share + i * step, share + (i + 1) * step)
-            )
-            for i, start in enumerate(finalists)
-        ]
-    best = min(results, key=lambda result: result.loss)
+        final = sample[_subset(sample.x, budget.final_rows, run)]
+        finalists = _finalists(ranked)[: 1 if detailed else budget.finalists]
+        ranked = _round(finalists, final, run.part(0.4, 0.7 if detailed else 1.0))
+        detailed = _round(detailed, final, run.part(0.7, 1.0), ranked[0].loss)
+    best = ranked[0]
+    if detailed and best.loss - detailed[0].loss > _WORTH_A_SECOND_PART * max(n, 200):
+        best = detailed[0]
     if not np.isfinite(best.loss):
         raise TrainingFailed(
             "no teacher could be fitted: the kernel matrix was singular at every start. Rows with "
             "the same input and different y need a noise variance above 0"
         )
     return best
+
+
+def _round(
+    starts: list[Hyperparameters], sample: Sample, run: Run, rival: float = math.inf
+) -> list[Hyperparameters]:
+    """The best first."""
+    results: list[Hyperparameters] = []
+    for i, start in enumerate(starts):
+        if not (results and run.out_of_time):
+            part = run.part(i / len(starts), (i + 1) / len(starts))
+            iterations = _BUDGETS[run.options.effort].iterations
+            results.append(maximise(start, sample, iterations, part, rival))
+            rival = min(rival, results[-1].loss)
+    return sorted(results, key=lambda result: result.loss)
+
+
+def _may_have_two_parts(sample: Sample, inputs: Inputs, options: Options) -> bool:
+    """Fine detail is hard to follow, so only where a student can be the whole teacher."""
+    if options.kernel != "auto" or options.features == "neural" or not inputs.numeric:
+        return False
+    return _ROWS_PER_PARAMETER * (2 * len(inputs) + 3) <= len(sample.y) <= SIZES[-1]
 
 
 def _finalists(ranked: list[Hyperparameters]) -> list[Hyperparameters]:
@@ -157,13 +193,13 @@ def _standardised(rows: Rows, scaling: InputScaling, y: Floats, scale: float) ->
 
     Rounding y makes the fit the same in whatever units it came.
     """
-    noise = np.maximum(rows.noise / scale**2, LEAST_STATED_NOISE)
+    noise = np.maximum(rows.noise / scale**2, _LEAST_STATED_NOISE)
     table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, np.round(y, 7)])
     table, first = np.unique(table, axis=0, return_index=True)
     return Sample(np.ascontiguousarray(table[:, :-1]), table[:, -1], noise[first])
 
 
-def _input_scaling(x: Floats, box: Box | None) -> InputScaling:
+def input_scaling_of(x: Floats, box: Box | None) -> InputScaling:
     shift, scale = x.mean(axis=0), x.std(axis=0)
     constant = np.ptp(x, axis=0) <= 4 * np.finfo(float).eps * np.abs(shift)
     # The data say nothing about a constant input, so it is assumed to matter across its bounds.

@@ -25,7 +25,7 @@ def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, floa
     """
     rng, xp, n = run.rng("inducing points"), run.xp, len(rows.y)
     pool = rng.permutation(n)[:_CANDIDATES]
-    floor = _LEAST_NOISE * prior.variance_at(NUMPY, prior.scaled(NUMPY, rows.x[pool])).mean()
+    floor = _LEAST_NOISE * prior.variances(rows.x[pool]).mean()
     most, least_noise = _INDUCING_POINTS[run.options.effort], max(rows.noise.min(), floor)
     for chosen, unresolved in pivots(prior, rows.x[pool], np.ones(len(pool)), most, rng):
         points = rows.x[pool[chosen]]

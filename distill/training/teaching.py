@@ -1,5 +1,6 @@
 """One output's teacher: fitted to a dataset, taken from a spec, or brought up to date."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,61 +8,52 @@ import numpy as np
 
 from distill import limits
 from distill.data.dataset import Dataset
-from distill.fidelity import LeaveOneOut, TeacherReport
+from distill.fidelity import Outliers, TeacherReport
 from distill.gp.process import GP, Rows
-from distill.ops import NUMPY, Floats
+from distill.ops import Floats
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.teacher import merged, require_check, teacher_of
-from distill.training.held_out import doubts, exact_score, sparse_score
+from distill.training import held_out, outliers
+from distill.training.held_out import LeftOut
 from distill.training.points import Sampler
 from distill.training.run import Run
-from distill.training.search import FEWEST_ROWS_TO_FIT, LEAST_STATED_NOISE, fit_prior, refit_prior
+from distill.training.screening import Mask
+from distill.training.search import FEWEST_ROWS_TO_FIT, fit_gp, refit_prior
 from distill.training.sparse import sparse_posterior
 from distill.training.targets import RESOLUTION, Teacher
+from distill.verdict import doubts
 
 _STAGE = "conditioning the teacher"
+_MOST_OUTLIERS_NAMED = 10_000
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`gp` is what the model keeps of the teacher: it has the original data only."""
+    """`gp` is what the model keeps of the teacher: it has the original data only, less outliers."""
 
     gp: GP
     teacher: Teacher
     report: TeacherReport
     warnings: tuple[str, ...] = ()
+    left_out: LeftOut | None = None
 
 
 def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Lesson:
-    y = data.y[:, output]
-    stated = None if data.noise_variance is None else data.noise_variance[:, output]
-    rows = Rows(data.x, y, np.full(len(y), np.nan) if stated is None else stated)
-    prior, fitted = fit_prior(rows, box, run.part(0.0, 0.8, "fitting the teacher"))
-    floor = LEAST_STATED_NOISE * prior.output_scaling.scale**2
-    rows = replace(rows, noise=np.full(len(y), fitted) if stated is None else stated.clip(floor))
-    gp = GP(prior, rows, fitted if stated is None else float(stated.mean()))
-    run = run.part(0.8, 1.0, _STAGE)
-    if _too_many(rows, limits.EXACT_ROWS):
-        lesson = _sparse(gp, rows, box, run)
-    else:
-        lesson = _exact(gp, rows, box, run)
-    warnings = list(lesson.warnings)
-    # Among repeated rows of levels alone, leaving out an input can leave out all that is known.
-    if len(y) >= FEWEST_ROWS_TO_FIT and (box.inputs.numeric or lesson.report.size == len(y)):
-        warnings += doubts(lesson.report.held_out, lesson.report.size)
-    if not np.ptp(y):
-        warnings.append(
-            f"every row has the value {y[0]:g}, which says nothing about how the function varies; "
-            f"away from the data its std is assumed to be {prior.output_scaling.scale:g}"
-        )
-    elif len(y) < FEWEST_ROWS_TO_FIT:
-        warnings.append(
-            f"{len(y)} rows are too few to fit a kernel, so its starting values are kept and the "
-            "std is a guess; refit once there are more"
-        )
-    return replace(lesson, warnings=tuple(warnings))
+    stated = data.noise_variance
+    noise = np.full(len(data), np.nan) if stated is None else stated[:, output]
+    rows, found = Rows(data.x, data.y[:, output], noise), None
+    if run.options.robust:
+        out = outliers.among_rows(rows, box, run.part(0.0, 0.5, "looking for outliers"))
+        named = data.row_numbers[out][:_MOST_OUTLIERS_NAMED].tolist()
+        found = Outliers(count=int(out.sum()), unit=data.row_unit, rows=tuple(named))
+        rows, run = rows[~out], run.part(0.5, 1.0)
+    gp = fit_gp(rows, box, run.part(0.0, 0.8, "fitting the teacher"))
+    assert isinstance(gp.data, Rows)
+    condition = _sparse if _too_many(rows, limits.EXACT_ROWS) else _exact
+    lesson = _naming(condition(gp, gp.data, box, run.part(0.8, 1.0, _STAGE)), found)
+    return replace(lesson, warnings=(*lesson.warnings, *_concerns(lesson, rows.y)))
 
 
 def from_spec(gp: GP, box: Box, run: Run) -> Lesson:
@@ -78,10 +70,30 @@ def with_observations(
     gp: GP, observed: Rows, before: TeacherReport, refit: bool, box: Box, run: Run
 ) -> Lesson:
     """`observed.noise` is NaN where it is the model's own."""
-    gp = replace(gp, check=None)
+    gp, robust = replace(gp, check=None), run.options.robust
+
+    def outlying(gp: GP) -> Mask:
+        none = np.zeros(len(observed.y), bool)
+        return outliers.among_observations(gp, observed, box, run) if robust else none
+
+    out = outlying(gp)
     if refit:
-        gp = _refitted(gp, observed, box, run.part(0.0, 0.8, "fitting the teacher"))
-    run = run.part(0.8, 1.0, _STAGE)
+        gp = _refitted(gp, observed[~out], box, run.part(0.0, 0.8, "fitting the teacher"))
+        if out.any():  # The new hyperparameters may explain what the old ones could not.
+            out &= outlying(gp)
+    lesson = _updated(gp, observed[~out], before, box, run.part(0.8, 1.0, _STAGE))
+    if before.outliers is None and not robust:
+        return lesson
+    found = before.outliers or Outliers(count=0, unit="index", rows=())
+    late = tuple(np.flatnonzero(out).tolist())
+    lesson = _naming(lesson, found.model_copy(update={"observations": late}))
+    if before.outliers is not None:
+        return lesson
+    warning = "robust screened only the observations; to screen the original rows, train anew"
+    return replace(lesson, warnings=(*lesson.warnings, warning))
+
+
+def _updated(gp: GP, observed: Rows, before: TeacherReport, box: Box, run: Run) -> Lesson:
     observed = replace(observed, noise=np.nan_to_num(observed.noise, nan=gp.noise_variance))
     if isinstance(gp.data, Rows):
         rows = gp.data.join(observed)
@@ -95,6 +107,35 @@ def with_observations(
     x = np.concatenate([gp.data.x, observed.x])
     report = before.model_copy(update={"size": posterior.size})
     return Lesson(gp, _teacher(gp, posterior, x, x, box, run), report)
+
+
+def _naming(lesson: Lesson, found: Outliers | None) -> Lesson:
+    warnings = lesson.warnings
+    if found and (found.count or found.observations):
+        warnings = (f"left out as outlying: {found}", *warnings)
+    report = lesson.report.model_copy(update={"outliers": found})
+    return replace(lesson, report=report, warnings=warnings)
+
+
+def _concerns(lesson: Lesson, y: Floats) -> Iterator[str]:
+    """Warnings about a teacher that was fitted to `y`."""
+    if len(y) >= FEWEST_ROWS_TO_FIT:
+        yield from doubts(lesson.report.held_out, lesson.report.size)
+    if not np.ptp(y):
+        yield (
+            f"every row has the value {y[0]:g}, which says nothing about how the function varies; "
+            f"away from the data its std is assumed to be {lesson.gp.prior.output_scaling.scale:g}"
+        )
+    elif len(y) < FEWEST_ROWS_TO_FIT:
+        yield (
+            f"{len(y)} rows are too few to fit a kernel, so its starting values are kept and the "
+            "std is a guess; refit once there are more"
+        )
+    elif lesson.report.outliers is None and lesson.left_out and lesson.left_out.shows_outliers():
+        yield (
+            "a few rows lie far from all others and make most of the teacher's error; if they may "
+            "be mistakes, the option `robust` leaves them out and names them"
+        )
 
 
 def _refitted(gp: GP, observed: Rows, box: Box, run: Run) -> GP:
@@ -113,13 +154,16 @@ def _exact(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
     posterior = teacher_of(replace(gp, data=rows))
     require_check(gp, posterior)
     teacher = _teacher(gp, posterior, posterior.points, posterior.points, box, run)
-    report = _report("exact", gp, len(rows.y), posterior.size, exact_score(posterior, rows))
+    # Among repeated rows of levels alone, leaving out an input can leave out all that is known.
+    telling = box.inputs.numeric or posterior.size == len(rows.y)
+    left_out = held_out.exactly(posterior, rows) if telling else None
+    report = _report("exact", gp, len(rows.y), posterior.size, left_out)
     jitter = posterior.noise.max()
-    variance = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, posterior.points)).max()
+    variance = gp.prior.variances(posterior.points).max()
     if jitter <= max(rows.noise.max(), RESOLUTION * (variance or 1.0)):
-        return Lesson(gp, teacher, report)
+        return Lesson(gp, teacher, report, (), left_out)
     warning = f"the kernel matrix is singular, so the noise variance was raised to {jitter:.2g}"
-    return Lesson(gp, teacher, report, (warning,))
+    return Lesson(gp, teacher, report, (warning,), left_out)
 
 
 def _sparse(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
@@ -133,10 +177,11 @@ def _sparse(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
         )
     gp = GP(gp.prior, inducing, gp.noise_variance + unresolved)
     posterior = teacher_of(gp)
-    score = sparse_score(posterior, replace(rows, noise=rows.noise + unresolved), run.rng("score"))
+    noisier = replace(rows, noise=rows.noise + unresolved)
+    left_out = held_out.sparsely(posterior, noisier, run.rng("score"))
     teacher = _teacher(gp, posterior, inducing.x, rows.x, box, run)
-    report = _report("sparse", gp, len(rows.y), posterior.size, score)
-    return Lesson(gp, teacher, report, tuple(warnings))
+    report = _report("sparse", gp, len(rows.y), posterior.size, left_out)
+    return Lesson(gp, teacher, report, tuple(warnings), left_out)
 
 
 def _too_many(rows: Rows, limit: int) -> bool:
@@ -151,7 +196,7 @@ def _teacher(
 
 
 def _report(
-    kind: Any, gp: GP, rows: int | None, size: int, score: LeaveOneOut | None
+    kind: Any, gp: GP, rows: int | None, size: int, left_out: LeftOut | None
 ) -> TeacherReport:
     return TeacherReport(
         kind=kind,
@@ -159,5 +204,5 @@ def _report(
         rows=rows,
         size=size,
         noise_variance=gp.noise_variance,
-        held_out=score,
+        held_out=left_out.score() if left_out else None,
     )

@@ -48,6 +48,7 @@ def build_dataset(table: Table, roles: Roles, values: Values) -> Dataset:
     variances = np.broadcast_to(frame(noise).to_numpy(), y.shape) if noise else None
     levels = {name: _levels(table, name, x[name]) for name in x if x[name].dtype == "category"}
     dataset = Dataset(x, y, noise_variance=variances, categories=levels)
+    dataset.row_numbers, dataset.row_unit = table.rows[rows], table.unit
     dataset.warnings = tuple(dict.fromkeys(table.warnings))
     return dataset
 

@@ -1,0 +1,136 @@
+"""Find the outlying rows of a dataset, whose GP is not known yet, and of later observations."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from distill.gp.prior import Prior
+from distill.gp.process import GP, Rows
+from distill.ops import NUMPY, Floats
+from distill.posterior.box import Box
+from distill.posterior.teacher import teacher_of, whiten_prior
+from distill.training import screening
+from distill.training.points import Sampler
+from distill.training.run import Run
+from distill.training.screening import Mask, Screen
+from distill.training.search import fit_gp, input_scaling_of, with_noise
+
+FEWEST_ROWS_TO_SCREEN = 8
+
+_SAMPLE_ROWS = 800
+_ROUNDS = 4
+
+
+def among_rows(rows: Rows, box: Box, run: Run) -> Mask:
+    """`rows.noise` is NaN where it is to be fitted."""
+    # Copies of a row would vouch for each other. Sorting also makes the rows' order irrelevant.
+    _, first, copy_of = np.unique(
+        np.column_stack([rows.x, rows.y]), axis=0, return_index=True, return_inverse=True
+    )
+    rows, n = rows[first], len(first)
+    if n < FEWEST_ROWS_TO_SCREEN or not np.ptp(rows.y):
+        return np.zeros(len(copy_of), bool)
+    quick = replace(run, options=run.options.updated({"effort": "fast"}))
+    sample = rows[np.sort(run.rng("screening").permutation(n)[:_SAMPLE_ROWS])]
+    best = _Search(sample, box, quick.part(0.0, 0.8)).best()
+    out = best.out
+    if n > _SAMPLE_ROWS:
+        out, prior, scanning = np.zeros(n, bool), best.gp.prior, run.part(0.8, 1.0)
+        rows, threshold, done = _with_noise(rows, best.gp), screening.threshold(best.share, n), 0
+        steepness = Sampler(box, sample.x, prior, run.rng("anchors")).steepness
+        for block in screening.neighbourhoods(rows.x * steepness):
+            out[block] = Screen(prior, rows[block]).outliers(threshold)
+            scanning.report((done := done + len(block)) / n)
+    return out[copy_of.ravel()]
+
+
+def among_observations(gp: GP, observed: Rows, box: Box, run: Run) -> Mask:
+    """Each is judged by the teacher's own data, which are trusted, and by the others."""
+    out = np.zeros(len(observed.y), bool)
+    if len(out):
+        posterior, observed = teacher_of(gp), _with_noise(observed, gp)
+        threshold = screening.threshold(0.0, len(gp.data.x) + len(out))
+        steepness = Sampler(box, gp.data.x, gp.prior, run.rng("anchors")).steepness
+        for block in screening.neighbourhoods(observed.x * steepness):
+            out[block] = Screen(gp.prior, observed[block], posterior).outliers(threshold)
+    return out
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A set of outliers, the GP of the other rows, and minus the log probability of it all."""
+
+    out: Mask
+    gp: GP
+    loss: float
+
+    @property
+    def share(self) -> float:
+        return float(self.out.mean())
+
+
+class _Search:
+    """Fitting and screening in turn. Outliers hide in a GP that was fitted to them."""
+
+    def __init__(self, rows: Rows, box: Box, run: Run) -> None:
+        self._rows, self._box, self._run = rows, box, run
+        self._readings: dict[bytes, _Reading] = {}
+
+    def best(self) -> _Reading:
+        """The likeliest of no outliers at all, and of where two sets of suspects lead."""
+        plain = self._reading(np.zeros(len(self._rows.y), bool))
+        starts = (self._screen(plain).suspects(), _unlike_their_neighbours(self._rows, self._box))
+        return min([plain, *map(self._settled, starts)], key=lambda reading: reading.loss)
+
+    def _settled(self, out: Mask) -> _Reading:
+        for _ in range(_ROUNDS):
+            reading = self._reading(out)
+            threshold = screening.threshold(reading.share, len(out))
+            out = self._screen(reading).outliers(threshold, out)
+            if np.array_equal(out, reading.out) or self._run.out_of_time:
+                break
+        return self._reading(out)
+
+    def _screen(self, reading: _Reading) -> Screen:
+        return Screen(reading.gp.prior, _with_noise(self._rows, reading.gp))
+
+    def _reading(self, out: Mask) -> _Reading:
+        if out.mean() > screening.MOST_OUTLYING:
+            out = np.zeros_like(out)
+        if (key := out.tobytes()) not in self._readings:
+            step = 1 / (2 * _ROUNDS + 3)
+            part = self._run.part(len(self._readings) * step, (len(self._readings) + 1) * step)
+            gp = fit_gp(self._rows[~out], self._box, part)
+            loss = _gaussian_loss(gp.prior, _with_noise(self._rows[~out], gp))
+            self._readings[key] = _Reading(out, gp, loss + _outlier_loss(self._rows.y, out))
+        return self._readings[key]
+
+
+def _with_noise(rows: Rows, gp: GP) -> Rows:
+    return with_noise(rows, gp.prior, gp.noise_variance)
+
+
+def _unlike_their_neighbours(rows: Rows, box: Box) -> Mask:
+    """Suspects that no GP chose. A GP bends to a cluster of outliers, and a median does not."""
+    z = rows.x / input_scaling_of(rows.x, box).scale
+    count = min(screening.NEIGHBOURS, len(z) // 2)
+    around = rows.y[screening.nearest(NUMPY.squared_distance(z, z), count)]
+    error = np.abs(rows.y - np.median(around, axis=1))
+    least = np.quantile(error, 1 - screening.MOST_OUTLYING, method="higher")
+    return np.asarray(error > max(screening.SUSPICIOUS * screening.usual_size(error), least))
+
+
+def _gaussian_loss(prior: Prior, rows: Rows) -> float:
+    whitener = whiten_prior(prior, rows.x, rows.noise)[0]
+    white = (rows.y - prior.means(rows.x)) @ whitener
+    return float(np.sum(white**2 / 2 - np.log(whitener.diagonal() / math.sqrt(2 * math.pi))))
+
+
+def _outlier_loss(y: Floats, out: Mask) -> float:
+    """For choosing those rows, and for values that are as likely at any order of magnitude."""
+    count, distance = int(out.sum()), np.abs(y - np.median(y))
+    choice = -special.betaln(count + 1, len(y) - count + 1)
+    spread = screening.usual_size(distance) or distance.mean()
+    return float(choice + np.log(4 * (distance[out] + spread)).sum())

@@ -1,0 +1,130 @@
+"""Tell which rows are outlying under a given GP, by how well the other rows predict each."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+from scipy.spatial import KDTree
+
+from distill.gp.prior import Prior
+from distill.gp.process import Rows
+from distill.ops import NUMPY, Floats
+from distill.posterior.base import Posterior
+from distill.posterior.whitening import whiten
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+MOST_OUTLYING = 0.25  # Of the rows. Beyond it, which rows are the exception is a guess.
+NEIGHBOURS = 32
+SUSPICIOUS = 3.0  # Standard deviations.
+
+_FALSE_DISCOVERIES = 0.01
+_FEWEST_FOR_A_SCALE = 8
+_A_FEATURE = 12  # So many neighbours that agree with a row show something real.
+_BLOCK_ROWS = 400
+_FARTHEST = 1e3  # Standard deviations. Clipped there, a wild value costs the others no precision.
+
+
+class _Surprise(NamedTuple):
+    """For each row, its error when predicted from the other kept rows, and that in stds."""
+
+    error: Floats
+    size: Floats
+
+
+class Screen:
+    """Rows that are few enough to factorise, under a prior or under a `posterior` of it."""
+
+    def __init__(self, prior: Prior, rows: Rows, posterior: Posterior[Any] | None = None) -> None:
+        z = prior.scaled(NUMPY, rows.x)
+        self._y, self._similarity = rows.y, prior.covariance(NUMPY, z, z)
+        mean, covariance = prior.mean_at(NUMPY, z), self._similarity
+        if posterior is not None:
+            at = posterior.at(NUMPY, rows.x)
+            mean, covariance = at.mean, posterior.covariance(NUMPY, at, at)
+        whitener, noise = whiten(covariance.copy, rows.noise)
+        reach = _FARTHEST * np.sqrt(self._similarity.diagonal() + noise)
+        self._precision = whitener @ whitener.T
+        self._pull = self._precision @ np.clip(rows.y - mean[:, 0], -reach, reach)
+
+    def suspects(self) -> Mask:
+        """Generously, and against the usual error, since outliers have inflated the GP's noise."""
+        return self._without_the_worst(np.zeros(len(self._y), bool), SUSPICIOUS, least_scale=0.0)
+
+    def outliers(self, threshold: float, suspects: Mask | None = None) -> Mask:
+        """Leave out the worst rows one by one, then take back those that can be explained."""
+        out = np.zeros(len(self._y), bool) if suspects is None else suspects.copy()
+        out = self._without_the_worst(out, threshold, least_scale=1.0)
+        while out.any():
+            rows = np.flatnonzero(out)
+            sizes = self._among_neighbours(rows, out)
+            if sizes.min() > threshold:
+                break
+            out[rows[sizes.argmin()]] = False
+        return out
+
+    def _without_the_worst(self, out: Mask, threshold: float, least_scale: float) -> Mask:
+        """One at a time, because an outlier makes its neighbours look wrong too."""
+        most = min(max(MOST_OUTLYING * len(out), _FEWEST_FOR_A_SCALE), len(out))
+        while out.sum() < most:
+            size = np.where(out, 0.0, self._surprise(out).size)
+            scale = usual_size(size[~out]) if (~out).sum() >= _FEWEST_FOR_A_SCALE else 1.0
+            if size.max() <= threshold * max(scale, least_scale):
+                break
+            out[size.argmax()] = True
+        return out
+
+    def _among_neighbours(self, rows: NDArray[np.intp], out: Mask) -> Floats:
+        """The surprise of these left-out rows, less what their surroundings account for.
+
+        Where the noise is larger or the function rougher than elsewhere, all rows are surprising.
+        """
+        error, size = self._surprise(out)
+        distance = self._similarity.diagonal() - 2 * self._similarity[rows]
+        distance[np.arange(len(rows)), rows] = np.inf
+        scale = np.ones(len(rows))
+        if (~out).sum() >= _FEWEST_FOR_A_SCALE:
+            around = size[~out][nearest(distance[:, ~out], NEIGHBOURS)]
+            scale = np.maximum(np.quantile(around, 0.75, axis=1) / special.ndtri(0.875), 1.0)
+        gaps = np.abs(self._y[nearest(distance, NEIGHBOURS)] - self._y[rows, None])
+        agreeing = (gaps < np.abs(error[rows, None]) / 3).sum(axis=1)
+        return np.where(agreeing >= _A_FEATURE, 0.0, size[rows] / scale)
+
+    def _surprise(self, out: Mask) -> _Surprise:
+        """With `P` the precision of all rows, that of the kept ones is a Schur complement."""
+        cross = self._precision[out]
+        covariance = np.linalg.inv(cross[:, out])
+        missed = covariance @ self._pull[out]
+        own = self._precision.diagonal()
+        precision = np.maximum(own - np.einsum("ij,ij->j", covariance @ cross, cross), 1e-12 * own)
+        error = (self._pull - missed @ cross) / precision
+        error[out], precision[out] = missed, 1 / np.abs(covariance.diagonal())
+        return _Surprise(error, np.abs(error) * np.sqrt(precision))
+
+
+def threshold(share: float, rows: int) -> float:
+    """In stds, so that 1% of the rows named are named by chance if `share` of all are outlying.
+
+    That is Benjamini and Hochberg's rule. The tails are Student's, as the noise is an estimate.
+    """
+    return float(-special.stdtrit(rows / 2, _FALSE_DISCOVERIES * max(share, 1 / rows) / 2))
+
+
+def usual_size(errors: Floats) -> float:
+    """The std of Gaussian errors, whatever a minority of them does."""
+    return float(np.median(np.abs(errors)) / special.ndtri(0.75))
+
+
+def nearest(distance: Floats, count: int) -> NDArray[np.intp]:
+    """The columns of each row's `count` smallest distances, in no order."""
+    count = min(count, distance.shape[1])
+    return np.argpartition(distance, count - 1, axis=1)[:, :count]
+
+
+def neighbourhoods(coordinates: Floats) -> Iterator[NDArray[np.intp]]:
+    """All rows, in blocks of nearby ones, so that screening takes time linear in their number."""
+    order = KDTree(coordinates, leafsize=_BLOCK_ROWS).indices
+    halvings = max(int(np.ceil(np.log2(len(order) / _BLOCK_ROWS))), 0)
+    yield from np.array_split(order, 2**halvings)
