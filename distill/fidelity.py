@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from distill.notebook import card
-from distill.records import Record
+from distill.records import Positive, Record
 from distill.verdict import judge
 
 _INPUTS_SHOWN = 8
@@ -52,7 +52,7 @@ class TeacherReport(Record):
     kind: Literal["exact", "sparse", "variational"]
     kernel: str
     rows: int | None = Field(description="Training rows; null if they are not known.")
-    size: int = Field(description="Distinct training inputs, or inducing points.")
+    size: int = Field(ge=1, lt=2**31, description="Distinct training inputs, or inducing points.")
     noise_variance: float
     held_out: LeaveOneOut | None
     outliers: Outliers | None = Field(None, description="Null unless the teacher is robust.")
@@ -80,8 +80,8 @@ class OutputFidelity(Record):
 class Latency(Record):
     """Microseconds for the mean and variance of all outputs, on the machine that trained."""
 
-    one_point: float
-    thousand_points: float
+    one_point: Positive
+    thousand_points: Positive
 
 
 class Fidelity(Record):
@@ -96,7 +96,9 @@ class Fidelity(Record):
     outputs: tuple[OutputFidelity, ...]
     student_latency_us: Latency
     teacher_latency_us: Latency
-    speedup: float = Field(description="The teacher's latency over the student's, for one point.")
+    speedup: Positive = Field(
+        description="The teacher's latency over the student's, for one point."
+    )
     seconds: float
     warnings: tuple[str, ...]
 

@@ -47,6 +47,10 @@ def family_starts(family: Family, inputs: Inputs, sample: Sample) -> list[Hyperp
     return [Hyperparameters(_with_levels(kernel, inputs), noise) for kernel, noise in starts]
 
 
+def has_seasons(kernel: k.Kernel) -> bool:
+    return any(isinstance(node, k.Periodic) for node in kernel.walk())
+
+
 def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
     """A start that reads some of the noise as a second function, with lengthscales of its own."""
     lengthscale = _DETAIL_LENGTHSCALE * math.sqrt(len(inputs.numeric))

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.data.inputs import Inputs
 from distill.errors import TrainingFailed
-from distill.gp.kernels import Sum
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
 from distill.gp.process import GP, Rows
 from distill.ops import NUMPY, Floats
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.training.evidence import Hyperparameters, Sample, maximise
-from distill.training.families import family_starts, times, tree_starts, with_detail
+from distill.training.families import family_starts, has_seasons, times, tree_starts, with_detail
 from distill.training.kernel_student import SIZES
 from distill.training.run import Run
 
@@ -112,13 +111,14 @@ def _race(
 ) -> Hyperparameters:
     """Every start on a few rows, then the best few on more.
 
-    With `inputs`, the winner of the first round also runs with a second part.
+    With `inputs`, the first round's best plain kernel also runs with a second part.
     """
     budget, n = _BUDGETS[run.options.effort], len(sample.y)
     heat = sample[_subset(sample.x, budget.heat_rows, run)]
     ranked, detailed = _round(starts, heat, run.part(0.0, 0.35)), []
-    if inputs and not isinstance(ranked[0].kernel, Sum) and not run.out_of_time:
-        start, rival = with_detail(ranked[0], inputs), ranked[0].loss
+    if inputs and not run.out_of_time:
+        plain = next(result for result in ranked if not has_seasons(result.kernel))
+        start, rival = with_detail(plain, inputs), ranked[0].loss
         detailed = [r for r in _round([start], heat, run.part(0.35, 0.4), rival) if r.loss < rival]
     if n > budget.heat_rows and not run.out_of_time:
         final = sample[_subset(sample.x, budget.final_rows, run)]
