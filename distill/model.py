@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 import numpy as np
 
 from distill import files, limits, modelfile
-from distill.data.inputs import Inputs
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
 from distill.distillation import Distillation, Observations
@@ -57,18 +56,15 @@ class Model:
 
     def __init__(self, distillation: Distillation, observations: Observations) -> None:
         self._distillation = distillation
-        self._width = len(distillation.box.inputs)
-        self._all_numeric = not distillation.box.inputs.categorical
+        self._inputs = distillation.box.inputs
+        self._width = len(self._inputs)
+        self._all_numeric = not self._inputs.categorical
         self._noise = np.array([distillation.noise_variances])
-        self.observations = observations
-
-    @property
-    def inputs(self) -> Inputs:
-        return self._distillation.box.inputs
+        self._observations = observations
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return self.inputs.names
+        return self._inputs.names
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -86,7 +82,7 @@ class Model:
 
     @property
     def observations_since_fit(self) -> int:
-        return len(self.observations) - self._distillation.distilled
+        return len(self._observations) - self._distillation.distilled
 
     @property
     def stale(self) -> bool:
@@ -114,7 +110,7 @@ class Model:
             threads: for large calls; by default `OMP_NUM_THREADS`, else every core.
         """
         if not (self._all_numeric and type(x) is np.ndarray and x.dtype is _FLOAT64):
-            x = self.inputs.encode(x)
+            x = self._inputs.encode(x)
         return self._predict(x, gradient, covariance, precision, out_of_domain, threads)
 
     def predict_encoded(
@@ -128,9 +124,9 @@ class Model:
         threads: int | None = None,
     ) -> Prediction:
         """`predict` for numbers as the ONNX graphs take them, with a level as its index."""
-        x = self.inputs.shaped(floats(x, "x"), "x")
-        if not modelfile.has_known_levels(x.reshape(-1, self._width), self.inputs):
-            counts = {item.name: len(item.levels) for item in self.inputs.items if item.levels}
+        x = self._inputs.shaped(floats(x, "x"), "x")
+        if not modelfile.has_known_levels(x.reshape(-1, self._width), self._inputs):
+            counts = {item.name: len(item.levels) for item in self._inputs.items if item.levels}
             raise InvalidInput(
                 f"x: a categorical input takes its level's index, from 0; the counts are {counts}",
                 code="unknown_level",
@@ -144,7 +140,7 @@ class Model:
         """
         _require_whole(count, "count", 1)
         _require_whole(seed, "seed", 0)
-        x, p = self.inputs.encode(x), len(self.output_names)
+        x, p = self._inputs.encode(x), len(self.output_names)
         points = x.reshape(-1, self._width)
         limits.require(count, limits.DRAWS, "count")
         limits.require(count * len(points) * p, limits.DRAW_VALUES, "count x points x outputs")
@@ -156,7 +152,7 @@ class Model:
 
     def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> "Model":
         """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay."""
-        x, p = self.inputs.encode(x), len(self.output_names)
+        x, p = self._inputs.encode(x), len(self.output_names)
         if x.ndim != 2 or not len(x):
             raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
         y = floats(in_output_order(y, self.output_names, "y"), "y")
@@ -176,7 +172,7 @@ class Model:
                 "time, and distil again in between",
                 code="too_many_observations",
             )
-        observations = Observations.concatenate([self.observations, Observations(x, y, noise)])
+        observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
         return Model(self._distillation, observations)
 
     def redistill(
@@ -190,27 +186,13 @@ class Model:
 
         `refit` also fits the teacher's hyperparameters again. `options` replace the last ones.
         """
-        updated = self.redistillation_options(refit=refit, **options)
+        updated = self._redistillation_options(refit, options)
         from distill.training.pipeline import distil_again
 
-        distillation = distil_again(self._distillation, self.observations, updated, refit, progress)
-        return _announced(Model(distillation, self.observations))
-
-    def redistillation_options(
-        self, *, refit: bool = False, **options: Unpack[OptionArguments]
-    ) -> Options:
-        """The options that `redistill` would use, or its refusal, without importing torch."""
-        if "kernel" in options:
-            raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
-        updated = self._distillation.options.updated(options)
-        require_consistent(updated)
-        require_trainable(updated, self._distillation.teachers)
-        if refit and any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
-            raise UnsupportedModel(
-                "refit: a sparse or variational teacher does not keep its training rows, so its "
-                "hyperparameters cannot be fitted again; distil the whole dataset anew"
-            )
-        return updated
+        distillation = distil_again(
+            self._distillation, self._observations, updated, refit, progress
+        )
+        return _announced(Model(distillation, self._observations))
 
     def describe(self) -> dict[str, Any]:
         """Inputs, outputs, bounds and fidelity, as JSON."""
@@ -246,28 +228,13 @@ class Model:
         box = self._distillation.box
         return export.build(self._posteriors, box, graph, precision, metadata=metadata)
 
-    def to_bytes(self, *, observations: bool = True) -> bytes:
-        """The model file. Without `observations` it opens only when they are handed back."""
-        kept = self.observations if observations else self.observations[:0]
-        return modelfile.dumps(self._distillation, kept)
+    def to_bytes(self) -> bytes:
+        """The model file."""
+        return modelfile.dumps(self._distillation, self._observations)
 
     @classmethod
-    def from_bytes(cls, data: bytes, *, observations: Observations | None = None) -> "Model":
-        distillation, stored = modelfile.loads(data)
-        model = cls(distillation, stored)
-        return model.with_observations(stored if observations is None else observations)
-
-    def with_observations(self, observations: Observations) -> "Model":
-        """This student, with these as all of the observations since the original data."""
-        pending = len(observations) - self._distillation.distilled
-        if not (
-            0 <= pending <= limits.PENDING_OBSERVATIONS
-            and observations.x.shape[1] == self._width
-            and observations.y.shape[1] == len(self.output_names)
-            and modelfile.has_known_levels(observations.x, self.inputs)
-        ):
-            raise BadFile("the model file is not valid: its observations do not fit the rest")
-        return Model(self._distillation, observations)
+    def from_bytes(cls, data: bytes) -> "Model":
+        return cls._checked(*modelfile.loads(data))
 
     def __repr__(self) -> str:
         fidelity = self.fidelity
@@ -287,10 +254,35 @@ class Model:
         # ONNX Runtime's sessions cannot be copied, which `multiprocessing` and `deepcopy` need.
         return Model.from_bytes, (self.to_bytes(),)
 
+    @classmethod
+    def _checked(cls, distillation: Distillation, observations: Observations) -> "Model":
+        inputs, pending = distillation.box.inputs, len(observations) - distillation.distilled
+        if not (
+            0 <= pending <= limits.PENDING_OBSERVATIONS
+            and observations.x.shape[1] == len(inputs)
+            and observations.y.shape[1] == len(distillation.output_names)
+            and modelfile.has_known_levels(observations.x, inputs)
+        ):
+            raise BadFile("the model file is not valid: its observations do not fit the rest")
+        return cls(distillation, observations)
+
+    def _redistillation_options(self, refit: bool, options: Mapping[str, Any]) -> Options:
+        if "kernel" in options:
+            raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
+        updated = self._distillation.options.updated(options)
+        require_consistent(updated)
+        require_trainable(updated, self._distillation.teachers)
+        if refit and any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
+            raise UnsupportedModel(
+                "refit: a sparse or variational teacher does not keep its training rows, so its "
+                "hyperparameters cannot be fitted again; distil the whole dataset anew"
+            )
+        return updated
+
     @cached_property
     def _posteriors(self) -> tuple[Posterior[Any], ...]:
         distillation = self._distillation
-        pending = self.observations[distillation.distilled :]
+        pending = self._observations[distillation.distilled :]
         if not len(pending):
             return distillation.students
         return tuple(
@@ -319,7 +311,7 @@ class Model:
             _require_whole(threads, "threads", 1)
         points = x
         if x.ndim != 2 or x.shape[1] != self._width:
-            x = self.inputs.shaped(x, "x")
+            x = self._inputs.shaped(x, "x")
             points = x.reshape(-1, self._width)
         if len(points) > 1:
             self._require_answerable(x, gradient, covariance)
@@ -367,7 +359,7 @@ class Model:
         )
 
     def _interface(self) -> dict[str, Any]:
-        items = self.inputs.items
+        items = self._inputs.items
         return {
             "inputs": list(self.input_names),
             "outputs": list(self.output_names),

@@ -21,6 +21,7 @@ from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.model import Model
 from distill.ops import Floats
+from distill.parts import inputs_of
 from service.api import tensors
 from service.api.schemas import PredictionOptions, PredictRequest, SampleRequest
 from service.documents import parse_object, single_values
@@ -80,7 +81,7 @@ class _Prediction(Call):
         self.graph, self.slow = Graph(options.precision, gradient), covariance
 
     def answer(self, model: Model, version: int, x: Floats) -> Answer:
-        prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
+        prediction = (model.predict_encoded if inputs_of(model).categorical else model.predict)(
             x,
             gradient=self._gradient,
             covariance=self._covariance,

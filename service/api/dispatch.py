@@ -8,6 +8,7 @@ import anyio
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from distill.parts import inputs_of
 from service.api import calls, tensors
 from service.api.asking import ask
 from service.api.calls import Answer, Call
@@ -47,7 +48,7 @@ def at_once(context: Context, kind: str, content: bytes, details: Facts) -> Answ
     if entry is None or call.slow or call.graph not in entry.warm:
         return None
     model = entry.loaded.model
-    x = call.points(model.inputs)
+    x = call.points(inputs_of(model))
     if call.size(model, x, context.settings.max_answer_values) > _SMALL_VALUES:
         return None
     return _noted(context, entry, call, call.answer(model, entry.loaded.row.version, x))
@@ -60,7 +61,7 @@ async def _here(context: Context, kind: str, content: bytes, details: Facts) -> 
     call = read() if small else await context.in_thread(read)
     entry = await context.registry.get(call.model, call.version)
     model = entry.loaded.model
-    encode = partial(call.points, model.inputs)
+    encode = partial(call.points, inputs_of(model))
     x = encode() if small else await context.in_thread(encode)
     values = call.size(model, x, context.settings.max_answer_values)
     if values > _THREAD_VALUES:

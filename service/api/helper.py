@@ -8,6 +8,7 @@ unless it has it already.
 from collections import OrderedDict
 
 from distill.model import Model
+from distill.parts import inputs_of
 from service import children
 from service.api import calls
 from service.children import Facts, Frame, Report
@@ -49,7 +50,7 @@ def answer(request: Facts, content: bytes, report: Report) -> Frame:
     _models[call.model, version] = model
     if len(_models) > _MODELS_KEPT:
         _models.popitem(last=False)
-    x = call.points(model.inputs)
+    x = call.points(inputs_of(model))
     call.size(model, x, request["limit"])
     facts = call.answer(model, version, x)._asdict()
     return facts, facts.pop("body")

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 
 from starlette.concurrency import run_in_threadpool
 
+from distill.parts import observations_of, with_observations
 from service.api.calls import Graph
 from service.api.changes import Changes
 from service.errors import Damaged, NotFound, Unavailable
@@ -51,7 +52,7 @@ class Entry:
     def cool(self) -> None:
         """Let go of the graphs. A call that is under way keeps the model that has them."""
         model = self.loaded.model
-        self.loaded = replace(self.loaded, model=model.with_observations(model.observations))
+        self.loaded = replace(self.loaded, model=with_observations(model, observations_of(model)))
         self.warm.clear()
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from distill.graph.export import Precision
 from distill.model import OutOfDomain
+from distill.parts import inputs_of
 from service.cli import terminal
 from service.cli.arguments import Commands, add_precision, command
 from service.cli.source import Source, add_source
@@ -30,7 +31,7 @@ def predict(
     from distill.tables import read_points
 
     loaded = Source(**source).load()
-    points = read_points(file, loaded.inputs, decimal=decimal, sheet=sheet)
+    points = read_points(file, inputs_of(loaded), decimal=decimal, sheet=sheet)
     prediction = loaded.predict_encoded(points.x, precision=precision, out_of_domain=out_of_domain)
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):

@@ -15,6 +15,7 @@ from typing import IO, Any
 import sqlalchemy as sa
 
 from distill.model import Model
+from distill.parts import observations_of, student_file, with_observations
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
@@ -165,7 +166,7 @@ class Catalog:
             base = near if near.row == parent else versions.load(connection, parent, near=near)
             model = base.model.observe(x, y, noise_variance=noise)
             batch = batches.append(
-                connection, name, parent.batch, model.observations[parent.observations :]
+                connection, name, parent.batch, observations_of(model)[parent.observations :]
             )
             head = models.next_version(connection, name, serve=True)
             row = versions.add(
@@ -221,7 +222,7 @@ class Catalog:
     @contextmanager
     def _storing(self, name: str, model: Model) -> Iterator[tuple[sa.Connection, str]]:
         """A transaction in which `model`'s student is stored under the locked name."""
-        content = io.BytesIO(model.to_bytes(observations=False))
+        content = io.BytesIO(student_file(model))
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             models.lock(connection, name)
             versions.add_student(connection, name, blob, model)
@@ -261,7 +262,7 @@ def _start_afresh(
     head = models.next_version(connection, name, serve=activate)
     if activate:
         _supersede(connection, name, f"version {head.last_version}, a newer model, is serving")
-    batch = batches.append(connection, name, None, model.observations)
+    batch = batches.append(connection, name, None, observations_of(model))
     return versions.add(connection, head, model, origin=origin, student=student, batch=batch)
 
 
@@ -269,7 +270,7 @@ def _carry_over(connection: sa.Connection, name: str, model: Model, student: str
     """Serve the new student with all that the serving version has seen."""
     parent = versions.find(connection, models.find(connection, name))
     if (seen := batches.read(connection, parent.batch)) is not None:
-        model = model.with_observations(seen)
+        model = with_observations(model, seen)
     head = models.next_version(connection, name, serve=True)
     return versions.add(
         connection,

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from distill.errors import InvalidInput
 from distill.model import Model
+from distill.parts import from_student_file, observations_of, with_observations
 from service.errors import Conflict, Damaged, NotFound
 from service.storage import batches, blobs, models
 from service.storage.models import Head
@@ -105,15 +106,15 @@ def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
 def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None) -> Loaded:
     """The version `row`, reading only what the loaded version `near` does not share with it."""
     try:
-        known = (near.row.batch, near.model.observations) if near else None
+        known = (near.row.batch, observations_of(near.model)) if near else None
         seen = batches.read(connection, row.batch, known=known) if row.batch else None
         if (0 if seen is None else len(seen)) != row.observations:
             raise InvalidInput("some of its observations are missing")
         if near is not None and near.row.student == row.student:
-            seen = near.model.observations[:0] if seen is None else seen
-            return Loaded(row, near.model.with_observations(seen), near.size)
+            seen = observations_of(near.model)[:0] if seen is None else seen
+            return Loaded(row, with_observations(near.model, seen), near.size)
         data = b"".join(blobs.read(connection, row.student))
-        return Loaded(row, Model.from_bytes(data, observations=seen), len(data))
+        return Loaded(row, from_student_file(data, seen), len(data))
     except InvalidInput as error:
         # Parts also go missing when the version is deleted while it is being read.
         find(connection, models.find(connection, row.model), row.version)
@@ -147,7 +148,7 @@ def add(
         "parent": parent,
         "student": student,
         "batch": batch,
-        "observations": len(model.observations),
+        "observations": len(observations_of(model)),
         "observations_since_fit": model.observations_since_fit,
         "stale": model.stale,
     }

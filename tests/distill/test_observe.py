@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import distill
+from distill.parts import observations_of
 from tests import oracle
 from tests.oracle import FLOAT64
 
@@ -131,4 +132,4 @@ def test_a_variational_teacher_takes_observations_but_no_refit():
 def test_named_outputs_win_over_their_order():
     specs = [oracle.ONE_POINT | {"output_name": name} for name in "uv"]
     newer = distill.train(specs).observe([[1.0]], {"v": 2.0, "u": 1.0})
-    assert newer.observations.y.tolist() == [[1.0, 2.0]]
+    assert observations_of(newer).y.tolist() == [[1.0, 2.0]]

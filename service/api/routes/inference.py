@@ -5,6 +5,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
+from distill.parts import inputs_of
 from service.api import bodies, dispatch, openapi, tensors
 from service.api.calls import ALWAYS
 from service.api.context import Context
@@ -79,11 +80,13 @@ async def _metadata(request: Request, name: str, version: int | None) -> dict[st
         "name": name,
         "versions": [str(number) for number in numbers],
         "platform": "onnxruntime_onnx",
-        "inputs": [{"name": tensors.INPUT, "datatype": "FP64", "shape": [-1, len(model.inputs)]}],
+        "inputs": [
+            {"name": tensors.INPUT, "datatype": "FP64", "shape": [-1, len(inputs_of(model))]}
+        ],
         "outputs": [
             {"name": output, **(flags if output == "in_domain" else numeric)} for output in ALWAYS
         ],
-        "columns": [item.model_dump(mode="json") for item in model.inputs.items],
+        "columns": [item.model_dump(mode="json") for item in inputs_of(model).items],
     }
 
 

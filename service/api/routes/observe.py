@@ -6,6 +6,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
+from distill.parts import require_redistillable
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routes.jobs import NO_WORKER, accepted, present
@@ -63,7 +64,7 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
     model = (await context.registry.get(name)).loaded.model
     # Raises what the job would.
-    model.redistillation_options(refit=asked.refit, **options | {"method": "fkl"})
+    require_redistillable(model, asked.refit, options | {"method": "fkl"})
     job = await run_in_threadpool(
         context.catalog.request_redistillation,
         name,

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from distill.errors import InvalidInput
 from distill.fidelity import Fidelity
+from distill.parts import inputs_of
 from distill.verdict import judge
 from service.api import bodies
 from service.api.asking import ask_any
@@ -97,7 +98,7 @@ async def read_plots(
         raise InvalidInput(f"output: expected an output's position, from 0 to {outputs - 1}")
     point = None
     if through is not None:
-        x = loaded.model.inputs.encode(parse_json(through.encode(), "through"), "through")
+        x = inputs_of(loaded.model).encode(parse_json(through.encode(), "through"), "through")
         if x.shape[:-1] != (1,):
             raise InvalidInput("through: expected one point")
         point = tuple(x[0].tolist())

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 import sqlalchemy as sa
 
+from distill.parts import student_file
 from service.api.calls import Graph
 from service.api.registry import Registry
 from service.errors import Damaged
@@ -15,7 +16,7 @@ from tests.service import samples
 
 @pytest.mark.parametrize("bound", ["cache_models", "cache_bytes"])
 def test_the_least_recently_used_model_makes_room(catalog, bound):
-    size = len(samples.one_point().to_bytes(observations=False))
+    size = len(student_file(samples.one_point()))
     registry = Registry(catalog.database, Settings(**{bound: 2 * size if "bytes" in bound else 2}))
     for name in "abc":
         catalog.upload(name, samples.one_point(), activate=True)
