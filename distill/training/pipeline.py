@@ -24,6 +24,8 @@ from distill.training.teaching import Lesson
 
 Listener = Callable[[Progress], None] | None
 
+_FITTING, _CONDITIONING = 0.35, 0.05  # The teacher's share of the time.
+
 
 @dataclass(frozen=True)
 class _Result:
@@ -37,7 +39,7 @@ class _Result:
 
 def distil(task: Task, listener: Listener) -> Distillation:
     source, box, run = task.source, task.box, Run(task.options, listener)
-    share = 0.35 if isinstance(source, Dataset) else 0.05
+    share = _FITTING if isinstance(source, Dataset) else _CONDITIONING
 
     def output(i: int, name: str, run: Run) -> _Result:
         if isinstance(source, Dataset):
@@ -60,7 +62,7 @@ def distil_again(
     refit: bool,
     listener: Listener,
 ) -> Distillation:
-    run, share = Run(options, listener), 0.35 if refit else 0.05
+    run, share = Run(options, listener), _FITTING if refit else _CONDITIONING
 
     def output(i: int, name: str, run: Run) -> _Result:
         observed, before = observations.rows(i, np.nan), model.fidelity.outputs[i].teacher

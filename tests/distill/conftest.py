@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import distill
+from distill.parts import inputs_of
 from tests import oracle
 
+KINDS = ("neural", "kernel", "mixed", "comparison")
 RBF = {"type": "rbf", "lengthscale": [1.0, 1.5], "variance": 2.0}
 
 
@@ -43,7 +45,14 @@ def mixed():
     return distill.train(specs, features="neural", width=32, activation="tanh", target_kl=0.2)
 
 
-@pytest.fixture(params=["neural", "kernel", "mixed", "neural+", "kernel+", "mixed+"])
+@pytest.fixture(scope="session")
+def comparison(spec):
+    options = {"width": 12, "depth": 2, "activation": "tanh", "effort": "fast"}
+    with pytest.warns(distill.DistillWarning, match="for comparison"):
+        return distill.train(spec, method="felbo_gp", **options)
+
+
+@pytest.fixture(params=[kind + plus for plus in ("", "+") for kind in KINDS])
 def model(request):
     """Each kind of student, and each after observations, one of them outside the bounds."""
     model = request.getfixturevalue(request.param.rstrip("+"))
@@ -59,7 +68,7 @@ def points_in(model, count, seed=1, reach=1.0):
     rng = np.random.default_rng(seed)
     low, high = model.bounds.T
     x = (low + high) / 2 + reach * (high - low) * rng.uniform(-0.5, 0.5, (count, len(low)))
-    for i in model.inputs.categorical:
+    for i in inputs_of(model).categorical:
         x[:, i] = rng.integers(high[i] + 1, size=count)
     return x
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import distill
 from distill import modelfile, tensorfile
 from distill.distillation import Observations
+from distill.parts import from_student_file, observations_of, student_file
 
 
 def opened(data):
@@ -35,11 +36,11 @@ def test_a_saved_model_opens_whole(model, points_in, tmp_path):
 def test_observations_can_be_stored_apart(kernel, points_in):
     x = points_in(kernel, 8)
     model = kernel.observe(x[:5], 1000 + np.sin(x[:5]).sum(1)).redistill().observe(x[5], 1000)
-    bare = model.to_bytes(observations=False)
+    bare = student_file(model)
     with pytest.raises(distill.DistillError, match="observations do not fit"):
         distill.Model.from_bytes(bare)
-    observations = Observations.from_bytes(model.observations.to_bytes())
-    assert distill.Model.from_bytes(bare, observations=observations).to_bytes() == model.to_bytes()
+    observations = Observations.from_bytes(observations_of(model).to_bytes())
+    assert from_student_file(bare, observations).to_bytes() == model.to_bytes()
 
 
 @pytest.mark.parametrize("data", [b"", b"x,y\n1,2\n", pickle.dumps({"a": 1}), b"\xff" * 64])
@@ -66,8 +67,11 @@ def test_a_newer_format_is_refused_as_such(kernel):
 
 
 @pytest.mark.parametrize("damage", [lambda a: a[1:], lambda a: a * np.nan, lambda a: a[None]])
-def test_every_array_is_checked_even_under_a_valid_checksum(mixed, damage):
-    manifest, tensors = opened(mixed.observe([0, 1, 0], [0, 0], noise_variance=1).to_bytes())
+@pytest.mark.parametrize("kind", ["mixed", "comparison"])
+def test_every_array_is_checked_even_under_a_valid_checksum(request, kind, points_in, damage):
+    model = request.getfixturevalue(kind)
+    x = points_in(model, 1)
+    manifest, tensors = opened(model.observe(x, model.predict(x).mean, noise_variance=1).to_bytes())
     for name, array in tensors.items():
         if array.size and name != "observed/noise":  # Where NaN stands for the model's own.
             with pytest.raises(distill.DistillError, match="model file"):

@@ -91,6 +91,7 @@ def main(folder):
     kernel = samples.quietly(distill.train, SPEC)
     network = samples.quietly(distill.train, SPEC, **{**samples.TINY_NETWORK, "width": 4})
     models = {"kernel": kernel, "network": network.observe(POINTS[1], [1, 0], noise_variance=0.1)}
+    models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
     with tempfile.TemporaryDirectory() as data:

@@ -34,6 +34,8 @@ def compared(lesson: Lesson, observed: Rows | None, run: Run) -> tuple[Compariso
     teacher, rows, noise = lesson.teacher, lesson.gp.data, lesson.gp.noise_variance
     assert isinstance(rows, Rows)
     if observed is not None:
+        if outliers := lesson.report.outliers:
+            observed = observed[~np.isin(np.arange(len(observed.y)), outliers.observations)]
         rows = rows.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=noise)))
     box, points = teacher.sampler.box, measurement_points(teacher, noise, rows, run.part(0, 0.1))
     network, steps = train_comparison(rows, noise, points, box, run.part(0.1, 1))
