@@ -33,7 +33,7 @@ class _Pace(NamedTuple):
 
 _PACES = {
     "fast": _Pace(5e-3, 0.2, 0.05),
-    "balanced": _Pace(1e-3, 1.0, 0.2),
+    "balanced": _Pace(1e-3, 1.0, 0.1),
     "thorough": _Pace(1e-3, 1.0, 1.0, again=True),
 }
 

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from distill.gp.process import Rows
 from distill.ops import NUMPY, Floats
+from distill.options import Method
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Comparison
 from distill.posterior.box import Box
@@ -73,9 +74,8 @@ def train_comparison(
         if method == "last_layer":
             fit = notebook.train(seen, run)
         else:
-            # Adam stalls on the way down from 1 to a GP's noise, as the KL's gradient shrinks.
-            start = np.clip(noise / scale**2, _LEAST_FIRST_NOISE, 1) if method in FROM_GP else 1.0
-            fit = paper.train(seen, sample(points, points.noise / scale**2), float(start), run)
+            start = _first_noise(method, noise / scale**2)
+            fit = paper.train(seen, sample(points, points.noise / scale**2), start, run)
     weights = LastLayer(scale * fit.weights.mean, scale * fit.weights.factor)
     weights.mean[-1] += shift
     # As the last layer saw them, and as they are stored.
@@ -83,6 +83,11 @@ def train_comparison(
     hidden = tuple(Layer(matrix[:-1], matrix[-1]) for matrix in matrices)
     student = LinearPosterior(embedding, hidden, fit.activation, weights, fit.noise * scale**2)
     return student, fit.steps
+
+
+def _first_noise(method: Method, teachers: float) -> float:
+    """The paper states none. From 1, its training scores come out, but the fKL alone stalls."""
+    return min(max(teachers, _LEAST_FIRST_NOISE), 1.0) if method == "paper_fkl" else 1.0
 
 
 def _standardisation(y: Floats) -> tuple[float, float]:
