@@ -2,7 +2,12 @@
 
 import json
 import re
-from dataclasses import fields
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import get_args
 
 import onnx
@@ -10,14 +15,13 @@ import pytest
 
 import distill
 from distill import limits
-from distill.fidelity import Fidelity
 from distill.graph.export import GraphName
 from distill.options import Activation, Device, Effort, Family, Features, Options
+from tests import public
 from tests.oracle import ONE_POINT
-from tests.service.harness import ROOT, Service
+from tests.service.harness import PATIENCE, ROOT, Service, environment, missing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ADDRESS = "127.0.0.1:8000"
 LIMITS = {
     "FILE_BYTES": "Bytes in a table",
     "ROWS": "Rows",
@@ -51,13 +55,29 @@ def python_in(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", text_of(page), re.DOTALL))
 
 
+def commands_in(page):
+    """Those that use the product. Installing, deploying and benchmarks are left to their tests."""
+    commands, pending = [], ""
+    for block in re.findall(r"```sh\n(.*?)```", text_of(page), re.DOTALL):
+        for line in block.splitlines(keepends=True):
+            pending += line
+            with suppress(ValueError):  # A quote is still open.
+                if not line.endswith("\\\n") and shlex.split(pending, comments=True) is not None:
+                    commands.append(pending)
+                    pending = ""
+    return [text for text in commands if re.match(r"curl |gp-distill (?!serve|worker)", text)]
+
+
 def prose_of(page):
     return re.sub(r"```.*?```", "", text_of(page), flags=re.DOTALL)
 
 
-def unmentioned(names, page):
-    spans = " ".join(re.findall(r"`([^`]+)`", prose_of(page)))
-    return set(names) - set(re.findall(r"\w+", spans))
+def spans_of(*pages):
+    return " ".join(span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page)))
+
+
+def unmentioned(names, *pages):
+    return set(names) - set(re.findall(r"\w+", spans_of(*pages)))
 
 
 def name_of(page):
@@ -69,22 +89,51 @@ def model():
     return distill.train(ONE_POINT, bounds=[-3, 3])
 
 
+@pytest.fixture(scope="module")
+def service(model, tmp_path_factory):
+    with Service(data=tmp_path_factory.mktemp("data")) as service:
+        service.client.upload(model, "demo")
+        yield service
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The reader's clone, as far as the examples need it."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DISTILL_TOKEN", raising=False)
+    return tmp_path
+
+
+def at(service, code):
+    """The usual address may be the reader's own service, which no test may touch."""
+    return re.sub(r"(127\.0\.0\.1|localhost):8000", service.url.removeprefix("http://"), code)
+
+
 @pytest.mark.filterwarnings("ignore::distill.DistillWarning")
 # The examples are unseeded, and BoTorch announces it when a line search makes it start again.
 @pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=name_of)
-def test_a_pages_examples_run_in_order(page, model, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("DISTILL_TOKEN", raising=False)
-    code = python_in(page)
-    # The default address may be the reader's own service.
-    assert "Client()" not in code
-    if ADDRESS not in code:
-        exec(code, {})
-        return
-    with Service(data=tmp_path / "service") as service:
-        service.client.upload(model, "demo")
-        exec(code.replace(ADDRESS, service.url.removeprefix("http://")), {})
+def test_a_pages_python_runs_in_order(page, service, folder, monkeypatch):
+    monkeypatch.setenv("DISTILL_URL", service.url)
+    exec(at(service, python_in(page)), {})
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=name_of)
+def test_a_pages_commands_run_in_order(page, service, folder):
+    if not shutil.which("curl"):
+        missing("curl", "apt-get install curl")
+    env = environment(url=service.url)
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    for command in commands_in(page):
+        if "JOB_ID" in command:
+            command = command.replace("JOB_ID", service.client.jobs()[0].id)
+        script = f'curl() {{ command curl --fail-with-body "$@"; }}\n{at(service, command)}'
+        shell = ["bash", "-o", "pipefail", "-c", script]
+        done = subprocess.run(shell, env=env, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+    for job in service.client.jobs():
+        assert service.finished(job.id)["state"] == "succeeded"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -118,21 +167,36 @@ def test_every_limit_has_its_row_with_its_value():
         assert re.search(rf"\| {LIMITS[name]}[^|]*\| {shown} \|", text_of("limits.md")), name
 
 
-def test_every_field_of_the_report_is_explained():
-    schema = Fidelity.model_json_schema()
-    names = [name for part in [schema, *schema["$defs"].values()] for name in part["properties"]]
-    assert not unmentioned(names, "fidelity.md")
+def test_the_public_interface_is_the_recorded_one():
+    """A line may be added on purpose, as `tests/public.py` says. A released one stays for ever."""
+    assert public.lines() == (ROOT / "tests/public.txt").read_text().splitlines()
 
 
-def test_every_public_name_is_explained():
-    names = [*distill.__all__, *(field.name for field in fields(distill.Prediction))]
-    assert not unmentioned(names, "python.md")
+@pytest.mark.parametrize(
+    ("items", "pages"),
+    [(public.python, ["python.md", "client.md"]), (public.report, ["fidelity.md"])],
+    ids=["python", "report"],
+)
+def test_every_public_name_is_explained(items, pages):
+    # The last word of each path, and the keywords that a call names.
+    names = {name for item in items() for name in re.findall(r"\w+(?=$|[(=])", item)}
+    assert not unmentioned(names, *pages)
+
+
+def test_every_command_flag_setting_and_route_is_explained():
+    surface = public.surface()
+    words = {word for item in surface["command"] for word in item.split()}
+    assert words <= set(re.findall(r"[\w-]+", spans_of("cli.md")))
+    assert not unmentioned(surface["setting"], "operations.md", "cli.md")
+    paths = {re.sub(r"{\w+}", "{}", item.split()[1]) for item in surface["route"]}
+    explained = re.findall(r"/[\w/{}]+", re.sub(r"{\w+}", "{}", spans_of("http.md")))
+    assert {path for path in paths if not path.startswith("/v2")} <= set(explained)
 
 
 def test_every_code_of_an_error_is_explained():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "distill").rglob("*.py"))
     codes = set(re.findall(r'\bcode ?= ?"(\w+)"', source)) - {distill.DistillError.code}
-    assert not unmentioned(codes, "python.md") & unmentioned(codes, "http.md")
+    assert not unmentioned(codes, "python.md", "client.md", "http.md")
 
 
 @pytest.mark.parametrize("graph", get_args(GraphName))

@@ -1,0 +1,96 @@
+"""All that users may depend on. `python -m tests.public > tests/public.txt` records it."""
+
+import ast
+import dataclasses
+import inspect
+import pkgutil
+from importlib import import_module
+from typing import get_args
+
+from pydantic import BaseModel
+
+import distill
+from distill.client import Job, Observed, ServedPrediction
+from distill.fidelity import Fidelity
+from distill.job import Progress
+from distill.options import Options
+from service import cli
+from service.api import routes
+from service.settings import Settings
+
+# Users are handed these, but need not name them.
+RESULTS = (Job, Observed, ServedPrediction, Progress)
+# What the library's own parts hand one another on a dataset. The manual leaves it out.
+INTERNAL = {"Dataset": {"inputs", "row_numbers", "row_unit"}}
+
+
+def members(kind):
+    """Methods, properties, fields, and what `__init__` sets."""
+    if dataclasses.is_dataclass(kind):
+        fields = [field.name for field in dataclasses.fields(kind)]
+    else:
+        nodes = ast.walk(ast.parse(inspect.getsource(kind)))
+        fields = [n.attr for n in nodes if type(n) is ast.Attribute and type(n.ctx) is ast.Store]
+    own = [name for base in kind.__mro__ if base.__module__ != "builtins" for name in vars(base)]
+    public = {name for name in [*fields, *own] if not name.startswith("_")}
+    return public - INTERNAL.get(kind.__name__, set())
+
+
+def parameters(function):
+    if not callable(function):
+        return ""
+    signature = inspect.signature(function)
+    kept = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    return str(inspect.Signature(kept))
+
+
+def python():
+    for name in distill.__all__:
+        called = name in ("Client", "Dataset") or name.islower()
+        yield name + (parameters(getattr(distill, name)) if called else "")
+    named = [getattr(distill, name) for name in distill.__all__]
+    for kind in [*filter(inspect.isclass, named), *RESULTS]:
+        for name in members(kind):
+            yield f"{kind.__name__}.{name}{parameters(getattr(kind, name, None))}"
+
+
+def report(record=Fidelity, path="fidelity"):
+    for name, field in record.model_fields.items():
+        yield f"{path}.{name}"
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if inspect.isclass(kind) and issubclass(kind, BaseModel):
+                yield from report(kind, f"{path}.{name}")
+
+
+def commands():
+    for name, parser in cli.parser()._subparsers._group_actions[0].choices.items():
+        for action in parser._actions[1:]:  # After --help.
+            yield from (f"{name} {flag}" for flag in action.option_strings or [action.metavar])
+
+
+def http():
+    for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
+        for route in import_module(module.name).router.routes:
+            if route.include_in_schema:
+                yield from (f"{method} {route.path}" for method in route.methods)
+
+
+def surface():
+    return {
+        "python": list(python()),
+        "report": list(report()),
+        "option": list(Options.model_fields),
+        "command": list(commands()),
+        "route": list(http()),
+        "setting": [f"DISTILL_{name.upper()}" for name in [*Settings.model_fields, "url"]],
+    }
+
+
+def lines():
+    return [f"{kind} {item}" for kind, items in surface().items() for item in sorted(items)]
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")
