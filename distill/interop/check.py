@@ -13,8 +13,8 @@ from distill.gp.process import GP, Check
 from distill.gp.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, SPEC_VERSION, parse_spec
 from distill.interop.drafts import Draft, categorical_columns, leaves, points_of
 from distill.interop.source import Source
-from distill.ops import NUMPY, Floats
-from distill.posterior.teacher import require_check, teacher_of
+from distill.ops import Floats
+from distill.posterior.teacher import check_variance, require_check, teacher_of
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
 _DISTANCES = np.geomspace(1e-4, 10, 48)[:, None]
@@ -103,8 +103,7 @@ def _tolerance(gp: GP, check: Check, nudged: Check) -> float:
     A nearly singular kernel matrix makes every solver's answers noisy. Nudging the source's points
     and the teacher's scaling shows how noisy, and a misread model is off by far more than that.
     """
-    prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, check.x))[:, 0]
-    prior = np.maximum(prior, np.median(prior))
+    prior = check_variance(gp, check.x)
     if not prior.all():
         raise UnsupportedModel("the kernel's variance is 0, so there is no function to distil")
 
