@@ -27,9 +27,9 @@ from distill.notebook import card
 from distill.ops import Floats
 from distill.options import OptionArguments, Options
 from distill.posterior.base import Posterior, Streams
-from distill.posterior.blend import Blend
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.joint import joint_covariance
+from distill.posterior.kernel import KernelPosterior
 from distill.posterior.teacher import merged
 from distill.prediction import Prediction
 from distill.records import brief, unknown
@@ -87,8 +87,8 @@ class Model:
     @property
     def stale(self) -> bool:
         """Whether enough has been observed that it is time to `redistill`."""
-        neural = any(isinstance(student, Blend) for student in self._distillation.students)
-        return self.observations_since_fit >= (_STALE_NETWORK if neural else _STALE_KERNEL)
+        kernel = all(isinstance(one, KernelPosterior) for one in self._distillation.students)
+        return self.observations_since_fit >= (_STALE_KERNEL if kernel else _STALE_NETWORK)
 
     def predict(
         self,

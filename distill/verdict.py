@@ -70,7 +70,7 @@ def judge(
     findings.sort(key=lambda finding: worst_first.index(finding[0]))
     trust = findings[0][0]
     reasons = tuple(text for _, text in findings)
-    return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, memory), memory)
+    return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, trust, memory), memory)
 
 
 def doubts(score: "LeaveOneOut | None", inputs: int) -> Iterator[str]:
@@ -146,7 +146,7 @@ def _praise(report: "Fidelity") -> str:
     return f"{text} The teacher explains {share} of the variance of held-out rows."
 
 
-def _payoff(report: "Fidelity", memory: Memory | None) -> str:
+def _payoff(report: "Fidelity", trust: Trust, memory: Memory | None) -> str:
     student, teacher = report.student_latency_us, report.teacher_latency_us
     one, many = report.speedup, teacher.thousand_points / student.thousand_points
     speed = (
@@ -162,8 +162,9 @@ def _payoff(report: "Fidelity", memory: Memory | None) -> str:
         speed += f", and {_times(memory.teacher / memory.student, 'large', 'smaller', 'larger')}"
     # For one point, even the teacher itself would be faster as a graph than it is in NumPy.
     paid = many >= _CLEAR_GAIN and one > 1 / _CLEAR_GAIN
-    opening = "Distilling paid" if paid else "Distilling did not pay"
-    return f"{opening}: beside its teacher, the student is {speed}."
+    if paid and trust == "no":
+        return f"Distilling did not pay: the student is {speed}, but its answers are wrong."
+    return f"Distilling {'paid' if paid else 'did not pay'}: the student is {speed}."
 
 
 def _is_whole(output: "OutputFidelity") -> bool:

@@ -1,4 +1,4 @@
-"""One output's teacher and student side by side, for plots. Both have seen every observation.
+"""One output's teacher and student side by side, for plots. Both have seen the observations.
 
 A model keeps its teacher's rows but not their factorisation, so this takes O(n^3) again.
 """
@@ -85,7 +85,10 @@ def _compare(
     most_rows: int,
 ) -> Comparison:
     gp, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
-    teacher, rows = _teacher(gp, observations.rows(output, gp.noise_variance), most_rows)
+    observed = observations.rows(output, gp.noise_variance)
+    if outliers := distillation.fidelity.outputs[output].teacher.outliers:
+        observed = observed[~np.isin(range(len(observations)), outliers.observations)]
+    teacher, rows = _teacher(gp, observed, most_rows)
     model = Model(distillation, observations)
 
     def both(x: Floats) -> tuple[Moments, Moments]:

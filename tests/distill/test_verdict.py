@@ -54,13 +54,14 @@ def test_the_worst_finding_decides_and_comes_first(changes, trust, words):
 
 def test_whether_distilling_paid():
     assert judge(report(), Memory(student=10, teacher=2000)).payoff == (
-        "Distilling paid: beside its teacher, the student is 4.0 times faster for one point and "
+        "Distilling paid: the student is 4.0 times faster for one point and "
         "30 times faster for 1,000, and 200 times smaller."
     )
     assert judge(report(student=(38, 6000)), Memory(student=30, teacher=20)).payoff == (
-        "Distilling did not pay: beside its teacher, the student is about as fast for one point "
+        "Distilling did not pay: the student is about as fast for one point "
         "and 2.0 times slower for 1,000, and 1.5 times larger."
     )
+    assert judge(report(kl_data=3)).payoff.startswith("Distilling did not pay")
     whole = verdict_on(samples.two_outputs())
     assert "compressed nothing" in whole.payoff
     assert whole.memory.teacher == 2 * 8 * (12 * 3 + 12 + 12 + 12 * 12)

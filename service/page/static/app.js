@@ -30,7 +30,9 @@ function present(content) {
   fill(main, content);
   document.title = `${main.querySelector("h1").textContent} - gp-distill`;
   scrollTo(0, 0);
-  (main.querySelector("[type=password]") ?? main.querySelector("h1")).focus({ preventScroll: true });
+  (main.querySelector("[type=password]") ?? main.querySelector("h1")).focus({
+    preventScroll: true,
+  });
 }
 
 async function refresh() {

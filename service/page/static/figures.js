@@ -5,6 +5,7 @@ import { counted, inputsOf, listed, shown } from "./format.js";
 import { bandsPlot, diagonalPlot, klPlot } from "./plots.js";
 
 const INPUTS_RANKED = 10;
+const SLOW_ROWS = 4000;
 
 /**
  * `load(output, through)` gives the comparison of an output's teacher and student.
@@ -24,7 +25,9 @@ export function figures(model, load) {
     const report = reports[output];
     fill(curve, trainingCurve(report, model.fidelity.target_kl));
     fill(relevance, relevanceBars(report));
-    fill(along, waiting(`Asking the teacher, which has ${counted(report.teacher.size, "point")}…`));
+    const { size } = report.teacher;
+    const slow = size > SLOW_ROWS ? ` With ${counted(size, "row")}, that can take a minute.` : "";
+    fill(along, waiting(`Asking the teacher…${slow}`));
     for (const place of [means, stds]) fill(place, waiting("Asking the teacher…"));
     comparison = null;
     const mine = (latest = load(output, through));
@@ -53,7 +56,7 @@ export function figures(model, load) {
       held.length > 0 &&
         `Held at ${through ? "your point" : "a central row"}: ${listed(held, 12)}.`,
       inputs[i].levels?.length > slice.x.length && `These are its first ${slice.x.length} levels.`,
-      model.observations_since_fit > 0 && "Both have seen every observation.",
+      model.observations_since_fit > 0 && "Both have seen the observations.",
     ];
     const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex]);
     fill(along, plot, h("p.note", notes.filter(Boolean).join(" ")));

@@ -17,7 +17,13 @@ export function bandsPlot(slice, input, output) {
     mean.map((m, i) => (m === null || std[i] === null ? null : m + side * BAND * std[i]));
   const curves = [slice.teacher, slice.student].flatMap((m) => [m.mean, edge(m, 1), edge(m, -1)]);
   const unit = input.isDate ? DAY_SECONDS : 1;
-  const data = [slice.x.map((value) => value * unit), ...curves, slice.measured];
+  // One noisy row alone beside a latent band would look like a miss.
+  const measured = slice.measured.filter(isNumber).length > 1 ? slice.measured : [];
+  const data = [
+    slice.x.map((x) => x * unit),
+    ...curves,
+    slice.x.map((_, i) => measured[i] ?? null),
+  ];
   const separate = Boolean(input.levels) || slice.x.length === 1;
   const line = (name, options) => ({
     stroke: colour(name),
@@ -44,7 +50,7 @@ export function bandsPlot(slice, input, output) {
     return `${where}: teacher ${at(slice.teacher)}, student ${at(slice.student)}`;
   };
   const keys = [key("teacher", "Teacher: the GP"), key("student", "Student: this model")];
-  if (slice.measured.some(isNumber)) keys.push(key("measured", "Measured"));
+  if (measured.length) keys.push(key("measured", "Measured"));
   return figure(`${output} along ${input.name}, teacher and student`, data, keys, readout, {
     height: 320,
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),

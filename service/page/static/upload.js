@@ -116,7 +116,8 @@ function draftOf(file) {
     const hint = "Until you choose one or more targets, the last column is the target.";
     fill(
       columns,
-      error && problem(error, passing && h("button", { type: "button", onclick: read }, "Try again")),
+      error &&
+        problem(error, passing && h("button", { type: "button", onclick: read }, "Try again")),
       lines.length > 0 && [table(headings, lines), !fixed && h("p.note", hint)],
       warnings(notes),
     );

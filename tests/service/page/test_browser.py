@@ -126,10 +126,18 @@ def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
     assert_fits(page)
 
 
-def test_a_job_is_watched_and_cancelled_and_another_fails(page, service):
+def test_a_job_fails_and_another_is_watched_and_cancelled(page, service):
     page.goto(service.url)
     drop(page, "scan.pdf", "%PDF-1.7")
     expect(page.get_by_role("alert")).to_contain_text("save the table as CSV")
+    check = {"x": [[0.0]], "mean": [5.0], "variance": [0.2]}
+    drop(page, "wrong.json", json.dumps({**samples.ONE_POINT, "check": check}))
+    name = start(page)
+    expect(page.get_by_role("alert")).to_contain_text("does not reproduce its own check")
+    expect(button(page, "Cancel the job")).to_be_hidden()
+    page.get_by_role("link", name="start again").click()
+    expect(page.get_by_label("Model name")).to_have_value(name)
+
     drop(page, "gp.json", json.dumps(samples.TWO_OUTPUTS[0]))
     expect(page.get_by_text("a GP spec on 12 points")).to_be_visible()
     start(page, Options={"efort": "fast"})
@@ -146,14 +154,6 @@ def test_a_job_is_watched_and_cancelled_and_another_fails(page, service):
         for job in service.client.jobs(name=name, state="running"):
             job.cancel()
     assert_drawn(page, 1)
-
-    page.get_by_role("link", name="start again").click()
-    expect(page.get_by_label("Model name")).to_have_value(name)
-    check = {"x": [[0.0]], "mean": [5.0], "variance": [0.2]}
-    drop(page, "wrong.json", json.dumps({**samples.ONE_POINT, "check": check}))
-    start(page)
-    expect(page.get_by_role("alert")).to_contain_text("does not reproduce its own check")
-    expect(button(page, "Cancel the job")).to_be_hidden()
 
 
 def test_the_example_can_be_read(page, service):

@@ -108,6 +108,13 @@ def test_a_variational_teacher_is_plotted():
     np.testing.assert_allclose(drawn["teacher"]["mean"], 1.5 * similarity, atol=1e-5)
 
 
+def test_the_plots_teacher_leaves_out_what_robust_did():
+    wild = samples.two_outputs().observe(samples.X[0] + 0.01, [500, samples.Y[0, 1]])
+    answer = json.loads(plots(samples.quietly(wild.redistill, robust=True).to_bytes(), 0))
+    mean, _ = samples.exact(line(answer, 0))
+    np.testing.assert_allclose(answer["slices"][0]["teacher"]["mean"], mean[:, 0], atol=1e-8)
+
+
 def test_a_teacher_that_is_too_large_is_not_factorised():
     answer = json.loads(plots(samples.two_outputs().to_bytes(), 0, most_rows=11))
     assert answer.keys() == {"error"} and "12 is over the limit of 11" in answer["error"]
