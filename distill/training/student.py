@@ -8,7 +8,9 @@ from itertools import chain, islice
 import numpy as np
 
 from distill.distillation import Student
+from distill.gp import kernels as k
 from distill.ops import Floats
+from distill.options import Features
 from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.neural import NeuralPosterior
@@ -23,6 +25,7 @@ _SMALL = 256  # Up to here, kernel features are about as fast as the network.
 _KERNEL_POINTS = 8_192
 _VALIDATION_POINTS = 2_048
 _SHARE_NEAR_NEWS = 0.15
+_RADIAL = k.RBF | k.Matern | k.RationalQuadratic
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class _Contest:
 
 
 def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tuple[Student, Curve]:
-    features = run.options.features
+    features = _features(teacher, run)
     if features != "neural" and teacher.posterior.size <= _SMALL:
         return whole(teacher), ()
     scoring = run.part(0.0, 0.08, "scoring measurement points")
@@ -116,12 +119,23 @@ def _kernel_students(
 ) -> tuple[Iterator[KernelPosterior], Iterator[KernelPosterior]]:
     """Those as fast as a network, then the larger ones. Each is built when it is asked for."""
     students, small = growing_students(teacher, targets, run), SIZES.index(_SMALL) + 1
-    size = teacher.posterior.size
-    if size > SIZES[-1]:
-        return islice(students, small), students
-    # Kept whole, the teacher needs one matrix product where a projection needs two.
-    quicker = sum(2 * m * m < size * size for m in SIZES[small:])
-    return islice(students, small), chain(islice(students, quicker), map(whole, [teacher]))
+    if teacher.posterior.size <= SIZES[-1]:
+        # Kept whole, the teacher needs one matrix product where a projection needs two.
+        quicker = sum(2 * m * m < teacher.posterior.size**2 for m in SIZES)
+        students = chain(islice(students, quicker), map(whole, [teacher]))
+    return islice(students, small), students
+
+
+def _features(teacher: Teacher, run: Run) -> Features:
+    """Detail on two scales defeats a network, so `auto` skips it where nothing can then miss."""
+    two_scales = any(
+        sum(any(isinstance(leaf, _RADIAL) for leaf in part.walk()) for part in node.kernels) > 1
+        for node in teacher.prior.kernel.walk()
+        if isinstance(node, k.Sum)
+    )
+    if run.options.features == "auto" and two_scales and teacher.posterior.size <= SIZES[-1]:
+        return "kernel"
+    return run.options.features
 
 
 def _warm_start(previous: Previous | None, run: Run) -> NeuralPosterior | None:

@@ -164,3 +164,15 @@ def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, wid
     teacher = from_spec(task.source.gps[0], task.box, run).teacher
     scored = teacher.targets(teacher.sampler.data(200, np.random.default_rng(0)), run)
     assert new_network(teacher, scored, run).size == width
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rows"),
+    [(ROUGH, 300), ({"type": "sum", "kernels": [ROUGH, {"type": "rbf"}]}, 400)],
+    ids=["as quick as 256 kernel features", "two scales"],
+)
+def test_auto_trains_no_network_that_would_lose_to_the_whole_teacher(kernel, rows):
+    stages = []
+    model = distill.train(oracle.spec_for(kernel, rows=rows, noise=1e-4), progress=stages.append)
+    assert (model.fidelity.features, model.fidelity.size) == ("kernel", rows)
+    assert "training the network" not in {progress.stage for progress in stages}
