@@ -25,6 +25,7 @@ import psutil
 import distill
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, await_answer, free_port, start
+from distill.parts import observations_of
 
 T = TypeVar("T")
 
@@ -203,7 +204,7 @@ def audit(client: distill.Client, callers: Callers) -> Counter[str]:
         counts["Versions doubled"] += len(versions - data.keys())
         counts["Jobs lost"] += len({key for key in data if key[0] == name} - versions)
     for name, rows in callers.observed.items():
-        kept = client.download(name).observations
+        kept = observations_of(client.download(name))
         stored = Counter(zip(kept.x.ravel().tolist(), kept.y.ravel().tolist(), strict=True))
         counts["Observations lost"] += (Counter(rows) - stored).total()
         counts["Observations doubled"] += (stored - Counter(rows)).total()

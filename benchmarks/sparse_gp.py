@@ -20,6 +20,7 @@ from benchmarks.students import scores, student, truth
 from benchmarks.timing import microseconds
 from distill.graph.runtime import Runtime
 from distill.ops import NUMPY, Floats
+from distill.parts import inputs_of
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.teacher import whiten_prior
@@ -88,7 +89,7 @@ def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]
     case, problem = next(c for c in PARTS["neural"] if c.problem == name), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)
-    box, (test, uniform) = Box(model.inputs, model.bounds), truth(spec, problem)
+    box, (test, uniform) = Box(inputs_of(model), model.bounds), truth(spec, problem)
     gps = {}
     for size in (size for size in _SIZES if size < teacher.size):
         optimise = partial(inducing_points, teacher, problem, size)
