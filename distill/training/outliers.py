@@ -17,10 +17,11 @@ from distill.training.run import Run
 from distill.training.screening import Mask, Screen
 from distill.training.search import fit_gp, input_scaling_of, with_noise
 
-FEWEST_ROWS_TO_SCREEN = 8
+_FEWEST_ROWS = 8
 
 _SAMPLE_ROWS = 800
 _ROUNDS = 4
+_FOLLOWED = 0.25  # Of a peak's height. Beside a jump, the error is about half of it.
 
 
 def among_rows(rows: Rows, box: Box, run: Run) -> Mask:
@@ -30,7 +31,7 @@ def among_rows(rows: Rows, box: Box, run: Run) -> Mask:
         np.column_stack([rows.x, rows.y]), axis=0, return_index=True, return_inverse=True
     )
     rows, n = rows[first], len(first)
-    if n < FEWEST_ROWS_TO_SCREEN or not np.ptp(rows.y):
+    if n < _FEWEST_ROWS or not np.ptp(rows.y):
         return np.zeros(len(copy_of), bool)
     quick = replace(run, options=run.options.updated({"effort": "fast"}))
     sample = rows[np.sort(run.rng("screening").permutation(n)[:_SAMPLE_ROWS])]
@@ -82,7 +83,26 @@ class _Search:
         """The likeliest of no outliers at all, and of where two sets of suspects lead."""
         plain = self._reading(np.zeros(len(self._rows.y), bool))
         starts = (self._screen(plain).suspects(), _unlike_their_neighbours(self._rows, self._box))
-        return min([plain, *map(self._settled, starts)], key=lambda reading: reading.loss)
+        best = min([plain, *map(self._settled, starts)], key=lambda reading: reading.loss)
+        return self._with_peaks(best)
+
+    def _with_peaks(self, reading: _Reading) -> _Reading:
+        """Take back neighbouring rows that a GP can follow without a jump: a narrow peak.
+
+        The likelihood prefers to drop one, since it shortens the lengthscale everywhere.
+        """
+        out, screen, everywhere = reading.out, self._screen(reading), np.ones_like(reading.out)
+        rows = np.flatnonzero(out)
+        rows = rows[out[screen.neighbours(rows, everywhere, 2)].any(axis=1)]
+        if not len(rows):
+            return reading
+        lone = out.copy()
+        lone[rows] = False
+        around = np.column_stack([rows, screen.neighbours(rows, ~lone, screening.A_FEATURE)])
+        before = np.abs(screen.errors(out))[around].max(axis=1)
+        after = np.abs(self._screen(self._reading(lone)).errors(lone))[around].max(axis=1)
+        lone[rows] = after > _FOLLOWED * before
+        return self._reading(lone)
 
     def _settled(self, out: Mask) -> _Reading:
         for _ in range(_ROUNDS):
@@ -100,7 +120,7 @@ class _Search:
         if out.mean() > screening.MOST_OUTLYING:
             out = np.zeros_like(out)
         if (key := out.tobytes()) not in self._readings:
-            step = 1 / (2 * _ROUNDS + 3)
+            step = 1 / (2 * _ROUNDS + 5)
             part = self._run.part(len(self._readings) * step, (len(self._readings) + 1) * step)
             gp = fit_gp(self._rows[~out], self._box, part)
             loss = _gaussian_loss(gp.prior, _with_noise(self._rows[~out], gp))

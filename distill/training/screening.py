@@ -15,23 +15,30 @@ from distill.posterior.base import Posterior
 from distill.posterior.whitening import whiten
 
 Mask: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
 
 MOST_OUTLYING = 0.25  # Of the rows. Beyond it, which rows are the exception is a guess.
 NEIGHBOURS = 32
+A_FEATURE = 12  # So many neighbours that agree with a row show something real.
 SUSPICIOUS = 3.0  # Standard deviations.
 
 _FALSE_DISCOVERIES = 0.01
 _FEWEST_FOR_A_SCALE = 8
-_A_FEATURE = 12  # So many neighbours that agree with a row show something real.
+_CHANCE_SCALE = 1.2  # What the neighbours' errors often reach though the noise is even.
+_DOUBT = 2.0  # On the latent std. A real function has heavier tails than its GP.
 _BLOCK_ROWS = 400
 _FARTHEST = 1e3  # Standard deviations. Clipped there, a wild value costs the others no precision.
 
 
 class _Surprise(NamedTuple):
-    """For each row, its error when predicted from the other kept rows, and that in stds."""
+    """For each row, its error when predicted from the other kept rows, and that one's variance."""
 
     error: Floats
-    size: Floats
+    variance: Floats
+
+    @property
+    def size(self) -> Floats:
+        return np.asarray(np.abs(self.error) / np.sqrt(self.variance))
 
 
 class Screen:
@@ -44,8 +51,8 @@ class Screen:
         if posterior is not None:
             at = posterior.at(NUMPY, rows.x)
             mean, covariance = at.mean, posterior.covariance(NUMPY, at, at)
-        whitener, noise = whiten(covariance.copy, rows.noise)
-        reach = _FARTHEST * np.sqrt(self._similarity.diagonal() + noise)
+        whitener, self._noise = whiten(covariance.copy, rows.noise)
+        reach = _FARTHEST * np.sqrt(self._similarity.diagonal() + self._noise)
         self._precision = whitener @ whitener.T
         self._pull = self._precision @ np.clip(rows.y - mean[:, 0], -reach, reach)
 
@@ -65,6 +72,17 @@ class Screen:
             out[rows[sizes.argmin()]] = False
         return out
 
+    def errors(self, out: Mask) -> Floats:
+        """Of predicting each row from the others that are not `out`."""
+        return self._surprise(out).error
+
+    def neighbours(self, rows: Indices, among: Mask, count: int) -> Indices:
+        """For each of `rows`, the others that the kernel takes to be nearest, in no order."""
+        distance = self._similarity.diagonal() - 2 * self._similarity[rows]
+        distance[np.arange(len(rows)), rows] = np.inf
+        others = np.flatnonzero(among)
+        return others[nearest(distance[:, others], min(count, len(others) - among[rows].any()))]
+
     def _without_the_worst(self, out: Mask, threshold: float, least_scale: float) -> Mask:
         """One at a time, because an outlier makes its neighbours look wrong too."""
         most = min(max(MOST_OUTLYING * len(out), _FEWEST_FOR_A_SCALE), len(out))
@@ -76,21 +94,20 @@ class Screen:
             out[size.argmax()] = True
         return out
 
-    def _among_neighbours(self, rows: NDArray[np.intp], out: Mask) -> Floats:
+    def _among_neighbours(self, rows: Indices, out: Mask) -> Floats:
         """The surprise of these left-out rows, less what their surroundings account for.
 
         Where the noise is larger or the function rougher than elsewhere, all rows are surprising.
         """
-        error, size = self._surprise(out)
-        distance = self._similarity.diagonal() - 2 * self._similarity[rows]
-        distance[np.arange(len(rows)), rows] = np.inf
-        scale = np.ones(len(rows))
+        surprise, scale = self._surprise(out), np.ones(len(rows))
         if (~out).sum() >= _FEWEST_FOR_A_SCALE:
-            around = size[~out][nearest(distance[:, ~out], NEIGHBOURS)]
-            scale = np.maximum(np.quantile(around, 0.75, axis=1) / special.ndtri(0.875), 1.0)
-        gaps = np.abs(self._y[nearest(distance, NEIGHBOURS)] - self._y[rows, None])
-        agreeing = (gaps < np.abs(error[rows, None]) / 3).sum(axis=1)
-        return np.where(agreeing >= _A_FEATURE, 0.0, size[rows] / scale)
+            around = surprise.size[self.neighbours(rows, ~out, NEIGHBOURS)]
+            scale = np.quantile(around, 0.75, axis=1) / special.ndtri(0.875) / _CHANCE_SCALE
+        error, variance = np.abs(surprise.error[rows]), surprise.variance[rows]
+        doubted = variance + (_DOUBT**2 - 1) * np.maximum(variance - self._noise[rows], 0)
+        values = self._y[self.neighbours(rows, np.ones_like(out), NEIGHBOURS)]
+        agreeing = (np.abs(values - self._y[rows, None]) < error[:, None] / 3).sum(axis=1)
+        return np.where(agreeing >= A_FEATURE, 0.0, error / np.sqrt(doubted) / scale.clip(1.0))
 
     def _surprise(self, out: Mask) -> _Surprise:
         """With `P` the precision of all rows, that of the kept ones is a Schur complement."""
@@ -101,7 +118,7 @@ class Screen:
         precision = np.maximum(own - np.einsum("ij,ij->j", covariance @ cross, cross), 1e-12 * own)
         error = (self._pull - missed @ cross) / precision
         error[out], precision[out] = missed, 1 / np.abs(covariance.diagonal())
-        return _Surprise(error, np.abs(error) * np.sqrt(precision))
+        return _Surprise(error, 1 / precision)
 
 
 def threshold(share: float, rows: int) -> float:
@@ -117,13 +134,12 @@ def usual_size(errors: Floats) -> float:
     return float(np.median(np.abs(errors)) / special.ndtri(0.75))
 
 
-def nearest(distance: Floats, count: int) -> NDArray[np.intp]:
+def nearest(distance: Floats, count: int) -> Indices:
     """The columns of each row's `count` smallest distances, in no order."""
-    count = min(count, distance.shape[1])
     return np.argpartition(distance, count - 1, axis=1)[:, :count]
 
 
-def neighbourhoods(coordinates: Floats) -> Iterator[NDArray[np.intp]]:
+def neighbourhoods(coordinates: Floats) -> Iterator[Indices]:
     """All rows, in blocks of nearby ones, so that screening takes time linear in their number."""
     order = KDTree(coordinates, leafsize=_BLOCK_ROWS).indices
     halvings = max(int(np.ceil(np.log2(len(order) / _BLOCK_ROWS))), 0)
