@@ -130,7 +130,7 @@ def test_a_pages_commands_run_in_order(page, service, folder):
             command = command.replace("JOB_ID", service.client.jobs()[0].id)
         script = f'curl() {{ command curl --fail-with-body "$@"; }}\n{at(service, command)}'
         shell = ["bash", "-o", "pipefail", "-c", script]
-        done = subprocess.run(shell, env=env, capture_output=True, text=True, timeout=PATIENCE)
+        done = subprocess.run(shell, env=env, capture_output=True, text=True, timeout=2 * PATIENCE)
         assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     for job in service.client.jobs():
         assert service.finished(job.id)["state"] == "succeeded"

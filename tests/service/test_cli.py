@@ -72,6 +72,12 @@ def test_train_takes_a_spec_and_draws_a_bar_on_a_terminal(run, tmp_path, monkeyp
     assert distill.load("m").predict(0).mean.item() == pytest.approx(0.8)
 
 
+def test_train_runs_a_method_for_comparison(run, tmp_path):
+    (tmp_path / "gp.json").write_text(json.dumps(samples.TWO_OUTPUTS[0]))
+    status, out, _ = run("train gp.json -o m --method last_layer --max-seconds 0.5 --json")
+    assert (status, json.loads(out)["options"]["method"]) == (0, "last_layer")
+
+
 def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
     samples.two_outputs().save("m")
     x = samples.points(5)
