@@ -91,7 +91,8 @@ def test_a_path_is_uploaded_with_its_table_keywords(service, tmp_path):
         job.wait()
     data = distill.read_table(tmp_path / "é.csv", missing=[-1], keep="a")
     with pytest.warns(distill.DistillWarning, match="dropped 1 of 3"):
-        service.client.distill(data, "m").wait()
+        job = service.client.distill(data, "m")
+    assert samples.quietly(job.wait).state == "succeeded"
 
 
 @pytest.mark.parametrize(
