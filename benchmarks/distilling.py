@@ -24,6 +24,7 @@ from distill.training.torch_ops import TorchOps
 
 _PAPER_STEPS, _PAPER_UNITS, _PAPER_POINTS = 15_000, 50, 100
 _OBSERVED = 10
+_BOTORCH_SECONDS = 1_080  # It is stopped here, which makes its time a lower bound.
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -56,11 +57,6 @@ def paper_recipe(spec: dict[str, Any]) -> None:
         optimizer.step()
 
 
-def against_the_paper(problem: Problem, spec: dict[str, Any]) -> tuple[float, float]:
-    ours = [seconds(partial(distill.train, spec, features="neural", seed=s)) for s in range(3)]
-    return float(np.median(ours)), seconds(partial(paper_recipe, spec))
-
-
 def to_served_model(problem: Problem) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, running_service() as service:
         path = Path(folder, "rows.csv")
@@ -74,35 +70,35 @@ def to_served_model(problem: Problem) -> tuple[float, float]:
 def botorch_fit(problem: Problem) -> None:
     x, y = torch.tensor(problem.x), torch.tensor(problem.y[:, None])
     model = SingleTaskGP(x, y, input_transform=Normalize(x.shape[1]))
-    fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+    likelihood = ExactMarginalLogLikelihood(model.likelihood, model)
+    fit_gpytorch_mll(likelihood, optimizer_kwargs={"timeout_sec": _BOTORCH_SECONDS})
 
 
-def warm_and_cold(problem: Problem, spec: dict[str, Any]) -> tuple[float, float]:
-    """Medians of three seeds, after ten test rows were observed."""
-    times = []
-    for seed in range(3):
-        cold = distill.train(spec, features="neural", seed=seed)
-        rows = np.random.default_rng(seed).permutation(len(problem.test_y))[:_OBSERVED]
-        warm = cold.observe(problem.test_x[rows], problem.test_y[rows]).redistill()
-        times.append((warm.fidelity.seconds, cold.fidelity.seconds))
-    return tuple(np.median(times, axis=0))
+def warm_and_cold(problem: Problem, spec: dict[str, Any], seed: int) -> tuple[float, float]:
+    """The warm start follows the observation of ten test rows."""
+    cold = distill.train(spec, features="neural", seed=seed)
+    rows = np.random.default_rng(seed).permutation(len(problem.test_y))[:_OBSERVED]
+    warm = cold.observe(problem.test_x[rows], problem.test_y[rows]).redistill()
+    return warm.fidelity.seconds, cold.fidelity.seconds
 
 
 def rows(data: Path, results: Results) -> Iterator[list[str]]:
     def row(name: str, ours: float, theirs: float) -> list[str]:
         return [name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
 
-    def measured(name: str, measure: Callable[[Problem, dict[str, Any]], Any]) -> Any:
-        problem = load(name, data)
-        spec = fitted_spec(problem, KERNELS[name], results)
-        return results.get(f"distilling/{measure.__name__}-{name}", lambda: measure(problem, spec))
+    def measured(name: str, measure: Callable[..., Any], *given: Any) -> Any:
+        return results.get(f"distilling/{name}", partial(measure, *given))
 
-    yield row("concrete, against the paper's steps", *measured("concrete", against_the_paper))
-    for name in ("concrete", "hartmann"):
-        yield row(f"{name}, warm against cold", *measured(name, warm_and_cold))
+    problem = load("concrete", data)
+    spec = fitted_spec(problem, KERNELS["concrete"], results)
+    runs = [measured(f"concrete-{seed}", warm_and_cold, problem, spec, seed) for seed in range(3)]
+    warm, cold = np.median(runs, axis=0)
+    paper = measured("paper", seconds, partial(paper_recipe, spec))
+    yield row("concrete, against the paper's steps", cold, paper)
+    yield row("concrete, warm against cold", warm, cold)
     problem = load("kin8nm", data)
-    ours, peak = results.get("distilling/served", partial(to_served_model, problem))
-    theirs = results.get("distilling/botorch", partial(seconds, partial(botorch_fit, problem)))
+    ours, peak = measured("served", to_served_model, problem)
+    theirs = measured("botorch", seconds, partial(botorch_fit, problem))
     yield row(f"kin8nm to a served model ({peak:.1f} GB), against BoTorch's fit", ours, theirs)
 
 

@@ -3,6 +3,7 @@
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import onnx
@@ -78,6 +79,7 @@ def large_calls(model: distill.Model) -> Iterator[list[str]]:
         tracemalloc.stop()
         rate = work * count / times["1"]
         yield [
+            f"{model.fidelity.size}",
             f"{count:,}",
             f"{times['1'] / count:.2f}",
             f"{rate / 1e3:.0f} of {peak / 1e3:.0f}: {rate / peak:.0%}",
@@ -128,8 +130,8 @@ def main() -> None:
         print_table([*headings, "1,000 points, us", "Speed-up"], against_peers(results))
         headings = ["Points", "Value, us", "With gradients, times", "In float64, times"]
         print_table(headings, with_gradients(models[1_000]))
-        headings = ["Points", "us a point", "GFLOP/s", "Speed-up on 2 threads", "Bytes a point"]
-        print_table(headings, large_calls(models[1_000]))
+        headings = ["Width", "Points", "us a point", "GFLOP/s", "On 2 threads", "Bytes a point"]
+        print_table(headings, chain.from_iterable(map(large_calls, models.values())))
     sizes = (
         [f"{rows:,}", *(len(model.to_onnx(graph=g)) // 1000 for g in ("predict", "gradient"))]
         for rows, model in models.items()

@@ -142,6 +142,7 @@ def plot(compared: dict[str, list[_Point]], path: Path) -> None:
     for axes in grid[:, 0]:
         axes.set_ylabel("KL on the test rows")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=100)
 
 
