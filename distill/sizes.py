@@ -28,4 +28,4 @@ def _numbers(part: object) -> int:
 def _teacher_numbers(gp: GP, size: int) -> int:
     """As a `KernelPosterior` on `size` points would count, without building it."""
     matrices = 2 if isinstance(gp.data, Inducing) else 1
-    return size * (gp.data.x.shape[1] + 2 + matrices * size)
+    return size * (int(gp.data.x.shape[1]) + 2 + matrices * size)

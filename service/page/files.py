@@ -9,8 +9,12 @@ POLICY = (
     "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
 )
 
-_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
-_MEDIA_TYPES |= {"svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    "html": "text/html",
+    "js": "text/javascript",
+    "css": "text/css",
+    "svg": "image/svg+xml",
+}
 
 
 class File(NamedTuple):

@@ -50,7 +50,7 @@ class Slice(Pair):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Plots:
     """`slices` has a line for each input, through the encoded point `through`."""
 
     through: Floats
@@ -65,7 +65,7 @@ def plots(
     through: Sequence[float] | None = None,
     most_rows: int = limits.SPEC_ROWS,
 ) -> bytes:
-    """The JSON of a `Comparison` for the model in `file`, or of the `error` that prevents one.
+    """The JSON of the `Plots` for the model in `file`, or of the `error` that prevents one.
 
     By default `through` is a central training input, where the teacher has something to say.
     """
@@ -83,11 +83,10 @@ def _compare(
     output: int,
     through: Floats | None,
     most_rows: int,
-) -> Comparison:
+) -> Plots:
     gp, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
-    observed = observations.rows(output, gp.noise_variance)
-    if outliers := distillation.fidelity.outputs[output].teacher.outliers:
-        observed = observed[~np.isin(range(len(observations)), outliers.observations)]
+    outliers = distillation.fidelity.outputs[output].teacher.outliers
+    observed = observations.rows(output, gp.noise_variance, outliers)
     teacher, rows = _teacher(gp, observed, most_rows)
     model = Model(distillation, observations)
 
@@ -107,7 +106,7 @@ def _compare(
         x[:, i] = values
         slices.append(Slice(*both(x), values, measured))
     x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
-    return Comparison(through, slices, Pair(*both(x)))
+    return Plots(through, slices, Pair(*both(x)))
 
 
 def _teacher(gp: GP, observed: Rows, most_rows: int) -> tuple[Posterior[Any], Rows]:

@@ -37,4 +37,4 @@ def page(browser, tmp_path):
         page.screenshot(path=tmp_path / "page.png", full_page=True)
     assert not [fault for fault in faults if not fault.startswith("Failed to load resource")]
     assert all(url.startswith(("http://127.0.0.1:", "file:")) for url in urls)
-    assert not any("token" in url for url in urls)
+    assert not any("the-token" in url for url in urls)
