@@ -25,7 +25,7 @@ _AUTO = ("rbf", "matern52", "matern32", "rational_quadratic")
 # (Lengthscale as a share of the root of d, noise): a smooth, noisy reading and a detailed one.
 _SMOOTH, _DETAILED, _FINE = (1.0, 0.1), (0.25, 0.01), (0.03, 0.01)
 _MOST_INPUTS_FOR_A_FINE_START = 3
-_DETAIL_LENGTHSCALE = 0.5
+_SECOND_PART = (0.5, 0.1)  # Its lengthscale, likewise. Rows are closer where inputs are few.
 
 
 def family_starts(family: Family, inputs: Inputs, sample: Sample) -> list[Hyperparameters]:
@@ -53,7 +53,8 @@ def has_seasons(kernel: k.Kernel) -> bool:
 
 def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
     """A start that reads some of the noise as a second function, with lengthscales of its own."""
-    lengthscale = _DETAIL_LENGTHSCALE * math.sqrt(len(inputs.numeric))
+    d = len(inputs.numeric)
+    lengthscale = _SECOND_PART[d <= _MOST_INPUTS_FOR_A_FINE_START] * math.sqrt(d)
     detail = _with_levels(k.RBF(lengthscale=(lengthscale,), variance=fitted.noise), inputs)
     both = k.Sum(kernels=(fitted.kernel, detail)).resolve(inputs, "kernel")
     return Hyperparameters(both, fitted.noise / 2)

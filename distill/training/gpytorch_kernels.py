@@ -42,7 +42,7 @@ class _Matern(g.MaternKernel):  # type: ignore[misc]
 class _RationalQuadratic(g.RQKernel):  # type: ignore[misc]
     def forward(self, x1: torch.Tensor, x2: torch.Tensor, **_: Any) -> torch.Tensor:
         z = x1 / ((2 * self.alpha).sqrt() * self.lengthscale)
-        return (radial.gram(z, radial.logarithm) * -self.alpha).exp_()
+        return torch.mul(radial.gram(z, radial.logarithm), -self.alpha).exp_()
 
 
 class _Periodic(g.PeriodicKernel):  # type: ignore[misc]

@@ -33,20 +33,25 @@ class LeftOut:
         spread = weights @ (y - np.average(y, weights=weights)) ** 2
         return LeaveOneOut(
             rmse=float(np.sqrt(squared.mean())),
-            log_likelihood=float(-np.mean(squared / variance + np.log(2 * np.pi * variance)) / 2),
+            log_likelihood=log_likelihood(y, self.mean, variance),
             r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
             coverage=float(np.mean(squared <= 1.96**2 * variance)),
         )
 
     def shows_outliers(self) -> bool:
-        """Whether a few rows, far off even beside the spread of y, make most of the error."""
+        """Whether a few rows, far off even beside the spread of y, make much of the error."""
         if len(self.y) < _FEWEST_ROWS_TO_SEE_OUTLIERS:
             return False
         error = np.abs(self.y - self.mean)
         size = error / np.sqrt(self.latent + self.noise)
         glaring = size > max(_GLARING * usual_size(size), 2.0)
         glaring &= error > usual_size(self.y - np.median(self.y))
-        return bool(size[glaring] @ size[glaring] > size @ size / 2)
+        return bool(size[glaring] @ size[glaring] > size @ size / 3)
+
+
+def log_likelihood(y: Floats, mean: Floats, variance: Floats) -> float:
+    """The mean over the rows."""
+    return float(-0.5 * np.mean((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)))
 
 
 def exactly(teacher: KernelPosterior, rows: Rows) -> LeftOut | None:

@@ -24,6 +24,7 @@ SUSPICIOUS = 3.0  # Standard deviations.
 
 _FALSE_DISCOVERIES = 0.01
 _FEWEST_FOR_A_SCALE = 8
+_ADJACENT = 4
 _CHANCE_SCALE = 1.2  # What the neighbours' errors often reach though the noise is even.
 _DOUBT = 2.0  # On the latent std. A real function has heavier tails than its GP.
 _BLOCK_ROWS = 400
@@ -105,9 +106,14 @@ class Screen:
             scale = np.quantile(around, 0.75, axis=1) / special.ndtri(0.875) / _CHANCE_SCALE
         error, variance = np.abs(surprise.error[rows]), surprise.variance[rows]
         doubted = variance + (_DOUBT**2 - 1) * np.maximum(variance - self._noise[rows], 0)
-        values = self._y[self.neighbours(rows, np.ones_like(out), NEIGHBOURS)]
-        agreeing = (np.abs(values - self._y[rows, None]) < error[:, None] / 3).sum(axis=1)
-        return np.where(agreeing >= A_FEATURE, 0.0, error / np.sqrt(doubted) / scale.clip(1.0))
+        real = self._agreeing(rows, error, NEIGHBOURS) >= A_FEATURE
+        real &= self._agreeing(rows, error, _ADJACENT) > 0
+        return np.where(real, 0.0, error / np.sqrt(doubted) / scale.clip(1.0))
+
+    def _agreeing(self, rows: Indices, error: Floats, count: int) -> Indices:
+        """How many of each row's `count` neighbours side with it against its prediction."""
+        values = self._y[self.neighbours(rows, np.ones(len(self._y), bool), count)]
+        return np.asarray((np.abs(values - self._y[rows, None]) < error[:, None] / 3).sum(axis=1))
 
     def _surprise(self, out: Mask) -> _Surprise:
         """With `P` the precision of all rows, that of the kept ones is a Schur complement."""

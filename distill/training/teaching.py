@@ -133,7 +133,7 @@ def _concerns(lesson: Lesson, y: Floats) -> Iterator[str]:
         )
     elif lesson.report.outliers is None and lesson.left_out and lesson.left_out.shows_outliers():
         yield (
-            "a few rows lie far from all others and make most of the teacher's error; if they may "
+            "a few rows lie far from all others and make much of the teacher's error; if they may "
             "be mistakes, the option `robust` leaves them out and names them"
         )
 

@@ -210,3 +210,18 @@ def test_exact_rows_that_disagree_are_named():
 def test_a_path_or_an_array_is_pointed_to_its_reader(source):
     with pytest.raises(distill.DistillError, match=r"Dataset\(x, y\).*read_table"):
         distill.train(source)
+
+
+@pytest.mark.parametrize(("detail", "parts"), [(0.1, 2), (0.0, 1)])
+def test_a_second_part_is_added_only_for_detail_on_a_second_scale(detail, parts):
+    rng = np.random.default_rng(4)
+    batch = rng.integers(20, size=650)  # As in concrete: each mix is tested at several ages.
+    x = np.column_stack([rng.uniform(-2, 2, 650), batch / 5])
+    f = 3 * np.sin(2 * x[:, 0] + x[:, 1]) + detail * rng.standard_normal(20)[batch]
+    y = f + 0.03 * rng.standard_normal(650)
+    model = fit(x[:150], y[:150], kernel="auto")
+    assert model.fidelity.outputs[0].teacher.kernel.count("+") == parts - 1
+    prediction = model.predict(x[150:])
+    error = np.abs(prediction.mean[:, 0] - f[150:])
+    assert np.median(error) < 0.04
+    assert np.mean(error < 1.96 * prediction.std[:, 0]) > 0.85
