@@ -25,6 +25,8 @@ from distill.training.run import Run
 
 ROWS = tuple(PUBLISHED["training RMSE"])
 
+_PATIENCE = 0.1  # Of the most steps.
+
 Scores = dict[str, float]
 
 
@@ -46,8 +48,7 @@ class Split:
         if row == "GP":
             return self._scores(teacher.posterior, gp.noise_variance)
         method, activation, *variant = row.split()
-        effort = "thorough" if "thorough" in variant else "balanced"
-        run = self._run(method=method, activation=activation, effort=effort)
+        run = self._run(method=method, activation=activation)
         if method in FROM_GP:
             points = self._gp_points
         else:
@@ -56,7 +57,7 @@ class Split:
             points = self._with_training_inputs(points, run)
         start = time.process_time()
         network, steps = train_comparison(
-            self._rows, gp.noise_variance, points, teacher.sampler.box, run
+            self._rows, gp.noise_variance, points, teacher.sampler.box, run, _PATIENCE
         )
         cost = {"steps": steps, "seconds": time.process_time() - start}
         return self._scores(network, network.noise_variance) | cost

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from distill import tensorfile
-from distill.fidelity import Fidelity
+from distill.fidelity import Fidelity, Outliers
 from distill.gp.process import GP, Rows
 from distill.ops import Floats
 from distill.options import Options
@@ -64,9 +64,10 @@ class Observations:
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.x[rows], self.y[rows], self.noise[rows])
 
-    def rows(self, output: int, default_noise: float) -> Rows:
+    def rows(self, output: int, default_noise: float, without: Outliers | None = None) -> Rows:
         noise = self.noise[:, output]
-        return Rows(self.x, self.y[:, output], np.where(np.isnan(noise), default_noise, noise))
+        rows = Rows(self.x, self.y[:, output], np.where(np.isnan(noise), default_noise, noise))
+        return rows[~np.isin(range(len(self)), without.observations)] if without else rows
 
     def arrays(self) -> dict[str, Floats]:
         return {"observed/x": self.x, "observed/y": self.y, "observed/noise": self.noise}

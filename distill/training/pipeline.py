@@ -70,6 +70,7 @@ def distil_again(
             model.teachers[i], observed, before, refit, model.box, run.part(0, share)
         )
         previous = Previous(model.students[i], observations.x[model.distilled :])
+        observed = observations.rows(i, lesson.gp.noise_variance, lesson.report.outliers)
         return _learn(name, lesson, observed, previous, run.part(share, 1))
 
     return _assemble(_each(model.output_names, output, run), model.box, len(observations), (), run)

@@ -1,6 +1,7 @@
 """The training process: the only one in the service that imports torch."""
 
 from dataclasses import asdict
+from typing import Any
 
 import distill
 from distill.model import Model
@@ -22,7 +23,8 @@ def distil(request: Facts, content: bytes, report: Report) -> Frame:
 
 def redistil(request: Facts, content: bytes, report: Report) -> Frame:
     order = submission.Redistillation.parse(request, "request")
-    options = order.options | {"method": "fkl"}  # An uploaded model may have had another.
+    # An uploaded model may have had another method.
+    options: dict[str, Any] = order.options | {"method": "fkl"}
     model = Model.from_bytes(content).redistill(
         refit=order.refit, progress=lambda step: report(asdict(step)), **options
     )

@@ -54,7 +54,7 @@ class Gradient:
         weighted = solved * by_variance
         self.log_noise += noise * by_variance.sum()
         self._through_posterior(solved @ by_mean, -(weighted @ solved.T))
-        return np.outer(r.mean, by_mean) + 2 * weighted
+        return np.asarray(np.outer(r.mean, by_mean) + 2 * weighted)
 
     def _through_posterior(self, solved_by_mean: Floats, by_inverse: Floats) -> None:
         """From `Sigma` times the derivative by `mu`, and the one by `Sigma^-1` at a fixed `mu`."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,22 +19,8 @@ _WIDTH = 50
 _ML_STEPS, _FUNCTIONAL_STEPS = 10_000, 15_000
 _CHECK_EVERY = 50
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
-
-
-class _Pace(NamedTuple):
-    """Steps and patience are shares of the paper's most steps."""
-
-    rate: float
-    steps: float
-    patience: float
-    again: bool = False  # Whether the chosen number of steps is taken anew on all rows.
-
-
-_PACES = {
-    "fast": _Pace(5e-3, 0.2, 0.05),
-    "balanced": _Pace(1e-3, 1.0, 0.1),
-    "thorough": _Pace(1e-3, 1.0, 1.0, again=True),
-}
+_RATE = 1e-3
+_HASTE = {"fast": 5, "balanced": 1, "thorough": 1}  # Times the rate, for as many times fewer steps.
 
 
 class Learner:
@@ -78,8 +63,8 @@ class Learner:
         by_design = (by.moments + by.moments.T)[:-2].astype(np.float32) @ design
         np.multiply(by_design, weights, out=by_units[:, :n])
         by_log_noise = by.log_noise - np.vdot(by.moments, regression.moments)
-        parts = [*features.gradients(by_units), by.precision * regression.precision, by_log_noise]
-        return np.concatenate(parts, axis=None)
+        by_logs = np.append(by.precision * regression.precision, by_log_noise)
+        return np.concatenate([*features.gradients(by_units), by_logs], axis=None)
 
     def score(self, rows: Sample, held_out: Sample) -> float:
         mean, variance = self._regression(rows).predict(self._features(held_out))
@@ -98,29 +83,29 @@ class Learner:
         return Features(self.layers, self._activation, sample.u.T).values.T.astype(np.float64)
 
 
-def train(rows: Sample, pool: Sample, noise: float, run: Run) -> Fit:
+def train(rows: Sample, pool: Sample, noise: float, run: Run, patience: float) -> Fit:
     """From the starting `noise`. `pool` is the functional prior at uniform points, if there is one.
 
-    A tenth of the rows choose the number of steps. The last layer then sees all of them.
+    A tenth of the rows choose the number of steps, and the last layer then sees them too. Giving
+    up when a share `patience` of the steps bring no gain is quicker, but can end on a plateau.
     """
-    pace = _PACES[run.options.effort]
     full = _ML_STEPS if run.options.method == "marginal_likelihood" else _FUNCTIONAL_STEPS
-    most, patience = round(pace.steps * full), round(pace.patience * full)
+    most, again = full // _HASTE[run.options.effort], run.options.effort == "thorough"
     order, tenth = run.rng("held out").permutation(len(rows)), len(rows) // 10
     kept, held_out = rows[order[tenth:]], rows[order[:tenth]]
 
     learner = Learner(rows.u.shape[1], noise, run)
     best, steps, vector = -math.inf, 0, learner.vector.copy()
-    part = run.part(0.0, 0.5 if pace.again else 1.0, "training the network")
+    part = run.part(0.0, 0.5 if again else 1.0, "training the network")
     for step in _checks(descend(learner, kept, pool, run), most, part):
         score = learner.score(kept, held_out) if tenth else step
         if score > best:
             best, steps, vector = score, step, learner.vector.copy()
-        if step - steps >= patience:
+        if step - steps >= patience * most:
             break
     learner.vector[:] = vector
 
-    if pace.again and tenth:
+    if again and tenth:
         fresh, part = Learner(rows.u.shape[1], noise, run), run.part(0.5, 1.0)
         if steps in _checks(descend(fresh, rows, pool, run), steps, part):  # Or time ran out.
             learner = fresh
@@ -129,7 +114,7 @@ def train(rows: Sample, pool: Sample, noise: float, run: Run) -> Fit:
 
 def descend(learner: Learner, rows: Sample, pool: Sample, run: Run) -> Iterator[int]:
     """Adam, for as many steps as are asked of it."""
-    rate, rng = _PACES[run.options.effort].rate, run.rng("measurement points")
+    rate, rng = _RATE * _HASTE[run.options.effort], run.rng("measurement points")
     (a, b), count = _BETAS, min(_MEASUREMENT_POINTS, len(pool))
     mean, square, step = np.zeros_like(learner.vector), np.zeros_like(learner.vector), 0
     while True:

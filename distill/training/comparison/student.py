@@ -1,7 +1,6 @@
 """A comparison method's student, from training rows in the user's units."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,13 +30,11 @@ _LEAST_SPREAD = 1e-3  # Of the bounds' width. Data that vary less say nothing ab
 
 
 def compared(lesson: Lesson, observed: Rows | None, run: Run) -> tuple[Comparison, int]:
-    """The student of `options.method`, and its steps. `observed` has NaN for the usual noise."""
+    """The student of `options.method`, and its steps."""
     teacher, rows, noise = lesson.teacher, lesson.gp.data, lesson.gp.noise_variance
     assert isinstance(rows, Rows)
     if observed is not None:
-        if outliers := lesson.report.outliers:
-            observed = observed[~np.isin(np.arange(len(observed.y)), outliers.observations)]
-        rows = rows.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=noise)))
+        rows = rows.join(observed)
     box, points = teacher.sampler.box, measurement_points(teacher, noise, rows, run.part(0, 0.1))
     network, steps = train_comparison(rows, noise, points, box, run.part(0.1, 1))
     return Comparison(network, fallback(teacher, run), box), steps
@@ -56,11 +53,11 @@ def measurement_points(teacher: Teacher, noise: float, rows: Rows, run: Run) -> 
 
 
 def train_comparison(
-    rows: Rows, noise: float, points: Rows, box: Box, run: Run
+    rows: Rows, noise: float, points: Rows, box: Box, run: Run, patience: float = math.inf
 ) -> tuple[LinearPosterior, int]:
     """The student, and its number of steps. It learns its own noise variance in place of `noise`.
 
-    Rows with another variance than `noise` keep their ratio to it.
+    Rows with another variance than `noise` keep their ratio to it. `patience` is `paper.train`'s.
     """
     method, embedding = run.options.method, _embedding(rows.x, box)
     shift, scale = _standardisation(rows.y)
@@ -75,7 +72,7 @@ def train_comparison(
             fit = notebook.train(seen, run)
         else:
             start = _first_noise(method, noise / scale**2)
-            fit = paper.train(seen, sample(points, points.noise / scale**2), start, run)
+            fit = paper.train(seen, sample(points, points.noise / scale**2), start, run, patience)
     weights = LastLayer(scale * fit.weights.mean, scale * fit.weights.factor)
     weights.mean[-1] += shift
     # As the last layer saw them, and as they are stored.

@@ -13,6 +13,7 @@ import distill
 from benchmarks import scenes
 from distill import limits
 from distill.options import Method
+from distill.training.comparison import paper
 from tests import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
@@ -73,6 +74,21 @@ def test_the_marginal_likelihood_is_overconfident_in_the_gap_where_the_fkl_is_no
     assert trained("marginal_likelihood").predict(0).std < 0.5 * gp
     assert trained("marginal_likelihood").fidelity.kl_domain > 0.5  # Above the gate.
     assert trained("paper_fkl").predict(0).std == pytest.approx(gp, rel=0.3)
+
+
+def test_thorough_takes_the_chosen_steps_anew_on_all_rows(monkeypatch):
+    descents, descend = [], paper.descend
+
+    def counted(learner, rows, pool, run):
+        descents.append([len(rows), 0])
+        for step in descend(learner, rows, pool, run):
+            descents[-1][1] = step
+            yield step
+
+    monkeypatch.setattr(paper, "descend", counted)
+    monkeypatch.setattr(paper, "_ML_STEPS", 200)
+    model = distill.train(SPEC, method="marginal_likelihood", effort="thorough", width=8)
+    assert descents == [[180, 200], [200, model.fidelity.outputs[0].curve[0][0]]]
 
 
 def test_the_notebooks_covariance_is_its_formula_in_standardised_units():
