@@ -15,6 +15,7 @@ _FEWEST_INPUTS = 3
 _MOST_SPARSE_ROWS = 4_096
 _FEWEST_ROWS_TO_SEE_OUTLIERS = 30
 _GLARING = 6.0  # Times the usual error.
+_GLARING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,14 @@ class LeftOut:
         )
 
     def shows_outliers(self) -> bool:
-        """Whether a few rows, far off even beside the spread of y, make much of the error."""
+        """Whether a few rows make much of the error, and one is off by more than y's spread."""
         if len(self.y) < _FEWEST_ROWS_TO_SEE_OUTLIERS:
             return False
         error = np.abs(self.y - self.mean)
         size = error / np.sqrt(self.latent + self.noise)
         glaring = size > max(_GLARING * usual_size(size), 2.0)
-        glaring &= error > usual_size(self.y - np.median(self.y))
-        return bool(size[glaring] @ size[glaring] > size @ size / 3)
+        gross = error[glaring] > usual_size(self.y - np.median(self.y))
+        return bool(gross.any() and size[glaring] @ size[glaring] > _GLARING_SHARE * size @ size)
 
 
 def log_likelihood(y: Floats, mean: Floats, variance: Floats) -> float:

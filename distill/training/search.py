@@ -48,7 +48,7 @@ _BUDGETS = {
 def fit_gp(rows: Rows, box: Box, run: Run) -> GP:
     """`rows.noise` is stated for all rows, or is NaN for all and then fitted."""
     inputs, kernel = box.inputs, run.options.kernel
-    input_scaling, output_scaling = input_scaling_of(rows.x, box), _output_scaling(rows)
+    input_scaling, output_scaling = input_scaling_of(rows.x, box), output_scaling_of(rows)
     scale = output_scaling.scale
     sample = _standardised(rows, input_scaling, (rows.y - output_scaling.shift) / scale, scale)
     if isinstance(kernel, str):
@@ -210,7 +210,7 @@ def input_scaling_of(x: Floats, box: Box | None) -> InputScaling:
     return InputScaling(shift=tuple(shift.tolist()), scale=tuple(scale.tolist()))
 
 
-def _output_scaling(rows: Rows) -> OutputScaling:
+def output_scaling_of(rows: Rows) -> OutputScaling:
     y = rows.y
     if not np.ptp(y):
         return OutputScaling(shift=float(y[0]), scale=abs(float(y[0])) or 1.0)
