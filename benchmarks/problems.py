@@ -94,8 +94,8 @@ class Problem:
         return self.test_x[[row.tobytes() not in seen for row in self.test_x]]
 
 
-def load(name: str, data: Path) -> Problem:
-    """A table's split 0, or a random tenth where it has no splits; or a test function."""
+def load(name: str, data: Path, split: int = 0) -> Problem:
+    """A split of a table, or a random tenth where it has no splits; or a test function."""
     rng = np.random.default_rng(0)
     if name == "hartmann":  # As after a while of optimising: a fifth of the rows near the optimum.
         near = np.clip(_HARTMANN_OPTIMUM + 0.05 * rng.standard_normal((200, 6)), 0, 1)
@@ -109,7 +109,7 @@ def load(name: str, data: Path) -> Problem:
     table = np.loadtxt(data / f"{name}.csv", delimiter=",", skiprows=1)
     splits, test = data / f"{name}.splits.json", np.zeros(len(table), bool)
     if splits.exists():
-        test[json.loads(splits.read_text())["test"][0]] = True
+        test[json.loads(splits.read_text())["test"][split]] = True
     else:
         test[rng.permutation(len(table))[: len(table) // 10]] = True
     return Problem(name, table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1])
