@@ -1,6 +1,5 @@
 """The default pipeline's test log-likelihood on 20 splits, against the best published figures."""
 
-import json
 import math
 import warnings
 from collections import Counter
@@ -13,6 +12,7 @@ import numpy as np
 from scipy import stats
 
 import distill
+from benchmarks.problems import load
 from benchmarks.published import PUBLISHED, TABLES
 from benchmarks.results import arguments, print_table
 from distill import modelfile
@@ -20,18 +20,16 @@ from distill.posterior.teacher import teacher_of
 
 
 def measure(table: str, split: int, data: Path) -> dict[str, Any]:
-    rows = np.loadtxt(data / f"{table}.csv", delimiter=",", skiprows=1)
-    listed = json.loads((data / f"{table}.splits.json").read_text())["test"][split]
-    test, x, y = np.isin(np.arange(len(rows)), listed), rows[:, :-1], rows[:, -1]
+    problem = load(table, data, split)
     with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
-        model = distill.train(distill.Dataset(x[~test], y[~test]))
-    seen = {row.tobytes() for row in x[~test]}
-    fresh = [row.tobytes() not in seen for row in x[test]]
-    ours, gp = model.predict(x[test]), modelfile.loads(model.to_bytes())[0].teachers[0]
-    mean, variance = teacher_of(gp).moments(x[test])
-    error, std = y[test] - ours.mean[:, 0], np.sqrt(ours.variance + ours.noise_variance)[:, 0]
+        model = distill.train(problem.dataset)
+    x, y, seen = problem.test_x, problem.test_y, {row.tobytes() for row in problem.x}
+    fresh = [row.tobytes() not in seen for row in x]
+    ours, gp = model.predict(x), modelfile.loads(model.to_bytes())[0].teachers[0]
+    mean, variance = teacher_of(gp).moments(x)
+    error, std = y - ours.mean[:, 0], np.sqrt(ours.variance + ours.noise_variance)[:, 0]
     student = stats.norm.logpdf(error, scale=std)
-    teacher = stats.norm.logpdf(y[test], mean, np.sqrt(variance + gp.noise_variance))
+    teacher = stats.norm.logpdf(y, mean, np.sqrt(variance + gp.noise_variance))
     return {
         "student": student.mean(),
         "teacher": teacher.mean(),

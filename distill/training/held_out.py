@@ -14,8 +14,8 @@ from distill.training.screening import usual_size
 _FEWEST_INPUTS = 3
 _MOST_SPARSE_ROWS = 4_096
 _FEWEST_ROWS_TO_SEE_OUTLIERS = 30
-_GLARING = 6.0  # Times the usual error.
-_GLARING_SHARE = 0.4
+_GLARING = 5.0  # Times the usual error.
+_GLARING_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
