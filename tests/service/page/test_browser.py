@@ -84,12 +84,13 @@ def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
     x = np.linspace(0, 3, 30)
     rows = [f"{i},{a:.3f},{np.sin(a):.3f},{i % 4},{'ab'[i % 2]}" for i, a in enumerate(x)]
     content = "\n".join([f"id,{SCRIPT},sag,shelf,batch", *rows]).encode()
+    file = {"name": "Träger 1.csv", "mimeType": "text/csv", "buffer": content}
+    # Early, since a key that is pressed at once can open the dialog before Playwright listens.
+    page.on("filechooser", lambda chooser: chooser.set_files(file))
     page.set_viewport_size(PHONE)
     page.goto(service.url)
     tab_to(page, page.get_by_label("A table or a GP spec"))
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Space")
-    chooser.value.set_files({"name": "Träger 1.csv", "mimeType": "text/csv", "buffer": content})
+    page.keyboard.press("Space")
 
     # The last column is text, so there is no target until one is chosen.
     expect(page.get_by_role("alert")).to_contain_text("'batch' holds text")
@@ -108,7 +109,10 @@ def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
     expect(page.get_by_label("Model name")).to_have_value("Trager-1")
     tab_to(page, page.get_by_label("Model name"))
     page.keyboard.type(name := new_name())
+    tab_to(page, page.get_by_text("More settings"))
     page.keyboard.press("Enter")
+    tab_to(page, page.get_by_label("Options"))
+    page.keyboard.type('{"kernel": "rbf"}\n')
 
     expect(page.get_by_role("heading", name=name, exact=True)).to_be_focused()
     assert service.client.model(name)["inputs"] == [SCRIPT, "batch"]
