@@ -26,7 +26,9 @@ _FALSE_DISCOVERIES = 0.01
 _FEWEST_FOR_A_SCALE = 8
 _ADJACENT = 4
 _CHANCE_SCALE = 1.2  # What the neighbours' errors often reach though the noise is even.
-_DOUBT = 2.0  # On the latent std. A real function has heavier tails than its GP.
+# Where the rows are too sparse to settle the function, its tails are heavier than its GP's, so
+# the latent variance counts up to this many more times.
+_DOUBT = 3.0
 _BLOCK_ROWS = 400
 _FARTHEST = 1e3  # Standard deviations. Clipped there, a wild value costs the others no precision.
 
@@ -82,7 +84,8 @@ class Screen:
         distance = self._similarity.diagonal() - 2 * self._similarity[rows]
         distance[np.arange(len(rows)), rows] = np.inf
         others = np.flatnonzero(among)
-        return others[nearest(distance[:, others], min(count, len(others) - among[rows].any()))]
+        most = len(others) - int(among[rows].any())
+        return others[nearest(distance[:, others], min(count, most))]
 
     def _without_the_worst(self, out: Mask, threshold: float, least_scale: float) -> Mask:
         """One at a time, because an outlier makes its neighbours look wrong too."""
@@ -104,8 +107,9 @@ class Screen:
         if (~out).sum() >= _FEWEST_FOR_A_SCALE:
             around = surprise.size[self.neighbours(rows, ~out, NEIGHBOURS)]
             scale = np.quantile(around, 0.75, axis=1) / special.ndtri(0.875) / _CHANCE_SCALE
-        error, variance = np.abs(surprise.error[rows]), surprise.variance[rows]
-        doubted = variance + (_DOUBT**2 - 1) * np.maximum(variance - self._noise[rows], 0)
+        error, latent = np.abs(surprise.error[rows]), (surprise.variance - self._noise).clip(0)
+        doubt = _DOUBT * np.median(latent / surprise.variance)
+        doubted = surprise.variance[rows] + doubt * latent[rows]
         real = self._agreeing(rows, error, NEIGHBOURS) >= A_FEATURE
         real &= self._agreeing(rows, error, _ADJACENT) > 0
         return np.where(real, 0.0, error / np.sqrt(doubted) / scale.clip(1.0))

@@ -5,6 +5,7 @@ import pytest
 
 import distill
 from benchmarks import scenes
+from benchmarks.problems import hartmann
 from distill import limits
 from distill.training import outliers
 
@@ -45,6 +46,16 @@ def test_the_notebooks_outliers_are_named_and_cost_little(seed):
     assert np.linalg.norm(error) <= 1.5 * np.linalg.norm(least)
     assert np.mean(error < 1.96 * ours.std[:, 0]) > 0.85
     assert ours.noise_variance[0, 0] == pytest.approx(0.01, rel=0.3)
+
+
+def test_an_outlier_is_found_far_from_the_other_rows():
+    x = np.append(X, 4.0)
+    assert named(robust(distill.Dataset(x, np.append(Y, 5.5)))) == [100]
+
+
+def test_the_extremes_of_a_sparsely_sampled_function_are_kept():
+    x = np.random.default_rng(0).random((120, 6))
+    assert named(robust(distill.Dataset(x, hartmann(x)))) == []
 
 
 @pytest.mark.parametrize(
