@@ -22,6 +22,9 @@ from distill.training.run import Run
 from distill.training.targets import HeldOut, Targets, Teacher
 
 _SMALL = 256  # Up to here, kernel features are about as fast as the network.
+# A projection errs most where the variance is least, so on a grid of rows its KL can be ten times
+# its average. While more kernel features are still fast, they grow to this share of the target.
+_ROOM_TO_SPARE = 1 / 40
 _KERNEL_POINTS = 8_192
 _VALIDATION_POINTS = 2_048
 _SHARE_NEAR_NEWS = 0.15
@@ -71,8 +74,11 @@ class _Contest:
 
     def enter_each(self, students: Iterator[KernelPosterior], part: Run | None = None) -> bool:
         """Until the contest is over, which is the result. The rest stay in `students`."""
-        while not self.over and (student := next(students, None)):
+        grow = False
+        while (grow or not self.over) and (student := next(students, None)):
             kl = self.enter(student)
+            grow = student.size < _SMALL and kl > _ROOM_TO_SPARE * self._run.options.target_kl
+            grow = grow and not self._run.out_of_time
             if part:
                 part.report(student.size / SIZES[-1], kl)
         return self.over
