@@ -84,7 +84,16 @@ class _Search:
         plain = self._reading(np.zeros(len(self._rows.y), bool))
         starts = (self._screen(plain).suspects(), _unlike_their_neighbours(self._rows, self._box))
         best = min([plain, *map(self._settled, starts)], key=lambda reading: reading.loss)
-        return self._with_peaks(best)
+        return self._with_peaks(self._with_blame_moved(best))
+
+    def _with_blame_moved(self, reading: _Reading) -> _Reading:
+        """Where rows are few, an outlier that is kept makes those on both sides look wrong."""
+        out = reading.out
+        beside = self._screen(reading).neighbours(np.flatnonzero(out), ~out, 2)
+        culprits = np.bincount(beside.ravel(), minlength=len(out)) > 1
+        if not culprits.any():
+            return reading
+        return min(reading, self._settled(out | culprits), key=lambda reading: reading.loss)
 
     def _with_peaks(self, reading: _Reading) -> _Reading:
         """Take back neighbouring rows that a GP can follow without a jump: a narrow peak.
@@ -120,7 +129,7 @@ class _Search:
         if out.mean() > screening.MOST_OUTLYING:
             out = np.zeros_like(out)
         if (key := out.tobytes()) not in self._readings:
-            step = 1 / (2 * _ROUNDS + 5)
+            step = 1 / (3 * _ROUNDS + 6)
             part = self._run.part(len(self._readings) * step, (len(self._readings) + 1) * step)
             gp = fit_gp(self._rows[~out], self._box, part)
             loss = _gaussian_loss(gp.prior, _with_noise(self._rows[~out], gp))

@@ -105,8 +105,10 @@ class Screen:
         """
         surprise, scale = self._surprise(out), np.ones(len(rows))
         if (~out).sum() >= _FEWEST_FOR_A_SCALE:
-            around = surprise.size[self.neighbours(rows, ~out, NEIGHBOURS)]
-            scale = np.quantile(around, 0.75, axis=1) / special.ndtri(0.875) / _CHANCE_SCALE
+            kept = surprise.size[self.neighbours(rows, ~out, NEIGHBOURS)]
+            # A noisy stretch that was left out whole has no kept neighbour to show its scatter.
+            both = surprise.size[self.neighbours(rows, np.ones_like(out), NEIGHBOURS)]
+            scale = np.maximum(_scale(kept, 0.75), _scale(both, 0.5)) / _CHANCE_SCALE
         error, latent = np.abs(surprise.error[rows]), (surprise.variance - self._noise).clip(0)
         doubt = _DOUBT * np.median(latent / surprise.variance)
         doubted = surprise.variance[rows] + doubt * latent[rows]
@@ -141,7 +143,12 @@ def threshold(share: float, rows: int) -> float:
 
 def usual_size(errors: Floats) -> float:
     """The std of Gaussian errors, whatever a minority of them does."""
-    return float(np.median(np.abs(errors)) / special.ndtri(0.75))
+    return float(_scale(np.abs(errors), 0.5))
+
+
+def _scale(sizes: Floats, share: float) -> Floats:
+    """Along the last axis, the std of the Gaussian whose sizes have the same quantile."""
+    return np.asarray(np.quantile(sizes, share, axis=-1) / special.ndtri((1 + share) / 2))
 
 
 def nearest(distance: Floats, count: int) -> Indices:

@@ -35,12 +35,14 @@ def repaired():
     return robust(distill.Dataset(X, shifted(Y, [7, 40], 3)))
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, 8])  # In 8, an outlier sits between two lone rows.
 def test_the_notebooks_outliers_are_named_and_cost_little(seed):
     x, clean = scenes.rows("plain", seed)
     y, grid = scenes.rows("outliers", seed)[1], np.linspace(*scenes.BOUNDS, 200)
-    with pytest.warns(distill.DistillWarning, match=r"outlying: 1\d rows \(0, 1, 2, 3, 4, 5, 6"):
+    with pytest.warns(distill.DistillWarning, match="left out as outlying"):
         model = distill.train(distill.Dataset(x, y), robust=True)
+    size = np.abs(y - scenes.truth(x))
+    assert set(np.flatnonzero(size > 0.6)) <= set(named(model)) <= set(np.flatnonzero(size > 0.3))
     ours, best = model.predict(grid), distill.train(distill.Dataset(x, clean)).predict(grid)
     error, least = (np.abs(p.mean[:, 0] - scenes.truth(grid)) for p in (ours, best))
     assert np.linalg.norm(error) <= 1.5 * np.linalg.norm(least)
