@@ -19,6 +19,7 @@ import distill
 from benchmarks.problems import KERNELS, Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.service import running_service
+from distill.training.neural_student import one_thread
 from distill.training.targets import gaussian_kl
 from distill.training.torch_ops import TorchOps
 
@@ -33,6 +34,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+@one_thread()  # Two are several times slower, as torch's pool and SciPy's spin against each other.
 def paper_recipe(spec: dict[str, Any]) -> None:
     """Watson et al.'s fKL training: the last layer from the data, fresh uniform points a step."""
     teacher, xp = posterior(spec), TorchOps(torch.device("cpu"))

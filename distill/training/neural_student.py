@@ -56,7 +56,7 @@ Curve = tuple[tuple[int, float], ...]
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """The matrices are small: a second thread gains little, and costs tenfold on a busy machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -67,7 +67,7 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-@_one_thread()
+@one_thread()
 def train_network(
     start: NeuralPosterior,
     targets: Targets,
