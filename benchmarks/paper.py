@@ -1,26 +1,26 @@
 """The paper's Tables 1 and 2 again, beside the published figures. See docs/paper.md."""
 
-import json
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.problems import Problem, fitted_spec
+from benchmarks.problems import Problem, fitted_spec, load
 from benchmarks.published import PUBLISHED, TABLES, Cell
 from benchmarks.results import Results, arguments, print_table
 from distill.gp.process import Rows
+from distill.gp.spec import parse_spec
 from distill.job import prepare
 from distill.options import Options
 from distill.posterior.base import Posterior
 from distill.training import teaching
-from distill.training.comparison.regression import log_likelihood
 from distill.training.comparison.student import FROM_GP, measurement_points, train_comparison
+from distill.training.held_out import log_likelihood
 from distill.training.run import Run
 
 ROWS = tuple(PUBLISHED["training RMSE"])
@@ -64,17 +64,13 @@ class Split:
 
     @cached_property
     def _problem(self) -> Problem:
-        table = np.loadtxt(self.data / f"{self.table}.csv", delimiter=",", skiprows=1)
-        splits = json.loads((self.data / f"{self.table}.splits.json").read_text())
-        test = np.isin(np.arange(len(table)), splits["test"][self.index])
-        x, y = table[:, :-1], table[:, -1]
-        return Problem(f"{self.table}-{self.index}", x[~test], y[~test], x[test], y[test])
+        return replace(load(self.table, self.data, self.index), name=f"{self.table}-{self.index}")
 
     @cached_property
     def _lesson(self) -> teaching.Lesson:
         run = self._run()
-        task = prepare(fitted_spec(self._problem, "rbf", self.results), options=run.options)
-        return teaching.from_spec(task.source.gps[0], task.box, run)
+        spec = parse_spec(fitted_spec(self._problem, "rbf", self.results))
+        return teaching.from_spec(spec.gps[0], prepare(spec, options=run.options).box, run)
 
     @cached_property
     def _rows(self) -> Rows:
@@ -133,6 +129,12 @@ def lines(
         yield [f"`{row}`" if " " in row else row, *cells]
 
 
+def measuring_at_the_rows(splits: list[Split]) -> Iterator[list[str]]:
+    for row in ("GP", "paper_fkl tanh", "paper_fkl tanh +rows"):
+        each = (split.scores(row) for split in splits)
+        yield [row, *(f"{s['test log-likelihood']:.3f}, {s['training RMSE']:.3f}" for s in each)]
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--splits", type=int, choices=range(2, 21), default=3, metavar="2..20")
@@ -147,6 +149,9 @@ def main() -> None:
     for measure in PUBLISHED:
         print(f"\n{measure}")
         print_table(["Model", *given.only], lines(measure, scores, given.only))
+    print("\nsplit 0: test log-likelihood, training RMSE")
+    first = [Split(table, 0, given.data, given.results) for table in given.only]
+    print_table(["Model", *given.only], measuring_at_the_rows(first))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from distill.ops import Floats
 from distill.posterior.base import LastLayer
 from distill.training.comparison.features import Features
 from distill.training.comparison.objectives import Gradient
-from distill.training.comparison.regression import Regression, log_likelihood
+from distill.training.comparison.regression import Regression
 from distill.training.comparison.sample import Fit, Sample, first_layers
+from distill.training.held_out import log_likelihood
 from distill.training.run import Run
 
 _MEASUREMENT_POINTS = 100

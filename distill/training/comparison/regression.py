@@ -44,8 +44,3 @@ class Regression:
     def predict(self, features: Floats) -> tuple[Floats, Floats]:
         """The latent mean and variance for each row of `features`."""
         return features @ self.mean, NUMPY.sum_squares(features @ self.factor)[:, 0]
-
-
-def log_likelihood(y: Floats, mean: Floats, variance: Floats) -> float:
-    """The mean over the rows."""
-    return float(-0.5 * np.mean((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)))

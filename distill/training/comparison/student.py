@@ -18,6 +18,7 @@ from distill.training.comparison import notebook, paper
 from distill.training.comparison.sample import Sample
 from distill.training.kernel_student import fallback
 from distill.training.run import Run
+from distill.training.search import output_scaling_of
 from distill.training.targets import Teacher
 from distill.training.teaching import Lesson
 
@@ -48,8 +49,8 @@ def measurement_points(teacher: Teacher, noise: float, rows: Rows, run: Run) -> 
     if method in FROM_GP:
         gp = teacher.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
         return Rows(gp.x, gp.mean, gp.variance + noise)
-    shift, scale = _standardisation(rows.y)
-    return Rows(x, np.full(count, shift), np.full(count, scale**2))
+    output = output_scaling_of(rows)
+    return Rows(x, np.full(count, output.shift), np.full(count, output.scale**2))
 
 
 def train_comparison(
@@ -60,7 +61,8 @@ def train_comparison(
     Rows with another variance than `noise` keep their ratio to it. `patience` is `paper.train`'s.
     """
     method, embedding = run.options.method, _embedding(rows.x, box)
-    shift, scale = _standardisation(rows.y)
+    output = output_scaling_of(rows)
+    shift, scale = output.shift, output.scale
 
     def sample(of: Rows, variance: Floats) -> Sample:
         return Sample(embedding(NUMPY, of.x).astype(np.float32), (of.y - shift) / scale, variance)
@@ -85,10 +87,6 @@ def train_comparison(
 def _first_noise(method: Method, teachers: float) -> float:
     """The paper states none. From 1, its training scores come out, but the fKL alone stalls."""
     return min(max(teachers, _LEAST_FIRST_NOISE), 1.0) if method == "paper_fkl" else 1.0
-
-
-def _standardisation(y: Floats) -> tuple[float, float]:
-    return float(y.mean()), float(y.std() if np.ptp(y) else abs(y[0]) or 1.0)
 
 
 def _embedding(x: Floats, box: Box) -> Embedding:

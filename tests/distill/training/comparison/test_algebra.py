@@ -8,12 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 from distill.options import Options
 from distill.training.comparison import paper
-from distill.training.comparison.regression import Regression, log_likelihood
+from distill.training.comparison.regression import Regression
 from distill.training.comparison.sample import Sample
 from distill.training.run import Run
 
@@ -32,11 +31,6 @@ def test_the_regression_is_the_gp_of_its_features(n, m, seed):
     covariance = asked / precision @ asked.T - gain @ cross.T
     assert_allclose(regression.predict(asked), [gain @ y, covariance.diagonal()], atol=1e-7)
     assert_allclose(asked @ regression.covariance @ asked.T, covariance, atol=1e-7)
-
-
-def test_the_log_likelihood_is_a_gaussians():
-    y, mean, std = np.random.default_rng(0).uniform(0.1, 3, (3, 9))
-    assert log_likelihood(y, mean, std**2) == pytest.approx(stats.norm.logpdf(y, mean, std).mean())
 
 
 def problem(**options):
