@@ -10,7 +10,7 @@ def example(described):
 def test_every_reference_resolves(service):
     response = service.http.get("/openapi.json")
     names = set(re.findall(r'"#/(?:components/schemas/)?([^"]+)"', response.text))
-    assert {"Options", "Refusal"} <= names <= response.json()["components"]["schemas"].keys()
+    assert {"ServiceOptions", "Refusal"} <= names <= response.json()["components"]["schemas"].keys()
 
 
 def test_the_examples_work_in_order(service):

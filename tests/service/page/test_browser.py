@@ -48,6 +48,11 @@ def start(page, **settings):
     return name
 
 
+def column(page, name):
+    """Its row among the file's columns. The list of models may mention the name too."""
+    return page.get_by_role("row").filter(has=page.get_by_label(f"Role of {name}"))
+
+
 def tab_to(page, target):
     expect(target).to_be_visible()
     for _ in range(60):
@@ -100,11 +105,11 @@ def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
     expect(page.get_by_text("30 rows", exact=False)).to_be_visible()
     expect(page.get_by_label("Role of sag")).to_be_focused()
     expect(page.get_by_label("Role of id").locator(":checked")).to_have_text("Ignored")
-    expect(page.get_by_role("row").filter(has_text=SCRIPT)).to_contain_text("numbers, 0 to 3")
-    expect(page.get_by_role("row").filter(has_text="batch")).to_contain_text("2 levels")
+    expect(column(page, SCRIPT)).to_contain_text("numbers, 0 to 3")
+    expect(column(page, "batch")).to_contain_text("2 levels")
     tab_to(page, page.get_by_label("Role of shelf"))
     page.keyboard.press("End")
-    expect(page.get_by_role("row").filter(has_text="shelf")).not_to_contain_text("numbers")
+    expect(column(page, "shelf")).not_to_contain_text("numbers")
     assert_fits(page)
     expect(page.get_by_label("Model name")).to_have_value("Trager-1")
     tab_to(page, page.get_by_label("Model name"))
