@@ -69,7 +69,7 @@ def distil_again(
         lesson = teaching.with_observations(
             model.teachers[i], observed, before, refit, model.box, run.part(0, share)
         )
-        previous = Previous(model.students[i], observations.x[model.distilled :])
+        previous = Previous(model.students[i], model.options, observations.x[model.distilled :])
         observed = observations.rows(i, lesson.gp.noise_variance, lesson.report.outliers)
         return _learn(name, lesson, observed, previous, run.part(share, 1))
 
@@ -95,7 +95,8 @@ def _learn(
 ) -> _Result:
     teacher, steps = lesson.teacher, 0
     if run.options.method == "fkl":
-        student, curve = choose_student(teacher, previous, run.part(0, 0.95))
+        choosing = run.part(0, 0.95)
+        student, curve = choose_student(teacher, previous, choosing, two_scales=lesson.two_scales)
     else:
         (student, steps), curve = compared(lesson, observed, run.part(0, 0.95)), ()
     measuring = run.part(0.95, 1, "measuring fidelity")

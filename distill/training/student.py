@@ -8,9 +8,8 @@ from itertools import chain, islice
 import numpy as np
 
 from distill.distillation import Student
-from distill.gp import kernels as k
 from distill.ops import Floats
-from distill.options import Features
+from distill.options import Options
 from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.neural import NeuralPosterior
@@ -28,14 +27,14 @@ _ROOM_TO_SPARE = 1 / 40
 _KERNEL_POINTS = 8_192
 _VALIDATION_POINTS = 2_048
 _SHARE_NEAR_NEWS = 0.15
-_RADIAL = k.RBF | k.Matern | k.RationalQuadratic
 
 
 @dataclass(frozen=True)
 class Previous:
-    """The student that is being replaced, and the points that it had not been trained on."""
+    """The student that is being replaced, its options, and the points that it had not seen."""
 
     student: Student
+    options: Options
     news: Floats
 
 
@@ -84,8 +83,11 @@ class _Contest:
         return self.over
 
 
-def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tuple[Student, Curve]:
-    features = _features(teacher, run)
+def choose_student(
+    teacher: Teacher, previous: Previous | None, run: Run, *, two_scales: bool = False
+) -> tuple[Student, Curve]:
+    """`two_scales` says that the teacher is known to have detail that defeats a network."""
+    features = run.options.features
     if features != "neural" and teacher.posterior.size <= _SMALL:
         return whole(teacher), ()
     scoring = run.part(0.0, 0.08, "scoring measurement points")
@@ -94,7 +96,9 @@ def choose_student(teacher: Teacher, previous: Previous | None, run: Run) -> tup
     x = teacher.sampler.for_training(_KERNEL_POINTS, run.rng("first points"))
     targets = teacher.targets(x, scoring, training=True)
     warm, contest = _warm_start(previous, run), _Contest(validation, run)
-    small, large = _kernel_students(teacher, targets, run)
+    hopeless = two_scales and teacher.posterior.size <= SIZES[-1]
+    first = SIZES[-1] if hopeless else _beat_a_network(previous, run)
+    small, large = _kernel_students(teacher, targets, first, run)
     untried = iter(()) if features == "neural" else chain(small, large)
     # If a network was needed before, a few more rows will not have made a small kernel enough.
     if features == "kernel" or (features == "auto" and not warm):
@@ -121,27 +125,26 @@ def _validation(teacher: Teacher, news: Floats, run: Run) -> HeldOut:
 
 
 def _kernel_students(
-    teacher: Teacher, targets: Targets, run: Run
+    teacher: Teacher, targets: Targets, first: int, run: Run
 ) -> tuple[Iterator[KernelPosterior], Iterator[KernelPosterior]]:
-    """Those as fast as a network, then the larger ones. Each is built when it is asked for."""
-    students, small = growing_students(teacher, targets, run), SIZES.index(_SMALL) + 1
-    if teacher.posterior.size <= SIZES[-1]:
+    """Those as fast as a network or of up to `first` features, then the larger ones.
+
+    Each is built when it is asked for.
+    """
+    students, sizes = growing_students(teacher, targets, run), list(SIZES)
+    if (rows := teacher.posterior.size) <= SIZES[-1]:
         # Kept whole, the teacher needs one matrix product where a projection needs two.
-        quicker = sum(2 * m * m < teacher.posterior.size**2 for m in SIZES)
-        students = chain(islice(students, quicker), map(whole, [teacher]))
-    return islice(students, small), students
+        sizes = [*(m for m in SIZES if 2 * m * m < rows**2), rows]
+        students = chain(islice(students, len(sizes) - 1), map(whole, [teacher]))
+    count = max(SIZES.index(_SMALL) + 1, sum(m <= first for m in sizes))
+    return islice(students, count), students
 
 
-def _features(teacher: Teacher, run: Run) -> Features:
-    """Detail on two scales defeats a network, so `auto` skips it where nothing can then miss."""
-    two_scales = any(
-        sum(any(isinstance(leaf, _RADIAL) for leaf in part.walk()) for part in node.kernels) > 1
-        for node in teacher.prior.kernel.walk()
-        if isinstance(node, k.Sum)
-    )
-    if run.options.features == "auto" and two_scales and teacher.posterior.size <= SIZES[-1]:
-        return "kernel"
-    return run.options.features
+def _beat_a_network(previous: Previous | None, run: Run) -> int:
+    """The size up to which kernel features won the last time, and need not win again."""
+    if previous and previous.options == run.options and not isinstance(previous.student, Blend):
+        return next((m for m in SIZES if m >= previous.student.size), SIZES[-1])
+    return _SMALL
 
 
 def _warm_start(previous: Previous | None, run: Run) -> NeuralPosterior | None:

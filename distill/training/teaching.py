@@ -9,6 +9,7 @@ import numpy as np
 from distill import limits
 from distill.data.dataset import Dataset
 from distill.fidelity import Outliers, TeacherReport
+from distill.gp.kernels import Sum
 from distill.gp.process import GP, Rows
 from distill.ops import Floats
 from distill.posterior.base import Posterior
@@ -31,13 +32,19 @@ _MOST_OUTLIERS_NAMED = 10_000
 
 @dataclass(frozen=True)
 class Lesson:
-    """`gp` is what the model keeps of the teacher: it has the original data only, less outliers."""
+    """One output's teacher.
+
+    Attributes:
+        gp: what the model keeps of it, which has the original data only, less outliers.
+        two_scales: the kernel search found that one kernel alone explains the rows much worse.
+    """
 
     gp: GP
     teacher: Teacher
     report: TeacherReport
     warnings: tuple[str, ...] = ()
     left_out: LeftOut | None = None
+    two_scales: bool = False
 
 
 def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Lesson:
@@ -53,7 +60,9 @@ def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Lesson:
     assert isinstance(gp.data, Rows)
     condition = _sparse if _too_many(rows, limits.EXACT_ROWS) else _exact
     lesson = _naming(condition(gp, gp.data, box, run.part(0.8, 1.0, _STAGE)), found)
-    return replace(lesson, warnings=(*lesson.warnings, *_concerns(lesson, rows.y)))
+    warnings = (*lesson.warnings, *_concerns(lesson, rows.y))
+    summed = any(isinstance(node, Sum) for node in gp.prior.kernel.walk())
+    return replace(lesson, warnings=warnings, two_scales=summed and run.options.kernel == "auto")
 
 
 def from_spec(gp: GP, box: Box, run: Run) -> Lesson:
