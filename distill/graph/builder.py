@@ -1,15 +1,18 @@
 """An ONNX graph under construction, whose values know their own derivatives."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 17
 _IR_VERSION = 8  # The oldest that has this opset, so that older runtimes load the file.
+_FEWEST_VALUES_FED = 2**15  # Feeding an array costs a microsecond a call, and its product twenty.
 
 Pullback: TypeAlias = Callable[[Any], Any]
 
@@ -19,14 +22,15 @@ class Graph:
 
     def __init__(self) -> None:
         self._nodes: dict[tuple[Any, ...], onnx.NodeProto] = {}
-        self._constants: dict[tuple[Any, ...], onnx.TensorProto] = {}
+        self._names: dict[tuple[Any, ...], str] = {}
+        self._constants: dict[str, NDArray[Any]] = {}
 
     def constant(self, value: Any, dtype: Any) -> str:
         array = np.asarray(value, dtype=dtype)
-        key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._constants:
-            self._constants[key] = numpy_helper.from_array(array, f"c{len(self._constants)}")
-        return self._constants[key].name
+        key = (array.dtype, array.shape, hashlib.sha256(array.ravel().data).digest())
+        name = self._names.setdefault(key, f"c{len(self._names)}")
+        self._constants.setdefault(name, array)
+        return name
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         key = (op, inputs, repr(attributes))
@@ -41,16 +45,30 @@ class Graph:
         x: onnx.ValueInfoProto,
         outputs: Sequence[tuple[str, onnx.ValueInfoProto]],
         metadata: Mapping[str, str],
+        feed: dict[str, Any] | None = None,
     ) -> onnx.ModelProto:
-        """The model, with only the nodes and constants that its outputs need."""
+        """The model, with only the nodes and constants that its outputs need.
+
+        With `feed`, large float64 constants go there, and are inputs of the model. A session then
+        reads them where they are, instead of keeping a copy.
+        """
         nodes = [helper.make_node("Identity", [value], [info.name]) for value, info in outputs]
         needed = {value for value, _ in outputs}
         for node in reversed(self._nodes.values()):
             if node.output[0] in needed:
                 needed.update(node.input)
                 nodes.append(node)
-        constants = [tensor for tensor in self._constants.values() if tensor.name in needed]
-        graph = helper.make_graph(nodes[::-1], name, [x], [info for _, info in outputs], constants)
+        inputs, constants = [x], []
+        for key, array in self._constants.items():
+            if key not in needed:
+                continue
+            if feed is not None and array.dtype == np.float64 and array.size >= _FEWEST_VALUES_FED:
+                feed[key] = np.ascontiguousarray(array)
+                inputs.append(helper.make_tensor_value_info(key, TensorProto.DOUBLE, array.shape))
+            else:
+                constants.append(numpy_helper.from_array(array, key))
+        results = [info for _, info in outputs]
+        graph = helper.make_graph(nodes[::-1], name, inputs, results, constants)
         model = helper.make_model(
             graph,
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -129,7 +147,10 @@ class Symbol:
         )
 
     def __matmul__(self, matrix: Any) -> "Symbol":
-        result = self.apply("MatMul", self, matrix, width=matrix.shape[1])
+        if np.isfortran(matrix):  # A transpose can share its matrix's constant.
+            result = self.apply("Gemm", self, matrix.T, width=matrix.shape[1], transB=1)
+        else:
+            result = self.apply("MatMul", self, matrix, width=matrix.shape[1])
         return result.derived(self, lambda g: g @ matrix.T)
 
     __radd__ = __add__

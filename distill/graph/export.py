@@ -28,15 +28,19 @@ def build(
     *,
     inside: bool = False,
     metadata: Mapping[str, str] | None = None,
+    feed: dict[str, Any] | None = None,
 ) -> bytes:
-    """One self-contained file. With `inside`, its answers hold only where `in_domain` is true."""
+    """One file, which is self-contained unless `feed` is there to take its large matrices.
+
+    With `inside`, its answers hold only where `in_domain` is true.
+    """
     d = len(box.inputs)
     xp = Tracer(d, np.dtype(precision).type)
     if name == "features":
         outputs = _features(xp, posteriors)
     else:
         outputs = _prediction(xp, posteriors, box, with_gradient=name == "gradient", inside=inside)
-    model = xp.graph.finish(name, _info("x", "N", d), outputs, metadata or {})
+    model = xp.graph.finish(name, _info("x", "N", d), outputs, metadata or {}, feed)
     return bytes(model.SerializeToString())
 
 

@@ -46,6 +46,8 @@ class Runtime:
             outputs = self._in_blocks(x, self._session(gradient, precision, True), threads)
         if b"\0" in outputs[_IN_DOMAIN].tobytes():  # Much quicker than `all` on a few points.
             require_finite(x, "x")
+            if not any(posterior.hands_over for posterior in self._posteriors):
+                return outputs
             outside = ~outputs[_IN_DOMAIN]
             again = self._in_blocks(x[outside], self._session(gradient, precision, False), threads)
             for output, values in zip(outputs, again, strict=True):
@@ -56,8 +58,10 @@ class Runtime:
         key = (gradient, precision, inside)
         if key not in self._sessions:
             name: Any = "gradient" if gradient else "predict"
-            graph = build(self._posteriors, self._box, name, precision, inside=inside)
-            self._sessions[key] = open_session(graph).run
+            feed: dict[str, Any] = {}
+            graph = build(self._posteriors, self._box, name, precision, inside=inside, feed=feed)
+            run = open_session(graph).run
+            self._sessions[key] = (lambda names, x: run(names, x | feed)) if feed else run
         return self._sessions[key]
 
     @staticmethod

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -15,6 +16,7 @@ from distill.ops import NUMPY, Ops, Tensor
 # Expanding |a - b|^2 loses eps |b|^2, which must stay under a noise-free teacher's variance.
 _LARGEST_EXPANDED_SQUARE = 1e3
 _FEWEST_EXPANDED_DIMENSIONS = 3
+_STRIP = 128
 
 
 class Tracer(Ops):
@@ -46,7 +48,22 @@ class Tracer(Ops):
         return result.derived(x, lambda g: g @ weight.T)
 
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
-        return x @ upper
+        """In strips that skip the zeros, laid out as ONNX Runtime reads them quickest."""
+        if not isinstance(x, Symbol) or x.width <= _STRIP:
+            return x @ upper
+        spans = [range(a, min(a + _STRIP, x.width)) for a in range(0, x.width, _STRIP)]
+        strips = [np.asfortranarray(upper[: span.stop, span]) for span in spans]
+
+        def pullback(g: Tensor) -> Tensor:
+            total = self.columns(g, spans[0]) @ strips[0].T
+            for span, strip in zip(spans[1:], strips[1:], strict=True):
+                part = self.columns(g, span) @ strip.T
+                earlier = total + self.columns(part, range(span.start))
+                total = self.concat([earlier, self.columns(part, span)])
+            return total
+
+        result: Symbol = self.concat([self.columns(x, range(len(s))) @ s for s in strips])
+        return replace(result, sources=[(x, pullback)])
 
     def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
         return function(x)

@@ -90,6 +90,11 @@ class Posterior(ABC, Generic[State]):
         """The most values that a point takes at any stage."""
         return self.size
 
+    @property
+    def hands_over(self) -> bool:
+        """Whether another formula answers outside the bounds, so that `inside` matters."""
+        return False
+
     def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
         """The mean and the variance at any number of points, as flat arrays."""
         mean, variance = np.empty(len(x)), np.empty(len(x))

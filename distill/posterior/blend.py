@@ -43,6 +43,10 @@ class _Blended(Posterior[_State], Generic[_Network]):
     def footprint(self) -> int:
         return max(self.inner.footprint, self.outer.footprint)
 
+    @property
+    def hands_over(self) -> bool:
+        return True
+
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         if inside:
             inner = self.inner.at(xp, x)

@@ -44,6 +44,10 @@ class Conditioned(Posterior[_State]):
     def footprint(self) -> int:
         return self.base.footprint + len(self.rows.y)
 
+    @property
+    def hands_over(self) -> bool:
+        return self.base.hands_over
+
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         before = self.base.at(xp, x, inside=inside)
         seen, update = self._seen, self._update

@@ -4,6 +4,7 @@ import torch
 from scipy.optimize import minimize
 
 import distill
+from distill.graph.runtime import open_session
 from distill.parts import inputs_of
 from tests import oracle
 
@@ -80,3 +81,17 @@ def test_float64_makes_scipys_finite_differences_work(neural):
     result = minimize(value, [-0.5, -0.5], bounds=neural.bounds)
     assert result.fun < -1.9
     assert np.abs(neural.predict(result.x, gradient=True).mean_gradient).max() < 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::distill.DistillWarning")
+@pytest.mark.parametrize("rows", [129, 256, 300])
+def test_a_matrix_of_several_strips_gives_the_dense_answers(rows, points_in):
+    spec = oracle.spec_for({"type": "matern", "nu": 1.5, "lengthscale": 0.3}, rows=rows)
+    model = distill.train(spec, features="kernel", target_kl=0)
+    assert model.fidelity.size == rows
+    x = points_in(model, 20, reach=1.2)
+    exported = open_session(model.to_onnx()).run(["mean", "variance"], {"x": x})
+    prediction = model.predict(x)
+    for answers in (exported, (prediction.mean, prediction.variance)):
+        np.testing.assert_allclose(np.squeeze(answers), oracle.moments(spec, x), atol=1e-10)
+    np.testing.assert_allclose(analytic(model, x), central_differences(model, x), atol=1e-6)
