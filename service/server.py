@@ -4,7 +4,6 @@ With one API process, it is this one. With more, this one only supervises, and e
 `python -m service.server` on the socket that this one opened.
 """
 
-import ctypes
 import gc
 import ipaddress
 import logging
@@ -25,7 +24,7 @@ from types import FrameType
 import uvicorn
 
 from distill.errors import DistillError, InvalidInput
-from service import logs, supervisor
+from service import heap, logs, supervisor
 from service.api.app import create_app
 from service.api.context import Context
 from service.api.metrics import SHARED_FOLDER
@@ -44,7 +43,6 @@ _DRAIN_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75
 # The longest that a busy thread keeps the event loop waiting. Python's own is ten times this.
 _SWITCH_SECONDS = 0.0005
-_M_ARENA_MAX = -8
 _LISTENER = "GP_DISTILL_LISTENER"
 
 
@@ -76,7 +74,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
-    _share_one_heap()
+    heap.share()
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
         # All that a flag can have set, and that would otherwise be read from the environment.
         flags = ("host", "port", "open", "workers", "api_processes")
@@ -113,12 +111,6 @@ def serve(settings: Settings) -> None:
                     time.sleep(0.1)
 
 
-def _share_one_heap() -> None:
-    """Glibc gives each thread a heap, and what one thread frees is then no use to the next."""
-    with suppress(AttributeError):  # Other C libraries lack the function.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
 def _retire(database: Database, worker: str) -> None:
     with suppress(Unavailable), database.write() as connection:
         workers.retire(connection, worker)
@@ -148,7 +140,7 @@ def _run_supervised(name: str) -> None:
         let_go.set()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    _share_one_heap()
+    heap.share()
     supervisor.supervised(stop)
     settings = Settings.load()
     logs.configure(settings.log_level, settings.log_format)

@@ -47,8 +47,8 @@ class Settings(BaseSettings):
     max_answer_values: int = Field(20_000_000, ge=1)
     max_queued_jobs: int = Field(100, ge=1)
     cache_models: int = Field(64, ge=1)
-    cache_bytes: int = Field(256 * 2**20, ge=1)
-    cache_graph_bytes: int = Field(32 * 2**20, ge=1)
+    cache_bytes: int = Field(24 * 2**20, ge=1)
+    cache_graph_bytes: int = Field(28 * 2**20, ge=1)
 
     workers: int = Field(1, ge=0, le=256)
     worker_timeout_seconds: float = Field(15, ge=1)

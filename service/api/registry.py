@@ -6,7 +6,6 @@ While the database is away, the last reading stands.
 """
 
 import asyncio
-import gc
 import logging
 import time
 from collections import OrderedDict
@@ -17,6 +16,7 @@ from weakref import WeakValueDictionary
 from starlette.concurrency import run_in_threadpool
 
 from distill.parts import observations_of, with_observations
+from service import heap
 from service.api.calls import Graph
 from service.api.changes import Changes
 from service.errors import Damaged, NotFound, Unavailable
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 0.25
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 2.0
-# These keep their graphs however large, or a few large models would rebuild theirs at every call.
+# These stay, with their graphs, however large, or a few large models would reload at every call.
 _ALWAYS_WARM = 4
 _SESSION_BYTES = 2**17
 
@@ -128,7 +128,7 @@ class Registry:
             excess -= oldest.graph_bytes
             oldest.cool()
             if excess <= 0:
-                gc.collect()  # Building a graph leaves cycles, which hold its arrays.
+                heap.release()
 
     def changed(self, head: Head, loaded: Loaded | None = None) -> None:
         """Take in a change that this process has made, and the version that came of it."""
@@ -211,13 +211,16 @@ class Registry:
             self._last_served[name] = version
         entry = self._entries[name, version] = Entry(loaded, head.deletions)
         self._entries.move_to_end((name, version))
-        while len(self._entries) > 1 and self._is_full():
+        while self._is_full():
             self._entries.popitem(last=False)
+            if not self._is_full():
+                heap.release()
         return entry
 
     def _is_full(self) -> bool:
-        size = sum(entry.loaded.size for entry in self._entries.values())
-        return len(self._entries) > self._settings.cache_models or size > self._settings.cache_bytes
+        count, size = len(self._entries), sum(e.loaded.size for e in self._entries.values())
+        too_large = count > _ALWAYS_WARM and size > self._settings.cache_bytes
+        return too_large or count > self._settings.cache_models
 
     def _forget_unused(self) -> None:
         for key, entry in list(self._entries.items()):

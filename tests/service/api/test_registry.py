@@ -17,16 +17,29 @@ from tests.service import samples
 @pytest.mark.parametrize("bound", ["cache_models", "cache_bytes"])
 def test_the_least_recently_used_model_makes_room(catalog, bound):
     size = len(student_file(samples.one_point()))
-    registry = Registry(catalog.database, Settings(**{bound: 2 * size if "bytes" in bound else 2}))
-    for name in "abc":
+    registry = Registry(catalog.database, Settings(**{bound: 5 * size if "bytes" in bound else 5}))
+    for name in "abcdef":
         catalog.upload(name, samples.one_point(), activate=True)
 
     async def use():
-        return [await registry.get(name) for name in "abacab"]
+        return [await registry.get(name) for name in "abcdeafab"]
 
     a, b, *_, a_again, b_again = asyncio.run(use())
     assert a_again is a
     assert b_again is not b
+
+
+def test_four_models_stay_loaded_however_large(catalog):
+    registry = Registry(catalog.database, Settings(cache_bytes=1))
+    for name in "abcde":
+        catalog.upload(name, samples.one_point(), activate=True)
+
+    async def use():
+        return [await registry.get(name) for name in "abcdebcdea"]
+
+    entries = asyncio.run(use())
+    assert all(again is first for first, again in zip(entries[1:5], entries[5:9], strict=True))
+    assert entries[-1] is not entries[0]
 
 
 def test_the_least_recently_used_models_lose_their_graphs_and_stay_loaded(catalog):

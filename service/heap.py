@@ -1,0 +1,20 @@
+"""Keep glibc's heap close to what is in use. Other C libraries lack these calls."""
+
+import ctypes
+import gc
+from contextlib import suppress
+
+_M_ARENA_MAX = -8
+
+
+def share() -> None:
+    """Glibc gives each thread a heap, and what one thread frees is then no use to the next."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def release() -> None:
+    """Give back what a model or its graphs have left behind."""
+    gc.collect()  # Building a graph leaves cycles, which hold its arrays.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
