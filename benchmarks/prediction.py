@@ -15,8 +15,9 @@ import distill
 from benchmarks import peers
 from benchmarks.problems import ripples
 from benchmarks.results import Results, arguments, print_table
-from benchmarks.timing import microseconds
+from benchmarks.timing import microseconds, time_ratios
 from distill.graph.runtime import open_session
+from distill.options import Features
 
 _PEERS = (
     ("scikit-learn", peers.with_sklearn, 1_000),
@@ -31,11 +32,11 @@ def teacher(rows: int) -> peers.RbfGP:
     return peers.RbfGP(*ripples(rows), lengthscale=2.0, variance=8.0, noise=0.02)
 
 
-def student(rows: int, results: Results) -> distill.Model:
+def student(rows: int, results: Results, features: Features = "neural") -> distill.Model:
     def train() -> bytes:
-        return distill.train(teacher(rows).spec, features="neural").to_bytes()
+        return distill.train(teacher(rows).spec, features=features).to_bytes()
 
-    return distill.Model.from_bytes(results.file(f"prediction/{rows}.distill", train))
+    return distill.Model.from_bytes(results.file(f"prediction/{rows}-{features}.distill", train))
 
 
 def against_peers(results: Results) -> Iterator[list[str]]:
@@ -68,21 +69,22 @@ def with_gradients(model: distill.Model) -> Iterator[list[str]]:
 
 def large_calls(model: distill.Model) -> Iterator[list[str]]:
     work, products = _operations_per_point(model), _matrix_products()
+    times = microseconds(products, seconds=2)
+    product = products[min(times, key=times.__getitem__)]
     for count in (10_000, 100_000, 1_000_000):
         x = ripples(count, seed=1)[0]
         calls = {str(threads): partial(model.predict, x, threads=threads) for threads in (1, 2)}
-        times = microseconds(calls | products, seconds=1)
-        peak = 2 * _MATRIX**3 / min(times[name] for name in products)
+        times = microseconds(calls, seconds=1)
+        shares = work * count / (2 * _MATRIX**3) / time_ratios(calls["1"], product)
         tracemalloc.start()
         model.predict(x, threads=1)
         memory = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        rate = work * count / times["1"]
         yield [
             f"{model.fidelity.size}",
             f"{count:,}",
             f"{times['1'] / count:.2f}",
-            f"{rate / 1e3:.0f} of {peak / 1e3:.0f}: {rate / peak:.0%}",
+            "{:.0%} ({:.0%} to {:.0%})".format(*np.quantile(shares, [0.5, 0.25, 0.75])),
             f"{times['1'] / times['2']:.2f}",
             f"{memory / count:.0f}",
         ]
@@ -130,7 +132,8 @@ def main() -> None:
         print_table([*headings, "1,000 points, us", "Speed-up"], against_peers(results))
         headings = ["Points", "Value, us", "With gradients, times", "In float64, times"]
         print_table(headings, with_gradients(models[1_000]))
-        headings = ["Width", "Points", "us a point", "GFLOP/s", "On 2 threads", "Bytes a point"]
+        headings = ["Width", "Points", "us a point", "Share of the float32 rate (quartiles)"]
+        headings += ["Speed-up on 2 threads", "Bytes a point"]
         print_table(headings, chain.from_iterable(map(large_calls, models.values())))
     sizes = (
         [f"{rows:,}", *(len(model.to_onnx(graph=g)) // 1000 for g in ("predict", "gradient"))]

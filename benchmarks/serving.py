@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ import numpy as np
 import psutil
 
 import distill
+from benchmarks.prediction import student
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.serving_processes import COMMAND, free_port, running
+from distill.options import Features
 
 _TOKEN = "token-of-the-benchmark"
 _HEADERS = {"Authorization": f"Bearer {_TOKEN}", "Content-Type": "application/json"}
@@ -28,6 +31,7 @@ _QUERY = "/predict?model=m&x=" + ",".join(map(str, _POINT))
 _TENSOR = json.dumps(
     {"inputs": [{"name": "x", "datatype": "FP64", "shape": [1, len(_POINT)], "data": _POINT}]}
 )
+_MODELS: list[tuple[int, Features]] = [(1_000, "neural"), (7_400, "neural"), (1_000, "kernel")]
 _ROUNDS, _CONNECTIONS, _LARGE_CALL = 7, 16, 100_000
 _REPORT = """
 done = function(summary, latency)
@@ -201,32 +205,28 @@ def _training(client: distill.Client) -> Iterator[None]:
     job.cancel()  # Raises if the job ended before the measurement did.
 
 
-def memory(model: distill.Model) -> dict[str, float]:
+def memory(model: distill.Model) -> list[float]:
     """The API process's resident megabytes, as more and more is asked of it."""
     with Bench(model) as bench:
         _, client, process = bench.service("--workers=0")
-        sizes = {"1 model": process.memory_info().rss / 1e6}
+        sizes = [process.memory_info().rss / 1e6]
         names = [f"m{i}" for i in range(49)]
         for name in names:
             client.upload(model, name)
             client.predict(name, _POINT)
-        sizes["50 models"] = process.memory_info().rss / 1e6
+        sizes.append(process.memory_info().rss / 1e6)
         for name in names:
             client.predict(name, [_POINT, [5] * len(_POINT)], gradient=True)
         client.predict("m", np.zeros((_LARGE_CALL, len(_POINT))))
-        sizes["And gradients, points outside the bounds, a large call"] = (
-            process.memory_info().rss / 1e6
-        )
-        return sizes
+        return [*sizes, process.memory_info().rss / 1e6]
 
 
-def _student(results: Results) -> distill.Model:
-    def train() -> bytes:
-        from benchmarks.prediction import teacher  # Late, since it imports torch.
-
-        return distill.train(teacher(1000).spec, features="neural").to_bytes()
-
-    return distill.Model.from_bytes(results.file("prediction/1000.distill", train))
+def _memory_rows(results: Results) -> Iterator[list[str]]:
+    for rows, features in _MODELS:
+        model = student(rows, results, features)
+        sizes = results.get(f"serving/memory-{rows}-{features}", partial(memory, model))
+        name = f"{features} {model.fidelity.size}, {len(model.to_bytes()) / 1e6:.1f} MB"
+        yield [name, *(f"{size:.0f}" for size in sizes)]
 
 
 def _print(title: str, figures: Figures, key: str, unit: str) -> None:
@@ -247,7 +247,7 @@ def main() -> None:
     given = parser.parse_args()
     if not shutil.which("wrk"):
         sys.exit("This needs wrk: apt-get install wrk")
-    results, model = given.results, _student(given.results)
+    results, model = given.results, student(1_000, given.results)
     figures = results.get("serving/latency", lambda: latency(model))
     _print("One connection", figures, "median", "Median, us")
     peer = "mlserver" if given.mlserver else "fastapi"
@@ -255,8 +255,8 @@ def main() -> None:
     _print(f"{_CONNECTIONS} connections", figures, "rate", "Requests a second")
     figures = results.get("serving/load", lambda: under_load(model))
     _print("`GET /predict`, one connection", figures, "p99", "99th percentile, us")
-    sizes = results.get("serving/memory", lambda: memory(model))
-    print_table(["Serving", "The API process, MB"], ([n, f"{mb:.0f}"] for n, mb in sizes.items()))
+    headings = ["The API process, MB", "1 model", "50 models", "And gradients and a large call"]
+    print_table(headings, _memory_rows(results))
 
 
 if __name__ == "__main__":
