@@ -25,7 +25,7 @@ from distill.training.torch_ops import TorchOps
 
 _PAPER_STEPS, _PAPER_UNITS, _PAPER_POINTS = 15_000, 50, 100
 _OBSERVED = 10
-_BOTORCH_SECONDS = 1_080  # It is stopped here, which makes its time a lower bound.
+_BOTORCH_PATIENCE = 5.5  # Times our own time. Stopped there, its time is a lower bound.
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -69,11 +69,11 @@ def to_served_model(problem: Problem) -> tuple[float, float]:
         return time.perf_counter() - start, service.peak_bytes / 1e9
 
 
-def botorch_fit(problem: Problem) -> None:
+def botorch_fit(problem: Problem, limit: float) -> None:
     x, y = torch.tensor(problem.x), torch.tensor(problem.y[:, None])
     model = SingleTaskGP(x, y, input_transform=Normalize(x.shape[1]))
     likelihood = ExactMarginalLogLikelihood(model.likelihood, model)
-    fit_gpytorch_mll(likelihood, optimizer_kwargs={"timeout_sec": _BOTORCH_SECONDS})
+    fit_gpytorch_mll(likelihood, optimizer_kwargs={"timeout_sec": limit})
 
 
 def warm_and_cold(problem: Problem, spec: dict[str, Any], seed: int) -> tuple[float, float]:
@@ -100,8 +100,10 @@ def rows(data: Path, results: Results) -> Iterator[list[str]]:
     yield row("concrete, warm against cold", warm, cold)
     problem = load("kin8nm", data)
     ours, peak = measured("served", to_served_model, problem)
-    theirs = measured("botorch", seconds, partial(botorch_fit, problem))
-    yield row(f"kin8nm to a served model ({peak:.1f} GB), against BoTorch's fit", ours, theirs)
+    limit = _BOTORCH_PATIENCE * ours
+    theirs = measured("botorch", seconds, partial(botorch_fit, problem, limit))
+    rival = "BoTorch's fit" + ", stopped early" * (theirs >= limit)
+    yield row(f"kin8nm to a served model ({peak:.1f} GB), against {rival}", ours, theirs)
 
 
 def main() -> None:
