@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ class Split:
         if row == "GP":
             return self._scores(teacher.posterior, gp.noise_variance)
         method, activation, *variant = row.split()
-        run = self._run(method=method, activation=activation)
+        effort, patience = ("thorough", 1) if "+thorough" in variant else ("balanced", _PATIENCE)
+        run = self._run(method=method, activation=activation, effort=effort)
         if method in FROM_GP:
             points = self._gp_points
         else:
@@ -57,7 +59,7 @@ class Split:
             points = self._with_training_inputs(points, run)
         start = time.process_time()
         network, steps = train_comparison(
-            self._rows, gp.noise_variance, points, teacher.sampler.box, run, _PATIENCE
+            self._rows, gp.noise_variance, points, teacher.sampler.box, run, patience
         )
         cost = {"steps": steps, "seconds": time.process_time() - start}
         return self._scores(network, network.noise_variance) | cost
@@ -129,10 +131,22 @@ def lines(
         yield [f"`{row}`" if " " in row else row, *cells]
 
 
-def measuring_at_the_rows(splits: list[Split]) -> Iterator[list[str]]:
-    for row in ("GP", "paper_fkl tanh", "paper_fkl tanh +rows"):
-        each = (split.scores(row) for split in splits)
-        yield [row, *(f"{s['test log-likelihood']:.3f}, {s['training RMSE']:.3f}" for s in each)]
+def second_looks(splits: dict[str, list[Split]]) -> Iterator[list[str]]:
+    """Each network that has a worse cell, trained again with its likeliest cause removed."""
+    for row, (table, each) in product(ROWS[1:], splits.items()):
+        theirs = {measure: cells[row][table] for measure, cells in PUBLISHED.items()}
+        if any(_judged(row, each, theirs)[1]):
+            variant = "+rows" if row.startswith("paper_fkl") else "+thorough"
+            cells = zip(*_judged(f"{row} {variant}", each, theirs), strict=True)
+            texts = (f"{'**' * worse}{cell.mean:.3f}{'**' * worse}" for cell, worse in cells)
+            yield [f"`{row}`", table, variant, *texts]
+
+
+def _judged(
+    row: str, splits: list[Split], theirs: dict[str, Cell]
+) -> tuple[list[Cell], list[bool]]:
+    ours = {measure: summary([s.scores(row)[measure] for s in splits]) for measure in theirs}
+    return list(ours.values()), [is_worse(ours[m], theirs[m], m) for m in theirs]
 
 
 def main() -> None:
@@ -140,18 +154,15 @@ def main() -> None:
     parser.add_argument("--splits", type=int, choices=range(2, 21), default=3, metavar="2..20")
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     given = parser.parse_args()
-    scores: dict[tuple[str, str], list[Scores]] = {}
-    for index in range(given.splits):
-        for table in given.only:
-            split = Split(table, index, given.data, given.results)
-            for row in ROWS:
-                scores.setdefault((table, row), []).append(split.scores(row))
+    splits = {
+        table: [Split(table, index, given.data, given.results) for index in range(given.splits)]
+        for table in given.only
+    }
+    scores = {(t, row): [s.scores(row) for s in splits[t]] for t in splits for row in ROWS}
     for measure in PUBLISHED:
         print(f"\n{measure}")
         print_table(["Model", *given.only], lines(measure, scores, given.only))
-    print("\nsplit 0: test log-likelihood, training RMSE")
-    first = [Split(table, 0, given.data, given.results) for table in given.only]
-    print_table(["Model", *given.only], measuring_at_the_rows(first))
+    print_table(["Model", "Table", "Change", *PUBLISHED], second_looks(splits))
 
 
 if __name__ == "__main__":
