@@ -112,3 +112,12 @@ def blocks(count: int, width: int) -> Iterator[slice]:
     """Slices of `count` rows for work that takes `width` values a row."""
     step = max(_BLOCK_VALUES // width, 1)
     return (slice(start, start + step) for start in range(0, count, step))
+
+
+def keep_freed_blocks(size: int) -> None:
+    """Once it has freed a block of `size` bytes, glibc keeps smaller ones for reuse.
+
+    Otherwise each step's arrays go back to the system, and faulting them in again takes a quarter
+    of the time or more.
+    """
+    np.empty(size, np.uint8)

@@ -14,6 +14,7 @@ from distill.graph.runtime import Runtime
 from distill.job import Progress, Task
 from distill.ops import NUMPY, Floats
 from distill.options import Options
+from distill.posterior.base import keep_freed_blocks
 from distill.posterior.box import Box
 from distill.training import teaching
 from distill.training.comparison.student import compared
@@ -83,9 +84,7 @@ def _each(
     names: Sequence[str], output: Callable[[int, str, Run], _Result], run: Run
 ) -> list[_Result]:
     _ = run.device  # A missing device is refused before any work.
-    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
-    # step's arrays go back to the system, and faulting them in again takes a quarter of the time.
-    np.empty(30 * 2**20, np.uint8)
+    keep_freed_blocks(30 * 2**20)
     p = len(names)
     return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
 
