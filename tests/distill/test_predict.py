@@ -52,7 +52,7 @@ def test_a_point_may_come_in_many_forms(neural, x):
 def test_a_points_answer_does_not_depend_on_its_batch(model, points_in):
     x = points_in(model, 9000, reach=1.2)
     together = model.predict(x, threads=2)
-    for i in (0, 1023, 1024, 8999):
+    for i in (0, 511, 512, 1023, 1024, 8999):
         alone = model.predict(x[i])
         np.testing.assert_allclose(together.mean[i], alone.mean[0], atol=FLOAT32)
         np.testing.assert_allclose(together.variance[i], alone.variance[0], rtol=FLOAT32)

@@ -14,15 +14,18 @@ from service.storage import tables
 from tests.service import samples
 
 
-@pytest.mark.parametrize("bound", ["cache_models", "cache_bytes"])
-def test_the_least_recently_used_model_makes_room(catalog, bound):
+@pytest.mark.parametrize(
+    ("bound", "room", "calls"), [("cache_models", 2, "abacab"), ("cache_bytes", 5, "abcdeafab")]
+)
+def test_the_least_recently_used_model_makes_room(catalog, bound, room, calls):
     size = len(student_file(samples.one_point()))
-    registry = Registry(catalog.database, Settings(**{bound: 5 * size if "bytes" in bound else 5}))
-    for name in "abcdef":
+    limit = room * size if "bytes" in bound else room
+    registry = Registry(catalog.database, Settings(**{bound: limit}))
+    for name in sorted(set(calls)):
         catalog.upload(name, samples.one_point(), activate=True)
 
     async def use():
-        return [await registry.get(name) for name in "abcdeafab"]
+        return [await registry.get(name) for name in calls]
 
     a, b, *_, a_again, b_again = asyncio.run(use())
     assert a_again is a
