@@ -93,7 +93,9 @@ def consume(database: Database, worker: str, work: Callable[[str], None]) -> Non
         }
     )
 
+    # A step, since a job may queue its follow-up, which DBOS forbids in a workflow's own body.
     @DBOS.workflow(name=_WORKFLOW)
+    @DBOS.step()
     def workflow(job_id: str) -> None:
         work(job_id)
 
