@@ -6,9 +6,13 @@ The service stores a student once, and the observations of each of its versions 
 from collections.abc import Mapping
 from typing import Any
 
-from distill import modelfile
+import numpy as np
+
+from distill import limits, machine, modelfile
+from distill.costs import Costs
 from distill.data.inputs import Inputs
 from distill.distillation import Observations
+from distill.errors import InvalidInput
 from distill.model import Model
 
 
@@ -19,6 +23,31 @@ def inputs_of(model: Model) -> Inputs:
 def observations_of(model: Model) -> Observations:
     """All since the original data, whether or not they have been distilled in."""
     return model._observations
+
+
+def costs_of(model: Model) -> Costs:
+    return Costs.of(model._distillation, model._observations)
+
+
+def tried(model: Model) -> Model:
+    """`model`, once it has answered at its bounds and at its pending observations.
+
+    Observing is lazy, so without this an observation that cannot be taken in would fail every
+    later prediction instead of its own call.
+    """
+    costs, advice = costs_of(model), "Distil it again, then send fewer observations at a time."
+    needed = costs.model_bytes + costs.graph_bytes
+    limits.require(needed, machine.memory(), "bytes of memory for this model", advice)
+    pending = model._observations[model._distillation.distilled :]
+    extremes = [pending.x.argmin(axis=0), pending.x.argmax(axis=0)] if len(pending) else []
+    x = np.concatenate([model.bounds.T, *(pending.x[rows] for rows in extremes)])
+    with np.errstate(all="ignore"):
+        if not np.isfinite([posterior.moments(x) for posterior in model._posteriors]).all():
+            raise InvalidInput(
+                "x, y: with these observations the model's answers overflow; check their units",
+                code="overflow",
+            )
+    return model
 
 
 def with_observations(model: Model, observations: Observations) -> Model:

@@ -14,15 +14,15 @@ _BYTES = 8
 def memory_of(model: Distillation) -> Memory:
     sizes = (output.teacher.size for output in model.fidelity.outputs)
     teachers = sum(map(_teacher_numbers, model.teachers, sizes))
-    return Memory(student=_BYTES * _numbers(model.students), teacher=_BYTES * teachers)
+    return Memory(student=_BYTES * numbers_in(model.students), teacher=_BYTES * teachers)
 
 
-def _numbers(part: object) -> int:
+def numbers_in(part: object) -> int:
     if isinstance(part, np.ndarray):
         return part.size
     if is_dataclass(part):
         part = tuple(getattr(part, field.name) for field in fields(part))
-    return sum(map(_numbers, part)) if isinstance(part, tuple) else 0
+    return sum(map(numbers_in, part)) if isinstance(part, tuple) else 0
 
 
 def _teacher_numbers(gp: GP, size: int) -> int:

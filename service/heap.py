@@ -1,7 +1,6 @@
 """Keep glibc's heap close to what is in use. Other C libraries lack these calls."""
 
 import ctypes
-import gc
 from contextlib import suppress
 
 _M_ARENA_MAX = -8
@@ -15,6 +14,5 @@ def share() -> None:
 
 def release() -> None:
     """Give back what a model or its graphs have left behind."""
-    gc.collect()  # Building a graph leaves cycles, which hold its arrays.
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

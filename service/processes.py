@@ -11,6 +11,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from distill import machine
+
 
 def spawn(
     module: str,
@@ -27,10 +29,16 @@ def spawn(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, **(env or {})},
+        env={**os.environ, **_threads(), **(env or {})},
         pass_fds=descriptors,
         process_group=0,
     )
+
+
+def _threads() -> dict[str, str]:
+    """Numeric libraries count the machine's cores, whatever a container's quota is."""
+    allowed = machine.threads()
+    return {"OMP_NUM_THREADS": str(allowed)} if allowed < (os.cpu_count() or 1) else {}
 
 
 def let_go(process: subprocess.Popen[bytes]) -> None:

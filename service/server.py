@@ -22,13 +22,15 @@ from pathlib import Path
 from types import FrameType
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
+from distill import machine
 from distill.errors import DistillError, InvalidInput
 from service import heap, logs, supervisor
 from service.api.app import create_app
+from service.api.connection import Connection
 from service.api.context import Context
 from service.api.metrics import SHARED_FOLDER
-from service.api.protocol import Protocol
 from service.errors import Unavailable
 from service.jobs.catalog import Catalog
 from service.settings import Settings
@@ -50,26 +52,27 @@ class _Server(uvicorn.Server):
     def __init__(self, context: Context) -> None:
         config = uvicorn.Config(
             create_app(context),
-            http=Protocol,
+            http=partial(Connection, context.traffic),  # type: ignore[arg-type]
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
             ws="none",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS + 1,  # Time to refuse the calls that are left.
         )
         super().__init__(config)
         self._context = context
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # Uvicorn's own would raise the signal again, before the workers have been stopped.
-        self.should_exit = self._context.closing = True
+        self.should_exit = True
+        self._context.closes_at = min(self._context.closes_at, time.monotonic() + _DRAIN_SECONDS)
 
     def answer_at(self, listener: socket.socket) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # A full collection would otherwise walk all that was imported.
-        with closing(self._context.helpers):
+        with closing(self._context.helpers), threadpool_limits(machine.threads()):
             self.run(sockets=[listener])
 
 

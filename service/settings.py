@@ -1,5 +1,6 @@
 """Every setting. Each is a `DISTILL_*` environment variable; see docs/operations.md."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -41,14 +42,17 @@ class Settings(BaseSettings):
     open: bool = False
     allowed_hosts: Words = ()
     allowed_origins: Words = ()
+    root_path: str = ""
 
     max_upload_bytes: int = Field(limits.FILE_BYTES, ge=1)
     max_body_bytes: int = Field(64 * 2**20, ge=1)
     max_answer_values: int = Field(20_000_000, ge=1)
     max_queued_jobs: int = Field(100, ge=1)
-    cache_models: int = Field(64, ge=1)
-    cache_bytes: int = Field(24 * 2**20, ge=1)
-    cache_graph_bytes: int = Field(28 * 2**20, ge=1)
+    call_timeout_seconds: float = Field(600, gt=0)
+    client_timeout_seconds: float = Field(30, ge=1)
+    cache_bytes: int | None = Field(None, ge=1)
+    cache_models: int = Field(1024, ge=1)
+    cache_graph_bytes: int | None = Field(None, ge=1)
 
     workers: int = Field(1, ge=0, le=256)
     worker_timeout_seconds: float = Field(15, ge=1)
@@ -61,6 +65,20 @@ class Settings(BaseSettings):
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_link(cls, port: Any) -> Any:
+        # Kubernetes gives every pod DISTILL_PORT=tcp://... if a Service is named `distill`.
+        linked = isinstance(port, str) and port.startswith("tcp://")
+        return cls.model_fields["port"].default if linked else port
+
+    @field_validator("root_path")
+    @classmethod
+    def _is_a_prefix(cls, path: str) -> str:
+        if not re.fullmatch(r"(/[\w.~-]+)*/?", path, re.ASCII):
+            raise ValueError("expected a path such as /gp, of letters, digits, '.', '_' and '-'")
+        return path.rstrip("/")
 
     @field_validator("token", "predict_token")
     @classmethod

@@ -7,6 +7,10 @@ from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from service.api import errors, openapi
@@ -14,13 +18,17 @@ from service.api.context import Context
 from service.api.front import Front
 from service.api.routes import distillation, inference, jobs, models, observe, page, predict, probes
 
+_FAMILIES = (distillation, predict, observe, jobs, models, inference, probes, page)
+
 
 def create_app(context: Context) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        polling = asyncio.create_task(context.registry.keep_fresh())
+        chores = (context.registry.keep_fresh(), context.traffic.keep_watch())
+        tasks = [asyncio.create_task(chore) for chore in chores]
         yield
-        polling.cancel()
+        for task in tasks:
+            task.cancel()
 
     app = FastAPI(
         title="gp-distill",
@@ -28,12 +36,35 @@ def create_app(context: Context) -> ASGIApp:
         summary="Distil a Gaussian process into a neural linear model, and serve it.",
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
+        redirect_slashes=False,
         lifespan=lifespan,
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.handle),
     )
     app.state.context = context
-    for family in (distillation, predict, observe, jobs, models, inference, probes, page):
+    own = [*app.routes, *(route for family in _FAMILIES for route in family.router.routes)]
+    unrouted = partial(_unrouted, [route for route in own if isinstance(route, Route)])
+    for status in (404, 405):
+        app.add_exception_handler(status, unrouted)
+    for family in _FAMILIES:
         app.include_router(family.router)
     with_token = context.settings.token is not None
     app.openapi = cache(partial(openapi.document, app, with_token=with_token))  # type: ignore[method-assign]
     return Front(app, context)
+
+
+async def _unrouted(routes: list[Route], request: Request, error: Exception) -> Response:
+    """Starlette's `Allow` names one route's methods, and its redirects a proxy's inner address."""
+
+    def methods(path: str) -> set[str]:
+        found = {m for route in routes if route.path_regex.match(path) for m in route.methods or ()}
+        return found | {"HEAD"} if "GET" in found else found
+
+    prefix = request.scope["root_path"]
+    path = request.scope["path"].removeprefix(prefix)
+    if allowed := methods(path):
+        error = HTTPException(405, headers={"Allow": ", ".join(sorted(allowed))})
+    elif methods(path.rstrip("/")):
+        target = prefix + request.scope["raw_path"].decode().rstrip("/")
+        query = request.scope["query_string"].decode("latin-1")
+        return RedirectResponse(f"{target}?{query}" if query else target)
+    return await errors.handle(request, error)

@@ -16,13 +16,14 @@ from starlette.requests import Request
 
 from distill import limits
 from distill.errors import InvalidInput
+from service.api.context import Context
+from service.api.traffic import PIECE_BYTES, Caller, Room
 from service.documents import single_values
 from service.errors import Malformed, Unavailable
-from service.settings import Settings
 from service.storage import blobs
 from service.storage.idempotency import Key
 
-_PIECE_BYTES = 2**20
+_INFLATED_BYTES = 2**20
 _FORM_FIELDS = 2_000
 _KEY_LENGTH = 255
 _EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's.
@@ -42,15 +43,19 @@ class Upload:
         return self.file.read()
 
 
-async def read(request: Request, settings: Settings) -> list[bytes]:
+async def read(request: Request) -> list[bytes]:
     """The body in the pieces in which it came, since joining a large one takes long."""
-    pieces = _stream(request, settings.max_body_bytes, "DISTILL_MAX_BODY_BYTES")
+    context = Context.of(request)
+    limit, room = context.settings.max_body_bytes, context.traffic.bodies
+    pieces = _stream(request, limit, "DISTILL_MAX_BODY_BYTES", room)
     return [piece async for piece in pieces]
 
 
 @asynccontextmanager
-async def upload(request: Request, settings: Settings) -> AsyncIterator[Upload]:
-    pieces = _stream(request, settings.max_upload_bytes, "DISTILL_MAX_UPLOAD_BYTES")
+async def upload(request: Request) -> AsyncIterator[Upload]:
+    context = Context.of(request)
+    limit, room = context.settings.max_upload_bytes, context.traffic.uploads
+    pieces = _stream(request, limit, "DISTILL_MAX_UPLOAD_BYTES", room)
     multipart = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
     try:
         async with _spool_form(request, pieces) if multipart else _spool(pieces) as spooled:
@@ -93,7 +98,7 @@ def given_fields(form: FormData, repeatable: Collection[str]) -> dict[str, Any]:
 
 @asynccontextmanager
 async def _spool(pieces: AsyncIterator[bytes]) -> AsyncIterator[Upload]:
-    with tempfile.SpooledTemporaryFile(max_size=_PIECE_BYTES) as file:
+    with tempfile.SpooledTemporaryFile(max_size=PIECE_BYTES) as file:
         async for piece in pieces:
             await run_in_threadpool(file.write, piece)
         yield Upload(file, file.tell())
@@ -101,10 +106,10 @@ async def _spool(pieces: AsyncIterator[bytes]) -> AsyncIterator[Upload]:
 
 @asynccontextmanager
 async def _spool_form(request: Request, pieces: AsyncGenerator[bytes]) -> AsyncIterator[Upload]:
+    parser = MultiPartParser(request.headers, pieces, max_files=1, max_fields=_FORM_FIELDS)
+    parser.spool_max_size = PIECE_BYTES
     try:
-        form = await MultiPartParser(
-            request.headers, pieces, max_files=1, max_fields=_FORM_FIELDS
-        ).parse()
+        form = await parser.parse()
     except MultiPartException as error:
         raise Malformed(f"body: cannot be read as a form with one file: {error.message}") from None
     try:
@@ -116,7 +121,7 @@ async def _spool_form(request: Request, pieces: AsyncGenerator[bytes]) -> AsyncI
         await form.close()
 
 
-async def _stream(request: Request, limit: int, setting: str) -> AsyncGenerator[bytes]:
+async def _stream(request: Request, limit: int, setting: str, room: Room) -> AsyncGenerator[bytes]:
     def require(size: int) -> None:
         limits.require(size, limit, "bytes in the body", f"Send less, or raise {setting}.")
 
@@ -135,6 +140,7 @@ async def _stream(request: Request, limit: int, setting: str) -> AsyncGenerator[
     elif encoding != "identity":
         raise Malformed("Content-Encoding: expected gzip or deflate", code="unsupported_encoding")
     async for piece in pieces:
+        await room.wait_to_take(Caller.of(request.scope), len(piece))
         yield piece
 
 
@@ -145,7 +151,7 @@ async def _inflated(pieces: AsyncIterator[bytes], encoding: str) -> AsyncIterato
             if inflater.eof:  # gzip files may be joined end to end.
                 inflater = zlib.decompressobj(_EITHER_HEADER)
             try:
-                yield await run_in_threadpool(inflater.decompress, data, _PIECE_BYTES)
+                yield await run_in_threadpool(inflater.decompress, data, _INFLATED_BYTES)
             except zlib.error as error:
                 raise Malformed(f"body: is not valid {encoding} ({error})") from None
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail

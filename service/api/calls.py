@@ -8,6 +8,7 @@ import csv
 import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ import numpy as np
 import orjson
 
 from distill import limits
+from distill.costs import Costs
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.model import Model
@@ -29,6 +31,7 @@ from service.documents import parse_object, single_values
 ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
 GRADIENTS = ("mean_gradient", "variance_gradient")
 
+_VALUE_SECONDS = 1e-7  # To write one number as JSON.
 _EXPONENT = re.compile(r"([\d.][eE])\+(?=\d+(?:,|%2[cC]|$))")
 
 
@@ -41,6 +44,13 @@ class Answer(NamedTuple):
     json_bytes: int | None = None
 
 
+class Cost(NamedTuple):
+    """The numbers in an answer, and an estimate of the time to make and write them."""
+
+    values: int
+    seconds: float
+
+
 class Graph(NamedTuple):
     """One of the ONNX graphs that a model builds when it first needs them."""
 
@@ -50,12 +60,12 @@ class Graph(NamedTuple):
 
 
 class Call(ABC):
-    """`graph` is the one that it runs, and a `slow` call does more than that."""
+    """`graph` is the one that it runs, if it runs any."""
 
     model: str
     version: int | None
     graph: Graph | None = None
-    slow = True
+    joint = False
 
     @abstractmethod
     def points(self, inputs: Inputs) -> Floats:
@@ -65,30 +75,34 @@ class Call(ABC):
     def answer(self, model: Model, version: int, x: Floats) -> Answer: ...
 
     @abstractmethod
-    def _values_per_point(self, x: Floats) -> int: ...
+    def _effort(self, costs: Costs, shape: Sequence[int]) -> tuple[int, float]:
+        """The numbers for each point and output, and the seconds to compute all of them."""
 
-    def size(self, model: Model, x: Floats, limit: int) -> int:
-        """The numbers in the answer, which may not be over `limit`."""
-        values = math.prod(x.shape[:-1]) * len(model.output_names) * self._values_per_point(x)
+    def cost(self, costs: Costs, shape: Sequence[int], limit: int) -> Cost:
+        """For points of this `shape`. Refuses an answer of more than `limit` numbers."""
+        points = math.prod(shape[:-1])
+        limits.require(points, limits.POINTS, "points in one call")
+        each, seconds = self._effort(costs, shape)
+        values = points * costs.outputs * each
         advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
         limits.require(values, limit, "values in the answer", advice)
-        return values
+        return Cost(values, seconds + _VALUE_SECONDS * values)
 
 
 class _Prediction(Call):
     def __init__(self, options: PredictionOptions, *, gradient: bool, covariance: bool) -> None:
-        self._options, self._gradient, self._covariance = options, gradient, covariance
-        self.graph, self.slow = Graph(options.precision, gradient), covariance
+        self._options, self._gradient, self.joint = options, gradient, covariance
+        self.graph = Graph(options.precision, gradient)
 
     def answer(self, model: Model, version: int, x: Floats) -> Answer:
         prediction = (model.predict_encoded if inputs_of(model).categorical else model.predict)(
             x,
             gradient=self._gradient,
-            covariance=self._covariance,
+            covariance=self.joint,
             precision=self._options.precision,
             out_of_domain=self._options.out_of_domain,
         )
-        names = ALWAYS + GRADIENTS * self._gradient + ("covariance",) * self._covariance
+        names = ALWAYS + GRADIENTS * self._gradient + ("covariance",) * self.joint
         arrays = {name: getattr(prediction, name) for name in names}
         body, json_bytes = self._write(arrays, version)
         if json_bytes or b"null" in body:  # As orjson writes NaN, and quicker to look for.
@@ -96,8 +110,12 @@ class _Prediction(Call):
         flags = prediction.in_domain.tobytes()
         return Answer(body, len(flags), flags.count(0), json_bytes)
 
-    def _values_per_point(self, x: Floats) -> int:
-        return int(3 + self._gradient * 2 * x.shape[-1] + self._covariance * x.shape[-2])
+    def _effort(self, costs: Costs, shape: Sequence[int]) -> tuple[int, float]:
+        n, d = shape[-2:]
+        if self.joint:
+            limits.require(n, limits.COVARIANCE_POINTS, "points of a joint covariance")
+        seconds = costs.predicting(shape[:-1], gradient=self._gradient, covariance=self.joint)
+        return 3 + self._gradient * 2 * d + self.joint * n, seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         return dumps({"model": self.model, "version": version, **arrays}), None
@@ -150,11 +168,12 @@ def _all_but_points(query: str, has_points: bool) -> PredictRequest:
     return PredictRequest.parse(fields | ({"x": None} if has_points else {}), "")
 
 
-class _Inference(_Prediction):
+class Inference(_Prediction):
     def __init__(
         self, content: bytes, name: str, version: int | None, header_length: str | None
     ) -> None:
-        asked, self._x = tensors.decode(content, header_length)
+        asked, self._raw = tensors.parse(content, header_length)
+        self.tensor = asked.inputs[0]
         known = (*ALWAYS, *GRADIENTS, "covariance")
         self._binary = wanted = asked.binary_by_output(default=ALWAYS, known=known)
         gradient = not wanted.keys().isdisjoint(GRADIENTS)
@@ -163,7 +182,7 @@ class _Inference(_Prediction):
         self._id = {} if asked.id is None else {"id": asked.id}
 
     def points(self, inputs: Inputs) -> Floats:
-        return inputs.shaped(self._x, tensors.INPUT)
+        return inputs.shaped(tensors.decode(self.tensor, self._raw), tensors.INPUT)
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)
@@ -176,6 +195,7 @@ class _Sample(Call):
     def __init__(self, content: bytes) -> None:
         self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
         self.model, self.version = self._asked.model, self._asked.version
+        limits.require(self._asked.count, limits.DRAWS, "count")
 
     def points(self, inputs: Inputs) -> Floats:
         return inputs.encode(self._asked.x)
@@ -185,8 +205,8 @@ class _Sample(Call):
         _require_finite({"samples": samples})
         return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
 
-    def _values_per_point(self, x: Floats) -> int:
-        return self._asked.count
+    def _effort(self, costs: Costs, shape: Sequence[int]) -> tuple[int, float]:
+        return self._asked.count, costs.drawing(shape[:-1], self._asked.count)
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
@@ -194,7 +214,7 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
         case "query":
             return _Query(content)
         case "infer":
-            return _Inference(content, **details)
+            return Inference(content, **details)
         case "sample":
             return _Sample(content)
     asked = PredictRequest.parse(parse_object(content or b"{}"), "")

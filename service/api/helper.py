@@ -8,7 +8,7 @@ unless it has it already.
 from collections import OrderedDict
 
 from distill.model import Model
-from distill.parts import inputs_of
+from distill.parts import costs_of, inputs_of
 from service import children
 from service.api import calls
 from service.children import Facts, Frame, Report
@@ -51,7 +51,7 @@ def answer(request: Facts, content: bytes, report: Report) -> Frame:
     if len(_models) > _MODELS_KEPT:
         _models.popitem(last=False)
     x = call.points(inputs_of(model))
-    call.size(model, x, request["limit"])
+    call.cost(costs_of(model), x.shape, request["limit"])
     facts = call.answer(model, version, x)._asdict()
     return facts, facts.pop("body")
 

@@ -8,17 +8,14 @@ While the database is away, the last reading stands.
 import asyncio
 import logging
 import time
-from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from weakref import WeakValueDictionary
 
 from starlette.concurrency import run_in_threadpool
 
-from distill.parts import observations_of, with_observations
-from service import heap
-from service.api.calls import Graph
+from service.api.cache import Cache, Entry
 from service.api.changes import Changes
+from service.api.reading import Reader
 from service.errors import Damaged, NotFound, Unavailable
 from service.settings import Settings
 from service.storage import models, versions
@@ -31,35 +28,6 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 0.25
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 2.0
-# These stay, with their graphs, however large, or a few large models would reload at every call.
-_ALWAYS_WARM = 4
-_SESSION_BYTES = 2**17
-
-
-@dataclass
-class Entry:
-    """A cached version.
-
-    Attributes:
-        deletions: its model's count when the version was last known to exist.
-        warm: the graphs that it has built.
-    """
-
-    loaded: Loaded
-    deletions: int
-    warm: set[Graph] = field(default_factory=set)
-
-    def cool(self) -> None:
-        """Let go of the graphs. A call that is under way keeps the model that has them."""
-        model = self.loaded.model
-        self.loaded = replace(self.loaded, model=with_observations(model, observations_of(model)))
-        self.warm.clear()
-
-    @property
-    def graph_bytes(self) -> int:
-        """An estimate, from measuring. A plain graph takes about as much as the stored student."""
-        doublings = (g.gradient + g.outside + (g.precision == "float64") for g in self.warm)
-        return sum((self.loaded.size + _SESSION_BYTES) << count for count in doublings)
 
 
 class Registry:
@@ -71,8 +39,8 @@ class Registry:
         self._changes = changes
         self._marks: dict[str, bytes] = {}
         self._database = database
-        self._settings = settings
-        self._entries: OrderedDict[tuple[str, int | None], Entry] = OrderedDict()
+        self._query = Reader(database)
+        self.cache = Cache(settings)
         self._heads: dict[str, Head] = {}
         self._last_served: dict[str, int] = {}
         self._retry_at: dict[str, float] = {}
@@ -103,32 +71,6 @@ class Registry:
                 log.error("model=%s goes on with its last version: %s", name, error)
                 self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
                 return stand_in
-
-    def at_hand(self, name: str, version: int | None) -> Entry | None:
-        """What `get` would give, if it would not wait."""
-        if time.monotonic() > self._trusted_until:
-            return None
-        if (
-            self._changes
-            and name in self._heads
-            and self._marks.get(name) != self._changes.mark(name)
-        ):
-            return None
-        return self._cached(name, version)
-
-    def note_graph(self, entry: Entry, graph: Graph) -> None:
-        """Count a graph that `entry` has run. The least recently used lose theirs to make room."""
-        if graph in entry.warm:
-            return
-        entry.warm.add(graph)
-        warm = [other for other in self._entries.values() if other.warm]
-        excess = sum(other.graph_bytes for other in warm) - self._settings.cache_graph_bytes
-        while excess > 0 and len(warm) > _ALWAYS_WARM:
-            oldest = warm.pop(0)
-            excess -= oldest.graph_bytes
-            oldest.cool()
-            if excess <= 0:
-                heap.release()
 
     def changed(self, head: Head, loaded: Loaded | None = None) -> None:
         """Take in a change that this process has made, and the version that came of it."""
@@ -164,7 +106,7 @@ class Registry:
     async def _catch_up(self, name: str, mark: bytes) -> None:
         if self._marks.get(name) != mark:
             with suppress(Unavailable):
-                for head in await run_in_threadpool(self._read_heads, [name]):
+                for head in await self._query(models.heads, [name]):
                     self._note(head)
             self._marks[name] = mark
 
@@ -173,10 +115,9 @@ class Registry:
         if head is None:
             return None
         key = (name, head.serving if version is None else version)
-        entry = self._entries.get(key)
+        entry = self.cache.get(key)
         if entry is None or (key[1] != head.serving and entry.deletions != head.deletions):
             return None
-        self._entries.move_to_end(key)
         if version is None:
             entry.deletions = head.deletions
             self._last_served[name] = entry.loaded.row.version
@@ -188,13 +129,11 @@ class Registry:
 
     async def _load(self, name: str, version: int | None) -> Entry:
         while True:
-            head = await run_in_threadpool(self._read_head, name)
+            head = await self._query(models.find, name)
             self._note(head)
             if entry := self._cached(name, version):
                 return entry
-            near = next(
-                (e.loaded for k, e in reversed(self._entries.items()) if k[0] == name), None
-            )
+            near = next((entry.loaded for key, entry in self.cache if key[0] == name), None)
             try:
                 loaded = await run_in_threadpool(self._read_version, head, version, near)
             except NotFound:
@@ -207,35 +146,20 @@ class Registry:
         name, version = head.name, loaded.row.version
         if version == head.serving:
             # Or one optimizer's loop would fill the cache with versions that no one asks for again.
-            self._entries.pop((name, self._last_served.get(name)), None)
+            self.cache.drop((name, self._last_served.get(name)))
             self._last_served[name] = version
-        entry = self._entries[name, version] = Entry(loaded, head.deletions)
-        self._entries.move_to_end((name, version))
-        while self._is_full():
-            self._entries.popitem(last=False)
-            if not self._is_full():
-                heap.release()
-        return entry
-
-    def _is_full(self) -> bool:
-        count, size = len(self._entries), sum(e.loaded.size for e in self._entries.values())
-        too_large = count > _ALWAYS_WARM and size > self._settings.cache_bytes
-        return too_large or count > self._settings.cache_models
+        return self.cache.add(loaded, head.deletions)
 
     def _forget_unused(self) -> None:
-        for key, entry in list(self._entries.items()):
+        for key, entry in list(self.cache):
             head = self._heads[key[0]]
             if key[1] != head.serving and entry.deletions != head.deletions:
-                del self._entries[key]
-        for name in self._heads.keys() - {name for name, _ in self._entries} - set(self._loading):
+                self.cache.drop(key)
+        for name in self._heads.keys() - {key[0] for key, _ in self.cache} - set(self._loading):
             del self._heads[name]
             self._marks.pop(name, None)
             self._last_served.pop(name, None)
             self._retry_at.pop(name, None)
-
-    def _read_head(self, name: str) -> Head:
-        with self._database.read() as connection:
-            return models.find(connection, name)
 
     def _read_heads(self, names: list[str]) -> list[Head]:
         if not names:

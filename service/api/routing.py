@@ -59,19 +59,29 @@ def require_known_query(request: Request, known: Sequence[str]) -> None:
             )
 
 
-def new_router(tag: str) -> APIRouter:
+def new_router(tag: str, *, strict: bool = True) -> APIRouter:
     refusal = {"model": Refusal, "description": "A refusal"}
+    route_class = StrictRoute if strict else APIRoute
     return APIRouter(
-        route_class=StrictRoute, tags=[tag], responses={"4XX": refusal, "5XX": refusal}
+        route_class=route_class, tags=[tag], responses={"4XX": refusal, "5XX": refusal}
     )
 
 
-async def read_json(request: Request, schema: type[R]) -> tuple[R, bytes]:
+def location(request: Request, path: str) -> str:
+    """Without a scheme or a host, which a proxy would have to put right."""
+    return Context.of(request).settings.root_path + path
+
+
+async def read_json(
+    request: Request, schema: type[R], screen: Callable[[list[bytes]], None] = lambda _: None
+) -> tuple[R, bytes]:
     """The body as a `schema`, and as it came. An empty one has no fields."""
-    context = Context.of(request)
-    content = b"".join(await bodies.read(request, context.settings))
+    pieces = await bodies.read(request)
 
-    def parse() -> R:
-        return schema.parse(parse_object(content or b"{}"), "")
+    def parse() -> tuple[R, bytes]:
+        screen(pieces)
+        content = b"".join(pieces)
+        return schema.parse(parse_object(content or b"{}"), ""), content
 
-    return parse() if len(content) <= SMALL_BYTES else await context.in_thread(parse), content
+    small = sum(map(len, pieces)) <= SMALL_BYTES
+    return parse() if small else await Context.of(request).in_thread(parse)

@@ -36,7 +36,8 @@ class PredictRequest(PredictionOptions, _AtPoints):
 
 class SampleRequest(_AtPoints):
     version: VersionNumber | None = None
-    count: StrictInt = Field(1, ge=1, le=limits.DRAWS)
+    # Its limit is checked with the call's others, which are `too_large` rather than invalid.
+    count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.DRAWS})
     seed: StrictInt = Field(0, ge=0, lt=2**63)
 
 

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, StrictInt, model_validator
+from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, model_validator
 
 from distill import limits
 from distill.data.numbers import floats
@@ -33,7 +33,16 @@ class _Message(Record):
 
 
 class _Parameters(_Message):
-    content_type: Any = Field(None, description="MLServer's clients send this. It has no effect.")
+    """The protocol lets a client send any, and each server heed those that it knows."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _only_the_known(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(value, dict):
+            value = {name: item for name, item in value.items() if name in cls.model_fields}
+        return handler(value)
 
 
 class InputParameters(_Parameters):
@@ -46,8 +55,6 @@ class OutputParameters(_Parameters):
 
 class RequestParameters(PredictionOptions, _Parameters):
     binary_data_output: bool = False
-    priority: Any = Field(None, description="Triton's clients send this. It has no effect.")
-    timeout: Any = Field(None, description="Triton's clients send this. It has no effect.")
 
 
 class InputTensor(_Message):
@@ -82,8 +89,8 @@ class InferRequest(_Message):
         }
 
 
-def decode(content: bytes, header_length: str | None) -> tuple[InferRequest, Floats]:
-    """A request, and its one tensor as finite numbers."""
+def parse(content: bytes, header_length: str | None) -> tuple[InferRequest, memoryview]:
+    """A request, and the raw bytes that follow its JSON."""
     try:
         split = len(content) if header_length is None else int(header_length)
     except ValueError:
@@ -92,8 +99,11 @@ def decode(content: bytes, header_length: str | None) -> tuple[InferRequest, Flo
         raise Malformed(
             f"{HEADER_LENGTH}: expected 0 to {len(content)}, got {brief(header_length)}"
         )
-    request = InferRequest.parse(parse_object(content[:split]), "")
-    tensor, raw = request.inputs[0], memoryview(content)[split:]
+    return InferRequest.parse(parse_object(content[:split]), ""), memoryview(content)[split:]
+
+
+def decode(tensor: InputTensor, raw: memoryview) -> Floats:
+    """As finite numbers."""
     size, dtype = tensor.parameters.binary_data_size, np.dtype(_TYPES[tensor.datatype])
     if (size is None) == (tensor.data is None):
         raise InvalidInput("inputs[0]: give either `data` or `parameters.binary_data_size`")
@@ -110,7 +120,7 @@ def decode(content: bytes, header_length: str | None) -> tuple[InferRequest, Flo
         )
     if 0 in tensor.shape[:-2] + tensor.shape[-1:] and len(tensor.shape) > 1:
         raise InvalidInput(f"inputs[0].shape: only the points may number 0, got {tensor.shape}")
-    return request, values.reshape(tensor.shape)
+    return values.reshape(tensor.shape)
 
 
 def encode(

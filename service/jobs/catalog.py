@@ -14,8 +14,9 @@ from typing import IO, Any
 
 import sqlalchemy as sa
 
+from distill.errors import DistillError, TooLarge
 from distill.model import Model
-from distill.parts import observations_of, student_file, with_observations
+from distill.parts import observations_of, student_file, tried, with_observations
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
@@ -28,6 +29,8 @@ from service.storage.models import Head
 from service.storage.versions import Loaded, Origin, Version
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,24 @@ class Catalog:
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
     ) -> Observed:
         """Add to whichever version is serving now. `near` is one that was serving a moment ago."""
-        name = near.row.model
+        try:
+            return self._observe(near, x, y, noise, base_version, key)
+        except TooLarge as refusal:
+            if refusal.code == "too_many_observations":
+                self._relieve(near.row.model)
+            raise
+
+    def _observe(
+        self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
+    ) -> Observed:
+        def conditioned(base: Loaded) -> Model:
+            return tried(base.model.observe(x, y, noise_variance=noise))
+
+        # Before the transaction, which this would hold up. A refusal is met again within it,
+        # unless the request turns out to be a repeat.
+        name, model = near.row.model, None
+        with suppress(DistillError):
+            model = conditioned(near)
         with self.database.write() as connection:
             earlier = idempotency.recall(connection, key)
             models.lock(connection, name)
@@ -163,8 +183,8 @@ class Catalog:
                     f"base_version: {base_version} is not serving; {parent.version} is",
                     code="version_conflict",
                 )
-            base = near if near.row == parent else versions.load(connection, parent, near=near)
-            model = base.model.observe(x, y, noise_variance=noise)
+            if model is None or near.row != parent:
+                model = conditioned(versions.load(connection, parent, near=near))
             batch = batches.append(
                 connection, name, parent.batch, observations_of(model)[parent.observations :]
             )
@@ -180,7 +200,12 @@ class Catalog:
             )
             idempotency.remember(connection, key, vars(row))
             job = self._redistill_if_stale(connection, row)
-        return Observed(head, row, Loaded(row, model, base.size), job)
+        return Observed(head, row, Loaded(row, model), job)
+
+    def _relieve(self, name: str) -> None:
+        """A model that takes no more observations would never be distilled again by itself."""
+        with self._changing(name) as (connection, head):
+            self._redistill_if_stale(connection, versions.find(connection, head), full=True)
 
     def serve(self, name: str, version: int) -> Head:
         with self._changing(name) as (connection, head):
@@ -200,15 +225,20 @@ class Catalog:
         blobs.release(self.database, *unused)
         return head
 
-    def delete_model(self, name: str) -> Head:
-        """Its unfinished jobs go too, or they would bring it back."""
-        with self._changing(name) as (connection, _):
-            for job in jobs.active(connection, name):
+    def delete_model(self, name: str) -> Head | None:
+        """Its unfinished jobs go too, or they would bring it back. None if it had only those."""
+        head, unused = None, []
+        with self.database.write() as connection:
+            models.lock(connection, name)
+            unfinished = jobs.active(connection, name) if models.is_name(name) else []
+            for job in unfinished:
                 with suppress(jobs.Lost):
                     jobs.cancel(connection, job, "the model was deleted")
-            unused = versions.delete_all(connection, name)
-            models.serve(connection, name, None)
-            head = models.count_deletion(connection, name)
+            if not unfinished or versions.numbers(connection, name):
+                models.find(connection, name)
+                unused = versions.delete_all(connection, name)
+                models.serve(connection, name, None)
+                head = models.count_deletion(connection, name)
         blobs.release(self.database, *unused)
         self.discard_uploads()
         return head
@@ -244,12 +274,14 @@ class Catalog:
         idempotency.remember(connection, key, job.id)
         log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
 
-    def _redistill_if_stale(self, connection: sa.Connection, row: Version) -> Job | None:
+    def _redistill_if_stale(
+        self, connection: sa.Connection, row: Version, *, full: bool = False
+    ) -> Job | None:
         """The job that is to refresh the serving version `row`, or the one that did not."""
         if not row.stale:
             return None
         last = _last_redistillation(connection, row.model)
-        if last and (last.active or _too_soon_after(last, row)):
+        if last and (last.active or _too_soon_after(last, row, full)):
             return last
         job = _create_redistillation(connection, row, automatic=True)
         self._enqueue(connection, job)
@@ -270,7 +302,7 @@ def _carry_over(connection: sa.Connection, name: str, model: Model, student: str
     """Serve the new student with all that the serving version has seen."""
     parent = versions.find(connection, models.find(connection, name))
     if (seen := batches.read(connection, parent.batch)) is not None:
-        model = with_observations(model, seen)
+        model = tried(with_observations(model, seen))
     head = models.next_version(connection, name, serve=True)
     return versions.add(
         connection,
@@ -292,8 +324,13 @@ def _last_redistillation(connection: sa.Connection, name: str) -> Job | None:
     return next(iter(jobs.page(connection, name=name, kind="redistill", limit=1)), None)
 
 
-def _too_soon_after(ended: Job, row: Version) -> bool:
-    """After a failure or a user's cancelling, wait until the observations have doubled."""
+def _too_soon_after(ended: Job, row: Version, full: bool) -> bool:
+    """After a failure or a user's cancelling, wait until the observations have doubled.
+
+    Those of a `full` model cannot, so it waits for a while instead.
+    """
+    if full and (ended.seconds_since_finish or 0) > _RETRY_SECONDS:
+        return False
     request = Redistillation.parse(ended.request, "request")
     return (
         request.automatic

@@ -34,11 +34,10 @@ class Version:
 
 @dataclass(frozen=True)
 class Loaded:
-    """A version in memory. `size` is its student's, in bytes."""
+    """A version in memory."""
 
     row: Version
     model: Model
-    size: int
 
 
 def find(connection: sa.Connection, head: Head, version: int | None = None) -> Version:
@@ -112,9 +111,9 @@ def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None)
             raise InvalidInput("some of its observations are missing")
         if near is not None and near.row.student == row.student:
             seen = observations_of(near.model)[:0] if seen is None else seen
-            return Loaded(row, with_observations(near.model, seen), near.size)
+            return Loaded(row, with_observations(near.model, seen))
         data = b"".join(blobs.read(connection, row.student))
-        return Loaded(row, from_student_file(data, seen), len(data))
+        return Loaded(row, from_student_file(data, seen))
     except InvalidInput as error:
         # Parts also go missing when the version is deleted while it is being read.
         find(connection, models.find(connection, row.model), row.version)

@@ -1,20 +1,18 @@
 """POST /distill: refuse all that can be known to be wrong, and queue the rest."""
 
-from functools import partial
 from typing import Any
 
-import anyio
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
 from service.api import bodies, openapi
-from service.api.asking import ask_any
 from service.api.bodies import Upload
 from service.api.context import Context
 from service.api.routes.jobs import accepted
 from service.api.routing import new_router
 from service.api.schemas import JobAnswer
+from service.api.waiting import ask_any, attended
 from service.documents import parse_json
 from service.jobs import submission
 from service.jobs.submission import Accepted, DistillBody, Envelope, UploadForm
@@ -42,14 +40,14 @@ def _documentation() -> dict[str, Any]:
 async def distill(request: Request, response: Response) -> JobAnswer:
     """Queue a job that distils a dataset, a table or a GP spec into a new version of `name`."""
     context = Context.of(request)
-    async with bodies.upload(request, context.settings) as upload:
+    async with bodies.upload(request) as upload:
         envelope = _envelope(upload)
         key = await run_in_threadpool(bodies.idempotency_key, request, "distill", upload)
         job = await run_in_threadpool(context.catalog.repeated, key)
         if job is None:
-            checked = await _check(context, upload, envelope)
+            checked = await _check(request, upload, envelope)
             job = await run_in_threadpool(context.catalog.submit, checked, upload.file, key)
-    return await accepted(context, job, response)
+    return await accepted(request, job, response)
 
 
 def _envelope(upload: Upload) -> Envelope:
@@ -62,12 +60,11 @@ def _envelope(upload: Upload) -> Envelope:
     return Envelope(filename=upload.filename, form=fields)
 
 
-async def _check(context: Context, upload: Upload, envelope: Envelope) -> Accepted:
+async def _check(request: Request, upload: Upload, envelope: Envelope) -> Accepted:
+    context = Context.of(request)
     if upload.form is None and upload.size <= _LARGEST_CHECKED_HERE:
         return await context.in_thread(lambda: submission.check(upload.read(), envelope))
-
-    work = partial(
-        ask_any, context.helpers, "check", envelope.model_dump(), blobs.pieces(upload.file)
-    )
-    found, _ = await anyio.to_thread.run_sync(work, limiter=context.large_uploads)
+    order, content = envelope.model_dump(), blobs.pieces(upload.file)
+    async with attended(request):
+        found, _ = await ask_any(context, "check", order, content, context.large_uploads)
     return Accepted.parse(found, "")

@@ -9,10 +9,11 @@ from distill.parts import inputs_of
 from service.api import bodies, dispatch, openapi, tensors
 from service.api.calls import ALWAYS
 from service.api.context import Context
+from service.api.routes import probes
 from service.api.routing import ModelName, VersionInPath, new_router
 from service.storage import versions
 
-router = new_router("open inference protocol")
+router = new_router("open inference protocol", strict=False)
 
 _MODEL = "/v2/models/{name}"
 INFER_ROUTE = _MODEL + "/infer"
@@ -21,6 +22,9 @@ _INFER = openapi.json_body(
     tensors.InferRequest,
     points={"inputs": [{"name": "x", "datatype": "FP64", "shape": [2, 2], "data": [1, 1, 2.5, 0]}]},
 )
+
+router.get("/v2/health/live")(probes.health)
+router.get("/v2/health/ready")(probes.ready)
 
 
 @router.get("/v2")
@@ -91,9 +95,8 @@ async def _metadata(request: Request, name: str, version: int | None) -> dict[st
 
 
 async def _infer(request: Request, name: str, version: int | None) -> Response:
-    context = Context.of(request)
-    pieces = await bodies.read(request, context.settings)
+    pieces = await bodies.read(request)
     length = request.headers.get(tensors.HEADER_LENGTH)
     return await dispatch.respond(
-        context, "infer", pieces, name=name, version=version, header_length=length
+        request, "infer", pieces, name=name, version=version, header_length=length
     )

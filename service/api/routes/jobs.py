@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 from service.api import openapi
 from service.api.context import Context
 from service.api.registry import LEASE_SECONDS
-from service.api.routing import Limit, new_router
+from service.api.routing import Limit, location, new_router
 from service.api.schemas import JobAnswer, JobPage
 from service.errors import NotFound
 from service.jobs.submission import Name
@@ -89,9 +89,9 @@ async def cancel_job(request: Request, id: str) -> JobAnswer:
     return await present(context, await run_in_threadpool(context.catalog.cancel, id))
 
 
-async def accepted(context: Context, job: Job, response: Response) -> JobAnswer:
-    response.headers["Location"] = f"/jobs/{job.id}"
-    return await present(context, job)
+async def accepted(request: Request, job: Job, response: Response) -> JobAnswer:
+    response.headers["Location"] = location(request, f"/jobs/{job.id}")
+    return await present(Context.of(request), job)
 
 
 async def present(context: Context, job: Job) -> JobAnswer:

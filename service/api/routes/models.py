@@ -24,6 +24,7 @@ from service.api.routing import (
     NewModelName,
     VersionInPath,
     VersionInQuery,
+    location,
     new_router,
     read_json,
 )
@@ -127,7 +128,7 @@ async def upload_file(
 ) -> ModelAnswer:
     """Add a model file as a new version. It is the whole body, or the `file` of a form."""
     context = Context.of(request)
-    async with bodies.upload(request, context.settings) as upload:
+    async with bodies.upload(request) as upload:
         if upload.form is not None and (others := list(bodies.text_fields(upload.form))):
             raise InvalidInput(f"unknown field {brief(others[0])}; the form takes only `file`")
 
@@ -136,7 +137,7 @@ async def upload_file(
 
         head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
     context.registry.changed(head)
-    response.headers["Location"] = f"/models/{name}?version={row.version}"
+    response.headers["Location"] = location(request, f"/models/{name}?version={row.version}")
     return await context.query(_describe, head, row.version)
 
 
@@ -151,7 +152,8 @@ async def delete_version(request: Request, name: ModelName, version: VersionInPa
 async def delete_model(request: Request, name: ModelName) -> None:
     """Delete every version, and cancel the model's jobs. Its numbers are never used again."""
     context = Context.of(request)
-    context.registry.changed(await run_in_threadpool(context.catalog.delete_model, name))
+    if head := await run_in_threadpool(context.catalog.delete_model, name):
+        context.registry.changed(head)
 
 
 def _tried(content: bytes) -> Model:

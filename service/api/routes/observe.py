@@ -6,6 +6,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
+from distill import limits
+from distill.errors import TooLarge
 from distill.parts import require_redistillable
 from service.api import bodies, openapi
 from service.api.context import Context
@@ -14,6 +16,9 @@ from service.api.routing import ModelName, new_router, read_json
 from service.api.schemas import JobAnswer, ObserveAnswer, ObserveRequest, RedistillRequest
 
 router = new_router("observations")
+
+# Twice the values of the widest observations, since a name or a level may have a comma too.
+_MOST_COMMAS = 2 * limits.PENDING_OBSERVATIONS * (limits.INPUTS + 2 * limits.OUTPUTS)
 
 
 @router.post(
@@ -25,7 +30,7 @@ router = new_router("observations")
 async def observe(request: Request) -> ObserveAnswer:
     """Serve a new version that has seen these measurements. It is stored before the answer."""
     context = Context.of(request)
-    asked, content = await read_json(request, ObserveRequest)
+    asked, content = await read_json(request, ObserveRequest, _count_first)
     key = bodies.idempotency_key(request, "observe", content)
     # The database orders observers. This only keeps those of one process from taking a thread each.
     async with context.observing.setdefault(asked.model, asyncio.Lock()):
@@ -72,7 +77,17 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
         options=options,
         key=bodies.idempotency_key(request, "redistill", content),
     )
-    return await accepted(context, job, response)
+    return await accepted(request, job, response)
+
+
+def _count_first(pieces: list[bytes]) -> None:
+    """Refuse, without parsing it, a body that no model could take."""
+    if sum(piece.count(b",") for piece in pieces) > _MOST_COMMAS:
+        raise TooLarge(
+            f"the body holds more than {limits.PENDING_OBSERVATIONS:,} observations, which is the "
+            "limit. Send fewer at a time, or distil them as a dataset",
+            code="too_many_observations",
+        )
 
 
 def _drift_warnings(job: JobAnswer) -> list[str]:

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Annotated, Any
 
-import anyio
 from fastapi import APIRouter, Query
 from fastapi.routing import APIRoute
 from starlette.requests import Request
@@ -14,16 +13,18 @@ from distill.fidelity import Fidelity
 from distill.parts import inputs_of
 from distill.verdict import judge
 from service.api import bodies
-from service.api.asking import ask_any
 from service.api.calls import dumps
 from service.api.context import Context
+from service.api.plotter import Point
 from service.api.routes.models import attachment, list_models
 from service.api.routing import Limit, ModelName, StrictRoute, VersionInQuery
 from service.api.schemas import ModelAnswer
+from service.api.waiting import ask_any, attended
 from service.documents import parse_json
 from service.jobs.submission import Name, TableChoices
 from service.page import files, report
 from service.storage import blobs
+from service.storage.versions import Loaded
 
 router = APIRouter(route_class=StrictRoute, include_in_schema=False)
 
@@ -42,21 +43,22 @@ async def static_file(request: Request) -> Response:
 
 for _path in files.BY_PATH:
     # Not strict, since a link to the page may pick up a query on its way.
-    router.add_api_route(_path, static_file, methods=["GET", "HEAD"], route_class_override=APIRoute)
+    router.add_api_route(_path, static_file, route_class_override=APIRoute)
 
 
 @router.post("/page/columns")
 async def read_columns(request: Request) -> Response:
     """How POST /distill would read a form's `file`, given the same choices of columns."""
     context = Context.of(request)
-    async with bodies.upload(request, context.settings) as upload:
+    async with bodies.upload(request) as upload:
         if upload.form is None:
             raise InvalidInput("body: expected a form with a `file`")
         choices = bodies.given_fields(upload.form, TableChoices.REPEATABLE)
         TableChoices.parse(choices, "")
         order = {"filename": upload.filename, "choices": choices}
-        work = partial(ask_any, context.helpers, "columns", order, blobs.pieces(upload.file))
-        _, answer = await anyio.to_thread.run_sync(work, limiter=context.large_uploads)
+        content = blobs.pieces(upload.file)
+        async with attended(request):
+            _, answer = await ask_any(context, "columns", order, content, context.large_uploads)
     return _json(answer)
 
 
@@ -102,7 +104,7 @@ async def read_plots(
         if x.shape[:-1] != (1,):
             raise InvalidInput("through: expected one point")
         point = tuple(x[0].tolist())
-    return _json(await context.plotter.plots(request, loaded, output, point))
+    return _json(await _plots(request, loaded, output, point))
 
 
 @router.get("/page/models/{name}/report")
@@ -113,10 +115,17 @@ async def download_report(
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     outputs = range(len(loaded.model.output_names))
-    plotted = [await context.plotter.plots(request, loaded, output) for output in outputs]
+    plotted = [await _plots(request, loaded, output) for output in outputs]
     title = f"{name}, version {loaded.row.version}"
     text = await context.in_thread(partial(report.render, loaded.model, title, plotted))
     return attachment(text.encode(), loaded.row, "html")
+
+
+async def _plots(request: Request, loaded: Loaded, output: int, through: Point = None) -> bytes:
+    context = Context.of(request)
+    async with attended(request):
+        ask = partial(ask_any, context, "plots")
+        return await context.plotter.plots(ask, loaded, output, through)
 
 
 def _judged(model: ModelAnswer) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from service.api import bodies, dispatch, openapi
-from service.api.context import Context
 from service.api.routing import new_router, require_known_query
 from service.api.schemas import PredictAnswer, PredictRequest, SampleAnswer, SampleRequest
 
@@ -22,7 +21,7 @@ router = new_router("predictions")
 )
 async def predict_from_query(request: Request) -> Response:
     """The mean and the latent variance at each `x`."""
-    return await dispatch.respond(Context.of(request), "query", [request.scope["query_string"]])
+    return await dispatch.respond(request, "query", [request.scope["query_string"]])
 
 
 @router.post(
@@ -36,9 +35,8 @@ async def predict_from_query(request: Request) -> Response:
 )
 async def predict(request: Request) -> Response:
     """The mean and the latent variance at the points `x`, which may have batch dimensions."""
-    context = Context.of(request)
     require_known_query(request, ())
-    return await dispatch.respond(context, "json", await bodies.read(request, context.settings))
+    return await dispatch.respond(request, "json", await bodies.read(request))
 
 
 @router.post(
@@ -50,5 +48,4 @@ async def predict(request: Request) -> Response:
 )
 async def sample(request: Request) -> Response:
     """Draws of the latent function. Draw i depends only on the version, the seed and i."""
-    context = Context.of(request)
-    return await dispatch.respond(context, "sample", await bodies.read(request, context.settings))
+    return await dispatch.respond(request, "sample", await bodies.read(request))

@@ -71,6 +71,23 @@ def test_outputs_are_chosen_each_with_its_own_encoding(service, client, two_outp
         assert_allclose(result.as_numpy(name), getattr(expected, name), strict=True)
 
 
+def test_parameters_meant_for_other_servers_are_ignored(service, client, two_outputs):
+    x, foreign = samples.points(1), {"headers": {}, "content_type": "np", "trace": 1}
+    keywords = {"sequence_id": 7, "priority": 1, "timeout": 10**6, "query_params": {"tenant": "a"}}
+    mean = client.infer(two_outputs, tensor(x), parameters={"a": 1}, **keywords).as_numpy("mean")
+    assert_allclose(mean, samples.exact(x)[0], atol=1e-8)
+    given = {"name": "x", "datatype": "FP64", "shape": [1, 3], "data": x.tolist()}
+    body = {
+        "inputs": [{**given, "parameters": foreign}],
+        "outputs": [{"name": "mean", "parameters": foreign}],
+        "parameters": foreign,
+    }
+    route = f"/v2/models/{two_outputs}/versions/1/infer"
+    assert_allclose(service.http.post(route, json=body).json()["outputs"][0]["data"], mean[0])
+    known = service.http.post(route, json={**body, "parameters": {"precision": "half"}})
+    refused(known, 422, "invalid_input", "precision")
+
+
 def test_nested_data_and_levels_by_index(service):
     name = service.add(samples.alloys())
     given = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [[1, 1]], "parameters": None}

@@ -107,3 +107,20 @@ def test_an_impossible_redistillation_is_refused_at_once(service, two_outputs, b
     refused(
         service.http.post(f"/models/{two_outputs}/redistill", json=body), 422, "invalid_input", word
     )
+
+
+def test_an_observation_that_the_model_cannot_take_in_is_refused_and_changes_nothing(service):
+    spec = {**samples.ONE_POINT, "kernel": {"type": "polynomial", "degree": 6, "offset": 1}}
+    name = service.add(samples.quietly(distill.train, spec, bounds=[-3, 3]))
+    before = service.client.predict(name, 1)
+    response = service.http.post("/observe", json={"model": name, "x": [1e40], "y": [1]})
+    assert (response.status_code, service.client.model(name)["versions"]) == (422, [1])
+    assert "overflow" in response.json()["error"]
+    assert service.client.predict(name, 1).mean == before.mean
+
+
+def test_deleting_a_model_that_has_only_a_job_cancels_it(guarded):
+    job = guarded.client.distill(samples.ONE_POINT, name=new_name())
+    assert guarded.http.delete(f"/models/{job.name}").status_code == 204
+    assert guarded.job(job.id)["state"] == "cancelled"
+    refused(guarded.http.delete(f"/models/{job.name}"), 404, "unknown_model")

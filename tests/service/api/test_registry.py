@@ -2,10 +2,12 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from distill.parts import student_file
+from distill import machine
+from distill.parts import costs_of
 from service.api.calls import Graph
 from service.api.registry import Registry
 from service.errors import Damaged
@@ -13,52 +15,69 @@ from service.settings import Settings
 from service.storage import tables
 from tests.service import samples
 
+GRAPH = Graph("float32", gradient=False)
+
+
+def use(catalog, calls, model=None, graph=None, **settings):
+    """The entry that each name in `calls` gets, and the model that it had then."""
+    registry = Registry(catalog.database, Settings(**settings))
+    for name in sorted(set(calls)):
+        catalog.upload(name, model or samples.one_point(), activate=True)
+
+    async def get(name):
+        entry = await registry.get(name)
+        if graph:
+            registry.cache.note_run(entry, graph, outside=False)
+        return entry, entry.loaded.model
+
+    async def in_turn():
+        return [await get(name) for name in calls]
+
+    return zip(*asyncio.run(in_turn()), strict=True)
+
 
 @pytest.mark.parametrize(
     ("bound", "room", "calls"), [("cache_models", 2, "abacab"), ("cache_bytes", 5, "abcdeafab")]
 )
 def test_the_least_recently_used_model_makes_room(catalog, bound, room, calls):
-    size = len(student_file(samples.one_point()))
-    limit = room * size if "bytes" in bound else room
-    registry = Registry(catalog.database, Settings(**{bound: limit}))
-    for name in sorted(set(calls)):
-        catalog.upload(name, samples.one_point(), activate=True)
-
-    async def use():
-        return [await registry.get(name) for name in calls]
-
-    a, b, *_, a_again, b_again = asyncio.run(use())
+    costs = costs_of(samples.one_point())
+    limit = room * (costs.model_bytes + costs.graph_bytes) if "bytes" in bound else room
+    (a, b, *_, a_again, b_again), _ = use(catalog, calls, graph=GRAPH, **{bound: limit})
     assert a_again is a
     assert b_again is not b
 
 
-def test_four_models_stay_loaded_however_large(catalog):
-    registry = Registry(catalog.database, Settings(cache_bytes=1))
-    for name in "abcde":
-        catalog.upload(name, samples.one_point(), activate=True)
-
-    async def use():
-        return [await registry.get(name) for name in "abcdebcdea"]
-
-    entries = asyncio.run(use())
-    assert all(again is first for first, again in zip(entries[1:5], entries[5:9], strict=True))
-    assert entries[-1] is not entries[0]
+@pytest.mark.parametrize(("memory", "kept"), [(2**33, True), (2**28, False)])
+def test_the_budget_follows_the_memory_and_counts_pending_observations(
+    catalog, monkeypatch, memory, kept
+):
+    monkeypatch.setattr(machine, "memory", lambda: memory)
+    x = np.linspace(-9, 9, 2000)
+    entries, _ = use(catalog, "abcdea", samples.one_point().observe(x, x))
+    assert (entries[-1] is entries[0]) == kept
 
 
-def test_the_least_recently_used_models_lose_their_graphs_and_stay_loaded(catalog):
-    registry = Registry(catalog.database, Settings(cache_graph_bytes=1))
+def test_the_last_model_used_stays_loaded_however_large(catalog):
+    (a, a_again, _, a_anew), _ = use(catalog, "aaba", cache_bytes=1)
+    assert a_again is a
+    assert a_anew is not a
 
-    async def use(name):
-        catalog.upload(name, samples.one_point(), activate=True)
-        entry = await registry.get(name)
-        registry.note_graph(entry, Graph("float32", gradient=False))
-        return entry, entry.loaded.model
 
-    entries, before = zip(*(asyncio.run(use(name)) for name in "abcdef"), strict=True)
-    assert [bool(entry.warm) for entry in entries] == [False] * 2 + [True] * 4
-    assert [e.loaded.model is m for e, m in zip(entries, before, strict=True)][1:3] == [False, True]
-    assert asyncio.run(registry.get("a")) is entries[0]
-    assert entries[0].loaded.model.predict(0).mean == pytest.approx(0.8)
+def test_graphs_with_a_budget_of_their_own_go_and_their_models_stay(catalog):
+    costs = costs_of(samples.one_point())
+    budgets = {"cache_bytes": 6 * costs.model_bytes, "cache_graph_bytes": 4 * costs.graph_bytes}
+    entries, before = use(catalog, "abcdefa", graph=GRAPH, **budgets)
+    assert [bool(entry.warm) for entry in entries[1:]] == [False] * 2 + [True] * 4
+    assert [e.loaded.model is m for e, m in zip(entries, before, strict=True)][2:4] == [False, True]
+    assert entries[-1] is entries[0]
+    assert entries[1].loaded.model.predict(0).mean == pytest.approx(0.8)
+
+
+def test_a_network_is_not_warm_for_a_point_outside_its_bounds_until_it_has_met_one(catalog):
+    (entry,), _ = use(catalog, "a", samples.network(), GRAPH)
+    assert entry.is_warm(GRAPH, np.zeros((1, 3)))
+    assert not entry.is_warm(GRAPH, np.array([[0, 0, 0], [0, 2, 0]]))
+    assert not entry.is_warm(GRAPH._replace(gradient=True), np.zeros((1, 3)))
 
 
 def test_a_damaged_version_leaves_the_last_one_serving(catalog):

@@ -1,38 +1,53 @@
 """Observations that keep arriving while their model is distilled again."""
 
+import time
+
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
-from service.storage import jobs, models, versions
+from distill import limits
+from distill.errors import TooLarge
+from distill.parts import observations_of
+from service.storage import jobs, models, tables, versions
 from tests.service import samples
-from tests.service.harness import Worker, read, until
+from tests.service.harness import read, until
 
 
-def serving(catalog):
-    with catalog.database.read() as connection:
-        return versions.load(connection, versions.find(connection, models.find(connection, "m")))
+def test_a_steady_feed_fails_no_job_and_loses_no_observation(service):
+    name = service.add(samples.one_point())
+    x = np.random.default_rng(0).uniform(-9, 9, (40, 25, 1))
+    for rows in x:
+        samples.quietly(service.client.observe, name, rows, np.sin(rows))
+        time.sleep(0.05)
+    until(lambda: not service.client.model(name)["stale"])
+    states = [job.state for job in service.client.jobs(name=name)]
+    assert len(states) > 1
+    assert set(states) == {"succeeded"}
+    assert_allclose(observations_of(service.client.download(name)).x, x.reshape(-1, 1))
+    rows, at = np.append(x, 0), np.array([0.5, 4.0])
+    gram, cross = (np.exp(-0.5 * (a[:, None] - rows) ** 2) for a in (rows, at))
+    weights = np.linalg.solve(gram + 0.25 * np.eye(len(rows)), np.append(np.sin(x), 1))
+    assert_allclose(service.client.predict(name, at).mean[:, 0], cross @ weights, atol=0.01)
 
 
-def test_a_version_that_is_stale_when_published_is_distilled_again(catalog, database_url):
+def test_a_model_that_is_full_after_a_failed_job_is_distilled_again_in_a_while(catalog):
+    def observe(count):
+        with catalog.database.read() as connection:
+            row = versions.find(connection, models.find(connection, "m"))
+            near = versions.load(connection, row)
+        return catalog.observe(near, np.zeros(count), np.zeros(count), None, None, None)
+
+    def queued_after_a_refusal():
+        with pytest.raises(TooLarge):
+            observe(1)
+        return len(read(catalog, jobs.active))
+
     catalog.upload("m", samples.one_point(), activate=True)
-    x = np.linspace(-9, 9, 128)[:, None]
-
-    def observe(rows):
-        return catalog.observe(serving(catalog), rows, np.sin(rows), None, None, None)
-
-    first = observe(x[:64]).redistillation
-    with Worker(database=database_url) as worker:
-        training = worker.training_process()
-        training.suspend()
-        until(lambda: read(catalog, jobs.find, first.id).state == "running")
-        worker.await_log("began attempt")
-        observe(x[64:])
-        training.resume()
-        until(lambda: not read(catalog, jobs.active))
-    with catalog.database.read() as connection:
-        assert [job.state for job in jobs.page(connection, limit=9)] == ["succeeded"] * 2
-    model = serving(catalog).model
-    assert model.observations_since_fit == 0
-    at = np.array([[0.5], [4.0]])
-    expected = samples.one_point().observe(x, np.sin(x)).predict(at)
-    assert_allclose(model.predict(at).mean, expected.mean, atol=1e-8)
+    job = observe(limits.PENDING_OBSERVATIONS).redistillation
+    with catalog.database.write() as connection:
+        jobs.fail(connection, job, "it failed", "internal_error")
+    assert queued_after_a_refusal() == 0
+    with catalog.database.write() as connection:
+        connection.execute(tables.jobs.update().values(finished_at=tables.Now() - 61))
+    assert [queued_after_a_refusal(), queued_after_a_refusal()] == [1, 1]
