@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,18 +26,22 @@ import psutil
 import distill
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, await_answer, free_port, start
+from distill.ops import Floats
 from distill.parts import observations_of
 
 T = TypeVar("T")
 
 _WORKERS, _REPLICAS, _NAMES = 3, 2, 10
 _NOISE = 0.25
-# Past the 64 at which the service distils again by itself, and few enough that it stays exact.
-_OBSERVATIONS_A_MODEL = 100
+# Few enough that the student stays the whole teacher, and so exact.
+_OBSERVATIONS_A_MODEL = 250
+# So fast that a re-distillation's version is stale, at 64 observations, before it is published.
+_ROWS_A_CALL, _CALL_SECONDS = 10, 0.1
 _BACKLOG = 4
 _PATIENCE_SECONDS = 600
 _FAULTS = (
     "Jobs lost",
+    "Re-distillations failed",
     "Versions doubled",
     "Observations lost",
     "Observations doubled",
@@ -165,22 +170,28 @@ class Callers:
                 self._predict(random.choice(self._answerable[-20:]))
 
     def keep_observing(self) -> None:
+        """A steady feed to one model after another, each once the last has been distilled in."""
         for number in itertools.count():
-            self._observe(f"{self._prefix}-observed-{number}")
+            self._observe(name := f"{self._prefix}-observed-{number}")
+            wait_for(partial(self._is_at_rest, name))
             if self.enough.is_set():
                 return
+
+    def _is_at_rest(self, name: str) -> bool:
+        return all(job.finished_at for job in self._call(lambda client: client.jobs(name=name)))
 
     def _observe(self, name: str) -> None:
         self._call(lambda client: client.upload(self._blank, name))
         rows = self.observed[name] = []
+        rng = np.random.default_rng(len(self.observed))
 
-        def observe(x: float, y: float, key: str) -> int:
+        def observe(x: Floats, y: Floats, key: str) -> int:
             return self._call(lambda c: c.observe(name, x, y, idempotency_key=key)).version
 
-        while len(rows) < _OBSERVATIONS_A_MODEL and not self.enough.wait(0.5):
-            row = (random.uniform(-10, 10), random.gauss(0, 1))
-            self._predict(name, observe(*row, uuid.uuid4().hex))
-            rows.append(row)
+        while len(rows) < _OBSERVATIONS_A_MODEL and not self.enough.wait(_CALL_SECONDS):
+            x, y = rng.uniform(-10, 10, _ROWS_A_CALL), rng.standard_normal(_ROWS_A_CALL)
+            self._predict(name, observe(x, y, uuid.uuid4().hex))
+            rows += zip(x.tolist(), y.tolist(), strict=True)
             self._answerable.append(name)
 
     def _predict(self, name: str, version: int | None = None) -> None:
@@ -212,6 +223,12 @@ def audit(client: distill.Client, callers: Callers) -> Counter[str]:
         again = sum(version["origin"] == "redistill" for version in history)
         counts["Re-distillations"] += again
         counts["Versions doubled"] += again - len(client.jobs(name=name, state="succeeded"))
+        failed = client.jobs(name=name, state="failed")
+        counts["Re-distillations failed"] += sum(job.code != "crashed" for job in failed)
+        counts["Re-distillations that were stale when published"] += sum(
+            version["origin"] == "redistill" and version["observations_since_fit"] >= 64
+            for version in history
+        )
         for version in history:
             data[name, version["version"]] = [(0, 0), *rows[: version["observations"]]]
     for name, number, x, *answer in callers.answers:

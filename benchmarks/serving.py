@@ -41,24 +41,33 @@ done = function(summary, latency)
     e.connect + e.read + e.write + e.status + e.timeout))
 end
 """
+_IN_TURN = """
+local paths, turn = {%s}, 0
+request = function()
+  turn = turn %% #paths + 1
+  return wrk.format(nil, paths[turn])
+end
+"""
 
 Figures = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
 class Target:
-    """With a `body` it is a POST."""
+    """With a `body` it is a POST. With `paths`, they are asked in turn instead of the URL's."""
 
     url: str
     body: str = ""
+    paths: tuple[str, ...] = ()
 
 
 def wrk(target: Target, connections: int, seconds: int) -> dict[str, float]:
     """Latencies in microseconds, and requests a second."""
     post = f"wrk.method = 'POST'\nwrk.body = '{target.body}'" if target.body else ""
+    turns = _IN_TURN % ", ".join(map(json.dumps, target.paths)) if target.paths else ""
     headers = [f"--header={name}: {value}" for name, value in _HEADERS.items()]
     with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        print(post, _REPORT, file=script, flush=True)
+        print(post, turns, _REPORT, file=script, flush=True)
         load = ["-t1", f"-c{connections}", f"-d{seconds}s", f"-s{script.name}"]
         output = subprocess.check_output(["wrk", *load, *headers, target.url], text=True)
     figures: dict[str, float] = json.loads(output.splitlines()[-1])
@@ -205,6 +214,16 @@ def _training(client: distill.Client) -> Iterator[None]:
     job.cancel()  # Raises if the job ended before the measurement did.
 
 
+def in_turn(model: distill.Model) -> Figures:
+    with Bench(model) as bench:
+        url, client, _ = bench.service("--workers=0")
+        paths = tuple(_QUERY.replace("model=m", f"model=m{i}") for i in range(50))
+        for i in range(len(paths)):
+            client.upload(model, f"m{i}")
+            client.predict(f"m{i}", _POINT)
+        return side_by_side({f"{n}": Target(url, paths=paths[:n]) for n in (1, 5, 50)}, 1)
+
+
 def memory(model: distill.Model) -> list[float]:
     """The API process's resident megabytes, as more and more is asked of it."""
     with Bench(model) as bench:
@@ -255,6 +274,9 @@ def main() -> None:
     _print(f"{_CONNECTIONS} connections", figures, "rate", "Requests a second")
     figures = results.get("serving/load", lambda: under_load(model))
     _print("`GET /predict`, one connection", figures, "p99", "99th percentile, us")
+    whole = student(1_000, results, "kernel")
+    figures = results.get("serving/in-turn", lambda: in_turn(whole))
+    _print("Whole teachers of 8 MB, asked in turn", figures, "median", "Median, us")
     headings = ["The API process, MB", "1 model", "50 models", "And gradients and a large call"]
     print_table(headings, _memory_rows(results))
 
