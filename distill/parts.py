@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from distill import limits, machine, modelfile
+from distill import limits, modelfile
 from distill.costs import Costs
 from distill.data.inputs import Inputs
 from distill.distillation import Observations
 from distill.errors import InvalidInput
 from distill.model import Model
+
+_TRIED_TOGETHER = 64
 
 
 def inputs_of(model: Model) -> Inputs:
@@ -29,20 +31,22 @@ def costs_of(model: Model) -> Costs:
     return Costs.of(model._distillation, model._observations)
 
 
-def tried(model: Model) -> Model:
-    """`model`, once it has answered at its bounds and at its pending observations.
+def tried(model: Model, new: int = limits.PENDING_OBSERVATIONS) -> Model:
+    """`model`, once it has answered at its bounds and at the `new` last of its observations.
 
     Observing is lazy, so without this an observation that cannot be taken in would fail every
-    later prediction instead of its own call.
+    later prediction instead of its own call. Earlier ones that are pending take part too, up to a
+    number that keeps a fast feed cheap: each row has its own jitter, so it fails by itself.
     """
-    costs, advice = costs_of(model), "Distil it again, then send fewer observations at a time."
-    needed = costs.model_bytes + costs.graph_bytes
-    limits.require(needed, machine.memory(), "bytes of memory for this model", advice)
-    pending = model._observations[model._distillation.distilled :]
+    distilled, seen = model._distillation.distilled, model._observations
+    pending = seen[distilled:][-max(new, _TRIED_TOGETHER) :]
+    trial = model
+    if len(pending) < model.observations_since_fit:
+        trial = with_observations(model, Observations.concatenate([seen[:distilled], pending]))
     extremes = [pending.x.argmin(axis=0), pending.x.argmax(axis=0)] if len(pending) else []
     x = np.concatenate([model.bounds.T, *(pending.x[rows] for rows in extremes)])
     with np.errstate(all="ignore"):
-        if not np.isfinite([posterior.moments(x) for posterior in model._posteriors]).all():
+        if not np.isfinite([posterior.moments(x) for posterior in trial._posteriors]).all():
             raise InvalidInput(
                 "x, y: with these observations the model's answers overflow; check their units",
                 code="overflow",

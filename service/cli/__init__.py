@@ -29,6 +29,7 @@ _STATUSES = {
         "database_unavailable",
         "no_space",
         "helper_died",
+        "stopping",
     ),
     DENIED: ("unauthorized", "predict_only", "foreign_host"),
 }

@@ -14,9 +14,10 @@ from typing import IO, Any
 
 import sqlalchemy as sa
 
+from distill import limits, machine
 from distill.errors import DistillError, TooLarge
 from distill.model import Model
-from distill.parts import observations_of, student_file, tried, with_observations
+from distill.parts import costs_of, observations_of, student_file, tried, with_observations
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
@@ -52,6 +53,7 @@ class Catalog:
         self.database.migrate()
         self.queue = Queue(self.database)
         self._max_queued = settings.max_queued_jobs
+        self._memory = machine.memory()
         self._keeps_uploads = settings.keep_uploads_days > 0
 
     def close(self) -> None:
@@ -161,7 +163,11 @@ class Catalog:
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
     ) -> Observed:
         def conditioned(base: Loaded) -> Model:
-            return tried(base.model.observe(x, y, noise_variance=noise))
+            model = base.model.observe(x, y, noise_variance=noise)
+            costs, advice = costs_of(model), "Distil it again, and observe less in between."
+            needed = costs.model_bytes + costs.graph_bytes
+            limits.require(needed, self._memory, "bytes of memory for this model", advice)
+            return tried(model, model.observations_since_fit - base.row.observations_since_fit)
 
         # Before the transaction, which this would hold up. A refusal is met again within it,
         # unless the request turns out to be a repeat.
