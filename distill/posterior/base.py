@@ -68,6 +68,10 @@ class Posterior(ABC, Generic[State]):
     def covariance(self, xp: Ops, a: At[State], b: At[State]) -> Tensor:
         """N x M."""
 
+    def magnitude(self, xp: Ops, at: At[State]) -> Tensor:
+        """N x 1: the size of the terms that make up each variance, and so of its rounding error."""
+        return at.variance
+
     @abstractmethod
     def deviations(self, x: Floats, streams: Streams) -> Floats:
         """Draws of the function minus its mean: count x N."""

@@ -67,6 +67,12 @@ class _Blended(Posterior[_State], Generic[_Network]):
         outer = self.outer.covariance(xp, left.outer, right.outer)
         return result + left.sin * outer * right.sin.mT
 
+    def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
+        inner, cos, outer, sin = at.state
+        if outer is None:
+            return inner.variance
+        return cos * cos * inner.variance + sin * sin * self.outer.magnitude(xp, outer)
+
     def deviations(self, x: Floats, streams: Streams) -> Floats:
         cos, sin = (weight[:, 0] for weight in self._weights(NUMPY, x))
         draws = cos * self.inner.deviations(self.box.within_margin(NUMPY, x), streams.branch(0))

@@ -56,12 +56,15 @@ class Conditioned(Posterior[_State]):
         units = xp.times_upper(self.base.covariance(xp, before, seen), xp.constant(update.whitener))
         mean = before.mean + units @ xp.constant(update.weights[:, None])
         variance = before.variance - xp.sum_squares(units)
-        floor = VARIANCE_FLOOR * before.variance
+        floor = VARIANCE_FLOOR * self.base.magnitude(xp, before)
         return At(mean, xp.maximum(variance, floor), _State(before, units))
 
     def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
         before = self.base.covariance(xp, a.state.before, b.state.before)
         return before - a.state.units @ b.state.units.mT
+
+    def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
+        return self.base.magnitude(xp, at.state.before)
 
     def deviations(self, x: Floats, streams: Streams) -> Floats:
         """Matheron's rule: a draw of `base`, less what its values at the measurements explain."""
@@ -93,7 +96,11 @@ class Conditioned(Posterior[_State]):
     @cached_property
     def _update(self) -> _Update:
         seen = self._seen
-        whitener, noise = whiten(lambda: self.base.covariance(NUMPY, seen, seen), self.rows.noise)
+        whitener, noise = whiten(
+            lambda: self.base.covariance(NUMPY, seen, seen),
+            self.rows.noise,
+            self.base.magnitude(NUMPY, seen)[:, 0],
+        )
         return _Update(whitener, noise, (self.rows.y - seen.mean[:, 0]) @ whitener)
 
     @cached_property

@@ -57,6 +57,9 @@ class KernelPosterior(Posterior[_State]):
             return result
         return result + left.loadings @ right.loadings.mT
 
+    def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
+        return self.prior.variance_at(xp, at.state.scaled)
+
     def mean_alone(self, xp: Ops, x: Tensor) -> Tensor:
         """N x 1, in O(m) a point where `at` takes O(m^2)."""
         z = self.prior.scaled(xp, x)

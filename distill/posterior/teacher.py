@@ -56,10 +56,15 @@ def _well_ordered(prior: Prior, rows: Rows) -> Rows:
     """
     z = prior.scaled(NUMPY, rows.x)
     with np.errstate(over="ignore", invalid="ignore"):
-        if not (rows.noise < _NEARLY_EXACT * prior.variance_at(NUMPY, z)[:, 0]).any():
+        variance = prior.variance_at(NUMPY, z)[:, 0]
+        if not (rows.noise < _NEARLY_EXACT * variance).any():
             return rows
         gram = np.ascontiguousarray(prior.covariance(NUMPY, z, z))
-    np.fill_diagonal(gram, gram.diagonal() + rows.noise)
+        np.fill_diagonal(gram, gram.diagonal() + rows.noise)
+        # In each row's own units, or pivoting would stop at the largest row's rounding error.
+        std = np.sqrt(np.where(variance > 0, variance, 1.0))
+        gram /= std
+        gram /= std[:, None]
     order = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)[1] - 1
     return Rows(rows.x[order], rows.y[order], rows.noise[order])
 

@@ -11,20 +11,26 @@ from distill.ops import Floats
 # Noise under this share of the variance is lost in the factorisation's rounding.
 LEAST_NOISE = 4e-15
 _JITTERS = LEAST_NOISE * 10.0 ** np.arange(17)
+# Of the median row's variance. A row with less, as near a linear kernel's origin, is rounding.
+_NO_VARIANCE = float(np.finfo(float).eps)
 
 
-def whiten(gram: Callable[[], Floats], noise: Floats) -> tuple[Floats, Floats]:
+def whiten(
+    gram: Callable[[], Floats], noise: Floats, magnitude: Floats | None = None
+) -> tuple[Floats, Floats]:
     """Upper-triangular `W` with `W W' = (gram() + diag(noise))^-1`, and the noise that was used.
 
-    The noise is raised to the smallest jitter at which the matrix is positive definite. The matrix
-    is overwritten, to keep to one n x n array, so `gram` is called again for each try.
+    Each row's noise is raised to a share of its own variance: the least share at which the matrix
+    is positive definite. Where `gram` is a difference, its rounding errors are instead a share of
+    its terms' `magnitude`. The matrix is overwritten, to keep to one n x n array, so `gram` is
+    called again for each try.
     """
     for jitter in _JITTERS:
         matrix = np.ascontiguousarray(gram())
         diagonal = matrix.diagonal().copy()
         if not np.isfinite(diagonal).all():
             break
-        used = np.maximum(noise, jitter * (np.abs(diagonal).max() or 1.0))
+        used = raised(noise, jitter, np.abs(diagonal) if magnitude is None else magnitude)
         np.fill_diagonal(matrix, diagonal + used)
         factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=True)
         if not failed:
@@ -33,6 +39,13 @@ def whiten(gram: Callable[[], Floats], noise: Floats) -> tuple[Floats, Floats]:
         "the kernel matrix overflows or is not positive definite; check the kernel's parameters "
         "and the scale of the inputs"
     )
+
+
+def raised(noise: Floats, share: float, variance: Floats) -> Floats:
+    """Each row's `noise`, but at least `share` of that row's `variance`, and never 0."""
+    some = variance[variance > 0]
+    least = _NO_VARIANCE * np.quantile(some, 0.5, method="lower") if len(some) else 1.0
+    return np.maximum(noise, share * np.where(noise > 0, variance, np.maximum(variance, least)))
 
 
 def square_root(covariance: Floats) -> Floats:

@@ -16,6 +16,7 @@ from distill.training.targets import Targets, Teacher
 
 SIZES = (32, 64, 128, 256, 384, 512, 768, 1024)
 _FALLBACK_SIZE = 96
+_LEAST_RIDGE = 1e-14  # Of a feature's own curvature, for each feature: less is lost to rounding.
 
 
 def project(teacher: Teacher, points: Floats) -> KernelPosterior:
@@ -70,8 +71,6 @@ def _with_best_mean(student: KernelPosterior, targets: Targets) -> KernelPosteri
     root = targets.variance[:, None] ** -0.5
     design, residual = root * at.state.units, root * (targets.mean[:, None] - at.mean)
     gram = design.T @ design
-    ridge = max(1.0, 1e-14 * np.trace(gram))
-    change = linalg.cho_solve(
-        linalg.cho_factor(gram + ridge * np.eye(len(gram))), design.T @ residual
-    )
+    ridge = np.maximum(1.0, _LEAST_RIDGE * len(gram) * gram.diagonal())
+    change = linalg.cho_solve(linalg.cho_factor(gram + np.diag(ridge)), design.T @ residual)
     return replace(student, weights=student.weights + change[:, 0])

@@ -28,7 +28,7 @@ def pivots(
     factor = np.empty((min(most, len(x)), len(x)))
     chosen: list[int] = []
     while len(chosen) < len(factor):
-        odds = np.where(left > _DEPENDENT * variance, left * weights, 0.0)
+        odds = left * weights
         if not odds.any():
             break
         size = min(_TRIED, int(np.count_nonzero(odds / odds.sum())))
@@ -44,7 +44,8 @@ def pivots(
         chosen += tried[kept].tolist()
         left = left - np.einsum("ij,ij->j", new, new)
         left[chosen] = 0.0
-        yield np.array(chosen), float(np.mean(np.maximum(left, 0) * weights))
+        left[left <= _DEPENDENT * variance] = 0.0
+        yield np.array(chosen), float(np.mean(left * weights))
     if not chosen:  # The prior has no variance anywhere, so any one point will do.
         yield np.array([0]), 0.0
 

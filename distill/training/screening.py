@@ -54,7 +54,7 @@ class Screen:
         if posterior is not None:
             at = posterior.at(NUMPY, rows.x)
             mean, covariance = at.mean, posterior.covariance(NUMPY, at, at)
-        whitener, self._noise = whiten(covariance.copy, rows.noise)
+        whitener, self._noise = whiten(covariance.copy, rows.noise, self._similarity.diagonal())
         reach = _FARTHEST * np.sqrt(self._similarity.diagonal() + self._noise)
         self._precision = whitener @ whitener.T
         self._pull = self._precision @ np.clip(rows.y - mean[:, 0], -reach, reach)

@@ -8,12 +8,13 @@ from distill.gp.process import Inducing, Rows
 from distill.ops import NUMPY
 from distill.posterior.base import blocks
 from distill.posterior.teacher import whiten_prior
+from distill.posterior.whitening import raised
 from distill.training.pivots import pivots
 from distill.training.run import Run
 
 _INDUCING_POINTS = {"fast": 512, "balanced": 1024, "thorough": 2048}
 _CANDIDATES = 16_384
-_LEAST_NOISE = 1e-10  # Of the prior's variance, so that the precision stays invertible.
+_LEAST_NOISE = 1e-10  # Of a row's prior variance, so that the precision stays invertible.
 
 
 def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, float]:
@@ -25,13 +26,14 @@ def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, floa
     """
     rng, xp, n = run.rng("inducing points"), run.xp, len(rows.y)
     pool = rng.permutation(n)[:_CANDIDATES]
-    floor = _LEAST_NOISE * prior.variances(rows.x[pool]).mean()
-    most, least_noise = _INDUCING_POINTS[run.options.effort], max(rows.noise.min(), floor)
+    variance = np.concatenate([prior.variances(rows.x[b]) for b in blocks(*rows.x.shape)])
+    floored = raised(rows.noise, _LEAST_NOISE, variance)
+    most, least_noise = _INDUCING_POINTS[run.options.effort], floored.min()
     for chosen, unresolved in pivots(prior, rows.x[pool], np.ones(len(pool)), most, rng):
         points = rows.x[pool[chosen]]
         if n * unresolved < 0.1 * least_noise:  # Then the exact posterior is 0.1 nats away.
             break
-    noise = np.maximum(rows.noise + unresolved, floor)
+    noise = np.maximum(rows.noise + unresolved, floored)
     m = len(points)
     whitener, jitter = whiten_prior(prior, points, np.zeros(m))
     scaled_points = xp.constant(prior.scaled(NUMPY, points))
@@ -47,4 +49,5 @@ def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, floa
     factor = linalg.cho_factor(precision)
     covariance = linalg.cho_solve(factor, np.eye(m))
     mean = linalg.cho_solve(factor, projection)
-    return Inducing(points, mean, (covariance + covariance.T) / 2, float(jitter[0])), unresolved
+    # Whitening again raises the least jitter to each point's own.
+    return Inducing(points, mean, (covariance + covariance.T) / 2, float(jitter.min())), unresolved
