@@ -28,7 +28,7 @@ from distill.posterior.proximity import Proximity
 from distill.records import NonNegative, Record
 from distill.tensorfile import Arrays, BadFile
 
-FORMAT, VERSION = "gp-distill model", 1
+FORMAT, VERSION = "gp-distill model", 2
 
 _Tensors = dict[str, NDArray[Any]]
 
@@ -52,6 +52,7 @@ class _Output(Record):
     name: str
     prior: Prior
     noise_variance: NonNegative
+    fitted_noise: NonNegative | None = None  # Version 1 does not say.
     teacher: Literal["rows", "inducing"]
     jitter: NonNegative
     network: _Network | None
@@ -116,6 +117,7 @@ def _describe(name: str, gp: GP, student: Student) -> _Output:
         name=name,
         prior=gp.prior,
         noise_variance=gp.noise_variance,
+        fitted_noise=gp.fitted_noise,
         teacher="rows" if isinstance(gp.data, Rows) else "inducing",
         jitter=0.0 if isinstance(gp.data, Rows) else gp.data.jitter,
         network=network,
@@ -164,7 +166,7 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
     for i, output in enumerate(manifest.outputs):
         prior = output.prior.resolve(inputs, f"outputs[{i}].prior")
         data = _read_teacher(output, inputs, arrays, f"{i}/teacher")
-        teachers.append(GP(prior, data, output.noise_variance))
+        teachers.append(GP(prior, data, output.noise_variance, output.fitted_noise))
         students.append(_read_student(output, prior, box, arrays, str(i)))
     return Distillation(
         box,

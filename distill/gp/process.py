@@ -51,9 +51,14 @@ class Check:
 
 @dataclass(frozen=True)
 class GP:
-    """`noise_variance` is that of a new measurement."""
+    """`noise_variance` is that of a new measurement.
+
+    `fitted_noise` is the part of it, and of each row's, that was fitted; the rest was stated. It is
+    None if that was not recorded.
+    """
 
     prior: Prior
     data: Rows | Inducing
     noise_variance: float
+    fitted_noise: float | None
     check: Check | None = None

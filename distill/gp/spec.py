@@ -21,7 +21,7 @@ from distill.gp.process import GP, Check, Inducing, Rows
 from distill.ops import NUMPY, Floats
 from distill.records import NonNegative, Record, brief
 
-SPEC_VERSION = 1
+SPEC_VERSION = 2  # Which adds `fitted_noise_variance`.
 CHECK_TOLERANCE = 1e-6
 LOOSEST_CHECK_TOLERANCE = 0.01
 
@@ -62,6 +62,9 @@ class SpecDocument(Prior):
     x: Any = Field(None, description="n rows of d inputs.")
     y: Any = Field(None, description="n numbers.")
     noise_variance: Any = Field(None, description="One number, or one a row.")
+    fitted_noise_variance: NonNegative = Field(
+        0.0, description="How much of `noise_variance` was fitted, and so may be fitted again."
+    )
     prediction_noise_variance: NonNegative | None = Field(None, le=LARGEST)
     inducing: InducingDocument | None = None
     input_names: tuple[str, ...] | None = None
@@ -256,7 +259,12 @@ def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
     if (new_noise := document.prediction_noise_variance) is None:
         # A mean of equal numbers need not round to that number.
         new_noise = float(noise.mean() if np.ptp(noise) else noise.max())
-    return GP(prior, data, new_noise, check)
+    if (fitted := document.fitted_noise_variance) > noise.min():
+        raise InvalidInput(
+            f"{field}.fitted_noise_variance: is a part of every row's noise_variance, so it can be "
+            f"at most {float(noise.min())}, got {fitted}"
+        )
+    return GP(prior, data, new_noise, fitted, check)
 
 
 def _points(value: Any, inputs: Inputs, field: str) -> Floats:

@@ -10,7 +10,7 @@ from distill.data.inputs import default_names
 from distill.errors import InvalidInput, TooLarge, TrainingFailed, UnsupportedModel
 from distill.gp.prior import InputScaling, OutputScaling
 from distill.gp.process import GP, Check
-from distill.gp.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, SPEC_VERSION, parse_spec
+from distill.gp.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, parse_spec
 from distill.interop.drafts import Draft, categorical_columns, leaves, points_of
 from distill.interop.source import Source
 from distill.ops import Floats
@@ -28,7 +28,7 @@ def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, 
     """Plain JSON: one spec, or a list of them if there are several outputs."""
     drafts = [draft for source in sources for draft in source.drafts]
     shared = _categories(drafts)
-    specs = [_plain({"spec_version": SPEC_VERSION} | draft | shared) for draft in drafts]
+    specs = [_plain(_versioned(draft) | shared) for draft in drafts]
     result = specs[0] if len(specs) == 1 else specs
     try:
         parsed = parse_spec(result, "spec")
@@ -41,6 +41,11 @@ def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, 
         tolerance = _tolerance(gp, replace(check, x=parsed.inputs.encode(check.x)), nudged)
         spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
     return result
+
+
+def _versioned(draft: Draft) -> Draft:
+    """In the oldest version that can say it all, so that older services read it where they can."""
+    return {"spec_version": 2 if "fitted_noise_variance" in draft else 1} | draft
 
 
 def _categories(drafts: Sequence[Draft]) -> Draft:

@@ -53,9 +53,10 @@ def with_points(draft: Draft, x: Floats) -> Draft:
     return draft | {"x": x}
 
 
-def noise_field(noise: Floats) -> Floats:
-    """The rows' noise variances, or one number if they are all the same."""
-    return np.asarray(noise[0]) if (noise == noise[0]).all() else noise
+def noise_fields(noise: Floats, fitted: float) -> Draft:
+    """The rows' noise variances, as one number if all are the same, and the part that is fitted."""
+    fields: Draft = {"noise_variance": np.asarray(noise[0]) if (noise == noise[0]).all() else noise}
+    return fields | {"fitted_noise_variance": min(fitted, noise.min())} if fitted > 0 else fields
 
 
 def behind_input_scaling(draft: Draft, shift: Floats, scale: Floats) -> Draft:
@@ -66,10 +67,9 @@ def behind_input_scaling(draft: Draft, shift: Floats, scale: Floats) -> Draft:
 
 def behind_output_scaling(draft: Draft, shift: float, scale: float) -> Draft:
     """`draft` describes `(y - shift) / scale`; this describes `y`."""
-    draft = draft | {
-        "output_scaling": _composed(draft.get("output_scaling"), shift, scale),
-        "noise_variance": draft["noise_variance"] * scale**2,
-    }
+    draft = draft | {"output_scaling": _composed(draft.get("output_scaling"), shift, scale)}
+    for name in draft.keys() & {"noise_variance", "fitted_noise_variance"}:
+        draft[name] = draft[name] * scale**2
     if "y" in draft:
         return draft | {"y": draft["y"] * scale + shift}
     inducing = draft["inducing"]

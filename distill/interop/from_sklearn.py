@@ -15,7 +15,7 @@ from distill.interop.drafts import (
     Draft,
     behind_input_scaling,
     behind_output_scaling,
-    noise_field,
+    noise_fields,
     points_of,
 )
 from distill.interop.sklearn_kernels import latent_kernel, white_variance
@@ -62,10 +62,13 @@ def _regressor(gpr: GaussianProcessRegressor) -> Source:
         raise unsupported(gpr.kernel_, "is only noise, so there is no function to distil")
     x = np.asarray(gpr.X_train_, dtype=np.float64)
     y = np.asarray(gpr.y_train_, dtype=np.float64).reshape(len(x), -1)
-    noise = noise_field(white_variance(gpr.kernel_, x) + np.ravel(gpr.alpha))
+    free = white_variance(gpr.kernel_, x, free_only=True)
+    # A spec's fitted noise is one number for all rows.
+    fitted = free[0] if gpr.optimizer is not None and not np.ptp(free) else 0.0
+    noise = noise_fields(white_variance(gpr.kernel_, x) + np.ravel(gpr.alpha), fitted)
     shifts = np.ravel(gpr._y_train_mean).astype(np.float64)
     scales = np.ravel(gpr._y_train_std).astype(np.float64)
-    drafts = [{"kernel": kernel, "noise_variance": noise, "x": x, "y": column} for column in y.T]
+    drafts = [{"kernel": kernel, **noise, "x": x, "y": column} for column in y.T]
     if gpr.normalize_y:
         drafts = list(map(behind_output_scaling, drafts, shifts, scales))
     latent = _latent_copy(gpr, x)

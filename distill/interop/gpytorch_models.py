@@ -11,10 +11,10 @@ from gpytorch.likelihoods import Likelihood
 from gpytorch.models import ApproximateGP, ExactGP, IndependentModelList
 
 from distill.errors import InvalidInput
-from distill.interop.drafts import Draft, noise_field
+from distill.interop.drafts import Draft, noise_fields
 from distill.interop.gpytorch_forward import priors_of
 from distill.interop.gpytorch_kernels import CORRELATED, row
-from distill.interop.gpytorch_noise import noise_of
+from distill.interop.gpytorch_noise import fitted_noise_of, noise_of
 from distill.interop.source import missing_data, recognise, unsupported
 from distill.ops import Floats
 
@@ -72,7 +72,7 @@ def _exact(model: ExactGP) -> list[Draft]:
         if len(noise) not in (1, n):
             raise unsupported(model.likelihood, f"has {len(noise)} noises for {n} training rows")
         rows = {"x": row(x, i, n * d).reshape(n, d), "y": row(y, i, n)}
-        drafts.append(prior | {"noise_variance": noise_field(noise)} | rows)
+        drafts.append(prior | noise_fields(noise, fitted_noise_of(model.likelihood, i)) | rows)
     return drafts
 
 

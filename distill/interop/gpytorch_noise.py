@@ -35,3 +35,16 @@ def noise_of(likelihood: likelihoods.Likelihood, output: int) -> Floats:
     noise_models = (HomoskedasticNoise, FixedGaussianNoise)
     recognise(likelihood.noise_covar, noise_models, ("forward",), _ONLY_GAUSSIAN)
     return row(likelihood.noise, output, likelihood.noise.shape[-1])
+
+
+def fitted_noise_of(likelihood: likelihoods.Likelihood, output: int) -> float:
+    """The part of `noise_of` that training can move: its parameters that are not frozen."""
+    if isinstance(likelihood, likelihoods.MultitaskGaussianLikelihood):
+        parts = [(likelihood, "task_noises"), (likelihood, "noise")]
+    else:
+        parts = [(module, "noise") for module in likelihood.children()]
+    return sum(
+        row(getattr(module, name), output).item()
+        for module, name in parts
+        if getattr(getattr(module, f"raw_{name}", None), "requires_grad", False)
+    )

@@ -45,16 +45,20 @@ def latent_kernel(kernel: kernels.Kernel, inputs: int) -> Draft | None:
     return _leaf(kernel, base, inputs) | {"dims": list(range(inputs))}
 
 
-def white_variance(kernel: kernels.Kernel, x: Floats) -> Floats:
-    """What the `WhiteKernel`s in `kernel` add to the variance of a measurement at each `x`."""
+def white_variance(kernel: kernels.Kernel, x: Floats, *, free_only: bool = False) -> Floats:
+    """What the `WhiteKernel`s in `kernel` add to the variance of a measurement at each `x`.
+
+    `free_only` leaves out those whose level is fixed.
+    """
     if isinstance(kernel, kernels.WhiteKernel):
-        return np.full(len(x), float(kernel.noise_level))
+        left_out = free_only and kernel.hyperparameter_noise_level.fixed
+        return np.full(len(x), 0.0 if left_out else float(kernel.noise_level))
     if isinstance(kernel, kernels.Exponentiation):
-        whole, white = kernel.kernel.diag(x), white_variance(kernel.kernel, x)
+        whole, white = kernel.kernel.diag(x), white_variance(kernel.kernel, x, free_only=free_only)
         return np.asarray(whole**kernel.exponent - np.maximum(whole - white, 0) ** kernel.exponent)
     if not isinstance(kernel, kernels.KernelOperator):
         return np.zeros(len(x))
-    a, b = white_variance(kernel.k1, x), white_variance(kernel.k2, x)
+    a, b = (white_variance(part, x, free_only=free_only) for part in (kernel.k1, kernel.k2))
     if isinstance(kernel, kernels.Sum):
         return a + b
     return np.asarray(a * kernel.k2.diag(x) + b * (kernel.k1.diag(x) - a))

@@ -12,11 +12,15 @@ from scipy.optimize import OptimizeResult, minimize
 
 from distill.gp.kernels import Kernel
 from distill.ops import Floats
+from distill.posterior.whitening import LEAST_NOISE
 from distill.training.gpytorch_kernels import Fittable, Parameter
 from distill.training.run import Run
 
-# In standardised units. The floor keeps a noise-free function's kernel matrix invertible.
-_NOISE_LIMITS = (math.log(1e-6), math.log(10.0))
+# Of `Sample.bulk`. It keeps a noise-free function's kernel matrix invertible.
+_LEAST_FITTED_NOISE = 1e-6
+_MOST_FITTED_NOISE = 10.0  # In standardised units.
+# Of each row's prior variance. The search has no second try, so it is well above rounding error.
+_JITTER = 100 * LEAST_NOISE
 _NOISE_PRIOR = (math.log(0.01), 3.0)
 _SETTLED, _SETTLED_PER_ROW = 0.02, 1e-4  # Nats gained in each of the last few iterations.
 _PATIENCE = 3
@@ -25,14 +29,22 @@ _CATCHING_UP = 30  # Iterations at the present gain.
 
 @dataclass(frozen=True)
 class Sample:
-    """Standardised rows. `noise` is each row's stated variance, or NaN for the fitted one."""
+    """Standardised rows.
+
+    Attributes:
+        noise: each row's stated variance.
+        fitted: whether the fitted noise adds to it.
+        bulk: the share of y's variance that a few far rows do not account for.
+    """
 
     x: Floats
     y: Floats
     noise: Floats
+    fitted: "np.typing.NDArray[np.bool_]"
+    bulk: float = 1.0
 
     def __getitem__(self, rows: "np.typing.NDArray[np.intp]") -> "Sample":
-        return Sample(self.x[rows], self.y[rows], self.noise[rows])
+        return Sample(self.x[rows], self.y[rows], self.noise[rows], self.fitted[rows], self.bulk)
 
 
 @dataclass(frozen=True)
@@ -79,12 +91,14 @@ class _Objective:
 
     def __init__(self, start: Hyperparameters, sample: Sample, device: torch.device) -> None:
         self.best = start = Hyperparameters(start.kernel, start.noise, start.mean)
-        self._x, self._y, self._stated = (
-            torch.tensor(values, device=device) for values in (sample.x, sample.y, sample.noise)
+        self._x, self._y, self._stated, self._fitted = (
+            torch.tensor(values, device=device)
+            for values in (sample.x, sample.y, sample.noise, sample.fitted)
         )
         self._kernel = Fittable(start.kernel, device)
         self._log_noise = self._y.new_tensor([math.log(start.noise)], requires_grad=True)
-        noise = Parameter(self._log_noise, *_NOISE_PRIOR, _NOISE_LIMITS)
+        limits = (math.log(_LEAST_FITTED_NOISE * sample.bulk), math.log(_MOST_FITTED_NOISE))
+        noise = Parameter(self._log_noise, *_NOISE_PRIOR, limits)
         self._parameters = [*self._kernel.parameters, noise]
         each = [p for p in self._parameters for _ in range(p.tensor.numel())]
         self._units = np.array([p.unit for p in each])
@@ -99,7 +113,8 @@ class _Objective:
             tensor.data = value.reshape(tensor.shape)
         n = len(self._y)
         gram = self._kernel.module(self._x).to_dense()
-        noise = torch.where(self._stated.isnan(), self._log_noise.exp(), self._stated)
+        noise = self._stated + self._fitted * self._log_noise.exp()
+        noise = torch.maximum(noise, _JITTER * gram.detach().diagonal())
         with torch.no_grad():
             total = gram.clone()
             total.diagonal().add_(noise)

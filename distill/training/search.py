@@ -1,6 +1,7 @@
 """From rows to a prior and a noise variance: standardise, try several starts, keep the best."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.data.inputs import Inputs
 from distill.errors import TrainingFailed
+from distill.gp.kernels import Kernel, Linear, Polynomial
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
 from distill.gp.process import GP, Rows
 from distill.ops import NUMPY, Floats
@@ -21,7 +23,10 @@ from distill.training.run import Run
 
 FEWEST_ROWS_TO_FIT = 5
 
-_LEAST_STATED_NOISE = 1e-8  # Of y's variance: exact rows still need an invertible kernel matrix.
+# Of the variance of the bulk of y: exact rows still need an invertible kernel matrix.
+_LEAST_STATED_NOISE = 1e-8
+_FAR_SHARE = 0.1  # Of the rows, at each end of y, that do not count as its bulk.
+_SAME_VALUE = 1e-12  # Of y's std: rows that differ by less show only rounding.
 _NOISE_OF_A_HANDFUL = 0.01
 _NEIGHBOURS = 12
 _SAME_OPTIMUM = 0.5  # Nats.
@@ -50,11 +55,15 @@ def fit_gp(rows: Rows, box: Box, run: Run) -> GP:
     inputs, kernel = box.inputs, run.options.kernel
     input_scaling, output_scaling = input_scaling_of(rows.x, box), output_scaling_of(rows)
     scale = output_scaling.scale
-    sample = _standardised(rows, input_scaling, (rows.y - output_scaling.shift) / scale, scale)
+    fitted = np.isnan(rows.noise)
+    centred = Rows(rows.x, rows.y - output_scaling.shift, np.nan_to_num(rows.noise))
+    sample = _standardised(centred, fitted, input_scaling, scale, 1.0)
     if isinstance(kernel, str):
         starts = family_starts(kernel, inputs, sample)
     else:
         starts = tree_starts(kernel, inputs, np.array(input_scaling.scale), scale)
+    if (bulk := _bulk(rows.y, (start.kernel for start in starts))) < 1:
+        sample = _standardised(centred, fitted, input_scaling, scale, bulk)
     # The best fit to a constant y, or to a handful of rows, is certain everywhere on no evidence.
     if not np.ptp(sample.y):
         best = replace(starts[0], noise=1e-6)
@@ -69,17 +78,22 @@ def fit_gp(rows: Rows, box: Box, run: Run) -> GP:
         input_scaling=input_scaling,
         output_scaling=output_scaling,
     )
-    noise = best.noise * scale**2 if np.isnan(rows.noise).all() else float(rows.noise.mean())
-    return GP(prior, with_noise(rows, prior, noise), noise)
+    noise = best.noise * scale**2 if fitted.all() else float(rows.noise.mean())
+    return GP(prior, with_noise(rows, prior, noise), noise, noise if fitted.all() else 0.0)
 
 
 def with_noise(rows: Rows, prior: Prior, default: float) -> Rows:
-    floor = _LEAST_STATED_NOISE * prior.output_scaling.scale**2
+    floor = _LEAST_STATED_NOISE * _bulk(rows.y, [prior.kernel]) * prior.output_scaling.scale**2
     return replace(rows, noise=np.nan_to_num(rows.noise, nan=default).clip(floor))
 
 
-def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
-    """A fit from the present values. The kernel keeps its form, and a linear mean stays."""
+def refit_prior(
+    prior: Prior, noise: float, rows: Rows, fitted: NDArray[np.bool_], box: Box, run: Run
+) -> tuple[Prior, float]:
+    """A fit from the present values. The kernel keeps its form, and a linear mean stays.
+
+    `rows.noise` is stated. The rows in `fitted` also have `noise`, which is fitted again.
+    """
     z = prior.scaled(NUMPY, rows.x)
     residual = rows.y - prior.mean_at(NUMPY, z)[:, 0]
     if not np.ptp(residual) or len(residual) < FEWEST_ROWS_TO_FIT:
@@ -91,9 +105,10 @@ def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> t
     scaling = prior.input_scaling.model_copy(
         update={"scale": tuple((stretch * prior.input_scaling.scale).tolist())}
     )
-    sample = _standardised(rows, scaling, residual / scale, scale)
+    bulk = _bulk(residual, [prior.kernel])
+    sample = _standardised(replace(rows, y=residual), fitted, scaling, scale, bulk)
     starts = tree_starts(times(prior.kernel, old_scale**2), box.inputs, stretch, scale)
-    starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6))
+    starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6 * bulk))
     best = _race(starts, sample, run)
     mean, ratio = prior.mean, old_scale / scale
     if isinstance(mean, ConstantMean):
@@ -103,7 +118,7 @@ def refit_prior(prior: Prior, noise: float, rows: Rows, box: Box, run: Run) -> t
         mean = mean.model_copy(update={"weights": weights, "bias": ratio * mean.bias + best.mean})
     output = OutputScaling(shift=prior.output_scaling.shift, scale=scale)
     refitted = Prior(kernel=best.kernel, mean=mean, input_scaling=scaling, output_scaling=output)
-    return refitted, best.noise * scale**2
+    return refitted, best.noise * scale**2 if fitted.any() else noise
 
 
 def _race(
@@ -188,15 +203,34 @@ def _subset(x: Floats, count: int, run: Run) -> NDArray[np.intp]:
     return chosen[np.sort(np.unique(chosen, return_index=True)[1])][:count]
 
 
-def _standardised(rows: Rows, scaling: InputScaling, y: Floats, scale: float) -> Sample:
+def _standardised(
+    rows: Rows, fitted: NDArray[np.bool_], scaling: InputScaling, scale: float, bulk: float
+) -> Sample:
     """Sorted, with identical rows once: copies would say that there is no noise.
 
     Rounding y makes the fit the same in whatever units it came.
     """
-    noise = np.maximum(rows.noise / scale**2, _LEAST_STATED_NOISE)
-    table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, np.round(y, 7)])
+    noise = np.maximum(rows.noise / scale**2, np.where(fitted, 0.0, _LEAST_STATED_NOISE * bulk))
+    y = np.round(rows.y / scale, 7 - round(math.log10(bulk) / 2))
+    table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, y])
     table, first = np.unique(table, axis=0, return_index=True)
-    return Sample(np.ascontiguousarray(table[:, :-1]), table[:, -1], noise[first])
+    return Sample(
+        np.ascontiguousarray(table[:, :-1]), table[:, -1], noise[first], fitted[first], bulk
+    )
+
+
+def _bulk(y: Floats, kernels: Iterable[Kernel]) -> float:
+    """The share of y's variance that floors of the noise are taken from.
+
+    All of it, if every row has the same prior variance. Otherwise a far row has a far y, so it is
+    at most the squared range of the rows between the far ends.
+    """
+    if not any(isinstance(node, Linear | Polynomial) for one in kernels for node in one.walk()):
+        return 1.0
+    far = math.ceil(_FAR_SHARE * len(y))
+    inner = np.sort(y)[far:-far]
+    spread = np.ptp(inner) / (y.std() or 1.0) if len(inner) else 0.0
+    return float(min(spread, 1.0) ** 2) if spread > _SAME_VALUE else 1.0
 
 
 def input_scaling_of(x: Floats, box: Box | None) -> InputScaling:

@@ -16,6 +16,7 @@ from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.teacher import merged, require_check, teacher_of
+from distill.posterior.whitening import raised
 from distill.training import held_out, outliers
 from distill.training.held_out import LeftOut
 from distill.training.points import Sampler
@@ -91,6 +92,8 @@ def with_observations(
         if out.any():  # The new hyperparameters may explain what the old ones could not.
             out &= outlying(gp)
     lesson = _updated(gp, observed[~out], before, box, run.part(0.8, 1.0, _STAGE))
+    if refit:
+        lesson = replace(lesson, warnings=(*lesson.warnings, *_kept_noise(gp, lesson.report)))
     if before.outliers is None and not robust:
         return lesson
     found = before.outliers or Outliers(count=0, unit="index", rows=())
@@ -148,15 +151,33 @@ def _concerns(lesson: Lesson, y: Floats) -> Iterator[str]:
 
 
 def _refitted(gp: GP, observed: Rows, box: Box, run: Run) -> GP:
-    """One noise variance for all rows is a hyperparameter; per-row ones were measured, and stay."""
+    """Only the part of the noise that is known to have been fitted is fitted again."""
     assert isinstance(gp.data, Rows)
-    shared = not np.ptp(gp.data.noise)
-    original = replace(gp.data, noise=np.full(len(gp.data.y), np.nan)) if shared else gp.data
-    if not shared:
-        observed = replace(observed, noise=np.nan_to_num(observed.noise, nan=gp.noise_variance))
-    prior, noise = refit_prior(gp.prior, gp.noise_variance, original.join(observed), box, run)
-    data = replace(original, noise=np.nan_to_num(original.noise, nan=noise))
-    return GP(prior, data, noise if shared else gp.noise_variance)
+    old = gp.fitted_noise or 0.0
+    stated = replace(gp.data, noise=np.maximum(gp.data.noise - old, 0))
+    own = max(gp.noise_variance - old, 0.0)
+    rows = stated.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
+    fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
+    prior, new = refit_prior(gp.prior, old, rows, fitted, box, run)
+    if not old:
+        return replace(gp, prior=prior)
+    return GP(prior, replace(stated, noise=stated.noise + new), own + new, new)
+
+
+def _kept_noise(gp: GP, report: TeacherReport) -> Iterator[str]:
+    """Warnings about a refit that left the noise as it was, where that may be a mistake."""
+    assert isinstance(gp.data, Rows)
+    kept = f"refit kept the noise variance of {gp.noise_variance:.3g}"
+    if gp.fitted_noise is None and gp.noise_variance and not np.ptp(gp.data.noise):
+        yield (
+            f"{kept}, since this model is from a release that did not record whether it was "
+            "stated or fitted; to have it fitted, train anew"
+        )
+    elif not gp.fitted_noise and (doubt := next(iter(doubts(report.held_out, report.size)), None)):
+        yield (
+            f"{kept} as stated, and {doubt}. If that noise was a guess, train anew from a dataset "
+            "without one, or from a spec with `fitted_noise_variance`"
+        )
 
 
 def _exact(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
@@ -167,11 +188,15 @@ def _exact(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
     telling = box.inputs.numeric or posterior.size == len(rows.y)
     left_out = held_out.exactly(posterior, rows) if telling else None
     report = _report("exact", gp, len(rows.y), posterior.size, left_out)
-    jitter = posterior.noise.max()
-    variance = gp.prior.variances(posterior.points).max()
-    if jitter <= max(rows.noise.max(), RESOLUTION * (variance or 1.0)):
+    stated = merged(rows)
+    used = posterior.noise[np.unique(posterior.points, axis=0, return_index=True)[1]]
+    noticeable = used[used > raised(stated.noise, RESOLUTION, gp.prior.variances(stated.x))]
+    if not len(noticeable):
         return Lesson(gp, teacher, report, (), left_out)
-    warning = f"the kernel matrix is singular, so the noise variance was raised to {jitter:.2g}"
+    warning = (
+        f"the kernel matrix is singular, so the noise variance was raised to {noticeable.max():.2g}"
+        f" at most, for {len(noticeable):,} of {len(used):,} inputs"
+    )
     return Lesson(gp, teacher, report, (warning,), left_out)
 
 
@@ -184,7 +209,7 @@ def _sparse(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
             f"points resolve, so its noise variance is {gp.noise_variance + unresolved:.3g} "
             f"instead of {gp.noise_variance:.3g}"
         )
-    gp = GP(gp.prior, inducing, gp.noise_variance + unresolved)
+    gp = GP(gp.prior, inducing, gp.noise_variance + unresolved, gp.fitted_noise)
     posterior = teacher_of(gp)
     noisier = replace(rows, noise=rows.noise + unresolved)
     left_out = held_out.sparsely(posterior, noisier, run.rng("score"))

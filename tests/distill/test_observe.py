@@ -109,6 +109,7 @@ def test_refitting_repairs_wrong_hyperparameters(mean):
     y = 40 * np.sin(x / 5) + rng.standard_normal(90)
     kernel = {"type": "rbf", "lengthscale": 90.0, "variance": 900.0}
     spec = {"kernel": kernel, "mean": mean, "x": x[:2, None], "y": y[:2], "noise_variance": 25.0}
+    spec["fitted_noise_variance"] = 25.0
     model = distill.train(spec, bounds=[[0, 100]]).observe(x[2:], y[2:]).redistill(refit=True)
     grid = np.linspace(5, 95, 50)
     prediction = model.predict(grid)

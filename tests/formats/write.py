@@ -28,7 +28,8 @@ _ROWS = [[i / 3, ("steel", "brass")[i % 2], i * i % 7 / 7] for i in range(7)]
 SPEC = [
     {
         **_SHARED,
-        "spec_version": 1,
+        "spec_version": 2,
+        "fitted_noise_variance": 0.03,
         "output_name": "sag",
         "kernel": {
             "type": "product",

@@ -12,7 +12,7 @@ from distill.training.run import Run
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((25, 2))[[0, *range(25)]]  # One input is repeated.
-SAMPLE = Sample(X, RNG.standard_normal(26), np.where(np.arange(26) < 5, 0.3, np.nan))
+SAMPLE = Sample(X, RNG.standard_normal(26), np.where(np.arange(26) < 9, 0.3, 0), np.arange(26) > 4)
 RBF = {"type": "rbf", "lengthscale": [0.7, 2.0], "variance": 1.5}
 PERIODIC = {"type": "periodic", "period": [1.3, 4.0], "lengthscale": [0.8, 1.7]}
 KERNELS = [
@@ -34,7 +34,7 @@ def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differenc
     point = objective.start
     loss, gradient = objective(point)
     fit = objective.best
-    covariance = fit.kernel.between(NUMPY, X, X) + np.diag(np.nan_to_num(SAMPLE.noise, nan=0.2))
+    covariance = fit.kernel.between(NUMPY, X, X) + np.diag(SAMPLE.noise + 0.2 * SAMPLE.fitted)
     likelihood = stats.multivariate_normal(np.full(26, fit.mean), covariance).logpdf(SAMPLE.y)
     priors = sum(
         (((p.tensor.detach() - p.centre) / p.spread) ** 2).sum() / 2 for p in objective._parameters
