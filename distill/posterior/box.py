@@ -11,6 +11,12 @@ from distill.ops import Floats, Ops, Tensor
 MARGIN = 0.05  # Of the bounds' width: the band outside them in which a network hands over.
 _MARGIN_OF_A_FIXED_INPUT = 1e-6
 
+# A point is inside up to a solver's slack, or a bound's rounding to float32 if that is more.
+_TOLERANCE = 1e-6  # Of the width.
+_FLOAT32 = float(np.finfo(np.float32).eps)  # Of the larger bound's size.
+_MOST_TOLERANCE = 1e-3  # Of the width: far from 0, float32 cannot resolve narrow bounds at all.
+_FLOAT64 = 4 * float(np.finfo(np.float64).eps)  # Of that size, however narrow they are.
+
 
 @dataclass(frozen=True, eq=False)
 class Box:
@@ -37,18 +43,41 @@ class Box:
         margin[varying] = MARGIN * (self.high - self.low)[varying]
         return margin
 
-    def offset(self, xp: Ops, x: Tensor, *, transposed: bool = False) -> Tensor:
-        """`x` less the nearest point in the bounds. An index that is no level's lies outside."""
+    @cached_property
+    def tolerance(self) -> Floats:
+        """How far outside its bounds each input still counts as inside. An index must be exact."""
+        width, size = self.high - self.low, np.abs(self.bounds).max(axis=1)
+        rounding = _FLOAT32 * np.where(size > 0, size, 1.0)
+        varying = np.clip(rounding, _TOLERANCE * width, _MOST_TOLERANCE * width)
+        tolerance = np.maximum(np.where(width > 0, varying, rounding), _FLOAT64 * size)
+        tolerance[list(self.inputs.categorical)] = 0.0
+        return tolerance
+
+    def offset(
+        self, xp: Ops, x: Tensor, *, transposed: bool = False, tolerant: bool = True
+    ) -> Tensor:
+        """`x` less the nearest point that is inside. An index that is no level's lies outside."""
+        slack = self.tolerance * tolerant
         low, high, is_level = (
             xp.constant(values[:, None] if transposed else values)
-            for values in (self.low, self.high, np.array(self.inputs.level_counts) > 0)
+            for values in (
+                self.low - slack,
+                self.high + slack,
+                np.array(self.inputs.level_counts) > 0,
+            )
         )
         nearest = x + is_level * (xp.round(x) - x) if self.inputs.categorical else x
         return x - xp.minimum(xp.maximum(nearest, low), high)
 
     def excess(self, xp: Ops, x: Tensor) -> Tensor:
-        """The squared distance to the bounds in margins, N x 1: 0 exactly when inside."""
-        return xp.sum_squares(self.offset(xp, x) / xp.constant(self.margin))
+        """The squared distance to the bounds in margins, N x 1: 0 exactly when inside.
+
+        It rises from 0 at the tolerance, without a jump, to the true distance at twice that.
+        """
+        margin = xp.constant(self.margin)
+        true, beyond = self.offset(xp, x, tolerant=False) / margin, self.offset(xp, x) / margin
+        squares = xp.minimum(true * true, 4 * beyond * beyond)
+        return squares @ xp.constant(np.ones((len(self.inputs), 1)))
 
     def within_margin(self, xp: Ops, x: Tensor) -> Tensor:
         low, high = xp.constant(self.low - self.margin), xp.constant(self.high + self.margin)
