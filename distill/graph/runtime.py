@@ -1,6 +1,5 @@
 """Predictions from ONNX Runtime."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from distill import machine
 from distill.data.numbers import require_finite
 from distill.graph.export import GraphName, Precision, build
 from distill.ops import Floats
@@ -85,7 +85,7 @@ class Runtime:
 
         store(0, first)
         starts = range(block, len(x), block)
-        workers = 1 if len(x) < _FEWEST_ROWS_FOR_THREADS else threads or _allowed_threads()
+        workers = 1 if len(x) < _FEWEST_ROWS_FOR_THREADS else threads or machine.threads()
         if workers == 1:
             work(starts)
         else:
@@ -104,10 +104,3 @@ def open_session(graph: bytes) -> Any:
     )
     session._model_bytes = None  # Only a fallback to another provider would need this copy.
     return session
-
-
-def _allowed_threads() -> int:
-    stated = os.environ.get("OMP_NUM_THREADS", "")
-    if stated.isdigit() and int(stated):
-        return int(stated)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

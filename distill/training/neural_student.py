@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from distill.options import Effort
 from distill.posterior.neural import NeuralPosterior
@@ -15,6 +14,7 @@ from distill.training.fkl import FunctionalKL
 from distill.training.network import weights_of, with_weights
 from distill.training.run import Run
 from distill.training.targets import Groups, HeldOut, Targets
+from distill.training.threads import at_most_threads
 from distill.training.torch_ops import TorchOps
 
 _WARM_UP, _FULL_RATE = 50, 200
@@ -58,13 +58,8 @@ Curve = tuple[tuple[int, float], ...]
 @contextmanager
 def one_thread() -> Iterator[None]:
     """The matrices are small: a second thread gains little, and costs tenfold on a busy machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with at_most_threads(1):
+        yield
 
 
 @one_thread()

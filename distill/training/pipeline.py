@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from distill import machine
 from distill.data.dataset import Dataset
 from distill.distillation import Distillation, Observations, Student
 from distill.fidelity import Fidelity, Latency, OutputFidelity
@@ -22,6 +23,7 @@ from distill.training.report import latency, measure, misses, require_faithful
 from distill.training.run import Run
 from distill.training.student import Previous, choose_student
 from distill.training.teaching import Lesson
+from distill.training.threads import at_most_threads
 
 Listener = Callable[[Progress], None] | None
 
@@ -86,7 +88,8 @@ def _each(
     _ = run.device  # A missing device is refused before any work.
     keep_freed_blocks(30 * 2**20)
     p = len(names)
-    return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
+    with at_most_threads(machine.threads()):
+        return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
 
 
 def _learn(
