@@ -52,6 +52,11 @@ def infer_inputs(
         else:
             items.append(_categorical(name, levels, f"categories[{name!r}]"))
     inputs = Inputs(tuple(items))
+    # Here and not in `Inputs`, so that a stored model with longer levels still opens.
+    for item in items:
+        longest = max((len(str(level)) for level in item.levels or ()), default=0)
+        where = f"levels of {brief(item.name)}: characters in a level"
+        limits.require(longest, limits.NAME_CHARACTERS, where)
     return inputs, inputs.encode(dict(zip(names, arrays, strict=True)), field)
 
 

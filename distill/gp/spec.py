@@ -12,7 +12,7 @@ from scipy import linalg
 from distill import limits
 from distill.data.bounds import parse_bounds
 from distill.data.columns import infer_inputs
-from distill.data.inputs import Inputs, Level, default_names, require_distinct
+from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.numbers import LARGEST, floats, noise_like, require_finite, targets
 from distill.errors import InvalidInput
 from distill.gp.kernels import Categorical, Constant, Kernel, Product, Sum, require_small
@@ -100,7 +100,7 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
         document.output_name or default
         for document, default in zip(documents.values(), defaults, strict=True)
     )
-    require_distinct(names, f"{field}: output_name")
+    require_names(names, f"{field}: output_name")
     boxes = np.array([parse_bounds(d.bounds, inputs, f"{w}.bounds") for w, d in documents.items()])
     bounds = np.stack([np.fmin.reduce(boxes[..., 0]), np.fmax.reduce(boxes[..., 1])], axis=1)
     gps = tuple(_gp(document, inputs, where) for where, document in documents.items())
