@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.linalg import blas
 
 from distill.ops import Floats, Ops, Tensor
+from distill.posterior.base import blocks
 
 # Of a matrix's largest entry. Products of smaller ones would be subnormal, which is very slow.
 _NEGLIGIBLE = 1e-12
@@ -26,5 +27,7 @@ def _single(matrix: Floats) -> tuple[NDArray[np.float32], float]:
     """`matrix` over its largest entry, and that entry."""
     scale = float(max(matrix.max(), -matrix.min())) or 1.0
     single = np.divide(matrix, scale, out=np.empty(matrix.shape, np.float32), casting="same_kind")
-    single[(single < _NEGLIGIBLE) & (single > -_NEGLIGIBLE)] = 0
+    for rows in blocks(*single.shape):  # A mask of the whole would add a quarter to the peak.
+        part = single[rows]
+        part[(part < _NEGLIGIBLE) & (part > -_NEGLIGIBLE)] = 0
     return single, scale

@@ -12,6 +12,7 @@ from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.options import Options
 from distill.posterior.base import Posterior, blocks
 from distill.posterior.kernel import KernelPosterior
+from distill.training.memory import CHEAP_SIZE
 from distill.training.points import GROUP_SIZE, Sampler
 from distill.training.run import Run
 from distill.training.single_precision import SingleProducts
@@ -21,7 +22,7 @@ from distill.verdict import MOST_UNDER_HALF
 RESOLUTION = 1e-12
 
 _PROGRESS_STEPS = 16
-_CHEAP_SIZE, _LEAST_SHARE = 3_000, 0.25
+_LEAST_SHARE = 0.25
 _PROBES, _HARMLESS_KL = 128, 1e-5
 
 # Stopping asks for less than the target, so that other points than these meet it too.
@@ -163,7 +164,7 @@ class Teacher:
         """`count` points, or fewer for a teacher so large that they would take most of the job."""
         if not isinstance(self.posterior, KernelPosterior):
             return count
-        return int(count * np.clip((_CHEAP_SIZE / self.posterior.size) ** 2, _LEAST_SHARE, 1))
+        return int(count * np.clip((CHEAP_SIZE / self.posterior.size) ** 2, _LEAST_SHARE, 1))
 
     def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
         xp = self._ops(run, training)
@@ -190,7 +191,7 @@ class Teacher:
     def _quickest(self) -> Ops:
         """Float32, if it makes no difference at the data, where the variance is smallest."""
         posterior = self.posterior
-        if not isinstance(posterior, KernelPosterior) or posterior.size < _CHEAP_SIZE:
+        if not isinstance(posterior, KernelPosterior) or posterior.size < CHEAP_SIZE:
             return NUMPY
         single, x = SingleProducts(posterior.whitener), self.sampler.anchors[:_PROBES]
         (mean, variance), exact = posterior.moments(x, single), posterior.moments(x)

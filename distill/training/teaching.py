@@ -19,6 +19,7 @@ from distill.posterior.teacher import merged, require_check, teacher_of
 from distill.posterior.whitening import raised
 from distill.training import held_out, outliers
 from distill.training.held_out import LeftOut
+from distill.training.memory import more_distinct_than
 from distill.training.points import Sampler
 from distill.training.run import Run
 from distill.training.screening import Mask
@@ -59,7 +60,7 @@ def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Lesson:
         rows, run = rows[~out], run.part(0.5, 1.0)
     gp = fit_gp(rows, box, run.part(0.0, 0.8, "fitting the teacher"))
     assert isinstance(gp.data, Rows)
-    condition = _sparse if _too_many(rows, limits.EXACT_ROWS) else _exact
+    condition = _sparse if more_distinct_than(rows.x, limits.EXACT_ROWS) else _exact
     lesson = _naming(condition(gp, gp.data, box, run.part(0.8, 1.0, _STAGE)), found)
     warnings = (*lesson.warnings, *_concerns(lesson, rows.y))
     summed = any(isinstance(node, Sum) for node in gp.prior.kernel.walk())
@@ -109,7 +110,7 @@ def _updated(gp: GP, observed: Rows, before: TeacherReport, box: Box, run: Run) 
     observed = replace(observed, noise=np.nan_to_num(observed.noise, nan=gp.noise_variance))
     if isinstance(gp.data, Rows):
         rows = gp.data.join(observed)
-        if _too_many(rows, limits.SPEC_ROWS):
+        if more_distinct_than(rows.x, limits.SPEC_ROWS):
             return replace(_sparse(gp, rows, box, run), gp=gp)
         return _exact(gp, rows, box, run)
     posterior: Posterior[Any] = teacher_of(gp)
@@ -216,11 +217,6 @@ def _sparse(gp: GP, rows: Rows, box: Box, run: Run) -> Lesson:
     teacher = _teacher(gp, posterior, inducing.x, rows.x, box, run)
     report = _report("sparse", gp, len(rows.y), posterior.size, left_out)
     return Lesson(gp, teacher, report, tuple(warnings), left_out)
-
-
-def _too_many(rows: Rows, limit: int) -> bool:
-    """Whether there are more distinct inputs than `limit`, without sorting a million rows."""
-    return any(len(np.unique(x, axis=0)) > limit for x in (rows.x[: 2 * limit], rows.x))
 
 
 def _teacher(
