@@ -1,21 +1,21 @@
 """A distilled model, and the two ways to get one: `train` and `load`."""
 
-import json
 import math
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import numpy as np
 
 from distill import files, limits, modelfile
+from distill.data import counts
+from distill.data.levels import Levels, codes_for, index_warnings
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
 from distill.distillation import Distillation, Observations
-from distill.errors import DistillWarning, InvalidInput, TooLarge, UnsupportedModel, missing_botorch
+from distill.errors import DistillWarning, InvalidInput, UnsupportedModel, missing_botorch
 from distill.fidelity import Fidelity, tables
 from distill.files import FilePath
 from distill.gp.process import Inducing
@@ -24,7 +24,7 @@ from distill.graph.export import GraphName, Precision
 from distill.graph.runtime import Runtime
 from distill.job import Progress, prepare, require_consistent, require_trainable
 from distill.notebook import card
-from distill.ops import Floats
+from distill.ops import NUMPY, Floats
 from distill.options import OptionArguments, Options
 from distill.posterior.base import Posterior, Streams
 from distill.posterior.conditioned import Conditioned
@@ -32,9 +32,10 @@ from distill.posterior.joint import joint_covariance
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.teacher import merged
 from distill.prediction import Prediction
-from distill.records import brief, unknown
+from distill.records import require_choice, require_whole
 from distill.sizes import memory_of
 from distill.tensorfile import BadFile
+from distill.training.memory import memory_to_redistill, memory_to_train, require_memory
 from distill.verdict import Verdict, judge
 
 if TYPE_CHECKING:
@@ -107,9 +108,10 @@ class Model:
             covariance: also give the joint covariance of the N points.
             precision: of a network's layers. Finite differences need "float64".
             out_of_domain: "error" refuses points outside the bounds.
-            threads: for large calls; by default `OMP_NUM_THREADS`, else every core.
+            threads: for large calls; by default `OMP_NUM_THREADS`, else every core allowed.
         """
         if not (self._all_numeric and type(x) is np.ndarray and x.dtype is _FLOAT64):
+            self._require_answerable(x, gradient, covariance)
             x = self._inputs.encode(x)
         return self._predict(x, gradient, covariance, precision, out_of_domain, threads)
 
@@ -124,6 +126,7 @@ class Model:
         threads: int | None = None,
     ) -> Prediction:
         """`predict` for numbers as the ONNX graphs take them, with a level as its index."""
+        self._require_answerable(x, gradient, covariance)
         x = self._inputs.shaped(floats(x, "x"), "x")
         if not modelfile.has_known_levels(x.reshape(-1, self._width), self._inputs):
             counts = {item.name: len(item.levels) for item in self._inputs.items if item.levels}
@@ -138,12 +141,13 @@ class Model:
 
         Draw i is one function, fixed by this model, `seed` and i, wherever it is asked.
         """
-        _require_whole(count, "count", 1)
-        _require_whole(seed, "seed", 0)
-        x, p = self._inputs.encode(x), len(self.output_names)
+        require_whole(count, "count", 1)
+        require_whole(seed, "seed", 0)
+        p = len(self.output_names)
+        counts.require_drawable(counts.points_shape(x, self._width), p, int(count))
+        x = self._inputs.encode(x)
+        counts.require_drawable(x.shape[:-1], p, int(count))  # Some forms show no size until read.
         points = x.reshape(-1, self._width)
-        limits.require(count, limits.DRAWS, "count")
-        limits.require(count * len(points) * p, limits.DRAW_VALUES, "count x points x outputs")
         draws = np.empty((count, len(points), p))
         for i, posterior in enumerate(self._posteriors if len(points) else ()):
             deviations = posterior.deviations(points, Streams(int(seed), int(count), (i,)))
@@ -152,7 +156,11 @@ class Model:
 
     def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> "Model":
         """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay."""
-        x, p = self._inputs.encode(x), len(self.output_names)
+        p, waiting = len(self.output_names), self.observations_since_fit
+        for given, width in ((x, self._width), (y, p), (noise_variance, p)):
+            counts.require_observable(counts.points_shape(given, width), waiting)
+        x = self._inputs.encode(x)
+        counts.require_observable(x.shape[:-1], waiting)  # Some forms show no size until read.
         if x.ndim != 2 or not len(x):
             raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
         y = floats(in_output_order(y, self.output_names, "y"), "y")
@@ -165,13 +173,6 @@ class Model:
         else:
             noise_variance = in_output_order(noise_variance, self.output_names, "noise_variance")
             noise = noise_like(noise_variance, y, "noise_variance")
-        if self.observations_since_fit + len(x) > limits.PENDING_OBSERVATIONS:
-            raise TooLarge(
-                f"{self.observations_since_fit + len(x):,} observations would be waiting to be "
-                f"distilled in, over the limit of {limits.PENDING_OBSERVATIONS:,}. Send fewer at a "
-                "time, and distil again in between",
-                code="too_many_observations",
-            )
         observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
         return Model(self._distillation, observations)
 
@@ -184,11 +185,15 @@ class Model:
     ) -> "Model":
         """Distil again, starting from this student, with every observation given to the teacher.
 
-        `refit` also fits the teacher's hyperparameters again. `options` replace the last ones.
+        `refit` also fits the teacher's hyperparameters again, but keeps a stated noise.
+        `options` replace the last ones.
         """
         updated = self._redistillation_options(refit, options)
+        needed = memory_to_redistill(self._distillation, self._observations, updated)
+        require_memory(needed)
         from distill.training.pipeline import distil_again
 
+        require_memory(needed)  # Under a `ulimit`, what torch has reserved now counts too.
         distillation = distil_again(
             self._distillation, self._observations, updated, refit, progress
         )
@@ -203,30 +208,42 @@ class Model:
             "fidelity": self.fidelity.model_dump(mode="json"),
         }
 
-    def as_botorch(self) -> "BoTorchModel":
-        """This model as a `botorch.models.model.Model`, with a level as its index."""
+    def as_botorch(self, *, levels: Levels | None = None) -> "BoTorchModel":
+        """This model as a `botorch.models.model.Model`, with a level as its index or value."""
         try:
             from distill.interop.botorch_model import BoTorchModel
         except ModuleNotFoundError:
             raise missing_botorch("as_botorch") from None
-        return BoTorchModel(self._posteriors, self._noise[0], self._distillation.box)
+        codes = codes_for(self._inputs, self._chosen(levels))
+        return BoTorchModel(self._posteriors, self._noise[0], self._distillation.box, codes)
 
     def save(self, path: FilePath) -> None:
         files.write(path, self.to_bytes())
 
     def export_onnx(
-        self, path: FilePath, graph: GraphName = "predict", *, precision: Precision = "float32"
+        self,
+        path: FilePath,
+        graph: GraphName = "predict",
+        *,
+        precision: Precision = "float32",
+        levels: Levels | None = None,
     ) -> None:
         """Write one self-contained ONNX file, observations included."""
-        files.write(path, self.to_onnx(graph=graph, precision=precision))
+        files.write(
+            path, self.to_onnx(graph=graph, precision=precision, levels=self._chosen(levels))
+        )
 
-    def to_onnx(self, *, graph: GraphName = "predict", precision: Precision = "float32") -> bytes:
-        _require_choice(graph, "graph", get_args(GraphName))
-        _require_choice(precision, "precision", _PRECISIONS)
-        facts = {"format_version": export.VERSION, **self._interface()}
-        metadata = {key: json.dumps(value) for key, value in facts.items()}
-        box = self._distillation.box
-        return export.build(self._posteriors, box, graph, precision, metadata=metadata)
+    def to_onnx(
+        self,
+        *,
+        graph: GraphName = "predict",
+        precision: Precision = "float32",
+        levels: Levels | None = None,
+    ) -> bytes:
+        require_choice(graph, "graph", get_args(GraphName))
+        require_choice(precision, "precision", _PRECISIONS)
+        box, levels = self._distillation.box, self._chosen(levels)
+        return export.file(self._posteriors, box, graph, precision, levels, self._interface())
 
     def to_bytes(self) -> bytes:
         """The model file."""
@@ -305,16 +322,17 @@ class Model:
     ) -> Prediction:
         # One point takes microseconds, so the common case passes few checks and no reshaping.
         if precision not in _PRECISIONS or out_of_domain not in _OUT_OF_DOMAIN:
-            _require_choice(precision, "precision", _PRECISIONS)
-            _require_choice(out_of_domain, "out_of_domain", _OUT_OF_DOMAIN)
+            require_choice(precision, "precision", _PRECISIONS)
+            require_choice(out_of_domain, "out_of_domain", _OUT_OF_DOMAIN)
         if threads is not None:
-            _require_whole(threads, "threads", 1)
+            require_whole(threads, "threads", 1)
         points = x
         if x.ndim != 2 or x.shape[1] != self._width:
             x = self._inputs.shaped(x, "x")
             points = x.reshape(-1, self._width)
         if len(points) > 1:
-            self._require_answerable(x, gradient, covariance)
+            shape, outputs = x.shape[:-1], self._noise.size
+            counts.require_answerable(shape, self._width, outputs, gradient, covariance)
         mean, variance, in_domain, *gradients = self._runtime.run(
             points, bool(gradient), precision, threads
         )
@@ -339,19 +357,22 @@ class Model:
         ]
         return np.stack(matrices, axis=1).reshape(*batch, len(matrices), n, n)
 
-    def _require_answerable(self, x: Floats, gradient: bool, covariance: bool) -> None:
-        points, per_point = x.size // self._width, 3 + 2 * self._width * bool(gradient)
-        limits.require(points, limits.POINTS, "points in one call")
-        if covariance:
-            limits.require(x.shape[-2], limits.COVARIANCE_POINTS, "points of a joint covariance")
-            per_point += x.shape[-2]
-        values = points * per_point * len(self.output_names)
-        limits.require(values, limits.ANSWER_VALUES, "numbers in one answer", "Send fewer points.")
+    def _require_answerable(self, x: Any, gradient: bool, covariance: bool) -> None:
+        shape = counts.points_shape(x, self._width)
+        counts.require_answerable(shape, self._width, self._noise.size, gradient, covariance)
+
+    def _chosen(self, levels: Levels | None) -> Levels:
+        if levels is not None:
+            require_choice(levels, "levels", get_args(Levels))
+            return levels
+        for message in index_warnings(self._inputs):
+            warnings.warn(message, DistillWarning, stacklevel=3)
+        return "index"
 
     def _outside(self, points: Floats, row: int) -> InvalidInput:
         require_finite(points, "x")
         low, high = self.bounds.T
-        i = int(np.argmax((points[row] < low) | (points[row] > high)))
+        i = int(np.argmax(self._distillation.box.offset(NUMPY, points[row]) != 0))
         return InvalidInput(
             f"x[{row}]: {self.input_names[i]} = {points[row, i]:.10g} is outside the bounds "
             f"[{low[i]:.10g}, {high[i]:.10g}], where fidelity was not measured",
@@ -389,8 +410,11 @@ def train(
         options: see docs/options.md.
     """
     task = prepare(source, bounds=bounds, options=Options.parse(options, "options"))
+    needed = memory_to_train(task.source, task.options)
+    require_memory(needed)
     from distill.training.pipeline import distil
 
+    require_memory(needed)  # Under a `ulimit`, what torch has reserved now counts too.
     distillation = distil(task, progress)
     none = Observations.none(len(task.box.inputs), len(distillation.output_names))
     return _announced(Model(distillation, none))
@@ -415,13 +439,3 @@ def _announced(model: Model) -> Model:
     for message in model.fidelity.warnings:
         warnings.warn(message, DistillWarning, stacklevel=3)
     return model
-
-
-def _require_choice(value: Any, field: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InvalidInput(f"{field}: {unknown('value', value, choices)}")
-
-
-def _require_whole(value: Any, field: str, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InvalidInput(f"{field}: expected a whole number from {least}, got {brief(value)}")

@@ -3,6 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -92,3 +93,13 @@ def _cause(error: Mapping[str, Any]) -> str:
             return "is nested too deeply"
     message = str(error["msg"]).removeprefix("Input ")
     return f"{message[0].lower()}{message[1:]}, got {brief(error.get('input'))}"
+
+
+def require_choice(value: Any, field: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidInput(f"{field}: {unknown('value', value, choices)}")
+
+
+def require_whole(value: Any, field: str, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InvalidInput(f"{field}: expected a whole number from {least}, got {brief(value)}")

@@ -13,6 +13,7 @@ from distill.client.transport import Transport, dumps, keyed, route, without_non
 from distill.data.bounds import parse_bounds
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
+from distill.data.levels import Levels
 from distill.data.outputs import in_output_order
 from distill.errors import DistillError, InvalidInput
 from distill.files import FilePath
@@ -198,7 +199,8 @@ class Client:
         self._http.call("DELETE", route("models", name, "versions", version))
 
     def download(self, name: str, *, version: int | None = None) -> Model:
-        return Model.from_bytes(self._http.fetch(route("models", name, "file"), version=version))
+        file = self._http.fetch(route("models", name, "file"), version=version)
+        return Model.from_bytes(file.content)
 
     def download_onnx(
         self,
@@ -206,10 +208,15 @@ class Client:
         *,
         graph: GraphName = "predict",
         precision: Precision = "float32",
+        levels: Levels | None = None,
         version: int | None = None,
     ) -> bytes:
         path = route("models", name, "onnx")
-        return self._http.fetch(path, graph=graph, precision=precision, version=version)
+        file = self._http.fetch(
+            path, graph=graph, precision=precision, levels=levels, version=version
+        )
+        announce(file.warnings)
+        return file.content
 
     def upload(self, model: Model | FilePath, name: str, *, activate: bool = True) -> int:
         """Add a model, or a model file, as a new version of `name`, and give its number."""

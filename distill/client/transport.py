@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
 import httpx
@@ -42,6 +42,11 @@ class _Answer(dict[str, Any]):
         raise _not_ours(self._response)
 
 
+class File(NamedTuple):
+    content: bytes
+    warnings: list[str]
+
+
 class Transport:
     def __init__(self, url: str, token: str, *, timeout: float, retries: int) -> None:
         if not (token.isascii() and token.isprintable()):
@@ -63,12 +68,15 @@ class Transport:
             if params["after"] is None:
                 return
 
-    def fetch(self, path: str, **params: Any) -> bytes:
+    def fetch(self, path: str, **params: Any) -> File:
         """One of a version's files."""
         response = self._request("GET", path, params=params)
         if "Model-Version" not in response.headers:
             raise _not_ours(response)
-        return response.content
+        try:
+            return File(response.content, json.loads(response.headers.get("Model-Warnings", "[]")))
+        except ValueError:
+            raise _not_ours(response) from None
 
     def send_file(self, path: str, source: FilePath, **request: Any) -> Any:
         try:

@@ -1,11 +1,13 @@
 """The ONNX graphs of a model. See docs/onnx.md."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
+from distill.data.levels import Codes, Levels, as_indices, codes_for, index_warnings
 from distill.graph.builder import gradient
 from distill.graph.tracer import Tracer
 from distill.ops import Tensor
@@ -15,9 +17,28 @@ from distill.posterior.box import Box
 GraphName: TypeAlias = Literal["predict", "gradient", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
 
-VERSION = 1  # Of the graphs' inputs, outputs and metadata.
-
 _Output: TypeAlias = tuple[str, ValueInfoProto]
+
+
+def file(
+    posteriors: Sequence[Posterior[Any]],
+    box: Box,
+    name: GraphName,
+    precision: Precision,
+    levels: Levels,
+    interface: Mapping[str, Any],
+) -> bytes:
+    """A graph for users, with the model's `interface` in its metadata."""
+    codes = codes_for(box.inputs, levels)
+    facts = {
+        # A reader that knows only version 1 gives indices, and must not take such a graph for one.
+        "format_version": 2 if codes else 1,
+        **interface,
+        "levels": levels,
+        "warnings": index_warnings(box.inputs) if levels == "index" else [],
+    }
+    metadata = {key: json.dumps(value) for key, value in facts.items()}
+    return build(posteriors, box, name, precision, codes=codes, metadata=metadata)
 
 
 def build(
@@ -27,6 +48,7 @@ def build(
     precision: Precision,
     *,
     inside: bool = False,
+    codes: Codes | None = None,
     metadata: Mapping[str, str] | None = None,
     feed: dict[str, Any] | None = None,
 ) -> bytes:
@@ -36,22 +58,31 @@ def build(
     """
     d = len(box.inputs)
     xp = Tracer(d, np.dtype(precision).type)
+    x = as_indices(xp, xp.x, codes or {}, d)
     if name == "features":
-        outputs = _features(xp, posteriors)
+        outputs = _features(xp, x, posteriors)
     else:
-        outputs = _prediction(xp, posteriors, box, with_gradient=name == "gradient", inside=inside)
+        outputs = _prediction(
+            xp, x, posteriors, box, with_gradient=name == "gradient", inside=inside
+        )
     model = xp.graph.finish(name, _info("x", "N", d), outputs, metadata or {}, feed)
     return bytes(model.SerializeToString())
 
 
 def _prediction(
-    xp: Tracer, posteriors: Sequence[Posterior[Any]], box: Box, *, with_gradient: bool, inside: bool
+    xp: Tracer,
+    x: Tensor,
+    posteriors: Sequence[Posterior[Any]],
+    box: Box,
+    *,
+    with_gradient: bool,
+    inside: bool,
 ) -> list[_Output]:
     p = len(posteriors)
-    answers = [posterior.at(xp, xp.x, inside=inside) for posterior in posteriors]
+    answers = [posterior.at(xp, x, inside=inside) for posterior in posteriors]
     moments = {"mean": [at.mean for at in answers], "variance": [at.variance for at in answers]}
     outputs = [(_join(xp, values), _info(name, "N", p)) for name, values in moments.items()]
-    outputs.append((_in_domain(xp, box), _info("in_domain", "N", dtype=TensorProto.BOOL)))
+    outputs.append((_in_domain(xp, x, box), _info("in_domain", "N", dtype=TensorProto.BOOL)))
     if with_gradient:
         for name, values in moments.items():
             stacked = _stack(xp, [gradient(value, xp.x) for value in values], xp.x.width)
@@ -59,14 +90,14 @@ def _prediction(
     return outputs
 
 
-def _in_domain(xp: Tracer, box: Box) -> str:
+def _in_domain(xp: Tracer, x: Tensor, box: Box) -> str:
     """Computed on d x N, because ONNX Runtime broadcasts over short rows five times as slowly."""
-    offset = box.offset(xp, xp.x.apply("Transpose", xp.x), transposed=True)
+    offset = box.offset(xp, x.apply("Transpose", x), transposed=True)
     distance = xp.graph.node("ReduceL1", offset.name, axes=[0], keepdims=0)
     return xp.graph.node("Equal", distance, xp.graph.constant(0, np.float64))
 
 
-def _features(xp: Tracer, posteriors: Sequence[Posterior[Any]]) -> list[_Output]:
+def _features(xp: Tracer, x: Tensor, posteriors: Sequence[Posterior[Any]]) -> list[_Output]:
     """Outputs with fewer features or a lower rank than others are padded with zeros."""
     layers = [posterior.last_layer() for posterior in posteriors]
     width, rank = np.max([layer.factor.shape for layer in layers], axis=0).tolist()
@@ -75,7 +106,7 @@ def _features(xp: Tracer, posteriors: Sequence[Posterior[Any]]) -> list[_Output]
     for i, (posterior, layer) in enumerate(zip(posteriors, layers, strict=True)):
         rows, columns = layer.factor.shape
         means[i, :rows], factors[i, :rows, :columns] = layer.mean, layer.factor
-        own = xp.symbol(posterior.features(xp, xp.x))
+        own = xp.symbol(posterior.features(xp, x))
         features.append(xp.concat([own, np.zeros((1, width - rows))]) if rows < width else own)
     return [
         (_stack(xp, features, width), _info("features", "N", len(layers), width)),

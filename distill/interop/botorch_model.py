@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from botorch.models.model import Model
 from botorch.posteriors.gpytorch import GPyTorchPosterior
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from linear_operator.operators import DenseLinearOperator
+from numpy.typing import NDArray
 
+from distill.data.levels import Codes, as_indices
 from distill.errors import InvalidInput
 from distill.ops import NUMPY, Floats
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
+from distill.records import brief
 from distill.training.torch_ops import TorchOps
 
 # Of each variance, so that a batch with a repeated point can be factorised at any scale of y.
@@ -22,9 +26,11 @@ _NUGGET = 1e-9
 class BoTorchModel(Model):  # type: ignore[misc]
     """Computes in float64 torch, on the device of the points, so autograd reaches them."""
 
-    def __init__(self, posteriors: Sequence[Posterior[Any]], noise: Floats, box: Box) -> None:
+    def __init__(
+        self, posteriors: Sequence[Posterior[Any]], noise: Floats, box: Box, codes: Codes
+    ) -> None:
         super().__init__()
-        self._posteriors, self._noise, self._box = posteriors, noise, box
+        self._posteriors, self._noise, self._box, self._codes = posteriors, noise, box, codes
         # Each keeps tensors, and autograd cannot use those that were made in inference mode.
         self._ops: dict[tuple[torch.device, bool], TorchOps] = {}
 
@@ -37,7 +43,8 @@ class BoTorchModel(Model):  # type: ignore[misc]
         return torch.Size()
 
     def subset_output(self, idcs: list[int]) -> "BoTorchModel":
-        return BoTorchModel([self._posteriors[i] for i in idcs], self._noise[idcs], self._box)
+        posteriors = [self._posteriors[i] for i in idcs]
+        return BoTorchModel(posteriors, self._noise[idcs], self._box, self._codes)
 
     def posterior(
         self,
@@ -53,13 +60,16 @@ class BoTorchModel(Model):  # type: ignore[misc]
         if not X.isfinite().all():
             raise InvalidInput("X: expected finite numbers, got NaN or infinity")
         xp = self._ops.setdefault((X.device, torch.is_inference_mode_enabled()), TorchOps(X.device))
-        inside = not self._box.excess(NUMPY, xp.numpy(X)).any()
+        x = as_indices(xp, X.double(), self._codes, d)
+        outside = self._box.offset(NUMPY, xp.numpy(x)) != 0
+        self._require_levels(X, outside)
+        inside = not outside.any()
         if not isinstance(observation_noise, torch.Tensor):
             observation_noise = xp.constant(self._noise * bool(observation_noise))
         noise = torch.as_tensor(observation_noise).expand(*X.shape[:-1], self.num_outputs)
         normals = []
         for i in range(self.num_outputs) if output_indices is None else output_indices:
-            at = self._posteriors[i].at(xp, X.double(), inside=inside)
+            at = self._posteriors[i].at(xp, x, inside=inside)
             diagonal = (1 + _NUGGET) * at.variance[..., 0] + noise[..., i]
             if X.shape[-2] == 1:
                 covariance = diagonal[..., None]
@@ -75,3 +85,15 @@ class BoTorchModel(Model):  # type: ignore[misc]
         if posterior_transform is None:
             return posterior
         return posterior_transform(posterior=posterior, X=X)
+
+    def _require_levels(self, X: torch.Tensor, outside: NDArray[np.bool_]) -> None:
+        for i in self._box.inputs.categorical:
+            if outside[..., i].any():
+                item = self._box.inputs.items[i]
+                value = X[..., i].flatten()[int(outside[..., i].argmax())].item()
+                expected = "one" if i in self._codes else "the index, from 0, of one"
+                raise InvalidInput(
+                    f"X: {brief(item.name)} takes {expected} of the levels {brief(item.levels)}, "
+                    f"got {value}. To search over levels, use optimize_acqf_mixed",
+                    code="unknown_level",
+                )

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from distill.client import Client
+from distill.data.levels import Levels, index_warnings
 from distill.graph.export import GraphName, Precision
+from distill.parts import inputs_of
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,
@@ -37,11 +39,16 @@ def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     show_report(model)
 
 
-def export(output: Path, graph: GraphName, precision: Precision, **flags: Any) -> None:
+def export(
+    output: Path, graph: GraphName, precision: Precision, levels: Levels | None, **flags: Any
+) -> None:
     """Write a model as one self-contained ONNX file."""
     source = Source(**flags)
     require_writable("--output", output, source.file)
-    source.load().export_onnx(output, graph, precision=precision)
+    model = source.load()
+    model.export_onnx(output, graph, precision=precision, levels=levels or "index")
+    for message in () if levels else index_warnings(inputs_of(model)):
+        terminal.warn(message)
 
 
 def models(url: str | None, as_json: bool) -> None:
@@ -68,6 +75,11 @@ def add_commands(commands: Commands) -> None:
         "--graph", choices=get_args(GraphName), default="predict", help="(default: predict)"
     )
     add_precision(parser)
+    parser.add_argument(
+        "--levels",
+        choices=get_args(Levels),
+        help="how the graph takes levels that are numbers (default: index)",
+    )
 
     parser = command(commands, models)
     add_url(parser)

@@ -149,6 +149,17 @@ def test_a_full_disk_and_a_plain_locale_cause_no_traceback(tmp_path):
     assert (done.returncode, done.stderr.count(b"\n"), b"No space" in done.stderr) == (1, 1, True)
 
 
+def test_export_takes_levels_by_value_or_warns(run):
+    spec = {"kernel": {"type": "categorical"}, "x": [[1], [2]], "y": [10, 20], "noise_variance": 0}
+    model = distill.train(spec)
+    model.save("m")
+    status, _, said = run("export m -o index")
+    assert (status, said.startswith("gp-distill: warning: a level is read")) == (0, True)
+    assert run("export m -o value --levels value") == (0, "", "")
+    for levels in ("index", "value"):
+        assert Path(levels).read_bytes() == model.to_onnx(levels=levels)
+
+
 def test_a_pipe_is_written_to_and_not_replaced(run):
     samples.one_point().save("m")
     os.mkfifo("pipe")

@@ -1,5 +1,6 @@
 """Describing, choosing, deleting, downloading and uploading versions."""
 
+import json
 from functools import partial
 from typing import Annotated
 
@@ -11,9 +12,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
+from distill.data.levels import Levels, index_warnings
 from distill.errors import InvalidInput
 from distill.graph.export import GraphName, Precision
 from distill.model import Model
+from distill.parts import inputs_of
 from distill.records import brief
 from distill.tensorfile import BadFile
 from service.api import bodies, openapi
@@ -95,13 +98,22 @@ async def download_onnx(
     name: ModelName,
     graph: GraphName = "predict",
     precision: Precision = "float32",
+    levels: Levels | None = None,
     version: VersionInQuery = None,
 ) -> Response:
-    """One self-contained ONNX file, observations included."""
+    """One self-contained ONNX file, observations included.
+
+    Without `levels`, a level is its index, and the header `Model-Warnings` says if it matters.
+    """
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    export = partial(loaded.model.to_onnx, graph=graph, precision=precision)
-    return attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
+    export = partial(
+        loaded.model.to_onnx, graph=graph, precision=precision, levels=levels or "index"
+    )
+    response = attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
+    if levels is None and (warnings := index_warnings(inputs_of(loaded.model))):
+        response.headers["Model-Warnings"] = json.dumps(warnings)  # Which is printable ASCII.
+    return response
 
 
 @router.get("/models/{name}/file", response_class=Response, responses={200: openapi.FILE})

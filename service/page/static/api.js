@@ -48,13 +48,14 @@ export async function call(path, options) {
   return (await send(path, options)).json();
 }
 
-/** A plain link could not carry the token. */
+/** Gives the file's warnings. A plain link could not carry the token. */
 export async function download(path, query) {
   const response = await send(path, { query });
   const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
   const href = URL.createObjectURL(await response.blob());
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return JSON.parse(response.headers.get("Model-Warnings") ?? "[]");
 }
 
 export function pause(seconds) {

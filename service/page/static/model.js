@@ -2,7 +2,7 @@
 
 import { call, download } from "./api.js";
 import { action, heading, modelLink, paged } from "./controls.js";
-import { card, h, problem, table } from "./dom.js";
+import { card, fill, h, problem, table, warnings } from "./dom.js";
 import { figures } from "./figures.js";
 import { counted, moment } from "./format.js";
 import { pointCard } from "./point.js";
@@ -80,7 +80,12 @@ export async function modelView({ signal, refresh }, name, asked) {
 function downloads(path, version) {
   const trouble = h("div");
   const file = (label, route, query) =>
-    action(label, trouble, () => download(route, { version, ...query }));
+    action(label, trouble, async () => {
+      const notes = await download(route, { version, ...query });
+      if (!notes.length) return;
+      const byValue = file(`${label}, with levels by value`, route, { ...query, levels: "value" });
+      fill(trouble, warnings(notes), h("div.actions", byValue));
+    });
   const buttons = h(
     "div.actions",
     file("Model file", `${path}/file`),

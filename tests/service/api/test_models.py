@@ -45,6 +45,19 @@ def test_the_onnx_file_equals_the_service_observations_included(service, rows):
             assert_allclose(values, getattr(served, output.name), atol=1e-9, strict=True)
 
 
+def test_numeric_levels_go_by_value_or_come_with_a_warning(service):
+    spec = {"kernel": {"type": "categorical"}, "x": [[1], [2]], "y": [10, 20], "noise_variance": 0}
+    name = service.add(distill.train(spec | {"input_names": ['Größe\r\nX: "温度"']}))
+    with pytest.warns(distill.DistillWarning, match="Größe.*温度"):
+        files = [service.client.download_onnx(name)]
+    files += [service.client.download_onnx(name, levels=levels) for levels in ("index", "value")]
+    means = [open_session(file).run(["mean"], {"x": np.ones((1, 1))})[0].item() for file in files]
+    assert means == pytest.approx([20, 20, 10])
+    header = service.http.get(f"/models/{name}/onnx").headers["Model-Warnings"]
+    assert header.isascii() and header.isprintable()
+    refused(service.http.get(f"/models/{name}/onnx?levels=code"), 422, "invalid_input", "levels")
+
+
 def test_the_features_graph_and_its_last_layer_give_the_mean(service, two_outputs):
     response = service.http.get(f"/models/{two_outputs}/onnx?graph=features")
     assert f"{two_outputs}-v1.features.onnx" in response.headers["Content-Disposition"]
