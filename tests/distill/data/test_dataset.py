@@ -203,7 +203,8 @@ def test_limits(monkeypatch, limit):
 
 def test_one_long_text_does_not_set_the_size_of_every_cell():
     rows = 100_000  # As fixed-width text, 4 TB.
-    assert len(Dataset(["a"] * (rows - 1) + ["b" * 10**7], np.zeros(rows))) == rows
+    with pytest.raises(ValueError, match="characters in a level: 10,000,000"):
+        Dataset(["a"] * (rows - 1) + ["b" * 10**7], np.zeros(rows))
 
 
 def test_pandas_is_not_imported():

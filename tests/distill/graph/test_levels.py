@@ -115,7 +115,7 @@ def test_text_that_spells_numbers_has_values_and_a_mixture_has_none():
             of_levels(["none", 5]).to_onnx(levels=levels)
 
 
-@pytest.mark.filterwarnings("ignore:Failed to initialize using continuous relaxation")
+@pytest.mark.filterwarnings("ignore:Failed to (initialize using continuous|extract X_baseline)")
 @pytest.mark.parametrize(("levels", "codes"), [("value", CODES), ("index", [0, 1, 2, 3])])
 def test_botorchs_mixed_and_discrete_optimizers_find_the_best_level(coded, levels, codes):
     torch.manual_seed(0)

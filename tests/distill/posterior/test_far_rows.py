@@ -82,7 +82,7 @@ def test_a_row_without_variance_says_nothing(noise):
     rows = [(1, 2, noise), (0, 0, 0), (3, 6, noise)]
     expected = exact([rows[0], rows[2]], 2, offset=0, degree=1)
     assert_right(every_way(rows, {"type": "linear"}), expected)
-    rows[1] = (2e-16, 0, 0)  # As `arange` leaves a 0.
+    rows[1] = (2e-17, 0, 0)  # A 0 but for rounding.
     assert_right([trained(rows, {"type": "linear"})], expected)
 
 

@@ -147,7 +147,7 @@ def test_bounds_that_hold_no_row_are_pointed_out():
 @pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
 @pytest.mark.parametrize("noise", [0.05, 1e-9])
 def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise, monkeypatch):
-    monkeypatch.setattr(targets, "_CHEAP_SIZE", 10)
+    monkeypatch.setattr(targets, "CHEAP_SIZE", 10)
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=200, noise=noise)
     scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
     run = Run(Options())
