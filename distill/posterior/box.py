@@ -51,7 +51,7 @@ class Box:
         varying = np.clip(rounding, _TOLERANCE * width, _MOST_TOLERANCE * width)
         tolerance = np.maximum(np.where(width > 0, varying, rounding), _FLOAT64 * size)
         tolerance[list(self.inputs.categorical)] = 0.0
-        return tolerance
+        return np.asarray(tolerance)
 
     def offset(
         self, xp: Ops, x: Tensor, *, transposed: bool = False, tolerant: bool = True
