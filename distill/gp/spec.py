@@ -12,7 +12,7 @@ from scipy import linalg
 from distill import limits
 from distill.data.bounds import parse_bounds
 from distill.data.columns import infer_inputs
-from distill.data.inputs import Inputs, Level, default_names, require_distinct
+from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.numbers import LARGEST, floats, noise_like, require_finite, targets
 from distill.errors import InvalidInput
 from distill.gp.kernels import Categorical, Constant, Kernel, Product, Sum, require_small
@@ -21,7 +21,7 @@ from distill.gp.process import GP, Check, Inducing, Rows
 from distill.ops import NUMPY, Floats
 from distill.records import NonNegative, Record, brief
 
-SPEC_VERSION = 1
+SPEC_VERSION = 2  # Which adds `fitted_noise_variance`.
 CHECK_TOLERANCE = 1e-6
 LOOSEST_CHECK_TOLERANCE = 0.01
 
@@ -62,6 +62,9 @@ class SpecDocument(Prior):
     x: Any = Field(None, description="n rows of d inputs.")
     y: Any = Field(None, description="n numbers.")
     noise_variance: Any = Field(None, description="One number, or one a row.")
+    fitted_noise_variance: NonNegative = Field(
+        0.0, description="How much of `noise_variance` was fitted, and so may be fitted again."
+    )
     prediction_noise_variance: NonNegative | None = Field(None, le=LARGEST)
     inducing: InducingDocument | None = None
     input_names: tuple[str, ...] | None = None
@@ -97,7 +100,7 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
         document.output_name or default
         for document, default in zip(documents.values(), defaults, strict=True)
     )
-    require_distinct(names, f"{field}: output_name")
+    require_names(names, f"{field}: output_name")
     boxes = np.array([parse_bounds(d.bounds, inputs, f"{w}.bounds") for w, d in documents.items()])
     bounds = np.stack([np.fmin.reduce(boxes[..., 0]), np.fmax.reduce(boxes[..., 1])], axis=1)
     gps = tuple(_gp(document, inputs, where) for where, document in documents.items())
@@ -256,7 +259,12 @@ def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
     if (new_noise := document.prediction_noise_variance) is None:
         # A mean of equal numbers need not round to that number.
         new_noise = float(noise.mean() if np.ptp(noise) else noise.max())
-    return GP(prior, data, new_noise, check)
+    if (fitted := document.fitted_noise_variance) > noise.min():
+        raise InvalidInput(
+            f"{field}.fitted_noise_variance: is a part of every row's noise_variance, so it can be "
+            f"at most {float(noise.min())}, got {fitted}"
+        )
+    return GP(prior, data, new_noise, fitted, check)
 
 
 def _points(value: Any, inputs: Inputs, field: str) -> Floats:
