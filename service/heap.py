@@ -1,4 +1,4 @@
-"""Keep glibc's heap close to what is in use. Other C libraries lack these calls."""
+"""Keep glibc's heap close to what is in use. Other C libraries lack this call."""
 
 import ctypes
 from contextlib import suppress
@@ -10,9 +10,3 @@ def share() -> None:
     """Glibc gives each thread a heap, and what one thread frees is then no use to the next."""
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
-def release() -> None:
-    """Give back what a model or its graphs have left behind."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)

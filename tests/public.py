@@ -1,10 +1,12 @@
-"""All that users may depend on. `python -m tests.public > tests/public.txt` records it."""
+"""All that users may depend on. `python -m tests.public` adds what is new to `public.txt`."""
 
 import ast
 import dataclasses
 import inspect
 import pkgutil
+import re
 from importlib import import_module
+from pathlib import Path
 from typing import get_args
 
 from pydantic import BaseModel
@@ -17,6 +19,8 @@ from distill.options import Options
 from service import cli
 from service.api import routes
 from service.settings import Settings
+
+RECORD = Path(__file__).with_name("public.txt")
 
 # Users are handed these, but need not name them.
 RESULTS = (Job, Observed, ServedPrediction, Progress)
@@ -89,8 +93,23 @@ def surface():
 
 
 def lines():
-    return [f"{kind} {item}" for kind, items in surface().items() for item in sorted(items)]
+    return {f"{kind} {item}" for kind, items in surface().items() for item in items}
+
+
+def recorded():
+    return set(RECORD.read_text().splitlines())
+
+
+def extends(line, earlier):
+    """Whether the call `line` is `earlier` with more keywords, all optional."""
+    (name, *now), (earlier_name, *before) = (re.split(r"\(|, |\)$", one) for one in (line, earlier))
+    added = [part for part in now if part not in before]
+    kept = [part for part in now if part in before]
+    optional = all(part == "*" or ("=" in part and "*" in now[: now.index(part)]) for part in added)
+    return name == earlier_name and optional and [*filter(None, kept)] == [*filter(None, before)]
 
 
 if __name__ == "__main__":
-    print(*lines(), sep="\n")
+    kinds = list(surface())
+    ordered = sorted(lines() | recorded(), key=lambda line: (kinds.index(line.split()[0]), line))
+    RECORD.write_text("\n".join(ordered) + "\n")

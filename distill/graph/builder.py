@@ -24,6 +24,7 @@ class Graph:
         self._nodes: dict[tuple[Any, ...], onnx.NodeProto] = {}
         self._names: dict[tuple[Any, ...], str] = {}
         self._constants: dict[str, NDArray[Any]] = {}
+        self.derived: list[Symbol] = []
 
     def constant(self, value: Any, dtype: Any) -> str:
         array = np.asarray(value, dtype=dtype)
@@ -76,6 +77,9 @@ class Graph:
             producer_name="gp-distill",
         )
         helper.set_model_props(model, dict(metadata))
+        # A pullback refers to its own value, and that cycle would keep every array alive.
+        while self.derived:
+            self.derived.pop().sources.clear()
         return model
 
 
@@ -105,6 +109,7 @@ class Symbol:
         """Record how this value depends on `operand`."""
         if isinstance(operand, Symbol):
             self.sources.append((operand, pullback))
+            self.graph.derived.append(self)
         return self
 
     def elementwise(self, op: str, a: Any, b: Any, by_a: Pullback, by_b: Pullback) -> "Symbol":

@@ -9,7 +9,6 @@ from typing import TypeAlias
 from distill import machine
 from distill.ops import Floats
 from distill.parts import costs_of, observations_of, with_observations
-from service import heap
 from service.api.calls import Graph
 from service.settings import Settings
 from service.storage.versions import Loaded
@@ -118,9 +117,5 @@ def _cool(entry: Entry) -> Loaded:
 def _free(spent: list[object]) -> None:
     """On the loop's next turn, by when the caller's own references are gone."""
 
-    def release() -> None:
-        spent.clear()
-        heap.release()
-
     loop = asyncio.get_running_loop()
-    loop.call_soon(loop.run_in_executor, None, release)
+    loop.call_soon(loop.run_in_executor, None, spent.clear)

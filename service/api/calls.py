@@ -8,7 +8,6 @@ import csv
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ import orjson
 
 from distill import limits
 from distill.costs import Costs
+from distill.data import counts
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.model import Model
@@ -75,15 +75,13 @@ class Call(ABC):
     def answer(self, model: Model, version: int, x: Floats) -> Answer: ...
 
     @abstractmethod
-    def _effort(self, costs: Costs, shape: Sequence[int]) -> tuple[int, float]:
+    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
         """The numbers for each point and output, and the seconds to compute all of them."""
 
-    def cost(self, costs: Costs, shape: Sequence[int], limit: int) -> Cost:
+    def cost(self, costs: Costs, shape: tuple[int, ...], limit: int) -> Cost:
         """For points of this `shape`. Refuses an answer of more than `limit` numbers."""
-        points = math.prod(shape[:-1])
-        limits.require(points, limits.POINTS, "points in one call")
         each, seconds = self._effort(costs, shape)
-        values = points * costs.outputs * each
+        values = math.prod(shape[:-1]) * costs.outputs * each
         advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
         limits.require(values, limit, "values in the answer", advice)
         return Cost(values, seconds + _VALUE_SECONDS * values)
@@ -110,11 +108,10 @@ class _Prediction(Call):
         flags = prediction.in_domain.tobytes()
         return Answer(body, len(flags), flags.count(0), json_bytes)
 
-    def _effort(self, costs: Costs, shape: Sequence[int]) -> tuple[int, float]:
-        n, d = shape[-2:]
-        if self.joint:
-            limits.require(n, limits.COVARIANCE_POINTS, "points of a joint covariance")
-        seconds = costs.predicting(shape[:-1], gradient=self._gradient, covariance=self.joint)
+    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
+        points, (n, d) = shape[:-1], shape[-2:]
+        counts.require_answerable(points, d, costs.outputs, self._gradient, self.joint)
+        seconds = costs.predicting(points, gradient=self._gradient, covariance=self.joint)
         return 3 + self._gradient * 2 * d + self.joint * n, seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
@@ -195,7 +192,6 @@ class _Sample(Call):
     def __init__(self, content: bytes) -> None:
         self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
         self.model, self.version = self._asked.model, self._asked.version
-        limits.require(self._asked.count, limits.DRAWS, "count")
 
     def points(self, inputs: Inputs) -> Floats:
         return inputs.encode(self._asked.x)
@@ -205,7 +201,8 @@ class _Sample(Call):
         _require_finite({"samples": samples})
         return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
 
-    def _effort(self, costs: Costs, shape: Sequence[int]) -> tuple[int, float]:
+    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
+        counts.require_drawable(shape[:-1], costs.outputs, self._asked.count)
         return self._asked.count, costs.drawing(shape[:-1], self._asked.count)
 
 

@@ -22,8 +22,9 @@ _unanswered: list[calls.Call] = []
 
 
 def check(request: Facts, content: bytes, report: Report) -> Frame:
-    envelope = submission.Envelope.parse(request, "")
-    return submission.check(content, envelope).model_dump(mode="json"), b""
+    envelope = submission.Envelope.parse(request["envelope"], "")
+    accepted = submission.check(content, envelope, trained_here=request["trained_here"])
+    return accepted.model_dump(mode="json"), b""
 
 
 def columns(request: Facts, content: bytes, report: Report) -> Frame:

@@ -16,6 +16,7 @@ from distill.errors import InvalidInput
 from distill.job import prepare
 from distill.options import Method, Options
 from distill.records import Record, brief
+from distill.training.memory import memory_to_train, require_memory
 from service.documents import parse_object
 from service.storage.models import NAME_PATTERN, is_name
 
@@ -165,11 +166,16 @@ def read(content: bytes, envelope: Envelope) -> Submission:
     return Submission(body, body.gp if body.dataset is None else body.dataset.dataset())
 
 
-def check(content: bytes, envelope: Envelope) -> Accepted:
-    """Raise whatever can be known to be wrong without training."""
+def check(content: bytes, envelope: Envelope, *, trained_here: bool = False) -> Accepted:
+    """Raise whatever can be known to be wrong without training.
+
+    A job that is `trained_here`, under this process's own limits, must fit in its memory too.
+    """
     submission = read(content, envelope)
     order, source = submission.order, submission.source
-    prepare(source, bounds=order.bounds, options=submission.options)
+    task = prepare(source, bounds=order.bounds, options=submission.options)
+    if trained_here:
+        require_memory(memory_to_train(task.source, task.options))
     warnings = source.warnings if isinstance(source, Dataset) else ()
     return Accepted(name=order.name, activate=order.activate, envelope=envelope, warnings=warnings)
 

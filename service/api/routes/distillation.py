@@ -20,8 +20,9 @@ from service.storage import blobs
 
 router = new_router("jobs")
 
-# Larger JSON is read by a helper process, and so is any file: pandas alone takes 80 MB.
-_LARGEST_CHECKED_HERE = 2**18
+# Larger JSON is read by a helper process, and so is any file: pandas alone takes 80 MB. This much
+# takes about as long to parse as a graph does to build, and a helper takes seconds to start.
+_LARGEST_CHECKED_HERE = 2**22
 _JSON_TEXT = ("bounds", "options")
 
 
@@ -62,9 +63,13 @@ def _envelope(upload: Upload) -> Envelope:
 
 async def _check(request: Request, upload: Upload, envelope: Envelope) -> Accepted:
     context = Context.of(request)
+    here = context.settings.workers > 0
     if upload.form is None and upload.size <= _LARGEST_CHECKED_HERE:
-        return await context.in_thread(lambda: submission.check(upload.read(), envelope))
-    order, content = envelope.model_dump(), blobs.pieces(upload.file)
+        return await context.in_thread(
+            lambda: submission.check(upload.read(), envelope, trained_here=here)
+        )
+    order = {"envelope": envelope.model_dump(), "trained_here": here}
+    content = blobs.pieces(upload.file)
     async with attended(request):
         found, _ = await ask_any(context, "check", order, content, context.large_uploads)
     return Accepted.parse(found, "")

@@ -140,3 +140,16 @@ def limited(tmp_path_factory):
     stack, service = started(tmp_path_factory.mktemp("data"), max_answer_values=150_000)
     with stack:
         yield service
+
+
+def test_a_spec_that_its_workers_have_no_memory_for_is_refused_before_it_is_queued(service):
+    api, x = psutil.Process(service.popen.pid), np.arange(20_000.0)[:, None]
+    before = api.rlimit(psutil.RLIMIT_AS)
+    api.rlimit(psutil.RLIMIT_AS, (api.memory_info().vms + 2**30, before[1]))
+    try:
+        spec = {**samples.ONE_POINT, "x": x.tolist(), "y": x.tolist()}
+        response = service.http.post("/distill", json={"name": "too-large", "gp": spec})
+    finally:
+        api.rlimit(psutil.RLIMIT_AS, before)
+    refused(response, 413, "out_of_memory", "GB")
+    assert service.client.jobs(name="too-large") == []
