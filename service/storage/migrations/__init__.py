@@ -5,20 +5,28 @@ import sqlalchemy as sa
 from distill.errors import InvalidInput
 from service.storage import tables
 
-HEAD = 1
+HEAD = 2
+VERSION_TABLE = "gp_distill_version"
 
-# Alembic's own table, which is read here since importing Alembic takes 12 MB in every process.
+# Alembic's table, which is read here since importing Alembic takes 12 MB in every process.
 _version = sa.Table(
-    "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
+    VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
 )
+# Schema 1 kept its number under Alembic's default name, where any application may keep a "1".
+# So it is known by its tables.
+_FIRST_TABLES = {
+    *("batches", "blobs", "chunks", "forgotten_jobs", "idempotency_keys"),
+    *("jobs", "models", "students", "versions", "workers"),
+}
 
 
 def bring_up_to_date(connection: sa.Connection, address: str) -> None:
-    if not sa.inspect(connection).has_table(_version.name):
-        # Without checking first, so that another program's table of the same name is an error.
-        for metadata in (tables.metadata, _version.metadata):
-            metadata.create_all(connection, checkfirst=False)
-        connection.execute(_version.insert().values(version_num=str(HEAD)))
+    present = set(sa.inspect(connection).get_table_names())
+    if VERSION_TABLE not in present:
+        if present >= _FIRST_TABLES:
+            _stamp(connection, 1)
+        else:
+            _create(connection, address)
     found = connection.scalar(sa.select(_version.c.version_num))
     if found not in [str(number) for number in range(1, HEAD + 1)]:
         raise InvalidInput(
@@ -29,11 +37,29 @@ def bring_up_to_date(connection: sa.Connection, address: str) -> None:
         upgrade(connection)
 
 
-def upgrade(connection: sa.Connection) -> None:
+def upgrade(connection: sa.Connection, to: int = HEAD) -> None:
     """Run the migrations that the database has not had."""
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
     config.set_main_option("script_location", "service.storage:migrations")
-    command.upgrade(config, "head")
+    command.upgrade(config, str(to))
+
+
+def _create(connection: sa.Connection, address: str) -> None:
+    inspector = sa.inspect(connection)
+    beside = inspector.get_table_names(inspector.default_schema_name)
+    if taken := sorted(tables.metadata.tables.keys() & beside):
+        raise InvalidInput(
+            f"{address} has another program's table {taken[0]!r}; give gp-distill a database or a "
+            "schema of its own"
+        )
+    # Without checking first, which would take a table in another schema for ours.
+    tables.metadata.create_all(connection, checkfirst=False)
+    _stamp(connection, HEAD)
+
+
+def _stamp(connection: sa.Connection, number: int) -> None:
+    _version.create(connection)
+    connection.execute(_version.insert().values(version_num=str(number)))

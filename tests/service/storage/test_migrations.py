@@ -1,0 +1,82 @@
+"""From schema 1, and beside other applications that use Alembic."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+
+from distill.errors import InvalidInput
+from service.storage import migrations, tables
+from service.storage.database import Database
+
+
+@pytest.fixture
+def database(database_url):
+    with closing(Database(database_url)) as database:
+        yield database
+
+
+def share(database, numbers):
+    with database.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE alembic_version (version_num TEXT PRIMARY KEY)")
+        for number in numbers:
+            connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{number}')")
+
+
+def numbers_in(database, table):
+    with database.read() as connection:
+        if not sa.inspect(connection).has_table(table):
+            return None
+        return sorted(connection.scalars(sa.text(f"SELECT version_num FROM {table}")))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(["1"], None), (["1", "ae10"], ["ae10"]), (["ae10"], ["ae10"])]
+)
+def test_schema_1_takes_its_row_out_and_keeps_its_data(database, database_url, before, after):
+    with database.write() as connection:
+        migrations.upgrade(connection, to=1)
+        connection.exec_driver_sql(f"DROP TABLE {migrations.VERSION_TABLE}")
+        connection.execute(tables.blobs.insert().values(id="kept"))
+    share(database, before)
+
+    def start(_):
+        with closing(Database(database_url)) as own:
+            own.migrate()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(start, range(3)))
+    assert numbers_in(database, "alembic_version") == after
+    assert numbers_in(database, migrations.VERSION_TABLE) == [str(migrations.HEAD)]
+    with database.read() as connection:
+        assert connection.scalars(sa.select(tables.blobs.c.id)).all() == ["kept"]
+
+
+@pytest.mark.parametrize("theirs", [[], ["1"]])
+def test_another_applications_number_is_left_alone(database, theirs):
+    share(database, theirs)
+    for _ in range(2):
+        database.migrate()
+    assert numbers_in(database, "alembic_version") == theirs
+    with database.read() as connection:
+        assert set(sa.inspect(connection).get_table_names()) > tables.metadata.tables.keys()
+
+
+def test_another_applications_table_of_one_of_our_names_is_named(database):
+    share(database, ["1"])
+    with database.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE jobs (title TEXT)")
+    with pytest.raises(InvalidInput, match="another program's table 'jobs'"):
+        database.migrate()
+    assert numbers_in(database, "alembic_version") == ["1"]
+
+
+def test_a_schema_of_its_own_keeps_it_apart(postgres_url):
+    with psycopg.connect(postgres_url) as connection:
+        connection.execute("CREATE SCHEMA ours; CREATE TABLE public.jobs (title TEXT)")
+    with closing(Database(f"{postgres_url}?options=-c%20search_path%3Dours,public")) as database:
+        database.migrate()
+        with database.read() as connection:
+            assert connection.execute(sa.select(tables.jobs)).all() == []
