@@ -4,14 +4,15 @@ A job's row is the truth about it. A workflow only hands the job's id to one wor
 many is harmless (it finds nothing to claim), and one that is lost is replaced by the sweeper.
 """
 
+import time
 import uuid
 from collections.abc import Callable, Collection
-from typing import get_args
+from typing import Any, get_args
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 
-from service.storage.database import LOCK_SECONDS, Database, refusing_when_unusable
+from service.storage.database import Database, refusing_when_unusable
 from service.storage.jobs import Job, Kind
 
 _APPLICATION = "gp-distill"
@@ -27,8 +28,7 @@ class Queue:
     """The submitting side."""
 
     def __init__(self, database: Database) -> None:
-        with refusing_when_unusable():
-            DBOS.migrate(database.url)
+        database.migrate_library(DBOS.migrate)
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -74,17 +74,20 @@ class Queue:
             return self._client.list_workflows(status=states, load_input=False, load_output=False)
 
 
-def consume(database: Database, worker: str, work: Callable[[str], None]) -> None:
-    """From now on call `work(job id)` for queued jobs.
+def consume(database: Database, worker: str, work: Callable[[str], None]) -> Callable[[], float]:
+    """From now on call `work(job id)` for queued jobs. Gives `_watch_polls`'s function.
 
     Each kind of job has a queue of its own, so a warm re-distillation of seconds never waits for
     a distillation of an hour.
     """
+    engine = database.new_engine()
+    silence = _watch_polls(engine)
     DBOS(
         config={
             "name": _APPLICATION,
-            "system_database_url": database.url,
-            "sys_db_idle_transaction_timeout_sec": LOCK_SECONDS,
+            "system_database_engine": engine,
+            # No workflow here waits for a message, and LISTEN cannot pass through a pooler.
+            "use_listen_notify": False,
             "application_version": _VERSION,
             "executor_id": worker,
             "serializer": DBOSPortableJSONSerializer(),
@@ -103,3 +106,20 @@ def consume(database: Database, worker: str, work: Callable[[str], None]) -> Non
         DBOS.launch()
         for kind in get_args(Kind):
             DBOS.register_queue(kind, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
+    return silence
+
+
+def _watch_polls(engine: sa.Engine) -> Callable[[], float]:
+    """A function for the seconds since all the queues were last polled.
+
+    DBOS polls each queue from a thread of its own, even while the worker is busy, and does not
+    say when that thread hangs or backs off. But each poll names its queue to the database.
+    """
+    polled = dict.fromkeys(get_args(Kind), -float("inf"))
+
+    @sa.event.listens_for(engine, "after_cursor_execute", named=True)
+    def note(parameters: Any, **_: Any) -> None:
+        values = parameters.values() if isinstance(parameters, dict) else parameters
+        polled.update({kind: time.monotonic() for kind in polled if kind in values})
+
+    return lambda: time.monotonic() - min(polled.values())

@@ -42,6 +42,7 @@ class Worker:
         self._under_way: dict[threading.Event, str] = {}
         self._last_beat = time.monotonic()
         self._unbroken_since = -float("inf")
+        self._seconds_since_poll: Callable[[], float] = lambda: float("inf")
 
     def run(self) -> NoReturn:
         """Work until a signal or `stopping` says otherwise, then end the process."""
@@ -50,7 +51,8 @@ class Worker:
             signal.signal(number, lambda *_: threading.Thread(target=self._stopping.set).start())
         self._beat()
         self._sweep()  # First, so that a job that was interrupted goes before those behind it.
-        queue.consume(self._database, self.id, self._work)
+        self._seconds_since_poll = queue.consume(self._database, self.id, self._work)
+        self._beat()
         self._repeat(self._sweep, _SWEEP_SECONDS)
         self._repeat(lambda: retention.tidy(self._catalog, self._settings), _TIDY_SECONDS)
         log.info("worker=%s is taking jobs from %s", self.id, self._database)
@@ -92,6 +94,8 @@ class Worker:
     def _beat(self) -> None:
         with self._database.write() as connection:
             workers.beat(connection, self.id, self._timeout)
+            if (left := self._timeout - self._seconds_since_poll()) > 0:
+                workers.beat_intake(connection, self.id, left)
         now = time.monotonic()
         if now - self._last_beat > self._timeout / 2:
             self._unbroken_since = now

@@ -1,9 +1,9 @@
 """Connections, transactions and locks that mean the same on SQLite and PostgreSQL."""
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import orjson
@@ -11,24 +11,39 @@ import sqlalchemy as sa
 
 from distill.errors import InvalidInput
 from service.errors import Unavailable
-from service.storage import migrations
+from service.storage import migrations, sqlite
 
-_CONNECT_SECONDS = 5
-LOCK_SECONDS = 30
+_SQLITE = "sqlite:///"
 _BUSY = "the database is busy; try again"
+_MIGRATION_SECONDS = 300
+_RETRY_SECONDS = 0.05
+# PostgreSQL's codes for a right that is missing, and for having no schema to create a table in.
+_NOT_ALLOWED = ("42501", "3F000")
+_ENGINE_OPTIONS: dict[str, Any] = {
+    "pool_pre_ping": True,
+    "hide_parameters": True,
+    "json_serializer": lambda value: orjson.dumps(value).decode(),
+}
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        parsed = _parse(url)
-        self._is_sqlite = parsed.get_backend_name() == "sqlite"
-        self.engine = _sqlite(parsed) if self._is_sqlite else _postgresql(parsed)
-        self.url = parsed.render_as_string(hide_password=False)
+        self._is_sqlite = url.startswith(_SQLITE)
+        if self._is_sqlite:
+            # Taken as it stands, since a folder's name may have any character.
+            self._path, self._name = url.removeprefix(_SQLITE), url
+            self.engine = sqlite.engine(self._path, begin=None, **_ENGINE_OPTIONS)
+        else:
+            from service.storage import address, postgresql  # The driver takes memory.
+
+            self._parameters = postgresql.parameters(url)
+            self._name = address.describe(self._parameters)
+            self.engine = self.new_engine()
         self._writer = threading.Lock()
 
     def __str__(self) -> str:
-        """The address, without a password in either of the places where one can stand."""
-        return self.engine.url.set(query={}).render_as_string(hide_password=True)
+        """The address, without a password."""
+        return self._name
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -44,11 +59,39 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    def new_engine(self) -> sa.Engine:
+        """One with a pool of its own, for a library that runs its own transactions."""
+        if self._is_sqlite:
+            return sqlite.engine(self._path, begin="IMMEDIATE", **_ENGINE_OPTIONS)
+        from service.storage import postgresql
+
+        return postgresql.engine(self._parameters, **_ENGINE_OPTIONS)
+
     def migrate(self) -> None:
         """Create the tables or bring them up to date. Any number of processes may try at once."""
-        with self.write() as connection:
+        with self._naming_missing_rights(), self.write() as connection:
             lock(connection, "schema")
             migrations.bring_up_to_date(connection, str(self))
+
+    def migrate_library(self, migrate: Callable[[str], None]) -> None:
+        """The same for a library's tables. `migrate` is given a URL, and connects by itself."""
+        if self._is_sqlite:
+            with refusing_when_unusable():
+                migrate(self.engine.url.render_as_string())
+            return
+        from service.storage import postgresql
+
+        with self._naming_missing_rights(), self.read() as connection:
+            # By asking again and again: a statement that waited would hold a snapshot, and so
+            # hold up for ever an index that the lock's holder is building concurrently.
+            ask = sa.select(sa.func.pg_try_advisory_xact_lock(_key("library's schema")))
+            while not connection.scalar(ask):
+                connection.rollback()
+                time.sleep(_RETRY_SECONDS)
+            name = connection.execute(sa.select(sa.func.current_database())).scalar_one()
+            postgresql.allow_idling(connection, _MIGRATION_SECONDS)
+            with postgresql.lent(self._parameters, name) as url:
+                migrate(url)
 
     def close(self) -> None:
         self.engine.dispose()
@@ -58,10 +101,34 @@ class Database:
         """SQLite's writers wait by sleeping and retrying. Those of one process queue instead."""
         with ExitStack() as held:
             if self._is_sqlite:
-                if not self._writer.acquire(timeout=LOCK_SECONDS):
+                if not self._writer.acquire(timeout=sqlite.LOCK_SECONDS):
                     raise Unavailable(_BUSY)
                 held.callback(self._writer.release)
             yield
+
+    @contextmanager
+    def _naming_missing_rights(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            cause = getattr(error.__cause__, "orig", None)
+            if getattr(cause, "sqlstate", None) not in _NOT_ALLOWED:
+                raise
+            with self.read() as connection:
+                user, schema, name = connection.exec_driver_sql(
+                    "SELECT quote_ident(current_user), quote_ident(current_schema()), "
+                    "quote_ident(current_database())"
+                ).one()
+            in_schema = (
+                f"GRANT CREATE ON SCHEMA {schema} TO {user}"
+                if schema
+                else f"CREATE SCHEMA AUTHORIZATION {user}"
+            )
+            raise InvalidInput(
+                f"cannot create or upgrade the tables of {self}: {_first_line(cause)}. Connect as "
+                f"the tables' owner, who needs the CREATE right: {in_schema}; GRANT CREATE ON "
+                f"DATABASE {name} TO {user}"
+            ) from error
 
 
 @contextmanager
@@ -74,8 +141,7 @@ def refusing_when_unusable() -> Iterator[None]:
     except (sa.exc.IntegrityError, sa.exc.DataError):
         raise  # The fault is in the statement.
     except sa.exc.DBAPIError as error:
-        cause = str(error.orig).partition("\n")[0]
-        raise Unavailable(f"the database cannot be used: {cause}") from error
+        raise Unavailable(f"the database cannot be used: {_first_line(error.orig)}") from error
 
 
 def lock(connection: sa.Connection, name: str) -> None:
@@ -84,63 +150,12 @@ def lock(connection: sa.Connection, name: str) -> None:
     Against deadlock, take them in this order: an idempotency key, the queue, a model, job rows.
     """
     if connection.dialect.name == "postgresql":  # A write on SQLite holds every lock already.
-        key = sa.func.hashtextextended(f"gp-distill {name}", 0)
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_key(name))))
 
 
-def _parse(url: str) -> sa.URL:
-    if url.startswith("sqlite:///"):
-        # Taken as it stands, since a folder's name may have any character.
-        return sa.URL.create("sqlite", database=url.removeprefix("sqlite:///"))
-    try:
-        parsed = sa.make_url(url)
-    except (sa.exc.ArgumentError, ValueError):
-        parsed = None
-    # An unescaped @ would put the rest of the password in the host, and so in error messages.
-    if not parsed or not parsed.drivername.startswith("postgres") or url.count("@") > 1:
-        raise InvalidInput(
-            "database: expected postgresql://USER:PASSWORD@HOST/NAME, with special characters "
-            "in the password percent-encoded"
-        )
-    return parsed.set(drivername="postgresql+psycopg")
+def _key(name: str) -> sa.ColumnElement[int]:
+    return sa.func.hashtextextended(f"gp-distill {name}", 0)
 
 
-def _sqlite(url: sa.URL) -> sa.Engine:
-    Path(url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # The driver starts no transactions: `Database.write` does.
-    engine = _engine(url, timeout=LOCK_SECONDS, isolation_level=None)
-
-    # The rollback journal stays: write-ahead logging can corrupt a file before SQLite 3.51.3.
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        connection.execute("PRAGMA foreign_keys = ON")
-        # With less, a power cut just after a commit can undo it.
-        connection.execute("PRAGMA synchronous = EXTRA")
-        # Some builds overwrite what is deleted, and stall every writer while an upload goes.
-        connection.execute("PRAGMA secure_delete = OFF")
-
-    return engine
-
-
-def _postgresql(url: sa.URL) -> sa.Engine:
-    # Without these, a connection to a machine that has vanished waits for a quarter of an hour.
-    patience = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
-    engine = _engine(url, connect_timeout=_CONNECT_SECONDS, **patience)
-
-    # A process that freezes inside a transaction must not hold its locks for ever.
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        connection.execute(f"SET idle_in_transaction_session_timeout = '{LOCK_SECONDS}s'")
-        connection.commit()
-
-    return engine
-
-
-def _engine(url: sa.URL, **connect_args: Any) -> sa.Engine:
-    return sa.create_engine(
-        url,
-        connect_args=connect_args,
-        pool_pre_ping=True,
-        hide_parameters=True,
-        json_serializer=lambda value: orjson.dumps(value).decode(),
-    )
+def _first_line(error: BaseException | None) -> str:
+    return str(error).partition("\n")[0]

@@ -227,6 +227,7 @@ class Postgres:
             missing("PostgreSQL", "apt-get install postgresql")
         self._bin = Path(initdb).resolve().parent
         self._folder = Path(tempfile.mkdtemp(prefix="gp-distill-postgres-"))
+        self.sockets = self._folder
         self._as = {"cwd": self._folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             self._as["user"] = "nobody"
@@ -253,7 +254,8 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -F"
+        places = f"-c listen_addresses=127.0.0.1 -c unix_socket_directories={self.sockets}"
+        options = f"-p {self.port} {places} -F"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
         pid = (self._folder / "data/postmaster.pid").read_text().split()[0]
         self._server = psutil.Process(int(pid))
@@ -271,12 +273,28 @@ class Postgres:
             done = subprocess.run(["prlimit", f"--pid={process.pid}", "--fsize=1:"], **self._as)
             assert done.returncode == 0 or is_gone(process)
 
+    @contextmanager
+    def frozen(self):
+        """The kernel still takes connections and acknowledges packets, but nothing answers."""
+        self._server.suspend()  # First, so that it starts no more children.
+        until(lambda: self._server.status() == psutil.STATUS_STOPPED)
+        family = [*self._server.children(), self._server]
+        try:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
     def tool(self, program, *arguments):
         subprocess.run([self._bin / program, *arguments], check=True)
 
     @contextmanager
-    def database(self, name="distill"):
-        """The address of an empty database."""
+    def database(self, name="distill", clauses=""):
+        """The address of an empty database, made with these clauses of CREATE DATABASE."""
         password = self.PASSWORD.replace("@", "%40").replace("/", "%2F")
         server = f"postgresql://distill:{password}@127.0.0.1:{self.port}"
 
@@ -284,7 +302,7 @@ class Postgres:
             with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
                 connection.execute(statement)
 
-        execute(f"CREATE DATABASE {name}")
+        execute(f"CREATE DATABASE {name} {clauses}")
         try:
             yield f"{server}/{name}"
         finally:

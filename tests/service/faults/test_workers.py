@@ -1,12 +1,31 @@
 """Real `gp-distill worker` processes on both databases, with this process playing the API."""
 
 import signal
+import sys
 from contextlib import nullcontext
 
+import pytest
 import sqlalchemy as sa
 
-from service.storage import jobs, versions
-from tests.service.harness import Worker, holding_sqlite, is_gone, read, submit, until
+from service.storage import jobs, versions, workers
+from tests.service.harness import (
+    Process,
+    Worker,
+    environment,
+    holding_sqlite,
+    is_gone,
+    read,
+    submit,
+    until,
+)
+from tests.service.proxies import Relay
+
+IMPATIENT_WORKER = """
+from service.cli import main
+from service.storage import postgresql
+postgresql.ANSWER_SECONDS, postgresql.CONNECT_SECONDS = 4, 1
+main(["worker"])
+"""
 
 
 def finished(catalog, job):
@@ -46,3 +65,40 @@ def test_a_job_that_the_queue_lost_runs_and_one_that_is_too_slow_fails(catalog, 
         assert worker.descendants() == []
     assert [(end.state, end.code, end.attempt) for end in ends] == [("failed", "timed_out", 1)] * 2
     assert ends[0].finished_at <= ends[1].started_at
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_worker_cut_off_from_the_queue_is_not_counted_until_it_takes_jobs_again(
+    catalog, database_url, postgres
+):
+    def is_alive():
+        return name in read(catalog, lambda c: workers.presumed_alive(c, silent_too=False))
+
+    with Relay(postgres.port) as relay:
+        url = relay.before(database_url)
+        env = environment(database=url, worker_timeout_seconds=2, job_timeout_seconds=0.1)
+        with Process([sys.executable, "-c", IMPATIENT_WORKER], env) as worker:
+            name = worker.await_log(r"worker=(\w+) is taking jobs")[1]
+            until(lambda: read(catalog, workers.count_alive) == 1)
+            relay.silent_at = b"redistill"  # Only the polls of one queue say this.
+            until(lambda: read(catalog, workers.count_alive) == 0 and is_alive())
+            relay.silent_at = None
+            relay.fail_over()
+            assert finished(catalog, submit(catalog)).code == "timed_out"
+            until(lambda: read(catalog, workers.count_alive) == 1)
+            assert worker.stop() == 0
+    assert read(catalog, workers.count_alive) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_worker_outlives_a_frozen_database_and_a_failover(catalog, database_url, postgres):
+    with Relay(postgres.port) as relay, Worker(database=relay.before(database_url)) as worker:
+        worker.await_log("is taking jobs")
+        with postgres.frozen():
+            worker.await_log("sent no heartbeat")
+        assert finished(catalog, submit(catalog)).version == 1
+        relay.fail_over()
+        assert finished(catalog, submit(catalog)).version == 2
+        until(lambda: read(catalog, workers.count_alive) == 1)
+    assert "w0rd" not in worker.log

@@ -1,4 +1,4 @@
-"""The backup and the restore of docs/operations.md, taken while the database is in use."""
+"""The backup and the restore of docs/databases.md, taken while the database is in use."""
 
 import sqlite3
 from contextlib import ExitStack, closing

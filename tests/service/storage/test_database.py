@@ -1,4 +1,5 @@
 import io
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from distill.errors import InvalidInput
+from distill.errors import DistillError, InvalidInput
 from service.errors import Unavailable
 from service.jobs.catalog import Catalog
 from service.settings import Settings
@@ -29,7 +30,9 @@ def test_the_migrations_make_exactly_the_tables_of_a_new_database(database_url, 
             migrations.upgrade(connection)
         else:
             migrations.bring_up_to_date(connection, "")
-        context = MigrationContext.configure(connection)
+        context = MigrationContext.configure(
+            connection, opts={"version_table": migrations.VERSION_TABLE}
+        )
         assert compare_metadata(context, tables.metadata) == []
         assert context.get_current_revision() == str(migrations.HEAD)
 
@@ -45,7 +48,7 @@ def test_several_may_start_on_an_empty_database_at_once(database_url):
 
 def test_a_newer_schema_is_refused(database):
     with database.write() as connection:
-        connection.execute(sa.text("UPDATE alembic_version SET version_num = '999'"))
+        connection.execute(sa.text("UPDATE gp_distill_version SET version_num = '999'"))
     with pytest.raises(InvalidInput, match="newer release; upgrade") as refusal:
         database.migrate()
     assert refusal.value.code == "newer_format"
@@ -60,19 +63,11 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     assert (tmp_path / "notes").read_text() == "not a database " * 100
 
 
-@pytest.mark.parametrize(
-    "url",
-    [
-        "mysql://u:secret@h/d",
-        "secret",
-        "postgresql://u:a@secret@h/d",
-        "postgres://u:a@secret/b@h/d",
-    ],
-)
-def test_a_bad_address_is_refused_without_repeating_it(url):
-    with pytest.raises(InvalidInput, match="postgresql://USER") as refusal:
-        Database(url)
-    assert "secret" not in str(refusal.value)
+def test_an_old_sqlite_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(DistillError, match=r"needs 3\.35 or later"):
+        Database(f"sqlite:///{tmp_path}/folder/file")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_blob_is_stored_in_chunks_and_kept_only_while_a_row_names_it(database):
