@@ -14,7 +14,9 @@ COPY requirements.txt ./
 RUN pip install -r requirements.txt
 
 COPY . .
-RUN pip install --no-deps . \
+# COPY keeps each file's mode, and after a checkout with umask 077 only root could read them.
+RUN chmod -R a+rX . \
+    && pip install --no-deps . \
     && useradd --uid 10001 --create-home distill \
     && install --directory --owner distill /data
 
@@ -22,8 +24,9 @@ USER 10001
 VOLUME /data
 EXPOSE 8000
 
+# Kubernetes sets DISTILL_PORT=tcp://... for a Service named distill. The server ignores that too.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import os, httpx; httpx.get('http://127.0.0.1:%s/ready' % os.environ.get('DISTILL_PORT', 8000), trust_env=False).raise_for_status()"]
+    CMD ["python", "-c", "import os, httpx; port = os.getenv('DISTILL_PORT', '').strip(); httpx.get('http://127.0.0.1:%s/ready' % (port if port.isdigit() else 8000), trust_env=False).raise_for_status()"]
 
 # This refuses to start without DISTILL_TOKEN, or DISTILL_OPEN=1.
 CMD ["gp-distill", "serve", "--host", "0.0.0.0"]

@@ -5,11 +5,23 @@ x-image: &image
   build: .
   init: true
 
-x-database: &database
-  DISTILL_DATABASE: postgresql://distill@postgres:5432/distill
-  PGPASSWORD: &password ${POSTGRES_PASSWORD:?copy .env.example to .env and fill it in}
-
-x-token: &token ${DISTILL_TOKEN:?copy .env.example to .env and fill it in}
+# The API and the worker get all of .env. The settings that tie the containers together are named
+# again below, so that each side of a connection follows the same value.
+x-service: &service
+  <<: *image
+  restart: unless-stopped
+  env_file:
+    - { path: .env, required: false }
+  environment:
+    DISTILL_DATABASE: ${DISTILL_DATABASE:-postgresql://distill@postgres:5432/distill}
+    PGPASSWORD: &password ${POSTGRES_PASSWORD:?copy .env.example to .env and fill it in}
+    DISTILL_TOKEN: &token ${DISTILL_TOKEN:?copy .env.example to .env and fill it in}
+    DISTILL_PREDICT_TOKEN: ${DISTILL_PREDICT_TOKEN:-}
+    DISTILL_PORT: ${DISTILL_PORT:-8000}
+    DISTILL_ALLOWED_HOSTS: api,${DISTILL_ALLOWED_HOSTS:-}
+    DISTILL_WORKERS: ${DISTILL_WORKERS:-0}
+  depends_on:
+    postgres: { condition: service_healthy }
 
 services:
   postgres:
@@ -28,34 +40,22 @@ services:
       retries: 30
 
   api:
-    <<: *image
-    command: [gp-distill, serve, --host, 0.0.0.0, --workers, "0"]
-    restart: unless-stopped
-    environment:
-      <<: *database
-      DISTILL_TOKEN: *token
-      DISTILL_PREDICT_TOKEN: ${DISTILL_PREDICT_TOKEN:-}
-      DISTILL_ALLOWED_HOSTS: api
+    <<: *service
+    command: [gp-distill, serve, --host, 0.0.0.0] # At any other address no container reaches it.
     ports:
-      - 127.0.0.1:${API_PORT:-8000}:8000
-    depends_on:
-      postgres: { condition: service_healthy }
+      - 127.0.0.1:${API_PORT:-8000}:${DISTILL_PORT:-8000}
 
   worker:
-    <<: *image
+    <<: *service
     command: [gp-distill, worker]
-    restart: unless-stopped
-    environment: *database
     healthcheck:
       disable: true # The image's check is the API's. GET /ready counts the workers.
-    depends_on:
-      postgres: { condition: service_healthy }
 
   optimizer:
     <<: *image
     command: [python, examples/optimizer_loop.py]
     environment:
-      DISTILL_URL: http://api:8000
+      DISTILL_URL: http://api:${DISTILL_PORT:-8000}
       DISTILL_TOKEN: *token
     healthcheck:
       disable: true
