@@ -10,15 +10,24 @@ PINS := build/pins
 install_torch = \
 	$(1) --quiet --no-deps --no-index $(TORCH) 2>/dev/null \
 	|| $(1) --no-deps --retries 0 --timeout 10 --index-url $(TORCH_INDEX) $(TORCH) \
-	|| $(1) --no-deps $(TORCH)
+	|| $(1) --no-deps $(TORCH) \
+	|| { printf '%s\n' >&2 '' \
+		'Could not install $(TORCH). If the network works, it has no wheel for this machine:' \
+		'- With a very new Python, use an older one: rm -r .venv && make PYTHON=python3.11' \
+		'- On an Intel Mac, or macOS 13 or earlier, use the container image.' \
+		'docs/containers.md has the commands.'; exit 1; }
 
-.PHONY: demo test test-package lint install install-dev pins
+.PHONY: demo test test-slow test-package lint install install-dev pins
 
 demo: .venv/runtime.stamp
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# Those that wait out real timeouts, or are long for another reason.
+test-slow: .venv/dev.stamp
+	$(BIN)/python -m pytest -m slow --numprocesses 2 --dist loadfile
 
 # Builds a wheel, installs it elsewhere, and runs the service from there. It downloads nothing.
 test-package: .venv/dev.stamp

@@ -1,9 +1,11 @@
 """`gp-distill serve` and `gp-distill worker`."""
 
 import argparse
+import sys
 import threading
 from typing import Any
 
+from distill.errors import DistillError
 from service import logs
 from service.cli.arguments import Commands, command
 from service.settings import Settings
@@ -57,6 +59,11 @@ def _with_default(text: str, setting: str) -> str:
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
+    if sys.platform == "win32":
+        raise DistillError(
+            "the service needs POSIX processes and signals, which Windows lacks; run `serve` and "
+            "`worker` in WSL 2 or from the container image. The other commands work here"
+        )
     settings = Settings.load(**flags)
     logs.configure(settings.log_level, settings.log_format)
     return settings
