@@ -17,6 +17,7 @@ from service.cli import terminal
 from service.logs import printable
 
 FAILED, MISTAKE, UNAVAILABLE, DENIED = 1, 2, 3, 4
+_SIGPIPE = 13  # Which `signal` lacks on Windows.
 
 _STATUSES = {
     MISTAKE: ("unknown_job", "unknown_model", "unknown_version", "not_serving"),
@@ -69,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python would try once more at exit to write what is left.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has had enough.
-            return 128 + signal.SIGPIPE
+            return 128 + _SIGPIPE
         terminal.note(f"gp-distill: cannot write the output: {error.strerror}")
         return FAILED
     return status

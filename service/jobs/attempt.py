@@ -3,8 +3,11 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import count, takewhile
+from typing import TypeVar
 
 from distill.errors import DistillError
 from distill.model import Model
@@ -17,10 +20,12 @@ from service.storage.jobs import Job
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _REPORT_SECONDS = 0.25
-# How long a trained model waits for the database before it is given up, to be trained again.
+# How long an attempt waits for the database before it is given up, to be made again.
 _PATIENCE_SECONDS = 300
-_PUBLISH_PAUSE_SECONDS = 2
+_PAUSE_SECONDS = 2
 
 
 class Interrupted(Exception):
@@ -60,8 +65,8 @@ class Attempt:
 
     def _finish(self, job: Job) -> Job:
         try:
-            model = self._train(job)
-            return self._publish(job, model)
+            publish = partial(self._catalog.publish, job, self._train(job))
+            return self._patiently(job, publish, "is trained, and waits to be published")
         except (Unavailable, Interrupted, jobs.Lost):
             raise
         except Crashed as cause:
@@ -103,24 +108,30 @@ class Attempt:
 
     def _content(self, job: Job) -> Iterator[bytes]:
         """What the job is to distil: its upload, or the serving version."""
-        if job.payload is not None:
-            yield from blobs.stream(self._database, job.payload)
-            return
-        with self._database.read() as connection:
-            row = versions.find(connection, models.find(connection, job.name))
-            model = versions.load(connection, row).model
-        yield model.to_bytes()
 
-    def _publish(self, job: Job, model: Model) -> Job:
+        def piece(position: int) -> bytes:
+            with self._database.read() as connection:
+                if job.payload is not None:
+                    return blobs.chunk(connection, job.payload, position)
+                if position:
+                    return b""
+                row = versions.find(connection, models.find(connection, job.name))
+                model = versions.load(connection, row).model
+            return model.to_bytes()
+
+        pieces = (self._patiently(job, partial(piece, i), "waits for its data") for i in count())
+        return takewhile(bool, pieces)
+
+    def _patiently(self, job: Job, action: Callable[[], T], state: str) -> T:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                return self._catalog.publish(job, model)
+                return action()
             except Unavailable as error:
                 if time.monotonic() > deadline:
                     raise
-                log.warning("job=%s is trained, and waits to be published: %s", job.id, error)
-            self._stopping.wait(_PUBLISH_PAUSE_SECONDS)
+                log.warning("job=%s %s: %s", job.id, state, error)
+            self._stopping.wait(_PAUSE_SECONDS)
             self._require_running()
 
     def _require_running(self) -> None:

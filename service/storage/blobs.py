@@ -46,14 +46,14 @@ def pieces(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def read(connection: sa.Connection, blob: str) -> Iterator[bytes]:
-    return takewhile(bool, (_chunk(connection, blob, position) for position in count()))
+    return takewhile(bool, (chunk(connection, blob, position) for position in count()))
 
 
 def stream(database: Database, blob: str) -> Iterator[bytes]:
     """`read` for a slow reader, who holds no connection between the chunks."""
     for position in count():
         with database.read() as connection:
-            data = _chunk(connection, blob, position)
+            data = chunk(connection, blob, position)
         if not data:
             return
         yield data
@@ -64,7 +64,7 @@ def size(connection: sa.Connection, blob: str) -> int:
     return connection.scalar(sa.select(total).where(chunks.c.blob == blob)) or 0
 
 
-def _chunk(connection: sa.Connection, blob: str, position: int) -> bytes:
+def chunk(connection: sa.Connection, blob: str, position: int) -> bytes:
     where = (chunks.c.blob == blob) & (chunks.c.position == position)
     return connection.scalar(sa.select(chunks.c.data).where(where)) or b""
 
