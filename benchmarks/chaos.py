@@ -26,8 +26,8 @@ import psutil
 import distill
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, await_answer, free_port, start
-from distill.ops import Floats
-from distill.parts import observations_of
+from distill.backends.ops import Floats
+from distill.hosting.parts import observations_of
 
 T = TypeVar("T")
 

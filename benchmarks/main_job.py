@@ -12,7 +12,7 @@ import distill
 from benchmarks.problems import load, posterior, spec_of
 from benchmarks.results import arguments, nats, print_table
 from benchmarks.service import running_service
-from distill.ops import Floats
+from distill.backends.ops import Floats
 
 _NEURAL_RBF: dict[str, Any] = {"features": "neural", "kernel": "rbf"}
 

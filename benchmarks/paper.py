@@ -14,15 +14,15 @@ import numpy as np
 from benchmarks.problems import Problem, fitted_spec, load
 from benchmarks.published import PUBLISHED, TABLES, Cell
 from benchmarks.results import Results, arguments, print_table
+from distill.baselines.training import FROM_GP, measurement_points, train_comparison
 from distill.gp.process import Rows
-from distill.gp.spec import parse_spec
-from distill.job import prepare
 from distill.options import Options
+from distill.pipeline import teaching
+from distill.pipeline.task import prepare
 from distill.posterior.base import Posterior
-from distill.training import teaching
-from distill.training.comparison.student import FROM_GP, measurement_points, train_comparison
-from distill.training.held_out import log_likelihood
-from distill.training.run import Run
+from distill.run import Run
+from distill.teachers.held_out import log_likelihood
+from distill.teachers.spec import parse_spec
 
 ROWS = tuple(PUBLISHED["training RMSE"])
 

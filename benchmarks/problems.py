@@ -9,15 +9,15 @@ import numpy as np
 
 import distill
 from benchmarks.results import Results
+from distill.backends.ops import Floats
 from distill.gp.process import GP, Rows
-from distill.gp.spec import parse_spec
-from distill.job import prepare
-from distill.ops import Floats
 from distill.options import Options
+from distill.pipeline import teaching
+from distill.pipeline.task import prepare
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.teacher import teacher_of
-from distill.training import teaching
-from distill.training.run import Run
+from distill.run import Run
+from distill.teachers.exact import teacher_of
+from distill.teachers.spec import parse_spec
 
 KERNELS = {
     "yacht": "rbf",

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import stats
 
-from distill.ops import Floats
+from distill.backends.ops import Floats
 
 Scene: TypeAlias = Literal["plain", "gap", "outliers"]
 

@@ -17,9 +17,9 @@ import psutil
 import distill
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, free_port, running
-from distill.ops import Floats
+from distill.backends.ops import Floats
+from distill.hosting.parts import observations_of
 from distill.options import Features
-from distill.parts import observations_of
 
 _ROWS, _INPUTS, _NOISE_STD = 400, 4, 0.1
 _RATE, _FEEDERS, _CLIENTS = 20, 8, 2

@@ -18,14 +18,15 @@ from benchmarks.problems import Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, nats, print_table
 from benchmarks.students import scores, student, truth
 from benchmarks.timing import microseconds
-from distill.graph.runtime import Runtime
-from distill.ops import NUMPY, Floats
-from distill.parts import inputs_of
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.backends.torch_ops import TorchOps
+from distill.gp.pivots import pivots
+from distill.hosting.parts import inputs_of
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.teacher import whiten_prior
-from distill.training.pivots import pivots
-from distill.training.torch_ops import TorchOps
+from distill.runtime.runner import Runtime
+from distill.teachers.exact import whiten_prior
 
 _PROBLEMS = ("kin8nm", "airfoil", "hartmann", "concrete", "energy", "yacht")
 _SIZES = (64, 128, 192, 256, 384)

@@ -9,9 +9,10 @@ import numpy as np
 import distill
 from benchmarks.problems import Problem, fitted_spec, posterior
 from benchmarks.results import Results
-from distill.ops import NUMPY, Floats
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
 from distill.options import Effort, Features
-from distill.training.targets import RESOLUTION, Targets
+from distill.students.targets import RESOLUTION, Targets
 
 _UNIFORM_POINTS = 4_000
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from distill.ops import Floats
+from distill.backends.ops import Floats
 
 _ROUNDS = 5
 

@@ -5,38 +5,41 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, get_args
 
 import numpy as np
 
-from distill import files, limits, modelfile
+from distill import limits
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
 from distill.data import counts
 from distill.data.levels import Levels, codes_for, index_warnings
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
-from distill.distillation import Distillation, Observations
 from distill.errors import DistillWarning, InvalidInput, UnsupportedModel, missing_botorch
-from distill.fidelity import Fidelity, tables
-from distill.files import FilePath
+from distill.formats import files, model_file
+from distill.formats.container import BadFile
+from distill.formats.files import FilePath
 from distill.gp.process import Inducing
-from distill.graph import export
-from distill.graph.export import GraphName, Precision
-from distill.graph.runtime import Runtime
-from distill.job import Progress, prepare, require_consistent, require_trainable
-from distill.notebook import card
-from distill.ops import NUMPY, Floats
 from distill.options import OptionArguments, Options
+from distill.pipeline.distillation import Distillation, Observations
+from distill.pipeline.memory import memory_to_redistill, memory_to_train, require_memory
+from distill.pipeline.task import prepare, require_consistent, require_trainable
 from distill.posterior.base import Posterior, Streams
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.joint import joint_covariance
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.teacher import merged
 from distill.prediction import Prediction
 from distill.records import require_choice, require_whole
-from distill.sizes import memory_of
-from distill.tensorfile import BadFile
-from distill.training.memory import memory_to_redistill, memory_to_train, require_memory
-from distill.verdict import Verdict, judge
+from distill.report.fidelity import Fidelity, tables
+from distill.report.html import card
+from distill.report.sizes import memory_of
+from distill.report.verdict import Verdict, judge
+from distill.run import Progress
+from distill.runtime import export
+from distill.runtime.export import GraphName, Precision
+from distill.runtime.runner import Runtime
+from distill.teachers.exact import merged
 
 if TYPE_CHECKING:
     from distill.interop.botorch_model import BoTorchModel
@@ -128,7 +131,7 @@ class Model:
         """`predict` for numbers as the ONNX graphs take them, with a level as its index."""
         self._require_answerable(x, gradient, covariance)
         x = self._inputs.shaped(floats(x, "x"), "x")
-        if not modelfile.has_known_levels(x.reshape(-1, self._width), self._inputs):
+        if not model_file.has_known_levels(x.reshape(-1, self._width), self._inputs):
             counts = {item.name: len(item.levels) for item in self._inputs.items if item.levels}
             raise InvalidInput(
                 f"x: a categorical input takes its level's index, from 0; the counts are {counts}",
@@ -154,7 +157,7 @@ class Model:
             draws[..., i] = posterior.moments(points)[0] + deviations
         return np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
 
-    def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> "Model":
+    def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> Self:
         """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay."""
         p, waiting = len(self.output_names), self.observations_since_fit
         for given, width in ((x, self._width), (y, p), (noise_variance, p)):
@@ -174,7 +177,7 @@ class Model:
             noise_variance = in_output_order(noise_variance, self.output_names, "noise_variance")
             noise = noise_like(noise_variance, y, "noise_variance")
         observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
-        return Model(self._distillation, observations)
+        return type(self)(self._distillation, observations)
 
     def redistill(
         self,
@@ -191,7 +194,7 @@ class Model:
         updated = self._redistillation_options(refit, options)
         needed = memory_to_redistill(self._distillation, self._observations, updated)
         require_memory(needed)
-        from distill.training.pipeline import distil_again
+        from distill.pipeline.distil import distil_again
 
         require_memory(needed)  # Under a `ulimit`, what torch has reserved now counts too.
         distillation = distil_again(
@@ -247,11 +250,11 @@ class Model:
 
     def to_bytes(self) -> bytes:
         """The model file."""
-        return modelfile.dumps(self._distillation, self._observations)
+        return model_file.dumps(self._distillation, self._observations)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Model":
-        return cls._checked(*modelfile.loads(data))
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls._checked(*model_file.loads(data))
 
     def __repr__(self) -> str:
         fidelity = self.fidelity
@@ -272,13 +275,13 @@ class Model:
         return Model.from_bytes, (self.to_bytes(),)
 
     @classmethod
-    def _checked(cls, distillation: Distillation, observations: Observations) -> "Model":
+    def _checked(cls, distillation: Distillation, observations: Observations) -> Self:
         inputs, pending = distillation.box.inputs, len(observations) - distillation.distilled
         if not (
             0 <= pending <= limits.PENDING_OBSERVATIONS
             and observations.x.shape[1] == len(inputs)
             and observations.y.shape[1] == len(distillation.output_names)
-            and modelfile.has_known_levels(observations.x, inputs)
+            and model_file.has_known_levels(observations.x, inputs)
         ):
             raise BadFile("the model file is not valid: its observations do not fit the rest")
         return cls(distillation, observations)
@@ -412,7 +415,7 @@ def train(
     task = prepare(source, bounds=bounds, options=Options.parse(options, "options"))
     needed = memory_to_train(task.source, task.options)
     require_memory(needed)
-    from distill.training.pipeline import distil
+    from distill.pipeline.distil import distil
 
     require_memory(needed)  # Under a `ulimit`, what torch has reserved now counts too.
     distillation = distil(task, progress)

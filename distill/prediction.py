@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from distill.ops import Floats
+from distill.backends.ops import Floats
 
 
 @dataclass(slots=True, eq=False)

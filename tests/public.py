@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 import distill
 from distill.client import Job, Observed, ServedPrediction
-from distill.fidelity import Fidelity
-from distill.job import Progress
 from distill.options import Options
+from distill.report.fidelity import Fidelity
+from distill.run import Progress
 from service import cli
 from service.api import routes
 from service.settings import Settings

@@ -15,8 +15,8 @@ import pytest
 
 import distill
 from distill import limits
-from distill.graph.export import GraphName
 from distill.options import Activation, Device, Effort, Family, Features, Options
+from distill.runtime.export import GraphName
 from tests import public
 from tests.oracle import ONE_POINT
 from tests.service.harness import PATIENCE, ROOT, Service, environment, missing

@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
+from distill.backends.ops import Floats
 from distill.client.answers import Job, Observed, ServedPrediction, announce
 from distill.client.transport import Transport, dumps, keyed, route, without_none
 from distill.data.bounds import parse_bounds
@@ -16,13 +17,12 @@ from distill.data.inputs import Input, Inputs
 from distill.data.levels import Levels
 from distill.data.outputs import in_output_order
 from distill.errors import DistillError, InvalidInput
-from distill.files import FilePath
-from distill.gp.spec import parse_spec
-from distill.graph.export import GraphName, Precision
+from distill.formats.files import FilePath
 from distill.model import Model, OutOfDomain
-from distill.ops import Floats
 from distill.options import OptionArguments
 from distill.prediction import Prediction
+from distill.runtime.export import GraphName, Precision
+from distill.teachers.spec import parse_spec
 
 
 class _TableArguments(OptionArguments, total=False):

@@ -16,7 +16,7 @@ import orjson
 
 from distill import errors
 from distill.errors import DistillError, InvalidInput
-from distill.files import FilePath
+from distill.formats.files import FilePath
 from distill.records import brief
 
 _CONNECT_SECONDS = 10

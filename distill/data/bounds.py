@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
 from distill.data.numbers import cells
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import brief
 
 DEFAULT_MARGIN = 0.05  # Of the data's range, on each side.

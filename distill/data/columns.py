@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.backends.ops import Floats
 from distill.data import frames
 from distill.data.dates import is_date
 from distill.data.inputs import Input, Inputs, Level, default_names, require_distinct
 from distill.data.numbers import cells, is_missing, is_number
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import brief, unknown
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distill.backends.ops import Floats
 from distill.data.numbers import floats, is_missing, is_number
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import brief
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)

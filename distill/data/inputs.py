@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.backends.ops import Floats
 from distill.data import frames
 from distill.data.dates import days
 from distill.data.numbers import cells, floats, is_missing, is_number
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import Record, brief, unknown
 
 Level: TypeAlias = str | int | float

@@ -5,10 +5,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from distill.backends.ops import Ops, Tensor
 from distill.data.inputs import Input, Inputs, Level
 from distill.data.numbers import LARGEST, is_number
 from distill.errors import InvalidInput
-from distill.ops import Ops, Tensor
 from distill.records import brief
 
 Levels: TypeAlias = Literal["index", "value"]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distill.backends.ops import Floats
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import brief
 
 # Variances square a value and kernels square it again, which must stay finite in float64.

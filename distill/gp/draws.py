@@ -11,8 +11,9 @@ import numpy as np
 from scipy import special
 
 from distill import limits
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
 from distill.gp import kernels as k
-from distill.ops import NUMPY, Floats
 
 FEATURES = 512
 

@@ -14,9 +14,9 @@ import numpy as np
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
+from distill.backends.ops import Ops, Tensor
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
-from distill.ops import Ops, Tensor
 from distill.records import NonNegative, Positive, Positives, Record
 
 # The square root's derivative is infinite at 0, so distances below 1e-12 count as constant.

@@ -5,10 +5,11 @@ from typing import Annotated, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import Field
 
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.gp.kernels import Kernel
-from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.records import Numbers, Positive, Record
 
 

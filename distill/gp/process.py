@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from distill.backends.ops import Floats
 from distill.gp.prior import Prior
-from distill.ops import Floats
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNorm
 from linear_operator.operators import DenseLinearOperator
 from numpy.typing import NDArray
 
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.backends.torch_ops import TorchOps
 from distill.data.levels import Codes, as_indices
 from distill.errors import InvalidInput
-from distill.ops import NUMPY, Floats
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.records import brief
-from distill.training.torch_ops import TorchOps
 
 # Of each variance, so that a batch with a repeated point can be factorised at any scale of y.
 _NUGGET = 1e-9

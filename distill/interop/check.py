@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from distill.backends.ops import Floats
 from distill.data.inputs import default_names
 from distill.errors import InvalidInput, TooLarge, TrainingFailed, UnsupportedModel
 from distill.gp.prior import InputScaling, OutputScaling
 from distill.gp.process import GP, Check
-from distill.gp.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, parse_spec
 from distill.interop.drafts import Draft, categorical_columns, leaves, points_of
 from distill.interop.source import Source
-from distill.ops import Floats
-from distill.posterior.teacher import check_variance, require_check, teacher_of
+from distill.teachers.exact import check_variance, require_check, teacher_of
+from distill.teachers.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, parse_spec
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
 _DISTANCES = np.geomspace(1e-4, 10, 48)[:, None]

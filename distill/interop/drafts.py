@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distill.ops import Floats
+from distill.backends.ops import Floats
 
 # A spec, or a node of one, whose numbers may still be NumPy's.
 Draft: TypeAlias = dict[str, Any]

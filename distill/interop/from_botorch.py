@@ -16,6 +16,7 @@ from botorch.models.model import ModelList
 from botorch.models.transforms.input import AffineInputTransform, ChainedInputTransform, Normalize
 from botorch.models.transforms.outcome import ChainedOutcomeTransform, Standardize
 
+from distill.backends.ops import Floats
 from distill.interop.check import checked_specs
 from distill.interop.drafts import (
     Draft,
@@ -29,7 +30,6 @@ from distill.interop.gpytorch_copy import exact_settings, float64_copy
 from distill.interop.gpytorch_kernels import CORRELATED
 from distill.interop.gpytorch_models import drafts_of, nuggets
 from distill.interop.source import Source, recognise, unsupported
-from distill.ops import Floats
 
 _FLOAT32 = np.finfo(np.float32)
 _LISTS = (ModelListGPyTorchModel, ModelList)

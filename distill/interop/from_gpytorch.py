@@ -7,12 +7,12 @@ from gpytorch.distributions import MultitaskMultivariateNormal
 from gpytorch.likelihoods import Likelihood, LikelihoodList
 from gpytorch.models import ApproximateGP, IndependentModelList
 
+from distill.backends.ops import Floats
 from distill.errors import InvalidInput
 from distill.interop.check import checked_specs
 from distill.interop.gpytorch_copy import exact_settings, float64_copy
 from distill.interop.gpytorch_models import drafts_of, kind_of, nuggets
 from distill.interop.source import Source
-from distill.ops import Floats
 
 
 def from_gpytorch(model: Any, likelihood: Any = None) -> dict[str, Any] | list[dict[str, Any]]:

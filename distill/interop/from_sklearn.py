@@ -10,6 +10,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
+from distill.backends.ops import Floats
 from distill.interop.check import checked_specs
 from distill.interop.drafts import (
     Draft,
@@ -21,7 +22,6 @@ from distill.interop.drafts import (
 from distill.interop.sklearn_kernels import latent_kernel, white_variance
 from distill.interop.sklearn_scalers import Affine, affine_map
 from distill.interop.source import Source, missing_data, recognise, unsupported
-from distill.ops import Floats
 
 
 def from_sklearn(gpr: Any) -> dict[str, Any] | list[dict[str, Any]]:

@@ -8,9 +8,9 @@ import numpy as np
 from gpytorch import kernels, means
 from torch import Tensor
 
+from distill.backends.ops import Floats
 from distill.interop.drafts import Draft, plus, times
 from distill.interop.source import recognise, unsupported
-from distill.ops import Floats
 
 CORRELATED = "correlates the outputs, and a spec has independent ones. Fit a GP for each output"
 

@@ -10,13 +10,13 @@ from gpytorch.distributions import MultivariateNormal
 from gpytorch.likelihoods import Likelihood
 from gpytorch.models import ApproximateGP, ExactGP, IndependentModelList
 
+from distill.backends.ops import Floats
 from distill.errors import InvalidInput
 from distill.interop.drafts import Draft, noise_fields
 from distill.interop.gpytorch_forward import priors_of
 from distill.interop.gpytorch_kernels import CORRELATED, row
 from distill.interop.gpytorch_noise import fitted_noise_of, noise_of
 from distill.interop.source import missing_data, recognise, unsupported
-from distill.ops import Floats
 
 _STRATEGIES = (
     variational.VariationalStrategy,

@@ -4,9 +4,9 @@ import numpy as np
 from gpytorch import likelihoods
 from gpytorch.likelihoods.noise_models import FixedGaussianNoise, HomoskedasticNoise
 
+from distill.backends.ops import Floats
 from distill.interop.gpytorch_kernels import CORRELATED, row
 from distill.interop.source import recognise, unsupported
-from distill.ops import Floats
 
 _KNOWN = (
     likelihoods.GaussianLikelihood,

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.gaussian_process import kernels
 
 from distill import limits
+from distill.backends.ops import Floats
 from distill.interop.drafts import Draft, plus, times
 from distill.interop.source import recognise, unsupported
-from distill.ops import Floats
 
 _KNOWN = (
     kernels.Sum,

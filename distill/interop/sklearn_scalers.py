@@ -10,9 +10,9 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
+from distill.backends.ops import Floats
 from distill.data.numbers import is_missing
 from distill.interop.source import missing_data, recognise, unsupported
-from distill.ops import Floats
 
 _KNOWN = (
     preprocessing.StandardScaler,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from inspect import getattr_static
 from typing import TypeAlias
 
+from distill.backends.ops import Floats
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.interop.drafts import Draft
-from distill.ops import Floats
 
 # From N x d points to the mean and the latent variance, each N x p.
 Moments: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]

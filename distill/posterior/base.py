@@ -7,14 +7,13 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.backends.numpy_ops import NUMPY, blocks
+from distill.backends.ops import Floats, Ops, Tensor
 
 State = TypeVar("State")
 
 # A variance is a difference of terms of the prior's size, so below this share it is rounding error.
 VARIANCE_FLOOR = 1e-15
-
-_BLOCK_VALUES = 3 * 2**20
 
 
 @dataclass(frozen=True)
@@ -110,12 +109,6 @@ class Posterior(ABC, Generic[State]):
     def blocks(self, count: int) -> Iterator[slice]:
         """Slices of `count` points, small enough that memory does not grow with `count`."""
         return blocks(count, self.footprint)
-
-
-def blocks(count: int, width: int) -> Iterator[slice]:
-    """Slices of `count` rows for work that takes `width` values a row."""
-    step = max(_BLOCK_VALUES // width, 1)
-    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def keep_freed_blocks(size: int) -> None:

@@ -6,7 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Inputs
-from distill.ops import Floats, Ops, Tensor
 
 MARGIN = 0.05  # Of the bounds' width: the band outside them in which a network hands over.
 _MARGIN_OF_A_FIXED_INPUT = 1e-6

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.process import Rows
-from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Streams
 from distill.posterior.whitening import whiten
 

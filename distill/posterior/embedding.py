@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from distill.backends.ops import Ops, Tensor
 from distill.data.inputs import Inputs
-from distill.ops import Ops, Tensor
 from distill.records import Record
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from distill.ops import NUMPY, Floats
-from distill.posterior.base import Posterior, blocks
+from distill.backends.numpy_ops import NUMPY, blocks
+from distill.backends.ops import Floats
+from distill.posterior.base import Posterior
 
 _NEGLIGIBLE_EIGENVALUE = 1e-11  # Of a correlation matrix.
 

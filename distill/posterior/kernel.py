@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.draws import prior_draw
 from distill.gp.prior import Prior
-from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Streams
 
 

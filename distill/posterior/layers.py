@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from distill.ops import Ops, Tensor
+from distill.backends.ops import Ops, Tensor
 from distill.options import Activation
 
 LEAK = 0.01

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distill.ops import NUMPY, Floats, Ops, Tensor
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.embedding import Embedding

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.draws import prior_draw
 from distill.gp.kernels import Matern
 from distill.gp.prior import OutputScaling
-from distill.ops import NUMPY, Floats, Ops, Tensor
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.embedding import Embedding

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distill.ops import Floats, Ops, Tensor
+from distill.backends.ops import Floats, Ops, Tensor
 
 # Expanding a squared distance in float32 errs by about 1e-7 of the centre's squared norm.
 _SOFTNESS_OF_ROUNDING = 2e-3

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
+from distill.backends.ops import Floats
 from distill.errors import TrainingFailed
-from distill.ops import Floats
 
 # Noise under this share of the variance is lost in the factorisation's rounding.
 LEAST_NOISE = 4e-15

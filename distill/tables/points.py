@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from distill.backends.ops import Floats
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import brief
 from distill.tables import dates, names
 from distill.tables.formats import content_of, read_content

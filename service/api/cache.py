@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from distill import machine
-from distill.ops import Floats
-from distill.parts import costs_of, observations_of, with_observations
+from distill.backends.ops import Floats
+from distill.hosting.parts import costs_of, observations_of, with_observations
 from service.api.calls import Graph
 from service.settings import Settings
 from service.storage.versions import Loaded

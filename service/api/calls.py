@@ -17,13 +17,13 @@ import numpy as np
 import orjson
 
 from distill import limits
-from distill.costs import Costs
+from distill.backends.ops import Floats
 from distill.data import counts
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
+from distill.hosting.costs import Costs
+from distill.hosting.parts import inputs_of
 from distill.model import Model
-from distill.ops import Floats
-from distill.parts import inputs_of
 from service.api import tensors
 from service.api.schemas import PredictionOptions, PredictRequest, SampleRequest
 from service.documents import parse_object, single_values

@@ -12,8 +12,8 @@ import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.ops import Floats
-from distill.parts import inputs_of
+from distill.backends.ops import Floats
+from distill.hosting.parts import inputs_of
 from service.api import calls, tensors
 from service.api.cache import Entry
 from service.api.calls import Answer, Call

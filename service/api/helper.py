@@ -7,8 +7,8 @@ unless it has it already.
 
 from collections import OrderedDict
 
+from distill.hosting.parts import costs_of, inputs_of
 from distill.model import Model
-from distill.parts import costs_of, inputs_of
 from service import children
 from service.api import calls
 from service.children import Facts, Frame, Report
@@ -33,7 +33,7 @@ def columns(request: Facts, content: bytes, report: Report) -> Frame:
 
 
 def plots(request: Facts, content: bytes, report: Report) -> Frame:
-    from service.page import plots  # Late, since most helpers never need what it imports.
+    from distill.hosting import plots  # Late, since most helpers never need what it imports.
 
     return {}, plots.plots(content, **request)
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, model_validator
 
 from distill import limits
+from distill.backends.ops import Floats
 from distill.data.numbers import floats
 from distill.errors import InvalidInput
-from distill.ops import Floats
 from distill.records import Record, brief, unknown
 from service.api.schemas import PredictionOptions
 from service.documents import parse_object

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from distill.graph.export import Precision
+from distill.hosting.parts import inputs_of
 from distill.model import OutOfDomain
-from distill.parts import inputs_of
+from distill.runtime.export import Precision
 from service.cli import terminal
 from service.cli.arguments import Commands, add_precision, command
 from service.cli.source import Source, add_source

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from distill import files
+from distill.formats import files
 from distill.model import Model, verdict_on
 from service.cli import terminal
 

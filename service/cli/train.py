@@ -6,8 +6,8 @@ from typing import Any
 
 import distill
 from distill.errors import DistillWarning
-from distill.job import prepare
 from distill.options import Options
+from distill.pipeline.task import prepare
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_output, command, require_writable
 from service.cli.order import Order, add_order

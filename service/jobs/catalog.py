@@ -16,8 +16,8 @@ import sqlalchemy as sa
 
 from distill import limits, machine
 from distill.errors import DistillError, TooLarge
+from distill.hosting.parts import costs_of, observations_of, student_file, tried, with_observations
 from distill.model import Model
-from distill.parts import costs_of, observations_of, student_file, tried, with_observations
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation

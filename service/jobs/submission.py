@@ -13,10 +13,10 @@ from pydantic import AfterValidator, Field, StrictBool, field_validator
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.job import prepare
 from distill.options import Method, Options
+from distill.pipeline.memory import memory_to_train, require_memory
+from distill.pipeline.task import prepare
 from distill.records import Record, brief
-from distill.training.memory import memory_to_train, require_memory
 from service.documents import parse_object
 from service.storage.models import NAME_PATTERN, is_name
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
 from distill.errors import InvalidInput
-from distill.gp.spec import parse_spec
-from distill.ops import Floats
+from distill.teachers.spec import parse_spec
 from service.jobs.submission import TableChoices
 
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 40

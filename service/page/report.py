@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
-from distill.fidelity import tables
 from distill.model import Model, verdict_on
+from distill.report.fidelity import tables
 from service.page.files import FILES, POLICY
 
 # Each after those that it imports. They become one module, so no two may define the same name.
@@ -46,7 +46,7 @@ def summary(model: Model) -> dict[str, Any]:
 def render(model: Model, title: str, plotted: Sequence[bytes] | None = None) -> str:
     """The whole file. `plotted` has each output's `plots`, if they are at hand."""
     if plotted is None:
-        from service.page.plots import plots  # Late, since the API process never needs it.
+        from distill.hosting.plots import plots  # Late, since the API process never needs it.
 
         file = model.to_bytes()
         plotted = [plots(file, output) for output in range(len(model.output_names))]

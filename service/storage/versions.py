@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeAlias
 import sqlalchemy as sa
 
 from distill.errors import InvalidInput
+from distill.hosting.parts import from_student_file, observations_of, with_observations
 from distill.model import Model
-from distill.parts import from_student_file, observations_of, with_observations
 from service.errors import Conflict, Damaged, NotFound
 from service.storage import batches, blobs, models
 from service.storage.models import Head

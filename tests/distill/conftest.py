@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distill
-from distill.parts import inputs_of
+from distill.hosting.parts import inputs_of
 from tests import oracle
 
 KINDS = ("neural", "kernel", "mixed", "comparison")

@@ -13,7 +13,7 @@ from scipy.optimize import Bounds
 
 import distill
 from distill.errors import InvalidInput, TrainingFailed
-from distill.parts import inputs_of, observations_of
+from distill.hosting.parts import inputs_of, observations_of
 from tests.impostor import faulty
 from tests.service import samples
 from tests.service.harness import Service, free_port

@@ -14,13 +14,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import distill
 from distill import machine
+from distill.backends.single_precision import SingleProducts
 from distill.data.counts import points_shape
 from distill.data.inputs import Input, Inputs
-from distill.gp.spec import parse_spec
 from distill.options import Options
-from distill.posterior.teacher import teacher_of
-from distill.training.memory import memory_to_train
-from distill.training.single_precision import SingleProducts
+from distill.pipeline.memory import memory_to_train
+from distill.teachers.exact import teacher_of
+from distill.teachers.spec import parse_spec
 from tests.oracle import ONE_POINT
 
 CPU = Options(device="cpu")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distill
-from distill.parts import observations_of
+from distill.hosting.parts import observations_of
 from tests import oracle
 from tests.oracle import FLOAT64
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distill
-from distill import modelfile
+from distill.formats import model_file
 from service.jobs import submission
 from service.jobs.catalog import Catalog
 from service.settings import Settings
@@ -33,7 +33,7 @@ def assert_answers(model, folder, name):
 
 
 def test_the_current_version_has_fixtures():
-    assert len(FOLDERS) >= modelfile.VERSION
+    assert len(FOLDERS) >= model_file.VERSION
 
 
 @pytest.mark.parametrize("name", ["kernel", "network", "comparison"])

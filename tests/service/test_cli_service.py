@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 import distill
-from distill import files
+from distill.formats import files
 from service.cli import main
 from tests.impostor import faulty
 from tests.service import samples

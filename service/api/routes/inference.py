@@ -5,7 +5,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.parts import inputs_of
+from distill.hosting.parts import inputs_of
 from service.api import bodies, dispatch, openapi, tensors
 from service.api.calls import ALWAYS
 from service.api.context import Context

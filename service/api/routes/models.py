@@ -14,11 +14,11 @@ from starlette.responses import Response
 
 from distill.data.levels import Levels, index_warnings
 from distill.errors import InvalidInput
-from distill.graph.export import GraphName, Precision
+from distill.formats.container import BadFile
+from distill.hosting.parts import inputs_of
 from distill.model import Model
-from distill.parts import inputs_of
 from distill.records import brief
-from distill.tensorfile import BadFile
+from distill.runtime.export import GraphName, Precision
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (

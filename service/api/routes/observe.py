@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from distill import limits
 from distill.errors import TooLarge
-from distill.parts import require_redistillable
+from distill.hosting.parts import require_redistillable
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routes.jobs import NO_WORKER, accepted, present

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.errors import InvalidInput
-from distill.fidelity import Fidelity
-from distill.parts import inputs_of
-from distill.verdict import judge
+from distill.hosting.parts import inputs_of
+from distill.report.fidelity import Fidelity
+from distill.report.verdict import judge
 from service.api import bodies
 from service.api.calls import dumps
 from service.api.context import Context

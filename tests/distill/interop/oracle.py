@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from distill.gp.spec import parse_spec
-from distill.ops import NUMPY
-from distill.posterior.teacher import require_check, teacher_of
+from distill.backends.numpy_ops import NUMPY
+from distill.teachers.exact import require_check, teacher_of
+from distill.teachers.spec import parse_spec
 
 TOLERANCE = 1e-6  # Of the prior's scale.
 

@@ -21,9 +21,9 @@ from gpytorch import kernels, means, variational
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from distill.errors import InvalidInput, UnsupportedModel
-from distill.gp.spec import parse_spec
 from distill.interop.from_botorch import from_botorch
 from distill.interop.from_gpytorch import from_gpytorch
+from distill.teachers.spec import parse_spec
 from tests.distill.interop.oracle import (
     assert_equals_source,
     data,

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distill.errors import InvalidInput, UnsupportedModel
-from distill.gp.spec import parse_spec
 from distill.interop.from_gpytorch import from_gpytorch
+from distill.teachers.spec import parse_spec
 from tests.distill.interop.oracle import assert_equals_source, data, fresh_points, noise_variances
 from tests.distill.interop.torch_models import Exact, shaken, snapshot
 

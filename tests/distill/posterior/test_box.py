@@ -6,10 +6,10 @@ import torch
 from numpy.testing import assert_allclose
 
 import distill
+from distill.backends.numpy_ops import NUMPY
 from distill.data.inputs import Input, Inputs
-from distill.graph.runtime import open_session
-from distill.ops import NUMPY
 from distill.posterior.box import Box
+from distill.runtime.runner import open_session
 
 
 @pytest.mark.parametrize(

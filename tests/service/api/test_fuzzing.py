@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
-from distill import modelfile, tensorfile
+from distill.formats import container, model_file
 from tests.service import samples
 from tests.service.harness import PATIENCE, Service
 
@@ -68,7 +68,7 @@ def test_a_model_file_with_any_numbers_answers_finitely_or_is_refused(service, d
     manifest = json.loads(tensors.pop("manifest").tobytes())["content"]
     name = data.draw(st.sampled_from(sorted(tensors)))
     tensors[name] = np.where(tensors[name] == 0, 0.0, np.float64(value))
-    content = tensorfile.pack(modelfile.FORMAT, modelfile.VERSION, manifest, tensors)
+    content = container.pack(model_file.FORMAT, model_file.VERSION, manifest, tensors)
     upload = service.http.post("/models/doctored/file", content=content)
     assert upload.status_code in (201, 422), upload.text
     if upload.status_code == 201:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distill
-from distill.parts import observations_of
+from distill.hosting.parts import observations_of
 from tests.service import samples
 from tests.service.harness import new_name, refused, until
 

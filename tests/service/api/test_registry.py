@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from distill import machine
-from distill.parts import costs_of
+from distill.hosting.parts import costs_of
 from service.api.calls import Graph
 from service.api.registry import Registry
 from service.errors import Damaged

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from distill import limits
 from distill.errors import TooLarge
-from distill.parts import observations_of
+from distill.hosting.parts import observations_of
 from service.storage import jobs, models, tables, versions
 from tests.service import samples
 from tests.service.harness import read, until

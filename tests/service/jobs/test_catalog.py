@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from distill.parts import observations_of
+from distill.hosting.parts import observations_of
 from service.errors import Conflict, QueueFull
 from service.storage import jobs, models, tables, versions
 from service.storage.idempotency import Key

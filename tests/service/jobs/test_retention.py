@@ -1,6 +1,6 @@
 import sqlalchemy as sa
 
-from distill.parts import observations_of
+from distill.hosting.parts import observations_of
 from service.jobs.retention import tidy
 from service.settings import Settings
 from service.storage import jobs, models, tables, versions

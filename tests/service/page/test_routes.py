@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import distill
+from distill.hosting.plots import plots
 from service.page.files import BY_PATH
-from service.page.plots import plots
 from tests.service import samples
 from tests.service.harness import environment, refused
 
@@ -145,8 +145,8 @@ def test_a_deleted_model_leaves_no_plots_behind(service):
 def test_the_api_loads_no_plots_and_the_plots_no_torch():
     code = (
         "import sys, service.api.app\n"
-        "assert not {'pandas', 'service.page.plots'} & sys.modules.keys()\n"
-        "import service.page.plots\n"
+        "assert not {'pandas', 'distill.hosting.plots'} & sys.modules.keys()\n"
+        "import distill.hosting.plots\n"
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], env=environment(), check=True)

@@ -1,0 +1,1 @@
+"""The methods of the paper and the notebook, to compare with. Start at `training.py`."""

@@ -1,0 +1,103 @@
+"""A comparison method's student, from training rows in the user's units."""
+
+import math
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.baselines import dropout, paper
+from distill.baselines.embedded import Embedded
+from distill.gp.process import Rows
+from distill.options import Method
+from distill.pipeline.teaching import Lesson
+from distill.posterior.base import LastLayer
+from distill.posterior.blend import Comparison
+from distill.posterior.box import Box
+from distill.posterior.embedding import Embedding
+from distill.posterior.layers import Layer
+from distill.posterior.linear import LinearPosterior
+from distill.run import Run
+from distill.students.projection import fallback
+from distill.students.targets import Teacher
+from distill.teachers.fit.search import output_scaling_of
+
+FROM_GP = ("paper_fkl", "felbo_gp")
+
+_LEAST_FIRST_NOISE = 1e-3  # Of y's variance.
+_POOL = 20_000  # The paper's 1.5 million fresh points would each cost a GP O(n^2).
+_MOST_WEIGHT = 1e4  # Of one row, so that an exact one does not silence the others.
+_LEAST_SPREAD = 1e-3  # Of the bounds' width. Data that vary less say nothing about its scale.
+
+
+def compared(lesson: Lesson, observed: Rows | None, run: Run) -> tuple[Comparison, int]:
+    """The student of `options.method`, and its steps."""
+    teacher, rows, noise = lesson.teacher, lesson.gp.data, lesson.gp.noise_variance
+    assert isinstance(rows, Rows)
+    if observed is not None:
+        rows = rows.join(observed)
+    box, points = teacher.sampler.box, measurement_points(teacher, noise, rows, run.part(0, 0.1))
+    network, steps = train_comparison(rows, noise, points, box, run.part(0.1, 1))
+    return Comparison(network, fallback(teacher, run), box), steps
+
+
+def measurement_points(teacher: Teacher, noise: float, rows: Rows, run: Run) -> Rows:
+    """Uniform points, with the mean of the method's functional prior as y, and its variance."""
+    method = run.options.method
+    count = 0 if method in ("marginal_likelihood", "last_layer") else _POOL
+    x = teacher.sampler.uniform(count, run.rng("pool"))
+    if method in FROM_GP:
+        gp = teacher.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
+        return Rows(gp.x, gp.mean, gp.variance + noise)
+    output = output_scaling_of(rows)
+    return Rows(x, np.full(count, output.shift), np.full(count, output.scale**2))
+
+
+def train_comparison(
+    rows: Rows, noise: float, points: Rows, box: Box, run: Run, patience: float = math.inf
+) -> tuple[LinearPosterior, int]:
+    """The student, and its number of steps. It learns its own noise variance in place of `noise`.
+
+    Rows with another variance than `noise` keep their ratio to it. `patience` is `paper.train`'s.
+    """
+    method, embedding = run.options.method, _embedding(rows.x, box)
+    output = output_scaling_of(rows)
+    shift, scale = output.shift, output.scale
+
+    def sample(of: Rows, variance: Floats) -> Embedded:
+        return Embedded(embedding(NUMPY, of.x).astype(np.float32), (of.y - shift) / scale, variance)
+
+    ratio = rows.noise / noise if noise and np.ptp(rows.noise) else np.ones(len(rows.y))
+    seen = sample(rows, ratio.clip(1 / _MOST_WEIGHT))
+    with threadpool_limits(1):  # The matrices are too small to share out.
+        if method == "last_layer":
+            fit = dropout.train(seen, run)
+        else:
+            start = _first_noise(method, noise / scale**2)
+            fit = paper.train(seen, sample(points, points.noise / scale**2), start, run, patience)
+    weights = LastLayer(scale * fit.weights.mean, scale * fit.weights.factor)
+    weights.mean[-1] += shift
+    # As the last layer saw them, and as they are stored.
+    matrices = (layer.astype(np.float32).astype(np.float64) for layer in fit.layers)
+    hidden = tuple(Layer(matrix[:-1], matrix[-1]) for matrix in matrices)
+    student = LinearPosterior(embedding, hidden, fit.activation, weights, fit.noise * scale**2)
+    return student, fit.steps
+
+
+def _first_noise(method: Method, teachers: float) -> float:
+    """The paper states none. From 1, its training scores come out, but the fKL alone stalls."""
+    return min(max(teachers, _LEAST_FIRST_NOISE), 1.0) if method == "paper_fkl" else 1.0
+
+
+def _embedding(x: Floats, box: Box) -> Embedding:
+    """Standardised numbers and an indicator a level. It takes no hint from the teacher."""
+    inputs, width = box.inputs, box.high - box.low
+    spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 0.0)
+    spread = np.where(spread > _LEAST_SPREAD * width, spread, width / math.sqrt(12))
+    spread[list(inputs.categorical)] = 0.0
+    return Embedding(
+        shift=tuple(x.mean(axis=0).tolist()),
+        factor=tuple(np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 0).tolist()),
+        levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
+    )

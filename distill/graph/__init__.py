@@ -1,1 +1,0 @@
-"""From a posterior to ONNX, and running it."""

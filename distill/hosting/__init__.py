@@ -1,0 +1,1 @@
+"""What the service needs of the library beyond its public names."""

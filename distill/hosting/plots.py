@@ -1,0 +1,144 @@
+"""One output's teacher and student side by side, for plots. Both have seen the observations.
+
+A model keeps its teacher's rows but not their factorisation, so this takes O(n^3) again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import orjson
+
+from distill import limits
+from distill.backends.ops import Floats
+from distill.errors import DistillError
+from distill.formats import model_file
+from distill.gp.process import GP, Rows
+from distill.model import Model
+from distill.pipeline.distillation import Distillation, Observations
+from distill.posterior.base import Posterior
+from distill.posterior.box import Box
+from distill.posterior.conditioned import Conditioned
+from distill.students.sampler import Sampler
+from distill.teachers.exact import merged, teacher_of
+
+_SCATTERED = 200  # Near the data, and as many across the bounds.
+_ALONG_ALL_INPUTS, _FEWEST_ALONG_ONE, _MOST_ALONG_ONE = 1_200, 21, 600
+_MOST_LEVELS = 24
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Latent, in the user's units."""
+
+    mean: Floats
+    std: Floats
+
+
+@dataclass(frozen=True)
+class Pair:
+    teacher: Moments
+    student: Moments
+
+
+@dataclass(frozen=True)
+class Slice(Pair):
+    """At the values `x` of one input. `measured` is NaN but where a training row lies."""
+
+    x: Floats
+    measured: Floats
+
+
+@dataclass(frozen=True)
+class Plots:
+    """`slices` has a line for each input, through the encoded point `through`."""
+
+    through: Floats
+    slices: list[Slice]
+    scattered: Pair
+
+
+def plots(
+    file: bytes,
+    output: int,
+    *,
+    through: Sequence[float] | None = None,
+    most_rows: int = limits.SPEC_ROWS,
+) -> bytes:
+    """The JSON of the `Plots` for the model in `file`, or of the `error` that prevents one.
+
+    By default `through` is a central training input, where the teacher has something to say.
+    """
+    point = None if through is None else np.array(through)
+    try:
+        comparison = _compare(*model_file.loads(file), output, point, most_rows)
+    except DistillError as error:
+        return orjson.dumps({"error": str(error)})
+    return orjson.dumps(comparison, default=np.ndarray.tolist)
+
+
+def _compare(
+    distillation: Distillation,
+    observations: Observations,
+    output: int,
+    through: Floats | None,
+    most_rows: int,
+) -> Plots:
+    gp, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
+    outliers = distillation.fidelity.outputs[output].teacher.outliers
+    observed = observations.rows(output, gp.noise_variance, outliers)
+    teacher, rows = _teacher(gp, observed, most_rows)
+    model = Model(distillation, observations)
+
+    def both(x: Floats) -> tuple[Moments, Moments]:
+        with np.errstate(all="ignore"):  # What overflows is a gap in the plot.
+            mean, variance = teacher.moments(x)
+            ours = model.predict_encoded(x, threads=1)
+            student = Moments(ours.mean[:, output], ours.std[:, output])
+            return Moments(mean, np.sqrt(variance)), student
+
+    sampler = Sampler(box, np.concatenate([gp.data.x, observations.x]), gp.prior, rng)
+    through = _central(sampler.anchors, box) if through is None else through
+    slices = []
+    for i in range(len(box.inputs)):
+        values, measured = _along(i, through, box, rows)
+        x = np.tile(through, (len(values), 1))
+        x[:, i] = values
+        slices.append(Slice(*both(x), values, measured))
+    x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
+    return Plots(through, slices, Pair(*both(x)))
+
+
+def _teacher(gp: GP, observed: Rows, most_rows: int) -> tuple[Posterior[Any], Rows]:
+    """The posterior, and the rows of it that are kept: of a sparse one, only the observed."""
+    rows = gp.data.join(observed) if isinstance(gp.data, Rows) else observed
+    rows = merged(rows) if len(rows.y) else rows
+    size = len(rows.y) + (0 if isinstance(gp.data, Rows) else len(gp.data.x))
+    limits.require(size, most_rows, "rows of a teacher to plot")
+    if isinstance(gp.data, Rows):
+        return teacher_of(replace(gp, data=rows)), rows
+    return Conditioned(teacher_of(gp), rows) if len(rows.y) else teacher_of(gp), rows
+
+
+def _central(x: Floats, box: Box) -> Floats:
+    varying = list(box.varying)
+    offsets = (x - np.median(x, axis=0))[:, varying] / (box.high - box.low)[varying]
+    return np.asarray(x[np.argmin(np.abs(offsets).sum(axis=1))])
+
+
+def _along(i: int, through: Floats, box: Box, rows: Rows) -> tuple[Floats, Floats]:
+    """Ascending values of input `i`, which include those of the rows on the line, and their y."""
+    count = int(np.clip(_ALONG_ALL_INPUTS // len(through), _FEWEST_ALONG_ONE, _MOST_ALONG_ONE))
+    if levels := box.inputs.level_counts[i]:
+        count = min(levels, _MOST_LEVELS)
+        grid = np.arange(count, dtype=np.float64)
+    else:
+        grid = np.linspace(box.low[i], box.high[i], count)
+    aligned = np.delete(rows.x == through, i, axis=1).all(axis=1)
+    on_line = np.flatnonzero(aligned & (grid[0] <= rows.x[:, i]) & (rows.x[:, i] <= grid[-1]))
+    on_line = on_line[:: len(on_line) // (count + 1) + 1]
+    values = np.union1d(grid, rows.x[on_line, i])
+    measured = np.full(len(values), np.nan)
+    measured[np.searchsorted(values, rows.x[on_line, i])] = rows.y[on_line]
+    return values, measured

@@ -1,0 +1,1 @@
+"""A task, from its source to a model. Start at `distil.py`."""

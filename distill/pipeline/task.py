@@ -1,0 +1,92 @@
+"""A distillation that is checked and ready to run, and the progress that it reports."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distill import limits
+from distill.data.bounds import complete_bounds, parse_bounds
+from distill.data.dataset import Dataset
+from distill.errors import InvalidInput, UnsupportedModel
+from distill.gp.process import GP, Inducing
+from distill.options import Options
+from distill.posterior.box import Box
+from distill.teachers.spec import Spec, parse_spec
+
+_NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
+_AGREEMENT = 1e-3  # Of y's standard deviation: less is rounding.
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Dataset | Spec
+    box: Box
+    options: Options
+
+
+def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
+    """Refuse everything that can be known to be wrong before any training."""
+    if isinstance(source, str | os.PathLike) or hasattr(source, "shape"):
+        raise InvalidInput(
+            f"expected a Dataset or a GP spec, got a {type(source).__name__}; use "
+            "distill.Dataset(x, y) for arrays and data frames, or distill.read_table(path)"
+        )
+    if not isinstance(source, Dataset | Spec):
+        source = parse_spec(source)
+    inputs = source.inputs
+    stated = parse_bounds(bounds, inputs)
+    require_consistent(options)
+    if isinstance(source, Dataset):
+        x = source.x
+        _require_exact_rows_to_agree(source)
+        if options.method != "fkl":
+            advice = f"{options.method!r} is for comparisons on small tables; use 'fkl'."
+            limits.require(len(x), limits.EXACT_ROWS, "rows for options.method", advice)
+        if not isinstance(options.kernel, str):
+            options.kernel.resolve(inputs, "options.kernel")
+        elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not inputs.numeric:
+            raise InvalidInput(f"options.kernel: {options.kernel!r} needs a numeric input")
+    else:
+        if options.kernel != "auto":
+            raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
+        if options.robust:
+            raise InvalidInput("options.robust: is for datasets; a GP spec is distilled as it is")
+        require_trainable(options, source.gps)
+        x = np.concatenate([gp.data.x for gp in source.gps])
+        stated = np.where(np.isnan(stated), source.bounds, stated)
+    return Task(source, Box(inputs, complete_bounds(stated, inputs, x)), options)
+
+
+def require_consistent(options: Options) -> None:
+    for name in ("width", "depth", "activation"):
+        if options.features == "kernel" and getattr(options, name) is not None:
+            raise InvalidInput(f"options.{name}: describes a network, but features is 'kernel'")
+    if options.features == "kernel" and options.method != "fkl":
+        raise InvalidInput(
+            f"options.method: {options.method!r} trains a network, but features is 'kernel'"
+        )
+
+
+def require_trainable(options: Options, teachers: Sequence[GP]) -> None:
+    if options.method != "fkl" and any(isinstance(gp.data, Inducing) for gp in teachers):
+        raise UnsupportedModel(
+            f"options.method: {options.method!r} learns from training rows, which a sparse or "
+            "variational teacher does not keep; give it the rows as a dataset, or use 'fkl'"
+        )
+
+
+def _require_exact_rows_to_agree(data: Dataset) -> None:
+    if data.noise_variance is None:
+        return
+    for y, noise in zip(data.y.T, data.noise_variance.T, strict=True):
+        rows = np.flatnonzero(noise == 0)
+        _, first, group = np.unique(data.x[rows], axis=0, return_index=True, return_inverse=True)
+        twins = rows[first[group.ravel()]]
+        if (differ := np.abs(y[rows] - y[twins]) > _AGREEMENT * y.std()).any():
+            raise InvalidInput(
+                f"noise_variance: is 0 for rows {twins[differ][0]} and {rows[differ][0]}, which "
+                "have the same input but different y; leave it out to have it fitted"
+            )

@@ -1,0 +1,124 @@
+"""Measure a student on its ONNX graph, at points that training never saw, and judge it."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from distill.backends.ops import Floats
+from distill.errors import TrainingFailed
+from distill.options import Options
+from distill.pipeline.distillation import Student
+from distill.posterior.kernel import KernelPosterior
+from distill.report.fidelity import Latency, OutputFidelity, StdRatio, TeacherReport
+from distill.report.verdict import MOST_UNDER_HALF
+from distill.run import Run
+from distill.runtime.runner import Runtime
+from distill.students.neural.descent import Curve
+from distill.students.targets import Teacher
+
+_POINTS = 4_096
+_SECONDS_OF_TIMING = 0.02
+_RELEVANCE_POINTS = 256
+
+
+def measure(
+    name: str, student: Student, curve: Curve, teacher: Teacher, about: TeacherReport, run: Run
+) -> OutputFidelity:
+    runtime = Runtime([student], teacher.sampler.box)
+    held_out = teacher.held_out(_POINTS, "report", run)
+    targets = held_out.data.join(held_out.domain)
+    mean, variance = (values[:, 0] for values in runtime.run(targets.x)[:2])
+    if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
+        raise TrainingFailed(f"output {name!r}: the student's answers are not finite")
+    kl_data, kl_domain = (float(half.mean()) for half in np.split(targets.kl(mean, variance), 2))
+    ratio = targets.std_ratio(variance)
+    low, p01, median, p99, high = np.quantile(ratio, [0, 0.01, 0.5, 0.99, 1]).tolist()
+    return OutputFidelity(
+        name=name,
+        kl_data=kl_data,
+        kl_domain=kl_domain,
+        target_met=max(kl_data, kl_domain) <= run.options.target_kl,
+        features="kernel" if isinstance(student, KernelPosterior) else "neural",
+        size=student.size,
+        mean_error=float(np.sqrt(np.mean((mean - targets.mean) ** 2 / targets.variance))),
+        std_ratio=StdRatio(
+            min=low,
+            p01=p01,
+            median=median,
+            p99=p99,
+            max=high,
+            share_under_half=float(np.mean(ratio < 0.5)),
+        ),
+        correlation_error=held_out.groups.correlation_error(student),
+        relevance=_relevance(runtime, teacher, held_out.data.x, run),
+        curve=curve,
+        teacher=about,
+    )
+
+
+def require_faithful(output: OutputFidelity, options: Options) -> None:
+    """The gate. A comparison method is there to be seen as it is."""
+    if options.max_kl is None or options.method != "fkl":
+        return
+    if output.kl > options.max_kl:
+        cause = f"{_kls(output)}, above max_kl = {options.max_kl:g}"
+    elif output.std_ratio.share_under_half > MOST_UNDER_HALF:
+        share = output.std_ratio.share_under_half
+        cause = f"its std is under half the teacher's at {share:.1%} of points"
+    else:
+        return
+    raise TrainingFailed(
+        f"output {output.name!r}: the student is not faithful enough to publish: {cause}. "
+        f"{_advice(options)}; max_kl = null publishes it anyway",
+        code="fidelity_gate",
+    )
+
+
+def misses(output: OutputFidelity, options: Options) -> list[str]:
+    """The warning for a student that is published above the target."""
+    if output.target_met:
+        return []
+    return [f"{_kls(output)}, above target_kl = {options.target_kl:g}. {_advice(options)}"]
+
+
+def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
+    """The median time of `predict` for one row of `x`, and for its thousand, on one thread."""
+
+    def microseconds(points: Floats) -> float:
+        times: list[float] = []
+        while sum(times) < _SECONDS_OF_TIMING:
+            start = time.perf_counter()
+            predict(points)
+            times.append(time.perf_counter() - start)
+        return 1e6 * float(np.median(times))
+
+    predict(x[:1])
+    with threadpool_limits(1):
+        return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
+
+
+def _relevance(runtime: Runtime, teacher: Teacher, x: Floats, run: Run) -> dict[str, float]:
+    """Total effects: how much the mean changes when one input is drawn again, as shares."""
+    pairs: Floats = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
+    base, other = pairs[0], pairs[1]
+    names = teacher.sampler.box.inputs.names
+    mean = runtime.run(base)[0]
+    changed = (np.where(one, other, base) for one in np.eye(len(names), dtype=bool))
+    effects = np.array([np.mean((runtime.run(points)[0] - mean) ** 2) for points in changed])
+    return dict(zip(names, (effects / (effects.sum() or 1.0)).tolist(), strict=True))
+
+
+def _kls(output: OutputFidelity) -> str:
+    return f"its KL is {output.kl_data:.2g} near the data and {output.kl_domain:.2g} in the bounds"
+
+
+def _advice(options: Options) -> str:
+    if options.method != "fkl":
+        return f"The method {options.method!r} is for comparison, and has no gate; use 'fkl'"
+    steps = ["narrower bounds"]
+    steps += ["a larger max_seconds"] * (options.max_seconds is not None)
+    steps += ["features 'auto'"] * (options.features != "auto")
+    steps += ["more effort" if options.effort != "thorough" else "a wider network"]
+    return f"Try {', '.join(steps[:-1])} or {steps[-1]}"

@@ -1,0 +1,182 @@
+"""A fidelity report in plain words: whether to trust the model, and whether distilling paid."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from distill.options import Options
+from distill.records import brief
+
+if TYPE_CHECKING:
+    from distill.report.fidelity import Fidelity, LeaveOneOut, OutputFidelity
+
+Trust: TypeAlias = Literal["yes", "caution", "no"]
+
+MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
+
+# A model is judged by the default target and gate too, however generous its own were.
+_CLOSE_KL: float = Options.model_fields["target_kl"].default
+_WRONG_KL: float = Options.model_fields["max_kl"].default
+_POOR_CORRELATION_ERROR = 0.1
+_POOR_R2 = 0.5
+_POOR_COVERAGE = 0.85
+_FEWEST_INPUTS_TO_JUDGE_COVERAGE = 30
+_FEWEST_ROWS_TO_JUDGE = 5
+_CLEAR_GAIN = 1.25  # A smaller ratio of two timings may be chance.
+
+_HEADLINES: dict[Trust, str] = {
+    "yes": "You can trust this model as far as you trust its GP",
+    "caution": "Use this model with care",
+    "no": "Do not trust this model",
+}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The bytes of the arrays that each predicts from, in float64."""
+
+    student: int
+    teacher: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    trust: Trust
+    headline: str
+    reasons: tuple[str, ...]
+    payoff: str
+    memory: Memory | None
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.headline}.", *(f"- {r}" for r in self.reasons), self.payoff])
+
+
+def judge(
+    report: "Fidelity", memory: Memory | None = None, *, observed: int = 0, stale: bool = False
+) -> Verdict:
+    """`observed` counts the observations made since `report`, and `stale` says they are many."""
+    findings = [
+        (trust, f"Output {brief(output.name)}: {text}." if len(report.outputs) > 1 else _said(text))
+        for output in report.outputs
+        for trust, text in _concerns(output, report.target_kl)
+    ]
+    if all(output.kl <= _CLOSE_KL and not _overconfident(output) for output in report.outputs):
+        findings.append(("yes", _praise(report)))
+    if observed:
+        added = f"{observed:,} observation{'s were' if observed > 1 else ' was'} added"
+        advice = "; distil it again" * stale
+        findings.append(("caution" if stale else "yes", f"{added} since it was measured{advice}."))
+    worst_first = list(_HEADLINES)[::-1]
+    findings.sort(key=lambda finding: worst_first.index(finding[0]))
+    trust = findings[0][0]
+    reasons = tuple(text for _, text in findings)
+    return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, trust, memory), memory)
+
+
+def doubts(score: "LeaveOneOut | None", inputs: int) -> Iterator[str]:
+    """Warnings about a teacher with this score on that many distinct inputs."""
+    if score is None:
+        return
+    if score.r2 is not None and score.r2 < _POOR_R2:
+        yield (
+            f"the teacher itself is poor: it explains {max(score.r2, 0):.0%} of the variance of "
+            "held-out rows. The data may be mostly noise, or lack an input that matters"
+        )
+    if score.coverage < _POOR_COVERAGE and inputs >= _FEWEST_INPUTS_TO_JUDGE_COVERAGE:
+        yield (
+            f"the teacher itself is overconfident: its 95% interval holds {score.coverage:.0%} of "
+            "held-out rows. Check the noise variance and the kernel"
+        )
+
+
+def _concerns(output: "OutputFidelity", target_kl: float) -> Iterator[tuple[Trust, str]]:
+    ratio, teacher = output.std_ratio, output.teacher
+    if output.kl > _CLOSE_KL:
+        wrong = output.kl > _WRONG_KL
+        yield (
+            "no" if wrong else "caution",
+            f"the student {'does not follow' if wrong else 'only roughly follows'} its teacher: "
+            f"its KL is {output.kl:.2g}, where {_CLOSE_KL:g} is close. Its mean is off by "
+            f"{output.mean_error:.2g} of the teacher's standard deviation, and its own is "
+            f"{ratio.p01:.2f} to {ratio.p99:.2f} of the teacher's",
+        )
+    elif not output.target_met:
+        yield "caution", f"its KL of {output.kl:.2g} missed your target of {target_kl:g}"
+    if _overconfident(output):
+        yield (
+            "no",
+            "the student is overconfident: its standard deviation is under half the teacher's at "
+            f"{ratio.share_under_half:.1%} of points",
+        )
+    if output.correlation_error > _POOR_CORRELATION_ERROR:
+        yield (
+            "caution",
+            f"correlations between nearby points are off by {output.correlation_error:.2g}, "
+            "which affects draws, covariances and observing",
+        )
+    if teacher.rows is not None and teacher.rows < _FEWEST_ROWS_TO_JUDGE:
+        yield "caution", f"the teacher has too few rows ({teacher.rows}) to be checked against them"
+    else:
+        yield from (("caution", doubt) for doubt in doubts(teacher.held_out, teacher.size))
+
+
+def _overconfident(output: "OutputFidelity") -> bool:
+    return output.std_ratio.share_under_half > MOST_UNDER_HALF
+
+
+def _praise(report: "Fidelity") -> str:
+    if all(map(_is_whole, report.outputs)):
+        text = "The student is its teacher, kept whole, so it gives the same answers."
+    else:
+        error = max(output.mean_error for output in report.outputs)
+        low = min(output.std_ratio.p01 for output in report.outputs)
+        high = max(output.std_ratio.p99 for output in report.outputs)
+        text = (
+            f"Inside the bounds the student follows its teacher closely: its mean is off by "
+            f"{error:.2f} of the teacher's standard deviation, and its own is {low:.2f} to "
+            f"{high:.2f} of the teacher's at 98% of points."
+        )
+    scores = [output.teacher.held_out for output in report.outputs]
+    explained = [score.r2 for score in scores if score and score.r2 is not None]
+    if len(explained) < len(scores):
+        return f"{text} How well the teacher fits its data was not measured."
+    if min(explained) < _POOR_R2:
+        return text
+    share = f"{'at least ' * (len(scores) > 1)}{min(min(explained), 0.999):.1%}"
+    return f"{text} The teacher explains {share} of the variance of held-out rows."
+
+
+def _payoff(report: "Fidelity", trust: Trust, memory: Memory | None) -> str:
+    student, teacher = report.student_latency_us, report.teacher_latency_us
+    one, many = report.speedup, teacher.thousand_points / student.thousand_points
+    speed = (
+        f"{_times(one, 'fast', 'faster', 'slower')} for one point and "
+        f"{_times(many, 'fast', 'faster', 'slower')} for 1,000"
+    )
+    if all(map(_is_whole, report.outputs)):
+        return (
+            "Distilling compressed nothing: the teacher was kept whole. Run as an ONNX graph, it "
+            f"is {speed}."
+        )
+    if memory:
+        speed += f", and {_times(memory.teacher / memory.student, 'large', 'smaller', 'larger')}"
+    # For one point, even the teacher itself would be faster as a graph than it is in NumPy.
+    paid = many >= _CLEAR_GAIN and one > 1 / _CLEAR_GAIN
+    if paid and trust == "no":
+        return f"Distilling did not pay: the student is {speed}, but its answers are wrong."
+    return f"Distilling {'paid' if paid else 'did not pay'}: the student is {speed}."
+
+
+def _is_whole(output: "OutputFidelity") -> bool:
+    return output.features == "kernel" and output.size >= output.teacher.size
+
+
+def _times(ratio: float, same: str, more: str, less: str) -> str:
+    factor = max(ratio, 1 / ratio)
+    if factor < _CLEAR_GAIN:
+        return f"about as {same}"
+    return f"{factor:,.{int(factor < 10)}f} times {more if ratio > 1 else less}"
+
+
+def _said(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."

@@ -1,0 +1,77 @@
+"""What the stages of one output's distillation share: options, device, clock and progress."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distill.backends.ops import Ops
+from distill.options import Options
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`fraction` runs from 0 to 1. `kl` is the student's latest, once there is one."""
+
+    stage: str
+    fraction: float
+    kl: float | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stage's share of the job: the same span of the progress bar and of `max_seconds`."""
+
+    options: Options
+    listener: Callable[[Progress], None] | None = None
+    stage: str = "starting"
+    span: tuple[float, float] = (0.0, 1.0)
+    started: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def device(self) -> "torch.device":
+        from distill.backends.torch_ops import choose_device  # Late: predicting needs no torch.
+
+        return choose_device(self.options.device)
+
+    @cached_property
+    def xp(self) -> Ops:
+        from distill.backends.torch_ops import float64_ops
+
+        return float64_ops(self.device)
+
+    def part(self, start: float, end: float, stage: str | None = None) -> "Run":
+        """The stretch from `start` to `end` of this one. Naming a `stage` announces it."""
+        part = replace(self, stage=stage or self.stage, span=(self._at(start), self._at(end)))
+        if stage:
+            part.report(0.0)
+        return part
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each purpose, so that one stage cannot shift another's."""
+        sequence = np.random.SeedSequence(self.options.seed, spawn_key=tuple(purpose.encode()))
+        return np.random.default_rng(sequence)
+
+    def report(self, fraction: float, kl: float | None = None) -> None:
+        if self.listener is not None:
+            finite = kl if kl is not None and math.isfinite(kl) else None
+            self.listener(Progress(self.stage, self._at(min(fraction, 1.0)), finite))
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def out_of_time(self) -> bool:
+        cap = self.options.max_seconds
+        return cap is not None and self.seconds > cap * self.span[1]
+
+    def _at(self, fraction: float) -> float:
+        return self.span[0] + fraction * (self.span[1] - self.span[0])

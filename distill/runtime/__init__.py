@@ -1,0 +1,1 @@
+"""A model's graphs: what they compute, running them, and their ONNX file."""

@@ -1,0 +1,1 @@
+"""Training a network on the functional KL. Start at `descent.py`."""

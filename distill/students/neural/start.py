@@ -1,0 +1,134 @@
+"""A neural student's starting point, and its weights as a flat list."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Tensor
+from distill.gp import kernels as k
+from distill.gp.prior import OutputScaling
+from distill.options import Options
+from distill.posterior.embedding import Embedding
+from distill.posterior.layers import Layer
+from distill.posterior.neural import FIRST_LOADING, NeuralPosterior
+from distill.run import Run
+from distill.students.neural.landmarks import moved_to, new_proximity
+from distill.students.targets import Targets, Teacher
+
+_LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
+_FINE_TOLERANCE = 1e-3
+_RANK = 40
+_WIDENING_POINTS = 4_096
+_RADIAL_UNITS_PER_WIDTH = 4
+_MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
+_FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
+
+
+def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior:
+    rng, options = run.rng("weights"), run.options
+    thorough = options.effort == "thorough"
+    # A mean that is off by this share of its range uses up the whole target.
+    tolerance = targets.precision * math.sqrt(2 * options.target_kl)
+    wide = thorough or teacher.posterior.size > _LARGE_TEACHER or tolerance < _FINE_TOLERANCE
+    width = options.width or (128 if wide else 96)
+    depth = options.depth or (4 if thorough else 3)
+    embedding = _embedding(teacher, targets)
+    units = min(_RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
+    proximity = new_proximity(teacher, embedding, max(units, 2), rng)
+
+    def layer(fan_in: int, fan_out: int, gain: float = 1.0) -> Layer:
+        limit = gain / math.sqrt(fan_in)
+        return Layer(*(rng.uniform(-limit, limit, shape) for shape in ((fan_in, fan_out), fan_out)))
+
+    first = layer(embedding.width + proximity.width, width, _FIRST_GAIN)
+    first.weight[embedding.width :] *= 0.2
+    head = layer(width, FIRST_LOADING + min(_RANK, width))
+    # The variance starts small, and mostly in the remainder.
+    head.weight[:, 2:] *= 0.1
+    head.bias[2:] *= 0.1
+    head.bias[1] = -3.0
+    return NeuralPosterior(
+        embedding,
+        proximity,
+        (first, *(layer(width, width, _HIDDEN_GAIN) for _ in range(depth - 1))),
+        options.activation or "silu",
+        head,
+        np.ones(embedding.width),
+        _smoothness(teacher.prior.kernel),
+        OutputScaling(shift=float(targets.mean.mean()), scale=targets.scale),
+    )
+
+
+def continued(network: NeuralPosterior, news: Floats) -> NeuralPosterior:
+    """The starting point after observations at the points `news`."""
+    return replace(network, proximity=moved_to(network.proximity, network.embedding(NUMPY, news)))
+
+
+def widened(network: NeuralPosterior, targets: Targets) -> NeuralPosterior:
+    """With its covariance times the factor that minimises the marginal KL, if that is above 1.
+
+    The joint KL answers imperfect correlations with a smaller variance, which is overconfident.
+    """
+    rows = np.flatnonzero(~np.isnan(targets.variance))[:_WIDENING_POINTS]
+    ratio = np.mean(network.moments(targets.x[rows])[1] / targets.variance[rows])
+    if not 0 < ratio < 1:
+        return network
+    # The output's scale multiplies the mean too, so the head's first column makes up for it.
+    shrink = np.ones(len(network.head.bias))
+    shrink[0] = math.sqrt(ratio)
+    output = OutputScaling(shift=network.output.shift, scale=network.output.scale / shrink[0])
+    head = ((part * shrink).astype(np.float32).astype(float) for part in network.head)  # As stored.
+    return replace(network, head=Layer(*head), output=output)
+
+
+def suits(network: NeuralPosterior, options: Options) -> bool:
+    """Whether training can go on from `network` under these options."""
+    wanted = (options.width, options.depth, options.activation)
+    actual = (network.size, len(network.hidden), network.activation)
+    return all(ours in (None, theirs) for ours, theirs in zip(wanted, actual, strict=True))
+
+
+def weights_of(network: NeuralPosterior) -> list[Floats]:
+    """What is trained. A bias is its layer's last row, so the two are preconditioned as one."""
+    layers = (np.vstack(layer) for layer in (*network.hidden, network.head))
+    return [*layers, network.closeness, np.hstack(network.proximity[2:])]
+
+
+def with_weights(network: NeuralPosterior, weights: list[Tensor]) -> NeuralPosterior:
+    *layers, closeness, radial = weights
+    *hidden, head = (Layer(matrix[:-1], matrix[-1]) for matrix in layers)
+    e = network.embedding.width
+    proximity = network.proximity._replace(
+        log_stretch=radial[:, :e], log_softness=radial[:, e : e + 1], log_mix=radial[:, e + 1 :]
+    )
+    return replace(
+        network, proximity=proximity, hidden=tuple(hidden), head=head, closeness=closeness
+    )
+
+
+def _embedding(teacher: Teacher, targets: Targets) -> Embedding:
+    """Inputs to which the teacher is less sensitive are scaled down, so they start out quiet."""
+    sampler, prior = teacher.sampler, teacher.prior
+    spread, sensitivity = targets.x.std(axis=0), sampler.sensitivity
+    factor = np.zeros(len(spread))
+    np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)
+    periods = {
+        (i, abs(period * prior.input_scaling.scale[i]))
+        for node in prior.kernel.walk()
+        if isinstance(node, k.Periodic)
+        for i, period in zip(node.positions, node.period, strict=True)
+    }
+    inputs = sampler.box.inputs
+    return Embedding(
+        shift=tuple(targets.x.mean(axis=0).tolist()),
+        factor=tuple(factor.tolist()),
+        periods=tuple(sorted(periods)),
+        levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
+    )
+
+
+def _smoothness(kernel: k.Kernel) -> float:
+    """The remainder is as rough as the roughest part of the teacher."""
+    return min((node.nu for node in kernel.walk() if isinstance(node, k.Matern)), default=2.5)

@@ -1,0 +1,166 @@
+"""Where a student meets its teacher: near the data, between it, and across the bounds."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.gp.prior import Prior
+from distill.posterior.box import Box
+
+GROUP_SIZE = 8
+
+_STEP_RANGE = (0.01, 0.7)  # Of an input's standard deviation, log-uniform.
+_LEVEL_CHANGE = 0.15
+_NEIGHBOURS = 8
+_LEAST_SWEPT = 0.25  # Of the rows. Fewer are coincidences of rounding.
+_MOST_ANCHORS = 50_000
+_MOST_NEIGHBOURS_TO_SEARCH = 4_096  # In many dimensions, where a tree is no help.
+
+
+class Sampler:
+    """Random points in `box`, placed around the training inputs `x`."""
+
+    def __init__(self, box: Box, x: Floats, prior: Prior, rng: np.random.Generator) -> None:
+        self.box, self._prior = box, prior
+        x = x[rng.permutation(len(x))[:_MOST_ANCHORS]]
+        inside = box.excess(NUMPY, x)[:, 0] == 0
+        self.anchors = x[inside] if inside.any() else self._clipped(x)
+        varying, width = list(box.varying), box.high - box.low
+        # Data that fill a corner of the bounds, or a single row, still need room around them.
+        self.spread = np.zeros(len(width))
+        self.spread[varying] = np.maximum(self.anchors.std(axis=0), width / 50)[varying]
+
+    @cached_property
+    def sensitivity(self) -> Floats:
+        """For each input, about its `spread` over the prior's lengthscale; at most 2."""
+        return np.minimum(2 * self._change(self.spread / 2), 2.0)
+
+    @cached_property
+    def steepness(self) -> Floats:
+        """For each input, about one over the prior's lengthscale, in the user's units."""
+        steps = self.spread / 20
+        return self._change(steps) / np.where(steps > 0, steps, 1.0)
+
+    def uniform(self, count: int, rng: np.random.Generator) -> Floats:
+        x = rng.uniform(self.box.low, self.box.high, (count, len(self.spread)))
+        for i in self.box.inputs.categorical:
+            x[:, i] = rng.integers(self.box.inputs.level_counts[i], size=count)
+        return x
+
+    def data(self, count: int, rng: np.random.Generator) -> Floats:
+        """Half near a training input, half between some; up to a third along sweeps instead."""
+        along = int(count * self._sweeps.any(axis=1).mean() / 3)
+        near = self.near(self._some_anchors((count - along) // 2, rng), rng)
+        parts = [near, self._between(count - along - len(near), rng)]
+        return np.concatenate([*parts, self._along_sweeps(along, rng)] if along else parts)
+
+    def near(self, x: Floats, rng: np.random.Generator, steps: Floats | None = None) -> Floats:
+        steps = self._steps(len(x), rng) if steps is None else steps
+        moved = self._clipped(x + steps * self.spread * rng.standard_normal(x.shape))
+        for i in self.box.inputs.categorical:
+            change = rng.random(len(x)) < _LEVEL_CHANGE
+            moved[change, i] = rng.integers(self.box.inputs.level_counts[i], size=change.sum())
+        return moved
+
+    def edges(self, count: int, rng: np.random.Generator) -> Floats:
+        """Points on faces and corners, where optimizers end up, and in the margin beyond them."""
+        box, half = self.box, count // 2
+        x = np.concatenate([self.uniform(half, rng), self.data(count - half, rng)])
+        share = rng.random((count, 1)) ** 3 + 1 / max(len(box.varying), 1)
+        moved = (rng.random(x.shape) < share) & (self.spread > 0)
+        beyond = box.margin * rng.random(x.shape) * (rng.random((count, 1)) < 0.5)
+        upper = rng.random(x.shape) * (box.high - box.low) < x - box.low
+        return np.where(moved, np.where(upper, box.high + beyond, box.low - beyond), x)
+
+    def for_training(self, count: int, rng: np.random.Generator) -> Floats:
+        exact = self.anchors[rng.permutation(len(self.anchors))[: count // 8]]
+        parts = [exact, self.uniform(count // 4, rng), self.edges(count // 10, rng)]
+        parts.append(self.data(count - sum(map(len, parts)), rng))
+        return rng.permutation(np.concatenate(parts))
+
+    def groups(self, count: int, rng: np.random.Generator) -> Floats:
+        """count x GROUP_SIZE x d: points that are near each other."""
+        centres = [self.uniform(count // 3, rng), self.data(count - count // 3, rng)]
+        return self.groups_around(np.concatenate(centres), rng)
+
+    def groups_around(self, centres: Floats, rng: np.random.Generator) -> Floats:
+        count = len(centres)
+        steps = np.repeat(self._steps(count, rng, shortest=0.03), GROUP_SIZE, axis=0)
+        members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
+        return members.reshape(count, GROUP_SIZE, -1)
+
+    def _change(self, steps: Floats) -> Floats:
+        """The change in the prior's functions over a step in each input, over their std."""
+        prior, x = self._prior, self.anchors[:64, None]
+        here = prior.scaled(NUMPY, x)
+        variance = prior.variance_at(NUMPY, here)
+        changes = []
+        for step in np.diag(steps):
+            there = prior.scaled(NUMPY, x + step)
+            change = variance + prior.variance_at(NUMPY, there)
+            change -= 2 * prior.covariance(NUMPY, here, there)
+            changes.append(max(change.mean(), 0) / (variance.mean() or 1.0))
+        return np.where(steps > 0, np.sqrt(changes), 0.0)
+
+    def _between(self, count: int, rng: np.random.Generator) -> Floats:
+        """A training input plus a fraction of the difference of two of its neighbours."""
+        x = self._some_anchors(count, rng)
+        if len(self.anchors) < 3 or not self.steepness.any():
+            return self.near(x, rng)
+        k = min(_NEIGHBOURS, self._tree.n)
+        neighbours = self._tree.query(x * self.steepness, k)[1]
+        first = rng.integers(k, size=count)
+        second = (first + rng.integers(1, k, size=count)) % k
+        a, b = (self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second))
+        return self._clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+
+    def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
+        """A training input with one swept input moved towards another row's value."""
+        rows, inputs = np.nonzero(self._sweeps)
+        odds = self.sensitivity[inputs]
+        picks = rng.choice(len(rows), count, p=odds / odds.sum())
+        x, where = self.anchors[rows[picks]], (np.arange(count), inputs[picks])
+        x[where] += rng.random(count) * (self._some_anchors(count, rng) - x)[where]
+        return x
+
+    @cached_property
+    def _sweeps(self) -> NDArray[np.bool_]:
+        """For each anchor and input, whether another anchor differs from it in that input alone.
+
+        Designed experiments have such lines. The variance is low along them, and the next row is
+        likely to lie on one, but points that move in all inputs at once never do.
+        """
+        sweeps = np.zeros(self.anchors.shape, bool)
+        if len(self.box.varying) < 2:
+            return sweeps
+        keys, rng = np.empty(self.anchors.shape, np.uint64), np.random.default_rng(0)
+        for i, column in enumerate(self.anchors.T):  # A row's hash is the sum of its values' keys.
+            values, codes = np.unique(column, return_inverse=True)
+            keys[:, i] = rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
+        hashes, distinct = np.unique(keys.sum(axis=1), return_index=True)
+        for i in np.flatnonzero(self.sensitivity).tolist():
+            _, line, rows = np.unique(
+                hashes - keys[distinct, i], return_inverse=True, return_counts=True
+            )
+            if np.mean(rows[line] > 1) >= _LEAST_SWEPT:
+                sweeps[distinct, i] = rows[line] > 1
+        return sweeps
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        most = _MOST_NEIGHBOURS_TO_SEARCH if len(self.spread) > 12 else None
+        return KDTree(self.anchors[:most] * self.steepness)
+
+    def _some_anchors(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.anchors[rng.integers(len(self.anchors), size=count)]
+
+    @staticmethod
+    def _steps(count: int, rng: np.random.Generator, shortest: float = _STEP_RANGE[0]) -> Floats:
+        return np.exp(rng.uniform(np.log(shortest), np.log(_STEP_RANGE[1]), (count, 1)))
+
+    def _clipped(self, x: Floats) -> Floats:
+        return np.clip(x, self.box.low, self.box.high)

@@ -1,0 +1,1 @@
+"""What a student learns from. Start at `base.py`."""

@@ -1,0 +1,1 @@
+"""From rows to a prior and a noise variance. Start at `search.py`."""

@@ -1,0 +1,81 @@
+"""How well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.gp.process import Rows
+from distill.posterior.kernel import KernelPosterior
+from distill.report.fidelity import LeaveOneOut
+from distill.teachers.exact import merged
+from distill.teachers.outliers.screening import usual_size
+
+_FEWEST_INPUTS = 3
+_MOST_SPARSE_ROWS = 4_096
+_FEWEST_ROWS_TO_SEE_OUTLIERS = 30
+_GLARING = 5.0  # Times the usual error.
+_GLARING_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Each row's `y` and `noise`, and the `mean` and `latent` variance there without that row."""
+
+    y: Floats
+    mean: Floats
+    latent: Floats
+    noise: Floats
+
+    def score(self) -> LeaveOneOut:
+        y, squared, variance = self.y, (self.y - self.mean) ** 2, self.latent + self.noise
+        # Rows that are stated to be far noisier than the rest say little about the teacher.
+        weights = 1 / (1 + self.noise / (np.median(self.noise) or 1.0))
+        spread = weights @ (y - np.average(y, weights=weights)) ** 2
+        return LeaveOneOut(
+            rmse=float(np.sqrt(squared.mean())),
+            log_likelihood=log_likelihood(y, self.mean, variance),
+            r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
+            coverage=float(np.mean(squared <= 1.96**2 * variance)),
+        )
+
+    def shows_outliers(self) -> bool:
+        """Whether a few rows make much of the error, and one is off by more than y's spread."""
+        if len(self.y) < _FEWEST_ROWS_TO_SEE_OUTLIERS:
+            return False
+        error = np.abs(self.y - self.mean)
+        size = error / np.sqrt(self.latent + self.noise)
+        glaring = size > max(_GLARING * usual_size(size), 2.0)
+        gross = error[glaring] > usual_size(self.y - np.median(self.y))
+        return bool(gross.any() and size[glaring] @ size[glaring] > _GLARING_SHARE * size @ size)
+
+
+def log_likelihood(y: Floats, mean: Floats, variance: Floats) -> float:
+    """The mean over the rows."""
+    return float(-0.5 * np.mean((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)))
+
+
+def exactly(teacher: KernelPosterior, rows: Rows) -> LeftOut | None:
+    """With `P = (K + noise)^-1`, the error is `(P y)_i / P_ii` and its variance `1 / P_ii`.
+
+    Rows with the same input are left out together, so that a repeat cannot flatter the score.
+    """
+    if teacher.size < _FEWEST_INPUTS:
+        return None
+    order = np.unique(teacher.points, axis=0, return_index=True)[1]  # To that of `merged`.
+    precision, noise = NUMPY.sum_squares(teacher.whitener)[order, 0], teacher.noise[order]
+    mean = merged(rows).y - (teacher.whitener @ teacher.weights)[order] / precision
+    variance = np.maximum(1 / precision - noise, 0)
+    group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
+    return LeftOut(rows.y, mean[group], variance[group], np.maximum(rows.noise, noise[group]))
+
+
+def sparsely(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeftOut:
+    """On a sample of the rows. Leaving one out divides its error by 1 less its leverage."""
+    some = rng.permutation(len(rows.y))[:_MOST_SPARSE_ROWS]
+    y, noise, at = rows.y[some], rows.noise[some], teacher.at(NUMPY, rows.x[some])
+    of_weights = NUMPY.sum_squares(at.state.units @ teacher.factor)[:, 0]
+    kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
+    variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
+    return LeftOut(y, y - (y - at.mean[:, 0]) / kept, variance, noise)

@@ -1,0 +1,1 @@
+"""The rows that `robust` leaves out. Start at `finding.py`."""

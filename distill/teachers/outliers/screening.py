@@ -1,0 +1,164 @@
+"""Tell which rows are outlying under a given GP, by how well the other rows predict each."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+from scipy.spatial import KDTree
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.gp.prior import Prior
+from distill.gp.process import Rows
+from distill.posterior.base import Posterior
+from distill.posterior.whitening import whiten
+
+Mask: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
+
+MOST_OUTLYING = 0.25  # Of the rows. Beyond it, which rows are the exception is a guess.
+NEIGHBOURS = 32
+A_FEATURE = 12  # So many neighbours that agree with a row show something real.
+SUSPICIOUS = 3.0  # Standard deviations.
+
+_FALSE_DISCOVERIES = 0.01
+_FEWEST_FOR_A_SCALE = 8
+_ADJACENT = 4
+_CHANCE_SCALE = 1.2  # What the neighbours' errors often reach though the noise is even.
+# Where the rows are too sparse to settle the function, its tails are heavier than its GP's, so
+# the latent variance counts up to this many more times.
+_DOUBT = 3.0
+_BLOCK_ROWS = 400
+_FARTHEST = 1e3  # Standard deviations. Clipped there, a wild value costs the others no precision.
+
+
+class _Surprise(NamedTuple):
+    """For each row, its error when predicted from the other kept rows, and that one's variance."""
+
+    error: Floats
+    variance: Floats
+
+    @property
+    def size(self) -> Floats:
+        return np.asarray(np.abs(self.error) / np.sqrt(self.variance))
+
+
+class Screen:
+    """Rows that are few enough to factorise, under a prior or under a `posterior` of it."""
+
+    def __init__(self, prior: Prior, rows: Rows, posterior: Posterior[Any] | None = None) -> None:
+        z = prior.scaled(NUMPY, rows.x)
+        self._y, self._similarity = rows.y, prior.covariance(NUMPY, z, z)
+        mean, covariance = prior.mean_at(NUMPY, z), self._similarity
+        if posterior is not None:
+            at = posterior.at(NUMPY, rows.x)
+            mean, covariance = at.mean, posterior.covariance(NUMPY, at, at)
+        whitener, self._noise = whiten(covariance.copy, rows.noise, self._similarity.diagonal())
+        reach = _FARTHEST * np.sqrt(self._similarity.diagonal() + self._noise)
+        self._precision = whitener @ whitener.T
+        self._pull = self._precision @ np.clip(rows.y - mean[:, 0], -reach, reach)
+
+    def suspects(self) -> Mask:
+        """Generously, and against the usual error, since outliers have inflated the GP's noise."""
+        return self._without_the_worst(np.zeros(len(self._y), bool), SUSPICIOUS, least_scale=0.0)
+
+    def outliers(self, threshold: float, suspects: Mask | None = None) -> Mask:
+        """Leave out the worst rows one by one, then take back those that can be explained."""
+        out = np.zeros(len(self._y), bool) if suspects is None else suspects.copy()
+        out = self._without_the_worst(out, threshold, least_scale=1.0)
+        while out.any():
+            rows = np.flatnonzero(out)
+            sizes = self._among_neighbours(rows, out)
+            if sizes.min() > threshold:
+                break
+            out[rows[sizes.argmin()]] = False
+        return out
+
+    def errors(self, out: Mask) -> Floats:
+        """Of predicting each row from the others that are not `out`."""
+        return self._surprise(out).error
+
+    def neighbours(self, rows: Indices, among: Mask, count: int) -> Indices:
+        """For each of `rows`, the others that the kernel takes to be nearest, in no order."""
+        distance = self._similarity.diagonal() - 2 * self._similarity[rows]
+        distance[np.arange(len(rows)), rows] = np.inf
+        others = np.flatnonzero(among)
+        most = len(others) - int(among[rows].any())
+        return others[nearest(distance[:, others], min(count, most))]
+
+    def _without_the_worst(self, out: Mask, threshold: float, least_scale: float) -> Mask:
+        """One at a time, because an outlier makes its neighbours look wrong too."""
+        most = min(max(MOST_OUTLYING * len(out), _FEWEST_FOR_A_SCALE), len(out))
+        while out.sum() < most:
+            size = np.where(out, 0.0, self._surprise(out).size)
+            scale = usual_size(size[~out]) if (~out).sum() >= _FEWEST_FOR_A_SCALE else 1.0
+            if size.max() <= threshold * max(scale, least_scale):
+                break
+            out[size.argmax()] = True
+        return out
+
+    def _among_neighbours(self, rows: Indices, out: Mask) -> Floats:
+        """The surprise of these left-out rows, less what their surroundings account for.
+
+        Where the noise is larger or the function rougher than elsewhere, all rows are surprising.
+        """
+        surprise, scale = self._surprise(out), np.ones(len(rows))
+        if (~out).sum() >= _FEWEST_FOR_A_SCALE:
+            kept = surprise.size[self.neighbours(rows, ~out, NEIGHBOURS)]
+            # A noisy stretch that was left out whole has no kept neighbour to show its scatter.
+            both = surprise.size[self.neighbours(rows, np.ones_like(out), NEIGHBOURS)]
+            scale = np.maximum(_scale(kept, 0.75), _scale(both, 0.5)) / _CHANCE_SCALE
+        error, latent = np.abs(surprise.error[rows]), (surprise.variance - self._noise).clip(0)
+        doubt = _DOUBT * np.median(latent / surprise.variance)
+        doubted = surprise.variance[rows] + doubt * latent[rows]
+        real = self._agreeing(rows, error, NEIGHBOURS) >= A_FEATURE
+        real &= self._agreeing(rows, error, _ADJACENT) > 0
+        return np.where(real, 0.0, error / np.sqrt(doubted) / scale.clip(1.0))
+
+    def _agreeing(self, rows: Indices, error: Floats, count: int) -> Indices:
+        """How many of each row's `count` neighbours side with it against its prediction."""
+        values = self._y[self.neighbours(rows, np.ones(len(self._y), bool), count)]
+        return np.asarray((np.abs(values - self._y[rows, None]) < error[:, None] / 3).sum(axis=1))
+
+    def _surprise(self, out: Mask) -> _Surprise:
+        """With `P` the precision of all rows, that of the kept ones is a Schur complement."""
+        cross = self._precision[out]
+        covariance = np.linalg.inv(cross[:, out])
+        missed = covariance @ self._pull[out]
+        own = self._precision.diagonal()
+        precision = np.maximum(own - np.einsum("ij,ij->j", covariance @ cross, cross), 1e-12 * own)
+        error = (self._pull - missed @ cross) / precision
+        error[out], precision[out] = missed, 1 / np.abs(covariance.diagonal())
+        return _Surprise(error, 1 / precision)
+
+
+def threshold(share: float, rows: int) -> float:
+    """In stds, so that 1% of the rows named are named by chance if `share` of all are outlying.
+
+    That is Benjamini and Hochberg's rule. The tails are Student's, as the noise is an estimate.
+    """
+    return float(-special.stdtrit(rows / 2, _FALSE_DISCOVERIES * max(share, 1 / rows) / 2))
+
+
+def usual_size(errors: Floats) -> float:
+    """The std of Gaussian errors, whatever a minority of them does."""
+    return float(_scale(np.abs(errors), 0.5))
+
+
+def _scale(sizes: Floats, share: float) -> Floats:
+    """Along the last axis, the std of the Gaussian whose sizes have the same quantile."""
+    return np.asarray(np.quantile(sizes, share, axis=-1) / special.ndtri((1 + share) / 2))
+
+
+def nearest(distance: Floats, count: int) -> Indices:
+    """The columns of each row's `count` smallest distances, in no order."""
+    return np.argpartition(distance, count - 1, axis=1)[:, :count]
+
+
+def neighbourhoods(coordinates: Floats) -> Iterator[Indices]:
+    """All rows, in blocks of nearby ones, so that screening takes time linear in their number."""
+    order = KDTree(coordinates, leafsize=_BLOCK_ROWS).indices
+    halvings = max(int(np.ceil(np.log2(len(order) / _BLOCK_ROWS))), 0)
+    yield from np.array_split(order, 2**halvings)

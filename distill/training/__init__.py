@@ -1,1 +1,0 @@
-"""Fitting teachers and training students. With `interop`, the only code that imports torch."""

@@ -1,1 +1,0 @@
-"""The methods of the paper and the notebook, to compare with. Start at `student.py`."""

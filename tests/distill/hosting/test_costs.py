@@ -1,0 +1,41 @@
+"""What a model holds: as much as is estimated, and only for as long as the model lives."""
+
+import gc
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+
+from distill.hosting.parts import costs_of, observations_of, with_observations
+from tests.service import samples
+
+
+@pytest.fixture(params=[samples.two_outputs, samples.network])
+def model(request):
+    model, x = request.param(), samples.points(600)
+    return model.observe(x, x[:, : len(model.output_names)])
+
+
+def test_the_estimate_counts_the_factors_of_pending_observations(model):
+    with_observations(model, observations_of(model)).sample([0, 0, 0])  # Imports what it needs.
+    tracemalloc.start()
+    try:
+        model.sample([0, 0, 0])
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert 0.8 * held < costs_of(model).model_bytes < 2 * held
+
+
+def test_a_model_is_freed_without_the_garbage_collector(model):
+    model = with_observations(model, observations_of(model))
+    gc.collect()
+    gc.disable()
+    try:
+        model.predict(np.array([[0, 0, 0], [9, 9, 9.0]]), gradient=True)
+        factor = weakref.ref(model._posteriors[0]._update.whitener)
+        del model
+        assert factor() is None
+    finally:
+        gc.enable()

@@ -1,0 +1,205 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import distill
+from distill.backends.single_precision import SingleProducts
+from distill.options import Options
+from distill.pipeline.task import prepare
+from distill.pipeline.teaching import from_spec
+from distill.run import Run
+from distill.students import targets
+from distill.students.neural.start import new_network, widened
+from distill.students.projection import project
+from distill.students.targets import Teacher
+from distill.teachers.exact import teacher_of
+from distill.teachers.spec import parse_spec
+from tests import oracle
+
+TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
+ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
+
+
+def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_in):
+    fidelity, x = neural.fidelity, points_in(neural, 2000)
+    assert (fidelity.features, fidelity.target_met, fidelity.warnings) == ("neural", True, ())
+    measured = oracle.kl(neural.predict(x), *oracle.moments(spec, x)).mean()
+    assert measured < 0.01
+    assert fidelity.kl_domain == pytest.approx(measured, rel=0.3)
+
+
+def test_widening_restores_a_narrow_variance_and_keeps_the_mean(neural, points_in):
+    network, x = neural._distillation.students[0].inner, points_in(neural, 50)
+    mean, variance = network.moments(x)
+    for factor, expected in ((1.3, 1.3), (0.7, 1.0)):
+        result = widened(network, targets.Targets(x, mean, factor * variance, 0 * mean))
+        np.testing.assert_allclose(result.moments(x), (mean, expected * variance), rtol=1e-6)
+
+
+def test_a_small_teacher_is_kept_whole(kernel):
+    fidelity = kernel.fidelity
+    assert (fidelity.features, fidelity.size) == ("kernel", 120)
+    assert max(fidelity.kl_data, fidelity.kl_domain) < 1e-12
+
+
+def test_a_teacher_of_low_rank_gets_few_kernel_features(points_in):
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 2.0}, rows=1000, inputs=2)
+    model = distill.train(spec)
+    assert model.fidelity.features == "kernel"
+    assert model.fidelity.size <= 64
+    assert "in effect a sparse GP" in str(model.fidelity)
+    x = points_in(model, 300)
+    assert oracle.kl(model.predict(x), *oracle.moments(spec, x)).mean() < 0.01
+
+
+@pytest.fixture(scope="module")
+def outgrown():
+    """A model whose network was far too small, and the progress of its training."""
+    spec = oracle.spec_for(ROUGH, rows=400, noise=1e-4)
+    stages, spec = [], spec | {"y": spec["y"] / 9}
+    return distill.train(spec, effort="fast", width=4, progress=stages.append), stages
+
+
+def test_auto_turns_to_larger_kernel_features_when_the_network_misses(outgrown):
+    model, stages = outgrown
+    checks = [progress for progress in stages if progress.stage == "training the network"]
+    assert 0 < len(checks) < 10  # Of 20: a hopeless network is given up.
+    assert (model.fidelity.features, model.fidelity.size) == ("kernel", 400)
+    fractions = [progress.fraction for progress in stages]
+    assert (fractions[0], fractions[-1]) == (0, 1)
+    assert np.diff(fractions).min() > -1e-12
+
+
+@given(oracle.kernel_trees, st.integers(1, 12), st.sampled_from([1.5, 3, 100]))
+def test_a_projection_is_never_much_more_confident_than_its_teacher(kernel, size, reach):
+    spec = oracle.spec_for(kernel, rows=40)
+    gp = parse_spec(spec).gps[0]
+    student = project(Teacher(gp.prior, teacher_of(gp), spec["x"], None), spec["x"][:size])
+    x = np.random.default_rng(size).uniform(-2 * reach, 2 * reach, (50, 3))
+    assert (student.moments(x)[1] > 0.499 * oracle.moments(spec, x)[1]).all()
+
+
+def test_the_gate_refuses_an_unfaithful_student(spec):
+    with pytest.raises(distill.DistillError, match=r"not faithful enough.*max_kl = 0.5") as error:
+        distill.train(spec, **TINY, max_seconds=1)
+    assert error.value.code == "fidelity_gate"
+
+
+def test_the_gate_refuses_overconfidence_whatever_the_kl():
+    # Two units cannot follow this variance's rise, and the KL favours the narrow side.
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 0.3}, rows=30, inputs=2, noise=1e-3)
+    with pytest.raises(distill.DistillError, match="std is under half the teacher's"):
+        distill.train(spec | {"y": np.zeros(30)}, **TINY, max_kl=1e9)
+
+
+def test_without_the_gate_a_miss_is_published_with_a_warning(spec):
+    with pytest.warns(distill.DistillWarning, match="above target_kl = 0.01"):
+        model = distill.train(spec, **TINY, max_kl=None, max_seconds=0.001)
+    assert not model.fidelity.target_met
+    assert model.fidelity.outputs[0].curve[-1][0] == 1
+    assert "MISSED" in str(model.fidelity)
+
+
+def test_the_seed_fixes_the_model_and_torch_is_left_as_it_was(spec):
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 15, "max_kl": None}
+    files = []
+    for seed, mode in ((1, torch.enable_grad), (1, torch.inference_mode), (2, torch.no_grad)):
+        with mode():
+            model = distill.train(spec, **options, seed=seed)
+        assert model.fidelity.target_met
+        files.append(model.to_onnx())
+    assert files[0] == files[1] != files[2]
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"efort": "fast"}, "unknown field 'efort' .did you mean 'effort'"),
+        ({"effort": "max"}, "options.effort: should be"),
+        ({"kernel": "rbff"}, "options.kernel: unknown kernel 'rbff'"),
+        ({"kernel": "rbf"}, "a GP spec has its own kernel"),
+        ({"features": "kernel", "width": 8}, "options.width: describes a network"),
+        ({"bounds": [[1, 0]]}, r"low \(1\) is above high \(0\)"),
+        ({"target_kl": float("nan")}, "options.target_kl"),
+    ],
+)
+def test_bad_options_name_their_cause(options, message):
+    with pytest.raises(distill.DistillError, match=message):
+        distill.train(oracle.ONE_POINT, **options)
+
+
+def test_cuda_is_refused_where_there_is_none(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(distill.DistillError, match="no CUDA device"):
+        distill.train(oracle.ONE_POINT, device="cuda")
+
+
+def test_bounds_that_hold_no_row_are_pointed_out():
+    with pytest.warns(distill.DistillWarning, match="no training row lies inside the bounds"):
+        distill.train(oracle.ONE_POINT, [[1, 2]], seed=np.int64(1))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize("noise", [0.05, 1e-9])
+def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise, monkeypatch):
+    monkeypatch.setattr(targets, "CHEAP_SIZE", 10)
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=200, noise=noise)
+    scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
+    run = Run(Options())
+    task = prepare(spec | scaled | {"noise_variance": noise * scale**2}, options=run.options)
+    teacher = from_spec(task.source.gps[0], task.box, run).teacher
+    x = teacher.sampler.data(200, np.random.default_rng(0))
+    mean, variance = oracle.moments(spec, x)
+    scored = teacher.targets(x, run, training=True)
+    assert scored.kl(scale * mean, scale**2 * variance).max() < 1e-4
+    assert isinstance(teacher._quickest, SingleProducts) == (noise == 0.05)
+
+
+@pytest.mark.parametrize(("noise", "width"), [(0.05, 96), (1e-8, 128)])
+def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, width):
+    spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=60, inputs=1, noise=noise)
+    run = Run(Options())
+    task = prepare(spec, options=run.options)
+    teacher = from_spec(task.source.gps[0], task.box, run).teacher
+    scored = teacher.targets(teacher.sampler.data(200, np.random.default_rng(0)), run)
+    assert new_network(teacher, scored, run).size == width
+
+
+def trains_a_network(train, *given, **options):
+    stages = []
+    model = train(*given, **options, progress=stages.append)
+    return model, "training the network" in {progress.stage for progress in stages}
+
+
+def test_auto_trains_no_network_where_the_whole_teacher_is_as_quick_as_256_features():
+    model, tried = trains_a_network(distill.train, oracle.spec_for(ROUGH, rows=300, noise=1e-4))
+    assert (model.fidelity.features, model.fidelity.size, tried) == ("kernel", 300, False)
+
+
+def test_a_users_sum_of_kernels_gets_a_network_that_meets_the_target():
+    kernel = {"type": "sum", "kernels": [ROUGH | {"variance": 0.3}, {"type": "rbf"}]}
+    model = distill.train(oracle.spec_for(kernel, rows=600, noise=0.1), target_kl=0.1)
+    assert (model.fidelity.features, model.fidelity.target_met) == ("neural", True)
+
+
+def test_a_fitted_second_part_skips_the_network():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (400, 2))
+    y = 3 * np.sin(x[:, 0] + x[:, 1]) + 0.1 * np.sin(9 * x[:, 0]) * np.sin(9 * x[:, 1])
+    data = distill.Dataset(x, y + 0.01 * rng.standard_normal(400))
+    model, tried = trains_a_network(distill.train, data, effort="fast")
+    assert "+" in model.fidelity.outputs[0].teacher.kernel
+    assert (model.fidelity.size, tried) == (400, False)
+
+
+def test_a_network_that_lost_is_tried_again_only_for_new_options_or_a_larger_size(outgrown):
+    model, x = outgrown[0], np.random.default_rng(7).uniform(-2, 2, (120, 3))
+    for rows, options, expected in ((5, {}, False), (5, {"width": 3}, True), (120, {}, True)):
+        observed = model.observe(x[:rows], model.predict(x[:rows]).mean)
+        again, tried = trains_a_network(observed.redistill, **options)
+        assert (again.fidelity.size, tried) == (400 + rows, expected)
