@@ -1,12 +1,14 @@
-"""Kernels: each is a node of the GP spec and its formula.
+"""The kernels. Each class is a node of the GP spec, and all that there is to say about it.
 
 Below, `r = |(x - x') / lengthscale|` over the node's `dims`, and every formula is multiplied by the
-node's `variance`. Formulas need a tree that `resolve` has filled in.
+node's `variance`.
 """
 
 import math
 import operator
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
@@ -14,98 +16,19 @@ import numpy as np
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
-from distill.backends.ops import Ops, Tensor
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Inputs
-from distill.errors import InvalidInput
-from distill.records import NonNegative, Positive, Positives, Record
+from distill.gp import draws
+from distill.gp.draws import FEATURES, Features, Spectrum
+from distill.gp.node import Node, Parameter
+from distill.records import NonNegative, Positive, Positives
 
 # The square root's derivative is infinite at 0, so distances below 1e-12 count as constant.
 _SMALLEST_SQUARED_DISTANCE = 1e-24
 
 
-class _Node(Record):
-    variance: NonNegative = 1.0
-    dims: tuple[Any, ...] | None = Field(
-        None, min_length=1, description="The inputs that it reads, by position from 0 or by name."
-    )
-
-    _per_dimension: ClassVar[tuple[str, ...]] = ()
-
-    @field_validator("dims", mode="before")
-    @classmethod
-    def _plain_dims(cls, dims: Any) -> Any:
-        if isinstance(dims, list | tuple | range | np.ndarray):
-            return [dim.item() if isinstance(dim, np.generic) else dim for dim in dims]
-        return dims
-
-    def between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        """`k(a_i, b_j)` for `a`: N x d and `b`: M x d, as N x M."""
-        return self._times_variance(self._between(xp, a, b))
-
-    def diagonal(self, xp: Ops, a: Tensor) -> Tensor:
-        """`k(a_i, a_i)`: N x 1."""
-        return self._times_variance(self._diagonal(xp, a))
-
-    def walk(self) -> Iterator["_Node"]:
-        yield self
-
-    def resolve(self, inputs: Inputs, field: str, within: tuple[int, ...] | None = None) -> Self:
-        """This node with `dims` as positions, and a value for each of them in each parameter."""
-        dims = self._positions(inputs, field, within)
-        update: dict[str, Any] = {"dims": dims}
-        for name in self._per_dimension:
-            values = getattr(self, name)
-            if len(values) not in (1, len(dims)):
-                raise InvalidInput(
-                    f"{field}.{name}: expected one number, or one for each of the {len(dims)} "
-                    f"inputs that the kernel reads, got {len(values)}"
-                )
-            update[name] = values * len(dims) if len(values) == 1 else values
-        return self.model_copy(update=update)
-
-    @property
-    def positions(self) -> tuple[int, ...]:
-        assert self.dims is not None, "resolve the kernel first"
-        return self.dims
-
-    @property
-    def formula(self) -> str:
-        """The tree's form without its numbers, such as `rbf + periodic * rbf`."""
-        return str(getattr(self, "type"))  # noqa: B009
-
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
-        return xp.fill(a, 1.0)
-
-    def _readable(self, inputs: Inputs) -> tuple[int, ...]:
-        return inputs.numeric
-
-    def _times_variance(self, value: Tensor) -> Tensor:
-        return value if self.variance == 1 else self.variance * value
-
-    def _positions(
-        self, inputs: Inputs, field: str, within: tuple[int, ...] | None
-    ) -> tuple[int, ...]:
-        within = tuple(range(len(inputs))) if within is None else within
-        readable = [i for i in within if i in self._readable(inputs)]
-        if not readable:
-            raise InvalidInput(f"{field}: there is no input of the kind that this kernel reads")
-        dims = tuple(
-            dim if type(dim) is int else inputs.position(dim, f"{field}.dims")
-            for dim in self.dims or readable
-        )
-        if len(set(dims)) < len(dims) or not set(dims) <= set(readable):
-            raise InvalidInput(
-                f"{field}.dims: expected distinct positions among {readable}, got {list(dims)}. "
-                "Positions count all inputs from 0 and lie within the parent's; only a "
-                "`categorical` kernel reads categorical inputs"
-            )
-        return dims
-
-
-class _Scaled(_Node):
+class _Scaled(Node):
     lengthscale: Positives = (1.0,)
 
     _per_dimension: ClassVar[tuple[str, ...]] = ("lengthscale",)
@@ -114,20 +37,68 @@ class _Scaled(_Node):
         """The coordinates in which the kernel is isotropic, with a lengthscale of 1."""
         return xp.columns(x, self.positions) / xp.constant(self.lengthscale)
 
-    def _squared(self, xp: Ops, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
-        return xp.squared_distance(self.coordinates(xp, a), self.coordinates(xp, b), rough=rough)
+    def over(self, scale: Floats) -> Self:
+        lengthscale = self.lengthscale / scale[list(self.positions)]
+        return self.model_copy(update={"lengthscale": tuple(lengthscale.tolist())})
+
+    def usual(self) -> Self:
+        d = len(self.positions)  # The distance between standardised points grows as its root.
+        return self.model_copy(update={"variance": 1.0, "lengthscale": (math.sqrt(d),) * d})
+
+    def _parameters(self) -> dict[str, Parameter]:
+        centre = 0.5 + math.log(len(self.positions)) / 2
+        return {"lengthscale": Parameter(self.lengthscale, centre, 2.0, (1e-5, 1e4))}
 
 
-class RBF(_Scaled):
+class _Stationary(_Scaled):
+    @property
+    def stationary(self) -> bool:
+        return True
+
+    def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
+        return xp.fill(a, 1.0)
+
+
+class Radial(_Stationary):
+    """A function of the distance between `coordinates`."""
+
+    @abstractmethod
+    def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
+        """The kernel at `r^2`."""
+
+    @abstractmethod
+    def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
+        """A sample of the profile's Fourier transform."""
+
+    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        a, b = self.coordinates(xp, a), self.coordinates(xp, b)
+        return self._profile(xp, xp.squared_distance(a, b, rough=self.smoothness < 1))
+
+    def _features(self, rng: np.random.Generator) -> Features:
+        dimensions = self.coordinates(NUMPY, np.zeros((1, max(self.positions) + 1))).size
+        waves = draws.waves(dimensions, self._spectrum, rng)
+        return lambda z: waves(self.coordinates(NUMPY, z))
+
+
+class _Gaussian(Radial):
+    @property
+    def smoothness(self) -> float:
+        return math.inf
+
+    def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
+        return xp.exp(-0.5 * squared)
+
+    def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
+        return draws.gaussian(dimensions, rng)
+
+
+class RBF(_Gaussian):
     """`exp(-r^2 / 2)`."""
 
     type: Literal["rbf"] = "rbf"
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return xp.exp(-0.5 * self._squared(xp, a, b))
 
-
-class Matern(_Scaled):
+class Matern(Radial):
     """With `s = sqrt(2 nu) r`: `exp(-s)` times `1`, `1 + s` or `1 + s + s^2 / 3`."""
 
     type: Literal["matern"] = "matern"
@@ -144,25 +115,42 @@ class Matern(_Scaled):
     def formula(self) -> str:
         return f"matern{2 * self.nu:.0f}2"
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        squared = self._squared(xp, a, b, rough=self.nu == 0.5)
+    @property
+    def smoothness(self) -> float:
+        return self.nu
+
+    def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
         t = -math.sqrt(2 * self.nu) * xp.sqrt(xp.maximum(squared, _SMALLEST_SQUARED_DISTANCE))
         if self.nu == 0.5:
             return xp.exp(t)
         return xp.exp(t) * (1 - t if self.nu == 1.5 else 1 - t + (5 / 3) * squared)
 
+    def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
+        return draws.student_t(dimensions, self.nu, rng)
 
-class RationalQuadratic(_Scaled):
-    """`(1 + r^2 / (2 alpha))^-alpha`."""
+
+class RationalQuadratic(Radial):
+    """`(1 + r^2 / (2 alpha))^-alpha`, which is a gamma mixture of RBF kernels."""
 
     type: Literal["rational_quadratic"] = "rational_quadratic"
     alpha: Positive = 1.0
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return xp.exp(-self.alpha * xp.log(1 + self._squared(xp, a, b) / (2 * self.alpha)))
+    @property
+    def smoothness(self) -> float:
+        return math.inf
+
+    def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
+        return xp.exp(-self.alpha * xp.log(1 + squared / (2 * self.alpha)))
+
+    def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
+        squared, weights = draws.gaussian(dimensions, rng)
+        return Spectrum(squared * rng.gamma(self.alpha, 1 / self.alpha, FEATURES), weights)
+
+    def _parameters(self) -> dict[str, Parameter]:
+        return super()._parameters() | {"alpha": Parameter(self.alpha, 0.0, 2.0, (0.02, 1e3))}
 
 
-class Periodic(_Scaled):
+class Periodic(_Gaussian):
     """`exp(-2 sum_i sin^2(pi (x_i - x'_i) / period_i) / lengthscale_i^2)`.
 
     That is an RBF kernel between points on circles, which is how it is computed.
@@ -173,13 +161,28 @@ class Periodic(_Scaled):
 
     _per_dimension: ClassVar[tuple[str, ...]] = ("lengthscale", "period")
 
+    @property
+    def periods(self) -> frozenset[tuple[int, float]]:
+        return frozenset(zip(self.positions, self.period, strict=True))
+
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         angle = xp.columns(x, self.positions) * (2 * math.pi / xp.constant(self.period))
         circle = xp.sin(xp.concat([angle, angle + math.pi / 2]))
-        return circle / xp.constant(self.lengthscale * 2)
+        return circle / xp.concat([xp.constant(self.lengthscale)] * 2)
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return xp.exp(-0.5 * self._squared(xp, a, b))
+    def over(self, scale: Floats) -> Self:
+        period = self.period / scale[list(self.positions)]
+        return self.model_copy(update={"period": tuple(period.tolist())})
+
+    def usual(self) -> Self:
+        return self.model_copy(update={"variance": 1.0})
+
+    def _parameters(self) -> dict[str, Parameter]:
+        unit = min(*self.period, 1.0) / 4  # Errors in a period add up over its cycles.
+        return {
+            "lengthscale": replace(super()._parameters()["lengthscale"], unit=0.5),
+            "period": Parameter(self.period, 0.0, 10.0, (1e-7, 1e3), unit),
+        }
 
 
 class _DotProduct(_Scaled):
@@ -189,6 +192,14 @@ class _DotProduct(_Scaled):
     def power(self) -> int:
         return 1
 
+    @property
+    def smoothness(self) -> float:
+        return math.inf
+
+    @property
+    def stationary(self) -> bool:
+        return False
+
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         return self._raised(self.coordinates(xp, a) @ self.coordinates(xp, b).mT)
 
@@ -197,6 +208,15 @@ class _DotProduct(_Scaled):
 
     def _raised(self, product: Tensor) -> Tensor:
         return reduce(operator.mul, [product + self.offset] * self.power)
+
+    def _features(self, rng: np.random.Generator) -> Features:
+        signs, root = draws.signs(rng, self.power, len(self.positions) + 1), np.sqrt(self.offset)
+        return lambda z: reduce(
+            operator.mul, (self.coordinates(NUMPY, z) @ s[1:] + root * s[0] for s in signs)
+        )
+
+    def _parameters(self) -> dict[str, Parameter]:
+        return super()._parameters() | {"offset": Parameter(self.offset, 0.0, 3.0, (1e-6, 1e4))}
 
 
 class Linear(_DotProduct):
@@ -218,25 +238,50 @@ class Polynomial(_DotProduct):
         return self.degree
 
 
-class Constant(_Node):
+class Constant(Node):
     """`1`."""
 
     type: Literal["constant"] = "constant"
 
+    reads = "any"
+
+    @property
+    def smoothness(self) -> float:
+        return math.inf
+
+    @property
+    def stationary(self) -> bool:
+        return True
+
+    def over(self, scale: Floats) -> Self:
+        return self
+
+    def usual(self) -> Self:
+        return self.model_copy(update={"variance": 1.0})
+
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         return xp.fill(a, 1.0) * xp.fill(b, 1.0).mT
 
-    def _readable(self, inputs: Inputs) -> tuple[int, ...]:
-        return tuple(range(len(inputs)))
+    def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
+        return xp.fill(a, 1.0)
+
+    def _features(self, rng: np.random.Generator) -> Features:
+        return lambda z: np.ones((len(z), FEATURES))
+
+    def _parameters(self) -> dict[str, Parameter]:
+        return {}
 
 
-class Categorical(_Node):
+class Categorical(_Stationary):
     """`exp(-sum_i [x_i != x'_i] / lengthscale_i)`."""
 
     type: Literal["categorical"] = "categorical"
-    lengthscale: Positives = (1.0,)
 
-    _per_dimension: ClassVar[tuple[str, ...]] = ("lengthscale",)
+    reads = "levels"
+
+    @property
+    def smoothness(self) -> float:
+        return math.inf
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         terms = (
@@ -245,40 +290,79 @@ class Categorical(_Node):
         )
         return xp.exp(reduce(operator.add, terms))
 
-    def _readable(self, inputs: Inputs) -> tuple[int, ...]:
-        return inputs.categorical
+    def _features(self, rng: np.random.Generator) -> Features:
+        """Each level shifts the phase by a Gaussian amount, of variance 1 / lengthscale."""
+        seeds = rng.integers(2**63, size=len(self.positions))
+        phases = rng.uniform(0, 2 * np.pi, FEATURES)
+
+        def features(z: Floats) -> Floats:
+            angle = phases
+            for seed, i, lengthscale in zip(seeds, self.positions, self.lengthscale, strict=True):
+                level = np.clip(z[:, i], 0, limits.LEVELS).astype(int)
+                # Rows fill in order, so a level's shifts do not depend on how many are drawn.
+                shifts = np.random.default_rng(seed).standard_normal((level.max() + 1, FEATURES))
+                angle = angle + shifts[level] / np.sqrt(lengthscale)
+            return np.asarray(np.sqrt(2) * np.cos(angle))
+
+        return features
 
 
-class _Combination(_Node):
+class Combination(Node):
     kernels: tuple["Kernel", ...] = Field(min_length=1)
 
-    def walk(self) -> Iterator[_Node]:
+    reads = "any"
+
+    @abstractmethod
+    def _combine(self, a: Tensor, b: Tensor) -> Tensor: ...
+
+    @property
+    def smoothness(self) -> float:
+        return min(kernel.smoothness for kernel in self.kernels)
+
+    @property
+    def stationary(self) -> bool:
+        return all(kernel.stationary for kernel in self.kernels)
+
+    @property
+    def periods(self) -> frozenset[tuple[int, float]]:
+        return frozenset(period for kernel in self.kernels for period in kernel.periods)
+
+    def over(self, scale: Floats) -> Self:
+        return self._of(kernel.over(scale) for kernel in self.kernels)
+
+    def usual(self) -> Self:
+        return self._of((kernel.usual() for kernel in self.kernels), variance=1.0)
+
+    def walk(self) -> Iterator[Node]:
         yield self
         for kernel in self.kernels:
             yield from kernel.walk()
 
     def resolve(self, inputs: Inputs, field: str, within: tuple[int, ...] | None = None) -> Self:
         dims = self._positions(inputs, field, within)
-        kernels = tuple(
-            kernel.resolve(inputs, f"{field}.kernels[{i}]", dims)
-            for i, kernel in enumerate(self.kernels)
+        kernels = enumerate(self.kernels)
+        return self._of(
+            (k.resolve(inputs, f"{field}.kernels[{i}]", dims) for i, k in kernels), dims=dims
         )
-        return self.model_copy(update={"dims": dims, "kernels": kernels})
-
-    def combine(self, a: Tensor, b: Tensor) -> Tensor:
-        raise NotImplementedError
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return reduce(self.combine, (kernel.between(xp, a, b) for kernel in self.kernels))
+        return reduce(self._combine, (kernel.between(xp, a, b) for kernel in self.kernels))
 
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
-        return reduce(self.combine, (kernel.diagonal(xp, a) for kernel in self.kernels))
+        return reduce(self._combine, (kernel.diagonal(xp, a) for kernel in self.kernels))
 
-    def _readable(self, inputs: Inputs) -> tuple[int, ...]:
-        return tuple(range(len(inputs)))
+    def _features(self, rng: np.random.Generator) -> Features:
+        parts = [kernel.random_features(rng) for kernel in self.kernels]
+        return lambda z: reduce(self._combine, (part(z) for part in parts))
+
+    def _parameters(self) -> dict[str, Parameter]:
+        return {}
+
+    def _of(self, kernels: Iterable[Node], **changes: Any) -> Self:
+        return self.model_copy(update={"kernels": tuple(kernels), **changes})
 
 
-class Sum(_Combination):
+class Sum(Combination):
     """The sum of `kernels`."""
 
     type: Literal["sum"] = "sum"
@@ -287,11 +371,17 @@ class Sum(_Combination):
     def formula(self) -> str:
         return " + ".join(kernel.formula for kernel in self.kernels)
 
-    def combine(self, a: Tensor, b: Tensor) -> Tensor:
+    def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
+        return self._of(kernel.fitted(value_of) for kernel in self.kernels)
+
+    def times(self, factor: float) -> Self:
+        return self._of((k.times(factor * self.variance) for k in self.kernels), variance=1.0)
+
+    def _combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
 
-class Product(_Combination):
+class Product(Combination):
     """The product of `kernels`."""
 
     type: Literal["product"] = "product"
@@ -301,7 +391,20 @@ class Product(_Combination):
         factors = (f"({k.formula})" if isinstance(k, Sum) else k.formula for k in self.kernels)
         return " * ".join(factors)
 
-    def combine(self, a: Tensor, b: Tensor) -> Tensor:
+    def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
+        """One factor's variance can stand for all."""
+        kernels = enumerate(self.kernels)
+        return self._of(
+            k.fitted(value_of, free_variance=free_variance and not i) for i, k in kernels
+        )
+
+    def times(self, factor: float) -> Self:
+        first, *others = self.kernels
+        factor *= self.variance * math.prod(kernel.variance for kernel in others)
+        units = (kernel.model_copy(update={"variance": 1.0}).times(1.0) for kernel in others)
+        return self._of([first.times(factor), *units], variance=1.0)
+
+    def _combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a * b
 
 

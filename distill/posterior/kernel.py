@@ -8,7 +8,6 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.gp.draws import prior_draw
 from distill.gp.prior import Prior
 from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Streams
 
@@ -74,7 +73,7 @@ class KernelPosterior(Posterior[_State]):
         draws = np.empty((streams.count, len(x)))
         weights = np.empty((streams.count, self.size))
         for i, rng in enumerate(streams):
-            draw = self.prior.output_scaling.scale * prior_draw(self.prior.kernel, everywhere, rng)
+            draw = self.prior.output_scaling.scale * self.prior.kernel.draw(everywhere, rng)
             measured = draw[: self.size] + np.sqrt(self.noise) * rng.standard_normal(self.size)
             spread = self.factor @ rng.standard_normal(self.factor.shape[1])
             draws[i], weights[i] = draw[self.size :], spread - measured @ self.whitener

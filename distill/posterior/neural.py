@@ -8,7 +8,6 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.gp.draws import prior_draw
 from distill.gp.kernels import Matern
 from distill.gp.prior import OutputScaling
 from distill.options import Activation
@@ -83,7 +82,7 @@ class NeuralPosterior(Posterior[_State]):
             state = self.at(NUMPY, x[rows]).state
             for i, rng in enumerate(streams):
                 weights = rng.standard_normal(state.loadings.shape[1])
-                rest = prior_draw(self._correlation, state.coordinates, rng)
+                rest = self._correlation.draw(state.coordinates, rng)
                 draws[i, rows] = state.loadings @ weights + state.remainder[:, 0] * rest
         return self.output.scale * draws
 

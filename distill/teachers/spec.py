@@ -17,7 +17,11 @@ from distill.data.columns import infer_inputs
 from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.numbers import LARGEST, floats, noise_like, require_finite, targets
 from distill.errors import InvalidInput
-from distill.gp.kernels import Categorical, Constant, Kernel, Product, Sum, require_small
+from distill.gp.kernels import (
+    Combination,
+    Kernel,
+    require_small,
+)
 from distill.gp.prior import Prior
 from distill.gp.process import GP, Check, Inducing, Rows
 from distill.records import NonNegative, Record, brief
@@ -179,26 +183,22 @@ def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
 def _coded_dims(kernel: Kernel, scope: tuple[Any, ...]) -> list[Any]:
     """The `dims` that can only be categorical, because only a `categorical` node can read them."""
     scope = kernel.dims or scope
-    if isinstance(kernel, Sum | Product):
-        shared = any(_is_numeric(node) for node in kernel.walk())
+    if isinstance(kernel, Combination):
+        shared = any(node.reads == "numbers" for node in kernel.walk())
         return [d for child in kernel.kernels for d in _coded_dims(child, () if shared else scope)]
-    dims = scope if isinstance(kernel, Categorical) else ()
+    dims = scope if kernel.reads == "levels" else ()
     return [dim for dim in dims if type(dim) in (int, str)]
-
-
-def _is_numeric(node: object) -> bool:
-    return not isinstance(node, Sum | Product | Categorical | Constant)
 
 
 def _require_levels_read(stated: Kernel, resolved: Kernel, inputs: Inputs, field: str) -> None:
     """Refuse a kernel that seems to read every input, but passes over a categorical one."""
 
     def reads_all(node: Kernel) -> bool:
-        if isinstance(node, Sum | Product):
+        if isinstance(node, Combination):
             return node.dims is None and any(map(reads_all, node.kernels))
-        return node.dims is None and _is_numeric(node)
+        return node.dims is None and node.reads == "numbers"
 
-    read = {i for node in resolved.walk() if isinstance(node, Categorical) for i in node.positions}
+    read = {i for node in resolved.walk() if node.reads == "levels" for i in node.positions}
     unread = [inputs.items[i] for i in inputs.categorical if i not in read]
     if unread and reads_all(stated):
         raise InvalidInput(

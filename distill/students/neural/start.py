@@ -7,7 +7,6 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Tensor
-from distill.gp import kernels as k
 from distill.gp.prior import OutputScaling
 from distill.options import Options
 from distill.posterior.embedding import Embedding
@@ -20,6 +19,7 @@ from distill.students.targets import Targets, Teacher
 _LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
 _FINE_TOLERANCE = 1e-3
 _RANK = 40
+_SMOOTHEST = 2.5  # The largest `nu` that the remainder's Matern kernel has.
 _WIDENING_POINTS = 4_096
 _RADIAL_UNITS_PER_WIDTH = 4
 _MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
@@ -56,7 +56,7 @@ def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior
         options.activation or "silu",
         head,
         np.ones(embedding.width),
-        _smoothness(teacher.prior.kernel),
+        min(teacher.prior.kernel.smoothness, _SMOOTHEST),  # As rough as the teacher.
         OutputScaling(shift=float(targets.mean.mean()), scale=targets.scale),
     )
 
@@ -114,12 +114,7 @@ def _embedding(teacher: Teacher, targets: Targets) -> Embedding:
     spread, sensitivity = targets.x.std(axis=0), sampler.sensitivity
     factor = np.zeros(len(spread))
     np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)
-    periods = {
-        (i, abs(period * prior.input_scaling.scale[i]))
-        for node in prior.kernel.walk()
-        if isinstance(node, k.Periodic)
-        for i, period in zip(node.positions, node.period, strict=True)
-    }
+    periods = {(i, abs(one * prior.input_scaling.scale[i])) for i, one in prior.kernel.periods}
     inputs = sampler.box.inputs
     return Embedding(
         shift=tuple(targets.x.mean(axis=0).tolist()),
@@ -127,8 +122,3 @@ def _embedding(teacher: Teacher, targets: Targets) -> Embedding:
         periods=tuple(sorted(periods)),
         levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
     )
-
-
-def _smoothness(kernel: k.Kernel) -> float:
-    """The remainder is as rough as the roughest part of the teacher."""
-    return min((node.nu for node in kernel.walk() if isinstance(node, k.Matern)), default=2.5)

@@ -1,10 +1,9 @@
-"""Maximise a GP's marginal likelihood, with GPyTorch's kernels and a float64 Cholesky factor."""
+"""Maximise a GP's marginal likelihood, with autograd through the kernel's own formula."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import gpytorch
 import numpy as np
 import torch
 from scipy.linalg import lapack
@@ -12,19 +11,22 @@ from scipy.optimize import OptimizeResult, minimize
 
 from distill.backends.ops import Floats
 from distill.gp.kernels import Kernel
+from distill.gp.node import Parameter
 from distill.posterior.whitening import LEAST_NOISE
 from distill.run import Run
-from distill.teachers.fit.fittable import Fittable, Parameter
+from distill.teachers.fit.gram import Gram
 
 # Of `Standardised.bulk`. It keeps a noise-free function's kernel matrix invertible.
 _LEAST_FITTED_NOISE = 1e-6
 _MOST_FITTED_NOISE = 10.0  # In standardised units.
 # Of each row's prior variance. The search has no second try, so it is well above rounding error.
 _JITTER = 100 * LEAST_NOISE
-_NOISE_PRIOR = (math.log(0.01), 3.0)
-_SETTLED, _SETTLED_PER_ROW = 0.02, 1e-4  # Nats gained in each of the last few iterations.
-_PATIENCE = 3
-_CATCHING_UP = 30  # Iterations at the present gain.
+_NOISE_PRIOR = (math.log(0.01), 3.0)  # Of its logarithm: a tenth of y's std, give or take a lot.
+
+# A fit stops when the last few iterations each gained under this many nats, in all or a row.
+_SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
+_CATCHING_UP = 30  # Or when it would take more iterations than these to reach its rival.
+_REMEMBERED_STEPS = 30  # Most kernels have fewer parameters, so L-BFGS is then as good as BFGS.
 
 
 @dataclass(frozen=True)
@@ -75,96 +77,96 @@ def maximise(
         if gain < max(settled, (history[-1] - rival) / _CATCHING_UP) or run.out_of_time:
             raise StopIteration
 
-    with gpytorch.settings.lazily_evaluate_kernels(False):
-        minimize(
-            objective,
-            objective.start,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=objective.limits,
-            callback=stop_when_settled,
-            options={"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30},
-        )
+    minimize(
+        objective,
+        objective.start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=objective.limits,
+        callback=stop_when_settled,
+        options={"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": _REMEMBERED_STEPS},
+    )
     return objective.best
 
 
 class _Objective:
-    """The loss per row and its gradient. It remembers the best point that it has seen."""
+    """The loss per row and its gradient. It remembers the best point that it has seen.
+
+    A point holds the logarithm of each of `parameters` in its `unit`. The last is the noise.
+    """
 
     def __init__(self, start: Hyperparameters, sample: Standardised, device: torch.device) -> None:
-        self.best = start = Hyperparameters(start.kernel, start.noise, start.mean)
+        self.best = Hyperparameters(start.kernel, start.noise, start.mean)
+        self._kernel = start.kernel
         self._x, self._y, self._stated, self._fitted = (
             torch.tensor(values, device=device)
             for values in (sample.x, sample.y, sample.noise, sample.fitted)
         )
-        self._kernel = Fittable(start.kernel, device)
-        self._log_noise = self._y.new_tensor([math.log(start.noise)], requires_grad=True)
-        limits = (math.log(_LEAST_FITTED_NOISE * sample.bulk), math.log(_MOST_FITTED_NOISE))
-        noise = Parameter(self._log_noise, *_NOISE_PRIOR, limits)
-        self._parameters = [*self._kernel.parameters, noise]
-        each = [p for p in self._parameters for _ in range(p.tensor.numel())]
-        self._units = np.array([p.unit for p in each])
-        self.limits = np.array([p.limits for p in each]) / self._units[:, None]
-        values = self._flat([p.tensor for p in self._parameters]) / self._units
-        self.start = np.clip(values, *self.limits.T)
+        self.parameters: list[Parameter] = []
+        start.kernel.fitted(self.parameters.append)
+        limits = (_LEAST_FITTED_NOISE * sample.bulk, _MOST_FITTED_NOISE)
+        self.parameters.append(Parameter(start.noise, *_NOISE_PRIOR, limits))
+        self._sizes = [np.size(one.value) for one in self.parameters]
+        table = [(one.centre, one.spread, one.unit, *one.limits) for one in self.parameters]
+        self._centre, self._spread, self._unit, low, high = np.repeat(table, self._sizes, axis=0).T
+        self.limits = np.log([low, high]).T / self._unit[:, None]
+        values = np.hstack([one.value for one in self.parameters])
+        self.start = np.log(np.clip(values, low, high)) / self._unit
 
     def __call__(self, point: Floats) -> tuple[float, Floats]:
-        tensors = [p.tensor for p in self._parameters]
-        values = self._y.new_tensor(point * self._units).split([t.numel() for t in tensors])
-        for tensor, value in zip(tensors, values, strict=True):
-            tensor.data = value.reshape(tensor.shape)
-        n = len(self._y)
-        gram = self._kernel.module(self._x).to_dense()
-        noise = self._stated + self._fitted * self._log_noise.exp()
-        noise = torch.maximum(noise, _JITTER * gram.detach().diagonal())
-        with torch.no_grad():
-            total = gram.clone()
-            total.diagonal().add_(noise)
-            solution = _solve(total, torch.stack([self._y, torch.ones_like(self._y)], dim=1))
-            if solution is None or not solution.log_root.isfinite():
-                # Finite, so that the line search steps back rather than giving up.
-                return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
-            of_y, of_ones = solution.solved.T
-            mean = of_y.sum() / of_ones.sum()  # The best constant mean, in closed form.
-            alpha = of_y - mean * of_ones
-            fit = 0.5 * (self._y - mean) @ alpha + solution.log_root
-            # d loss / d K, which is cheaper than differentiating through the factorisation.
-            slope = solution.half_inverse.addr_(alpha, alpha, alpha=-0.5)
-        penalty = sum((((p.tensor - p.centre) / p.spread) ** 2).sum() / 2 for p in self._parameters)
-        assert isinstance(penalty, torch.Tensor)
-        outputs, slopes = [gram, noise, penalty], [slope, slope.diagonal(), torch.ones_like(fit)]
-        gradient = self._flat(list(torch.autograd.grad(outputs, tensors, slopes)))
-        loss = float(fit + penalty.detach()) + len(point)
+        n, logs = len(self._y), self._y.new_tensor(point * self._unit, requires_grad=True)
+        *values, fitted_noise = logs.exp().split(self._sizes)
+        remaining = iter(values)
+        gram = Gram(self._kernel.fitted(lambda _: next(remaining)), self._x)
+        noise = self._stated + self._fitted * fitted_noise
+        diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
+        solution = _solve(gram.upper(diagonal), torch.stack([self._y, torch.ones_like(self._y)], 1))
+        if solution is None or not solution.log_root.isfinite():
+            # Finite, so that the line search steps back rather than giving up.
+            return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
+        of_y, of_ones = solution.solved.T
+        mean = of_y.sum() / of_ones.sum()  # The best constant mean, in closed form.
+        alpha = of_y - mean * of_ones
+        fit = 0.5 * (self._y - mean) @ alpha + solution.log_root
+        # Twice d loss / d K, which is cheaper than differentiating through the factorisation.
+        slope = solution.inverse.addr_(alpha, alpha, alpha=-1)
+        gradient = gram.gradient(logs, slope, diagonal).cpu().numpy()
+        scores = (point * self._unit - self._centre) / self._spread
+        loss = float(fit) + scores @ scores / 2 + len(point)
         if loss < self.best.loss:
-            fitted_noise = float(self._log_noise.detach().exp())
-            self.best = Hyperparameters(self._kernel.fitted(), fitted_noise, float(mean), loss)
-        return loss / n, np.nan_to_num(gradient) * self._units / n
+            kernel = self._with_numbers(values)
+            self.best = Hyperparameters(kernel, fitted_noise.item(), float(mean), loss)
+        return loss / n, np.nan_to_num(gradient + scores / self._spread) * self._unit / n
 
-    @staticmethod
-    def _flat(tensors: list[torch.Tensor]) -> Floats:
-        return np.asarray(torch.cat([t.detach().flatten() for t in tensors]).cpu().numpy())
+    def _with_numbers(self, values: list[torch.Tensor]) -> Kernel:
+        remaining = iter(values)
+
+        def plain(parameter: Parameter) -> Any:
+            numbers = next(remaining).tolist()
+            return tuple(numbers) if isinstance(parameter.value, tuple) else numbers[0]
+
+        return self._kernel.fitted(plain)
 
 
 class _Solution(NamedTuple):
     solved: torch.Tensor
     log_root: torch.Tensor  # Of the determinant.
-    half_inverse: torch.Tensor  # Plus its transpose, it is the inverse.
+    inverse: torch.Tensor  # Only its upper triangle counts.
 
 
-def _solve(matrix: torch.Tensor, right: torch.Tensor) -> _Solution | None:
-    """None unless `matrix`, which is overwritten, is positive definite."""
-    if matrix.is_cuda:
-        factor, failed = torch.linalg.cholesky_ex(matrix)
+def _solve(upper: torch.Tensor, right: torch.Tensor) -> _Solution | None:
+    """None unless the matrix of this triangle, which is overwritten, is positive definite."""
+    if upper.is_cuda:
+        factor, failed = torch.linalg.cholesky_ex(upper.triu() + upper.triu(1).T)
         if failed:
             return None
         solved, log_root = torch.cholesky_solve(right, factor), factor.diagonal().log().sum()
-        return _Solution(solved, log_root, torch.cholesky_inverse(factor) / 2)
+        return _Solution(solved, log_root, torch.cholesky_inverse(factor))
     # LAPACK in place and on one triangle takes two thirds of torch's time.
-    factor, failed = lapack.dpotrf(matrix.numpy().T, lower=True, overwrite_a=True)
+    factor, failed = lapack.dpotrf(upper.numpy().T, lower=True, overwrite_a=True)
     if failed:
         return None
     solved = torch.from_numpy(lapack.dpotrs(factor, right.numpy(), lower=True)[0])
     log_root = torch.from_numpy(factor).diagonal().log().sum()
-    triangle = torch.from_numpy(lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T)
-    triangle.diagonal().div_(2)
-    return _Solution(solved, log_root, triangle)
+    inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    return _Solution(solved, log_root, torch.from_numpy(inverse))

@@ -1,8 +1,6 @@
 """The kernels from which a fit starts, for standardised data."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
@@ -47,10 +45,6 @@ def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[
     return [Hyperparameters(_with_levels(kernel, inputs), noise) for kernel, noise in starts]
 
 
-def has_seasons(kernel: k.Kernel) -> bool:
-    return any(isinstance(node, k.Periodic) for node in kernel.walk())
-
-
 def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
     """A start that reads some of the noise as a second function, with lengthscales of its own."""
     d = len(inputs.numeric)
@@ -64,54 +58,16 @@ def tree_starts(
     tree: k.Kernel, inputs: Inputs, input_scale: Floats, output_scale: float
 ) -> list[Hyperparameters]:
     """The user's tree, whose values are in their units; then with the usual lengthscales."""
-    resolved = _with_levels(tree, inputs)
-
-    def standardised(node: Any) -> dict[str, Any]:
-        scales = input_scale[list(node.positions)]
-        if isinstance(node, k.Periodic):
-            return {"period": tuple((node.period / scales).tolist())}
-        if isinstance(node, k.Constant):
-            return {}
-        return {"lengthscale": tuple((node.lengthscale / scales).tolist())}
-
-    def usual(node: Any) -> dict[str, Any]:
-        if isinstance(node, k.Constant | k.Periodic):
-            return {"variance": 1.0}
-        d = len(node.positions)
-        return {"variance": 1.0, "lengthscale": (math.sqrt(d),) * d}
-
-    given = _map_leaves(resolved, standardised)
+    given = _with_levels(tree, inputs).over(input_scale)
     return [
-        Hyperparameters(times(given, 1 / output_scale**2), _DETAILED[1]),
-        Hyperparameters(_map_leaves(times(given, 1.0), usual), _SMOOTH[1]),
+        Hyperparameters(given.times(1 / output_scale**2), _DETAILED[1]),
+        Hyperparameters(given.usual(), _SMOOTH[1]),
     ]
-
-
-def times(kernel: k.Kernel, factor: float) -> k.Kernel:
-    """`factor * kernel`, with the variances of sums and products moved to their leaves."""
-    factor *= kernel.variance
-    if isinstance(kernel, k.Sum):
-        children = [times(child, factor) for child in kernel.kernels]
-    elif isinstance(kernel, k.Product):
-        first, *others = kernel.kernels
-        factor *= math.prod(child.variance for child in others)
-        units = (child.model_copy(update={"variance": 1.0}) for child in others)
-        children = [times(first, factor), *(times(child, 1.0) for child in units)]
-    else:
-        return kernel.model_copy(update={"variance": factor})
-    return kernel.model_copy(update={"variance": 1.0, "kernels": tuple(children)})
-
-
-def _map_leaves(kernel: k.Kernel, change: Callable[[Any], dict[str, Any]]) -> k.Kernel:
-    if isinstance(kernel, k.Sum | k.Product):
-        children = tuple(_map_leaves(child, change) for child in kernel.kernels)
-        return kernel.model_copy(update={"kernels": children})
-    return kernel.model_copy(update=change(kernel))
 
 
 def _with_levels(kernel: k.Kernel, inputs: Inputs) -> k.Kernel:
     """Resolved, and times a categorical kernel if there are such inputs and it has none."""
-    if inputs.categorical and not any(isinstance(node, k.Categorical) for node in kernel.walk()):
+    if inputs.categorical and not any(node.reads == "levels" for node in kernel.walk()):
         kernel = k.Product(kernels=(kernel, k.Categorical(lengthscale=(3.0,))))
     return kernel.resolve(inputs, "options.kernel")
 

@@ -12,7 +12,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
 from distill.errors import TrainingFailed
-from distill.gp.kernels import Kernel, Linear, Polynomial
+from distill.gp.kernels import Kernel
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
 from distill.gp.process import GP, Rows
 from distill.options import Options
@@ -20,13 +20,7 @@ from distill.posterior.box import Box
 from distill.run import Run
 from distill.students.projection import SIZES
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
-from distill.teachers.fit.families import (
-    family_starts,
-    has_seasons,
-    times,
-    tree_starts,
-    with_detail,
-)
+from distill.teachers.fit.families import family_starts, tree_starts, with_detail
 
 FEWEST_ROWS_TO_FIT = 5
 
@@ -114,7 +108,7 @@ def refit_prior(
     )
     bulk = _bulk(residual, [prior.kernel])
     sample = _standardised(replace(rows, y=residual), fitted, scaling, scale, bulk)
-    starts = tree_starts(times(prior.kernel, old_scale**2), box.inputs, stretch, scale)
+    starts = tree_starts(prior.kernel.times(old_scale**2), box.inputs, stretch, scale)
     starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6 * bulk))
     best = _race(starts, sample, run)
     mean, ratio = prior.mean, old_scale / scale
@@ -139,7 +133,7 @@ def _race(
     heat = sample[_subset(sample.x, budget.heat_rows, run)]
     ranked, detailed = _round(starts, heat, run.part(0.0, 0.35)), []
     if inputs and not run.out_of_time:
-        plain = next(result for result in ranked if not has_seasons(result.kernel))
+        plain = next(result for result in ranked if not result.kernel.periods)
         start, rival = with_detail(plain, inputs), ranked[0].loss
         detailed = [r for r in _round([start], heat, run.part(0.35, 0.4), rival) if r.loss < rival]
     if n > budget.heat_rows and not run.out_of_time:
@@ -232,7 +226,7 @@ def _bulk(y: Floats, kernels: Iterable[Kernel]) -> float:
     All of it, if every row has the same prior variance. Otherwise a far row has a far y, so it is
     at most the squared range of the rows between the far ends.
     """
-    if not any(isinstance(node, Linear | Polynomial) for one in kernels for node in one.walk()):
+    if all(kernel.stationary for kernel in kernels):
         return 1.0
     far = math.ceil(_FAR_SHARE * len(y))
     inner = np.sort(y)[far:-far]

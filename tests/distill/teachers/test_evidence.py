@@ -8,6 +8,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.gp.prior import Prior
 from distill.options import Options
 from distill.run import Run
+from distill.teachers.fit import gram
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, _Objective, maximise
 
 RNG = np.random.default_rng(0)
@@ -22,6 +23,8 @@ KERNELS = [
     *({**RBF, "type": "matern", "nu": nu} for nu in (0.5, 1.5, 2.5)),
     {**RBF, "type": "rational_quadratic", "alpha": 0.6},
     {"type": "sum", "kernels": [{"type": "product", "kernels": [RBF, PERIODIC]}, PERIODIC]},
+    {"type": "polynomial", "degree": 3, "lengthscale": 3.0},
+    {"type": "sum", "kernels": [{"type": "constant"}, {"type": "linear", "offset": 0.5}]},
 ]
 
 
@@ -31,7 +34,10 @@ def start(kernel):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differences(kernel):
+def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differences(
+    kernel, monkeypatch
+):
+    monkeypatch.setattr(gram, "_STRIP_VALUES", 150)
     objective = _Objective(start(kernel), SAMPLE, torch.device("cpu"))
     point = objective.start
     loss, gradient = objective(point)
@@ -39,7 +45,7 @@ def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differenc
     covariance = fit.kernel.between(NUMPY, X, X) + np.diag(SAMPLE.noise + 0.2 * SAMPLE.fitted)
     likelihood = stats.multivariate_normal(np.full(26, fit.mean), covariance).logpdf(SAMPLE.y)
     priors = sum(
-        (((p.tensor.detach() - p.centre) / p.spread) ** 2).sum() / 2 for p in objective._parameters
+        (((np.log(p.value) - p.centre) / p.spread) ** 2).sum() / 2 for p in objective.parameters
     )
     expected = -likelihood - 13 * np.log(2 * np.pi) + float(priors) + len(point)
     assert 26 * loss == pytest.approx(expected)
@@ -51,7 +57,7 @@ def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differenc
 def test_a_start_that_cannot_catch_up_is_given_up():
     def iterations(rival):
         reports = []
-        maximise(start(KERNELS[-1]), SAMPLE, 60, Run(Options(), reports.append), rival)
+        maximise(start(KERNELS[5]), SAMPLE, 60, Run(Options(), reports.append), rival)
         return len(reports)
 
     assert iterations(-1e4) < iterations(np.inf) / 2

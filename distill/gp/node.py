@@ -1,0 +1,180 @@
+"""What a kernel must say about itself: its formula, its draws and what a fit may change."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from distill.backends.ops import Floats, Ops, Tensor
+from distill.data.inputs import Inputs
+from distill.errors import InvalidInput
+from distill.gp import draws
+from distill.gp.draws import Features
+from distill.records import NonNegative, Record
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A positive value that is fitted as its logarithm, to standardised data.
+
+    Attributes:
+        centre, spread: a weak Gaussian prior on the logarithm.
+        limits: of the value itself.
+        unit: a change of the logarithm that matters, which puts all on one scale for the optimiser.
+    """
+
+    value: float | tuple[float, ...]
+    centre: float
+    spread: float
+    limits: tuple[float, float]
+    unit: float = 1.0
+
+
+class Node(Record):
+    """A node of a kernel tree. All but `resolve` and `formula` need a tree that is resolved."""
+
+    variance: NonNegative = 1.0
+    dims: tuple[Any, ...] | None = Field(
+        None, min_length=1, description="The inputs that it reads, by position from 0 or by name."
+    )
+
+    reads: ClassVar[Literal["numbers", "levels", "any"]] = "numbers"
+    _per_dimension: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "type" in cls.model_fields and inspect.isabstract(cls):
+            raise TypeError(f"the kernel {cls.__name__} lacks {sorted(cls.__abstractmethods__)}")
+
+    @abstractmethod
+    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        """`between`, for a variance of 1."""
+
+    @abstractmethod
+    def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
+        """`diagonal`, for a variance of 1."""
+
+    @abstractmethod
+    def _features(self, rng: np.random.Generator) -> Features:
+        """`random_features`, for a variance of 1."""
+
+    @abstractmethod
+    def _parameters(self) -> dict[str, Parameter]:
+        """The fields, besides `variance`, that a fit may change."""
+
+    @abstractmethod
+    def over(self, scale: Floats) -> Self:
+        """The same kernel of the inputs divided by `scale`, which has a value for every input."""
+
+    @abstractmethod
+    def usual(self) -> Self:
+        """With the values from which a fit to standardised data starts."""
+
+    @property
+    @abstractmethod
+    def smoothness(self) -> float:
+        """The `nu` of the Matern kernel whose functions are as rough; infinite if none is."""
+
+    @property
+    @abstractmethod
+    def stationary(self) -> bool:
+        """Whether the variance is the same at every point."""
+
+    @property
+    def periods(self) -> frozenset[tuple[int, float]]:
+        """Each input along which a part of it repeats, with the period."""
+        return frozenset()
+
+    def between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        """`k(a_i, b_j)` for `a`: N x d and `b`: M x d, as N x M."""
+        return self._times_variance(self._between(xp, a, b))
+
+    def diagonal(self, xp: Ops, a: Tensor) -> Tensor:
+        """`k(a_i, a_i)`: N x 1."""
+        return self._times_variance(self._diagonal(xp, a))
+
+    def random_features(self, rng: np.random.Generator) -> Features:
+        """Independent random functions `phi_j` with `E[phi_j(x) phi_j(x')] = k(x, x')`."""
+        unit = self._features(rng)
+        scale = np.sqrt(self.variance) * draws.signs(rng)  # A sum's cross terms then vanish.
+        return lambda z: scale * unit(z)
+
+    def draw(self, z: Floats, rng: np.random.Generator) -> Floats:
+        """One function from `GP(0, self)` at the points `z`, which do not affect `rng`."""
+        return draws.draw(self.random_features(rng), z, rng)
+
+    def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
+        """With each parameter as `value_of` it, which is asked in a fixed order.
+
+        While a fit runs, the values are torch's tensors.
+        """
+        parameters = self._parameters()
+        if free_variance:
+            parameters["variance"] = Parameter(self.variance, 0.0, 3.0, (1e-6, 1e5))
+        return self.model_copy(update={name: value_of(one) for name, one in parameters.items()})
+
+    def times(self, factor: float) -> Self:
+        """`factor * self`, with the variances of sums and products moved to their leaves."""
+        return self.model_copy(update={"variance": factor * self.variance})
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+
+    def resolve(self, inputs: Inputs, field: str, within: tuple[int, ...] | None = None) -> Self:
+        """This node with `dims` as positions, and a value for each of them in each parameter."""
+        dims = self._positions(inputs, field, within)
+        update: dict[str, Any] = {"dims": dims}
+        for name in self._per_dimension:
+            values = getattr(self, name)
+            if len(values) not in (1, len(dims)):
+                raise InvalidInput(
+                    f"{field}.{name}: expected one number, or one for each of the {len(dims)} "
+                    f"inputs that the kernel reads, got {len(values)}"
+                )
+            update[name] = values * len(dims) if len(values) == 1 else values
+        return self.model_copy(update=update)
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        assert self.dims is not None, "resolve the kernel first"
+        return self.dims
+
+    @property
+    def formula(self) -> str:
+        """The tree's form without its numbers, such as `rbf + periodic * rbf`."""
+        return str(getattr(self, "type"))  # noqa: B009
+
+    @field_validator("dims", mode="before")
+    @classmethod
+    def _plain_dims(cls, dims: Any) -> Any:
+        if isinstance(dims, list | tuple | range | np.ndarray):
+            return [dim.item() if isinstance(dim, np.generic) else dim for dim in dims]
+        return dims
+
+    def _times_variance(self, value: Tensor) -> Tensor:
+        plain_one = isinstance(self.variance, float) and self.variance == 1
+        return value if plain_one else self.variance * value
+
+    def _positions(
+        self, inputs: Inputs, field: str, within: tuple[int, ...] | None
+    ) -> tuple[int, ...]:
+        within = tuple(range(len(inputs))) if within is None else within
+        kinds = {"numbers": inputs.numeric, "levels": inputs.categorical, "any": within}
+        readable = [i for i in within if i in kinds[self.reads]]
+        if not readable:
+            raise InvalidInput(f"{field}: there is no input of the kind that this kernel reads")
+        dims = tuple(
+            dim if type(dim) is int else inputs.position(dim, f"{field}.dims")
+            for dim in self.dims or readable
+        )
+        if len(set(dims)) < len(dims) or not set(dims) <= set(readable):
+            raise InvalidInput(
+                f"{field}.dims: expected distinct positions among {readable}, got {list(dims)}. "
+                "Positions count all inputs from 0 and lie within the parent's; only a "
+                "`categorical` kernel reads categorical inputs"
+            )
+        return dims
