@@ -15,12 +15,13 @@ from benchmarks.problems import Problem, fitted_spec, load
 from benchmarks.published import PUBLISHED, TABLES, Cell
 from benchmarks.results import Results, arguments, print_table
 from distill.baselines.training import FROM_GP, measurement_points, train_comparison
-from distill.gp.process import Rows
+from distill.gp.rows import Rows
 from distill.options import Options
-from distill.pipeline import teaching
 from distill.pipeline.task import prepare
 from distill.posterior.base import Posterior
 from distill.run import Run
+from distill.students.scorer import Scorer
+from distill.teachers.base import Teacher
 from distill.teachers.held_out import log_likelihood
 from distill.teachers.spec import parse_spec
 
@@ -45,21 +46,21 @@ class Split:
         return dict(self.results.get(name, lambda: self._measure(row)))
 
     def _measure(self, row: str) -> Scores:
-        gp, teacher = self._lesson.gp, self._lesson.teacher
+        scorer, noise = self._scorer, self._scorer.teacher.noise_variance
         if row == "GP":
-            return self._scores(teacher.posterior, gp.noise_variance)
+            return self._scores(scorer.teacher, noise)
         method, activation, *variant = row.split()
         effort, patience = ("thorough", 1) if "+thorough" in variant else ("balanced", _PATIENCE)
         run = self._run(method=method, activation=activation, effort=effort)
         if method in FROM_GP:
             points = self._gp_points
         else:
-            points = measurement_points(teacher, gp.noise_variance, self._rows, run)
+            points = measurement_points(scorer, noise, self._rows, run)
         if "+rows" in variant:
             points = self._with_training_inputs(points, run)
         start = time.process_time()
         network, steps = train_comparison(
-            self._rows, gp.noise_variance, points, teacher.sampler.box, run, patience
+            self._rows, noise, points, scorer.sampler.box, run, patience
         )
         cost = {"steps": steps, "seconds": time.process_time() - start}
         return self._scores(network, network.noise_variance) | cost
@@ -69,10 +70,10 @@ class Split:
         return replace(load(self.table, self.data, self.index), name=f"{self.table}-{self.index}")
 
     @cached_property
-    def _lesson(self) -> teaching.Lesson:
+    def _scorer(self) -> Scorer:
         run = self._run()
         spec = parse_spec(fitted_spec(self._problem, "rbf", self.results))
-        return teaching.from_spec(spec.gps[0], prepare(spec, options=run.options).box, run)
+        return Scorer.of(spec.teachers[0], prepare(spec, options=run.options).box, run)
 
     @cached_property
     def _rows(self) -> Rows:
@@ -80,14 +81,14 @@ class Split:
 
     @cached_property
     def _gp_points(self) -> Rows:
-        lesson, run = self._lesson, self._run(method="paper_fkl")
-        return measurement_points(lesson.teacher, lesson.gp.noise_variance, self._rows, run)
+        scorer, run = self._scorer, self._run(method="paper_fkl")
+        return measurement_points(scorer, scorer.teacher.noise_variance, self._rows, run)
 
     def _with_training_inputs(self, points: Rows, run: Run) -> Rows:
         """The GP at its own rows too, as often as if each step took all of them and 100 points."""
-        x, lesson, rng = self._problem.x, self._lesson, run.rng("rows")
-        mean, variance = lesson.teacher.posterior.moments(x)
-        both = points.join(Rows(x, mean, variance + lesson.gp.noise_variance))
+        x, teacher, rng = self._problem.x, self._scorer.teacher, run.rng("rows")
+        mean, variance = teacher.moments(x)
+        both = points.join(Rows(x, mean, variance + teacher.noise_variance))
         odds = np.repeat([100 / len(points.x), 1], [len(points.x), len(x)])
         picks = rng.choice(len(odds), len(points.x), p=odds / odds.sum())
         return Rows(both.x[picks], both.y[picks], both.noise[picks])
@@ -95,7 +96,7 @@ class Split:
     def _run(self, **options: Any) -> Run:
         return Run(Options.parse({"seed": self.index, **options}, "options"))
 
-    def _scores(self, posterior: Posterior[Any], noise: float) -> Scores:
+    def _scores(self, posterior: Posterior[Any] | Teacher, noise: float) -> Scores:
         problem, scores = self._problem, {"noise std": math.sqrt(noise)}
         parts = {"test": (problem.test_x, problem.test_y), "training": (problem.x, problem.y)}
         for part, (x, y) in parts.items():

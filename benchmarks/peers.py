@@ -13,8 +13,8 @@ from skl2onnx import to_onnx
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
+from distill.backends.onnx_session import open_session
 from distill.backends.ops import Floats
-from distill.runtime.runner import open_session
 
 Predictor: TypeAlias = Callable[[Floats], tuple[Any, Any]]
 

@@ -16,8 +16,8 @@ from benchmarks import peers
 from benchmarks.problems import ripples
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.timing import microseconds, time_ratios
+from distill.backends.onnx_session import open_session
 from distill.options import Features
-from distill.runtime.runner import open_session
 
 _PEERS = (
     ("scikit-learn", peers.with_sklearn, 1_000),

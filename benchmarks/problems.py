@@ -10,13 +10,15 @@ import numpy as np
 import distill
 from benchmarks.results import Results
 from distill.backends.ops import Floats
-from distill.gp.process import GP, Rows
+from distill.gp.rows import Rows
 from distill.options import Options
 from distill.pipeline import teaching
 from distill.pipeline.task import prepare
 from distill.posterior.kernel import KernelPosterior
 from distill.run import Run
-from distill.teachers.exact import teacher_of
+from distill.teachers.base import Teacher
+from distill.teachers.exact import ExactTeacher
+from distill.teachers.inducing import InducingTeacher
 from distill.teachers.spec import parse_spec
 
 KERNELS = {
@@ -121,20 +123,24 @@ def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, An
     def fit() -> dict[str, Any]:
         data, options = problem.dataset, Options.parse({"kernel": kernel}, "options")
         box = prepare(data, bounds=problem.bounds, options=options).box
-        return spec_of(teaching.from_dataset(data, 0, box, Run(options)).gp, box.bounds)
+        return spec_of(teaching.from_dataset(data, 0, box, Run(options)).kept, box.bounds)
 
     return dict(results.get(f"teachers/{problem.name}-{kernel}", fit))
 
 
-def spec_of(gp: GP, bounds: Floats) -> dict[str, Any]:
-    spec = gp.prior.model_dump(mode="json") | {"bounds": bounds.tolist()}
-    if isinstance(rows := gp.data, Rows):
-        noise = float(rows.noise[0])
-        return spec | {"x": rows.x.tolist(), "y": rows.y.tolist(), "noise_variance": noise}
-    inducing = {name: getattr(rows, name).tolist() for name in ("x", "mean", "covariance")}
-    inducing |= {"whitened": True, "jitter": rows.jitter / gp.prior.output_scaling.scale**2}
-    return spec | {"inducing": inducing, "noise_variance": gp.noise_variance}
+def spec_of(teacher: Teacher, bounds: Floats) -> dict[str, Any]:
+    assert isinstance(teacher, ExactTeacher | InducingTeacher)
+    prior, data = teacher.prior, teacher.data
+    spec = prior.model_dump(mode="json") | {"bounds": bounds.tolist()}
+    if isinstance(data, Rows):
+        noise = float(data.noise[0])
+        return spec | {"x": data.x.tolist(), "y": data.y.tolist(), "noise_variance": noise}
+    inducing = {name: getattr(data, name).tolist() for name in ("x", "mean", "covariance")}
+    inducing |= {"whitened": True, "jitter": data.jitter / prior.output_scaling.scale**2}
+    return spec | {"inducing": inducing, "noise_variance": teacher.noise_variance}
 
 
 def posterior(spec: dict[str, Any]) -> KernelPosterior:
-    return teacher_of(parse_spec(spec).gps[0])
+    units = parse_spec(spec).teachers[0].units
+    assert units is not None
+    return units

@@ -25,8 +25,8 @@ from distill.gp.pivots import pivots
 from distill.hosting.parts import inputs_of
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.whitening import whiten_prior
 from distill.runtime.runner import Runtime
-from distill.teachers.exact import whiten_prior
 
 _PROBLEMS = ("kin8nm", "airfoil", "hartmann", "concrete", "energy", "yacht")
 _SIZES = (64, 128, 192, 256, 384)

@@ -12,7 +12,8 @@ from benchmarks.results import Results
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.options import Effort, Features
-from distill.students.targets import RESOLUTION, Targets
+from distill.posterior.base import RESOLUTION
+from distill.students.targets import Targets
 
 _UNIFORM_POINTS = 4_000
 

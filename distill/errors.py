@@ -30,6 +30,12 @@ class TooLarge(InvalidInput):
     code = "too_large"
 
 
+class BadFile(InvalidInput):
+    """A stored model that is damaged, or is none."""
+
+    code = "bad_model_file"
+
+
 class TrainingFailed(DistillError):
     """No teacher, or no student faithful enough to publish."""
 

@@ -13,41 +13,35 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data import counts
-from distill.data.levels import Levels, codes_for, index_warnings
+from distill.data.levels import Levels, codes_for, has_known_levels, index_warnings
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
-from distill.errors import DistillWarning, InvalidInput, UnsupportedModel, missing_botorch
+from distill.errors import BadFile, DistillWarning, InvalidInput, UnsupportedModel, missing_botorch
 from distill.formats import files, model_file
-from distill.formats.container import BadFile
 from distill.formats.files import FilePath
-from distill.gp.process import Inducing
 from distill.options import OptionArguments, Options
-from distill.pipeline.distillation import Distillation, Observations
+from distill.pipeline.distillation import Distillation
 from distill.pipeline.memory import memory_to_redistill, memory_to_train, require_memory
+from distill.pipeline.observations import Observations
 from distill.pipeline.task import prepare, require_consistent, require_trainable
 from distill.posterior.base import Posterior, Streams
-from distill.posterior.conditioned import Conditioned
 from distill.posterior.joint import joint_covariance
-from distill.posterior.kernel import KernelPosterior
 from distill.prediction import Prediction
 from distill.records import require_choice, require_whole
-from distill.report.fidelity import Fidelity, tables
+from distill.report.fidelity import Fidelity
 from distill.report.html import card
-from distill.report.sizes import memory_of
+from distill.report.text import tables
 from distill.report.verdict import Verdict, judge
 from distill.run import Progress
-from distill.runtime import export
-from distill.runtime.export import GraphName, Precision
+from distill.runtime.export import onnx_file
+from distill.runtime.graphs import GraphName, Precision
 from distill.runtime.runner import Runtime
-from distill.teachers.exact import merged
 
 if TYPE_CHECKING:
     from distill.interop.botorch_model import BoTorchModel
 
 OutOfDomain = Literal["flag", "error"]
 
-# A network's conditioned covariance drifts from the teacher's; kernel features only grow slower.
-_STALE_NETWORK, _STALE_KERNEL = 10, 64
 _PRECISIONS, _OUT_OF_DOMAIN = get_args(Precision), get_args(OutOfDomain)
 _FLOAT64 = np.dtype(np.float64)
 
@@ -91,8 +85,8 @@ class Model:
     @property
     def stale(self) -> bool:
         """Whether enough has been observed that it is time to `redistill`."""
-        kernel = all(isinstance(one, KernelPosterior) for one in self._distillation.students)
-        return self.observations_since_fit >= (_STALE_KERNEL if kernel else _STALE_NETWORK)
+        students = self._distillation.students
+        return self.observations_since_fit >= min(student.stale_after for student in students)
 
     def predict(
         self,
@@ -131,7 +125,7 @@ class Model:
         """`predict` for numbers as the ONNX graphs take them, with a level as its index."""
         self._require_answerable(x, gradient, covariance)
         x = self._inputs.shaped(floats(x, "x"), "x")
-        if not model_file.has_known_levels(x.reshape(-1, self._width), self._inputs):
+        if not has_known_levels(x.reshape(-1, self._width), self._inputs):
             counts = {item.name: len(item.levels) for item in self._inputs.items if item.levels}
             raise InvalidInput(
                 f"x: a categorical input takes its level's index, from 0; the counts are {counts}",
@@ -246,7 +240,7 @@ class Model:
         require_choice(graph, "graph", get_args(GraphName))
         require_choice(precision, "precision", _PRECISIONS)
         box, levels = self._distillation.box, self._chosen(levels)
-        return export.file(self._posteriors, box, graph, precision, levels, self._interface())
+        return onnx_file(self._posteriors, box, graph, precision, levels, self._interface())
 
     def to_bytes(self) -> bytes:
         """The model file."""
@@ -281,7 +275,7 @@ class Model:
             0 <= pending <= limits.PENDING_OBSERVATIONS
             and observations.x.shape[1] == len(inputs)
             and observations.y.shape[1] == len(distillation.output_names)
-            and model_file.has_known_levels(observations.x, inputs)
+            and has_known_levels(observations.x, inputs)
         ):
             raise BadFile("the model file is not valid: its observations do not fit the rest")
         return cls(distillation, observations)
@@ -292,7 +286,7 @@ class Model:
         updated = self._distillation.options.updated(options)
         require_consistent(updated)
         require_trainable(updated, self._distillation.teachers)
-        if refit and any(isinstance(gp.data, Inducing) for gp in self._distillation.teachers):
+        if refit and any(teacher.rows is None for teacher in self._distillation.teachers):
             raise UnsupportedModel(
                 "refit: a sparse or variational teacher does not keep its training rows, so its "
                 "hyperparameters cannot be fitted again; distil the whole dataset anew"
@@ -304,9 +298,9 @@ class Model:
         distillation = self._distillation
         pending = self._observations[distillation.distilled :]
         if not len(pending):
-            return distillation.students
+            return tuple(student.posterior for student in distillation.students)
         return tuple(
-            Conditioned(student, merged(pending.rows(i, self._noise[0, i])))
+            student.conditioned(pending.rows(i, self._noise[0, i]))
             for i, student in enumerate(distillation.students)
         )
 
@@ -434,7 +428,7 @@ def load(path: FilePath) -> Model:
 
 
 def verdict_on(model: Model) -> Verdict:
-    memory, observed = memory_of(model._distillation), model.observations_since_fit
+    memory, observed = model._distillation.memory, model.observations_since_fit
     return judge(model.fidelity, memory, observed=observed, stale=model.stale)
 
 

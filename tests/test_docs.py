@@ -16,7 +16,7 @@ import pytest
 import distill
 from distill import limits
 from distill.options import Activation, Device, Effort, Family, Features, Options
-from distill.runtime.export import GraphName
+from distill.runtime.graphs import GraphName
 from tests import public
 from tests.oracle import ONE_POINT
 from tests.service.harness import PATIENCE, ROOT, Service, environment, missing

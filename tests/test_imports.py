@@ -9,17 +9,28 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = {"service": "The service", "distill": "The library"}
+TRAINING = tuple(
+    f"distill.{name}"
+    for name in (
+        "backends.torch_ops",
+        "backends.threads",
+        "run",
+        "teachers.fit",
+        "students.neural",
+        "baselines",
+        "pipeline.distil",
+        "interop",
+    )
+)
 
 
 def imports_in(node):
-    """Those inside functions too, but not those that only a type checker sees."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports_in(child)
+    """Those inside functions too, and those that only a type checker sees."""
+    for child in ast.walk(node):
+        if isinstance(child, ast.Import):
+            yield from (alias.name for alias in child.names)
+        elif isinstance(child, ast.ImportFrom):
+            yield from (f"{child.module}.{alias.name}" for alias in child.names)
 
 
 @pytest.fixture(scope="module")
@@ -61,16 +72,31 @@ def test_each_part_imports_only_from_its_own_row_and_those_below(imports):
     assert upward == []
 
 
-def test_no_modules_import_each_other(imports):
-    TopologicalSorter(imports).prepare()  # Raises with the modules of a cycle.
+@pytest.mark.parametrize("unit", [str, part_of])
+def test_no_modules_and_no_parts_import_each_other(imports, unit):
+    graph = {}
+    for module, targets in imports.items():
+        graph.setdefault(unit(module), set()).update(set(map(unit, targets)) - {unit(module)})
+    TopologicalSorter(graph).prepare()  # Raises with the members of a circle.
+
+
+def test_the_library_has_few_loose_modules():
+    assert len(list((ROOT / "distill").glob("*.py"))) <= 9
+
+
+def test_few_places_ask_what_kind_of_teacher_or_student_they_hold():
+    files = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    kinds = r"isinstance\([^)]*(Teacher|Student|Posterior|Blend|Conditioned|Rows|Inducing)\b"
+    assert sum(len(re.findall(kinds, path.read_text("utf-8"))) for path in files) <= 10
 
 
 @pytest.mark.parametrize(
     ("libraries", "homes"),
     [
-        ("torch gpytorch botorch pytorch_optimizer", ("distill.training", "distill.interop")),
+        ("torch pytorch_optimizer", TRAINING),
+        ("gpytorch botorch", ("distill.interop",)),
         ("sklearn", ("distill.interop",)),
-        ("onnx onnxruntime", ("distill.graph",)),
+        ("onnx onnxruntime", ("distill.backends.onnx_",)),
         ("dbos", ("service.jobs.queue",)),
         ("fastapi starlette uvicorn", ("service.api", "service.server", "service.page")),
         ("sqlalchemy alembic", ("service",)),

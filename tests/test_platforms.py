@@ -13,6 +13,7 @@ from tests.service.harness import ROOT, environment, missing
 
 WITHOUT_POSIX = """
 import sys
+import psutil  # Its part for Linux needs `resource`, and its part for Windows does not.
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios", "uvloop"]))
 from service.cli import main
 sys.exit(main(["inspect", "model"]))

@@ -9,18 +9,18 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
-from distill.gp.process import Rows
+from distill.baselines.student import BaselineStudent
+from distill.gp.rows import Rows
 from distill.options import Method
-from distill.pipeline.teaching import Lesson
 from distill.posterior.base import LastLayer
-from distill.posterior.blend import Comparison
+from distill.posterior.blend import Blend
 from distill.posterior.box import Box
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer
 from distill.posterior.linear import LinearPosterior
 from distill.run import Run
 from distill.students.projection import fallback
-from distill.students.targets import Teacher
+from distill.students.scorer import Scorer
 from distill.teachers.fit.search import output_scaling_of
 
 FROM_GP = ("paper_fkl", "felbo_gp")
@@ -31,24 +31,21 @@ _MOST_WEIGHT = 1e4  # Of one row, so that an exact one does not silence the othe
 _LEAST_SPREAD = 1e-3  # Of the bounds' width. Data that vary less say nothing about its scale.
 
 
-def compared(lesson: Lesson, observed: Rows | None, run: Run) -> tuple[Comparison, int]:
-    """The student of `options.method`, and its steps."""
-    teacher, rows, noise = lesson.teacher, lesson.gp.data, lesson.gp.noise_variance
-    assert isinstance(rows, Rows)
-    if observed is not None:
-        rows = rows.join(observed)
-    box, points = teacher.sampler.box, measurement_points(teacher, noise, rows, run.part(0, 0.1))
+def compared(scorer: Scorer, rows: Rows, run: Run) -> tuple[BaselineStudent, int]:
+    """The student of `options.method` for its teacher's `rows`, and its steps."""
+    box, noise = scorer.sampler.box, scorer.teacher.noise_variance
+    points = measurement_points(scorer, noise, rows, run.part(0, 0.1))
     network, steps = train_comparison(rows, noise, points, box, run.part(0.1, 1))
-    return Comparison(network, fallback(teacher, run), box), steps
+    return BaselineStudent(Blend(network, fallback(scorer, run), box)), steps
 
 
-def measurement_points(teacher: Teacher, noise: float, rows: Rows, run: Run) -> Rows:
+def measurement_points(scorer: Scorer, noise: float, rows: Rows, run: Run) -> Rows:
     """Uniform points, with the mean of the method's functional prior as y, and its variance."""
     method = run.options.method
     count = 0 if method in ("marginal_likelihood", "last_layer") else _POOL
-    x = teacher.sampler.uniform(count, run.rng("pool"))
+    x = scorer.sampler.uniform(count, run.rng("pool"))
     if method in FROM_GP:
-        gp = teacher.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
+        gp = scorer.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
         return Rows(gp.x, gp.mean, gp.variance + noise)
     output = output_scaling_of(rows)
     return Rows(x, np.full(count, output.shift), np.full(count, output.scale**2))

@@ -21,7 +21,7 @@ from distill.formats.files import FilePath
 from distill.model import Model, OutOfDomain
 from distill.options import OptionArguments
 from distill.prediction import Prediction
-from distill.runtime.export import GraphName, Precision
+from distill.runtime.graphs import GraphName, Precision
 from distill.teachers.spec import parse_spec
 
 

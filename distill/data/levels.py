@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from distill.backends.ops import Ops, Tensor
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Input, Inputs, Level
 from distill.data.numbers import LARGEST, is_number
 from distill.errors import InvalidInput
@@ -44,6 +44,10 @@ def as_indices(xp: Ops, x: Tensor, codes: Codes, width: int) -> Tensor:
         index = found @ xp.constant(np.array(list(table.values()))[:, None] + 1.0) - 1.0
         x = x * xp.constant(1 - column) + index * xp.constant(column)
     return x
+
+
+def has_known_levels(x: Floats, inputs: Inputs) -> bool:
+    return all(np.isin(x[:, i], range(inputs.level_counts[i])).all() for i in inputs.categorical)
 
 
 def _ambiguous(inputs: Inputs) -> list[int]:

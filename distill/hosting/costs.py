@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from distill.gp.draws import FEATURES
-from distill.pipeline.distillation import Distillation, Observations
-from distill.report.sizes import numbers_in
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.observations import Observations
+from distill.students.base import numbers_in
 
 _WEIGHT_SECONDS = 1e-10  # To multiply one point by one weight.
 _FETCH_POINTS = 12  # Reading the weights from memory takes as long as this many points.
@@ -48,13 +49,15 @@ class Costs:
 
     @classmethod
     def of(cls, model: Distillation, observations: Observations) -> Self:
-        k, students = len(observations) - model.distilled, model.students
-        nodes = [len(list(gp.prior.kernel.walk())) for gp in model.teachers]
+        k, costs = len(observations) - model.distilled, [one.cost for one in model.students]
+        students = [student.posterior for student in model.students]
+        nodes = [len(list(one.prior.kernel.walk())) if one.prior else 1 for one in model.teachers]
         node_seconds = _KERNEL_SECONDS + _DIMENSION_SECONDS * len(model.box.inputs)
-        units = (count * (one.size + k) for count, one in zip(nodes, students, strict=True))
+        units = (count * (one.kernel_units + k) for count, one in zip(nodes, costs, strict=True))
         return cls(
             outputs=len(students),
-            weights=numbers_in(students) + sum(k * (k + one.footprint) for one in students),
+            weights=sum(one.numbers for one in costs)
+            + sum(k * (k + one.footprint) for one in students),
             other_numbers=numbers_in((model.teachers, observations)),
             kernel_seconds=node_seconds * sum(units),
             waves=sum(nodes),

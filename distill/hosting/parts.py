@@ -14,7 +14,7 @@ from distill.errors import InvalidInput
 from distill.formats import model_file
 from distill.hosting.costs import Costs
 from distill.model import Model
-from distill.pipeline.distillation import Observations
+from distill.pipeline.observations import Observations
 
 _TRIED_TOGETHER = 64
 

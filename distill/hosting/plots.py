@@ -4,8 +4,7 @@ A model keeps its teacher's rows but not their factorisation, so this takes O(n^
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import orjson
@@ -14,14 +13,13 @@ from distill import limits
 from distill.backends.ops import Floats
 from distill.errors import DistillError
 from distill.formats import model_file
-from distill.gp.process import GP, Rows
+from distill.gp.rows import Rows
 from distill.model import Model
-from distill.pipeline.distillation import Distillation, Observations
-from distill.posterior.base import Posterior
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.observations import Observations
 from distill.posterior.box import Box
-from distill.posterior.conditioned import Conditioned
-from distill.students.sampler import Sampler
-from distill.teachers.exact import merged, teacher_of
+from distill.run import Run
+from distill.students.scorer import Scorer
 
 _SCATTERED = 200  # Near the data, and as many across the bounds.
 _ALONG_ALL_INPUTS, _FEWEST_ALONG_ONE, _MOST_ALONG_ONE = 1_200, 21, 600
@@ -85,10 +83,13 @@ def _compare(
     through: Floats | None,
     most_rows: int,
 ) -> Plots:
-    gp, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
+    kept, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
     outliers = distillation.fidelity.outputs[output].teacher.outliers
-    observed = observations.rows(output, gp.noise_variance, outliers)
-    teacher, rows = _teacher(gp, observed, most_rows)
+    observed = observations.rows(output, kept.noise_variance, outliers)
+    teacher = kept.observing(observed)
+    limits.require(teacher.size, most_rows, "rows of a teacher to plot")
+    rows = teacher.rows or observed  # Of a sparse teacher, only these are known.
+    rows = rows.merged() if len(rows.y) else rows
     model = Model(distillation, observations)
 
     def both(x: Floats) -> tuple[Moments, Moments]:
@@ -98,7 +99,7 @@ def _compare(
             student = Moments(ours.mean[:, output], ours.std[:, output])
             return Moments(mean, np.sqrt(variance)), student
 
-    sampler = Sampler(box, np.concatenate([gp.data.x, observations.x]), gp.prior, rng)
+    sampler = Scorer.of(teacher, box, Run(distillation.options)).sampler
     through = _central(sampler.anchors, box) if through is None else through
     slices = []
     for i in range(len(box.inputs)):
@@ -108,17 +109,6 @@ def _compare(
         slices.append(Slice(*both(x), values, measured))
     x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
     return Plots(through, slices, Pair(*both(x)))
-
-
-def _teacher(gp: GP, observed: Rows, most_rows: int) -> tuple[Posterior[Any], Rows]:
-    """The posterior, and the rows of it that are kept: of a sparse one, only the observed."""
-    rows = gp.data.join(observed) if isinstance(gp.data, Rows) else observed
-    rows = merged(rows) if len(rows.y) else rows
-    size = len(rows.y) + (0 if isinstance(gp.data, Rows) else len(gp.data.x))
-    limits.require(size, most_rows, "rows of a teacher to plot")
-    if isinstance(gp.data, Rows):
-        return teacher_of(replace(gp, data=rows)), rows
-    return Conditioned(teacher_of(gp), rows) if len(rows.y) else teacher_of(gp), rows
 
 
 def _central(x: Floats, box: Box) -> Floats:

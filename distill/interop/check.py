@@ -10,10 +10,10 @@ from distill.backends.ops import Floats
 from distill.data.inputs import default_names
 from distill.errors import InvalidInput, TooLarge, TrainingFailed, UnsupportedModel
 from distill.gp.prior import InputScaling, OutputScaling
-from distill.gp.process import GP, Check
 from distill.interop.drafts import Draft, categorical_columns, leaves, points_of
 from distill.interop.source import Source
-from distill.teachers.exact import check_variance, require_check, teacher_of
+from distill.teachers.check import Check
+from distill.teachers.process import ProcessTeacher
 from distill.teachers.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, parse_spec
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
@@ -37,8 +37,10 @@ def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, 
     except InvalidInput as error:
         raise UnsupportedModel(f"a spec cannot express this model: {error}") from None
     answers = [answer for source in sources for answer in _answers(source)]
-    for spec, gp, (check, nudged) in zip(specs, parsed.gps, answers, strict=True):
-        tolerance = _tolerance(gp, replace(check, x=parsed.inputs.encode(check.x)), nudged)
+    for spec, teacher, (check, nudged) in zip(specs, parsed.teachers, answers, strict=True):
+        tolerance = _tolerance(
+            teacher.lean(), replace(check, x=parsed.inputs.encode(check.x)), nudged
+        )
         spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
     return result
 
@@ -102,21 +104,20 @@ def _answers(source: Source) -> list[tuple[Check, Check]]:
     ]
 
 
-def _tolerance(gp: GP, check: Check, nudged: Check) -> float:
-    """The tolerance at which `gp` passes `check`: the default, unless rounding explains more.
+def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
+    """The tolerance at which `teacher` passes `check`: the default, unless rounding explains more.
 
     A nearly singular kernel matrix makes every solver's answers noisy. Nudging the source's points
     and the teacher's scaling shows how noisy, and a misread model is off by far more than that.
     """
-    prior = check_variance(gp, check.x)
+    prior = check.scale(teacher.prior)
     if not prior.all():
         raise UnsupportedModel("the kernel's variance is 0, so there is no function to distil")
 
     def gap(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> float:
         return float(max(np.max(abs(a[0] - b[0]) / prior**0.5), np.max(abs(a[1] - b[1]) / prior)))
 
-    twin = teacher_of(_nudged(gp)).moments(check.x)
-    teacher = teacher_of(gp)
+    twin = _nudged(teacher).moments(check.x)
     ours, theirs = teacher.moments(check.x), (check.mean, check.variance)
     error = gap(ours, theirs)
     rounding = max(gap(ours, twin), gap(theirs, (nudged.mean, nudged.variance)))
@@ -126,7 +127,7 @@ def _tolerance(gp: GP, check: Check, nudged: Check) -> float:
         tolerance = min(max(needed, CHECK_TOLERANCE), LOOSEST_CHECK_TOLERANCE)
         cause = "Its kernel matrix is too close to singular; fit it with more noise"
     try:
-        require_check(replace(gp, check=replace(check, tolerance=tolerance)), teacher)
+        replace(check, tolerance=tolerance).require(teacher.prior, *ours)
     except TrainingFailed:
         raise UnsupportedModel(
             f"the model's own predictions differ from its spec's by {error:.2g} of the prior's "
@@ -135,15 +136,15 @@ def _tolerance(gp: GP, check: Check, nudged: Check) -> float:
     return tolerance
 
 
-def _nudged(gp: GP) -> GP:
-    inputs, output = gp.prior.input_scaling, gp.prior.output_scaling
+def _nudged(teacher: ProcessTeacher) -> ProcessTeacher:
+    inputs, output = teacher.prior.input_scaling, teacher.prior.output_scaling
     update = {
         "input_scaling": InputScaling(
             shift=inputs.shift, scale=tuple(scale * _NUDGE for scale in inputs.scale)
         ),
         "output_scaling": OutputScaling(shift=output.shift, scale=output.scale * _NUDGE),
     }
-    return replace(gp, prior=gp.prior.model_copy(update=update))
+    return replace(teacher, prior=teacher.prior.model_copy(update=update))
 
 
 def _plain(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,29 +13,32 @@ from distill.backends.ops import Floats
 from distill.backends.threads import at_most_threads
 from distill.baselines.training import compared
 from distill.data.dataset import Dataset
-from distill.gp.process import GP, Rows
 from distill.options import Options
 from distill.pipeline import teaching
-from distill.pipeline.distillation import Distillation, Observations, Student
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.observations import Observations
 from distill.pipeline.task import Task
-from distill.pipeline.teaching import Lesson
-from distill.posterior.base import keep_freed_blocks
+from distill.pipeline.teaching import Teaching
 from distill.posterior.box import Box
-from distill.report.fidelity import Fidelity, Latency, OutputFidelity
+from distill.report.fidelity import Fidelity
+from distill.report.figures import Latency, OutputFidelity
 from distill.report.measure import latency, measure, misses, require_faithful
 from distill.run import Progress, Run
 from distill.runtime.runner import Runtime
+from distill.students.base import Student
 from distill.students.choice import Previous, choose_student
+from distill.students.scorer import Scorer
+from distill.teachers.base import Teacher
 
 Listener = Callable[[Progress], None] | None
 
-_FITTING, _CONDITIONING = 0.35, 0.05  # The teacher's share of the time.
+_FITTING, _CONDITIONING = 0.35, 0.05  # The teacher's usual share of the time.
 
 
 @dataclass(frozen=True)
 class _Result:
-    gp: GP
-    student: Student
+    kept: Teacher
+    student: Student[Any]
     fidelity: OutputFidelity
     teacher_latency: Latency
     warnings: tuple[str, ...]
@@ -47,13 +51,15 @@ def distil(task: Task, listener: Listener) -> Distillation:
 
     def output(i: int, name: str, run: Run) -> _Result:
         if isinstance(source, Dataset):
-            lesson = teaching.from_dataset(source, i, box, run.part(0, share))
+            taught = teaching.from_dataset(source, i, box, run.part(0, share))
         else:
-            lesson = teaching.from_spec(source.gps[i], box, run.part(0, share))
-        return _learn(name, lesson, None, None, run.part(share, 1))
+            taught = teaching.as_given(source.teachers[i], box, run.part(0, share))
+        searched = isinstance(source, Dataset) and run.options.kernel == "auto"
+        two_scales = searched and "+" in taught.review.report.kernel
+        return _learn(name, taught, box, None, run.part(share, 1), two_scales)
 
     notes = list(source.warnings) if isinstance(source, Dataset) else []
-    x = source.x if isinstance(source, Dataset) else source.gps[0].data.x
+    x = source.x if isinstance(source, Dataset) else source.teachers[0].support
     if box.excess(NUMPY, x).all():
         notes.append("no training row lies inside the bounds, which are [low, high] for each input")
     return _assemble(_each(source.output_names, output, run), box, 0, notes, run)
@@ -70,12 +76,11 @@ def distil_again(
 
     def output(i: int, name: str, run: Run) -> _Result:
         observed, before = observations.rows(i, np.nan), model.fidelity.outputs[i].teacher
-        lesson = teaching.with_observations(
+        taught = teaching.with_observations(
             model.teachers[i], observed, before, refit, model.box, run.part(0, share)
         )
         previous = Previous(model.students[i], model.options, observations.x[model.distilled :])
-        observed = observations.rows(i, lesson.gp.noise_variance, lesson.report.outliers)
-        return _learn(name, lesson, observed, previous, run.part(share, 1))
+        return _learn(name, taught, model.box, previous, run.part(share, 1))
 
     return _assemble(_each(model.output_names, output, run), model.box, len(observations), (), run)
 
@@ -87,33 +92,39 @@ def _each(
     names: Sequence[str], output: Callable[[int, str, Run], _Result], run: Run
 ) -> list[_Result]:
     _ = run.device  # A missing device is refused before any work.
-    keep_freed_blocks(30 * 2**20)
     p = len(names)
     with at_most_threads(machine.threads()):
         return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
 
 
 def _learn(
-    name: str, lesson: Lesson, observed: Rows | None, previous: Previous | None, run: Run
+    name: str,
+    taught: Teaching,
+    box: Box,
+    previous: Previous | None,
+    run: Run,
+    two_scales: bool = False,
 ) -> _Result:
-    teacher, steps = lesson.teacher, 0
+    teacher, review, kept = taught
+    scorer, steps = Scorer.of(teacher, box, run), 0
     if run.options.method == "fkl":
         choosing = run.part(0, 0.95)
-        student, curve = choose_student(teacher, previous, choosing, two_scales=lesson.two_scales)
+        student, curve = choose_student(scorer, previous, choosing, two_scales=two_scales)
     else:
-        (student, steps), curve = compared(lesson, observed, run.part(0, 0.95)), ()
+        assert teacher.rows is not None, "a task is checked for this"
+        (student, steps), curve = compared(scorer, teacher.rows, run.part(0, 0.95)), ()
     measuring = run.part(0.95, 1, "measuring fidelity")
-    fidelity = measure(name, student, curve, teacher, lesson.report, measuring)
+    fidelity = measure(name, student, curve, scorer, review.report, measuring)
     if steps:  # A comparison method's KL is known only at its last step.
         fidelity = fidelity.model_copy(update={"curve": ((steps, fidelity.kl),)})
     require_faithful(fidelity, run.options)
-    notes = (*lesson.warnings, *misses(fidelity, run.options))
-    x = teacher.sampler.uniform(1000, run.rng("timing"))
+    notes = (*review.warnings, *misses(fidelity, run.options))
+    x = scorer.sampler.uniform(1000, run.rng("timing"))
     return _Result(
-        lesson.gp,
+        kept,
         student,
         fidelity,
-        latency(teacher.posterior.moments, x),
+        latency(teacher.moments, x),
         tuple(f"output {name!r}: {note}" for note in notes),
         x,
     )
@@ -123,7 +134,7 @@ def _assemble(
     results: list[_Result], box: Box, distilled: int, notes: Sequence[str], run: Run
 ) -> Distillation:
     students, outputs = tuple(r.student for r in results), tuple(r.fidelity for r in results)
-    ours = latency(Runtime(students, box).run, results[0].timing_points)
+    ours = latency(Runtime([one.posterior for one in students], box).run, results[0].timing_points)
     theirs = Latency(
         one_point=sum(r.teacher_latency.one_point for r in results),
         thousand_points=sum(r.teacher_latency.thousand_points for r in results),
@@ -144,5 +155,5 @@ def _assemble(
         warnings=(*notes, *(note for result in results for note in result.warnings)),
     )
     run.part(1, 1, "done")
-    names, teachers = tuple(output.name for output in outputs), tuple(r.gp for r in results)
+    names, teachers = tuple(output.name for output in outputs), tuple(r.kept for r in results)
     return Distillation(box, names, teachers, students, distilled, run.options, fidelity)

@@ -1,4 +1,4 @@
-"""A distillation that is checked and ready to run, and the progress that it reports."""
+"""A distillation that is checked and ready to run."""
 
 import os
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from distill import limits
 from distill.data.bounds import complete_bounds, parse_bounds
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput, UnsupportedModel
-from distill.gp.process import GP, Inducing
 from distill.options import Options
 from distill.posterior.box import Box
+from distill.teachers.base import Teacher
 from distill.teachers.spec import Spec, parse_spec
 
 _NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
@@ -54,8 +54,8 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
             raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
         if options.robust:
             raise InvalidInput("options.robust: is for datasets; a GP spec is distilled as it is")
-        require_trainable(options, source.gps)
-        x = np.concatenate([gp.data.x for gp in source.gps])
+        require_trainable(options, source.teachers)
+        x = np.concatenate([teacher.support for teacher in source.teachers])
         stated = np.where(np.isnan(stated), source.bounds, stated)
     return Task(source, Box(inputs, complete_bounds(stated, inputs, x)), options)
 
@@ -70,8 +70,8 @@ def require_consistent(options: Options) -> None:
         )
 
 
-def require_trainable(options: Options, teachers: Sequence[GP]) -> None:
-    if options.method != "fkl" and any(isinstance(gp.data, Inducing) for gp in teachers):
+def require_trainable(options: Options, teachers: Sequence[Teacher]) -> None:
+    if options.method != "fkl" and any(teacher.rows is None for teacher in teachers):
         raise UnsupportedModel(
             f"options.method: {options.method!r} learns from training rows, which a sparse or "
             "variational teacher does not keep; give it the rows as a dataset, or use 'fkl'"

@@ -14,6 +14,8 @@ State = TypeVar("State")
 
 # A variance is a difference of terms of the prior's size, so below this share it is rounding error.
 VARIANCE_FLOOR = 1e-15
+# Float64 cannot tell variances apart below about this share of the prior's.
+RESOLUTION = 1e-12
 
 
 @dataclass(frozen=True)
@@ -109,12 +111,3 @@ class Posterior(ABC, Generic[State]):
     def blocks(self, count: int) -> Iterator[slice]:
         """Slices of `count` points, small enough that memory does not grow with `count`."""
         return blocks(count, self.footprint)
-
-
-def keep_freed_blocks(size: int) -> None:
-    """Once it has freed a block of `size` bytes, glibc keeps smaller ones for reuse.
-
-    Otherwise each step's arrays go back to the system, and faulting them in again takes a quarter
-    of the time or more.
-    """
-    np.empty(size, np.uint8)

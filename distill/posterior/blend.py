@@ -11,8 +11,6 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.linear import LinearPosterior
-from distill.posterior.neural import NeuralPosterior
 
 _Network = TypeVar("_Network", bound=Posterior[Any])
 
@@ -25,7 +23,7 @@ class _State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Blended(Posterior[_State], Generic[_Network]):
+class Blend(Posterior[_State], Generic[_Network]):
     """The deviation from the mean is `cos(t) inner + sin(t) outer`, of independent processes.
 
     The angle `t` rises smoothly from 0 at the bounds to a right angle one margin outside them.
@@ -91,11 +89,3 @@ class _Blended(Posterior[_State], Generic[_Network]):
         # Both are sines, so that each is exactly 0 and exactly 1 at its ends.
         left = 1 - xp.minimum(self.box.excess(xp, x), 1.0)
         return xp.sin(math.pi / 2 * (left * left)), xp.sin(math.pi / 2 * (1 - left * left))
-
-
-class Blend(_Blended[NeuralPosterior]):
-    """A neural student."""
-
-
-class Comparison(_Blended[LinearPosterior]):
-    """The student of a comparison method."""

@@ -53,19 +53,11 @@ class Box:
         tolerance[list(self.inputs.categorical)] = 0.0
         return np.asarray(tolerance)
 
-    def offset(
-        self, xp: Ops, x: Tensor, *, transposed: bool = False, tolerant: bool = True
-    ) -> Tensor:
+    def offset(self, xp: Ops, x: Tensor, *, tolerant: bool = True) -> Tensor:
         """`x` less the nearest point that is inside. An index that is no level's lies outside."""
         slack = self.tolerance * tolerant
-        low, high, is_level = (
-            xp.constant(values[:, None] if transposed else values)
-            for values in (
-                self.low - slack,
-                self.high + slack,
-                np.array(self.inputs.level_counts) > 0,
-            )
-        )
+        low, high = xp.constant(self.low - slack), xp.constant(self.high + slack)
+        is_level = xp.constant(np.array(self.inputs.level_counts) > 0)
         nearest = x + is_level * (xp.round(x) - x) if self.inputs.categorical else x
         return x - xp.minimum(xp.maximum(nearest, low), high)
 

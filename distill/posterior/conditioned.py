@@ -8,7 +8,7 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.gp.process import Rows
+from distill.gp.rows import Rows
 from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Streams
 from distill.posterior.whitening import whiten
 

@@ -5,8 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.errors import TrainingFailed
+from distill.gp.prior import Prior
 
 # Noise under this share of the variance is lost in the factorisation's rounding.
 LEAST_NOISE = 4e-15
@@ -39,6 +41,17 @@ def whiten(
         "the kernel matrix overflows or is not positive definite; check the kernel's parameters "
         "and the scale of the inputs"
     )
+
+
+def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """`whiten` for the prior's covariance at `x`."""
+    z = prior.scaled(NUMPY, x)
+
+    def gram() -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):  # `whiten` refuses what is not finite.
+            return np.asarray(prior.covariance(NUMPY, z, z))
+
+    return whiten(gram, noise)
 
 
 def raised(noise: Floats, share: float, variance: Floats) -> Floats:

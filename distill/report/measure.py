@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -9,14 +10,14 @@ from threadpoolctl import threadpool_limits
 from distill.backends.ops import Floats
 from distill.errors import TrainingFailed
 from distill.options import Options
-from distill.pipeline.distillation import Student
-from distill.posterior.kernel import KernelPosterior
-from distill.report.fidelity import Latency, OutputFidelity, StdRatio, TeacherReport
-from distill.report.verdict import MOST_UNDER_HALF
+from distill.report.figures import Latency, OutputFidelity, StdRatio
 from distill.run import Run
 from distill.runtime.runner import Runtime
+from distill.students.base import Student
 from distill.students.neural.descent import Curve
-from distill.students.targets import Teacher
+from distill.students.scorer import Scorer
+from distill.students.targets import MOST_UNDER_HALF
+from distill.teachers.review import TeacherReport
 
 _POINTS = 4_096
 _SECONDS_OF_TIMING = 0.02
@@ -24,10 +25,10 @@ _RELEVANCE_POINTS = 256
 
 
 def measure(
-    name: str, student: Student, curve: Curve, teacher: Teacher, about: TeacherReport, run: Run
+    name: str, student: Student[Any], curve: Curve, scorer: Scorer, about: TeacherReport, run: Run
 ) -> OutputFidelity:
-    runtime = Runtime([student], teacher.sampler.box)
-    held_out = teacher.held_out(_POINTS, "report", run)
+    runtime = Runtime([student.posterior], scorer.sampler.box)
+    held_out = scorer.held_out(_POINTS, "report", run)
     targets = held_out.data.join(held_out.domain)
     mean, variance = (values[:, 0] for values in runtime.run(targets.x)[:2])
     if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
@@ -40,8 +41,8 @@ def measure(
         kl_data=kl_data,
         kl_domain=kl_domain,
         target_met=max(kl_data, kl_domain) <= run.options.target_kl,
-        features="kernel" if isinstance(student, KernelPosterior) else "neural",
-        size=student.size,
+        features=student.features,
+        size=student.posterior.size,
         mean_error=float(np.sqrt(np.mean((mean - targets.mean) ** 2 / targets.variance))),
         std_ratio=StdRatio(
             min=low,
@@ -51,8 +52,8 @@ def measure(
             max=high,
             share_under_half=float(np.mean(ratio < 0.5)),
         ),
-        correlation_error=held_out.groups.correlation_error(student),
-        relevance=_relevance(runtime, teacher, held_out.data.x, run),
+        correlation_error=held_out.groups.correlation_error(student.posterior),
+        relevance=_relevance(runtime, scorer, held_out.data.x, run),
         curve=curve,
         teacher=about,
     )
@@ -99,11 +100,11 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
         return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
 
 
-def _relevance(runtime: Runtime, teacher: Teacher, x: Floats, run: Run) -> dict[str, float]:
+def _relevance(runtime: Runtime, scorer: Scorer, x: Floats, run: Run) -> dict[str, float]:
     """Total effects: how much the mean changes when one input is drawn again, as shares."""
     pairs: Floats = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
     base, other = pairs[0], pairs[1]
-    names = teacher.sampler.box.inputs.names
+    names = scorer.sampler.box.inputs.names
     mean = runtime.run(base)[0]
     changed = (np.where(one, other, base) for one in np.eye(len(names), dtype=bool))
     effects = np.array([np.mean((runtime.run(points)[0] - mean) ** 2) for points in changed])

@@ -2,26 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from distill.options import Options
 from distill.records import brief
-
-if TYPE_CHECKING:
-    from distill.report.fidelity import Fidelity, LeaveOneOut, OutputFidelity
+from distill.report.figures import Figures, OutputFidelity
+from distill.students.targets import MOST_UNDER_HALF
+from distill.teachers.review import POOR_R2, doubts
 
 Trust: TypeAlias = Literal["yes", "caution", "no"]
-
-MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
 # A model is judged by the default target and gate too, however generous its own were.
 _CLOSE_KL: float = Options.model_fields["target_kl"].default
 _WRONG_KL: float = Options.model_fields["max_kl"].default
-_POOR_CORRELATION_ERROR = 0.1
-_POOR_R2 = 0.5
-_POOR_COVERAGE = 0.85
-_FEWEST_INPUTS_TO_JUDGE_COVERAGE = 30
-_FEWEST_ROWS_TO_JUDGE = 5
+_POOR_CORRELATION_ERROR = 0.1  # Well over what training stops at.
+_FEWEST_ROWS_TO_JUDGE = 5  # Fewer are not fitted at all.
 _CLEAR_GAIN = 1.25  # A smaller ratio of two timings may be chance.
 
 _HEADLINES: dict[Trust, str] = {
@@ -52,7 +47,7 @@ class Verdict:
 
 
 def judge(
-    report: "Fidelity", memory: Memory | None = None, *, observed: int = 0, stale: bool = False
+    report: Figures, memory: Memory | None = None, *, observed: int = 0, stale: bool = False
 ) -> Verdict:
     """`observed` counts the observations made since `report`, and `stale` says they are many."""
     findings = [
@@ -73,23 +68,7 @@ def judge(
     return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, trust, memory), memory)
 
 
-def doubts(score: "LeaveOneOut | None", inputs: int) -> Iterator[str]:
-    """Warnings about a teacher with this score on that many distinct inputs."""
-    if score is None:
-        return
-    if score.r2 is not None and score.r2 < _POOR_R2:
-        yield (
-            f"the teacher itself is poor: it explains {max(score.r2, 0):.0%} of the variance of "
-            "held-out rows. The data may be mostly noise, or lack an input that matters"
-        )
-    if score.coverage < _POOR_COVERAGE and inputs >= _FEWEST_INPUTS_TO_JUDGE_COVERAGE:
-        yield (
-            f"the teacher itself is overconfident: its 95% interval holds {score.coverage:.0%} of "
-            "held-out rows. Check the noise variance and the kernel"
-        )
-
-
-def _concerns(output: "OutputFidelity", target_kl: float) -> Iterator[tuple[Trust, str]]:
+def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust, str]]:
     ratio, teacher = output.std_ratio, output.teacher
     if output.kl > _CLOSE_KL:
         wrong = output.kl > _WRONG_KL
@@ -120,11 +99,11 @@ def _concerns(output: "OutputFidelity", target_kl: float) -> Iterator[tuple[Trus
         yield from (("caution", doubt) for doubt in doubts(teacher.held_out, teacher.size))
 
 
-def _overconfident(output: "OutputFidelity") -> bool:
+def _overconfident(output: OutputFidelity) -> bool:
     return output.std_ratio.share_under_half > MOST_UNDER_HALF
 
 
-def _praise(report: "Fidelity") -> str:
+def _praise(report: Figures) -> str:
     if all(map(_is_whole, report.outputs)):
         text = "The student is its teacher, kept whole, so it gives the same answers."
     else:
@@ -140,13 +119,13 @@ def _praise(report: "Fidelity") -> str:
     explained = [score.r2 for score in scores if score and score.r2 is not None]
     if len(explained) < len(scores):
         return f"{text} How well the teacher fits its data was not measured."
-    if min(explained) < _POOR_R2:
+    if min(explained) < POOR_R2:
         return text
     share = f"{'at least ' * (len(scores) > 1)}{min(min(explained), 0.999):.1%}"
     return f"{text} The teacher explains {share} of the variance of held-out rows."
 
 
-def _payoff(report: "Fidelity", trust: Trust, memory: Memory | None) -> str:
+def _payoff(report: Figures, trust: Trust, memory: Memory | None) -> str:
     student, teacher = report.student_latency_us, report.teacher_latency_us
     one, many = report.speedup, teacher.thousand_points / student.thousand_points
     speed = (
@@ -167,7 +146,7 @@ def _payoff(report: "Fidelity", trust: Trust, memory: Memory | None) -> str:
     return f"Distilling {'paid' if paid else 'did not pay'}: the student is {speed}."
 
 
-def _is_whole(output: "OutputFidelity") -> bool:
+def _is_whole(output: OutputFidelity) -> bool:
     return output.features == "kernel" and output.size >= output.teacher.size
 
 

@@ -1,27 +1,24 @@
-"""Predictions from ONNX Runtime."""
+"""Predictions from a model's graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from distill import machine
+from distill.backends.onnx_session import Compiled, compiled
 from distill.backends.ops import Floats
 from distill.data.numbers import require_finite
-from distill.posterior.base import Posterior, keep_freed_blocks
+from distill.posterior.base import Posterior
 from distill.posterior.box import Box
-from distill.runtime.export import GraphName, Precision, build
+from distill.runtime.graphs import GraphName, Precision, trace
 
 # A block's activations stay in the processor's cache, and memory does not grow with the call.
 _BLOCK_VALUES, _BLOCK_ROWS = 3 * 2**17, (256, 1024)
-_KEPT_BYTES = 8 * 2**20
-_FEWEST_ROWS_FOR_THREADS = 8192
-_IN_DOMAIN = 2
-
-_Graph: TypeAlias = Callable[[Floats], list[NDArray[Any]]]
+_FEWEST_ROWS_FOR_THREADS = 8192  # Fewer take little longer than starting the threads does.
+_IN_DOMAIN = 2  # Its position among the outputs.
 
 
 class Runtime:
@@ -33,7 +30,7 @@ class Runtime:
 
     def __init__(self, posteriors: Sequence[Posterior[Any]], box: Box) -> None:
         self._posteriors, self._box = posteriors, box
-        self._graphs: dict[tuple[bool, Precision, bool], _Graph] = {}
+        self._graphs: dict[tuple[bool, Precision, bool], Compiled] = {}
         widest = max(posterior.footprint for posterior in posteriors)
         self._block = int(np.clip(_BLOCK_VALUES // widest, *_BLOCK_ROWS))
 
@@ -57,20 +54,13 @@ class Runtime:
                 output[outside] = values
         return outputs
 
-    def _open(self, gradient: bool, precision: Precision, inside: bool) -> _Graph:
+    def _open(self, gradient: bool, precision: Precision, inside: bool) -> Compiled:
         name: GraphName = "gradient" if gradient else "predict"
-        feed: dict[str, Any] = {}
-        session = open_session(
-            build(self._posteriors, self._box, name, precision, inside=inside, feed=feed)
-        )
-        names = [output.name for output in session.get_outputs()]
-        # The Python wrapper's checks are a tenth of one point's time, and we need none of them.
-        run = getattr(session, "_sess", session).run
-        keep_freed_blocks(_KEPT_BYTES)
-        self._graphs[gradient, precision, inside] = lambda x: run(names, {"x": x, **feed}, None)
-        return self._graphs[gradient, precision, inside]
+        run = compiled(trace(self._posteriors, self._box, name, precision, inside=inside))
+        self._graphs[gradient, precision, inside] = run
+        return run
 
-    def _in_blocks(self, x: Floats, run: _Graph, threads: int | None) -> list[NDArray[Any]]:
+    def _in_blocks(self, x: Floats, run: Compiled, threads: int | None) -> list[NDArray[Any]]:
         block = self._block
         first = run(x[:block])
         outputs = [np.empty((len(x), *part.shape[1:]), part.dtype) for part in first]
@@ -92,15 +82,3 @@ class Runtime:
             with ThreadPoolExecutor(workers) as pool:
                 list(pool.map(work, (starts[i::workers] for i in range(workers))))
         return outputs
-
-
-def open_session(graph: bytes) -> Any:
-    options = onnxruntime.SessionOptions()
-    # No thread pool and no arena: a service holds many sessions, most of them idle.
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.enable_cpu_mem_arena = False
-    session = onnxruntime.InferenceSession(
-        graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
-    )
-    session._model_bytes = None  # Only a fallback to another provider would need this copy.
-    return session

@@ -10,60 +10,56 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.pivots import pivots
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.whitening import square_root
+from distill.posterior.whitening import square_root, whiten_prior
 from distill.run import Run
-from distill.students.targets import Targets, Teacher
-from distill.teachers.exact import whiten_prior
+from distill.students.scorer import Scorer
+from distill.students.targets import Targets
 
 SIZES = (32, 64, 128, 256, 384, 512, 768, 1024)
 _FALLBACK_SIZE = 96
 _LEAST_RIDGE = 1e-14  # Of a feature's own curvature, for each feature: less is lost to rounding.
 
 
-def project(teacher: Teacher, points: Floats) -> KernelPosterior:
+def project(scorer: Scorer, points: Floats) -> KernelPosterior:
     """The teacher's posterior at `points`, and the prior's conditional given them elsewhere.
 
     Its standard deviation is nowhere below 1 / sqrt(2) of the teacher's. The function is a sum of
     what `points` determine and a rest; the posterior's std of a sum is at most the sum of the
     two, and the rest's is at most its prior's. The student adds their squares.
     """
-    prior = teacher.prior
+    prior = scorer.prior
     whitener, jitter = whiten_prior(prior, points, np.zeros(len(points)))
-    at = teacher.posterior.at(NUMPY, points)
-    covariance = teacher.posterior.covariance(NUMPY, at, at) + np.diag(jitter)
-    residual = at.mean - prior.mean_at(NUMPY, prior.scaled(NUMPY, points))
+    mean, covariance = (part[0] for part in scorer.teacher.joint(points[None]))
+    residual, covariance = mean - prior.means(points), covariance + np.diag(jitter)
     factor = square_root(whitener.T @ covariance @ whitener)
-    return KernelPosterior(prior, points, jitter, whitener, residual[:, 0] @ whitener, factor)
+    return KernelPosterior(prior, points, jitter, whitener, residual @ whitener, factor)
 
 
-def whole(teacher: Teacher) -> KernelPosterior:
+def whole(scorer: Scorer) -> KernelPosterior:
     """The teacher itself, as a student."""
-    posterior = teacher.posterior
-    if isinstance(posterior, KernelPosterior):
-        return posterior
-    return project(teacher, np.unique(teacher.support, axis=0))
+    return scorer.teacher.units or project(scorer, np.unique(scorer.teacher.support, axis=0))
 
 
-def growing_students(teacher: Teacher, targets: Targets, run: Run) -> Iterator[KernelPosterior]:
+def growing_students(scorer: Scorer, targets: Targets, run: Run) -> Iterator[KernelPosterior]:
     """Students of up to each of `SIZES`; fewer if the kernel's rank runs out."""
-    rounds = pivots(teacher.prior, targets.x, 1 / targets.variance, SIZES[-1], run.rng("pivots"))
+    rounds = pivots(scorer.prior, targets.x, 1 / targets.variance, SIZES[-1], run.rng("pivots"))
     chosen = next(rounds)[0]
     for size in SIZES:
         while len(chosen) < size and (more := next(rounds, None)):
             chosen = more[0]
-        yield _with_best_mean(project(teacher, targets.x[chosen[:size]]), targets)
+        yield _with_best_mean(project(scorer, targets.x[chosen[:size]]), targets)
         if len(chosen) < size:
             return
 
 
-def fallback(teacher: Teacher, run: Run) -> KernelPosterior:
+def fallback(scorer: Scorer, run: Run) -> KernelPosterior:
     """What answers for a network outside the bounds: small, and cautious by construction."""
-    if teacher.posterior.size <= _FALLBACK_SIZE:
-        return whole(teacher)
+    if scorer.teacher.size <= _FALLBACK_SIZE:
+        return whole(scorer)
     rng = run.rng("fallback")
-    x = rng.permutation(teacher.support)[:4096]
-    *_, (chosen, _) = pivots(teacher.prior, x, np.ones(len(x)), _FALLBACK_SIZE, rng)
-    return project(teacher, x[chosen])
+    x = rng.permutation(scorer.teacher.support)[:4096]
+    *_, (chosen, _) = pivots(scorer.prior, x, np.ones(len(x)), _FALLBACK_SIZE, rng)
+    return project(scorer, x[chosen])
 
 
 def _with_best_mean(student: KernelPosterior, targets: Targets) -> KernelPosterior:

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.prior import Prior
-from distill.posterior.box import Box
+from distill.teachers.terrain import Terrain
 
 GROUP_SIZE = 8
 
@@ -17,33 +15,11 @@ _STEP_RANGE = (0.01, 0.7)  # Of an input's standard deviation, log-uniform.
 _LEVEL_CHANGE = 0.15
 _NEIGHBOURS = 8
 _LEAST_SWEPT = 0.25  # Of the rows. Fewer are coincidences of rounding.
-_MOST_ANCHORS = 50_000
 _MOST_NEIGHBOURS_TO_SEARCH = 4_096  # In many dimensions, where a tree is no help.
 
 
-class Sampler:
-    """Random points in `box`, placed around the training inputs `x`."""
-
-    def __init__(self, box: Box, x: Floats, prior: Prior, rng: np.random.Generator) -> None:
-        self.box, self._prior = box, prior
-        x = x[rng.permutation(len(x))[:_MOST_ANCHORS]]
-        inside = box.excess(NUMPY, x)[:, 0] == 0
-        self.anchors = x[inside] if inside.any() else self._clipped(x)
-        varying, width = list(box.varying), box.high - box.low
-        # Data that fill a corner of the bounds, or a single row, still need room around them.
-        self.spread = np.zeros(len(width))
-        self.spread[varying] = np.maximum(self.anchors.std(axis=0), width / 50)[varying]
-
-    @cached_property
-    def sensitivity(self) -> Floats:
-        """For each input, about its `spread` over the prior's lengthscale; at most 2."""
-        return np.minimum(2 * self._change(self.spread / 2), 2.0)
-
-    @cached_property
-    def steepness(self) -> Floats:
-        """For each input, about one over the prior's lengthscale, in the user's units."""
-        steps = self.spread / 20
-        return self._change(steps) / np.where(steps > 0, steps, 1.0)
+class Sampler(Terrain):
+    """Random points in the bounds, placed around the training inputs."""
 
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
         x = rng.uniform(self.box.low, self.box.high, (count, len(self.spread)))
@@ -92,19 +68,6 @@ class Sampler:
         steps = np.repeat(self._steps(count, rng, shortest=0.03), GROUP_SIZE, axis=0)
         members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
         return members.reshape(count, GROUP_SIZE, -1)
-
-    def _change(self, steps: Floats) -> Floats:
-        """The change in the prior's functions over a step in each input, over their std."""
-        prior, x = self._prior, self.anchors[:64, None]
-        here = prior.scaled(NUMPY, x)
-        variance = prior.variance_at(NUMPY, here)
-        changes = []
-        for step in np.diag(steps):
-            there = prior.scaled(NUMPY, x + step)
-            change = variance + prior.variance_at(NUMPY, there)
-            change -= 2 * prior.covariance(NUMPY, here, there)
-            changes.append(max(change.mean(), 0) / (variance.mean() or 1.0))
-        return np.where(steps > 0, np.sqrt(changes), 0.0)
 
     def _between(self, count: int, rng: np.random.Generator) -> Floats:
         """A training input plus a fraction of the difference of two of its neighbours."""
@@ -161,6 +124,3 @@ class Sampler:
     @staticmethod
     def _steps(count: int, rng: np.random.Generator, shortest: float = _STEP_RANGE[0]) -> Floats:
         return np.exp(rng.uniform(np.log(shortest), np.log(_STEP_RANGE[1]), (count, 1)))
-
-    def _clipped(self, x: Floats) -> Floats:
-        return np.clip(x, self.box.low, self.box.high)

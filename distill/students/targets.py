@@ -1,36 +1,22 @@
 """The teacher's answers at measurement points, and the functional KL from them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from distill.backends.numpy_ops import NUMPY, blocks
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.backends.single_precision import SingleProducts
-from distill.errors import TrainingFailed
-from distill.gp.prior import Prior
 from distill.options import Options
-from distill.pipeline.memory import CHEAP_SIZE
 from distill.posterior.base import Posterior
-from distill.posterior.kernel import KernelPosterior
-from distill.report.verdict import MOST_UNDER_HALF
-from distill.run import Run
-from distill.students.sampler import GROUP_SIZE, Sampler
+from distill.students.sampler import GROUP_SIZE
 
-# Float64 cannot tell variances apart below about this share of the prior's, so both get it added.
-RESOLUTION = 1e-12
-
-_PROGRESS_STEPS = 16
-_LEAST_SHARE = 0.25
-_PROBES, _HARMLESS_KL = 128, 1e-5
+MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
 # Stopping asks for less than the target, so that other points than these meet it too.
 _MARGIN = 0.75
-_USUAL_TARGET = 0.01
-_STRAY_STDS = 0.006
-_CORRELATION_ERROR = 0.04
+# At the usual target it also asks that few stds stray by a quarter, and for close correlations.
+_USUAL_TARGET, _STRAY_STDS, _CORRELATION_ERROR = 0.01, 0.006, 0.04
 
 
 def gaussian_kl(xp: Ops, error: Tensor, variance: Tensor, teacher_variance: Tensor) -> Tensor:
@@ -93,7 +79,7 @@ class Groups:
         return np.asarray(covariance / (std[:, :, None] * std[:, None, :]))
 
 
-class Verdict(NamedTuple):
+class Standing(NamedTuple):
     kl: float  # The larger of the two.
     met: bool  # The KLs and the std are good enough to stop at.
     correlated: bool  # So are the correlations.
@@ -107,7 +93,7 @@ class HeldOut:
     domain: Targets
     groups: Groups
 
-    def judge(self, student: Posterior[Any], options: Options) -> Verdict:
+    def judge(self, student: Posterior[Any], options: Options) -> Standing:
         kls, ratios = [], []
         for targets in (self.data, self.domain):
             mean, variance = student.moments(targets.x)
@@ -122,84 +108,6 @@ class HeldOut:
             and not (gated and np.mean(np.concatenate(ratios) < 0.5) > MOST_UNDER_HALF / 2)
             and stray <= _STRAY_STDS * slack
         )
-        return Verdict(
+        return Standing(
             kl, met, met and self.groups.correlation_error(student) <= _CORRELATION_ERROR * slack
         )
-
-
-@dataclass(frozen=True)
-class Teacher:
-    """A GP's posterior, the inputs that it is conditioned on, and where to ask it."""
-
-    prior: Prior
-    posterior: Posterior[Any]
-    support: Floats
-    sampler: Sampler
-
-    def targets(self, x: Floats, run: Run, *, training: bool = False) -> Targets:
-        """For `training`, only as many of the points as `max_seconds` leaves time for."""
-        answers: list[tuple[Floats, Floats]] = []
-        for i, part in enumerate(np.array_split(x, _PROGRESS_STEPS if training else 1)):
-            if answers and run.out_of_time:
-                break
-            with np.errstate(over="ignore", invalid="ignore"):
-                answers.append(self.posterior.moments(part, self._ops(run, training)))
-            if training:
-                run.report((i + 1) / _PROGRESS_STEPS)
-        mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
-        if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
-            raise TrainingFailed("the teacher overflows inside the bounds; narrow them")
-        x = x[: len(mean)]
-        floor = self._floor(x, mean)
-        return Targets(x, mean, variance + floor, floor)
-
-    def means(self, x: Floats, run: Run) -> Targets:
-        """Targets without a variance, which is what costs O(n^2) a point."""
-        assert isinstance(self.posterior, KernelPosterior)
-        xp, mean = run.xp, np.empty(len(x))
-        for rows in self.posterior.blocks(len(x)):
-            mean[rows] = xp.numpy(self.posterior.mean_alone(xp, xp.constant(x[rows])))[:, 0]
-        return Targets(x, mean, np.full(len(x), np.nan), self._floor(x, mean))
-
-    def affordable(self, count: int) -> int:
-        """`count` points, or fewer for a teacher so large that they would take most of the job."""
-        if not isinstance(self.posterior, KernelPosterior):
-            return count
-        return int(count * np.clip((CHEAP_SIZE / self.posterior.size) ** 2, _LEAST_SHARE, 1))
-
-    def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
-        xp = self._ops(run, training)
-        mean, covariance = np.empty(x.shape[:2]), np.empty((len(x), GROUP_SIZE, GROUP_SIZE))
-        for rows in blocks(len(x), GROUP_SIZE * self.posterior.size):
-            at = self.posterior.at(xp, xp.constant(x[rows]))
-            mean[rows] = xp.numpy(at.mean)[..., 0]
-            covariance[rows] = xp.numpy(self.posterior.covariance(xp, at, at))
-        return Groups(x, mean, covariance, self._floor(x, mean))
-
-    def held_out(self, count: int, purpose: str, run: Run) -> HeldOut:
-        rng, count = run.rng(purpose), max(self.affordable(count), count // 2)
-        return HeldOut(
-            self.targets(self.sampler.data(count, rng), run),
-            self.targets(self.sampler.uniform(count, rng), run),
-            self.groups(self.sampler.groups(count // 32, rng), run),
-        )
-
-    def _ops(self, run: Run, training: bool) -> Ops:
-        """What judges a student is always computed in float64."""
-        return self._quickest if training and run.xp is NUMPY else run.xp
-
-    @cached_property
-    def _quickest(self) -> Ops:
-        """Float32, if it makes no difference at the data, where the variance is smallest."""
-        posterior = self.posterior
-        if not isinstance(posterior, KernelPosterior) or posterior.size < CHEAP_SIZE:
-            return NUMPY
-        single, x = SingleProducts(posterior.whitener), self.sampler.anchors[:_PROBES]
-        (mean, variance), exact = posterior.moments(x, single), posterior.moments(x)
-        kl = gaussian_kl(NUMPY, mean - exact[0], variance, exact[1])
-        return single if kl.max() < _HARMLESS_KL else NUMPY
-
-    def _floor(self, x: Floats, mean: Floats) -> Floats:
-        prior = self.prior.variance_at(NUMPY, self.prior.scaled(NUMPY, x))[..., 0]
-        rounding_of_the_mean = (1e-14 * mean) ** 2
-        return np.asarray(RESOLUTION * prior + rounding_of_the_mean + 1e-200)

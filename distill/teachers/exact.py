@@ -1,53 +1,129 @@
 """A GP's exact posterior, in float64."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
 import numpy as np
 from scipy.linalg import lapack
 
+from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.errors import TrainingFailed
+from distill.data.inputs import Inputs
+from distill.data.stored import Arrays, Stored
 from distill.gp.prior import Prior
-from distill.gp.process import GP, Inducing, Rows
+from distill.gp.rows import Rows, count_distinct
+from distill.posterior.base import RESOLUTION
+from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.whitening import square_root, whiten
+from distill.posterior.whitening import raised, whiten_prior
+from distill.run import Run
+from distill.teachers import held_out
+from distill.teachers.base import Teacher
+from distill.teachers.process import ProcessRecord, ProcessTeacher
+from distill.teachers.review import Review, TeacherReport
+from distill.teachers.sparse import sparse_teacher
 
-_NEARLY_EXACT = 1e-8  # Noise, as a share of the prior's variance.
-
-
-def teacher_of(gp: GP) -> KernelPosterior:
-    prior, data = gp.prior, gp.data
-    if isinstance(data, Inducing):
-        whitener, noise = whiten_prior(prior, data.x, np.full(len(data.x), data.jitter))
-        factor = square_root(data.covariance)
-        return KernelPosterior(prior, data.x, noise, whitener, data.mean, factor)
-    rows = _well_ordered(prior, merged(data))
-    whitener, noise = whiten_prior(prior, rows.x, rows.noise)
-    residual = rows.y - prior.mean_at(NUMPY, prior.scaled(NUMPY, rows.x))[:, 0]
-    no_factor = np.empty((len(noise), 0))
-    return KernelPosterior(prior, rows.x, noise, whitener, residual @ whitener, no_factor)
+# From so many rows, scoring points is most of a job, and a float32 factor is worth its memory.
+LARGE = 3_000
+_NEARLY_EXACT = 1e-8  # Noise, as a share of the prior's variance, under which row order matters.
 
 
-def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats]:
-    """`whiten` for the prior's covariance at `x`."""
-    z = prior.scaled(NUMPY, x)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExactTeacher(ProcessTeacher):
+    stored_as = "rows"
 
-    def gram() -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):  # `whiten` refuses what is not finite.
-            return np.asarray(prior.covariance(NUMPY, z, z))
+    data: Rows
 
-    return whiten(gram, noise)
+    @property
+    def rows(self) -> Rows:
+        return self.data
+
+    @property
+    def support(self) -> Floats:
+        return self._merged.x
+
+    @cached_property
+    def posterior(self) -> KernelPosterior:
+        prior, rows = self.prior, _well_ordered(self.prior, self._merged)
+        whitener, noise = whiten_prior(prior, rows.x, rows.noise)
+        weights, no_factor = (rows.y - prior.means(rows.x)) @ whitener, np.empty((len(noise), 0))
+        return KernelPosterior(prior, rows.x, noise, whitener, weights, no_factor)
+
+    @property
+    def units(self) -> KernelPosterior:
+        return self.posterior
+
+    def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
+        self.require_check()
+        # Among repeated rows of levels alone, leaving out an input can leave out all that is known.
+        telling = box.inputs.numeric or self.size == len(self.data.y)
+        left_out = held_out.exactly(self.posterior, self.data) if telling else None
+        return self._review("exact", len(self.data.y), left_out, *self._raised_noise())
+
+    def observing(self, rows: Rows) -> Self:
+        return replace(self, data=self.data.join(rows), check=None)
+
+    def refitted(self, observed: Rows, box: Box, run: Run) -> Self:
+        """Only the part of the noise that is known to have been fitted is fitted again."""
+        from distill.teachers.fit.search import refit_prior  # Late: predicting needs no torch.
+
+        old = self.fitted_noise or 0.0
+        stated = replace(self.data, noise=np.maximum(self.data.noise - old, 0))
+        own = max(self.noise_variance - old, 0.0)
+        rows = stated.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
+        fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
+        prior, new = refit_prior(self.prior, old, rows, fitted, box, run)
+        if not old:
+            return replace(self, prior=prior, check=None)
+        data = replace(stated, noise=stated.noise + new)
+        return type(self)(prior=prior, data=data, noise_variance=own + new, fitted_noise=new)
+
+    def within(self, most_rows: int, run: Run) -> Teacher:
+        if count_distinct(self.data.x, most_rows) is not None:
+            return self
+        return sparse_teacher(self.prior, self.data, self.noise_variance, self.fitted_noise, run)
+
+    def numbers(self, size: int) -> int:
+        return size * (len(self.data.x.T) + 2 + size)
+
+    def least_memory(self, copied: bool) -> int:
+        return factor_bytes(self.data.x, limits.SPEC_ROWS, copied)
+
+    def stored(self) -> Stored:
+        return self._stored(0.0, x=self.data.x, y=self.data.y, noise=self.data.noise)
+
+    @classmethod
+    def restored(cls, record: ProcessRecord, inputs: Inputs, arrays: Arrays) -> Self:
+        x = arrays.points("x", inputs)
+        return cls(
+            prior=record.prior,
+            data=Rows(x, arrays.take("y", len(x)), arrays.variances("noise", len(x))),
+            noise_variance=record.noise_variance,
+            fitted_noise=record.fitted_noise,
+        )
+
+    @cached_property
+    def _merged(self) -> Rows:
+        return self.data.merged()
+
+    def _raised_noise(self) -> Iterator[str]:
+        stated, posterior = self._merged, self.posterior
+        used = posterior.noise[np.unique(posterior.points, axis=0, return_index=True)[1]]
+        noticeable = used[used > raised(stated.noise, RESOLUTION, self.prior.variances(stated.x))]
+        if len(noticeable):
+            yield (
+                "the kernel matrix is singular, so the noise variance was raised to "
+                f"{noticeable.max():.2g} at most, for {len(noticeable):,} of {len(used):,} inputs"
+            )
 
 
-def merged(rows: Rows) -> Rows:
-    """Sorted, and with rows of the same input as one, which leaves the posterior as it is."""
-    x, group = np.unique(rows.x, axis=0, return_inverse=True)
-    group = group.ravel()
-    least = np.full(len(x), np.inf)
-    np.minimum.at(least, group, rows.noise)
-    # Precisions relative to the group's best, so that exact rows get 1 and the rest of theirs 0.
-    share = np.divide(least[group], rows.noise, out=np.ones(len(group)), where=rows.noise > 0)
-    total = np.bincount(group, share)
-    return Rows(x, np.bincount(group, share * rows.y) / total, least / total)
+def factor_bytes(x: Floats, most_rows: int, copied: bool) -> int:
+    """Rows with the same input are merged, and more than `most_rows` get a small approximation."""
+    n = count_distinct(x, most_rows) or 0
+    return (8 + 4 * (copied and n >= LARGE)) * n**2
 
 
 def _well_ordered(prior: Prior, rows: Rows) -> Rows:
@@ -68,31 +144,3 @@ def _well_ordered(prior: Prior, rows: Rows) -> Rows:
         gram /= std[:, None]
     order = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)[1] - 1
     return Rows(rows.x[order], rows.y[order], rows.noise[order])
-
-
-def check_variance(gp: GP, x: Floats) -> Floats:
-    """What a check's tolerance is a share of: the prior's variance, or its median if larger."""
-    prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, x))[:, 0]
-    return np.asarray(np.maximum(prior, np.median(prior)))
-
-
-def require_check(gp: GP, teacher: KernelPosterior) -> None:
-    """Fail unless the teacher gives the answers that the spec recorded from its source model."""
-    if (check := gp.check) is None:
-        return
-    mean, variance = teacher.moments(check.x)
-    scale = np.sqrt(check_variance(gp, check.x))
-    rounding = 8 * np.finfo(float).eps * np.abs(check.mean)
-    for name, ours, theirs, allowed in (
-        ("mean", mean, check.mean, check.tolerance * scale + rounding),
-        ("variance", variance, check.variance, check.tolerance * scale**2),
-    ):
-        excess = np.abs(ours - theirs) - allowed
-        if not (excess <= 0).all():
-            i = int(np.argmax(excess))
-            raise TrainingFailed(
-                f"the spec does not reproduce its own check: at check.x[{i}] it gives a {name} of "
-                f"{ours[i]:.10g}, but the source model gave {theirs[i]:.10g}. It does not describe "
-                "that model: compare the kernel's formula, the scaling and the noise",
-                code="check_failed",
-            )

@@ -6,11 +6,10 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.process import Rows
+from distill.gp.rows import Rows
 from distill.posterior.kernel import KernelPosterior
-from distill.report.fidelity import LeaveOneOut
-from distill.teachers.exact import merged
-from distill.teachers.outliers.screening import usual_size
+from distill.teachers.review import LeaveOneOut
+from distill.teachers.robust_scale import usual_size
 
 _FEWEST_INPUTS = 3
 _MOST_SPARSE_ROWS = 4_096
@@ -65,7 +64,7 @@ def exactly(teacher: KernelPosterior, rows: Rows) -> LeftOut | None:
         return None
     order = np.unique(teacher.points, axis=0, return_index=True)[1]  # To that of `merged`.
     precision, noise = NUMPY.sum_squares(teacher.whitener)[order, 0], teacher.noise[order]
-    mean = merged(rows).y - (teacher.whitener @ teacher.weights)[order] / precision
+    mean = rows.merged().y - (teacher.whitener @ teacher.weights)[order] / precision
     variance = np.maximum(1 / precision - noise, 0)
     group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
     return LeftOut(rows.y, mean[group], variance[group], np.maximum(rows.noise, noise[group]))

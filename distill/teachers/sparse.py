@@ -1,19 +1,71 @@
 """The teacher for more rows than an exact GP can hold: Titsias's sparse GP, in one pass."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy import linalg
 
 from distill.backends.numpy_ops import NUMPY, blocks
+from distill.backends.ops import Floats
 from distill.gp.pivots import pivots
 from distill.gp.prior import Prior
-from distill.gp.process import Inducing, Rows
-from distill.posterior.whitening import raised
+from distill.gp.rows import Rows
+from distill.posterior.box import Box
+from distill.posterior.whitening import raised, whiten_prior
 from distill.run import Run
-from distill.teachers.exact import whiten_prior
+from distill.teachers import held_out
+from distill.teachers.inducing import Inducing, InducingTeacher
+from distill.teachers.review import Review, TeacherReport
 
+# The pass takes n m^2, so each step up in effort costs four times as much.
 _INDUCING_POINTS = {"fast": 512, "balanced": 1024, "thorough": 2048}
-_CANDIDATES = 16_384
+_CANDIDATES = 16_384  # Eight for each inducing point, at the least, in at most 256 MB.
 _LEAST_NOISE = 1e-10  # Of a row's prior variance, so that the precision stays invertible.
+_CLOSE_ENOUGH = 0.1  # Nats from the exact posterior, over all rows, at which no point is added.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseTeacher(InducingTeacher):
+    """One that was just made from `summarised`. Its noise includes what it leaves `unresolved`."""
+
+    summarised: Rows
+    unresolved: float
+
+    @property
+    def anchors(self) -> Floats:
+        return self.summarised.x
+
+    def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
+        rows = replace(self.summarised, noise=self.summarised.noise + self.unresolved)
+        own = self.noise_variance - self.unresolved
+        warning = (
+            f"the data have more detail than the sparse teacher's {self.size:,} inducing points "
+            f"resolve, so its noise variance is {self.noise_variance:.3g} instead of {own:.3g}"
+        )
+        left_out = held_out.sparsely(self._units, rows, run.rng("score"))
+        return self._review("sparse", len(rows.y), left_out, *[warning] * (self.unresolved > own))
+
+    def lean(self) -> InducingTeacher:
+        return InducingTeacher(
+            prior=self.prior,
+            data=self.data,
+            noise_variance=self.noise_variance,
+            fitted_noise=self.fitted_noise,
+        )
+
+
+def sparse_teacher(
+    prior: Prior, rows: Rows, noise_variance: float, fitted_noise: float | None, run: Run
+) -> SparseTeacher:
+    inducing, unresolved = sparse_posterior(prior, rows, run)
+    return SparseTeacher(
+        prior=prior,
+        data=inducing,
+        noise_variance=noise_variance + unresolved,
+        fitted_noise=fitted_noise,
+        summarised=rows,
+        unresolved=unresolved,
+    )
 
 
 def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, float]:
@@ -30,7 +82,7 @@ def sparse_posterior(prior: Prior, rows: Rows, run: Run) -> tuple[Inducing, floa
     most, least_noise = _INDUCING_POINTS[run.options.effort], floored.min()
     for chosen, unresolved in pivots(prior, rows.x[pool], np.ones(len(pool)), most, rng):
         points = rows.x[pool[chosen]]
-        if n * unresolved < 0.1 * least_noise:  # Then the exact posterior is 0.1 nats away.
+        if n * unresolved < _CLOSE_ENOUGH * least_noise:
             break
     noise = np.maximum(rows.noise + unresolved, floored)
     m = len(points)

@@ -1,6 +1,6 @@
 """The GP spec: a trained GP as plain JSON. See docs/gp-spec.md."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,8 +23,12 @@ from distill.gp.kernels import (
     require_small,
 )
 from distill.gp.prior import Prior
-from distill.gp.process import GP, Check, Inducing, Rows
+from distill.gp.rows import Rows
 from distill.records import NonNegative, Record, brief
+from distill.teachers.check import Check
+from distill.teachers.exact import ExactTeacher
+from distill.teachers.inducing import Inducing, InducingTeacher
+from distill.teachers.process import ProcessTeacher
 
 SPEC_VERSION = 2  # Which adds `fitted_noise_variance`.
 CHECK_TOLERANCE = 1e-6
@@ -81,11 +85,11 @@ class SpecDocument(Prior):
 
 @dataclass(frozen=True)
 class Spec:
-    """One GP for each output. `bounds` is d x 2, NaN where the spec states none."""
+    """A teacher for each output. `bounds` is d x 2, NaN where the spec states none."""
 
     inputs: Inputs
     output_names: tuple[str, ...]
-    gps: tuple[GP, ...]
+    teachers: tuple[ProcessTeacher, ...]
     bounds: Floats
 
 
@@ -108,8 +112,8 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
     require_names(names, f"{field}: output_name")
     boxes = np.array([parse_bounds(d.bounds, inputs, f"{w}.bounds") for w, d in documents.items()])
     bounds = np.stack([np.fmin.reduce(boxes[..., 0]), np.fmax.reduce(boxes[..., 1])], axis=1)
-    gps = tuple(_gp(document, inputs, where) for where, document in documents.items())
-    return Spec(inputs, names, gps, bounds)
+    teachers = tuple(_teacher(document, inputs, where) for where, document in documents.items())
+    return Spec(inputs, names, teachers, bounds)
 
 
 def _document(value: object, field: str) -> SpecDocument:
@@ -230,11 +234,11 @@ def _require_in_range(prior: Prior, x: Floats, field: str) -> None:
         )
 
 
-def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
+def _teacher(document: SpecDocument, inputs: Inputs, field: str) -> ProcessTeacher:
     prior = Prior(**{name: getattr(document, name) for name in Prior.model_fields})
     prior = prior.resolve(inputs, field)
     _require_levels_read(document.kernel, prior.kernel, inputs, field)
-    data: Rows | Inducing
+    teacher: Callable[..., ProcessTeacher]
     if document.inducing is None:
         x = _points(document.x, inputs, f"{field}.x")
         limits.require(
@@ -246,9 +250,10 @@ def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
         _require_in_range(prior, x, field)
         y = _column(document.y, len(x), f"{field}.y")
         noise = noise_like(document.noise_variance, y[:, None], f"{field}.noise_variance")[:, 0]
-        data = Rows(x, y, noise)
+        teacher = partial(ExactTeacher, data=Rows(x, y, noise))
     else:
-        data = _inducing(document.inducing, prior, inputs, f"{field}.inducing")
+        inducing = _inducing(document.inducing, prior, inputs, f"{field}.inducing")
+        teacher = partial(InducingTeacher, data=inducing)
         noise = noise_like(document.noise_variance, np.zeros((1, 1)), f"{field}.noise_variance")
     check = None
     if (given := document.check) is not None:
@@ -265,7 +270,7 @@ def _gp(document: SpecDocument, inputs: Inputs, field: str) -> GP:
             f"{field}.fitted_noise_variance: is a part of every row's noise_variance, so it can be "
             f"at most {float(noise.min())}, got {fitted}"
         )
-    return GP(prior, data, new_noise, fitted, check)
+    return teacher(prior=prior, noise_variance=new_noise, fitted_noise=fitted, check=check)
 
 
 def _points(value: Any, inputs: Inputs, field: str) -> Floats:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, S
 from distill import limits
 from distill.model import OutOfDomain
 from distill.records import Record
-from distill.runtime.export import Precision
+from distill.runtime.graphs import Precision
 from service.jobs.submission import ServiceOptions
 from service.storage.jobs import Kind, State
 from service.storage.models import LARGEST_VERSION

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from distill.client import Client
 from distill.data.levels import Levels, index_warnings
 from distill.hosting.parts import inputs_of
-from distill.runtime.export import GraphName, Precision
+from distill.runtime.graphs import GraphName, Precision
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,

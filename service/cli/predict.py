@@ -8,7 +8,7 @@ import numpy as np
 
 from distill.hosting.parts import inputs_of
 from distill.model import OutOfDomain
-from distill.runtime.export import Precision
+from distill.runtime.graphs import Precision
 from service.cli import terminal
 from service.cli.arguments import Commands, add_precision, command
 from service.cli.source import Source, add_source

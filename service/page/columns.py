@@ -32,7 +32,8 @@ def describe(content: bytes, filename: str, choices: TableChoices) -> dict[str, 
         x, outputs = source.x, list(source.y.T)
     else:
         source = parse_spec(source)
-        x, outputs = source.gps[0].data.x, [getattr(gp.data, "y", None) for gp in source.gps]
+        first, kept = source.teachers[0], (teacher.rows for teacher in source.teachers)
+        x, outputs = first.rows.x if first.rows else first.support, [one and one.y for one in kept]
         kind, rows, warnings = "spec", len(x), ()
     used = [_input(item, values) for item, values in zip(source.inputs.items, x.T, strict=True)]
     for name, values in zip(source.output_names, outputs, strict=True):

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from distill.model import Model, verdict_on
-from distill.report.fidelity import tables
+from distill.report.text import tables
 from service.page.files import FILES, POLICY
 
 # Each after those that it imports. They become one module, so no two may define the same name.

@@ -19,7 +19,6 @@ from distill.data.counts import points_shape
 from distill.data.inputs import Input, Inputs
 from distill.options import Options
 from distill.pipeline.memory import memory_to_train
-from distill.teachers.exact import teacher_of
 from distill.teachers.spec import parse_spec
 from tests.oracle import ONE_POINT
 
@@ -66,7 +65,7 @@ def test_the_count_is_what_reading_gives(names):
 def test_the_estimate_grows_as_the_measured_peak_does():
     spec = parse_spec(spec_of(np.linspace(0, 100, 3000)))
     tracemalloc.start()
-    SingleProducts(teacher_of(spec.gps[0]).whitener)
+    SingleProducts(spec.teachers[0].units.whitener)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     estimate = memory_to_train(spec, CPU) - memory_to_train(parse_spec(ONE_POINT), CPU)

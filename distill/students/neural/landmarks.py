@@ -6,7 +6,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.posterior.embedding import Embedding
 from distill.posterior.proximity import Proximity
-from distill.students.targets import Teacher
+from distill.students.scorer import Scorer
 
 _MIXES = 8
 _MOST_CANDIDATES = 10_000
@@ -14,12 +14,12 @@ _SOFTNESS = 0.05  # Of the squared distance between neighbouring units.
 
 
 def new_proximity(
-    teacher: Teacher, embedding: Embedding, count: int, rng: np.random.Generator
+    scorer: Scorer, embedding: Embedding, count: int, rng: np.random.Generator
 ) -> Proximity:
     """`count` units whatever the number of rows, so a prediction's cost never depends on it."""
     metric, factor = np.ones(embedding.width), np.array(embedding.factor)
-    metric[: len(factor)] = teacher.sampler.steepness / np.where(factor > 0, factor, 1.0)
-    candidates = _candidates(teacher, embedding, rng) * metric
+    metric[: len(factor)] = scorer.sampler.steepness / np.where(factor > 0, factor, 1.0)
+    candidates = _candidates(scorer, embedding, rng) * metric
     chosen, gap = [0], np.full(len(candidates), np.inf)
     while len(chosen) < count:  # Farthest first: the deepest dips are at the loneliest inputs.
         gap = np.minimum(gap, NUMPY.squared_distance(candidates[chosen[-1:]], candidates)[0])
@@ -28,7 +28,7 @@ def new_proximity(
         chosen.append(int(gap.argmax()))
     spacing = np.sqrt(np.median(_gaps(candidates[chosen]))) if len(chosen) > 1 else 1.0
     # A unit of distance far below the bounds' size would only make the features huge.
-    reach = np.abs(embedding(NUMPY, teacher.sampler.uniform(256, rng)) * metric).max()
+    reach = np.abs(embedding(NUMPY, scorer.sampler.uniform(256, rng)) * metric).max()
     spacing = max(spacing, reach / 100)
     copies = np.log(count / len(chosen))
     return Proximity(
@@ -56,10 +56,10 @@ def moved_to(proximity: Proximity, news: Floats) -> Proximity:
     return Proximity(proximity.metric, centres, *trained)
 
 
-def _candidates(teacher: Teacher, embedding: Embedding, rng: np.random.Generator) -> Floats:
-    x = rng.permutation(teacher.support)[:_MOST_CANDIDATES]
-    near = teacher.sampler.box.excess(NUMPY, x)[:, 0] < 1
-    x = x[near] if near.any() else teacher.sampler.anchors[:_MOST_CANDIDATES]
+def _candidates(scorer: Scorer, embedding: Embedding, rng: np.random.Generator) -> Floats:
+    x = rng.permutation(scorer.teacher.support)[:_MOST_CANDIDATES]
+    near = scorer.sampler.box.excess(NUMPY, x)[:, 0] < 1
+    x = x[near] if near.any() else scorer.sampler.anchors[:_MOST_CANDIDATES]
     return np.asarray(embedding(NUMPY, x))
 
 

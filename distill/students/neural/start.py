@@ -14,7 +14,8 @@ from distill.posterior.layers import Layer
 from distill.posterior.neural import FIRST_LOADING, NeuralPosterior
 from distill.run import Run
 from distill.students.neural.landmarks import moved_to, new_proximity
-from distill.students.targets import Targets, Teacher
+from distill.students.scorer import Scorer
+from distill.students.targets import Targets
 
 _LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
 _FINE_TOLERANCE = 1e-3
@@ -26,17 +27,17 @@ _MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer r
 _FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
 
 
-def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior:
+def new_network(scorer: Scorer, targets: Targets, run: Run) -> NeuralPosterior:
     rng, options = run.rng("weights"), run.options
     thorough = options.effort == "thorough"
     # A mean that is off by this share of its range uses up the whole target.
     tolerance = targets.precision * math.sqrt(2 * options.target_kl)
-    wide = thorough or teacher.posterior.size > _LARGE_TEACHER or tolerance < _FINE_TOLERANCE
+    wide = thorough or scorer.teacher.size > _LARGE_TEACHER or tolerance < _FINE_TOLERANCE
     width = options.width or (128 if wide else 96)
     depth = options.depth or (4 if thorough else 3)
-    embedding = _embedding(teacher, targets)
+    embedding = _embedding(scorer, targets)
     units = min(_RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
-    proximity = new_proximity(teacher, embedding, max(units, 2), rng)
+    proximity = new_proximity(scorer, embedding, max(units, 2), rng)
 
     def layer(fan_in: int, fan_out: int, gain: float = 1.0) -> Layer:
         limit = gain / math.sqrt(fan_in)
@@ -56,7 +57,7 @@ def new_network(teacher: Teacher, targets: Targets, run: Run) -> NeuralPosterior
         options.activation or "silu",
         head,
         np.ones(embedding.width),
-        min(teacher.prior.kernel.smoothness, _SMOOTHEST),  # As rough as the teacher.
+        min(scorer.prior.kernel.smoothness, _SMOOTHEST),  # As rough as the teacher.
         OutputScaling(shift=float(targets.mean.mean()), scale=targets.scale),
     )
 
@@ -108,9 +109,9 @@ def with_weights(network: NeuralPosterior, weights: list[Tensor]) -> NeuralPoste
     )
 
 
-def _embedding(teacher: Teacher, targets: Targets) -> Embedding:
+def _embedding(scorer: Scorer, targets: Targets) -> Embedding:
     """Inputs to which the teacher is less sensitive are scaled down, so they start out quiet."""
-    sampler, prior = teacher.sampler, teacher.prior
+    sampler, prior = scorer.sampler, scorer.prior
     spread, sensitivity = targets.x.std(axis=0), sampler.sensitivity
     factor = np.zeros(len(spread))
     np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)

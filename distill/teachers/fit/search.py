@@ -14,11 +14,10 @@ from distill.data.inputs import Inputs
 from distill.errors import TrainingFailed
 from distill.gp.kernels import Kernel
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
-from distill.gp.process import GP, Rows
+from distill.gp.rows import Rows
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.run import Run
-from distill.students.projection import SIZES
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
 from distill.teachers.fit.families import family_starts, tree_starts, with_detail
 
@@ -34,6 +33,7 @@ _SAME_OPTIMUM = 0.5  # Nats.
 _OUT_OF_THE_RACE = 25.0
 _WORTH_A_SECOND_PART = 0.05  # Nats a row. Smaller gains did not hold up in cross-validation.
 _ROWS_PER_PARAMETER = 10
+_MOST_ROWS_FOR_TWO_PARTS = 1_024
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ _BUDGETS = {
 }
 
 
-def fit_gp(rows: Rows, box: Box, run: Run) -> GP:
-    """`rows.noise` is stated for all rows, or is NaN for all and then fitted."""
+def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
+    """The prior, and a new row's noise. `rows.noise` is stated for all, or is NaN and fitted."""
     inputs, kernel = box.inputs, run.options.kernel
     input_scaling, output_scaling = input_scaling_of(rows.x, box), output_scaling_of(rows)
     scale = output_scaling.scale
@@ -79,8 +79,7 @@ def fit_gp(rows: Rows, box: Box, run: Run) -> GP:
         input_scaling=input_scaling,
         output_scaling=output_scaling,
     )
-    noise = best.noise * scale**2 if fitted.all() else float(rows.noise.mean())
-    return GP(prior, with_noise(rows, prior, noise), noise, noise if fitted.all() else 0.0)
+    return prior, best.noise * scale**2 if fitted.all() else float(rows.noise.mean())
 
 
 def with_noise(rows: Rows, prior: Prior, default: float) -> Rows:
@@ -170,7 +169,7 @@ def _may_have_two_parts(sample: Standardised, inputs: Inputs, options: Options) 
     """Fine detail is hard to follow, so only where a student can be the whole teacher."""
     if options.kernel != "auto" or options.features == "neural" or not inputs.numeric:
         return False
-    return _ROWS_PER_PARAMETER * (2 * len(inputs) + 3) <= len(sample.y) <= SIZES[-1]
+    return _ROWS_PER_PARAMETER * (2 * len(inputs) + 3) <= len(sample.y) <= _MOST_ROWS_FOR_TWO_PARTS
 
 
 def _finalists(ranked: list[Hyperparameters]) -> list[Hyperparameters]:

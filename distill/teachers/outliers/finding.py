@@ -9,14 +9,17 @@ from scipy import special
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
-from distill.gp.process import GP, Rows
+from distill.gp.rows import Rows
 from distill.posterior.box import Box
+from distill.posterior.whitening import whiten_prior
 from distill.run import Run
-from distill.students.sampler import Sampler
-from distill.teachers.exact import teacher_of, whiten_prior
-from distill.teachers.fit.search import fit_gp, input_scaling_of, with_noise
+from distill.teachers.base import Teacher
+from distill.teachers.fit.search import fit_prior, input_scaling_of, with_noise
 from distill.teachers.outliers import screening
 from distill.teachers.outliers.screening import Mask, Screen
+from distill.teachers.robust_scale import usual_size
+from distill.teachers.stand_in import prior_of
+from distill.teachers.terrain import Terrain
 
 _FEWEST_ROWS = 8
 
@@ -39,24 +42,30 @@ def among_rows(rows: Rows, box: Box, run: Run) -> Mask:
     best = _Search(sample, box, quick.part(0.0, 0.8)).best()
     out = best.out
     if n > _SAMPLE_ROWS:
-        out, prior, scanning = np.zeros(n, bool), best.gp.prior, run.part(0.8, 1.0)
-        rows, threshold, done = _with_noise(rows, best.gp), screening.threshold(best.share, n), 0
-        steepness = Sampler(box, sample.x, prior, run.rng("anchors")).steepness
+        out, prior, scanning = np.zeros(n, bool), best.prior, run.part(0.8, 1.0)
+        rows, threshold, done = (
+            with_noise(rows, prior, best.noise),
+            screening.threshold(best.share, n),
+            0,
+        )
+        steepness = Terrain(box, sample.x, prior, run.rng("anchors")).steepness
         for block in screening.neighbourhoods(rows.x * steepness):
             out[block] = Screen(prior, rows[block]).outliers(threshold)
             scanning.report((done := done + len(block)) / n)
     return out[copy_of.ravel()]
 
 
-def among_observations(gp: GP, observed: Rows, box: Box, run: Run) -> Mask:
+def among_observations(teacher: Teacher, observed: Rows, box: Box, run: Run) -> Mask:
     """Each is judged by the teacher's own data, which are trusted, and by the others."""
     out = np.zeros(len(observed.y), bool)
     if len(out):
-        posterior, observed = teacher_of(gp), _with_noise(observed, gp)
-        threshold = screening.threshold(0.0, len(gp.data.x) + len(out))
-        steepness = Sampler(box, gp.data.x, gp.prior, run.rng("anchors")).steepness
+        prior = prior_of(teacher, box, run)
+        observed = with_noise(observed, prior, teacher.noise_variance)
+        trusted = teacher.rows.x if teacher.rows else teacher.support
+        threshold = screening.threshold(0.0, len(trusted) + len(out))
+        steepness = Terrain(box, trusted, prior, run.rng("anchors")).steepness
         for block in screening.neighbourhoods(observed.x * steepness):
-            out[block] = Screen(gp.prior, observed[block], posterior).outliers(threshold)
+            out[block] = Screen(prior, observed[block], teacher).outliers(threshold)
     return out
 
 
@@ -65,7 +74,8 @@ class _Reading:
     """A set of outliers, the GP of the other rows, and minus the log probability of it all."""
 
     out: Mask
-    gp: GP
+    prior: Prior
+    noise: float
     loss: float
 
     @property
@@ -124,7 +134,7 @@ class _Search:
         return self._reading(out)
 
     def _screen(self, reading: _Reading) -> Screen:
-        return Screen(reading.gp.prior, _with_noise(self._rows, reading.gp))
+        return Screen(reading.prior, with_noise(self._rows, reading.prior, reading.noise))
 
     def _reading(self, out: Mask) -> _Reading:
         if out.mean() > screening.MOST_OUTLYING:
@@ -132,14 +142,12 @@ class _Search:
         if (key := out.tobytes()) not in self._readings:
             step = 1 / (3 * _ROUNDS + 6)
             part = self._run.part(len(self._readings) * step, (len(self._readings) + 1) * step)
-            gp = fit_gp(self._rows[~out], self._box, part)
-            loss = _gaussian_loss(gp.prior, _with_noise(self._rows[~out], gp))
-            self._readings[key] = _Reading(out, gp, loss + _outlier_loss(self._rows.y, out))
+            prior, noise = fit_prior(self._rows[~out], self._box, part)
+            loss = _gaussian_loss(prior, with_noise(self._rows[~out], prior, noise))
+            self._readings[key] = _Reading(
+                out, prior, noise, loss + _outlier_loss(self._rows.y, out)
+            )
         return self._readings[key]
-
-
-def _with_noise(rows: Rows, gp: GP) -> Rows:
-    return with_noise(rows, gp.prior, gp.noise_variance)
 
 
 def _unlike_their_neighbours(rows: Rows, box: Box) -> Mask:
@@ -149,7 +157,7 @@ def _unlike_their_neighbours(rows: Rows, box: Box) -> Mask:
     around = rows.y[screening.nearest(NUMPY.squared_distance(z, z), count)]
     error = np.abs(rows.y - np.median(around, axis=1))
     least = np.quantile(error, 1 - screening.MOST_OUTLYING, method="higher")
-    return np.asarray(error > max(screening.SUSPICIOUS * screening.usual_size(error), least))
+    return np.asarray(error > max(screening.SUSPICIOUS * usual_size(error), least))
 
 
 def _gaussian_loss(prior: Prior, rows: Rows) -> float:
@@ -162,5 +170,5 @@ def _outlier_loss(y: Floats, out: Mask) -> float:
     """For choosing those rows, and for values that are as likely at any order of magnitude."""
     count, distance = int(out.sum()), np.abs(y - np.median(y))
     choice = -special.betaln(count + 1, len(y) - count + 1)
-    spread = screening.usual_size(distance) or distance.mean()
+    spread = usual_size(distance) or distance.mean()
     return float(choice + np.log(4 * (distance[out] + spread)).sum())

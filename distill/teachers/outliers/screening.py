@@ -1,7 +1,7 @@
 """Tell which rows are outlying under a given GP, by how well the other rows predict each."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,10 @@ from scipy.spatial import KDTree
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
-from distill.gp.process import Rows
-from distill.posterior.base import Posterior
+from distill.gp.rows import Rows
 from distill.posterior.whitening import whiten
+from distill.teachers.base import Teacher
+from distill.teachers.robust_scale import gaussian_scale, usual_size
 
 Mask: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
@@ -46,19 +47,18 @@ class _Surprise(NamedTuple):
 
 
 class Screen:
-    """Rows that are few enough to factorise, under a prior or under a `posterior` of it."""
+    """Rows that are few enough to factorise, under a prior or under a `teacher` that has it."""
 
-    def __init__(self, prior: Prior, rows: Rows, posterior: Posterior[Any] | None = None) -> None:
+    def __init__(self, prior: Prior, rows: Rows, teacher: Teacher | None = None) -> None:
         z = prior.scaled(NUMPY, rows.x)
         self._y, self._similarity = rows.y, prior.covariance(NUMPY, z, z)
-        mean, covariance = prior.mean_at(NUMPY, z), self._similarity
-        if posterior is not None:
-            at = posterior.at(NUMPY, rows.x)
-            mean, covariance = at.mean, posterior.covariance(NUMPY, at, at)
+        mean, covariance = prior.means(rows.x), self._similarity
+        if teacher is not None:
+            mean, covariance = (part[0] for part in teacher.joint(rows.x[None]))
         whitener, self._noise = whiten(covariance.copy, rows.noise, self._similarity.diagonal())
         reach = _FARTHEST * np.sqrt(self._similarity.diagonal() + self._noise)
         self._precision = whitener @ whitener.T
-        self._pull = self._precision @ np.clip(rows.y - mean[:, 0], -reach, reach)
+        self._pull = self._precision @ np.clip(rows.y - mean, -reach, reach)
 
     def suspects(self) -> Mask:
         """Generously, and against the usual error, since outliers have inflated the GP's noise."""
@@ -109,7 +109,9 @@ class Screen:
             kept = surprise.size[self.neighbours(rows, ~out, NEIGHBOURS)]
             # A noisy stretch that was left out whole has no kept neighbour to show its scatter.
             both = surprise.size[self.neighbours(rows, np.ones_like(out), NEIGHBOURS)]
-            scale = np.maximum(_scale(kept, 0.75), _scale(both, 0.5)) / _CHANCE_SCALE
+            scale = (
+                np.maximum(gaussian_scale(kept, 0.75), gaussian_scale(both, 0.5)) / _CHANCE_SCALE
+            )
         error, latent = np.abs(surprise.error[rows]), (surprise.variance - self._noise).clip(0)
         doubt = _DOUBT * np.median(latent / surprise.variance)
         doubted = surprise.variance[rows] + doubt * latent[rows]
@@ -140,16 +142,6 @@ def threshold(share: float, rows: int) -> float:
     That is Benjamini and Hochberg's rule. The tails are Student's, as the noise is an estimate.
     """
     return float(-special.stdtrit(rows / 2, _FALSE_DISCOVERIES * max(share, 1 / rows) / 2))
-
-
-def usual_size(errors: Floats) -> float:
-    """The std of Gaussian errors, whatever a minority of them does."""
-    return float(_scale(np.abs(errors), 0.5))
-
-
-def _scale(sizes: Floats, share: float) -> Floats:
-    """Along the last axis, the std of the Gaussian whose sizes have the same quantile."""
-    return np.asarray(np.quantile(sizes, share, axis=-1) / special.ndtri((1 + share) / 2))
 
 
 def nearest(distance: Floats, count: int) -> Indices:

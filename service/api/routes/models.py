@@ -13,12 +13,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.data.levels import Levels, index_warnings
-from distill.errors import InvalidInput
-from distill.formats.container import BadFile
+from distill.errors import BadFile, InvalidInput
 from distill.hosting.parts import inputs_of
 from distill.model import Model
 from distill.records import brief
-from distill.runtime.export import GraphName, Precision
+from distill.runtime.graphs import GraphName, Precision
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (

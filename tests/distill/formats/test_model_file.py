@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distill
-from distill.formats import container, model_file
+from distill.data import container
+from distill.formats import model_file
 from distill.hosting.parts import from_student_file, observations_of, student_file
-from distill.pipeline.distillation import Observations
+from distill.pipeline.observations import Observations
 
 
 def opened(data):

@@ -5,7 +5,6 @@ import json
 import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
-from distill.teachers.exact import require_check, teacher_of
 from distill.teachers.spec import parse_spec
 
 TOLERANCE = 1e-6  # Of the prior's scale.
@@ -33,12 +32,11 @@ def predict(spec, points):
     parsed = parse_spec(json.loads(json.dumps(spec, allow_nan=False)))
     x = parsed.inputs.encode(points)
     answers = []
-    for gp in parsed.gps:
-        teacher = teacher_of(gp)
+    for gp in parsed.teachers:
         assert gp.check is not None
-        require_check(gp, teacher)
+        gp.require_check()
         prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, x))[:, 0]
-        answers.append([*teacher.moments(x), prior])
+        answers.append([*gp.moments(x), prior])
     return np.array(answers).transpose(1, 2, 0)
 
 
@@ -54,4 +52,4 @@ def assert_equals_source(spec, points, mean, variance, tolerance=TOLERANCE):
 
 
 def noise_variances(spec):
-    return [gp.noise_variance for gp in parse_spec(spec).gps]
+    return [gp.noise_variance for gp in parse_spec(spec).teachers]

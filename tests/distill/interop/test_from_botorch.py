@@ -139,7 +139,7 @@ def test_after_conditioning_on_observations(outputs, fixed_noise):
     newer = model.condition_on_observations(X[10:], y[10:], **extra)
     for mode in (False, True):
         for output, values in zip(
-            parse_spec(assert_converts(newer.train(mode))).gps, y.T, strict=True
+            parse_spec(assert_converts(newer.train(mode))).teachers, y.T, strict=True
         ):
             np.testing.assert_allclose(output.data.x, X)
             np.testing.assert_allclose(output.data.y, values)

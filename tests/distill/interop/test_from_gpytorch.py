@@ -253,7 +253,7 @@ def test_a_float32_variational_gp_in_the_middle_of_training():
     before = snapshot(model), snapshot(likelihood)
     spec = from_gpytorch(model, likelihood)
     assert (snapshot(model), snapshot(likelihood)) == before
-    assert parse_spec(spec).gps[0].data.jitter == 1e-4
+    assert parse_spec(spec).teachers[0].data.jitter == 1e-4
     posterior = model.eval()(torch.from_numpy(POINTS).float())
     mean, variance = posterior.mean.detach(), posterior.variance.detach() - 1e-4
     assert_equals_source(spec, POINTS, mean, variance, tolerance=1e-4)  # float32's rounding.

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 
 import distill
 from distill.backends.numpy_ops import NUMPY
+from distill.backends.onnx_session import open_session
 from distill.data.inputs import Input, Inputs
 from distill.posterior.box import Box
-from distill.runtime.runner import open_session
 
 
 @pytest.mark.parametrize(

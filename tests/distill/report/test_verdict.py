@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from distill.model import verdict_on
-from distill.report.fidelity import Latency
+from distill.report.figures import Latency
 from distill.report.verdict import Memory, judge
 from tests.service import samples
 from tests.service.page import awkward

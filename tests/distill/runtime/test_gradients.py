@@ -4,8 +4,8 @@ import torch
 from scipy.optimize import minimize
 
 import distill
+from distill.backends.onnx_session import open_session
 from distill.hosting.parts import inputs_of
-from distill.runtime.runner import open_session
 from tests import oracle
 
 

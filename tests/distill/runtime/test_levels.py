@@ -10,7 +10,7 @@ from botorch.acquisition import PosteriorMean
 from numpy.testing import assert_allclose
 
 import distill
-from distill.runtime.runner import open_session
+from distill.backends.onnx_session import open_session
 from tests import oracle
 from tests.oracle import FLOAT64
 

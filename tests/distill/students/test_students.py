@@ -8,18 +8,20 @@ import distill
 from distill.backends.single_precision import SingleProducts
 from distill.options import Options
 from distill.pipeline.task import prepare
-from distill.pipeline.teaching import from_spec
 from distill.run import Run
 from distill.students import targets
 from distill.students.neural.start import new_network, widened
 from distill.students.projection import project
-from distill.students.targets import Teacher
-from distill.teachers.exact import teacher_of
-from distill.teachers.spec import parse_spec
+from distill.students.scorer import Scorer
 from tests import oracle
 
 TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
 ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
+
+
+def scorer_of(spec):
+    task = prepare(spec, options=Options())
+    return Scorer.of(task.source.teachers[0], task.box, Run(task.options))
 
 
 def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_in):
@@ -31,7 +33,7 @@ def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_
 
 
 def test_widening_restores_a_narrow_variance_and_keeps_the_mean(neural, points_in):
-    network, x = neural._distillation.students[0].inner, points_in(neural, 50)
+    network, x = neural._distillation.students[0].posterior.inner, points_in(neural, 50)
     mean, variance = network.moments(x)
     for factor, expected in ((1.3, 1.3), (0.7, 1.0)):
         result = widened(network, targets.Targets(x, mean, factor * variance, 0 * mean))
@@ -75,8 +77,7 @@ def test_auto_turns_to_larger_kernel_features_when_the_network_misses(outgrown):
 @given(oracle.kernel_trees, st.integers(1, 12), st.sampled_from([1.5, 3, 100]))
 def test_a_projection_is_never_much_more_confident_than_its_teacher(kernel, size, reach):
     spec = oracle.spec_for(kernel, rows=40)
-    gp = parse_spec(spec).gps[0]
-    student = project(Teacher(gp.prior, teacher_of(gp), spec["x"], None), spec["x"][:size])
+    student = project(scorer_of(spec), spec["x"][:size])
     x = np.random.default_rng(size).uniform(-2 * reach, 2 * reach, (50, 3))
     assert (student.moments(x)[1] > 0.499 * oracle.moments(spec, x)[1]).all()
 
@@ -147,12 +148,11 @@ def test_bounds_that_hold_no_row_are_pointed_out():
 @pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
 @pytest.mark.parametrize("noise", [0.05, 1e-9])
 def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise, monkeypatch):
-    monkeypatch.setattr(targets, "CHEAP_SIZE", 10)
+    monkeypatch.setattr("distill.students.scorer.LARGE", 10)
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=200, noise=noise)
     scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
     run = Run(Options())
-    task = prepare(spec | scaled | {"noise_variance": noise * scale**2}, options=run.options)
-    teacher = from_spec(task.source.gps[0], task.box, run).teacher
+    teacher = scorer_of(spec | scaled | {"noise_variance": noise * scale**2})
     x = teacher.sampler.data(200, np.random.default_rng(0))
     mean, variance = oracle.moments(spec, x)
     scored = teacher.targets(x, run, training=True)
@@ -164,8 +164,7 @@ def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise
 def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, width):
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=60, inputs=1, noise=noise)
     run = Run(Options())
-    task = prepare(spec, options=run.options)
-    teacher = from_spec(task.source.gps[0], task.box, run).teacher
+    teacher = scorer_of(spec)
     scored = teacher.targets(teacher.sampler.data(200, np.random.default_rng(0)), run)
     assert new_network(teacher, scored, run).size == width
 

@@ -5,7 +5,6 @@ from hypothesis import given
 
 import distill
 from distill.backends.torch_ops import TorchOps
-from distill.teachers.exact import teacher_of
 from distill.teachers.spec import parse_spec
 from tests import oracle
 from tests.oracle import FLOAT64, ONE_POINT
@@ -16,7 +15,7 @@ POINTS = np.random.default_rng(5).uniform(-4, 4, (15, 3))
 @given(oracle.kernel_trees)
 def test_every_kernel_tree_equals_a_dense_solve_in_numpy_and_torch(kernel):
     spec = oracle.spec_for(kernel, mean={"type": "linear", "weights": [1, -2, 0.5], "bias": 3})
-    teacher = teacher_of(parse_spec(spec).gps[0])
+    teacher = parse_spec(spec).teachers[0]
     expected = np.array(oracle.moments(spec, POINTS))
     tolerance = FLOAT64 * max(oracle.gram(kernel, POINTS, POINTS).max(), 1)
     np.testing.assert_allclose(teacher.moments(POINTS), expected, atol=tolerance)

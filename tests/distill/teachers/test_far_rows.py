@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import distill
 from distill.options import Options
 from distill.run import Run
-from distill.teachers.exact import teacher_of
+from distill.teachers.inducing import InducingTeacher
 from distill.teachers.sparse import sparse_posterior
 from distill.teachers.spec import parse_spec
 from tests import oracle
@@ -96,9 +96,9 @@ def test_exact_observations_where_all_is_known_change_nothing():
 def test_a_sparse_teacher_keeps_its_near_rows():
     x = np.append(np.linspace(-3, 3, 12), 9999)
     spec = {"kernel": QUADRATIC, "x": x[:, None], "y": np.cos(x), "noise_variance": 0.01}
-    gp = parse_spec(spec).gps[0]
+    gp = parse_spec(spec).teachers[0]
     inducing, _ = sparse_posterior(gp.prior, gp.data, Run(Options(device="cpu")))
-    teacher = teacher_of(type(gp)(gp.prior, inducing, 0.01, 0.0))
+    teacher = InducingTeacher(prior=gp.prior, data=inducing, noise_variance=0.01, fitted_noise=0.0)
     expected = exact([(a, np.cos(a), 0.01) for a in x], 2)
     assert_allclose(np.ravel(teacher.moments(np.array([[2.0]]))), expected, rtol=0.01)
 

@@ -12,7 +12,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 import distill
-from distill.formats import container, model_file
+from distill.data import container
+from distill.formats import model_file
 
 X = np.linspace(0, 1, 25)[:, None]
 Y = np.sin(3 * X) + np.random.default_rng(0).normal(0, 0.01, X.shape)

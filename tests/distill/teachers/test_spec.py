@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from distill import limits
 from distill.errors import DistillError, InvalidInput, TooLarge, TrainingFailed
-from distill.teachers.exact import require_check, teacher_of
 from distill.teachers.spec import SpecDocument, parse_spec
 from tests.oracle import ONE_POINT
 
@@ -48,7 +47,7 @@ VARIATIONAL = {
 
 def moments(spec, x):
     parsed = parse_spec(spec)
-    return np.array(teacher_of(parsed.gps[0]).moments(parsed.inputs.encode(x)))
+    return np.array(parsed.teachers[0].moments(parsed.inputs.encode(x)))
 
 
 def with_kernel(**kernel):
@@ -70,16 +69,16 @@ def test_every_optional_field():
     assert spec.inputs.items[1].levels == ("steel", "brass")
     assert spec.output_names == ("sag",)
     np.testing.assert_equal(spec.bounds, [[0, 5], [np.nan] * 2, [np.nan] * 2])
-    (gp,) = spec.gps
+    (gp,) = spec.teachers
     assert gp.data.x.tolist() == [[1, 0, 20], [2.5, 1, 25]]
     assert gp.noise_variance == pytest.approx(0.02)
     assert gp.check.x.tolist() == [[1, 1, 20]]
-    assert parse_spec(MIXED | {"prediction_noise_variance": 0}).gps[0].noise_variance == 0
+    assert parse_spec(MIXED | {"prediction_noise_variance": 0}).teachers[0].noise_variance == 0
 
 
 def test_one_noise_variance_is_kept_exactly():
     spec = ONE_POINT | {"x": [0, 1, 2], "y": [0, 0, 0], "noise_variance": 0.1}
-    assert parse_spec(spec).gps[0].noise_variance == 0.1
+    assert parse_spec(spec).teachers[0].noise_variance == 0.1
 
 
 def test_only_the_kernel_and_the_mean_are_in_scaled_units():
@@ -102,7 +101,7 @@ def test_arrays_and_data_frames():
 
 def test_a_flat_x_has_as_many_rows_as_there_are_values():
     def shape(spec):
-        return parse_spec(spec).gps[0].data.x.shape
+        return parse_spec(spec).teachers[0].data.x.shape
 
     assert shape(ONE_POINT | {"x": [0, 1]}) == (1, 2)
     assert shape(ONE_POINT | {"x": [0, 1], "y": [0, 1]}) == (2, 1)
@@ -137,7 +136,7 @@ def test_a_categorical_kernel_marks_numeric_codes(kernel, categorical):
 
 def test_a_parents_dims_are_shared_out_by_kind():
     spec = with_kernel(type="sum", dims=[0, 1], kernels=[{"type": "categorical"}, {"type": "rbf"}])
-    kernel = parse_spec(spec | {"x": [[1, "a", 2]]}).gps[0].prior.kernel
+    kernel = parse_spec(spec | {"x": [[1, "a", 2]]}).teachers[0].prior.kernel
     assert [child.dims for child in kernel.kernels] == [(1,), (0,)]
 
 
@@ -148,7 +147,7 @@ def test_outputs_share_their_levels_and_their_bounds():
     spec = parse_spec([first, second])
     assert spec.output_names == ("y0", "y1")
     assert spec.inputs.items[1].levels == ("a", "b")
-    assert [gp.data.x[0, 1] for gp in spec.gps] == [1, 0]
+    assert [gp.data.x[0, 1] for gp in spec.teachers] == [1, 0]
     assert spec.bounds[0].tolist() == [-1, 1]
 
 
@@ -297,14 +296,14 @@ def test_any_json_gives_a_usable_spec_or_a_refusal(value):
         spec = parse_spec(value)
     except DistillError:
         return
-    for gp in spec.gps:
-        assert np.isfinite(teacher_of(gp).moments(gp.data.x)).all()
+    for gp in spec.teachers:
+        assert np.isfinite(gp.moments(gp.data.x)).all()
 
 
 def test_a_wrong_check_fails():
-    (gp,) = parse_spec(MIXED).gps
+    (gp,) = parse_spec(MIXED).teachers
     with pytest.raises(TrainingFailed) as failure:
-        require_check(gp, teacher_of(gp))
+        gp.require_check()
     assert failure.value.code == "check_failed"
 
 
@@ -316,5 +315,5 @@ def test_the_reference_names_every_field_and_its_examples_are_valid():
     examples = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     assert examples
     for example in examples:
-        for gp in parse_spec(json.loads(example)).gps:
-            require_check(gp, teacher_of(gp))
+        for gp in parse_spec(json.loads(example)).teachers:
+            gp.require_check()

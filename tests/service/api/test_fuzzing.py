@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
-from distill.formats import container, model_file
+from distill.data import container
+from distill.formats import model_file
 from tests.service import samples
 from tests.service.harness import PATIENCE, Service
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distill
-from distill.runtime.runner import open_session
+from distill.backends.onnx_session import open_session
 from tests.service import samples
 from tests.service.harness import new_name, refused
 

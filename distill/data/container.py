@@ -10,30 +10,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from distill.errors import InvalidInput
-
-
-class BadFile(InvalidInput):
-    code = "bad_model_file"
-
-
-class Arrays:
-    """A file's arrays, each checked as it is taken."""
-
-    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self._arrays = arrays
-
-    def take(self, name: str, *shape: int | None, nan: bool = False) -> NDArray[Any]:
-        """`None` in `shape` stands for any length."""
-        array = self._arrays.get(name)
-        if array is None or array.dtype not in (np.float32, np.float64):
-            raise BadFile(f"the model file lacks the numbers {name!r}")
-        sizes = zip(shape, array.shape, strict=False)
-        if array.ndim != len(shape) or any(ours not in (None, theirs) for ours, theirs in sizes):
-            raise BadFile(f"the model file's {name!r} has shape {array.shape}, expected {shape}")
-        if np.isinf(array).any() or (not nan and np.isnan(array).any()):
-            raise BadFile(f"the model file's {name!r} is not finite")
-        return array.astype(np.float64, copy=False)
+from distill.data.stored import Arrays
+from distill.errors import BadFile
 
 
 def pack(kind: str, version: int, manifest: Any, arrays: Mapping[str, NDArray[Any]]) -> bytes:

@@ -1,0 +1,79 @@
+"""Derivatives of symbols, in reverse mode. They are symbols too, so they can be taken again."""
+
+import math
+
+import numpy as np
+
+from distill.backends.ops import Tensor
+from distill.backends.symbols import Op, Symbol, in_order, width_of
+from distill.backends.tracer import Tracer
+
+_FLAT = (Op.EQUAL, Op.ROUND, Op.WITHIN)
+
+
+def gradient(xp: Tracer, value: Tensor) -> Tensor:
+    """Each point's derivative of `value`, N x 1, by the input: N x d. It may be a constant."""
+    by: dict[Symbol, Tensor] = {}
+    if isinstance(value, Symbol):
+        by[value] = np.ones((1, 1))
+        for y in reversed(in_order([value])):
+            for i, operand in enumerate(y.operands):
+                if y in by and operand.op is not Op.CONSTANT and y.op not in _FLAT:
+                    share = _pulled_back(xp, y, i, by[y])
+                    if width_of(share) > operand.width:  # The operand was broadcast.
+                        share = share @ np.ones((width_of(share), 1))
+                    by[operand] = by[operand] + share if operand in by else share
+    return by.get(xp.x, np.zeros((1, xp.x.width)))
+
+
+def _pulled_back(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
+    """From the derivative `g` by `y`, the share of its operand `i`, which is `x`."""
+    x = y.operands[i]
+    values: list[Tensor] = [a.detail if a.op is Op.CONSTANT else a for a in y.operands]
+    match y.op:
+        case Op.CAST:
+            return xp.cast(g, x.dtype)
+        case Op.ADD:
+            return g
+        case Op.SUBTRACT:
+            return -1.0 * g if i else g
+        case Op.MULTIPLY:
+            return g * values[1 - i]
+        case Op.DIVIDE:
+            return -1.0 * g * values[0] / (x * x) if i else g / values[1]
+        case Op.MAXIMUM | Op.MINIMUM:
+            first = xp.equal(y, values[0])  # At a tie too, the derivative goes to the first.
+            return g * (1 - first if i else first)
+        case Op.EXP:
+            return g * y
+        case Op.LOG:
+            return g * (1.0 / x)
+        case Op.SQRT:
+            return g * (0.5 / y)
+        case Op.SIN:
+            return g * xp.sin(x + math.pi / 2)
+        case Op.TANH:
+            return g * (1.0 - y * y)
+        case Op.SIGMOID:
+            return g * (y - y * y)
+        case Op.SILU:
+            gate = x.apply(Op.SIGMOID, x)
+            return g * (gate + y - y * gate)
+        case Op.SOFTPLUS:
+            return g * xp.exp(x - y)  # A float32 sigmoid may err absolutely, and lose small values.
+        case Op.RECIPROCAL:
+            return g * (-1.0 * y * y)
+        case Op.INVERSE_SQUARE:
+            return g * (-2.0 * y * x.apply(Op.RECIPROCAL, x))
+        case Op.PRODUCT:
+            return g @ (values[1] if y.detail else values[1].T)
+        case Op.TRIANGULAR:
+            return xp.times_upper(g, values[1], transposed=not y.detail)
+        case Op.SUM_SQUARES:
+            return 2.0 * g * x
+        case Op.COLUMNS:
+            return g @ np.equal.outer(y.detail, range(x.width)).astype(np.float64)
+        case Op.CONCAT:
+            start = sum(a.width for a in y.operands[:i])
+            return xp.columns(g, range(start, start + x.width))
+    raise NotImplementedError(f"{y.op} has no derivative")

@@ -1,0 +1,178 @@
+"""A graph as an ONNX model, in the forms that ONNX Runtime carries out quickest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from distill.backends.graph import Graph, Output, Step
+from distill.backends.symbols import Op
+
+_OPSET, _IR_VERSION = 17, 8  # The oldest format with this opset, so that older runtimes load it.
+_FEWEST_VALUES_FED = 2**15  # Feeding an array costs a microsecond a call, and its product twenty.
+_STRIP = 128  # Columns of a triangle. Narrower strips skip more zeros, but take more calls.
+_LARGEST_EXPONENT = 700.0  # Whose power of e is finite in float64.
+
+_PLAIN = {
+    Op.ADD: "Add",
+    Op.SUBTRACT: "Sub",
+    Op.MULTIPLY: "Mul",
+    Op.DIVIDE: "Div",
+    Op.MAXIMUM: "Max",
+    Op.MINIMUM: "Min",
+    Op.ROUND: "Round",
+    Op.EXP: "Exp",
+    Op.LOG: "Log",
+    Op.SQRT: "Sqrt",
+    Op.SIN: "Sin",
+    Op.TANH: "Tanh",
+    Op.RECIPROCAL: "Reciprocal",
+}
+
+
+def to_onnx(
+    graph: Graph,
+    name: str,
+    metadata: Mapping[str, str] | None = None,
+    feed: dict[str, Any] | None = None,
+) -> bytes:
+    """One file, which is self-contained unless `feed` is there to take its large matrices.
+
+    Those become inputs, which a session reads where they are instead of keeping a copy.
+    """
+    emitter = _Emitter(graph)
+    inputs = [helper.make_tensor_value_info("x", TensorProto.DOUBLE, ["N", graph.steps[0].width])]
+    outputs = [emitter.output(name, output) for name, output in graph.outputs.items()]
+    used, constants = {name for node in emitter.nodes.values() for name in node.input}, []
+    for key, array in emitter.constants.items():
+        if key not in used:
+            continue
+        if feed is not None and array.dtype == np.float64 and array.size >= _FEWEST_VALUES_FED:
+            feed[key] = np.ascontiguousarray(array)
+            inputs.append(helper.make_tensor_value_info(key, TensorProto.DOUBLE, array.shape))
+        else:
+            constants.append(numpy_helper.from_array(array, key))
+    model = helper.make_model(
+        helper.make_graph(list(emitter.nodes.values()), name, inputs, outputs, constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="gp-distill",
+    )
+    helper.set_model_props(model, dict(metadata or {}))
+    return bytes(model.SerializeToString())
+
+
+class _Emitter:
+    def __init__(self, graph: Graph) -> None:
+        self.nodes: dict[tuple[Any, ...], NodeProto] = {}
+        self.constants: dict[str, NDArray[Any]] = {}
+        self._smalls: dict[str, str] = {}
+        self._steps, self._names = graph.steps, list[str]()
+        for step in graph.steps:
+            self._names.append(self._step(step, *(self._names[i] for i in step.operands)))
+
+    def output(self, name: str, output: Output) -> Any:
+        step, value = self._steps[output.step], self._names[output.step]
+        shape: Any = step.detail.shape if output.shape is None else ("N", *output.shape)
+        if output.shape is not None and len(output.shape) > 1:
+            value = self._node("Reshape", value, self._small([0, *output.shape]))
+        self.nodes[name,] = helper.make_node("Identity", [value], [name])
+        return helper.make_tensor_value_info(name, _type(step.dtype), shape)
+
+    def _step(self, step: Step, x: str = "x", *rest: str) -> str:
+        node, single = self._node, step.dtype == np.float32
+        match step.op:
+            case Op.INPUT:
+                return x
+            case Op.CONSTANT:
+                # It has two axes, since ONNX Runtime folds a scalar factor in as a float32.
+                return self._constant(f"c{len(self._names)}", step.detail)
+            case Op.REPEAT:
+                return node("Expand", x, node("Shape", self._slice("x", 0, 1)))
+            case Op.CAST:
+                return node("Cast", x, to=_type(step.dtype))
+            case Op.EQUAL:
+                return node("Cast", node("Equal", x, *rest), to=_type(step.dtype))
+            case Op.SIGMOID:
+                return self._sigmoid(x, single)
+            case Op.SILU:
+                return node("Mul", x, self._sigmoid(x, single))
+            case Op.SOFTPLUS if single:
+                return node("Softplus", x)
+            case Op.SOFTPLUS:  # ONNX Runtime has none in float64.
+                tail = node("Add", node("Exp", node("Neg", node("Abs", x))), self._small([[1.0]]))
+                return node("Add", node("Max", x, self._small([[0.0]])), node("Log", tail))
+            case Op.INVERSE_SQUARE:
+                return node("Mul", node("Reciprocal", x), node("Reciprocal", x))
+            case Op.PRODUCT if step.detail or len(rest) > 1:
+                return node("Gemm", x, *rest, transB=int(step.detail))
+            case Op.PRODUCT:
+                return node("MatMul", x, *rest)
+            case Op.TRIANGULAR:
+                return self._triangular(x, rest[0], step.detail)
+            case Op.SUM_SQUARES:
+                return node("ReduceSumSquare", x, axes=[1])
+            case Op.COLUMNS if step.detail == tuple(range(step.detail[0], step.detail[-1] + 1)):
+                return self._slice(x, step.detail[0], step.detail[-1] + 1)
+            case Op.COLUMNS:
+                return node("Gather", x, self._small(list(step.detail)), axis=1)
+            case Op.CONCAT:
+                return node("Concat", x, *rest, axis=1)
+            case Op.WITHIN:  # On d x N: broadcasting over short rows is five times as slow.
+                x, low, high = (node("Transpose", name) for name in (x, *rest))
+                offset = node("Sub", x, node("Min", node("Max", x, low), high))
+                return node(
+                    "Equal", node("ReduceL1", offset, axes=[0], keepdims=0), self._small(0.0)
+                )
+        return node(_PLAIN[step.op], x, *rest)
+
+    def _sigmoid(self, x: str, single: bool) -> str:
+        if single:
+            return self._node("Sigmoid", x)
+        # ONNX Runtime fuses `x * Sigmoid(x)` into an operator that some releases lack in float64.
+        exponent = self._node("Min", self._node("Neg", x), self._small([[_LARGEST_EXPONENT]]))
+        one = self._small([[1.0]])
+        return self._node("Div", one, self._node("Add", self._node("Exp", exponent), one))
+
+    def _triangular(self, x: str, name: str, transposed: bool) -> str:
+        """In strips that skip the zeros. A product and its transpose share them."""
+        upper, node = self.constants[name], self._node
+        m = len(upper)
+        spans = [(start, min(start + _STRIP, m)) for start in range(0, m, _STRIP)]
+        strips = {(a, b): self._constant(f"{name}_{a}", upper[:b, a:b].T) for a, b in spans}
+        if not transposed:
+            parts = [
+                node("Gemm", self._slice(x, 0, b, m), strips[a, b], transB=1) for a, b in spans
+            ]
+            return node("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+        total, *parts = (node("MatMul", self._slice(x, *span, m), strips[span]) for span in spans)
+        for (a, b), part in zip(spans[1:], parts, strict=True):
+            earlier = node("Add", total, self._slice(part, 0, a))
+            total = node("Concat", earlier, self._slice(part, a, b), axis=1)
+        return total
+
+    def _slice(self, x: str, start: int, stop: int, width: int | None = None) -> str:
+        if (start, stop) == (0, width):
+            return x
+        return self._node("Slice", x, *(self._small([i]) for i in (start, stop, 1)))
+
+    def _node(self, op: str, *inputs: str, **attributes: Any) -> str:
+        key = (op, inputs, repr(attributes))
+        if key not in self.nodes:
+            self.nodes[key] = helper.make_node(op, inputs, [f"v{len(self.nodes)}"], **attributes)
+        return str(self.nodes[key].output[0])
+
+    def _constant(self, name: str, array: NDArray[Any]) -> str:
+        self.constants[name] = array
+        return name
+
+    def _small(self, value: Any) -> str:
+        """Whole numbers in int64, or others in float64."""
+        name = self._smalls.setdefault(repr(value), f"s{len(self._smalls)}")
+        return self._constant(name, np.array(value))
+
+
+def _type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

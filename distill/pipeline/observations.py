@@ -1,0 +1,64 @@
+"""The measurements that a model has been given since its original data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from distill.backends.ops import Floats
+from distill.data import container
+from distill.data.stored import Arrays
+from distill.errors import BadFile
+from distill.gp.rows import Rows
+from distill.teachers.review import Outliers
+
+_FORMAT, _VERSION = "gp-distill observations", 1
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """`x` is k x d, encoded. `y` and `noise` are k x p; a noise of NaN is the model's own."""
+
+    x: Floats
+    y: Floats
+    noise: Floats
+
+    @classmethod
+    def none(cls, inputs: int, outputs: int) -> Self:
+        return cls(np.empty((0, inputs)), np.empty((0, outputs)), np.empty((0, outputs)))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Observations"]) -> Self:
+        columns = zip(*((part.x, part.y, part.noise) for part in parts), strict=True)
+        return cls(*(np.concatenate(column) for column in columns))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(self.x[rows], self.y[rows], self.noise[rows])
+
+    def rows(self, output: int, default_noise: float, without: Outliers | None = None) -> Rows:
+        noise = self.noise[:, output]
+        rows = Rows(self.x, self.y[:, output], np.where(np.isnan(noise), default_noise, noise))
+        return rows[~np.isin(range(len(self)), without.observations)] if without else rows
+
+    def arrays(self) -> dict[str, Floats]:
+        return {"observed/x": self.x, "observed/y": self.y, "observed/noise": self.noise}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        x = arrays.take("observed/x", None, None)
+        y = arrays.take("observed/y", len(x), None)
+        noise = arrays.take("observed/noise", *y.shape, nan=True)
+        if (noise < 0).any():
+            raise BadFile("the model file has an observation with negative noise")
+        return cls(x, y, noise)
+
+    def to_bytes(self) -> bytes:
+        return container.pack(_FORMAT, _VERSION, None, self.arrays())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls.from_arrays(container.unpack(data, _FORMAT, _VERSION)[1])

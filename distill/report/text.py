@@ -1,0 +1,54 @@
+"""The figures in words."""
+
+from distill.report.figures import Figures, OutputFidelity
+
+_INPUTS_SHOWN = 8  # They fill a line.
+_LEAST_RELEVANCE_SHOWN = 0.005  # Less would be printed as 0%.
+
+
+def tables(report: Figures) -> dict[str, list[tuple[str, str]]]:
+    """The figures in words, as labelled rows under titles: each output's, then the speed."""
+    student, teacher = report.student_latency_us, report.teacher_latency_us
+    speed = [
+        (label, f"{ours:,.0f} us against {theirs:,.0f} us: a speed-up of {theirs / ours:,.1f}")
+        for label, ours, theirs in (
+            ("1 point", student.one_point, teacher.one_point),
+            ("1,000 points", student.thousand_points, teacher.thousand_points),
+        )
+    ]
+    outputs = {f"Output {output.name!r}": _rows(output) for output in report.outputs}
+    return outputs | {"Speed, student against teacher": speed}
+
+
+def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
+    teacher, ratio = output.teacher, output.std_ratio
+    student = f"{output.size} {output.features} features"
+    if output.features == "kernel":
+        whole = output.size >= teacher.size
+        student += " (the whole teacher)" if whole else " (in effect a sparse GP)"
+    source = f"{teacher.kind} GP"
+    if teacher.rows is not None:
+        source += f" on {teacher.rows:,} row{'s' * (teacher.rows != 1)}"
+    if teacher.kind != "exact":
+        source += f" with {teacher.size:,} inducing points"
+    ranked = sorted(output.relevance.items(), key=lambda pair: -pair[1])[:_INPUTS_SHOWN]
+    relevant = [f"{name} {share:.0%}" for name, share in ranked if share >= _LEAST_RELEVANCE_SHOWN]
+    rows = [
+        ("student", student),
+        ("KL", f"{output.kl_data:.2g} near the data, {output.kl_domain:.2g} across the bounds"),
+        ("mean", f"off by {output.mean_error:.2g} of the teacher's std"),
+        (
+            "std",
+            f"{ratio.p01:.2f} to {ratio.p99:.2f} of the teacher's at 98% of points, "
+            f"{ratio.min:.2f} at worst",
+        ),
+        ("correlations", f"off by {output.correlation_error:.2g} between nearby points"),
+        ("teacher", f"{source}, kernel {teacher.kernel}"),
+    ]
+    if (score := teacher.held_out) is not None:
+        text = f"RMSE {score.rmse:.4g}, log-likelihood {score.log_likelihood:.3f}"
+        explained = "" if score.r2 is None else f", R^2 {score.r2:.3f}"
+        rows.append(("held out", f"{text}{explained}, {score.coverage:.0%} in the 95% interval"))
+    if teacher.outliers is not None:
+        rows.append(("outliers", str(teacher.outliers)))
+    return [*rows, ("inputs", ", ".join(relevant) or "none changes the mean")]

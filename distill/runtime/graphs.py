@@ -1,0 +1,79 @@
+"""What a model computes, as graphs for any back end. docs/onnx.md describes their outputs."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from distill.backends.derivatives import gradient
+from distill.backends.graph import Graph
+from distill.backends.ops import Tensor
+from distill.backends.symbols import Symbol, constant
+from distill.backends.tracer import Tracer
+from distill.data.levels import Codes, as_indices
+from distill.posterior.base import Posterior
+from distill.posterior.box import Box
+
+GraphName: TypeAlias = Literal["predict", "gradient", "features"]
+Precision: TypeAlias = Literal["float32", "float64"]
+
+_Outputs: TypeAlias = dict[str, tuple[Symbol, tuple[int, ...] | None]]
+
+
+def trace(
+    posteriors: Sequence[Posterior[Any]],
+    box: Box,
+    name: GraphName,
+    precision: Precision,
+    *,
+    inside: bool = False,
+    codes: Codes | None = None,
+) -> Graph:
+    """With `inside`, its answers hold only where `in_domain` is true."""
+    d, p = len(box.inputs), len(posteriors)
+    xp = Tracer(d, np.dtype(precision).type)
+    x = as_indices(xp, xp.x, codes or {}, d)
+    if name == "features":
+        return Graph.of(xp.x, _features(xp, x, posteriors))
+    answers = [posterior.at(xp, x, inside=inside) for posterior in posteriors]
+    moments = {"mean": [at.mean for at in answers], "variance": [at.variance for at in answers]}
+    outputs: _Outputs = {key: (_joined(xp, values), (p,)) for key, values in moments.items()}
+    outputs["in_domain"] = (_in_domain(xp, x, box), ())
+    if name == "gradient":
+        for key, values in moments.items():
+            gradients = [gradient(xp, value) for value in values]
+            outputs[f"{key}_gradient"] = (_joined(xp, gradients), (p, d))
+    return Graph.of(xp.x, outputs)
+
+
+def _in_domain(xp: Tracer, x: Symbol, box: Box) -> Symbol:
+    """Where `Box.offset` is 0: within the bounds' tolerance, and with whole indices."""
+    ends = np.stack([box.low - box.tolerance, box.high + box.tolerance])
+    if levels := box.inputs.categorical:
+        indices = xp.columns(x, levels)
+        x, ends = (
+            xp.concat([x, xp.round(indices) - indices]),
+            np.pad(ends, ((0, 0), (0, len(levels)))),
+        )
+    return xp.within(x, *ends)
+
+
+def _features(xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]]) -> _Outputs:
+    """Outputs with fewer features or a lower rank than others are padded with zeros."""
+    layers = [posterior.last_layer() for posterior in posteriors]
+    width, rank = np.max([layer.factor.shape for layer in layers], axis=0).tolist()
+    means, factors = np.zeros((len(layers), width)), np.zeros((len(layers), width, rank))
+    features = []
+    for i, (posterior, layer) in enumerate(zip(posteriors, layers, strict=True)):
+        rows, columns = layer.factor.shape
+        means[i, :rows], factors[i, :rows, :columns] = layer.mean, layer.factor
+        features += [posterior.features(xp, x), *[np.zeros((1, width - rows))] * (rows < width)]
+    return {
+        "features": (_joined(xp, features), (len(layers), width)),
+        "last_layer_mean": (constant(means, np.float64), None),
+        "last_layer_factor": (constant(factors, np.float64), None),
+    }
+
+
+def _joined(xp: Tracer, values: Sequence[Tensor]) -> Symbol:
+    return xp.symbol(xp.concat(values))

@@ -1,0 +1,36 @@
+"""The student whose features are its teacher's kernel units."""
+
+from typing import Self
+
+import numpy as np
+
+from distill.data.stored import Arrays, Stored, prefixed
+from distill.gp.prior import Prior
+from distill.posterior.box import Box
+from distill.posterior.kernel import KernelPosterior
+from distill.students.base import Cost, Student, numbers_in
+
+_ARRAYS = ("points", "noise", "whitener", "weights", "factor")
+
+
+class KernelStudent(Student[KernelPosterior]):
+    features = "kernel"
+    stale_after = 64  # Observing keeps it right, and only makes it slower.
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(numbers_in(self.posterior), self.posterior.size)
+
+    def stored(self) -> Stored:
+        arrays = {name: getattr(self.posterior, name) for name in _ARRAYS}
+        return Stored({}, prefixed("kernel", arrays))
+
+    @classmethod
+    def restored(cls, record: None, prior: Prior, box: Box, arrays: Arrays) -> Self:
+        arrays = arrays.under("kernel")
+        points = arrays.points("points", box.inputs)
+        m = len(points)
+        noise, whitener = arrays.variances("noise", m), arrays.take("whitener", m, m)
+        arrays.require(not np.tril(whitener, -1).any(), "whitener")
+        weights, factor = arrays.take("weights", m), arrays.take("factor", m, None)
+        return cls(KernelPosterior(prior, points, noise, whitener, weights, factor))

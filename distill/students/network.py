@@ -1,0 +1,106 @@
+"""The student whose features are a network's, with a few kernel units outside the bounds."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from distill.data.stored import Arrays, Stored, prefixed
+from distill.gp.prior import OutputScaling, Prior
+from distill.options import Activation
+from distill.posterior.blend import Blend
+from distill.posterior.box import Box
+from distill.posterior.embedding import Embedding
+from distill.posterior.layers import Layer
+from distill.posterior.neural import FIRST_LOADING, NeuralPosterior
+from distill.posterior.proximity import Proximity
+from distill.records import Record
+from distill.students.base import Cost, Student, numbers_in
+from distill.students.kernel import KernelStudent
+
+MOST_LAYERS = 64  # Far over what the options allow, so that only a damaged file has more.
+
+
+class NetworkRecord(Record):
+    embedding: Embedding
+    depth: int = Field(ge=1, le=MOST_LAYERS)
+    activation: Activation
+    smoothness: float
+    output: OutputScaling
+
+
+class NetworkStudent(Student[Blend[NeuralPosterior]]):
+    features = "neural"
+    stale_after = 10  # Its correlations are rough, so each observation adds to its error.
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(numbers_in(self.posterior), self.posterior.outer.size)
+
+    def stored(self) -> Stored:
+        inner = self.posterior.inner
+        record = NetworkRecord(
+            embedding=inner.embedding,
+            depth=len(inner.hidden),
+            activation=inner.activation,
+            smoothness=inner.smoothness,
+            output=inner.output,
+        )
+        own = stored_layers((*inner.hidden, inner.head)) | inner.proximity._asdict()
+        own["closeness"] = inner.closeness
+        outer = KernelStudent(self.posterior.outer).stored().arrays
+        return Stored({"network": record}, outer | prefixed("network", own))
+
+    @classmethod
+    def restored(cls, record: NetworkRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
+        outer = KernelStudent.restored(None, prior, box, arrays).posterior
+        arrays, e = arrays.under("network"), record.embedding.width
+        arrays.require(record.embedding.fits(box.inputs) and record.smoothness in (0.5, 1.5, 2.5))
+        proximity = _restored_proximity(e, arrays)
+        *hidden, head = restored_layers(e + proximity.width, record.depth + 1, arrays)
+        arrays.require(len(head.bias) > FIRST_LOADING, f"{record.depth}/weight")
+        inner = NeuralPosterior(
+            record.embedding,
+            proximity,
+            tuple(hidden),
+            record.activation,
+            head,
+            arrays.take("closeness", e),
+            record.smoothness,
+            record.output,
+        )
+        return cls(Blend(inner, outer, box))
+
+
+def stored_layers(layers: Sequence[Layer]) -> dict[str, NDArray[Any]]:
+    """Networks are trained in float32, so this loses nothing."""
+    return {
+        f"{i}/{name}": array.astype(np.float32)
+        for i, layer in enumerate(layers)
+        for name, array in layer._asdict().items()
+    }
+
+
+def restored_layers(width: int, count: int, arrays: Arrays) -> tuple[Layer, ...]:
+    layers = []
+    for i in range(count):
+        weight = arrays.take(f"{i}/weight", width, None)
+        width = weight.shape[1]
+        arrays.require(width > 0, f"{i}/weight")
+        layers.append(Layer(weight, arrays.take(f"{i}/bias", width)))
+    return tuple(layers)
+
+
+def _restored_proximity(e: int, arrays: Arrays) -> Proximity:
+    centres = arrays.take("centres", None, e)
+    proximity = Proximity(
+        arrays.take("metric", e),
+        centres,
+        arrays.take("log_stretch", len(centres), e),
+        arrays.take("log_softness", len(centres), 1),
+        arrays.take("log_mix", len(centres), None),
+    )
+    arrays.require(proximity.log_mix.size > 0, "log_mix")
+    return proximity
