@@ -8,63 +8,66 @@ import numpy as np
 import torch
 from torch.nn.functional import softplus
 
-from distill.backends.torch_ops import TorchOps
-from distill.baselines.embedded import Embedded, Fit, first_layers
-from distill.baselines.features import Features
+from distill.baselines.embedded import CHECK_EVERY, Embedded, Fit
+from distill.baselines.features import SINGLE, features, first_layers
 from distill.baselines.regression import Regression
 from distill.posterior.base import LastLayer
 from distill.posterior.layers import activate
 from distill.run import Run
 
+# The notebook's network, and its AdamW for the layers and for the noise's std.
 _WIDTH, _DEPTH, _DROPOUT = 100, 3, 0.05
 _BATCH = 32
-_EPOCHS = {"fast": 100, "balanced": 500, "thorough": 500}
-_FIRST_RAW_STD = -2.0
+_RATE = 1e-3
+_STD_RATE, _STD_DECAY = 1e-2, 1e-6
+_FIRST_RAW_STD = -2.0  # The std is its softplus.
 _JITTER = 1e-5  # Keeps the variance above 0 where every unit is off.
+
+_EPOCHS = {"fast": 100, "balanced": 500, "thorough": 500}  # The notebook's, or a fifth of them.
 
 
 def train(rows: Embedded, run: Run) -> Fit:
+    """The network's output is the mean. A regression with a unit prior gives the covariance."""
     run = run.part(0.0, 1.0, "training the network")
-    options, n, xp = run.options, len(rows), TorchOps(torch.device("cpu"))
+    options, n = run.options, len(rows)
     width, activation = options.width or _WIDTH, options.activation or "relu"
     widths = [rows.u.shape[1], *[width] * (options.depth or _DEPTH), 1]
-    *hidden, head = layers = [
-        torch.tensor(layer, dtype=torch.float32, requires_grad=True)
-        for layer in first_layers(widths, run.rng("weights"))
-    ]
+    *hidden, head = layers = first_layers(widths, run.rng("weights"))
     raw_std = torch.tensor(_FIRST_RAW_STD, requires_grad=True)
+    decay = (1 - _DROPOUT) / (2 * n)  # As in the notebook.
     optimizer = torch.optim.AdamW(
         [
-            {"params": layers, "lr": 1e-3, "weight_decay": (1 - _DROPOUT) / (2 * n)},
-            {"params": [raw_std], "lr": 1e-2, "weight_decay": 1e-6},
+            {"params": layers, "lr": _RATE, "weight_decay": decay},
+            {"params": [raw_std], "lr": _STD_RATE, "weight_decay": _STD_DECAY},
         ],
         fused=True,
     )
-    u, y, variance = (torch.tensor(a, dtype=torch.float32) for a in (rows.u, rows.y, rows.variance))
+    u, y, variance = map(SINGLE.constant, (rows.u, rows.y, rows.variance))
     rng, size = run.rng("batches"), min(_BATCH, n)
     steps = _EPOCHS[options.effort] * (n // size)
     for step, batch in enumerate(islice(_batches(n, size, rng), steps), 1):
         h = u[batch]
         kept = (rng.random((len(hidden), size, width)) >= _DROPOUT) / np.float32(1 - _DROPOUT)
         for layer, mask in zip(hidden, torch.from_numpy(kept), strict=True):
-            h = mask * activate(xp, torch.addmm(layer[-1], h, layer[:-1]), activation)
+            h = mask * activate(SINGLE, torch.addmm(layer[-1], h, layer[:-1]), activation)
         error = torch.addmm(head[-1], h, head[:-1])[:, 0] - y[batch]
         std = softplus(raw_std)
         optimizer.zero_grad()
         ((error.square() / variance[batch]).mean() / (2 * std.square()) + std.log()).backward()
         optimizer.step()
-        if step % 50 == 0:
+        if step % CHECK_EVERY == 0:
             run.report(step / steps)
             if run.out_of_time:
                 break
-    *trained, weights = (layer.detach().double().numpy() for layer in layers)
-    noise = float(softplus(raw_std.detach())) ** 2
-    units = Features(trained, activation, rows.u.T).values[:-1].T.astype(np.float64)
-    factor = Regression.of(units, rows.y, noise * rows.variance, np.ones(width)).factor
-    last = LastLayer(weights[:-1, 0], factor).with_feature(
+    with torch.no_grad():
+        units = features(hidden, activation, rows.u)[:-1]
+        log_noise = 2 * softplus(raw_std).double().log()
+        regression = Regression(units, rows, log_noise, log_noise.new_zeros(width))
+    *trained, weights = map(SINGLE.numpy, layers)
+    last = LastLayer(weights[:-1, 0], regression.last_layer().factor).with_feature(
         mean=weights[-1, 0], std=math.sqrt(_JITTER)
     )
-    return Fit(trained, activation, last, noise, step)
+    return Fit(trained, activation, last, float(regression.noise), step)
 
 
 def _batches(n: int, size: int, rng: np.random.Generator) -> Iterator[torch.Tensor]:

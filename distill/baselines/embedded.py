@@ -1,8 +1,6 @@
 """What a comparison method learns from, in standardised units, and what it learns."""
 
-import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -11,6 +9,8 @@ from numpy.typing import NDArray
 from distill.backends.ops import Floats
 from distill.options import Activation
 from distill.posterior.base import LastLayer
+
+CHECK_EVERY = 50  # Steps between looks at the clock and at held-out rows, which cost about one.
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,3 @@ class Fit:
     weights: LastLayer
     noise: float
     steps: int
-
-
-def first_layers(widths: list[int], rng: np.random.Generator) -> list[Floats]:
-    """Layers between these widths, at torch's default starting values."""
-    return [rng.uniform(-1, 1, (a + 1, b)) / math.sqrt(a) for a, b in pairwise(widths)]

@@ -1,63 +1,41 @@
-"""The gradients of the paper's losses, in closed form. The tests hold them to autograd's.
+"""The terms of the paper's losses, less what nothing learned can change.
 
-With `M`, `Lambda`, `mu` and `Sigma` a regression's moments, prior precision, mean and covariance,
-`e = [mu, -1]` makes `e' M e` the squared residuals over the noise variance `s`.
+The symbols are `Regression`'s, and `s` is its noise variance.
 """
 
-import numpy as np
+import torch
 
-from distill.backends.ops import Floats
 from distill.baselines.embedded import Embedded
 from distill.baselines.regression import Regression
 
 
-class Gradient:
-    """A loss's derivatives, each with the other arguments held fixed. Each method adds a term."""
+def marginal_likelihood_loss(r: Regression) -> torch.Tensor:
+    """Minus the log marginal likelihood of the n rows, the paper's equation 13:
 
-    def __init__(self, regression: Regression) -> None:
-        self._regression = regression
-        self._e = np.append(regression.mean, -1.0)
-        self.moments = np.zeros_like(regression.moments)
-        self.precision = np.zeros_like(regression.precision)
-        self.log_noise = 0.0
+    -log N(y | 0, Phi Lambda^-1 Phi' + N) = (misfit - log|Sigma| - log|Lambda| + n log s) / 2
+    """
+    log_covariance = 2 * r.factor.diagonal().log().sum()
+    return (r.misfit - log_covariance - r.log_precision.sum() + r.rows * r.log_noise) / 2
 
-    def add_marginal_likelihood(self, rows: int) -> None:
-        """Of `(e' M e + mu' Lambda mu - log |Sigma| - log |Lambda| + n log s) / 2`.
 
-        `mu` minimises the first two terms, so nothing comes back through it.
-        """
-        r = self._regression
-        self.moments += np.outer(self._e / 2, self._e)
-        self.moments[:-1, :-1] += r.covariance / 2
-        self.precision += (r.mean**2 + r.covariance.diagonal() - 1 / r.precision) / 2
-        self.log_noise += rows / 2
+def expected_likelihood_loss(r: Regression) -> torch.Tensor:
+    """Minus the expected log-likelihood in the paper's equation 3, a row's mean as the KL is:
 
-    def add_expected_likelihood(self, rows: int) -> None:
-        """Of `(e' M e + m - trace(Lambda Sigma) + n log s) / 2n`: a mean, as the KL is."""
-        r, half = self._regression, 1 / (2 * rows)
-        self.moments += np.outer(half * self._e, self._e)
-        self.precision -= half * r.covariance.diagonal()
-        self.log_noise += 0.5
-        by_inverse = (half * r.precision * r.covariance) @ r.covariance
-        self._through_posterior(r.covariance @ (-r.precision * r.mean / rows), by_inverse)
+        -E log N(y | Phi w, N) / n = (misfit - E w' Lambda w + n log s) / 2n
 
-    def add_kl(self, features: Floats, noise: float, prior: Embedded) -> Floats:
-        """Of the mean KL from the noisy predictive to `prior`, at s points with m x s `features`.
+    for `w ~ N(mu, Sigma)`. It follows from `Phi' N^-1 Phi = Sigma^-1 - Lambda`.
+    """
+    penalty = r.precision @ (r.mean * r.mean + (r.factor * r.factor).sum(dim=1))
+    return ((r.misfit - penalty) / r.rows + r.log_noise) / 2
 
-        Returns the derivative by those features.
-        """
-        r, count = self._regression, len(prior)
-        solved = r.covariance @ features
-        variance = noise + np.einsum("ij,ij->j", solved, features)
-        by_mean = (r.mean @ features - prior.y) / (count * prior.variance)
-        by_variance = (1 / prior.variance - 1 / variance) / (2 * count)
-        weighted = solved * by_variance
-        self.log_noise += noise * by_variance.sum()
-        self._through_posterior(solved @ by_mean, -(weighted @ solved.T))
-        return np.asarray(np.outer(r.mean, by_mean) + 2 * weighted)
 
-    def _through_posterior(self, solved_by_mean: Floats, by_inverse: Floats) -> None:
-        """From `Sigma` times the derivative by `mu`, and the one by `Sigma^-1` at a fixed `mu`."""
-        self.moments[:-1] -= np.outer(solved_by_mean, self._e)
-        self.moments[:-1, :-1] += by_inverse
-        self.precision += by_inverse.diagonal() - solved_by_mean * self._regression.mean
+def functional_kl(r: Regression, features: torch.Tensor, prior: Embedded) -> torch.Tensor:
+    """The paper's equation 4: the mean, over the points with these `features`, of
+
+        KL(N(a, v + s) || N(b, t)) = ((a - b)^2 / t + (v + s) / t - 1 - log((v + s) / t)) / 2
+
+    where `a` and `v` are the latent mean and variance, and `b` and `t` are the `prior`'s.
+    """
+    mean, variance = r.predict(features)
+    noisy, error = variance + r.noise, mean - torch.from_numpy(prior.y)
+    return ((error * error + noisy) / torch.from_numpy(prior.variance) - noisy.log()).mean() / 2

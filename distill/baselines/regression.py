@@ -1,47 +1,71 @@
 """Bayesian linear regression: `y = phi . w + noise`, under the prior `w ~ N(0, 1 / precision)`."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+import torch
 
-import numpy as np
+from distill.baselines.embedded import Embedded
+from distill.errors import TrainingFailed
+from distill.posterior.base import LastLayer
+from distill.posterior.whitening import LEAST_NOISE
 
-from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats
-from distill.posterior.whitening import whiten
+# Shares of the diagonal, from float64's rounding up. Units that are alike need one on exact rows.
+_JITTERS = (0.0, *(LEAST_NOISE * 10.0**power for power in range(15)))
 
 
-@dataclass(frozen=True)
 class Regression:
-    """The weights' posterior:
+    """The weights' posterior `N(mu, Sigma)`, which autograd can differentiate.
 
-        covariance = (Phi' Phi / noise + diag(precision))^-1 = factor factor'
-        mean       = covariance Phi' y / noise
+    With `Phi'` the m x n `features`, `N = noise diag(rows.variance)`, `Lambda = diag(precision)`:
 
-    The rows enter only through `moments = [Phi, y]' [Phi, y] / noise`, which is m + 1 square.
+        Sigma  = (Phi' N^-1 Phi + Lambda)^-1 = factor factor'
+        mu     = Sigma Phi' N^-1 y
+        misfit = y' N^-1 y - mu' Sigma^-1 mu
+
+    It works in float64 whatever the features are in: float32's rounding would swamp the prior.
     """
 
-    moments: Floats
-    precision: Floats
+    def __init__(
+        self,
+        features: torch.Tensor,
+        rows: Embedded,
+        log_noise: torch.Tensor,
+        log_precision: torch.Tensor,
+    ) -> None:
+        self.rows, self.log_noise, self.log_precision = len(rows), log_noise, log_precision
+        self.noise, self.precision = log_noise.exp(), log_precision.exp()
+        moments = _moments(features, rows) / self.noise
+        root = _cholesky(moments[:-1, :-1] + self.precision.diag())
+        identity = torch.eye(len(root), dtype=root.dtype)
+        self.factor: torch.Tensor = torch.linalg.solve_triangular(root.T, identity, upper=True)
+        whitened = moments[-1, :-1] @ self.factor
+        self.mean = self.factor @ whitened
+        self.misfit: torch.Tensor = moments[-1, -1] - whitened @ whitened
 
-    @classmethod
-    def of(cls, features: Floats, y: Floats, noise: Floats, precision: Floats) -> Self:
-        """From n x m `features`, and each row's noise variance."""
-        design = np.column_stack([features, y]) / np.sqrt(noise)[:, None]
-        return cls(design.T @ design, precision)
+    def predict(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The latent mean and variance for each column of `features`."""
+        phi = features.double()
+        loadings = self.factor.T @ phi
+        return self.mean @ phi, (loadings * loadings).sum(dim=0)
 
-    @cached_property
-    def factor(self) -> Floats:
-        return whiten(self.moments[:-1, :-1].copy, self.precision)[0]
+    def last_layer(self) -> LastLayer:
+        return LastLayer(self.mean.detach().numpy(), self.factor.detach().contiguous().numpy())
 
-    @cached_property
-    def covariance(self) -> Floats:
-        return self.factor @ self.factor.T
 
-    @cached_property
-    def mean(self) -> Floats:
-        return self.factor @ (self.moments[-1, :-1] @ self.factor)
+def _moments(features: torch.Tensor, rows: Embedded) -> torch.Tensor:
+    """`[Phi, y]' diag(rows.variance)^-1 [Phi, y]`, the only way in which the rows enter."""
+    y = torch.as_tensor(rows.y[None], dtype=features.dtype)
+    weights = torch.as_tensor(rows.variance**-0.5, dtype=features.dtype)
+    design = (torch.cat([features, y]) * weights).double()
+    # It equals `design @ design.T`, but takes one large product to differentiate instead of two.
+    half = design @ design.detach().T
+    return half + half.T - half.detach()
 
-    def predict(self, features: Floats) -> tuple[Floats, Floats]:
-        """The latent mean and variance for each row of `features`."""
-        return features @ self.mean, NUMPY.sum_squares(features @ self.factor)[:, 0]
+
+def _cholesky(matrix: torch.Tensor) -> torch.Tensor:
+    """The lower factor, with the diagonal raised if rounding has made the matrix singular."""
+    root: torch.Tensor
+    for jitter in _JITTERS:
+        raised = matrix + jitter * matrix.detach().diagonal().diag() if jitter else matrix
+        root, failed = torch.linalg.cholesky_ex(raised)
+        if not failed:
+            return root
+    raise TrainingFailed("the network's features overflow; try another activation, or fewer layers")

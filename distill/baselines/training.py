@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import at_most_threads
 from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
 from distill.gp.process import Rows
@@ -70,7 +70,7 @@ def train_comparison(
 
     ratio = rows.noise / noise if noise and np.ptp(rows.noise) else np.ones(len(rows.y))
     seen = sample(rows, ratio.clip(1 / _MOST_WEIGHT))
-    with threadpool_limits(1):  # The matrices are too small to share out.
+    with at_most_threads(1):  # The matrices are too small to share out.
         if method == "last_layer":
             fit = dropout.train(seen, run)
         else:

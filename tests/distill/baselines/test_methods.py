@@ -32,6 +32,13 @@ def trained(method):
     return distill.train(SPEC, method=method, effort="fast")
 
 
+@pytest.fixture
+def few_steps(monkeypatch):
+    """For tests of what a method does with its input, rather than of how far it gets."""
+    monkeypatch.setattr(paper, "_ML_STEPS", 1000)
+    monkeypatch.setattr(paper, "_FUNCTIONAL_STEPS", 1000)
+
+
 def features(model, x):
     session = onnxruntime.InferenceSession(model.to_onnx(graph="features", precision="float64"))
     return session.run(["features"], {"x": x})[0][:, 0, : model.fidelity.size]
@@ -101,6 +108,7 @@ def test_the_notebooks_covariance_is_its_formula_in_standardised_units():
 
 
 @pytest.mark.parametrize("method", ["marginal_likelihood", "last_layer"])
+@pytest.mark.usefixtures("few_steps")
 def test_the_seed_alone_decides_and_units_do_not(method):
     def mean(scale=1, seed=0):
         spec = {**SPEC, "x": scale * X[:40, None], "y": scale * Y[:40], "bounds": None}
@@ -152,6 +160,7 @@ def test_out_of_time_the_best_so_far_is_kept(method, effort):
 
 
 @pytest.mark.parametrize("method", ["felbo_gp", "last_layer"])
+@pytest.mark.usefixtures("few_steps")
 def test_one_exact_row_gives_finite_answers_however_far_away(method):
     spec = {**oracle.ONE_POINT, "noise_variance": 0}
     prediction = distill.train(spec, [-3, 3], method=method, **QUICK).predict([0, 2, 1e70])
