@@ -37,7 +37,7 @@ class Regression:
         identity = torch.eye(len(root), dtype=root.dtype)
         self.factor: torch.Tensor = torch.linalg.solve_triangular(root.T, identity, upper=True)
         whitened = moments[-1, :-1] @ self.factor
-        self.mean = self.factor @ whitened
+        self.mean: torch.Tensor = self.factor @ whitened
         self.misfit: torch.Tensor = moments[-1, -1] - whitened @ whitened
 
     def predict(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
