@@ -27,7 +27,7 @@ import distill
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, await_answer, free_port, start
 from distill.backends.ops import Floats
-from distill.hosting.parts import observations_of
+from distill.hosting import HostedModel
 
 T = TypeVar("T")
 
@@ -215,7 +215,7 @@ def audit(client: distill.Client, callers: Callers) -> Counter[str]:
         counts["Versions doubled"] += len(versions - data.keys())
         counts["Jobs lost"] += len({key for key in data if key[0] == name} - versions)
     for name, rows in callers.observed.items():
-        kept = observations_of(client.download(name))
+        kept = HostedModel.of(client.download(name)).observations
         stored = Counter(zip(kept.x.ravel().tolist(), kept.y.ravel().tolist(), strict=True))
         counts["Observations lost"] += (Counter(rows) - stored).total()
         counts["Observations doubled"] += (stored - Counter(rows)).total()

@@ -18,7 +18,7 @@ import distill
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, free_port, running
 from distill.backends.ops import Floats
-from distill.hosting.parts import observations_of
+from distill.hosting import HostedModel
 from distill.options import Features
 
 _ROWS, _INPUTS, _NOISE_STD = 400, 4, 0.1
@@ -117,7 +117,7 @@ class Soak:
             if job.state != "succeeded":
                 self._note("Failed jobs", job.error)
             self._counts["Re-distillations"] += job.kind == "redistill"
-        kept = observations_of(self._client.download(self._name)).y.ravel()
+        kept = HostedModel.of(self._client.download(self._name)).observations.y.ravel()
         self._counts["Lost observations"] += int((~np.isin(y, kept)).sum())
 
     def _error(self) -> float:

@@ -22,7 +22,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
 from distill.gp.pivots import pivots
-from distill.hosting.parts import inputs_of
+from distill.hosting import HostedModel
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
 from distill.runtime.runner import Runtime
@@ -90,7 +90,7 @@ def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]
     case, problem = next(c for c in PARTS["neural"] if c.problem == name), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)
-    box, (test, uniform) = Box(inputs_of(model), model.bounds), truth(spec, problem)
+    box, (test, uniform) = Box(HostedModel.of(model).inputs, model.bounds), truth(spec, problem)
     gps = {}
     for size in (size for size in _SIZES if size < teacher.size):
         optimise = partial(inducing_points, teacher, problem, size)

@@ -8,7 +8,7 @@ import orjson
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.hosting import brief
 from service.errors import Malformed
 
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from distill import machine
+from distill.hosting import machine
 
 
 def spawn(

@@ -24,8 +24,8 @@ from types import FrameType
 import uvicorn
 from threadpoolctl import threadpool_limits
 
-from distill import machine
 from distill.errors import DistillError, InvalidInput
+from distill.hosting import machine
 from service import heap, logs, supervisor
 from service.api.app import create_app
 from service.api.connection import Connection

@@ -1,1 +1,62 @@
-"""What the service needs of the library beyond its public names."""
+"""All that the service uses of the library, beside its public names, `errors` and `limits`.
+
+None of it is public. Importing it loads neither torch nor pandas.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from distill import machine
+from distill.data.levels import Levels
+from distill.data.numbers import floats
+from distill.formats.files import is_stream
+from distill.formats.files import write as write_file
+from distill.hosting.hosted import HostedModel, plots_of, trust_in
+from distill.hosting.preview import preview
+from distill.hosting.sources import DatasetDocument, TableChoices, check_source
+from distill.model import OutOfDomain
+from distill.options import Options
+from distill.pipeline.distillation import Observations
+from distill.records import Record, brief, explain, unknown
+from distill.runtime.export import GraphName, Precision
+
+if TYPE_CHECKING:
+    from distill.client import Job
+
+__all__ = [  # noqa: RUF022
+    # A model.
+    "HostedModel",
+    "Observations",
+    "plots_of",
+    "trust_in",
+    # What is to be distilled.
+    "DatasetDocument",
+    "TableChoices",
+    "check_source",
+    "preview",
+    # The types in the public calls' signatures.
+    "GraphName",
+    "Job",
+    "Levels",
+    "Options",
+    "OutOfDomain",
+    "Precision",
+    # Refusing a caller's input in the library's own words.
+    "Record",
+    "brief",
+    "explain",
+    "floats",
+    "unknown",
+    # The machine, and a user's files on it.
+    "is_stream",
+    "machine",
+    "write_file",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name != "Job":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from distill.client import Job  # Late, since only the command line needs httpx.
+
+        return Job

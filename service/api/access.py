@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from pydantic import SecretStr
 
-from distill.records import brief
+from distill.hosting import brief
 from service.errors import Forbidden, Unauthorized
 from service.page import files as page
 from service.settings import Settings

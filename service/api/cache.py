@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
-from distill import machine
-from distill.backends.ops import Floats
-from distill.hosting.parts import costs_of, observations_of, with_observations
+from distill.hosting import machine
 from service.api.calls import Graph
+from service.api.tensors import Floats
 from service.settings import Settings
 from service.storage.versions import Loaded
 
@@ -29,7 +28,7 @@ class Entry:
 
     def __init__(self, loaded: Loaded, deletions: int) -> None:
         self.loaded, self.deletions = loaded, deletions
-        self.costs = costs_of(loaded.model)
+        self.costs = loaded.model.costs
         self.warm: set[Graph | None] = set()
         self.warming = asyncio.Lock()
         self._low, self._high = loaded.model.bounds.T
@@ -109,7 +108,7 @@ class Cache:
 def _cool(entry: Entry) -> Loaded:
     """Give what has the graphs. A call that is under way keeps using that."""
     before, model = entry.loaded, entry.loaded.model
-    entry.loaded = replace(before, model=with_observations(model, observations_of(model)))
+    entry.loaded = replace(before, model=model.with_observations(model.observations))
     entry.warm.clear()
     return before
 

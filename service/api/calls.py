@@ -17,15 +17,11 @@ import numpy as np
 import orjson
 
 from distill import limits
-from distill.backends.ops import Floats
-from distill.data import counts
-from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
-from distill.hosting.costs import Costs
-from distill.hosting.parts import inputs_of
-from distill.model import Model
+from distill.hosting import HostedModel
 from service.api import tensors
 from service.api.schemas import PredictionOptions, PredictRequest, SampleRequest
+from service.api.tensors import Floats
 from service.documents import parse_object, single_values
 
 ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
@@ -68,20 +64,20 @@ class Call(ABC):
     joint = False
 
     @abstractmethod
-    def points(self, inputs: Inputs) -> Floats:
+    def points(self, model: HostedModel) -> Floats:
         """Encoded, `... x N x d`."""
 
     @abstractmethod
-    def answer(self, model: Model, version: int, x: Floats) -> Answer: ...
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer: ...
 
     @abstractmethod
-    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         """The numbers for each point and output, and the seconds to compute all of them."""
 
-    def cost(self, costs: Costs, shape: tuple[int, ...], limit: int) -> Cost:
+    def cost(self, model: HostedModel, shape: tuple[int, ...], limit: int) -> Cost:
         """For points of this `shape`. Refuses an answer of more than `limit` numbers."""
-        each, seconds = self._effort(costs, shape)
-        values = math.prod(shape[:-1]) * costs.outputs * each
+        each, seconds = self._effort(model, shape)
+        values = math.prod(shape[:-1]) * model.costs.outputs * each
         advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
         limits.require(values, limit, "values in the answer", advice)
         return Cost(values, seconds + _VALUE_SECONDS * values)
@@ -92,8 +88,8 @@ class _Prediction(Call):
         self._options, self._gradient, self.joint = options, gradient, covariance
         self.graph = Graph(options.precision, gradient)
 
-    def answer(self, model: Model, version: int, x: Floats) -> Answer:
-        prediction = (model.predict_encoded if inputs_of(model).categorical else model.predict)(
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
             x,
             gradient=self._gradient,
             covariance=self.joint,
@@ -108,10 +104,9 @@ class _Prediction(Call):
         flags = prediction.in_domain.tobytes()
         return Answer(body, len(flags), flags.count(0), json_bytes)
 
-    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         points, (n, d) = shape[:-1], shape[-2:]
-        counts.require_answerable(points, d, costs.outputs, self._gradient, self.joint)
-        seconds = costs.predicting(points, gradient=self._gradient, covariance=self.joint)
+        seconds = model.seconds_to_predict(points, gradient=self._gradient, covariance=self.joint)
         return 3 + self._gradient * 2 * d + self.joint * n, seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
@@ -123,8 +118,8 @@ class _Json(_Prediction):
         super().__init__(asked, gradient=asked.gradient, covariance=asked.covariance)
         self.model, self.version, self._x = asked.model, asked.version, x
 
-    def points(self, inputs: Inputs) -> Floats:
-        return inputs.encode(self._x)
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.encode(self._x)
 
 
 class _Query(_Json):
@@ -137,8 +132,9 @@ class _Query(_Json):
                 others.append(field)
         super().__init__(_all_but_points("&".join(others), bool(rows)), rows)
 
-    def points(self, inputs: Inputs) -> Floats:
+    def points(self, model: HostedModel) -> Floats:
         """Each `x` is a row. A level that has a comma is quoted, as in CSV."""
+        inputs = model.inputs
         try:
             rows = [next(csv.reader([t])) if '"' in t else t.split(",") for t in self._x]
         except csv.Error as error:
@@ -178,8 +174,8 @@ class Inference(_Prediction):
         self.model, self.version = name, version
         self._id = {} if asked.id is None else {"id": asked.id}
 
-    def points(self, inputs: Inputs) -> Floats:
-        return inputs.shaped(tensors.decode(self.tensor, self._raw), tensors.INPUT)
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.shaped(tensors.decode(self.tensor, self._raw), tensors.INPUT)
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)
@@ -193,17 +189,16 @@ class _Sample(Call):
         self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
         self.model, self.version = self._asked.model, self._asked.version
 
-    def points(self, inputs: Inputs) -> Floats:
-        return inputs.encode(self._asked.x)
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.encode(self._asked.x)
 
-    def answer(self, model: Model, version: int, x: Floats) -> Answer:
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
         samples = model.sample(self._asked.x, count=self._asked.count, seed=self._asked.seed)
         _require_finite({"samples": samples})
         return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
 
-    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
-        counts.require_drawable(shape[:-1], costs.outputs, self._asked.count)
-        return self._asked.count, costs.drawing(shape[:-1], self._asked.count)
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        return self._asked.count, model.seconds_to_sample(shape[:-1], self._asked.count)
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:

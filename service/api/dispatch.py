@@ -12,13 +12,12 @@ import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.backends.ops import Floats
-from distill.hosting.parts import inputs_of
 from service.api import calls, tensors
 from service.api.cache import Entry
 from service.api.calls import Answer, Call
 from service.api.context import SMALL_BYTES, Context
 from service.api.outline import outline
+from service.api.tensors import Floats
 from service.api.waiting import ask, attended, with_helper
 from service.children import Child, Facts
 
@@ -59,9 +58,9 @@ async def _here(
     call = read() if small else await context.in_thread(read)
     entry = await context.registry.get(call.model, call.version)
     model = entry.loaded.model
-    encode = partial(call.points, inputs_of(model))
+    encode = partial(call.points, model)
     x = encode() if small else await context.in_thread(encode)
-    values, seconds = call.cost(entry.costs, x.shape, context.settings.max_answer_values)
+    values, seconds = call.cost(model, x.shape, context.settings.max_answer_values)
     if values > _THREAD_VALUES or seconds > _THREAD_SECONDS:
         return None, seconds
     warm = entry.is_warm(call.graph, x)
@@ -89,10 +88,10 @@ async def _estimate(context: Context, kind: str, pieces: list[bytes], details: F
     """A large call's seconds. One that cannot be sized counts as long."""
     if (known := await context.in_thread(partial(outline, kind, pieces, details))) is None:
         return math.inf
-    entry = await context.registry.get(known.call.model, known.call.version)
-    if (shape := known.shape(inputs_of(entry.loaded.model))) is None:
+    model = (await context.registry.get(known.call.model, known.call.version)).loaded.model
+    if (shape := known.shape(model)) is None:
         return math.inf
-    return known.call.cost(entry.costs, shape, context.settings.max_answer_values).seconds
+    return known.call.cost(model, shape, context.settings.max_answer_values).seconds
 
 
 def _in_helper(context: Context, call: Facts, pieces: list[bytes], helper: Child) -> Answer:

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from distill.errors import DistillError, InvalidInput, TooLarge, TrainingFailed
-from distill.records import brief, explain
+from distill.hosting import brief, explain
 from service import errors
 
 log = logging.getLogger(__name__)

@@ -7,17 +7,15 @@ unless it has it already.
 
 from collections import OrderedDict
 
-from distill.hosting.parts import costs_of, inputs_of
-from distill.model import Model
+from distill.hosting import HostedModel, TableChoices, plots_of, preview
 from service import children
 from service.api import calls
 from service.children import Facts, Frame, Report
 from service.jobs import submission
-from service.page.columns import describe
 
 _MODELS_KEPT = 4
 
-_models: OrderedDict[tuple[str, int], Model] = OrderedDict()
+_models: OrderedDict[tuple[str, int], HostedModel] = OrderedDict()
 _unanswered: list[calls.Call] = []
 
 
@@ -28,14 +26,12 @@ def check(request: Facts, content: bytes, report: Report) -> Frame:
 
 
 def columns(request: Facts, content: bytes, report: Report) -> Frame:
-    choices = submission.TableChoices.parse(request["choices"], "")
-    return {}, calls.dumps(describe(content, request["filename"], choices))
+    choices = TableChoices.parse(request["choices"], "")
+    return {}, calls.dumps(preview(content, request["filename"], choices))
 
 
 def plots(request: Facts, content: bytes, report: Report) -> Frame:
-    from distill.hosting import plots  # Late, since most helpers never need what it imports.
-
-    return {}, plots.plots(content, **request)
+    return {}, plots_of(content, **request)
 
 
 def read(request: Facts, content: bytes, report: Report) -> Frame:
@@ -47,12 +43,12 @@ def read(request: Facts, content: bytes, report: Report) -> Frame:
 
 def answer(request: Facts, content: bytes, report: Report) -> Frame:
     call, version = _unanswered.pop(), request["version"]
-    model = Model.from_bytes(content) if content else _models.pop((call.model, version))
+    model = HostedModel.from_bytes(content) if content else _models.pop((call.model, version))
     _models[call.model, version] = model
     if len(_models) > _MODELS_KEPT:
         _models.popitem(last=False)
-    x = call.points(inputs_of(model))
-    call.cost(costs_of(model), x.shape, request["limit"])
+    x = call.points(model)
+    call.cost(model, x.shape, request["limit"])
     facts = call.answer(model, version, x)._asdict()
     return facts, facts.pop("body")
 

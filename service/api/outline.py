@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
+from distill.hosting import HostedModel
 from service.api import calls
 from service.api.calls import Call
 
@@ -27,8 +27,9 @@ class Outline:
     values: int
     batched: bool = False
 
-    def shape(self, inputs: Inputs) -> tuple[int, ...] | None:
+    def shape(self, model: HostedModel) -> tuple[int, ...] | None:
         """That of the points, or one of the same cost. None if the outline does not tell."""
+        inputs = model.inputs
         d = len(inputs)
         if isinstance(self.call, calls.Inference):
             stated = tuple(self.call.tensor.shape)

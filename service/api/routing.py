@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.errors import InvalidInput
-from distill.records import Record, brief, unknown
+from distill.hosting import Record, brief, unknown
 from service.api import bodies
 from service.api.context import SMALL_BYTES, Context
 from service.api.schemas import Refusal

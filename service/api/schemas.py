@@ -6,9 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from distill import limits
-from distill.model import OutOfDomain
-from distill.records import Record
-from distill.runtime.export import Precision
+from distill.hosting import OutOfDomain, Precision, Record
 from service.jobs.submission import ServiceOptions
 from service.storage.jobs import Kind, State
 from service.storage.models import LARGEST_VERSION

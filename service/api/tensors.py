@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, model_validator
 
 from distill import limits
-from distill.backends.ops import Floats
-from distill.data.numbers import floats
 from distill.errors import InvalidInput
-from distill.records import Record, brief, unknown
+from distill.hosting import Record, brief, floats, unknown
 from service.api.schemas import PredictionOptions
 from service.documents import parse_object
 from service.errors import Malformed
+
+Floats: TypeAlias = NDArray[np.float64]
 
 INPUT = "x"
 HEADER_LENGTH = "Inference-Header-Content-Length"

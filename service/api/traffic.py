@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from starlette.types import Scope
 
-from distill import machine
+from distill.hosting import machine
 from service.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from distill.errors import InvalidInput
-from distill.formats.files import is_stream
+from distill.hosting import is_stream
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

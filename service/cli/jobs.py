@@ -5,8 +5,9 @@ import warnings
 from dataclasses import fields
 from typing import Any, get_args
 
-from distill.client import Client, Job
+from distill import Client
 from distill.errors import DistillError, DistillWarning
+from distill.hosting import Job
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_url, command
 from service.cli.order import Order, add_order

@@ -5,10 +5,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
 
-from distill.client import Client
-from distill.data.levels import Levels, index_warnings
-from distill.hosting.parts import inputs_of
-from distill.runtime.export import GraphName, Precision
+from distill import Client
+from distill.hosting import GraphName, Levels, Precision
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,
@@ -47,7 +45,7 @@ def export(
     require_writable("--output", output, source.file)
     model = source.load()
     model.export_onnx(output, graph, precision=precision, levels=levels or "index")
-    for message in () if levels else index_warnings(inputs_of(model)):
+    for message in () if levels else model.level_warnings:
         terminal.warn(message)
 
 

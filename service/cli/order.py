@@ -8,9 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args, get_origin
 
-from distill.options import Options
+from distill.hosting import Options, TableChoices
 from service.documents import parse_json
-from service.jobs.submission import TableChoices
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distill.hosting.parts import inputs_of
-from distill.model import OutOfDomain
-from distill.runtime.export import Precision
+from distill.hosting import OutOfDomain, Precision
 from service.cli import terminal
 from service.cli.arguments import Commands, add_precision, command
 from service.cli.source import Source, add_source
@@ -28,10 +26,8 @@ def predict(
     **source: Any,
 ) -> None:
     """Predict at the rows of a table, and write CSV to standard output."""
-    from distill.tables import read_points
-
     loaded = Source(**source).load()
-    points = read_points(file, inputs_of(loaded), decimal=decimal, sheet=sheet)
+    points = loaded.read_points(file, decimal=decimal, sheet=sheet)
     prediction = loaded.predict_encoded(points.x, precision=precision, out_of_domain=out_of_domain)
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from distill.formats import files
-from distill.model import Model, verdict_on
+from distill.hosting import HostedModel, write_file
 from service.cli import terminal
 
 
@@ -14,12 +13,12 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def show_report(model: Model) -> None:
-    terminal.show(f"{model.fidelity}\n\n{verdict_on(model)}")
+def show_report(model: HostedModel) -> None:
+    terminal.show(f"{model.fidelity}\n\n{model.verdict}")
 
 
-def write_report(model: Model, title: str, path: Path) -> None:
+def write_report(model: HostedModel, title: str, path: Path) -> None:
     from service.page.report import render
 
     terminal.note(f"Drawing the report in {path}")  # For a large teacher this takes a minute.
-    files.write(path, render(model, title).encode())
+    write_file(path, render(model, title).encode())

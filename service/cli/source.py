@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distill.client import Client
+from distill import Client, load
 from distill.errors import DistillError
-from distill.model import Model, load
+from distill.hosting import HostedModel
 from service.cli.arguments import add_url
 
 
@@ -27,20 +27,21 @@ class Source:
         is_file = os.sep in self.model or path.suffix == ".distill" or path.is_file()
         return path if is_file and not self._asks_a_service else None
 
-    def load(self) -> Model:
+    def load(self) -> HostedModel:
         if self.file:
-            return load(self.model)
+            return HostedModel.of(load(self.model))
         with self._client() as client:
-            return client.download(self.model, version=self.version)
+            return HostedModel.of(client.download(self.model, version=self.version))
 
-    def load_described(self) -> tuple[Model, dict[str, Any]]:
+    def load_described(self) -> tuple[HostedModel, dict[str, Any]]:
         """A served model's description also has its name and versions."""
         if self.file:
-            model = load(self.model)
+            model = self.load()
             return model, model.describe()
         with self._client() as client:
             description = client.model(self.model, version=self.version)
-            return client.download(self.model, version=described_version(description)), description
+            downloaded = client.download(self.model, version=described_version(description))
+            return HostedModel.of(downloaded), description
 
     @property
     def _asks_a_service(self) -> bool:

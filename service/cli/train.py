@@ -6,33 +6,30 @@ from typing import Any
 
 import distill
 from distill.errors import DistillWarning
-from distill.options import Options
-from distill.pipeline.task import prepare
+from distill.hosting import HostedModel, Options, TableChoices, check_source
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_output, command, require_writable
 from service.cli.order import Order, add_order
 from service.cli.report import add_report, show_report, write_report
-from service.jobs.submission import TableChoices
 
 
 def train(output: Path, report: Path | None, as_json: bool, **flags: Any) -> None:
     """Distil a table or a GP spec into a model file, with no server."""
-    from distill.tables.formats import content_of
-
     order = Order.of(flags)
     options = Options.parse(order.options, "options")
     require_writable("--output", output, order.file)
     require_writable("--report", report, order.file, output)
-    source = TableChoices.parse(order.table, "").read(content_of(order.file), order.file)
-    prepare(source, bounds=order.bounds, options=options)  # Before torch takes seconds to load.
+    source = TableChoices.parse(order.table, "").read_file(order.file)
+    check_source(source, order.bounds, options)  # Before torch takes seconds to load.
     with warnings.catch_warnings(), terminal.progress() as advance:
         warnings.simplefilter("ignore", DistillWarning)  # The report lists them.
-        model = distill.train(
+        trained = distill.train(
             source,
             bounds=order.bounds,
             progress=lambda step: advance(step.stage, step.fraction, step.kl),
             **order.options,
         )
+    model = HostedModel.of(trained)
     model.save(output)
     terminal.note(f"Saved {output}")
     if report:

@@ -10,7 +10,7 @@ from itertools import count, takewhile
 from typing import TypeVar
 
 from distill.errors import DistillError
-from distill.model import Model
+from distill.hosting import HostedModel
 from service.children import Children, Crashed
 from service.errors import Unavailable, as_refusal
 from service.jobs.catalog import Catalog
@@ -79,7 +79,7 @@ class Attempt:
             with self._database.write() as connection:
                 return jobs.fail(connection, job, str(refusal), refusal.code)
 
-    def _train(self, job: Job) -> Model:
+    def _train(self, job: Job) -> HostedModel:
         limit = self._settings.job_timeout_seconds
         deadline = time.monotonic() + limit
         with self._trainers.borrow() as child:
@@ -104,7 +104,7 @@ class Attempt:
                                 connection, job, latest["stage"], latest["fraction"], latest["kl"]
                             )
                         reported = latest
-        return Model.from_bytes(result[1])
+        return HostedModel.from_bytes(result[1])
 
     def _content(self, job: Job) -> Iterator[bytes]:
         """What the job is to distil: its upload, or the serving version."""

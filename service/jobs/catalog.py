@@ -14,10 +14,9 @@ from typing import IO, Any
 
 import sqlalchemy as sa
 
-from distill import limits, machine
+from distill import limits
 from distill.errors import DistillError, TooLarge
-from distill.hosting.parts import costs_of, observations_of, student_file, tried, with_observations
-from distill.model import Model
+from distill.hosting import HostedModel, machine
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
@@ -121,7 +120,7 @@ class Catalog:
                     dropped = jobs.drop_uploads(connection, 0)
                 blobs.release(self.database, *dropped)
 
-    def publish(self, job: Job, model: Model) -> Job:
+    def publish(self, job: Job, model: HostedModel) -> Job:
         """Turn a running job's model into a version. Raises `jobs.Lost` if it is too late."""
         with self._storing(job.name, model) as (connection, student):
             jobs.require_held(connection, job)
@@ -141,7 +140,7 @@ class Catalog:
                 self._redistill_if_stale(connection, row)
         return job
 
-    def upload(self, name: str, model: Model, *, activate: bool) -> tuple[Head, Version]:
+    def upload(self, name: str, model: HostedModel, *, activate: bool) -> tuple[Head, Version]:
         with self._storing(name, model) as (connection, student):
             row = _start_afresh(connection, name, model, student, "upload", activate)
             if activate:
@@ -162,12 +161,12 @@ class Catalog:
     def _observe(
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
     ) -> Observed:
-        def conditioned(base: Loaded) -> Model:
+        def conditioned(base: Loaded) -> HostedModel:
             model = base.model.observe(x, y, noise_variance=noise)
-            costs, advice = costs_of(model), "Distil it again, and observe less in between."
+            costs, advice = model.costs, "Distil it again, and observe less in between."
             needed = costs.model_bytes + costs.graph_bytes
             limits.require(needed, self._memory, "bytes of memory for this model", advice)
-            return tried(model, model.observations_since_fit - base.row.observations_since_fit)
+            return model.tried(model.observations_since_fit - base.row.observations_since_fit)
 
         # Before the transaction, which this would hold up. A refusal is met again within it,
         # unless the request turns out to be a repeat.
@@ -192,7 +191,7 @@ class Catalog:
             if model is None or near.row != parent:
                 model = conditioned(versions.load(connection, parent, near=near))
             batch = batches.append(
-                connection, name, parent.batch, observations_of(model)[parent.observations :]
+                connection, name, parent.batch, model.observations[parent.observations :]
             )
             head = models.next_version(connection, name, serve=True)
             row = versions.add(
@@ -256,9 +255,9 @@ class Catalog:
             yield connection, models.find(connection, name)
 
     @contextmanager
-    def _storing(self, name: str, model: Model) -> Iterator[tuple[sa.Connection, str]]:
+    def _storing(self, name: str, model: HostedModel) -> Iterator[tuple[sa.Connection, str]]:
         """A transaction in which `model`'s student is stored under the locked name."""
-        content = io.BytesIO(student_file(model))
+        content = io.BytesIO(model.student_file())
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             models.lock(connection, name)
             versions.add_student(connection, name, blob, model)
@@ -295,20 +294,25 @@ class Catalog:
 
 
 def _start_afresh(
-    connection: sa.Connection, name: str, model: Model, student: str, origin: Origin, activate: bool
+    connection: sa.Connection,
+    name: str,
+    model: HostedModel,
+    student: str,
+    origin: Origin,
+    activate: bool,
 ) -> Version:
     head = models.next_version(connection, name, serve=activate)
     if activate:
         _supersede(connection, name, f"version {head.last_version}, a newer model, is serving")
-    batch = batches.append(connection, name, None, observations_of(model))
+    batch = batches.append(connection, name, None, model.observations)
     return versions.add(connection, head, model, origin=origin, student=student, batch=batch)
 
 
-def _carry_over(connection: sa.Connection, name: str, model: Model, student: str) -> Version:
+def _carry_over(connection: sa.Connection, name: str, model: HostedModel, student: str) -> Version:
     """Serve the new student with all that the serving version has seen."""
     parent = versions.find(connection, models.find(connection, name))
     if (seen := batches.read(connection, parent.batch)) is not None:
-        model = tried(with_observations(model, seen))
+        model = model.with_observations(seen).tried()
     head = models.next_version(connection, name, serve=True)
     return versions.add(
         connection,

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from typing import Any
 
 import distill
-from distill.model import Model
 from service import children
 from service.children import Facts, Frame, Report
 from service.jobs import submission
@@ -25,7 +24,7 @@ def redistil(request: Facts, content: bytes, report: Report) -> Frame:
     order = submission.Redistillation.parse(request, "request")
     # An uploaded model may have had another method.
     options: dict[str, Any] = order.options | {"method": "fkl"}
-    model = Model.from_bytes(content).redistill(
+    model = distill.Model.from_bytes(content).redistill(
         refit=order.refit, progress=lambda step: report(asdict(step)), **options
     )
     return {}, model.to_bytes()

@@ -1,1 +1,1 @@
-"""The web page's files, what it shows, and the same report as one file."""
+"""The web page's files, and a model's report as one file."""

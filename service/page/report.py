@@ -1,17 +1,14 @@
-"""What a model's page shows, as JSON, and that page as one self-contained HTML file."""
+"""A model's page as one self-contained HTML file."""
 
 import base64
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from html import escape
-from typing import Any
 
 import orjson
 
-from distill.model import Model, verdict_on
-from distill.report.fidelity import tables
+from distill.hosting import HostedModel, plots_of
 from service.page.files import FILES, POLICY
 
 # Each after those that it imports. They become one module, so no two may define the same name.
@@ -37,21 +34,13 @@ _DOCUMENT = """<!doctype html>
 """
 
 
-def summary(model: Model) -> dict[str, Any]:
-    """All but the plots of the teacher, so it is quick."""
-    verdict, figures = asdict(verdict_on(model)), list(tables(model.fidelity).items())
-    return {**model.describe(), "verdict": verdict, "tables": figures}
-
-
-def render(model: Model, title: str, plotted: Sequence[bytes] | None = None) -> str:
-    """The whole file. `plotted` has each output's `plots`, if they are at hand."""
+def render(model: HostedModel, title: str, plotted: Sequence[bytes] | None = None) -> str:
+    """The whole file. `plotted` has each output's `plots_of`, if they are at hand."""
     if plotted is None:
-        from distill.hosting.plots import plots  # Late, since the API process never needs it.
-
         file = model.to_bytes()
-        plotted = [plots(file, output) for output in range(len(model.output_names))]
+        plotted = [plots_of(file, output) for output in range(len(model.output_names))]
     title = title.encode(errors="replace").decode()  # A file's name need not be Unicode.
-    data = {"title": title, "model": summary(model), "plots": list(map(orjson.Fragment, plotted))}
+    data = {"title": title, "model": model.summary(), "plots": list(map(orjson.Fragment, plotted))}
     style = FILES["static/vendor/uPlot.min.css"].text + FILES["static/style.css"].text
     library = FILES["static/vendor/uPlot.iife.min.js"].text
     script = "".join(_IMPORT_OR_EXPORT.sub("", FILES[f"static/{m}.js"].text) for m in _MODULES)
@@ -60,7 +49,7 @@ def render(model: Model, title: str, plotted: Sequence[bytes] | None = None) -> 
         policy=POLICY.format(images="'none'", scripts=scripts, styles=_digest(style)),
         title=escape(title),
         style=style,
-        text=escape(f"{verdict_on(model)}\n\n{model.fidelity}"),
+        text=escape(f"{model.verdict}\n\n{model.fidelity}"),
         # Only a "<" can end the element or open a comment, and JSON has one only inside strings.
         data=orjson.dumps(data).decode().replace("<", r"\u003c"),
         library=library,

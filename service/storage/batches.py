@@ -9,7 +9,7 @@ import uuid
 import sqlalchemy as sa
 
 from distill import limits
-from distill.pipeline.distillation import Observations
+from distill.hosting import Observations
 from service.storage.tables import batches, versions
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from distill.records import brief
+from distill.hosting import brief
 from service.errors import Conflict
 from service.storage.database import lock
 from service.storage.tables import Now, idempotency_keys

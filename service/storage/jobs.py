@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from distill.records import brief
+from distill.hosting import brief
 from service.errors import NotFound
 from service.storage.database import lock
 from service.storage.tables import Now, forgotten_jobs, jobs

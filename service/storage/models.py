@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from distill.records import brief
+from distill.hosting import brief
 from service.errors import NotFound
 from service.storage import database
 from service.storage.tables import models, versions

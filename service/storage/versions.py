@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeAlias
 import sqlalchemy as sa
 
 from distill.errors import InvalidInput
-from distill.hosting.parts import from_student_file, observations_of, with_observations
-from distill.model import Model
+from distill.hosting import HostedModel
 from service.errors import Conflict, Damaged, NotFound
 from service.storage import batches, blobs, models
 from service.storage.models import Head
@@ -37,7 +36,7 @@ class Loaded:
     """A version in memory."""
 
     row: Version
-    model: Model
+    model: HostedModel
 
 
 def find(connection: sa.Connection, head: Head, version: int | None = None) -> Version:
@@ -105,15 +104,15 @@ def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
 def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None) -> Loaded:
     """The version `row`, reading only what the loaded version `near` does not share with it."""
     try:
-        known = (near.row.batch, observations_of(near.model)) if near else None
+        known = (near.row.batch, near.model.observations) if near else None
         seen = batches.read(connection, row.batch, known=known) if row.batch else None
         if (0 if seen is None else len(seen)) != row.observations:
             raise InvalidInput("some of its observations are missing")
         if near is not None and near.row.student == row.student:
-            seen = observations_of(near.model)[:0] if seen is None else seen
-            return Loaded(row, with_observations(near.model, seen))
+            seen = near.model.observations[:0] if seen is None else seen
+            return Loaded(row, near.model.with_observations(seen))
         data = b"".join(blobs.read(connection, row.student))
-        return Loaded(row, from_student_file(data, seen))
+        return Loaded(row, HostedModel.from_student_file(data, seen))
     except InvalidInput as error:
         # Parts also go missing when the version is deleted while it is being read.
         find(connection, models.find(connection, row.model), row.version)
@@ -123,7 +122,7 @@ def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None)
         ) from error
 
 
-def add_student(connection: sa.Connection, name: str, blob: str, model: Model) -> None:
+def add_student(connection: sa.Connection, name: str, blob: str, model: HostedModel) -> None:
     connection.execute(
         students.insert(), {"blob": blob, "model": name, "description": model.describe()}
     )
@@ -132,7 +131,7 @@ def add_student(connection: sa.Connection, name: str, blob: str, model: Model) -
 def add(
     connection: sa.Connection,
     head: Head,
-    model: Model,
+    model: HostedModel,
     *,
     origin: Origin,
     student: str,
@@ -147,7 +146,7 @@ def add(
         "parent": parent,
         "student": student,
         "batch": batch,
-        "observations": len(observations_of(model)),
+        "observations": len(model.observations),
         "observations_since_fit": model.observations_since_fit,
         "stale": model.stale,
     }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distill
-from distill.hosting.parts import inputs_of
+from distill.hosting import HostedModel
 from tests import oracle
 
 KINDS = ("neural", "kernel", "mixed", "comparison")
@@ -68,7 +68,7 @@ def points_in(model, count, seed=1, reach=1.0):
     rng = np.random.default_rng(seed)
     low, high = model.bounds.T
     x = (low + high) / 2 + reach * (high - low) * rng.uniform(-0.5, 0.5, (count, len(low)))
-    for i in inputs_of(model).categorical:
+    for i in HostedModel.of(model).inputs.categorical:
         x[:, i] = rng.integers(high[i] + 1, size=count)
     return x
 

@@ -13,7 +13,7 @@ from scipy.optimize import Bounds
 
 import distill
 from distill.errors import InvalidInput, TrainingFailed
-from distill.hosting.parts import inputs_of, observations_of
+from distill.hosting import HostedModel
 from tests.impostor import faulty
 from tests.service import samples
 from tests.service.harness import Service, free_port
@@ -39,7 +39,7 @@ def test_a_dataset_arrives_with_its_levels_dates_and_noise(service):
     assert (fractions, fractions[-1]) == (sorted(fractions), 1)
 
     local = service.client.download("plant")
-    assert (inputs_of(local), local.output_names) == (data.inputs, ("yield",))
+    assert (HostedModel.of(local).inputs, local.output_names) == (data.inputs, ("yield",))
     expected = local.predict(frame)
     for x in (frame.assign(note="extra"), frame.to_dict("records"), frame.to_numpy(), dict(frame)):
         served = service.client.predict("plant", x)
@@ -58,7 +58,7 @@ def test_observed_outputs_are_matched_by_name(service):
     name, y = service.add(samples.two_outputs()), {"=drag": [2.0], "lift": [1.0]}
     for spelling in (y, pd.DataFrame(y), pd.DataFrame(y).iloc[0]):
         service.client.observe(name, [0, 0, 0], spelling, noise_variance=spelling)
-    seen = observations_of(service.client.download(name))
+    seen = HostedModel.of(service.client.download(name)).observations
     assert seen.y.tolist() == seen.noise.tolist() == [[1, 2]] * 3
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import distill
-from distill.hosting.parts import observations_of
+from distill.hosting import HostedModel
 from tests import oracle
 from tests.oracle import FLOAT64
 
@@ -133,4 +133,4 @@ def test_a_variational_teacher_takes_observations_but_no_refit():
 def test_named_outputs_win_over_their_order():
     specs = [oracle.ONE_POINT | {"output_name": name} for name in "uv"]
     newer = distill.train(specs).observe([[1.0]], {"v": 2.0, "u": 1.0})
-    assert observations_of(newer).y.tolist() == [[1.0, 2.0]]
+    assert HostedModel.of(newer).observations.y.tolist() == [[1.0, 2.0]]

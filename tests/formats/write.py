@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import distill
+from distill.hosting import HostedModel
 from service.jobs import submission
 from service.jobs.catalog import Catalog
 from service.settings import Settings
@@ -76,7 +77,7 @@ def write_database(folder, model):
         first = submit(None)
         with catalog.database.write() as connection:
             first = jobs.claim(connection, first.id, "a worker")
-        catalog.publish(first, model)
+        catalog.publish(first, HostedModel.of(model))
         catalog.discard_uploads()
         with catalog.database.read() as connection:
             loaded = versions.load(

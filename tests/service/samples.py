@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 import distill
+from distill.hosting import HostedModel
 from tests.oracle import ONE_POINT as ONE_POINT
 
 NOISE = 0.01
@@ -70,26 +71,26 @@ def quietly(make, *arguments, **keywords):
 
 @cache
 def one_point():
-    return quietly(distill.train, ONE_POINT, bounds=[[-10, 10]])
+    return HostedModel.of(quietly(distill.train, ONE_POINT, bounds=[[-10, 10]]))
 
 
 @cache
 def two_outputs():
-    return quietly(distill.train, TWO_OUTPUTS, bounds=BOUNDS)
+    return HostedModel.of(quietly(distill.train, TWO_OUTPUTS, bounds=BOUNDS))
 
 
 @cache
 def alloys():
-    return quietly(distill.train, ALLOYS)
+    return HostedModel.of(quietly(distill.train, ALLOYS))
 
 
 @cache
 def network():
-    return quietly(distill.train, TWO_OUTPUTS[0], bounds=BOUNDS, **TINY_NETWORK)
+    return HostedModel.of(quietly(distill.train, TWO_OUTPUTS[0], bounds=BOUNDS, **TINY_NETWORK))
 
 
 @cache
 def redistilled_network():
     """`network` once it has taken in `points(10)`, each with its first input as its output."""
     x = points(10)
-    return quietly(network().observe(x, x[:, 0]).redistill)
+    return HostedModel.of(quietly(network().observe(x, x[:, 0]).redistill))

@@ -5,7 +5,6 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.hosting.parts import inputs_of
 from service.api import bodies, dispatch, openapi, tensors
 from service.api.calls import ALWAYS
 from service.api.context import Context
@@ -84,13 +83,11 @@ async def _metadata(request: Request, name: str, version: int | None) -> dict[st
         "name": name,
         "versions": [str(number) for number in numbers],
         "platform": "onnxruntime_onnx",
-        "inputs": [
-            {"name": tensors.INPUT, "datatype": "FP64", "shape": [-1, len(inputs_of(model))]}
-        ],
+        "inputs": [{"name": tensors.INPUT, "datatype": "FP64", "shape": [-1, len(model.inputs)]}],
         "outputs": [
             {"name": output, **(flags if output == "in_domain" else numeric)} for output in ALWAYS
         ],
-        "columns": [item.model_dump(mode="json") for item in inputs_of(model).items],
+        "columns": [item.model_dump(mode="json") for item in model.inputs.items],
     }
 
 

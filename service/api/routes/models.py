@@ -5,20 +5,14 @@ from functools import partial
 from typing import Annotated
 
 import anyio
-import numpy as np
 import sqlalchemy as sa
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.data.levels import Levels, index_warnings
 from distill.errors import InvalidInput
-from distill.formats.container import BadFile
-from distill.hosting.parts import inputs_of
-from distill.model import Model
-from distill.records import brief
-from distill.runtime.export import GraphName, Precision
+from distill.hosting import GraphName, HostedModel, Levels, Precision, brief
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (
@@ -112,7 +106,7 @@ async def download_onnx(
         loaded.model.to_onnx, graph=graph, precision=precision, levels=levels or "index"
     )
     response = attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
-    if levels is None and (warnings := index_warnings(inputs_of(loaded.model))):
+    if levels is None and (warnings := loaded.model.level_warnings):
         response.headers["Model-Warnings"] = json.dumps(warnings)  # Which is printable ASCII.
     return response
 
@@ -145,7 +139,8 @@ async def upload_file(
             raise InvalidInput(f"unknown field {brief(others[0])}; the form takes only `file`")
 
         def store() -> tuple[Head, Version]:
-            return context.catalog.upload(name, _tried(upload.read()), activate=activate)
+            model = HostedModel.from_upload(upload.read())
+            return context.catalog.upload(name, model, activate=activate)
 
         head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
     context.registry.changed(head)
@@ -166,15 +161,6 @@ async def delete_model(request: Request, name: ModelName) -> None:
     context = Context.of(request)
     if head := await run_in_threadpool(context.catalog.delete_model, name):
         context.registry.changed(head)
-
-
-def _tried(content: bytes) -> Model:
-    """The model in a file, as it will come back from storage, once it has given an answer."""
-    model = Model.from_bytes(Model.from_bytes(content).to_bytes())
-    answer = model.predict_encoded(model.bounds.T)
-    if not np.isfinite([answer.mean, answer.variance]).all():
-        raise BadFile("the model file is not valid: its answers at its own bounds are not finite")
-    return model
 
 
 def _describe(connection: sa.Connection, head: Head, version: int | None = None) -> ModelAnswer:

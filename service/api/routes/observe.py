@@ -8,7 +8,6 @@ from starlette.responses import Response
 
 from distill import limits
 from distill.errors import TooLarge
-from distill.hosting.parts import require_redistillable
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routes.jobs import NO_WORKER, accepted, present
@@ -69,7 +68,7 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
     model = (await context.registry.get(name)).loaded.model
     # Raises what the job would.
-    require_redistillable(model, asked.refit, options | {"method": "fkl"})
+    model.require_redistillable(asked.refit, options | {"method": "fkl"})
     job = await run_in_threadpool(
         context.catalog.request_redistillation,
         name,

@@ -9,9 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.errors import InvalidInput
-from distill.hosting.parts import inputs_of
-from distill.report.fidelity import Fidelity
-from distill.report.verdict import judge
+from distill.hosting import TableChoices, trust_in
 from service.api import bodies
 from service.api.calls import dumps
 from service.api.context import Context
@@ -21,7 +19,7 @@ from service.api.routing import Limit, ModelName, StrictRoute, VersionInQuery
 from service.api.schemas import ModelAnswer
 from service.api.waiting import ask_any, attended
 from service.documents import parse_json
-from service.jobs.submission import Name, TableChoices
+from service.jobs.submission import Name
 from service.page import files, report
 from service.storage import blobs
 from service.storage.versions import Loaded
@@ -82,7 +80,7 @@ async def read_summary(
     """A version's description, verdict and figures."""
     context = Context.of(request)
     model = (await context.registry.get(name, version)).loaded.model
-    return _json(await context.in_thread(lambda: dumps(report.summary(model))))
+    return _json(await context.in_thread(lambda: dumps(model.summary())))
 
 
 @router.get("/page/models/{name}/plots")
@@ -100,7 +98,7 @@ async def read_plots(
         raise InvalidInput(f"output: expected an output's position, from 0 to {outputs - 1}")
     point = None
     if through is not None:
-        x = inputs_of(loaded.model).encode(parse_json(through.encode(), "through"), "through")
+        x = loaded.model.inputs.encode(parse_json(through.encode(), "through"), "through")
         if x.shape[:-1] != (1,):
             raise InvalidInput("through: expected one point")
         point = tuple(x[0].tolist())
@@ -129,10 +127,12 @@ async def _plots(request: Request, loaded: Loaded, output: int, through: Point =
 
 
 def _judged(model: ModelAnswer) -> dict[str, Any]:
-    report, described = Fidelity.parse(model.fidelity, "fidelity"), model.model_dump()
-    verdict = judge(report, observed=model.observations_since_fit, stale=described["stale"])
+    described = model.model_dump()
+    trust = trust_in(
+        model.fidelity, observed=model.observations_since_fit, stale=described["stale"]
+    )
     shown = {field: described[field] for field in ("name", "serving", "inputs", "outputs")}
-    return {**shown, "trust": verdict.trust}
+    return {**shown, "trust": trust}
 
 
 def _json(body: bytes) -> Response:

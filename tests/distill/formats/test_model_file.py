@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import distill
 from distill.formats import container, model_file
-from distill.hosting.parts import from_student_file, observations_of, student_file
+from distill.hosting import HostedModel
 from distill.pipeline.distillation import Observations
 
 
@@ -36,11 +36,11 @@ def test_a_saved_model_opens_whole(model, points_in, tmp_path):
 def test_observations_can_be_stored_apart(kernel, points_in):
     x = points_in(kernel, 8)
     model = kernel.observe(x[:5], 1000 + np.sin(x[:5]).sum(1)).redistill().observe(x[5], 1000)
-    bare = student_file(model)
+    bare = HostedModel.of(model).student_file()
     with pytest.raises(distill.DistillError, match="observations do not fit"):
         distill.Model.from_bytes(bare)
-    observations = Observations.from_bytes(observations_of(model).to_bytes())
-    assert from_student_file(bare, observations).to_bytes() == model.to_bytes()
+    observations = Observations.from_bytes(HostedModel.of(model).observations.to_bytes())
+    assert HostedModel.from_student_file(bare, observations).to_bytes() == model.to_bytes()
 
 
 @pytest.mark.parametrize("data", [b"", b"x,y\n1,2\n", pickle.dumps({"a": 1}), b"\xff" * 64])

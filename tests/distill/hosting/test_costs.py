@@ -7,29 +7,29 @@ import weakref
 import numpy as np
 import pytest
 
-from distill.hosting.parts import costs_of, observations_of, with_observations
+from distill.hosting import HostedModel
 from tests.service import samples
 
 
 @pytest.fixture(params=[samples.two_outputs, samples.network])
 def model(request):
     model, x = request.param(), samples.points(600)
-    return model.observe(x, x[:, : len(model.output_names)])
+    return HostedModel.of(model).observe(x, x[:, : len(model.output_names)])
 
 
 def test_the_estimate_counts_the_factors_of_pending_observations(model):
-    with_observations(model, observations_of(model)).sample([0, 0, 0])  # Imports what it needs.
+    model.with_observations(model.observations).sample([0, 0, 0])  # Imports what it needs.
     tracemalloc.start()
     try:
         model.sample([0, 0, 0])
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert 0.8 * held < costs_of(model).model_bytes < 2 * held
+    assert 0.8 * held < model.costs.model_bytes < 2 * held
 
 
 def test_a_model_is_freed_without_the_garbage_collector(model):
-    model = with_observations(model, observations_of(model))
+    model = model.with_observations(model.observations)
     gc.collect()
     gc.disable()
     try:

@@ -4,14 +4,14 @@ import torch
 from scipy.optimize import minimize
 
 import distill
-from distill.hosting.parts import inputs_of
+from distill.hosting import HostedModel
 from distill.runtime.runner import open_session
 from tests import oracle
 
 
 def central_differences(model, x, step=1e-5):
     gradients = np.zeros((2, len(x), len(model.output_names), x.shape[1]))
-    for i in inputs_of(model).numeric:
+    for i in HostedModel.of(model).inputs.numeric:
         shift = step * np.eye(x.shape[1])[i]
         above, below = (model.predict(x + s, precision="float64") for s in (shift, -shift))
         gradients[0, ..., i] = (above.mean - below.mean) / (2 * step)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distill
-from distill.hosting.parts import observations_of
+from distill.hosting import HostedModel
 from tests.service import samples
 from tests.service.harness import new_name, refused, until
 
@@ -83,7 +83,7 @@ def test_a_stale_network_is_distilled_again_beside_a_long_job(service):
     assert (done["state"], done["version"]) == ("succeeded", 3)
     model = service.client.download(name)
     assert model.observations_since_fit == 0
-    assert_allclose(observations_of(model).x, x)
+    assert_allclose(HostedModel.of(model).observations.x, x)
 
 
 def test_the_caller_is_told_when_no_one_will_distil_again(guarded):

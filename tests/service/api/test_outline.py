@@ -1,6 +1,7 @@
 """A call's outline agrees with all of it parsed, or says nothing."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import given
@@ -18,6 +19,11 @@ LAYOUTS = {
 }
 
 
+def taking(names):
+    """As much of a model as reading points needs."""
+    return SimpleNamespace(inputs=Inputs(tuple(Input(name=name) for name in names)))
+
+
 def in_pieces(content, size):
     return [content[start : start + size] for start in range(0, len(content), size)]
 
@@ -31,16 +37,16 @@ def in_pieces(content, size):
     size=st.sampled_from([100, 5000, 10**6]),
 )
 def test_json(names, count, layout, order, indent, size):
-    inputs = Inputs(tuple(Input(name=name) for name in names))
+    model = taking(names)
     x = LAYOUTS[layout]([[0.25] * len(names)] * count, names)
     fields = {"model": "m", "x": x, "gradient": True, "version": 3}
     content = json.dumps({key: fields[key] for key in order}, indent=indent).encode()
     known = outline("json", in_pieces(content, size), {})
-    shape = known and known.shape(inputs)
+    shape = known and known.shape(model)
     if shape is None:
         assert {"b, c", "[d]"} & set(names)
     else:
-        x = calls.read("json", content, {}).points(inputs)
+        x = calls.read("json", content, {}).points(model)
         assert shape == x.reshape(-1, len(names)).shape
         assert (known.call.model, known.call.version, known.call.graph.gradient) == ("m", 3, True)
 
@@ -51,7 +57,7 @@ def test_json(names, count, layout, order, indent, size):
     order=st.permutations(range(4)),
 )
 def test_tensors(count, form, order):
-    x, inputs = np.full((count, 2), 0.25), Inputs((Input(name="a"), Input(name="b")))
+    x, model = np.full((count, 2), 0.25), taking("ab")
     data = ("data", (x.ravel() if form == "flat" else x).tolist())
     if form == "binary":
         data = ("parameters", {"binary_data_size": x.nbytes})
@@ -61,4 +67,4 @@ def test_tensors(count, form, order):
     content = header + x.tobytes() * (form == "binary")
     details = {"name": "m", "version": None, "header_length": str(len(header))}
     known = outline("infer", in_pieces(content, 4000), details)
-    assert (known.shape(inputs), known.call.joint) == (x.shape, True)
+    assert (known.shape(model), known.call.joint) == (x.shape, True)

@@ -7,7 +7,6 @@ import pytest
 import sqlalchemy as sa
 
 from distill import machine
-from distill.hosting.parts import costs_of
 from service.api.calls import Graph
 from service.api.registry import Registry
 from service.errors import Damaged
@@ -40,7 +39,7 @@ def use(catalog, calls, model=None, graph=None, **settings):
     ("bound", "room", "calls"), [("cache_models", 2, "abacab"), ("cache_bytes", 5, "abcdeafab")]
 )
 def test_the_least_recently_used_model_makes_room(catalog, bound, room, calls):
-    costs = costs_of(samples.one_point())
+    costs = samples.one_point().costs
     limit = room * (costs.model_bytes + costs.graph_bytes) if "bytes" in bound else room
     (a, b, *_, a_again, b_again), _ = use(catalog, calls, graph=GRAPH, **{bound: limit})
     assert a_again is a
@@ -64,7 +63,7 @@ def test_the_last_model_used_stays_loaded_however_large(catalog):
 
 
 def test_graphs_with_a_budget_of_their_own_go_and_their_models_stay(catalog):
-    costs = costs_of(samples.one_point())
+    costs = samples.one_point().costs
     budgets = {"cache_bytes": 6 * costs.model_bytes, "cache_graph_bytes": 4 * costs.graph_bytes}
     entries, before = use(catalog, "abcdefa", graph=GRAPH, **budgets)
     assert [bool(entry.warm) for entry in entries[1:]] == [False] * 2 + [True] * 4

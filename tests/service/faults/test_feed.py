@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from distill import limits
 from distill.errors import TooLarge
-from distill.hosting.parts import observations_of
+from distill.hosting import HostedModel
 from service.storage import jobs, models, tables, versions
 from tests.service import samples
 from tests.service.harness import read, until
@@ -24,7 +24,7 @@ def test_a_steady_feed_fails_no_job_and_loses_no_observation(service):
     states = [job.state for job in service.client.jobs(name=name)]
     assert len(states) > 1
     assert set(states) == {"succeeded"}
-    assert_allclose(observations_of(service.client.download(name)).x, x.reshape(-1, 1))
+    assert_allclose(HostedModel.of(service.client.download(name)).observations.x, x.reshape(-1, 1))
     rows, at = np.append(x, 0), np.array([0.5, 4.0])
     gram, cross = (np.exp(-0.5 * (a[:, None] - rows) ** 2) for a in (rows, at))
     weights = np.linalg.solve(gram + 0.25 * np.eye(len(rows)), np.append(np.sin(x), 1))

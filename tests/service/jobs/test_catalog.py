@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from distill.hosting.parts import observations_of
+from distill.hosting import HostedModel
 from service.errors import Conflict, QueueFull
 from service.storage import jobs, models, tables, versions
 from service.storage.idempotency import Key
@@ -109,7 +109,7 @@ def test_observers_that_all_start_from_one_version_are_all_kept(catalog):
                 [*range(12)] * 2,
             )
         )
-    assert sorted(observations_of(load(catalog).model).x.ravel()) == list(range(12))
+    assert sorted(load(catalog).model.observations.x.ravel()) == list(range(12))
 
 
 def test_what_arrives_meanwhile_is_carried_over_and_distilled_next(catalog, redistilling):
@@ -120,7 +120,7 @@ def test_what_arrives_meanwhile_is_carried_over_and_distilled_next(catalog, redi
     served = load(catalog)
     assert (served.row.version, served.model.observations_since_fit) == (4, 11)
     np.testing.assert_array_equal(
-        observations_of(served.model).x, observations_of(meanwhile.loaded.model).x
+        served.model.observations.x, meanwhile.loaded.model.observations.x
     )
     (following,) = write(catalog, jobs.active)
     assert (following.kind, following.request["pending"]) == ("redistill", 11)
@@ -188,9 +188,11 @@ def test_a_thousand_observations_leave_the_model_as_it_was(catalog):
     for row in x:
         loaded = catalog.observe(loaded, row, np.sin(2 * row[0]) + row[1], None, None, None).loaded
     (job,) = write(catalog, jobs.active)
-    catalog.publish(claim(catalog, job), samples.quietly(load(catalog).model.redistill))
+    catalog.publish(
+        claim(catalog, job), HostedModel.of(samples.quietly(load(catalog).model.redistill))
+    )
     model, before = load(catalog).model, samples.network()
-    np.testing.assert_array_equal(observations_of(model).x, x)
+    np.testing.assert_array_equal(model.observations.x, x)
     assert (model.observations_since_fit, model.fidelity.size) == (0, before.fidelity.size)
     # Only the small GP that answers outside the bounds may have grown, to its cap.
     assert len(model.to_onnx()) < 2**20
@@ -221,7 +223,7 @@ def test_any_history_keeps_each_versions_observations_and_nothing_else(catalog, 
     near = None
     for version, seen in expected.items():
         near = load(catalog, name, version, near)
-        assert observations_of(near.model).x.ravel().tolist() == seen
+        assert near.model.observations.x.ravel().tolist() == seen
     assert count(catalog, tables.batches) == len({x for seen in expected.values() for x in seen})
     catalog.delete_model(name)
     for table in (tables.batches, tables.students, tables.blobs, tables.chunks):

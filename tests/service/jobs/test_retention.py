@@ -1,6 +1,5 @@
 import sqlalchemy as sa
 
-from distill.hosting.parts import observations_of
 from service.jobs.retention import tidy
 from service.settings import Settings
 from service.storage import jobs, models, tables, versions
@@ -46,7 +45,7 @@ def test_old_versions_go_but_never_the_serving_one_or_an_observation(catalog):
     tidy(catalog, Settings(keep_versions=2))
     assert [read(catalog, versions.numbers, name) for name in ("m", "other")] == [[2, 5, 6], [1]]
     newest = read(catalog, versions.find, read(catalog, models.find, "m"), 6)
-    assert observations_of(read(catalog, versions.load, newest).model).x.ravel().tolist() == [
+    assert read(catalog, versions.load, newest).model.observations.x.ravel().tolist() == [
         1,
         2,
         3,

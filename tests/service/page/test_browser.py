@@ -10,6 +10,7 @@ import onnxruntime
 from playwright.sync_api import expect
 
 import distill
+from distill.hosting import HostedModel
 from service.page.report import render
 from tests.service import samples
 from tests.service.harness import Service, environment, new_name
@@ -269,7 +270,7 @@ def test_a_date_as_the_only_input(page, service):
 
 
 def test_one_file_with_many_inputs_on_a_phone(page, tmp_path):
-    (tmp_path / "report.html").write_text(render(awkward.wide(), SCRIPT), "utf-8")
+    (tmp_path / "report.html").write_text(render(HostedModel.of(awkward.wide()), SCRIPT), "utf-8")
     page.set_viewport_size(PHONE)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page).to_have_title(f"{SCRIPT} - gp-distill")

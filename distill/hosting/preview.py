@@ -8,13 +8,14 @@ from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
 from distill.errors import InvalidInput
+from distill.hosting.sources import TableChoices
 from distill.teachers.spec import parse_spec
-from service.jobs.submission import TableChoices
 
+# Enough of a column to know it by, in one line of a table.
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 40
 
 
-def describe(content: bytes, filename: str, choices: TableChoices) -> dict[str, Any]:
+def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, Any]:
     """The file's `columns`, and the `error` if other `choices` for them might mend it.
 
     A `fixed` file says itself which of its columns are which.

@@ -1,0 +1,153 @@
+"""A model as the service holds it: stored in parts, sized before it answers, and shown on a page.
+
+Users need none of this, so it is not on `Model`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from distill import limits
+from distill.data import counts
+from distill.data.inputs import Inputs
+from distill.data.levels import index_warnings
+from distill.errors import InvalidInput
+from distill.formats import model_file
+from distill.formats.container import BadFile
+from distill.hosting.costs import Costs
+from distill.model import Model, verdict_on
+from distill.pipeline.distillation import Observations
+from distill.report.fidelity import Fidelity, tables
+from distill.report.verdict import Trust, Verdict, judge
+
+if TYPE_CHECKING:
+    from distill.tables import Points
+
+# Each pending row has its own jitter and so fails by itself. Trying few keeps a fast feed cheap.
+_TRIED_TOGETHER = 64
+
+
+class HostedModel(Model):
+    """The service stores a student once, and the observations of each version apart from it."""
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        if isinstance(model, cls):
+            return model
+        return cls._checked(model._distillation, model._observations)
+
+    @classmethod
+    def from_upload(cls, data: bytes) -> Self:
+        """The model in a file, as it will come back from storage, once it has given an answer."""
+        model = cls.from_bytes(cls.from_bytes(data).to_bytes())
+        answer = model.predict_encoded(model.bounds.T)
+        if not np.isfinite([answer.mean, answer.variance]).all():
+            raise BadFile(
+                "the model file is not valid: its answers at its own bounds are not finite"
+            )
+        return model
+
+    @classmethod
+    def from_student_file(cls, data: bytes, observations: Observations | None) -> Self:
+        distillation, none = model_file.loads(data)
+        return cls._checked(distillation, none if observations is None else observations)
+
+    def student_file(self) -> bytes:
+        """The model file without its observations."""
+        return model_file.dumps(self._distillation, self._observations[:0])
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._inputs
+
+    @property
+    def observations(self) -> Observations:
+        """All since the original data, whether or not they have been distilled in."""
+        return self._observations
+
+    def with_observations(self, observations: Observations) -> Self:
+        """The same student, with these in place of its own, and with no graph built."""
+        return self._checked(self._distillation, observations)
+
+    def tried(self, new: int = limits.PENDING_OBSERVATIONS) -> Self:
+        """This model, once it has answered at its bounds and at its `new` last observations.
+
+        Observing is lazy, so without this an observation that cannot be taken in would fail every
+        later prediction instead of its own call. Some earlier ones that are pending take part too.
+        """
+        distilled, seen = self._distillation.distilled, self._observations
+        pending = seen[distilled:][-max(new, _TRIED_TOGETHER) :]
+        trial = self
+        if len(pending) < self.observations_since_fit:
+            trial = self.with_observations(Observations.concatenate([seen[:distilled], pending]))
+        extremes = [pending.x.argmin(axis=0), pending.x.argmax(axis=0)] if len(pending) else []
+        x = np.concatenate([self.bounds.T, *(pending.x[rows] for rows in extremes)])
+        with np.errstate(all="ignore"):
+            if not np.isfinite([posterior.moments(x) for posterior in trial._posteriors]).all():
+                raise InvalidInput(
+                    "x, y: with these observations the model's answers overflow; check their units",
+                    code="overflow",
+                )
+        return self
+
+    def require_redistillable(self, refit: bool, options: Mapping[str, Any]) -> None:
+        """Raise what `redistill` would refuse, without importing torch."""
+        self._redistillation_options(refit, options)
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs.of(self._distillation, self._observations)
+
+    def seconds_to_predict(
+        self, shape: tuple[int, ...], *, gradient: bool, covariance: bool
+    ) -> float:
+        """For `... x N` points. Refuses a call that `predict` would for its size."""
+        costs = self.costs
+        counts.require_answerable(shape, len(self._inputs), costs.outputs, gradient, covariance)
+        return costs.predicting(shape, gradient=gradient, covariance=covariance)
+
+    def seconds_to_sample(self, shape: tuple[int, ...], count: int) -> float:
+        """For `... x N` points. Refuses a call that `sample` would for its size."""
+        counts.require_drawable(shape, self.costs.outputs, count)
+        return self.costs.drawing(shape, count)
+
+    def read_points(self, path: str, *, decimal: str | None, sheet: str | None) -> "Points":
+        """The rows of a table file, with its columns matched to the inputs by name."""
+        from distill.tables import read_points  # Late, since pandas is large.
+
+        return read_points(path, self._inputs, decimal=decimal, sheet=sheet)
+
+    @property
+    def level_warnings(self) -> list[str]:
+        """What someone who exports a graph without choosing `levels` must be told."""
+        return index_warnings(self._inputs)
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_on(self)
+
+    def summary(self) -> dict[str, Any]:
+        """`describe`, with the verdict and the report's tables."""
+        figures = list(tables(self.fidelity).items())
+        return {**self.describe(), "verdict": asdict(self.verdict), "tables": figures}
+
+
+def trust_in(fidelity: Mapping[str, Any], *, observed: int, stale: bool) -> Trust:
+    """The verdict in one word, from a stored report, so that no model need be loaded."""
+    return judge(Fidelity.parse(fidelity, "fidelity"), observed=observed, stale=stale).trust
+
+
+def plots_of(
+    file: bytes,
+    output: int,
+    *,
+    through: Sequence[float] | None = None,
+    most_rows: int = limits.SPEC_ROWS,
+) -> bytes:
+    """The JSON of one output's teacher and student side by side, for the model in `file`."""
+    from distill.hosting.plots import plots  # Late, since few processes need what it imports.
+
+    return plots(file, output, through=through, most_rows=most_rows)

@@ -1,0 +1,89 @@
+"""What is to be distilled, as it comes in JSON or in a file, and whether it can be."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from distill.data.dataset import Dataset
+from distill.data.inputs import Input, Inputs
+from distill.errors import InvalidInput
+from distill.options import Options
+from distill.pipeline.memory import memory_to_train, require_memory
+from distill.pipeline.task import prepare
+from distill.records import Record
+
+
+class DatasetDocument(Record):
+    x: Any = Field(description="n rows of d inputs.")
+    y: Any = Field(description="n values, or n x p.")
+    noise_variance: Any = Field(None, description="One number, or shaped like y.")
+    input_names: list[str] | None = None
+    output_names: list[str] | None = None
+    categories: dict[str, Any] | None = Field(None, description="{input: [levels]}")
+    dates: tuple[str, ...] = Field((), description="Inputs given as days since 1970-01-01 UTC.")
+
+    def dataset(self) -> Dataset:
+        try:
+            dataset = Dataset(**{name: value for name, value in self if name != "dates"})
+        except InvalidInput as error:
+            raise type(error)(f"dataset: {error}", code=error.code) from None
+        dates = [dataset.inputs.position(name, "dataset.dates") for name in self.dates]
+        if np.isin(dates, dataset.inputs.categorical).any():
+            raise InvalidInput("dataset.dates: give a date as a number, its days since 1970-01-01")
+        items = enumerate(dataset.inputs.items)
+        dataset.inputs = Inputs(
+            tuple(Input(name=item.name, date=True) if i in dates else item for i, item in items)
+        )
+        return dataset
+
+
+class TableChoices(Record):
+    """How to read a table: the keywords of `distill.read_table`."""
+
+    REPEATABLE: ClassVar = ("target", "ignore", "categorical", "keep", "noise_variance", "missing")
+
+    target: tuple[str, ...] = Field((), description="An output. By default the last column.")
+    ignore: tuple[str, ...] = Field((), description="A column to leave out.")
+    categorical: tuple[str, ...] = Field((), description="A column whose values are levels.")
+    keep: tuple[str, ...] = Field((), description="An input that looks like an identifier.")
+    noise_variance: tuple[str, ...] = Field((), description="The column of each row's noise.")
+    missing: tuple[str, ...] | None = Field(None, description="A value that means missing.")
+    decimal: str | None = Field(None, description="The decimal mark, '.' or ','.")
+    sheet: str | None = Field(None, description="A workbook's sheet.")
+
+    @field_validator(*REPEATABLE)
+    @classmethod
+    def _drop_blanks(cls, values: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        # A blank is how a form or a command line spells an empty list.
+        return values and tuple(filter(None, values))
+
+    def read(self, content: bytes, filename: str) -> Any:
+        """The GP spec that the file is, or else the dataset in its table."""
+        from distill import tables  # Late, since pandas is large and predictions never need it.
+
+        given = self.model_dump(include=set(TableChoices.model_fields), exclude_defaults=True)
+        spec = tables.spec_in(content, filename)
+        if spec is None:
+            return tables.parse_table(content, filename=filename, **given)
+        if given:
+            raise InvalidInput(f"{', '.join(given)}: only for a table, and this is a GP spec")
+        return spec
+
+    def read_file(self, path: str) -> Any:
+        from distill.tables.formats import content_of
+
+        return self.read(content_of(path), path)
+
+
+def check_source(
+    source: Any, bounds: Any, options: Options, *, trained_here: bool = False
+) -> tuple[str, ...]:
+    """Raise what `train` would refuse, without importing torch, and give the source's warnings.
+
+    One that is `trained_here`, under this process's own limits, must fit in its memory too.
+    """
+    task = prepare(source, bounds=bounds, options=options)
+    if trained_here:
+        require_memory(memory_to_train(task.source, task.options))
+    return source.warnings if isinstance(source, Dataset) else ()
