@@ -1,4 +1,4 @@
 """The HTTP service, its workers and the command line.
 
-Imports point one way: storage <- jobs <- api <- server <- cli.
+Imports point one way: processes, storage <- jobs <- serving <- api <- server <- cli.
 """

@@ -1,9 +1,10 @@
-"""JSON, queries and forms as callers really send it."""
+"""JSON, queries and forms as callers really send them, and JSON for their answers."""
 
 import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
 import orjson
 
 from distill import limits
@@ -52,3 +53,8 @@ def single_values(
         else:
             fields[name] = value
     return fields
+
+
+def to_json(value: Any) -> bytes:
+    # orjson hands over the arrays that it cannot write, which are those that are not contiguous.
+    return orjson.dumps(value, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)

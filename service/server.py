@@ -26,17 +26,18 @@ from threadpoolctl import threadpool_limits
 
 from distill.errors import DistillError, InvalidInput
 from distill.hosting import machine
-from service import heap, logs, supervisor
+from service import heap, logs
 from service.api.app import create_app
 from service.api.connection import Connection
 from service.api.context import Context
 from service.api.metrics import SHARED_FOLDER
 from service.errors import Unavailable
 from service.jobs.catalog import Catalog
+from service.processes import supervisor
+from service.processes.supervisor import Role, Supervisor
 from service.settings import Settings
 from service.storage import workers
 from service.storage.database import Database
-from service.supervisor import Role, Supervisor
 
 log = logging.getLogger("service.server")
 

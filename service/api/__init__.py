@@ -1,1 +1,1 @@
-"""The way of a request: metrics -> access -> a route -> the registry or the catalog."""
+"""HTTP, and nothing else. The way of a request: front -> access -> a route -> serving or jobs."""

@@ -2,30 +2,23 @@
 
 import asyncio
 import math
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 from weakref import WeakValueDictionary
 
-import anyio
 from starlette.requests import Request
 
-from service.api.changes import Changes
 from service.api.metrics import Metrics
-from service.api.plotter import Plotter
-from service.api.reading import Reader
-from service.api.registry import Registry
 from service.api.traffic import Traffic
-from service.children import Children
 from service.jobs.catalog import Catalog
+from service.processes.helpers import Helpers
+from service.serving.changes import Changes
+from service.serving.dispatch import Dispatcher
+from service.serving.lanes import Lanes
+from service.serving.plotter import Plotter
+from service.serving.registry import Registry
 from service.settings import Settings
+from service.storage.reading import Reader
 
-T = TypeVar("T")
-
-# Up to this size a body is quicker to parse on the event loop than to hand to a thread.
-SMALL_BYTES = 8192
-# Large calls take turns, so that their memory does not add up.
-_AT_A_TIME = 2
 _PROBE_SECONDS = 4  # Under the 5 that a health check is given.
 
 
@@ -45,17 +38,18 @@ class Context:
         self.registry = Registry(catalog.database, settings, changes)
         self.metrics = Metrics(shared)
         self.traffic = Traffic(settings)
-        self.helpers = Children("service.api.helper", settings)
+        self.helpers = Helpers("service.serving.helper", settings)
+        self.lanes = Lanes()
+        self.dispatcher = Dispatcher(
+            self.registry,
+            self.helpers,
+            self.lanes,
+            settings.max_answer_values,
+            self.traffic.answers.wait_for_space,
+        )
         self.plotter = Plotter()
         self.closes_at = math.inf
         self.observing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        # Apart from one another and from the threads that wait for the database, so that no kind
-        # of work can hold up another.
-        self.large_uploads = anyio.CapacityLimiter(_AT_A_TIME)
-        self.large_calls = anyio.CapacityLimiter(_AT_A_TIME)
-        self.long_calls = anyio.CapacityLimiter(_AT_A_TIME)
-        self.warming = anyio.CapacityLimiter(_AT_A_TIME)
-        self._computing = anyio.CapacityLimiter(2 * _AT_A_TIME)
 
     @staticmethod
     def of(request: Request) -> "Context":
@@ -65,7 +59,3 @@ class Context:
     @property
     def closing(self) -> bool:
         return self.closes_at < math.inf
-
-    async def in_thread(self, work: Callable[[], T]) -> T:
-        """For `work` that does not wait for the database."""
-        return await anyio.to_thread.run_sync(work, limiter=self._computing)

@@ -16,10 +16,11 @@ from starlette.responses import Response
 from distill.errors import InvalidInput
 from distill.hosting import Record, brief, unknown
 from service.api import bodies
-from service.api.context import SMALL_BYTES, Context
+from service.api.context import Context
 from service.api.schemas import Refusal
 from service.documents import parse_object, single_values
 from service.jobs.submission import Name
+from service.serving.lanes import LOOP_BYTES
 from service.storage.models import LARGEST_VERSION
 
 Handler: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -83,5 +84,5 @@ async def read_json(
         content = b"".join(pieces)
         return schema.parse(parse_object(content or b"{}"), ""), content
 
-    small = sum(map(len, pieces)) <= SMALL_BYTES
-    return parse() if small else await Context.of(request).in_thread(parse)
+    small = sum(map(len, pieces)) <= LOOP_BYTES
+    return parse() if small else await Context.of(request).lanes.in_thread(parse)

@@ -1,45 +1,23 @@
-"""The shapes of requests and answers. Those of POST /distill are in `service.jobs.submission`."""
+"""The shapes of requests and answers.
+
+Those that a child process reads too are in `service.jobs.submission` and `service.serving`.
+"""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
 
-from distill import limits
-from distill.hosting import OutOfDomain, Precision, Record
+from distill.hosting import Record
 from service.jobs.submission import ServiceOptions
+from service.serving.requests import AtPoints, VersionNumber
 from service.storage.jobs import Kind, State
-from service.storage.models import LARGEST_VERSION
 from service.storage.versions import Origin
 
-VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
 
 
-class _AtPoints(Record):
-    model: str
-    x: Any = Field(description="Rows of d inputs, or {input name: value} objects.")
-
-
-class PredictionOptions(Record):
-    precision: Precision = Field("float32", description="The network's; answers are float64.")
-    out_of_domain: OutOfDomain = Field("flag", description="For points out of bounds.")
-
-
-class PredictRequest(PredictionOptions, _AtPoints):
-    version: VersionNumber | None = Field(None, description="By default the serving one.")
-    gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
-    covariance: bool = Field(False, description="Add the joint latent `covariance`.")
-
-
-class SampleRequest(_AtPoints):
-    version: VersionNumber | None = None
-    # Its limit is checked with the call's others, which are `too_large` rather than invalid.
-    count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.DRAWS})
-    seed: StrictInt = Field(0, ge=0, lt=2**63)
-
-
-class ObserveRequest(_AtPoints):
+class ObserveRequest(AtPoints):
     y: Any = Field(description="N values, N x p, or {output name: values}.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
     base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")

@@ -21,6 +21,7 @@ PIECE_BYTES = 2**16
 
 _STEP_BYTES = 2**20
 _TURN_SECONDS = 0.25
+_POLL_SECONDS = 0.05
 _CROWDED_SECONDS = 1.0
 _MOST_BYTES, _MEMORY_SHARE = 2**27, 1 / 16
 _UPLOADS_ON_DISK = 4  # Of the largest size.
@@ -89,7 +90,11 @@ class Room:
         while self.full and self._held[caller] > PIECE_BYTES:
             if caller.gone or caller is next(iter(self._held)):
                 return
-            await asyncio.sleep(_TURN_SECONDS / 5)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def wait_for_space(self) -> None:
+        while self.full:
+            await asyncio.sleep(_POLL_SECONDS)
 
     def free(self, caller: Caller) -> None:
         self._total -= self._held.pop(caller, 0)

@@ -2,19 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 import anyio
 from starlette.requests import ClientDisconnect, Request
 
 from distill.errors import TooLarge
 from service.api.context import Context
-from service.children import Child, Crashed, Facts, Frame
 from service.errors import Unavailable
-
-T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 
@@ -47,39 +43,3 @@ async def attended(request: Request) -> AsyncIterator[None]:
             watching.cancel()
     if block.cancelled_caught:
         raise watching.result()
-
-
-async def with_helper(
-    context: Context, use: Callable[[Child], T], lane: anyio.CapacityLimiter | None = None
-) -> T:
-    """Call `use` in a thread, when its turn in `lane` has come."""
-
-    def borrowing() -> T:
-        with context.helpers.borrow() as helper:
-            return use(helper)
-
-    return await anyio.to_thread.run_sync(borrowing, limiter=lane)
-
-
-def ask(helper: Child, task: str, request: Facts, content: Iterable[bytes]) -> Frame:
-    """From within `with_helper`."""
-    helper.start(task, request, content)
-    try:
-        while (frame := helper.answer(_POLL_SECONDS)) is None:
-            anyio.from_thread.check_cancelled()
-    except Crashed as cause:
-        raise Unavailable(
-            f"the process that worked on this request {cause}; try again, or send less",
-            code="helper_died",
-        ) from None
-    return frame
-
-
-async def ask_any(
-    context: Context,
-    task: str,
-    request: Facts,
-    content: Iterable[bytes],
-    lane: anyio.CapacityLimiter | None = None,
-) -> Frame:
-    return await with_helper(context, lambda helper: ask(helper, task, request, content), lane)

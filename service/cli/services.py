@@ -23,7 +23,7 @@ def worker(**flags: Any) -> None:
     """Run one more worker for a service's database."""
     settings = _settings(flags)
     from service.jobs.worker import Worker
-    from service.supervisor import new_id
+    from service.processes.supervisor import new_id
 
     Worker(settings, new_id(), threading.Event()).run()
 

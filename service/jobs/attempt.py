@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from distill.errors import DistillError
 from distill.hosting import HostedModel
-from service.children import Children, Crashed
 from service.errors import Unavailable, as_refusal
 from service.jobs.catalog import Catalog
+from service.processes.children import Children, Crashed
 from service.settings import Settings
 from service.storage import blobs, jobs, models, versions
 from service.storage.jobs import Job

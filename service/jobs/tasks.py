@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 import distill
-from service import children
-from service.children import Facts, Frame, Report
 from service.jobs import submission
+from service.processes import children
+from service.processes.children import Facts, Frame, Report
 
 
 def distil(request: Facts, content: bytes, report: Report) -> Frame:

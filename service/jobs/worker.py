@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from distill.errors import DistillError
-from service import logs, supervisor
-from service.children import Children
+from service import logs
 from service.errors import Unavailable
 from service.jobs import queue, retention
 from service.jobs.attempt import Attempt, Interrupted
 from service.jobs.catalog import Catalog
+from service.processes import supervisor
+from service.processes.children import Children
 from service.settings import Settings
 from service.storage import jobs, workers
 from service.storage.jobs import Job

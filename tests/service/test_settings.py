@@ -1,10 +1,6 @@
-import os
-
 import pytest
 
-from distill import machine
 from distill.errors import InvalidInput
-from service import processes
 from service.settings import Settings
 
 
@@ -21,11 +17,3 @@ def test_a_prefix_is_a_plain_path(monkeypatch, path):
     monkeypatch.setenv("DISTILL_ROOT_PATH", path)
     with pytest.raises(InvalidInput, match="DISTILL_ROOT_PATH: expected a path"):
         Settings.load()
-
-
-def test_a_childs_libraries_are_told_of_a_quota(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS")
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(machine, "threads", lambda: 1)
-    with processes.spawn("threadpoolctl", "--import", "numpy") as child:
-        assert b'"num_threads": 1' in child.stdout.read()

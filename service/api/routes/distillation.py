@@ -12,7 +12,7 @@ from service.api.context import Context
 from service.api.routes.jobs import accepted
 from service.api.routing import new_router
 from service.api.schemas import JobAnswer
-from service.api.waiting import ask_any, attended
+from service.api.waiting import attended
 from service.documents import parse_json
 from service.jobs import submission
 from service.jobs.submission import Accepted, DistillBody, Envelope, UploadForm
@@ -65,11 +65,13 @@ async def _check(request: Request, upload: Upload, envelope: Envelope) -> Accept
     context = Context.of(request)
     here = context.settings.workers > 0
     if upload.form is None and upload.size <= _LARGEST_CHECKED_HERE:
-        return await context.in_thread(
+        return await context.lanes.in_thread(
             lambda: submission.check(upload.read(), envelope, trained_here=here)
         )
     order = {"envelope": envelope.model_dump(), "trained_here": here}
     content = blobs.pieces(upload.file)
     async with attended(request):
-        found, _ = await ask_any(context, "check", order, content, context.large_uploads)
+        found, _ = await context.helpers.ask_any(
+            "check", order, content, context.lanes.large_uploads
+        )
     return Accepted.parse(found, "")

@@ -5,11 +5,12 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from service.api import bodies, dispatch, openapi, tensors
-from service.api.calls import ALWAYS
+from service.api import answering, bodies, openapi
 from service.api.context import Context
 from service.api.routes import probes
 from service.api.routing import ModelName, VersionInPath, new_router
+from service.serving import tensors
+from service.serving.calls import ALWAYS
 from service.storage import versions
 
 router = new_router("open inference protocol", strict=False)
@@ -94,6 +95,6 @@ async def _metadata(request: Request, name: str, version: int | None) -> dict[st
 async def _infer(request: Request, name: str, version: int | None) -> Response:
     pieces = await bodies.read(request)
     length = request.headers.get(tensors.HEADER_LENGTH)
-    return await dispatch.respond(
+    return await answering.respond(
         request, "infer", pieces, name=name, version=version, header_length=length
     )

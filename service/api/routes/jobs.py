@@ -11,11 +11,11 @@ from starlette.responses import Response, StreamingResponse
 
 from service.api import openapi
 from service.api.context import Context
-from service.api.registry import LEASE_SECONDS
 from service.api.routing import Limit, location, new_router
 from service.api.schemas import JobAnswer, JobPage
 from service.errors import NotFound
 from service.jobs.submission import Name
+from service.serving.registry import LEASE_SECONDS
 from service.storage import blobs, jobs, workers
 from service.storage.jobs import Job, State
 

@@ -105,7 +105,7 @@ async def download_onnx(
     export = partial(
         loaded.model.to_onnx, graph=graph, precision=precision, levels=levels or "index"
     )
-    response = attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
+    response = attachment(await context.lanes.in_thread(export), loaded.row, f"{graph}.onnx")
     if levels is None and (warnings := loaded.model.level_warnings):
         response.headers["Model-Warnings"] = json.dumps(warnings)  # Which is printable ASCII.
     return response
@@ -118,7 +118,7 @@ async def download_file(
     """The file that `distill.load` opens."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    return attachment(await context.in_thread(loaded.model.to_bytes), loaded.row, "distill")
+    return attachment(await context.lanes.in_thread(loaded.model.to_bytes), loaded.row, "distill")
 
 
 @router.post(
@@ -142,7 +142,7 @@ async def upload_file(
             model = HostedModel.from_upload(upload.read())
             return context.catalog.upload(name, model, activate=activate)
 
-        head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
+        head, row = await anyio.to_thread.run_sync(store, limiter=context.lanes.large_uploads)
     context.registry.changed(head)
     response.headers["Location"] = location(request, f"/models/{name}?version={row.version}")
     return await context.query(_describe, head, row.version)

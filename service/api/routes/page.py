@@ -11,16 +11,15 @@ from starlette.responses import Response
 from distill.errors import InvalidInput
 from distill.hosting import TableChoices, trust_in
 from service.api import bodies
-from service.api.calls import dumps
 from service.api.context import Context
-from service.api.plotter import Point
 from service.api.routes.models import attachment, list_models
 from service.api.routing import Limit, ModelName, StrictRoute, VersionInQuery
 from service.api.schemas import ModelAnswer
-from service.api.waiting import ask_any, attended
-from service.documents import parse_json
+from service.api.waiting import attended
+from service.documents import parse_json, to_json
 from service.jobs.submission import Name
 from service.page import files, report
+from service.serving.plotter import Point
 from service.storage import blobs
 from service.storage.versions import Loaded
 
@@ -56,7 +55,9 @@ async def read_columns(request: Request) -> Response:
         order = {"filename": upload.filename, "choices": choices}
         content = blobs.pieces(upload.file)
         async with attended(request):
-            _, answer = await ask_any(context, "columns", order, content, context.large_uploads)
+            _, answer = await context.helpers.ask_any(
+                "columns", order, content, context.lanes.large_uploads
+            )
     return _json(answer)
 
 
@@ -68,9 +69,9 @@ async def list_verdicts(
     page = await list_models(request, limit, after)
 
     def answer() -> bytes:
-        return dumps({"models": list(map(_judged, page.models)), "next": page.next})
+        return to_json({"models": list(map(_judged, page.models)), "next": page.next})
 
-    return _json(await Context.of(request).in_thread(answer))
+    return _json(await Context.of(request).lanes.in_thread(answer))
 
 
 @router.get("/page/models/{name}")
@@ -80,7 +81,7 @@ async def read_summary(
     """A version's description, verdict and figures."""
     context = Context.of(request)
     model = (await context.registry.get(name, version)).loaded.model
-    return _json(await context.in_thread(lambda: dumps(model.summary())))
+    return _json(await context.lanes.in_thread(lambda: to_json(model.summary())))
 
 
 @router.get("/page/models/{name}/plots")
@@ -115,14 +116,14 @@ async def download_report(
     outputs = range(len(loaded.model.output_names))
     plotted = [await _plots(request, loaded, output) for output in outputs]
     title = f"{name}, version {loaded.row.version}"
-    text = await context.in_thread(partial(report.render, loaded.model, title, plotted))
+    text = await context.lanes.in_thread(partial(report.render, loaded.model, title, plotted))
     return attachment(text.encode(), loaded.row, "html")
 
 
 async def _plots(request: Request, loaded: Loaded, output: int, through: Point = None) -> bytes:
     context = Context.of(request)
     async with attended(request):
-        ask = partial(ask_any, context, "plots")
+        ask = partial(context.helpers.ask_any, "plots")
         return await context.plotter.plots(ask, loaded, output, through)
 
 

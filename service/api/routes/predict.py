@@ -3,9 +3,10 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
-from service.api import bodies, dispatch, openapi
+from service.api import answering, bodies, openapi
 from service.api.routing import new_router, require_known_query
-from service.api.schemas import PredictAnswer, PredictRequest, SampleAnswer, SampleRequest
+from service.api.schemas import PredictAnswer, SampleAnswer
+from service.serving.requests import PredictRequest, SampleRequest
 
 router = new_router("predictions")
 
@@ -21,7 +22,7 @@ router = new_router("predictions")
 )
 async def predict_from_query(request: Request) -> Response:
     """The mean and the latent variance at each `x`."""
-    return await dispatch.respond(request, "query", [request.scope["query_string"]])
+    return await answering.respond(request, "query", [request.scope["query_string"]])
 
 
 @router.post(
@@ -36,7 +37,7 @@ async def predict_from_query(request: Request) -> Response:
 async def predict(request: Request) -> Response:
     """The mean and the latent variance at the points `x`, which may have batch dimensions."""
     require_known_query(request, ())
-    return await dispatch.respond(request, "json", await bodies.read(request))
+    return await answering.respond(request, "json", await bodies.read(request))
 
 
 @router.post(
@@ -48,4 +49,4 @@ async def predict(request: Request) -> Response:
 )
 async def sample(request: Request) -> Response:
     """Draws of the latent function. Draw i depends only on the version, the seed and i."""
-    return await dispatch.respond(request, "sample", await bodies.read(request))
+    return await answering.respond(request, "sample", await bodies.read(request))

@@ -34,5 +34,5 @@ async def metrics(request: Request) -> Response:
     context, stored = Context.of(request), []
     with suppress(Unavailable):
         stored = await context.probe(read_stored)
-    text = await context.in_thread(lambda: context.metrics.render(stored))
+    text = await context.lanes.in_thread(lambda: context.metrics.render(stored))
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -32,7 +32,9 @@ def is_held(service, connection):
 
 
 def helpers(service, count):
-    return until(lambda: len(found := service.descendants("service.api.helper")) >= count and found)
+    return until(
+        lambda: len(found := service.descendants("service.serving.helper")) >= count and found
+    )
 
 
 def started(tmp_path, **settings):
@@ -76,7 +78,7 @@ def test_a_call_has_a_deadline_and_so_has_a_caller(tmp_path):
         deaf.sendall(b"GET /models/wide/file HTTP/1.1\r\n\r\n" * 1000)
 
         refused(service.http.post("/sample", json=ENDLESS), 413, "too_large", "CALL_TIMEOUT")
-        assert service.descendants("service.api.helper") == []
+        assert service.descendants("service.serving.helper") == []
         for connection in (silent, half_a_head, *stalled, deaf):
             until(lambda connection=connection: not is_held(service, connection))
         assert service.client.predict("m", 0).mean == pytest.approx(0.8)

@@ -157,7 +157,7 @@ def test_a_helper_answers_large_calls_for_the_right_version_and_may_die(service)
     )
     refused(post(service, model=name, x=[*x.tolist(), [0, 0]]), 422, "invalid_input", "ragged")
     refused(post(service, model="absent", x=x.tolist()), 404, "unknown_model")
-    for helper in service.descendants("service.api.helper"):
+    for helper in service.descendants("service.serving.helper"):
         helper.kill()
     assert service.client.predict(name, x).version == 2
 

@@ -11,9 +11,9 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, mo
 from distill import limits
 from distill.errors import InvalidInput
 from distill.hosting import Record, brief, floats, unknown
-from service.api.schemas import PredictionOptions
 from service.documents import parse_object
 from service.errors import Malformed
+from service.serving.requests import PredictionOptions
 
 Floats: TypeAlias = NDArray[np.float64]
 

@@ -7,9 +7,9 @@ import pytest
 import sqlalchemy as sa
 
 from distill import machine
-from service.api.calls import Graph
-from service.api.registry import Registry
 from service.errors import Damaged
+from service.serving.calls import Graph
+from service.serving.registry import Registry
 from service.settings import Settings
 from service.storage import tables
 from tests.service import samples

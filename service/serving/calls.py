@@ -14,15 +14,14 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote_plus
 
 import numpy as np
-import orjson
 
 from distill import limits
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel
-from service.api import tensors
-from service.api.schemas import PredictionOptions, PredictRequest, SampleRequest
-from service.api.tensors import Floats
-from service.documents import parse_object, single_values
+from service.documents import parse_object, single_values, to_json
+from service.serving import tensors
+from service.serving.requests import PredictionOptions, PredictRequest, SampleRequest
+from service.serving.tensors import Floats
 
 ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
 GRADIENTS = ("mean_gradient", "variance_gradient")
@@ -110,7 +109,7 @@ class _Prediction(Call):
         return 3 + self._gradient * 2 * d + self.joint * n, seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
-        return dumps({"model": self.model, "version": version, **arrays}), None
+        return to_json({"model": self.model, "version": version, **arrays}), None
 
 
 class _Json(_Prediction):
@@ -180,7 +179,7 @@ class Inference(_Prediction):
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)
         source = {"model_name": self.model, "model_version": str(version)}
-        header = dumps({**source, **self._id, "outputs": outputs})
+        header = to_json({**source, **self._id, "outputs": outputs})
         return b"".join([header, *raw]), len(header) if raw else None
 
 
@@ -195,7 +194,7 @@ class _Sample(Call):
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
         samples = model.sample(self._asked.x, count=self._asked.count, seed=self._asked.seed)
         _require_finite({"samples": samples})
-        return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
+        return Answer(to_json({"model": self.model, "version": version, "samples": samples}))
 
     def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         return self._asked.count, model.seconds_to_sample(shape[:-1], self._asked.count)
@@ -217,8 +216,3 @@ def _require_finite(arrays: dict[str, Any]) -> None:
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise InvalidInput(f"x: the model's {name} overflows at these points", code="overflow")
-
-
-def dumps(value: Any) -> bytes:
-    # orjson hands over the arrays that it cannot write, which are those that are not contiguous.
-    return orjson.dumps(value, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)

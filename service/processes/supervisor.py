@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from service import processes
+from service.processes import spawning
 
 log = logging.getLogger(__name__)
 
@@ -73,20 +73,20 @@ class Supervisor:
             self._stopping.wait(_RESTART_SECONDS)
 
     def _run(self, role: Role, name: str) -> None:
-        process = processes.spawn(role.module, name, env=role.env, descriptors=role.descriptors)
+        process = spawning.spawn(role.module, name, env=role.env, descriptors=role.descriptors)
         assert process.stdout is not None
         with process.stdout as pulse:
             if self._watch(pulse.fileno()):
-                processes.let_go(process)
+                spawning.let_go(process)
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_GRACE_SECONDS)
                 cause = None
             else:
                 cause = f"was frozen for {self._timeout:g} s, and has been killed"
             process.kill()
-            processes.let_go(process)
+            spawning.let_go(process)
         if status := process.wait():
-            log.warning("%s=%s %s", role.name, name, cause or processes.describe_exit(status))
+            log.warning("%s=%s %s", role.name, name, cause or spawning.describe_exit(status))
             role.bury(name)
 
     def _watch(self, pulse: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from distill import limits
-from service.children import Facts, Frame
+from service.processes.children import Facts, Frame
 from service.storage.versions import Loaded
 
 Point: TypeAlias = tuple[float, ...] | None

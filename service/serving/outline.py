@@ -10,8 +10,8 @@ from typing import Any
 
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel
-from service.api import calls
-from service.api.calls import Call
+from service.serving import calls
+from service.serving.calls import Call
 
 _END_BYTES = 2**13
 _BATCHES = re.compile(rb"\[\s*\[\s*[\[{]")

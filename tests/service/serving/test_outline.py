@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
-from service.api import calls
-from service.api.outline import outline
+from service.serving import calls
+from service.serving.outline import outline
 
 LAYOUTS = {
     "rows": lambda rows, names: rows,

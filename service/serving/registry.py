@@ -11,16 +11,16 @@ import time
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from starlette.concurrency import run_in_threadpool
+import anyio
 
-from service.api.cache import Cache, Entry
-from service.api.changes import Changes
-from service.api.reading import Reader
 from service.errors import Damaged, NotFound, Unavailable
+from service.serving.cache import Cache, Entry
+from service.serving.changes import Changes
 from service.settings import Settings
 from service.storage import models, versions
 from service.storage.database import Database
 from service.storage.models import Head
+from service.storage.reading import Reader
 from service.storage.versions import Loaded
 
 log = logging.getLogger(__name__)
@@ -135,7 +135,7 @@ class Registry:
                 return entry
             near = next((entry.loaded for key, entry in self.cache if key[0] == name), None)
             try:
-                loaded = await run_in_threadpool(self._read_version, head, version, near)
+                loaded = await anyio.to_thread.run_sync(self._read_version, head, version, near)
             except NotFound:
                 if version is None:  # It was replaced and deleted between the two readings.
                     continue

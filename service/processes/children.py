@@ -25,8 +25,9 @@ from distill.errors import (
     TrainingFailed,
     UnsupportedModel,
 )
-from service import logs, processes
+from service import logs
 from service.errors import Malformed, as_refusal
+from service.processes import spawning
 from service.settings import Settings
 
 Facts: TypeAlias = dict[str, Any]
@@ -55,9 +56,7 @@ class Child:
     """
 
     def __init__(self, module: str, settings: Settings) -> None:
-        self._process = processes.spawn(
-            module, str(settings.training_niceness), settings.log_format
-        )
+        self._process = spawning.spawn(module, str(settings.training_niceness), settings.log_format)
         self._answers: queue.SimpleQueue[Frame | Exception | None] = queue.SimpleQueue()
         self.progress: Facts | None = None
         self.reusable = True
@@ -80,7 +79,7 @@ class Child:
         except queue.Empty:
             return None
         if frame is None:
-            raise Crashed(processes.describe_exit(self._process.wait()))
+            raise Crashed(spawning.describe_exit(self._process.wait()))
         if isinstance(frame, Exception):
             raise frame
         header, data = frame
@@ -93,7 +92,7 @@ class Child:
     def end(self) -> None:
         self._process.kill()
         self._process.wait()
-        processes.let_go(self._process)
+        spawning.let_go(self._process)
 
     def _feed(self, header: Facts, content: Iterable[bytes]) -> None:
         assert self._process.stdin is not None

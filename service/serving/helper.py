@@ -8,10 +8,11 @@ unless it has it already.
 from collections import OrderedDict
 
 from distill.hosting import HostedModel, TableChoices, plots_of, preview
-from service import children
-from service.api import calls
-from service.children import Facts, Frame, Report
+from service.documents import to_json
 from service.jobs import submission
+from service.processes import children
+from service.processes.children import Facts, Frame, Report
+from service.serving import calls
 
 _MODELS_KEPT = 4
 
@@ -27,7 +28,7 @@ def check(request: Facts, content: bytes, report: Report) -> Frame:
 
 def columns(request: Facts, content: bytes, report: Report) -> Frame:
     choices = TableChoices.parse(request["choices"], "")
-    return {}, calls.dumps(preview(content, request["filename"], choices))
+    return {}, to_json(preview(content, request["filename"], choices))
 
 
 def plots(request: Facts, content: bytes, report: Report) -> Frame:

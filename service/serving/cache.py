@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from distill.hosting import machine
-from service.api.calls import Graph
-from service.api.tensors import Floats
+from service.serving.calls import Graph
+from service.serving.tensors import Floats
 from service.settings import Settings
 from service.storage.versions import Loaded
 

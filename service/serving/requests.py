@@ -1,0 +1,34 @@
+"""The fields of a request for predictions or draws."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, StrictInt
+
+from distill import limits
+from distill.hosting import OutOfDomain, Precision, Record
+from service.storage.models import LARGEST_VERSION
+
+VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
+
+
+class AtPoints(Record):
+    model: str
+    x: Any = Field(description="Rows of d inputs, or {input name: value} objects.")
+
+
+class PredictionOptions(Record):
+    precision: Precision = Field("float32", description="The network's; answers are float64.")
+    out_of_domain: OutOfDomain = Field("flag", description="For points out of bounds.")
+
+
+class PredictRequest(PredictionOptions, AtPoints):
+    version: VersionNumber | None = Field(None, description="By default the serving one.")
+    gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
+    covariance: bool = Field(False, description="Add the joint latent `covariance`.")
+
+
+class SampleRequest(AtPoints):
+    version: VersionNumber | None = None
+    # Its limit is checked with the call's others, which are `too_large` rather than invalid.
+    count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.DRAWS})
+    seed: StrictInt = Field(0, ge=0, lt=2**63)
