@@ -21,7 +21,7 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-class _Text(logging.Formatter):
+class _TextLines(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
 
@@ -29,7 +29,7 @@ class _Text(logging.Formatter):
         return "\n".join(map(printable, super().formatException(ei).split("\n")))
 
 
-class _Json(logging.Formatter):
+class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields, message = {}, record.getMessage().encode(errors="replace").decode()
         while field := _FIELD.match(message):
@@ -49,8 +49,8 @@ class _Json(logging.Formatter):
 
 def configure(level: str, log_format: str) -> None:
     handler = logging.StreamHandler()
-    text = _Text("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
-    handler.setFormatter(_Json() if log_format == "json" else text)
+    text = _TextLines("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
+    handler.setFormatter(_JsonLines() if log_format == "json" else text)
     logging.basicConfig(level=level.upper(), handlers=[handler])
     logging.captureWarnings(True)
     for name in _QUIET:

@@ -25,7 +25,7 @@ _WORTH_RETRYING = (429, 502, 503, 504)
 _REFUSALS = {400: InvalidInput, 413: errors.TooLarge, 422: InvalidInput}
 
 
-class _Answer(dict[str, Any]):
+class _JsonObject(dict[str, Any]):
     """A JSON object. One that lacks a field is from some other program."""
 
     def __init__(self, response: httpx.Response) -> None:
@@ -42,7 +42,7 @@ class _Answer(dict[str, Any]):
         raise _not_ours(self._response)
 
 
-class File(NamedTuple):
+class Download(NamedTuple):
     content: bytes
     warnings: list[str]
 
@@ -68,13 +68,15 @@ class Transport:
             if params["after"] is None:
                 return
 
-    def fetch(self, path: str, **params: Any) -> File:
+    def fetch(self, path: str, **params: Any) -> Download:
         """One of a version's files."""
         response = self._request("GET", path, params=params)
         if "Model-Version" not in response.headers:
             raise _not_ours(response)
         try:
-            return File(response.content, json.loads(response.headers.get("Model-Warnings", "[]")))
+            return Download(
+                response.content, json.loads(response.headers.get("Model-Warnings", "[]"))
+            )
         except ValueError:
             raise _not_ours(response) from None
 
@@ -96,7 +98,7 @@ class Transport:
             request["content"] = dumps(without_none(body))
             request["headers"] = {"Content-Type": "application/json", **request.get("headers", {})}
         response = self._request(method, path, **request)
-        return None if response.status_code == httpx.codes.NO_CONTENT else _Answer(response)
+        return None if response.status_code == httpx.codes.NO_CONTENT else _JsonObject(response)
 
     def _request(
         self,
@@ -187,7 +189,7 @@ def _address(url: str) -> httpx.URL:
 
 
 def _refusal(response: httpx.Response) -> DistillError:
-    match _Answer(response):
+    match _JsonObject(response):
         case {"error": str(message), "code": errors.UnsupportedModel.code}:
             return errors.UnsupportedModel(message)
         case {"error": str(message), "code": str(code)}:

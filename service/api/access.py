@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from distill.hosting import brief
 from service.errors import Forbidden, Unauthorized
-from service.page import files as page
+from service.page import assets
 from service.settings import Settings
 
 PROBES = frozenset({"/health", "/ready", "/v2/health/live", "/v2/health/ready"})
@@ -32,7 +32,7 @@ class Access:
                 "DISTILL_ALLOWED_HOSTS",
                 code="foreign_host",
             )
-        if path in page.BY_PATH:  # So that the page can ask for the token, or show a refusal.
+        if path in assets.BY_PATH:  # So that the page can ask for the token, or show a refusal.
             return
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1").lower()

@@ -17,7 +17,7 @@ from service.serving.lanes import Lanes
 from service.serving.plotter import Plotter
 from service.serving.registry import Registry
 from service.settings import Settings
-from service.storage.reading import Reader
+from service.storage.reading import DatabaseReader
 
 _PROBE_SECONDS = 4  # Under the 5 that a health check is given.
 
@@ -33,7 +33,10 @@ class Context:
     def __init__(self, settings: Settings, catalog: Catalog, shared: Path | None = None) -> None:
         self.settings = settings
         self.catalog = catalog
-        self.query, self.probe = Reader(catalog.database), Reader(catalog.database, _PROBE_SECONDS)
+        self.query, self.probe = (
+            DatabaseReader(catalog.database),
+            DatabaseReader(catalog.database, _PROBE_SECONDS),
+        )
         changes = Changes(shared / "changes") if shared else None
         self.registry = Registry(catalog.database, settings, changes)
         self.metrics = Metrics(shared)

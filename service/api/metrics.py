@@ -70,7 +70,7 @@ def read_stored(connection: sa.Connection) -> list[Metric]:
     counts = jobs.count_by_state(connection)
     active = GaugeMetricFamily("distill_jobs", "Unfinished jobs.", labels=["state"])
     ended = CounterMetricFamily("distill_jobs_ended", "Ended jobs.", labels=["state"])
-    for state in get_args(jobs.State):
+    for state in get_args(jobs.JobState):
         (active if state in jobs.ACTIVE else ended).add_metric([state], counts[state])
     alive = workers.count_alive(connection)
     return [active, ended, GaugeMetricFamily("distill_workers", "Live workers.", alive)]

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
 from distill.hosting import Record
 from service.jobs.submission import ServiceOptions
 from service.serving.requests import AtPoints, VersionNumber
-from service.storage.jobs import Kind, State
+from service.storage.jobs import JobState, Kind
 from service.storage.versions import Origin
 
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
@@ -43,7 +43,7 @@ class JobAnswer(BaseModel):
     id: str
     name: str
     kind: Kind
-    state: State
+    state: JobState
     stage: str
     progress: float = Field(description="From 0 to 1.")
     kl: float | None = Field(description="The latest estimate while training.")

@@ -11,7 +11,7 @@ from distill.hosting import Job
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_url, command
 from service.cli.order import Order, add_order
-from service.storage.jobs import State
+from service.storage.jobs import JobState
 
 _UNSUCCESSFUL = ("failed", "cancelled")
 
@@ -75,7 +75,7 @@ def add_commands(commands: Commands) -> None:
     )
     add_order(submitting, without=["method"])  # A service runs only the default.
     listing.add_argument("--name", help="only this model's")
-    listing.add_argument("--state", choices=get_args(State), help="only those in this state")
+    listing.add_argument("--state", choices=get_args(JobState), help="only those in this state")
     for parser in (following, cancelling):
         parser.add_argument("job", metavar="JOB", help="its id")
     for parser in parsers:

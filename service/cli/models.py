@@ -17,21 +17,21 @@ from service.cli.arguments import (
     command,
     require_writable,
 )
+from service.cli.model_argument import ModelArgument, add_model, described_version
 from service.cli.report import add_report, show_report, write_report
-from service.cli.source import Source, add_source, described_version
 
 
 def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     """Show a model's inputs, bounds, versions and fidelity."""
-    source = Source(**flags)
-    require_writable("--report", report, source.file)
-    model, description = source.load_described()
+    given = ModelArgument(**flags)
+    require_writable("--report", report, given.file)
+    model, description = given.load_described()
     if report:
-        write_report(model, source.model, report)
+        write_report(model, given.model, report)
     if as_json:
         terminal.show_json(description)
         return
-    terminal.show(f"The file {source.file}\n" if source.file else f"{_title(description)}\n")
+    terminal.show(f"The file {given.file}\n" if given.file else f"{_title(description)}\n")
     terminal.show_table(("INPUT", "BOUNDS"), _inputs(description))
     terminal.show("")
     show_report(model)
@@ -41,9 +41,9 @@ def export(
     output: Path, graph: GraphName, precision: Precision, levels: Levels | None, **flags: Any
 ) -> None:
     """Write a model as one self-contained ONNX file."""
-    source = Source(**flags)
-    require_writable("--output", output, source.file)
-    model = source.load()
+    given = ModelArgument(**flags)
+    require_writable("--output", output, given.file)
+    model = given.load()
     model.export_onnx(output, graph, precision=precision, levels=levels or "index")
     for message in () if levels else model.level_warnings:
         terminal.warn(message)
@@ -62,12 +62,12 @@ def models(url: str | None, as_json: bool) -> None:
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, inspect)
-    add_source(parser)
+    add_model(parser)
     add_report(parser)
     add_json(parser)
 
     parser = command(commands, export)
-    add_source(parser)
+    add_model(parser)
     add_output(parser, "FILE")
     parser.add_argument(
         "--graph", choices=get_args(GraphName), default="predict", help="(default: predict)"

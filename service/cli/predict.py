@@ -9,7 +9,7 @@ import numpy as np
 from distill.hosting import OutOfDomain, Precision
 from service.cli import terminal
 from service.cli.arguments import Commands, add_precision, command
-from service.cli.source import Source, add_source
+from service.cli.model_argument import ModelArgument, add_model
 from service.logs import printable
 
 _COLUMNS = ("mean", "variance", "noise_variance")
@@ -23,10 +23,10 @@ def predict(
     sheet: str | None,
     precision: Precision,
     out_of_domain: OutOfDomain,
-    **source: Any,
+    **flags: Any,
 ) -> None:
     """Predict at the rows of a table, and write CSV to standard output."""
-    loaded = Source(**source).load()
+    loaded = ModelArgument(**flags).load()
     points = loaded.read_points(file, decimal=decimal, sheet=sheet)
     prediction = loaded.predict_encoded(points.x, precision=precision, out_of_domain=out_of_domain)
     notes = list(points.warnings)
@@ -57,7 +57,7 @@ def predict(
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, predict)
-    add_source(parser)
+    add_model(parser)
     parser.add_argument("file", metavar="FILE", help="a table whose columns are matched by name")
     add_precision(parser)
     parser.add_argument(

@@ -16,7 +16,7 @@ from service.jobs.catalog import Catalog
 from service.processes.children import Children, Crashed
 from service.settings import Settings
 from service.storage import blobs, jobs, models, versions
-from service.storage.jobs import Job
+from service.storage.jobs import JobRow
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Attempt:
         log.info("job=%s model=%s %s: %s", job.id, job.name, job.state, outcome)
         self._catalog.discard_uploads()
 
-    def _claim(self, job_id: str, worker: str) -> Job:
+    def _claim(self, job_id: str, worker: str) -> JobRow:
         self._require_running()
         with self._database.write() as connection:
             job = jobs.claim(connection, job_id, worker)
@@ -63,7 +63,7 @@ class Attempt:
         )
         return job
 
-    def _finish(self, job: Job) -> Job:
+    def _finish(self, job: JobRow) -> JobRow:
         try:
             publish = partial(self._catalog.publish, job, self._train(job))
             return self._patiently(job, publish, "is trained, and waits to be published")
@@ -79,7 +79,7 @@ class Attempt:
             with self._database.write() as connection:
                 return jobs.fail(connection, job, str(refusal), refusal.code)
 
-    def _train(self, job: Job) -> HostedModel:
+    def _train(self, job: JobRow) -> HostedModel:
         limit = self._settings.job_timeout_seconds
         deadline = time.monotonic() + limit
         with self._trainers.borrow() as child:
@@ -106,7 +106,7 @@ class Attempt:
                         reported = latest
         return HostedModel.from_bytes(result[1])
 
-    def _content(self, job: Job) -> Iterator[bytes]:
+    def _content(self, job: JobRow) -> Iterator[bytes]:
         """What the job is to distil: its upload, or the serving version."""
 
         def piece(position: int) -> bytes:
@@ -122,7 +122,7 @@ class Attempt:
         pieces = (self._patiently(job, partial(piece, i), "waits for its data") for i in count())
         return takewhile(bool, pieces)
 
-    def _patiently(self, job: Job, action: Callable[[], T], state: str) -> T:
+    def _patiently(self, job: JobRow, action: Callable[[], T], state: str) -> T:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:

@@ -24,7 +24,7 @@ from service.settings import Settings
 from service.storage import batches, blobs, idempotency, jobs, models, versions
 from service.storage.database import Database, lock
 from service.storage.idempotency import Key
-from service.storage.jobs import Job
+from service.storage.jobs import JobRow
 from service.storage.models import Head
 from service.storage.versions import Loaded, Origin, Version
 
@@ -34,7 +34,7 @@ _RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedVersion:
     """The version that holds an observation, and its re-distillation if it needs one.
 
     `loaded` is None if an earlier request with the same key made the version.
@@ -43,7 +43,7 @@ class Observed:
     head: Head
     row: Version
     loaded: Loaded | None
-    redistillation: Job | None
+    redistillation: JobRow | None
 
 
 class Catalog:
@@ -59,12 +59,12 @@ class Catalog:
         self.queue.close()
         self.database.close()
 
-    def repeated(self, key: Key | None) -> Job | None:
+    def repeated(self, key: Key | None) -> JobRow | None:
         """The job that `key` has made already. Otherwise there must be room for a new one."""
         with self.database.read() as connection:
             return self._admit(connection, key)
 
-    def submit(self, accepted: Accepted, content: IO[bytes], key: Key | None) -> Job:
+    def submit(self, accepted: Accepted, content: IO[bytes], key: Key | None) -> JobRow:
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             if job := self._admit(connection, key):
                 return job
@@ -82,7 +82,7 @@ class Catalog:
 
     def request_redistillation(
         self, name: str, *, refit: bool, options: dict[str, Any], key: Key | None
-    ) -> Job:
+    ) -> JobRow:
         with self.database.write() as connection:
             if job_id := idempotency.recall(connection, key):
                 return jobs.find(connection, job_id)
@@ -102,7 +102,7 @@ class Catalog:
             self._enqueue(connection, job, key)
         return job
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: str) -> JobRow:
         with self.database.write() as connection:
             with suppress(jobs.Lost):
                 jobs.cancel(connection, jobs.find(connection, job_id))
@@ -120,7 +120,7 @@ class Catalog:
                     dropped = jobs.drop_uploads(connection, 0)
                 blobs.release(self.database, *dropped)
 
-    def publish(self, job: Job, model: HostedModel) -> Job:
+    def publish(self, job: JobRow, model: HostedModel) -> JobRow:
         """Turn a running job's model into a version. Raises `jobs.Lost` if it is too late."""
         with self._storing(job.name, model) as (connection, student):
             jobs.require_held(connection, job)
@@ -149,7 +149,7 @@ class Catalog:
 
     def observe(
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
-    ) -> Observed:
+    ) -> ObservedVersion:
         """Add to whichever version is serving now. `near` is one that was serving a moment ago."""
         try:
             return self._observe(near, x, y, noise, base_version, key)
@@ -160,7 +160,7 @@ class Catalog:
 
     def _observe(
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
-    ) -> Observed:
+    ) -> ObservedVersion:
         def conditioned(base: Loaded) -> HostedModel:
             model = base.model.observe(x, y, noise_variance=noise)
             costs, advice = model.costs, "Distil it again, and observe less in between."
@@ -179,7 +179,7 @@ class Catalog:
             head = models.find(connection, name)
             if earlier:
                 row = Version(**earlier)
-                return Observed(
+                return ObservedVersion(
                     head, row, None, _last_redistillation(connection, name) if row.stale else None
                 )
             parent = versions.find(connection, head)
@@ -205,7 +205,7 @@ class Catalog:
             )
             idempotency.remember(connection, key, vars(row))
             job = self._redistill_if_stale(connection, row)
-        return Observed(head, row, Loaded(row, model), job)
+        return ObservedVersion(head, row, Loaded(row, model), job)
 
     def _relieve(self, name: str) -> None:
         """A model that takes no more observations would never be distilled again by itself."""
@@ -263,7 +263,7 @@ class Catalog:
             versions.add_student(connection, name, blob, model)
             yield connection, blob
 
-    def _admit(self, connection: sa.Connection, key: Key | None) -> Job | None:
+    def _admit(self, connection: sa.Connection, key: Key | None) -> JobRow | None:
         if job_id := idempotency.recall(connection, key):
             return jobs.find(connection, job_id)
         lock(connection, "queue")
@@ -274,14 +274,14 @@ class Catalog:
             )
         return None
 
-    def _enqueue(self, connection: sa.Connection, job: Job, key: Key | None = None) -> None:
+    def _enqueue(self, connection: sa.Connection, job: JobRow, key: Key | None = None) -> None:
         self.queue.enqueue(connection, job)
         idempotency.remember(connection, key, job.id)
         log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
 
     def _redistill_if_stale(
         self, connection: sa.Connection, row: Version, *, full: bool = False
-    ) -> Job | None:
+    ) -> JobRow | None:
         """The job that is to refresh the serving version `row`, or the one that did not."""
         if not row.stale:
             return None
@@ -325,16 +325,16 @@ def _carry_over(connection: sa.Connection, name: str, model: HostedModel, studen
     )
 
 
-def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> Job:
+def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> JobRow:
     request = Redistillation(student=row.student, pending=row.observations_since_fit, **asked)
     return jobs.create(connection, row.model, "redistill", request.model_dump(mode="json"))
 
 
-def _last_redistillation(connection: sa.Connection, name: str) -> Job | None:
+def _last_redistillation(connection: sa.Connection, name: str) -> JobRow | None:
     return next(iter(jobs.page(connection, name=name, kind="redistill", limit=1)), None)
 
 
-def _too_soon_after(ended: Job, row: Version, full: bool) -> bool:
+def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
     """After a failure or a user's cancelling, wait until the observations have doubled.
 
     Those of a `full` model cannot, so it waits for a while instead.

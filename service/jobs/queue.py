@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 
 from service.storage.database import Database, refusing_when_unusable
-from service.storage.jobs import Job, Kind
+from service.storage.jobs import JobRow, Kind
 
 _APPLICATION = "gp-distill"
 _WORKFLOW = "job"
@@ -36,7 +36,7 @@ class Queue:
             retry_connection_errors=False,
         )
 
-    def enqueue(self, connection: sa.Connection, job: Job) -> None:
+    def enqueue(self, connection: sa.Connection, job: JobRow) -> None:
         """In the caller's transaction. A job that is queued again keeps its place in the line."""
         self._client.enqueue_in_transaction(
             connection,

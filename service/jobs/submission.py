@@ -45,13 +45,13 @@ class ServiceOptions(Options):
         return value
 
 
-class _Order(Record):
+class _DistillFields(Record):
     name: Name
     bounds: Any = Field(None, description="{input: [low, high]}, or a list in input order.")
     options: ServiceOptions | None = None
 
 
-class DistillBody(_Order):
+class DistillBody(_DistillFields):
     """Exactly one of `dataset` and `gp`."""
 
     dataset: DatasetDocument | None = None
@@ -59,7 +59,7 @@ class DistillBody(_Order):
     activate: StrictBool = Field(True, description="Whether the new version is to serve.")
 
 
-class UploadForm(TableChoices, _Order):
+class UploadForm(TableChoices, _DistillFields):
     """The fields that come with an uploaded table or GP spec."""
 
     activate: bool = Field(True, description="Whether the new version is to serve.")

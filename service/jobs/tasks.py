@@ -6,10 +6,10 @@ from typing import Any
 import distill
 from service.jobs import submission
 from service.processes import children
-from service.processes.children import Facts, Frame, Report
+from service.processes.children import Facts, Frame, OnProgress
 
 
-def distil(request: Facts, content: bytes, report: Report) -> Frame:
+def distil(request: Facts, content: bytes, report: OnProgress) -> Frame:
     given = submission.read(content, submission.Accepted.parse(request, "request").envelope)
     model = distill.train(
         given.source,
@@ -20,7 +20,7 @@ def distil(request: Facts, content: bytes, report: Report) -> Frame:
     return {}, model.to_bytes()
 
 
-def redistil(request: Facts, content: bytes, report: Report) -> Frame:
+def redistil(request: Facts, content: bytes, report: OnProgress) -> Frame:
     order = submission.Redistillation.parse(request, "request")
     # An uploaded model may have had another method.
     options: dict[str, Any] = order.options | {"method": "fkl"}

@@ -20,7 +20,7 @@ from service.processes import supervisor
 from service.processes.children import Children
 from service.settings import Settings
 from service.storage import jobs, workers
-from service.storage.jobs import Job
+from service.storage.jobs import JobRow
 
 log = logging.getLogger("service.jobs.worker")
 
@@ -141,7 +141,7 @@ class Worker:
             if not (is_in_hand(job.id, job.worker) if job.worker else job.id in offered):
                 self._queue_again(job)
 
-    def _queue_again(self, job: Job) -> None:
+    def _queue_again(self, job: JobRow) -> None:
         with suppress(jobs.Lost), self._database.write() as connection:
             if job.worker == self.id:  # The attempt lost the database before it could say so.
                 job = jobs.put_back(connection, job)

@@ -9,7 +9,7 @@ from html import escape
 import orjson
 
 from distill.hosting import HostedModel, plots_of
-from service.page.files import FILES, POLICY
+from service.page.assets import ASSETS, POLICY
 
 # Each after those that it imports. They become one module, so no two may define the same name.
 _MODULES = ("dom", "format", "plots", "figures", "report", "standalone")
@@ -41,9 +41,9 @@ def render(model: HostedModel, title: str, plotted: Sequence[bytes] | None = Non
         plotted = [plots_of(file, output) for output in range(len(model.output_names))]
     title = title.encode(errors="replace").decode()  # A file's name need not be Unicode.
     data = {"title": title, "model": model.summary(), "plots": list(map(orjson.Fragment, plotted))}
-    style = FILES["static/vendor/uPlot.min.css"].text + FILES["static/style.css"].text
-    library = FILES["static/vendor/uPlot.iife.min.js"].text
-    script = "".join(_IMPORT_OR_EXPORT.sub("", FILES[f"static/{m}.js"].text) for m in _MODULES)
+    style = ASSETS["static/vendor/uPlot.min.css"].text + ASSETS["static/style.css"].text
+    library = ASSETS["static/vendor/uPlot.iife.min.js"].text
+    script = "".join(_IMPORT_OR_EXPORT.sub("", ASSETS[f"static/{m}.js"].text) for m in _MODULES)
     scripts = f"{_digest(library)} {_digest(script)}"
     return _DOCUMENT.format(
         policy=POLICY.format(images="'none'", scripts=scripts, styles=_digest(style)),

@@ -32,8 +32,8 @@ from service.settings import Settings
 
 Facts: TypeAlias = dict[str, Any]
 Frame: TypeAlias = tuple[Facts, bytes]
-Report: TypeAlias = Callable[[Facts], None]
-Task: TypeAlias = Callable[[Facts, bytes, Report], Frame]
+OnProgress: TypeAlias = Callable[[Facts], None]
+TaskFunction: TypeAlias = Callable[[Facts, bytes, OnProgress], Frame]
 
 _IDLE_SECONDS = 60
 _LARGEST_KEPT_BYTES = 2**30
@@ -168,7 +168,7 @@ class Children:
         self._all.discard(child)
 
 
-def serve(tasks: Mapping[str, Task]) -> NoReturn:
+def serve(tasks: Mapping[str, TaskFunction]) -> NoReturn:
     """A child's whole life: do what the parent sends, until it lets go or dies."""
     os.nice(int(sys.argv[1]))
     with suppress(OSError):  # When memory runs out, Linux is to kill this and not its parent.
@@ -199,7 +199,9 @@ def _take_orders(orders: queue.SimpleQueue[tuple[Facts, list[bytes]]]) -> NoRetu
         os._exit(1)
 
 
-def _do(tasks: Mapping[str, Task], order: Facts, pieces: list[bytes], parent: IO[bytes]) -> None:
+def _do(
+    tasks: Mapping[str, TaskFunction], order: Facts, pieces: list[bytes], parent: IO[bytes]
+) -> None:
     def report(progress: Facts) -> None:
         _write_frame(parent, {"progress": progress})
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from distill.hosting import machine
-from service.serving.calls import Graph
+from service.serving.calls import GraphKey
 from service.serving.tensors import Floats
 from service.settings import Settings
 from service.storage.versions import Loaded
 
-Key: TypeAlias = tuple[str, int | None]
+VersionKey: TypeAlias = tuple[str, int | None]
 
 # The rest is for the process itself, its calls, and the helpers and training beside it.
 _MEMORY_SHARE = 1 / 4
@@ -29,11 +29,11 @@ class Entry:
     def __init__(self, loaded: Loaded, deletions: int) -> None:
         self.loaded, self.deletions = loaded, deletions
         self.costs = loaded.model.costs
-        self.warm: set[Graph | None] = set()
+        self.warm: set[GraphKey | None] = set()
         self.warming = asyncio.Lock()
         self._low, self._high = loaded.model.bounds.T
 
-    def is_warm(self, graph: Graph | None, x: Floats) -> bool:
+    def is_warm(self, graph: GraphKey | None, x: Floats) -> bool:
         """Whether answering at `x` builds nothing."""
         if graph not in self.warm:
             return False
@@ -54,13 +54,13 @@ class Cache:
         share = int(_MEMORY_SHARE * machine.memory() / settings.api_processes)
         self._budget = settings.cache_bytes or share
         self._graph_budget, self._most = settings.cache_graph_bytes, settings.cache_models
-        self._entries: OrderedDict[Key, Entry] = OrderedDict()
+        self._entries: OrderedDict[VersionKey, Entry] = OrderedDict()
 
-    def __iter__(self) -> Iterator[tuple[Key, Entry]]:
+    def __iter__(self) -> Iterator[tuple[VersionKey, Entry]]:
         """The most recently used first."""
         return reversed(self._entries.items())
 
-    def get(self, key: Key) -> Entry | None:
+    def get(self, key: VersionKey) -> Entry | None:
         if (entry := self._entries.get(key)) is not None:
             self._entries.move_to_end(key)
         return entry
@@ -72,13 +72,13 @@ class Cache:
         self._make_room()
         return entry
 
-    def note_run(self, entry: Entry, graph: Graph | None, *, outside: bool) -> None:
+    def note_run(self, entry: Entry, graph: GraphKey | None, *, outside: bool) -> None:
         entry.warm.add(graph)
         if graph is not None and outside and entry.costs.hands_over:
             entry.warm.add(graph._replace(outside=True))
         self._make_room()
 
-    def drop(self, key: Key) -> None:
+    def drop(self, key: VersionKey) -> None:
         if key in self._entries:
             _free([self._entries.pop(key)])
 

@@ -39,15 +39,15 @@ class Answer(NamedTuple):
     json_bytes: int | None = None
 
 
-class Cost(NamedTuple):
+class CallCost(NamedTuple):
     """The numbers in an answer, and an estimate of the time to make and write them."""
 
     values: int
     seconds: float
 
 
-class Graph(NamedTuple):
-    """One of the ONNX graphs that a model builds when it first needs them."""
+class GraphKey(NamedTuple):
+    """Names one of the graphs that a model builds when it first needs them."""
 
     precision: str
     gradient: bool
@@ -59,7 +59,7 @@ class Call(ABC):
 
     model: str
     version: int | None
-    graph: Graph | None = None
+    graph: GraphKey | None = None
     joint = False
 
     @abstractmethod
@@ -73,19 +73,19 @@ class Call(ABC):
     def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         """The numbers for each point and output, and the seconds to compute all of them."""
 
-    def cost(self, model: HostedModel, shape: tuple[int, ...], limit: int) -> Cost:
+    def cost(self, model: HostedModel, shape: tuple[int, ...], limit: int) -> CallCost:
         """For points of this `shape`. Refuses an answer of more than `limit` numbers."""
         each, seconds = self._effort(model, shape)
         values = math.prod(shape[:-1]) * model.costs.outputs * each
         advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
         limits.require(values, limit, "values in the answer", advice)
-        return Cost(values, seconds + _VALUE_SECONDS * values)
+        return CallCost(values, seconds + _VALUE_SECONDS * values)
 
 
-class _Prediction(Call):
+class _PredictionCall(Call):
     def __init__(self, options: PredictionOptions, *, gradient: bool, covariance: bool) -> None:
         self._options, self._gradient, self.joint = options, gradient, covariance
-        self.graph = Graph(options.precision, gradient)
+        self.graph = GraphKey(options.precision, gradient)
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
         prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
@@ -112,7 +112,7 @@ class _Prediction(Call):
         return to_json({"model": self.model, "version": version, **arrays}), None
 
 
-class _Json(_Prediction):
+class _JsonCall(_PredictionCall):
     def __init__(self, asked: PredictRequest, x: Any) -> None:
         super().__init__(asked, gradient=asked.gradient, covariance=asked.covariance)
         self.model, self.version, self._x = asked.model, asked.version, x
@@ -121,7 +121,7 @@ class _Json(_Prediction):
         return model.inputs.encode(self._x)
 
 
-class _Query(_Json):
+class _QueryCall(_JsonCall):
     def __init__(self, query: bytes) -> None:
         rows, others = [], []
         for field in query.decode(errors="replace").split("&"):
@@ -160,7 +160,7 @@ def _all_but_points(query: str, has_points: bool) -> PredictRequest:
     return PredictRequest.parse(fields | ({"x": None} if has_points else {}), "")
 
 
-class Inference(_Prediction):
+class InferenceCall(_PredictionCall):
     def __init__(
         self, content: bytes, name: str, version: int | None, header_length: str | None
     ) -> None:
@@ -183,7 +183,7 @@ class Inference(_Prediction):
         return b"".join([header, *raw]), len(header) if raw else None
 
 
-class _Sample(Call):
+class _SampleCall(Call):
     def __init__(self, content: bytes) -> None:
         self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
         self.model, self.version = self._asked.model, self._asked.version
@@ -203,13 +203,13 @@ class _Sample(Call):
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
     match kind:
         case "query":
-            return _Query(content)
+            return _QueryCall(content)
         case "infer":
-            return Inference(content, **details)
+            return InferenceCall(content, **details)
         case "sample":
-            return _Sample(content)
+            return _SampleCall(content)
     asked = PredictRequest.parse(parse_object(content or b"{}"), "")
-    return _Json(asked, asked.x)
+    return _JsonCall(asked, asked.x)
 
 
 def _require_finite(arrays: dict[str, Any]) -> None:

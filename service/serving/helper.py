@@ -11,7 +11,7 @@ from distill.hosting import HostedModel, TableChoices, plots_of, preview
 from service.documents import to_json
 from service.jobs import submission
 from service.processes import children
-from service.processes.children import Facts, Frame, Report
+from service.processes.children import Facts, Frame, OnProgress
 from service.serving import calls
 
 _MODELS_KEPT = 4
@@ -20,29 +20,29 @@ _models: OrderedDict[tuple[str, int], HostedModel] = OrderedDict()
 _unanswered: list[calls.Call] = []
 
 
-def check(request: Facts, content: bytes, report: Report) -> Frame:
+def check(request: Facts, content: bytes, report: OnProgress) -> Frame:
     envelope = submission.Envelope.parse(request["envelope"], "")
     accepted = submission.check(content, envelope, trained_here=request["trained_here"])
     return accepted.model_dump(mode="json"), b""
 
 
-def columns(request: Facts, content: bytes, report: Report) -> Frame:
+def columns(request: Facts, content: bytes, report: OnProgress) -> Frame:
     choices = TableChoices.parse(request["choices"], "")
     return {}, to_json(preview(content, request["filename"], choices))
 
 
-def plots(request: Facts, content: bytes, report: Report) -> Frame:
+def plots(request: Facts, content: bytes, report: OnProgress) -> Frame:
     return {}, plots_of(content, **request)
 
 
-def read(request: Facts, content: bytes, report: Report) -> Frame:
+def read(request: Facts, content: bytes, report: OnProgress) -> Frame:
     call = calls.read(request["kind"], content, request["details"])
     _unanswered[:] = [call]
     held = [version for name, version in _models if name == call.model]
     return {"model": call.model, "version": call.version, "held": held}, b""
 
 
-def answer(request: Facts, content: bytes, report: Report) -> Frame:
+def answer(request: Facts, content: bytes, report: OnProgress) -> Frame:
     call, version = _unanswered.pop(), request["version"]
     model = HostedModel.from_bytes(content) if content else _models.pop((call.model, version))
     _models[call.model, version] = model

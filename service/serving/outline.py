@@ -31,7 +31,7 @@ class Outline:
         """That of the points, or one of the same cost. None if the outline does not tell."""
         inputs = model.inputs
         d = len(inputs)
-        if isinstance(self.call, calls.Inference):
+        if isinstance(self.call, calls.InferenceCall):
             stated = tuple(self.call.tensor.shape)
             return stated if len(stated) > 1 else (sum(stated) // d, d)
         texts = (str(text) for item in inputs.items for text in (item.name, *(item.levels or ())))

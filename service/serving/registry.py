@@ -20,7 +20,7 @@ from service.settings import Settings
 from service.storage import models, versions
 from service.storage.database import Database
 from service.storage.models import Head
-from service.storage.reading import Reader
+from service.storage.reading import DatabaseReader
 from service.storage.versions import Loaded
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Registry:
         self._changes = changes
         self._marks: dict[str, bytes] = {}
         self._database = database
-        self._query = Reader(database)
+        self._query = DatabaseReader(database)
         self.cache = Cache(settings)
         self._heads: dict[str, Head] = {}
         self._last_served: dict[str, int] = {}

@@ -23,7 +23,7 @@ from service.storage.database import lock
 from service.storage.tables import Now, forgotten_jobs, jobs
 
 Kind: TypeAlias = Literal["distill", "redistill"]
-State: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 ACTIVE = ("queued", "running")
 MAX_CRASHES = 5
@@ -37,14 +37,14 @@ class Lost(Exception):
 
 
 @dataclass(frozen=True)
-class Job:
+class JobRow:
     number: int
     id: str
     name: str
     kind: Kind
     request: dict[str, Any]
     payload: str | None
-    state: State
+    state: JobState
     stage: str
     progress: float
     kl: float | None
@@ -73,7 +73,7 @@ def create(
     *,
     payload: str | None = None,
     warnings: Sequence[str] = (),
-) -> Job:
+) -> JobRow:
     insert = jobs.insert().values(
         id=uuid.uuid4().hex,
         name=name,
@@ -85,10 +85,10 @@ def create(
         crashes=0,
         **_waiting(),
     )
-    return Job(*connection.execute(insert.returning(*_COLUMNS)).one())
+    return JobRow(*connection.execute(insert.returning(*_COLUMNS)).one())
 
 
-def find(connection: sa.Connection, job_id: str) -> Job:
+def find(connection: sa.Connection, job_id: str) -> JobRow:
     found = re.fullmatch("[0-9a-f]{32}", job_id) and _select(connection, jobs.c.id == job_id)
     if not found:
         raise NotFound(f"job: there is none with the id {brief(job_id)}", code="unknown_job")
@@ -101,9 +101,9 @@ def page(
     limit: int,
     after: str | None = None,
     name: str | None = None,
-    state: State | None = None,
+    state: JobState | None = None,
     kind: Kind | None = None,
-) -> list[Job]:
+) -> list[JobRow]:
     """Newest first, from the one that follows the job `after`."""
     wanted = {"name": name, "state": state, "kind": kind}
     conditions = [jobs.c[column] == value for column, value in wanted.items() if value is not None]
@@ -112,11 +112,11 @@ def page(
     return _select(connection, *conditions, limit=limit)
 
 
-def active(connection: sa.Connection, name: str | None = None) -> list[Job]:
+def active(connection: sa.Connection, name: str | None = None) -> list[JobRow]:
     return _select(connection, _active, sa.true() if name is None else jobs.c.name == name)
 
 
-def running_on(connection: sa.Connection, worker: str) -> list[Job]:
+def running_on(connection: sa.Connection, worker: str) -> list[JobRow]:
     return _select(connection, jobs.c.state == "running", jobs.c.worker == worker)
 
 
@@ -134,7 +134,7 @@ def count_by_state(connection: sa.Connection) -> Counter[str]:
     return counts
 
 
-def claim(connection: sa.Connection, job_id: str, worker: str) -> Job:
+def claim(connection: sa.Connection, job_id: str, worker: str) -> JobRow:
     """Start an attempt. A worker may also start again on what it could not put back."""
     free = (jobs.c.state == "queued") | ((jobs.c.state == "running") & (jobs.c.worker == worker))
     return _update(
@@ -148,37 +148,39 @@ def claim(connection: sa.Connection, job_id: str, worker: str) -> Job:
     )
 
 
-def require_held(connection: sa.Connection, job: Job) -> None:
+def require_held(connection: sa.Connection, job: JobRow) -> None:
     if not _select(connection, _held(job)):
         raise Lost
 
 
 def report(
-    connection: sa.Connection, job: Job, stage: str, progress: float, kl: float | None
+    connection: sa.Connection, job: JobRow, stage: str, progress: float, kl: float | None
 ) -> None:
     _update(connection, _held(job), stage=stage, progress=progress, kl=kl)
 
 
-def put_back(connection: sa.Connection, job: Job) -> Job:
+def put_back(connection: sa.Connection, job: JobRow) -> JobRow:
     """End an attempt through no fault of the job's."""
     return _update(connection, _held(job), **_waiting())
 
 
-def crash(connection: sa.Connection, job: Job, cause: str) -> Job:
+def crash(connection: sa.Connection, job: JobRow, cause: str) -> JobRow:
     """End an attempt whose process died. The job is queued again, unless it keeps doing that."""
     if job.crashes + 1 < MAX_CRASHES:
         return _update(connection, _held(job), crashes=job.crashes + 1, **_waiting())
     return fail(connection, job, f"gave up after {MAX_CRASHES} attempts: {cause}", "crashed")
 
 
-def succeed(connection: sa.Connection, job: Job, version: int, warnings: Sequence[str]) -> Job:
+def succeed(
+    connection: sa.Connection, job: JobRow, version: int, warnings: Sequence[str]
+) -> JobRow:
     distinct = list(dict.fromkeys([*job.warnings, *warnings]))
     return _finish(
         connection, _held(job), "succeeded", progress=1.0, version=version, warnings=distinct
     )
 
 
-def fail(connection: sa.Connection, job: Job, error: str, code: str) -> Job:
+def fail(connection: sa.Connection, job: JobRow, error: str, code: str) -> JobRow:
     same_attempt = (
         (jobs.c.id == job.id) & (jobs.c.attempt == job.attempt) & (jobs.c.state == job.state)
     )
@@ -187,7 +189,7 @@ def fail(connection: sa.Connection, job: Job, error: str, code: str) -> Job:
     return _finish(connection, _active & same_attempt, "failed", error=text, code=code)
 
 
-def cancel(connection: sa.Connection, job: Job, reason: str | None = None) -> Job:
+def cancel(connection: sa.Connection, job: JobRow, reason: str | None = None) -> JobRow:
     """Cancel whichever attempt is under way. `reason` is for when the user did not ask."""
     code = reason and "superseded"
     return _finish(
@@ -219,27 +221,27 @@ def _waiting() -> dict[str, Any]:
     return {"state": "queued", "stage": "queued", "progress": 0.0, "kl": None, "worker": None}
 
 
-def _held(job: Job) -> sa.ColumnElement[bool]:
+def _held(job: JobRow) -> sa.ColumnElement[bool]:
     return (jobs.c.id == job.id) & (jobs.c.state == "running") & (jobs.c.attempt == job.attempt)
 
 
 def _finish(
-    connection: sa.Connection, guard: sa.ColumnElement[bool], state: State, **values: Any
-) -> Job:
+    connection: sa.Connection, guard: sa.ColumnElement[bool], state: JobState, **values: Any
+) -> JobRow:
     # A failed job keeps the stage at which it failed.
     stage = "done" if state == "succeeded" else jobs.c.stage
     return _update(connection, guard, state=state, stage=stage, finished_at=Now(), **values)
 
 
-def _update(connection: sa.Connection, guard: sa.ColumnElement[bool], **values: Any) -> Job:
+def _update(connection: sa.Connection, guard: sa.ColumnElement[bool], **values: Any) -> JobRow:
     row = connection.execute(jobs.update().where(guard).values(values).returning(*_COLUMNS)).first()
     if row is None:
         raise Lost
-    return Job(*row)
+    return JobRow(*row)
 
 
 def _select(
     connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[Job]:
+) -> list[JobRow]:
     query = sa.select(*_COLUMNS).where(*conditions).order_by(jobs.c.number.desc()).limit(limit)
-    return [Job(*row) for row in connection.execute(query)]
+    return [JobRow(*row) for row in connection.execute(query)]

@@ -104,8 +104,8 @@ def _configure(engine: sa.Engine, parameters: dict[str, Any]) -> None:
     limits_idling = _IDLE_SETTING not in parameters.get("options", os.getenv("PGOPTIONS", ""))
 
     @sa.event.listens_for(engine, "do_connect", named=True)
-    def connect(cparams: dict[str, Any], **_: Any) -> watchdog.Connection:
-        connection = watchdog.Connection.connect(
+    def connect(cparams: dict[str, Any], **_: Any) -> watchdog.WatchedConnection:
+        connection = watchdog.WatchedConnection.connect(
             context=cparams.get("context"), prepare_threshold=None, **parameters
         )
         connection.patience = ANSWER_SECONDS
@@ -119,12 +119,12 @@ def _configure(engine: sa.Engine, parameters: dict[str, Any]) -> None:
 
     # The pool's ping comes between these two events.
     @sa.event.listens_for(engine, "checkin")
-    def rest(connection: watchdog.Connection | None, *_: Any) -> None:
+    def rest(connection: watchdog.WatchedConnection | None, *_: Any) -> None:
         if connection is not None:
             connection.patience = CONNECT_SECONDS
 
     @sa.event.listens_for(engine, "checkout")
-    def work(connection: watchdog.Connection, *_: Any) -> None:
+    def work(connection: watchdog.WatchedConnection, *_: Any) -> None:
         connection.patience = ANSWER_SECONDS
 
     # A process that freezes inside a transaction must not hold its locks for ever.

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _READ_SECONDS = 8
 
 
-class Reader:
+class DatabaseReader:
     def __init__(self, database: Database, seconds: float = _READ_SECONDS) -> None:
         self._database, self._seconds = database, seconds
 

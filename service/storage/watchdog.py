@@ -22,7 +22,7 @@ _lock = threading.Lock()
 _seconds_left: dict[socket.socket, float] = {}
 
 
-class Connection(psycopg.Connection[Any]):
+class WatchedConnection(psycopg.Connection[Any]):
     """Each statement, commit and rollback has `patience` seconds."""
 
     patience: float
@@ -42,16 +42,16 @@ class Connection(psycopg.Connection[Any]):
 
 class _Cursor(psycopg.Cursor[Any]):
     def execute(self, *arguments: Any, **keywords: Any) -> Self:
-        with _watched(cast(Connection, self.connection)):
+        with _watched(cast(WatchedConnection, self.connection)):
             return super().execute(*arguments, **keywords)
 
     def executemany(self, *arguments: Any, **keywords: Any) -> None:
-        with _watched(cast(Connection, self.connection)):
+        with _watched(cast(WatchedConnection, self.connection)):
             super().executemany(*arguments, **keywords)
 
 
 @contextmanager
-def _watched(connection: Connection) -> Iterator[None]:
+def _watched(connection: WatchedConnection) -> Iterator[None]:
     # A copy, since the driver may close its descriptor, and another file then takes the number.
     with socket.socket(fileno=os.dup(connection.fileno())) as copy:
         with _lock:

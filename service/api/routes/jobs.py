@@ -17,7 +17,7 @@ from service.errors import NotFound
 from service.jobs.submission import Name
 from service.serving.registry import LEASE_SECONDS
 from service.storage import blobs, jobs, workers
-from service.storage.jobs import Job, State
+from service.storage.jobs import JobRow, JobState
 
 router = new_router("jobs")
 
@@ -34,7 +34,7 @@ _WORKER_START_SECONDS = 10
 async def list_jobs(
     request: Request,
     name: Name | None = None,
-    state: State | None = None,
+    state: JobState | None = None,
     limit: Limit = 100,
     after: str | None = None,
 ) -> JobPage:
@@ -89,12 +89,12 @@ async def cancel_job(request: Request, id: str) -> JobAnswer:
     return await present(context, await run_in_threadpool(context.catalog.cancel, id))
 
 
-async def accepted(request: Request, job: Job, response: Response) -> JobAnswer:
+async def accepted(request: Request, job: JobRow, response: Response) -> JobAnswer:
     response.headers["Location"] = location(request, f"/jobs/{job.id}")
     return await present(Context.of(request), job)
 
 
-async def present(context: Context, job: Job) -> JobAnswer:
+async def present(context: Context, job: JobRow) -> JobAnswer:
     """A job as callers see it. Success is told only when every replica knows of the version."""
     if job.state == "succeeded":
         await asyncio.sleep(_SETTLE_SECONDS - (job.seconds_since_finish or 0))

@@ -18,14 +18,14 @@ from service.api.schemas import ModelAnswer
 from service.api.waiting import attended
 from service.documents import parse_json, to_json
 from service.jobs.submission import Name
-from service.page import files, report
+from service.page import assets, report
 from service.serving.plotter import Point
 from service.storage import blobs
 from service.storage.versions import Loaded
 
 router = APIRouter(route_class=StrictRoute, include_in_schema=False)
 
-_POLICY = files.POLICY.format(images="'self'", scripts="'self'", styles="'self'")
+_POLICY = assets.POLICY.format(images="'self'", scripts="'self'", styles="'self'")
 _HEADERS = {
     "Content-Security-Policy": f"{_POLICY}; connect-src 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -34,11 +34,11 @@ _HEADERS = {
 
 
 async def static_file(request: Request) -> Response:
-    file = files.BY_PATH[request.scope["route"].path]
+    file = assets.BY_PATH[request.scope["route"].path]
     return Response(file.text, media_type=file.media_type, headers=_HEADERS)
 
 
-for _path in files.BY_PATH:
+for _path in assets.BY_PATH:
     # Not strict, since a link to the page may pick up a query on its way.
     router.add_api_route(_path, static_file, route_class_override=APIRoute)
 

@@ -11,7 +11,7 @@ import pytest
 
 import distill
 from distill.hosting.plots import plots
-from service.page.files import BY_PATH
+from service.page.assets import BY_PATH
 from tests.service import samples
 from tests.service.harness import environment, refused
 

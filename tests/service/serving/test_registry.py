@@ -8,13 +8,13 @@ import sqlalchemy as sa
 
 from distill import machine
 from service.errors import Damaged
-from service.serving.calls import Graph
+from service.serving.calls import GraphKey
 from service.serving.registry import Registry
 from service.settings import Settings
 from service.storage import tables
 from tests.service import samples
 
-GRAPH = Graph("float32", gradient=False)
+GRAPH = GraphKey("float32", gradient=False)
 
 
 def use(catalog, calls, model=None, graph=None, **settings):

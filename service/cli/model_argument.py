@@ -15,7 +15,7 @@ from service.cli.arguments import add_url
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelArgument:
     model: str
     version: int | None
     url: str | None
@@ -64,7 +64,7 @@ def described_version(description: dict[str, Any]) -> int:
     return int(description["version"] or description["versions"][-1])
 
 
-def add_source(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, or else a served model")
     parser.add_argument(
         "--version", metavar="N", type=int, help="of a served model (default: the serving one)"

@@ -17,18 +17,18 @@ _MEDIA_TYPES = {
 }
 
 
-class File(NamedTuple):
+class Asset(NamedTuple):
     text: str
     media_type: str
 
 
-def _read(folder: str) -> dict[str, File]:
+def _read(folder: str) -> dict[str, Asset]:
     return {
-        f"{folder}/{file.name}": File(file.read_text("utf-8"), media_type)
+        f"{folder}/{file.name}": Asset(file.read_text("utf-8"), media_type)
         for file in files("service.page").joinpath(folder).iterdir()
         if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
     }
 
 
-FILES = _read("static") | _read("static/vendor")
-BY_PATH = {"/" if name.endswith(".html") else f"/page/{name}": f for name, f in FILES.items()}
+ASSETS = _read("static") | _read("static/vendor")
+BY_PATH = {"/" if name.endswith(".html") else f"/page/{name}": f for name, f in ASSETS.items()}
