@@ -1,18 +1,16 @@
-"""What the service answers with."""
+"""What the service answers with, and the two calls by which a job follows and cancels itself."""
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import Any
 
 from distill import errors
+from distill.client.transport import Transport, route
 from distill.errors import DistillError, DistillWarning
 from distill.prediction import Prediction
-
-if TYPE_CHECKING:
-    from distill.client.calls import Client
 
 _WAIT_SECONDS, _WATCH_SECONDS = 20.0, 0.5
 
@@ -29,7 +27,7 @@ class ServedPrediction(Prediction):
 class Job:
     """A job as it was when it was last read."""
 
-    _client: "Client" = field(repr=False, compare=False)
+    _http: Transport = field(repr=False, compare=False)
     id: str
     name: str
     kind: str
@@ -57,8 +55,8 @@ class Job:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             left = max(deadline - time.monotonic(), 0)
-            job = self._client.job(
-                self.id, wait=min(left, _WATCH_SECONDS if progress else _WAIT_SECONDS)
+            job = read_job(
+                self._http, self.id, min(left, _WATCH_SECONDS if progress else _WAIT_SECONDS)
             )
             if progress:
                 progress(job)
@@ -77,7 +75,7 @@ class Job:
                 raise DistillError(message, code="timeout")
 
     def cancel(self) -> "Job":
-        return self._client.cancel(self.id)
+        return cancel_job(self._http, self.id)
 
 
 @dataclass(frozen=True)
@@ -89,6 +87,22 @@ class Observed:
     observations_since_fit: int
     stale: bool
     redistillation: Job | None
+
+
+def job_from(http: Transport, answer: Mapping[str, Any]) -> Job:
+    values = {item.name: answer[item.name] for item in fields(Job) if item.repr}
+    for name in ("created_at", "started_at", "finished_at"):
+        values[name] = values[name] and datetime.fromisoformat(values[name])
+    return Job(http, **values)
+
+
+def read_job(http: Transport, job_id: str, wait: float) -> Job:
+    path = route("jobs", job_id)
+    return job_from(http, http.call("GET", path, params={"wait": wait}, extra_seconds=wait))
+
+
+def cancel_job(http: Transport, job_id: str) -> Job:
+    return job_from(http, http.call("DELETE", route("jobs", job_id), safe=True))
 
 
 def announce(messages: Sequence[str]) -> None:

@@ -1,15 +1,22 @@
 """One method for each route of the service."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from datetime import datetime
 from typing import Any, Self, Unpack
 
 import numpy as np
 
 from distill.backends.ops import Floats
-from distill.client.answers import Job, Observed, ServedPrediction, announce
+from distill.client.answers import (
+    Job,
+    Observed,
+    ServedPrediction,
+    announce,
+    cancel_job,
+    job_from,
+    read_job,
+)
 from distill.client.transport import Transport, dumps, keyed, route, without_none
 from distill.data.bounds import parse_bounds
 from distill.data.dataset import Dataset
@@ -97,28 +104,27 @@ class Client:
             answer = self._http.send_file(
                 "/distill", source, data={"name": name, **form}, headers=headers
             )
-            return self._job(answer)
+            return job_from(self._http, answer)
         if table:
             raise InvalidInput(f"{', '.join(table)}: only for the path of a table")
         given = {"dataset": _dataset(source)} if isinstance(source, Dataset) else {"gp": source}
         body = {"name": name, **given, "bounds": bounds, "options": options, "activate": activate}
-        job = self._job(self._http.call("POST", "/distill", body, headers=headers))
+        job = job_from(self._http, self._http.call("POST", "/distill", body, headers=headers))
         if isinstance(source, Dataset):  # The service cannot know what `read_table` left out.
             announce([message for message in source.warnings if message not in job.warnings])
         return job
 
     def job(self, job_id: str, *, wait: float = 0) -> Job:
         """A job, as soon as it has ended or `wait` seconds have passed."""
-        return self._job(
-            self._http.call("GET", route("jobs", job_id), params={"wait": wait}, extra_seconds=wait)
-        )
+        return read_job(self._http, job_id, wait)
 
     def jobs(self, *, name: str | None = None, state: str | None = None) -> list[Job]:
         """Newest first."""
-        return [self._job(job) for job in self._http.pages("/jobs", "jobs", name=name, state=state)]
+        found = self._http.pages("/jobs", "jobs", name=name, state=state)
+        return [job_from(self._http, job) for job in found]
 
     def cancel(self, job_id: str) -> Job:
-        return self._job(self._http.call("DELETE", route("jobs", job_id), safe=True))
+        return cancel_job(self._http, job_id)
 
     def predict(
         self,
@@ -164,7 +170,8 @@ class Client:
         body = self._at(name, x) | values | {"base_version": base_version}
         answer = self._http.call("POST", "/observe", body, headers=keyed(idempotency_key))
         announce(answer["warnings"])
-        answer["redistillation"] = answer["redistillation"] and self._job(answer["redistillation"])
+        if job := answer["redistillation"]:
+            answer["redistillation"] = job_from(self._http, job)
         return Observed(**{item.name: answer[item.name] for item in fields(Observed)})
 
     def redistill(
@@ -172,9 +179,8 @@ class Client:
     ) -> Job:
         """Queue what `Model.redistill` does, for the serving version."""
         body = {"refit": refit, "options": options}
-        return self._job(
-            self._http.call("POST", route("models", name, "redistill"), body, headers=keyed(None))
-        )
+        path = route("models", name, "redistill")
+        return job_from(self._http, self._http.call("POST", path, body, headers=keyed(None)))
 
     def models(self) -> list[dict[str, Any]]:
         return list(self._http.pages("/models", "models"))
@@ -235,12 +241,6 @@ class Client:
             if error.code in ("unreachable", "timeout", "database_unavailable"):
                 return False
             raise
-
-    def _job(self, answer: Mapping[str, Any]) -> Job:
-        values = {item.name: answer[item.name] for item in fields(Job)[1:]}
-        for name in ("created_at", "started_at", "finished_at"):
-            values[name] = values[name] and datetime.fromisoformat(values[name])
-        return Job(self, **values)
 
     def _at(self, name: str, x: Any, version: int | None = None) -> dict[str, Any]:
         # A data frame or its row, whose labels JSON would lose, is read as a local model reads it.
