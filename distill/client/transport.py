@@ -1,6 +1,6 @@
 """Requests on the wire: JSON, time-outs, retries, and refusals as exceptions."""
 
-import json
+import math
 import time
 import uuid
 import weakref
@@ -75,7 +75,7 @@ class Transport:
             raise _not_ours(response)
         try:
             return Download(
-                response.content, json.loads(response.headers.get("Model-Warnings", "[]"))
+                response.content, orjson.loads(response.headers.get("Model-Warnings", "[]"))
             )
         except ValueError:
             raise _not_ours(response) from None
@@ -161,13 +161,28 @@ def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
 def dumps(value: Any) -> bytes:
     try:
         text = orjson.dumps(value, default=_plain)
-        # orjson is fast, but writes NaN and infinity as null, which can mean "the default".
-        return json.dumps(value, default=_plain).encode() if b"null" in text else text
+        # orjson writes NaN and infinity as null, which can mean "the default".
+        return orjson.dumps(_spelled_out(value), default=_plain) if b"null" in text else text
     except (TypeError, ValueError) as error:
         raise InvalidInput(
             f"cannot be sent as JSON ({error}). A trained GP becomes a spec through "
             "distill.from_sklearn, from_gpytorch or from_botorch"
         ) from None
+
+
+def _spelled_out(value: Any) -> Any:
+    """With NaN and infinity as words, which the service refuses by their place."""
+    match value:
+        case float() if not math.isfinite(value):
+            word = "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+            return orjson.Fragment(word)
+        case float() | int() | str() | None:
+            return value
+        case dict():
+            return {key: _spelled_out(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_spelled_out, value))
+    return _spelled_out(_plain(value))
 
 
 def _plain(value: Any) -> Any:

@@ -1,13 +1,13 @@
 """What `train` and `submit` are asked to distil: a file, how to read it, bounds and options."""
 
 import argparse
-import json
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args, get_origin
 
+from distill.errors import InvalidInput
 from distill.hosting import Options, TableChoices
 from service.documents import parse_json
 
@@ -61,6 +61,6 @@ def _flag(name: str) -> str:
 
 def _value(text: str) -> Any:
     """An option is spelled as in JSON, but a word needs no quotes."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
+    with suppress(InvalidInput):
+        return parse_json(os.fsencode(text))
     return text

@@ -23,6 +23,7 @@ def show(text: str) -> None:
 
 
 def show_json(value: Any) -> None:
+    # The standard writer escapes all but printable ASCII, which orjson cannot.
     print(json.dumps(value, indent=2, default=datetime.isoformat))
 
 

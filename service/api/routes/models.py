@@ -107,7 +107,7 @@ async def download_onnx(
     )
     response = attachment(await context.lanes.in_thread(export), loaded.row, f"{graph}.onnx")
     if levels is None and (warnings := loaded.model.level_warnings):
-        response.headers["Model-Warnings"] = json.dumps(warnings)  # Which is printable ASCII.
+        response.headers["Model-Warnings"] = json.dumps(warnings)  # ASCII, unlike orjson's.
     return response
 
 
