@@ -1,9 +1,11 @@
 FROM python:3.11-slim
 
+# MALLOC_ARENA_MAX: with a heap for each thread, what one frees is no use to the next.
 ENV PYTHONUNBUFFERED=1 \
     PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     ORT_DISABLE_TELEMETRY=1 \
+    MALLOC_ARENA_MAX=1 \
     DISTILL_DATA=/data
 
 WORKDIR /app

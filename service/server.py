@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 
 from distill.errors import DistillError, InvalidInput
 from distill.hosting import machine
-from service import heap, logs
+from service import logs
 from service.api.app import create_app
 from service.api.connection import Connection
 from service.api.context import Context
@@ -78,7 +78,6 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
-    heap.share()
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
         # All that a flag can have set, and that would otherwise be read from the environment.
         flags = ("host", "port", "open", "workers", "api_processes")
@@ -144,7 +143,6 @@ def _run_supervised(name: str) -> None:
         let_go.set()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    heap.share()
     supervisor.supervised(stop)
     settings = Settings.load()
     logs.configure(settings.log_level, settings.log_format)
