@@ -41,7 +41,9 @@ from service.storage.database import Database
 
 log = logging.getLogger("service.server")
 
-_DRAIN_SECONDS = 5
+# For requests to finish, and then to refuse those left, within the 10 s that Docker allows.
+_DRAIN_SECONDS, _REFUSE_SECONDS = 5, 1
+_SIGNAL_SECONDS = 0.1  # How soon a supervisor acts on a signal; its handler may take no lock.
 # Longer than clients keep an idle connection, so that none is closed just as it is used again.
 _KEEP_ALIVE_SECONDS = 75
 # The longest that a busy thread keeps the event loop waiting. Python's own is ten times this.
@@ -60,7 +62,7 @@ class _Server(uvicorn.Server):
             server_header=False,
             ws="none",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS + 1,  # Time to refuse the calls that are left.
+            timeout_graceful_shutdown=_DRAIN_SECONDS + _REFUSE_SECONDS,
         )
         super().__init__(config)
         self._context = context
@@ -111,7 +113,7 @@ def serve(settings: Settings) -> None:
             api = Role("api", "service.server", env | own, [listener.fileno()])
             with running(*[api] * settings.api_processes):
                 while not signals:
-                    time.sleep(0.1)
+                    time.sleep(_SIGNAL_SECONDS)
 
 
 def _retire(database: Database, worker: str) -> None:

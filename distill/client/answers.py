@@ -12,7 +12,8 @@ from distill.client.transport import Transport, route
 from distill.errors import DistillError, DistillWarning
 from distill.prediction import Prediction
 
-_WAIT_SECONDS, _WATCH_SECONDS = 20.0, 0.5
+_WAIT_SECONDS = 20.0  # One request's wait for a job, under the timeouts of common proxies.
+_WATCH_SECONDS = 0.5  # The same while progress is shown, which should look alive.
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

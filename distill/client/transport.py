@@ -19,9 +19,10 @@ from distill.errors import DistillError, InvalidInput
 from distill.formats.files import FilePath
 from distill.records import brief
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 10  # A service that is there accepts at once, however long its answers take.
+# It doubles, so that three retries span a restart's gap of two seconds.
 _FIRST_PAUSE_SECONDS = 0.25
-_WORTH_RETRYING = (429, 502, 503, 504)
+_WORTH_RETRYING = (429, 502, 503, 504)  # A full queue, an outage, or a proxy whose service is away.
 _REFUSALS = {400: InvalidInput, 413: errors.TooLarge, 422: InvalidInput}
 
 

@@ -64,7 +64,7 @@ def _bytes(token: SecretStr | None) -> bytes:
     return token.get_secret_value().encode() if token else b""
 
 
-@lru_cache(maxsize=64)
+@lru_cache  # Parsing an address takes as long as a prediction does.
 def _dns_name(host: str) -> str | None:
     """A `Host` header without its port, or None if it is an IP address."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]

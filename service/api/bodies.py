@@ -23,9 +23,9 @@ from service.errors import Malformed, Unavailable
 from service.storage import blobs
 from service.storage.idempotency import Key
 
-_INFLATED_BYTES = 2**20
-_FORM_FIELDS = 2_000
-_KEY_LENGTH = 255
+_INFLATED_BYTES = 2**20  # At a time, so that a small body cannot unpack far past its limit.
+_FORM_FIELDS = 2_000  # Room to name each column of a wide table, while parsing stays quick.
+KEY_LENGTH = 255  # The customary limit of an Idempotency-Key; a UUID takes 36.
 _EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's.
 
 
@@ -71,8 +71,8 @@ def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Ke
     key = request.headers.get("idempotency-key")
     if key is None:
         return None
-    if not 0 < len(key) <= _KEY_LENGTH:
-        raise InvalidInput(f"Idempotency-Key: expected 1 to {_KEY_LENGTH} characters")
+    if not 0 < len(key) <= KEY_LENGTH:
+        raise InvalidInput(f"Idempotency-Key: expected 1 to {KEY_LENGTH} characters")
     digest = hashlib.sha256(orjson.dumps([request.path_params, request.url.query]))
     if isinstance(content, bytes):
         digest.update(content)

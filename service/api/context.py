@@ -17,9 +17,7 @@ from service.serving.lanes import Lanes
 from service.serving.plotter import Plotter
 from service.serving.registry import Registry
 from service.settings import Settings
-from service.storage.reading import DatabaseReader
-
-_PROBE_SECONDS = 4  # Under the 5 that a health check is given.
+from service.storage.reading import PROBE_SECONDS, DatabaseReader
 
 
 class Context:
@@ -35,7 +33,7 @@ class Context:
         self.catalog = catalog
         self.query, self.probe = (
             DatabaseReader(catalog.database),
-            DatabaseReader(catalog.database, _PROBE_SECONDS),
+            DatabaseReader(catalog.database, PROBE_SECONDS),
         )
         changes = Changes(shared / "changes") if shared else None
         self.registry = Registry(catalog.database, settings, changes)

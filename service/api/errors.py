@@ -14,6 +14,9 @@ from service import errors
 
 log = logging.getLogger(__name__)
 
+# A place in the queue takes a job's time to come free, while an outage may end at any moment.
+_QUEUE_RETRY_SECONDS, _OUTAGE_RETRY_SECONDS = 10, 1
+
 # The most specific first.
 _ANSWERS: tuple[tuple[type[DistillError], int, dict[str, str]], ...] = (
     (errors.Malformed, 400, {}),
@@ -24,15 +27,15 @@ _ANSWERS: tuple[tuple[type[DistillError], int, dict[str, str]], ...] = (
     (TooLarge, 413, {}),
     (InvalidInput, 422, {}),
     (TrainingFailed, 422, {}),  # A model whose numbers cannot be conditioned on.
-    (errors.QueueFull, 429, {"Retry-After": "10"}),
-    (errors.Unavailable, 503, {"Retry-After": "1"}),
+    (errors.QueueFull, 429, {"Retry-After": str(_QUEUE_RETRY_SECONDS)}),
+    (errors.Unavailable, 503, {"Retry-After": str(_OUTAGE_RETRY_SECONDS)}),
     (DistillError, 500, {}),
 )
 
 
 def refusal(error: DistillError) -> Response:
     status, headers = next(answer[1:] for answer in _ANSWERS if isinstance(error, answer[0]))
-    if status >= 500:
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         log.error("%s", error)
     return _response(str(error), error.code, status, headers)
 

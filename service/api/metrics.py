@@ -23,6 +23,7 @@ from service.storage import jobs, workers
 # The variable by which Prometheus's client is told to keep its counts in files.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
+# From the quickest prediction to a long call, in steps of two or three.
 _BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 60)
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
 

@@ -11,6 +11,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 
 from service.api.access import PROBES
+from service.api.bodies import KEY_LENGTH
 
 BINARY = {"type": "string", "format": "binary"}
 OCTETS = "application/octet-stream"
@@ -19,7 +20,7 @@ IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "Sending the same request under the same key again does its work once.",
-    "schema": {"type": "string", "minLength": 1, "maxLength": 255},
+    "schema": {"type": "string", "minLength": 1, "maxLength": KEY_LENGTH},
 }
 
 DATASET_EXAMPLE = {

@@ -26,12 +26,15 @@ from service.storage.models import LARGEST_VERSION
 Handler: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 R = TypeVar("R", bound=Record)
 
+# Rows in one page of a list: by default enough for a screen, and at most a moment's reading.
+PAGE_ROWS, _MOST_PAGE_ROWS = 100, 1000
+
 _NAME_IN_PATH = Path(openapi_examples={"bracket": {"value": "bracket"}})
 ModelName = Annotated[str, _NAME_IN_PATH]
 NewModelName = Annotated[Name, _NAME_IN_PATH]
 VersionInPath = Annotated[int, Path(ge=1, le=LARGEST_VERSION, openapi_examples={"1": {"value": 1}})]
 VersionInQuery = Annotated[int | None, Query(ge=1, le=LARGEST_VERSION)]
-Limit = Annotated[int, Query(ge=1, le=1000, description="The most to list.")]
+Limit = Annotated[int, Query(ge=1, le=_MOST_PAGE_ROWS, description="The most to list.")]
 
 
 class StrictRoute(APIRoute):

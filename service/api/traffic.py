@@ -17,14 +17,16 @@ from service.settings import Settings
 log = logging.getLogger(__name__)
 
 STATE_KEY = "caller"
-PIECE_BYTES = 2**16
+PIECE_BYTES = 2**16  # A socket's buffer: sent or held at once, it holds up no one.
 
+# In the default timeout that is 35 kB a second, which any working link manages.
 _STEP_BYTES = 2**20
-_TURN_SECONDS = 0.25
-_POLL_SECONDS = 0.05
-_CROWDED_SECONDS = 1.0
+_TURN_SECONDS = 0.25  # Fine enough for the shortest timeout, of a second.
+_POLL_SECONDS = 0.05  # Small beside the time that a large body or answer takes to move.
+_CROWDED_SECONDS = 1.0  # Longer than a sound connection stalls to resend a packet.
+# Two bodies of the default largest size, or less where memory is short.
 _MOST_BYTES, _MEMORY_SHARE = 2**27, 1 / 16
-_UPLOADS_ON_DISK = 4  # Of the largest size.
+_UPLOADS_ON_DISK = 4  # Of the largest size: two being checked, and the next two arriving.
 
 
 class Caller:
@@ -129,7 +131,7 @@ class Traffic:
                 caller.take_turn()
                 if caller.lag >= self._timeout:
                     caller.cut_off(
-                        f"it moved under 1 MiB in {self._timeout:g} s "
+                        f"it moved under {_STEP_BYTES / 2**20:g} MiB in {self._timeout:g} s "
                         "(DISTILL_CLIENT_TIMEOUT_SECONDS)"
                     )
             for room in (self.bodies, self.answers, self.uploads):

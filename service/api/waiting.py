@@ -11,8 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from distill.errors import TooLarge
 from service.api.context import Context
 from service.errors import Unavailable
-
-_POLL_SECONDS = 0.05
+from service.processes.helpers import NOTICE_SECONDS
 
 
 @asynccontextmanager
@@ -28,7 +27,7 @@ async def attended(request: Request) -> AsyncIterator[None]:
                 return Unavailable("the service is stopping; try again", code="stopping")
             if await request.is_disconnected():
                 return ClientDisconnect()
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(NOTICE_SECONDS)
         return TooLarge(
             f"the request was not done in {seconds:g} s; ask for less at a time, or raise "
             "DISTILL_CALL_TIMEOUT_SECONDS"

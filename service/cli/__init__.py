@@ -17,6 +17,7 @@ from service.cli import terminal
 from service.logs import printable
 
 FAILED, MISTAKE, UNAVAILABLE, DENIED = 1, 2, 3, 4
+_BY_SIGNAL = 128  # A shell's status for a signal is this plus its number.
 _SIGPIPE = 13  # Which `signal` lacks on Windows.
 
 _STATUSES = {
@@ -65,12 +66,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _run(sys.argv[1:] if arguments is None else arguments)
         print(end="", flush=True)
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return _BY_SIGNAL + signal.SIGINT
     except OSError as error:
         # Python would try once more at exit to write what is left.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has had enough.
-            return 128 + _SIGPIPE
+            return _BY_SIGNAL + _SIGPIPE
         terminal.note(f"gp-distill: cannot write the output: {error.strerror}")
         return FAILED
     return status

@@ -20,6 +20,8 @@ from service.cli.arguments import (
 from service.cli.model_argument import ModelArgument, add_model, described_version
 from service.cli.report import add_report, show_report, write_report
 
+_CALENDAR_DAYS = 700_000  # Before 1970, since Python's calendar starts at the year 1.
+
 
 def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     """Show a model's inputs, bounds, versions and fidelity."""
@@ -108,7 +110,7 @@ def _inputs(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _end(value: float, is_date: bool) -> str:
-    if not is_date or abs(value) > 700_000:  # Python's calendar starts at the year 1.
+    if not is_date or abs(value) > _CALENDAR_DAYS:
         return f"{value:.10g}"
     return f"{datetime.fromtimestamp(0, UTC) + timedelta(days=value):%Y-%m-%dT%H:%M}"
 

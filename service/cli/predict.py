@@ -14,7 +14,7 @@ from service.logs import printable
 
 _COLUMNS = ("mean", "variance", "noise_variance")
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_ROWS_AT_A_TIME = 65_536
+_ROWS_AT_A_TIME = 65_536  # As Python's floats, all rows at once would take gigabytes.
 
 
 def predict(

@@ -15,7 +15,7 @@ from service.logs import printable
 
 Advance: TypeAlias = Callable[[str, float, float | None], None]
 
-_LINE_EVERY = 0.1  # Of the whole, within one stage.
+_LINE_EVERY = 0.1  # Of the whole, within one stage, so that a log gets few lines.
 
 
 def show(text: str) -> None:

@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_REPORT_SECONDS = 0.25
+_REPORT_SECONDS = 0.25  # Often enough for a progress bar, and for a cancelling to feel prompt.
 # How long an attempt waits for the database before it is given up, to be made again.
 _PATIENCE_SECONDS = 300
-_PAUSE_SECONDS = 2
+_PAUSE_SECONDS = 2  # Between those tries, each of which is logged.
 
 
 class Interrupted(Exception):

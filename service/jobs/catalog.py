@@ -30,7 +30,8 @@ from service.storage.versions import Loaded, Origin, Version
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 60
+_RETRY_SECONDS = 60  # So that each refused observation does not start a job that fails again.
+_RETRY_GROWTH = 2  # So that failed re-distillations number only the logarithm of the observations.
 
 
 @dataclass(frozen=True)
@@ -347,7 +348,7 @@ def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
         and ended.state != "succeeded"
         and ended.code != "superseded"
         and request.student == row.student
-        and row.observations_since_fit < 2 * request.pending
+        and row.observations_since_fit < _RETRY_GROWTH * request.pending
     )
 
 

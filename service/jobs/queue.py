@@ -19,9 +19,9 @@ _APPLICATION = "gp-distill"
 _WORKFLOW = "job"
 # Fixed, since DBOS hands a workflow only to workers of its own version.
 _VERSION = "1"
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2  # The most that a job waits for an idle worker; small beside any training.
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-_DELETED_AT_A_TIME = 500
+_DELETED_AT_A_TIME = 500  # Well under any database's limit on a statement's parameters.
 
 
 class Queue:

@@ -24,9 +24,10 @@ from service.storage.jobs import JobRow
 
 log = logging.getLogger("service.jobs.worker")
 
-_BEATS_PER_TIMEOUT = 6
-_SWEEP_SECONDS = 1.0
-_TIDY_SECONDS = 60
+_BEATS_PER_TIMEOUT = 6  # So that a few can be late before the worker counts as dead.
+_GAP_SHARE = 1 / 2  # Of the timeout. A longer gap between beats is an outage, and not lateness.
+_SWEEP_SECONDS = 1.0  # The most that a dead worker's job waits after it is known to be dead.
+_TIDY_SECONDS = 60  # Retention counts in days, and each pass takes the write lock.
 _WIND_DOWN_SECONDS = 3  # For an attempt to end its child, or to finish publishing.
 
 
@@ -98,7 +99,7 @@ class Worker:
             if (left := self._timeout - self._seconds_since_poll()) > 0:
                 workers.beat_intake(connection, self.id, left)
         now = time.monotonic()
-        if now - self._last_beat > self._timeout / 2:
+        if now - self._last_beat > self._timeout * _GAP_SHARE:
             self._unbroken_since = now
         self._last_beat = now
 
@@ -106,7 +107,8 @@ class Worker:
         """If this worker could not be heard lately, the silence of others proves nothing."""
         now = time.monotonic()
         return (
-            now - self._last_beat < self._timeout / 2 and now - self._unbroken_since > self._timeout
+            now - self._last_beat < self._timeout * _GAP_SHARE
+            and now - self._unbroken_since > self._timeout
         )
 
     def _repeat(self, chore: Callable[[], None], seconds: float) -> None:

@@ -35,8 +35,10 @@ Frame: TypeAlias = tuple[Facts, bytes]
 OnProgress: TypeAlias = Callable[[Facts], None]
 TaskFunction: TypeAlias = Callable[[Facts, bytes, OnProgress], Frame]
 
-_IDLE_SECONDS = 60
+_IDLE_SECONDS = 60  # Starting one takes seconds, and an idle one holds hundreds of megabytes.
+# More than its libraries take, so a child above it has had a large task.
 _LARGEST_KEPT_BYTES = 2**30
+_KILLED_FIRST = "1000"  # The top of the scale of `oom_score_adj`.
 _REFUSALS = {
     kind.__name__: kind
     for kind in (InvalidInput, UnsupportedModel, TooLarge, TrainingFailed, Malformed)
@@ -172,7 +174,7 @@ def serve(tasks: Mapping[str, TaskFunction]) -> NoReturn:
     """A child's whole life: do what the parent sends, until it lets go or dies."""
     os.nice(int(sys.argv[1]))
     with suppress(OSError):  # When memory runs out, Linux is to kill this and not its parent.
-        Path("/proc/self/oom_score_adj").write_text("1000")
+        Path("/proc/self/oom_score_adj").write_text(_KILLED_FIRST)
     logs.configure("warning", sys.argv[2])
     warnings.simplefilter("ignore", DistillWarning)  # They travel inside the results.
     # Whatever a library prints goes to the log, and not between the frames.

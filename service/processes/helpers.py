@@ -10,7 +10,7 @@ from service.processes.children import Child, Children, Crashed, Facts, Frame
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.05  # The longest that a helper works on after it was cancelled.
+NOTICE_SECONDS = 0.05  # How soon abandoned work is noticed: at once, to a person.
 
 
 class Helpers(Children):
@@ -37,7 +37,7 @@ def ask(helper: Child, task: str, request: Facts, content: Iterable[bytes]) -> F
     """From within `Helpers.run`."""
     helper.start(task, request, content)
     try:
-        while (frame := helper.answer(_POLL_SECONDS)) is None:
+        while (frame := helper.answer(NOTICE_SECONDS)) is None:
             anyio.from_thread.check_cancelled()
     except Crashed as cause:
         raise Unavailable(

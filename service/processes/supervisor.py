@@ -1,5 +1,6 @@
 """Keeps the processes of `gp-distill serve` running: its workers, and any further APIs."""
 
+import io
 import logging
 import os
 import selectors
@@ -16,10 +17,10 @@ from service.processes import spawning
 
 log = logging.getLogger(__name__)
 
-_WATCH_SECONDS = 0.1
-_PULSE_SECONDS = 0.25
-_START_SECONDS = 120
-_RESTART_SECONDS = 1
+_WATCH_SECONDS = 0.1  # How soon a process is told that the service is stopping.
+_PULSE_SECONDS = 0.25  # Several within the shortest timeout, of a second.
+_START_SECONDS = 120  # Before the first pulse, since imports from a cold disk can take a minute.
+_RESTART_SECONDS = 1  # So that one which cannot start does not spin.
 _GRACE_SECONDS = 8  # Docker allows 10 before it kills.
 
 
@@ -100,7 +101,7 @@ class Supervisor:
                 return True
             if not selector.select(_WATCH_SECONDS):
                 left -= _WATCH_SECONDS
-            elif os.read(pulse, 4096):
+            elif os.read(pulse, io.DEFAULT_BUFFER_SIZE):
                 left = self._timeout
             else:
                 return True
@@ -117,7 +118,7 @@ def supervised(stop: Callable[[], object]) -> None:
             time.sleep(_PULSE_SECONDS)
 
     def watch() -> None:
-        while os.read(0, 4096):
+        while os.read(0, io.DEFAULT_BUFFER_SIZE):
             pass
         stop()
 

@@ -151,7 +151,7 @@ def _unquoted(row: str) -> str:
     return unquote_plus(_EXPONENT.sub(r"\1%2B", row) if "+" in row else row)
 
 
-@lru_cache(maxsize=256)
+@lru_cache
 def _all_but_points(query: str, has_points: bool) -> PredictRequest:
     """Cached, since a caller's queries differ only in their points."""
     fields = single_values(parse_qsl(query, keep_blank_values=True))

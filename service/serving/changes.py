@@ -8,6 +8,7 @@ import secrets
 import zlib
 from pathlib import Path
 
+# More than the models loaded by default, and marks too long to repeat by chance.
 _SLOTS, _MARK_BYTES = 4096, 8
 
 

@@ -14,7 +14,7 @@ from service.processes import children
 from service.processes.children import Facts, Frame, OnProgress
 from service.serving import calls
 
-_MODELS_KEPT = 4
+_MODELS_KEPT = 4  # They count against no budget, so only those in constant use.
 
 _models: OrderedDict[tuple[str, int], HostedModel] = OrderedDict()
 _unanswered: list[calls.Call] = []

@@ -17,6 +17,9 @@ THREAD_SECONDS = 0.25
 THREAD_BYTES, THREAD_VALUES = 2**18, 2**15
 # Longer calls have helpers of their own, so that no one waits minutes for a call of a second.
 LARGE_SECONDS = 10
+# A larger submission is checked by a helper, and so is any file: pandas alone takes 80 MB. This
+# much takes about as long to parse as a graph does to build, and a helper takes seconds to start.
+SUBMISSION_BYTES = 2**22
 # Large work takes turns, so that its memory does not add up; with two, one stall blocks no lane.
 _AT_A_TIME = 2
 # Work in a thread is short, and its memory small, so more may overlap.

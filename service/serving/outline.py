@@ -13,7 +13,7 @@ from distill.hosting import HostedModel
 from service.serving import calls
 from service.serving.calls import Call
 
-_END_BYTES = 2**13
+_END_BYTES = 2**13  # Room at each end of a body for all its fields but the points.
 _BATCHES = re.compile(rb"\[\s*\[\s*[\[{]")
 _DATA_START = re.compile(rb'"data"\s*:\s*(?=\[)')
 _DATA_END = re.compile(rb'\]\s*(?=,\s*"|})')

@@ -14,8 +14,8 @@ Ask: TypeAlias = Callable[[Facts, Iterable[bytes]], Awaitable[Frame]]
 
 # Any exact teacher of a dataset, with its observations. Only a GP spec can have more.
 _MOST_ROWS = limits.EXACT_ROWS + limits.PENDING_OBSERVATIONS
-_QUICK_ROWS = 2_500
-_KEPT = 16
+_QUICK_ROWS = 2_500  # A teacher of this size is factorised in about a second.
+_KEPT = 16  # The plots that a few people have open; each is some hundred kilobytes.
 
 
 class Plotter:

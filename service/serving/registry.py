@@ -25,9 +25,9 @@ from service.storage.versions import Loaded
 
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 0.25
-_POLL_SECONDS = 0.1
-_RETRY_SECONDS = 2.0
+LEASE_SECONDS = 0.25  # Two readings and a half, so that one may be late.
+_POLL_SECONDS = 0.1  # Replicas agree quickly, for one small query each time.
+_RETRY_SECONDS = 2.0  # Between tries to load a version that failed, each of which is logged.
 
 
 class Registry:

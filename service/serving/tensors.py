@@ -20,6 +20,7 @@ Floats: TypeAlias = NDArray[np.float64]
 INPUT = "x"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
+_MOST_DIMENSIONS = 8  # More than any batch has, and a bound on the product of a shape.
 _TYPES = {"FP64": "<f8", "FP32": "<f4", "FP16": "<f2", "INT64": "<i8", "INT32": "<i4"}
 
 
@@ -59,7 +60,9 @@ class RequestParameters(PredictionOptions, _Parameters):
 
 class InputTensor(_Message):
     name: Literal["x"]
-    shape: list[Annotated[StrictInt, Field(ge=0, le=limits.POINTS)]] = Field(max_length=8)
+    shape: list[Annotated[StrictInt, Field(ge=0, le=limits.POINTS)]] = Field(
+        max_length=_MOST_DIMENSIONS
+    )
     datatype: Literal["FP64", "FP32", "FP16", "INT64", "INT32"]
     data: Any = Field(None, description="Flat or nested.")
     parameters: InputParameters = InputParameters.parse({}, "")

@@ -12,7 +12,7 @@ from service.errors import Unavailable
 from service.storage.database import Database
 from service.storage.tables import Now, blobs, chunks, jobs, students
 
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 4 * 2**20  # Committed in tens of milliseconds, which is what other writers wait.
 
 # A blob that nothing refers to may be one that is still being written.
 _GRACE_SECONDS = 3600

@@ -15,8 +15,8 @@ from service.storage import migrations, sqlite
 
 _SQLITE = "sqlite:///"
 _BUSY = "the database is busy; try again"
-_MIGRATION_SECONDS = 300
-_RETRY_SECONDS = 0.05
+_MIGRATION_SECONDS = 300  # The lock's holder is idle while the library builds its indexes.
+_RETRY_SECONDS = 0.05  # Between tries for that lock, which is usually held for a moment.
 # PostgreSQL's codes for a right that is missing, and for having no schema to create a table in.
 _NOT_ALLOWED = ("42501", "3F000")
 _ENGINE_OPTIONS: dict[str, Any] = {

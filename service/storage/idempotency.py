@@ -10,7 +10,7 @@ from service.errors import Conflict
 from service.storage.database import lock
 from service.storage.tables import Now, idempotency_keys
 
-_KEPT_SECONDS = 7 * 24 * 3600
+_KEPT_SECONDS = 7 * 24 * 3600  # A caller that failed before a weekend can still try again.
 
 
 @dataclass(frozen=True)

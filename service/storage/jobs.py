@@ -26,7 +26,7 @@ Kind: TypeAlias = Literal["distill", "redistill"]
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 ACTIVE = ("queued", "running")
-MAX_CRASHES = 5
+MAX_CRASHES = 5  # Enough to outlast a few restarts, yet a job that kills its process ends.
 
 _active = jobs.c.state.in_(ACTIVE)
 _COLUMNS = (*jobs.c, (Now() - jobs.c.finished_at).label("seconds_since_finish"))

@@ -12,7 +12,7 @@ from service.storage import database
 from service.storage.tables import models, versions
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
-LARGEST_VERSION = 2**31 - 1
+LARGEST_VERSION = 2**31 - 1  # What PostgreSQL's INTEGER holds.
 
 _has_versions = sa.exists().where(versions.c.model == models.c.name)
 

@@ -18,11 +18,13 @@ from sqlalchemy.dialects import plugins
 from distill.errors import InvalidInput
 from service.storage import address, watchdog
 
-IDLE_SECONDS = 30
+IDLE_SECONDS = 30  # No sound transaction pauses this long, so its process has frozen.
 # Longer, since a statement may wait for the locks of a process that froze inside a transaction.
 ANSWER_SECONDS = IDLE_SECONDS + 10
 # For a new connection, and for the ping that tests an old one before each use.
 CONNECT_SECONDS = 5
+# Without these, a connection to a machine that has vanished lasts a quarter of an hour.
+_KEEPALIVES = {"keepalives_idle": "10", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
 
 _IDLE_SETTING = "idle_in_transaction_session_timeout"
 _ISOLATION = "READ COMMITTED"
@@ -36,10 +38,7 @@ def parameters(url: str) -> dict[str, str]:
     given = address.parse(url)
     ours = {
         "connect_timeout": str(CONNECT_SECONDS),
-        # Without these, a connection to a machine that has vanished lasts a quarter of an hour.
-        "keepalives_idle": "10",
-        "keepalives_interval": "5",
-        "tcp_user_timeout": "30000",
+        **_KEEPALIVES,
     }
     inherited = {
         option.keyword.decode(): option.val.decode()

@@ -12,7 +12,8 @@ from service.storage.database import Database
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_READ_SECONDS = 8
+_READ_SECONDS = 8  # Time to replace a dead connection, and under the 10 that many callers allow.
+PROBE_SECONDS = 4  # Under the 5 that a health check is given.
 
 
 class DatabaseReader:

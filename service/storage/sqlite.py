@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from distill.errors import DistillError
 
-LOCK_SECONDS = 30
+LOCK_SECONDS = 30  # Longer than the supervisor takes, by default, to kill a frozen holder.
 
 _OLDEST = (3, 35)  # The first with RETURNING.
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, Self, cast
 
 import psycopg
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 0.5  # Fine enough for deadlines of several seconds.
 
 _lock = threading.Lock()
 _seconds_left: dict[socket.socket, float] = {}

@@ -10,7 +10,7 @@ from service.storage.tables import Now, workers
 
 _INTAKE = "/intake"
 _RETIRED = 0.0
-_KEPT_SECONDS = 24 * 3600
+_KEPT_SECONDS = 24 * 3600  # A dead worker's row, long after its jobs have gone to others.
 
 
 def beat(connection: sa.Connection, worker: str, seconds: float) -> None:

@@ -16,13 +16,11 @@ from service.api.waiting import attended
 from service.documents import parse_json
 from service.jobs import submission
 from service.jobs.submission import Accepted, DistillBody, Envelope, UploadForm
+from service.serving.lanes import SUBMISSION_BYTES
 from service.storage import blobs
 
 router = new_router("jobs")
 
-# Larger JSON is read by a helper process, and so is any file: pandas alone takes 80 MB. This much
-# takes about as long to parse as a graph does to build, and a helper takes seconds to start.
-_LARGEST_CHECKED_HERE = 2**22
 _JSON_TEXT = ("bounds", "options")
 
 
@@ -64,7 +62,7 @@ def _envelope(upload: Upload) -> Envelope:
 async def _check(request: Request, upload: Upload, envelope: Envelope) -> Accepted:
     context = Context.of(request)
     here = context.settings.workers > 0
-    if upload.form is None and upload.size <= _LARGEST_CHECKED_HERE:
+    if upload.form is None and upload.size <= SUBMISSION_BYTES:
         return await context.lanes.in_thread(
             lambda: submission.check(upload.read(), envelope, trained_here=here)
         )

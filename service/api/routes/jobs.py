@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from service.api import openapi
 from service.api.context import Context
-from service.api.routing import Limit, location, new_router
+from service.api.routing import PAGE_ROWS, Limit, location, new_router
 from service.api.schemas import JobAnswer, JobPage
 from service.errors import NotFound
 from service.jobs.submission import Name
@@ -23,11 +23,12 @@ router = new_router("jobs")
 
 NO_WORKER = "no worker is running, so this job is waiting; start one with `gp-distill worker`"
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1  # How late a waiting caller may hear of its job's end.
 # A job is stamped as finished a little before that is committed.
 _SETTLE_SECONDS = LEASE_SECONDS + 0.1
 # A job that is queued while the service starts should not be told that there is no worker.
 _WORKER_START_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 24 * 3600  # Past any job's default timeout.
 
 
 @router.get("/jobs")
@@ -35,7 +36,7 @@ async def list_jobs(
     request: Request,
     name: Name | None = None,
     state: JobState | None = None,
-    limit: Limit = 100,
+    limit: Limit = PAGE_ROWS,
     after: str | None = None,
 ) -> JobPage:
     """Jobs, newest first."""
@@ -49,7 +50,9 @@ async def list_jobs(
 async def read_job(
     request: Request,
     id: str,
-    wait: Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for its end.")] = 0,
+    wait: Annotated[
+        float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description="Seconds to wait for its end.")
+    ] = 0,
 ) -> JobAnswer:
     """One job, as soon as it has ended or `wait` has passed."""
     context = Context.of(request)

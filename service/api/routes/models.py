@@ -16,6 +16,7 @@ from distill.hosting import GraphName, HostedModel, Levels, Precision, brief
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (
+    PAGE_ROWS,
     Limit,
     ModelName,
     NewModelName,
@@ -36,7 +37,9 @@ router = new_router("models")
 
 
 @router.get("/models")
-async def list_models(request: Request, limit: Limit = 100, after: Name | None = None) -> ModelPage:
+async def list_models(
+    request: Request, limit: Limit = PAGE_ROWS, after: Name | None = None
+) -> ModelPage:
     """Models, by name."""
 
     def read(connection: sa.Connection) -> ModelPage:
@@ -64,7 +67,7 @@ async def read_model(
 
 @router.get("/models/{name}/versions")
 async def list_versions(
-    request: Request, name: ModelName, limit: Limit = 100, after: VersionInQuery = None
+    request: Request, name: ModelName, limit: Limit = PAGE_ROWS, after: VersionInQuery = None
 ) -> VersionPage:
     """Where each version came from, newest first."""
     context = Context.of(request)

@@ -13,7 +13,7 @@ from distill.hosting import TableChoices, trust_in
 from service.api import bodies
 from service.api.context import Context
 from service.api.routes.models import attachment, list_models
-from service.api.routing import Limit, ModelName, StrictRoute, VersionInQuery
+from service.api.routing import PAGE_ROWS, Limit, ModelName, StrictRoute, VersionInQuery
 from service.api.schemas import ModelAnswer
 from service.api.waiting import attended
 from service.documents import parse_json, to_json
@@ -63,7 +63,7 @@ async def read_columns(request: Request) -> Response:
 
 @router.get("/page/models")
 async def list_verdicts(
-    request: Request, limit: Limit = 100, after: Name | None = None
+    request: Request, limit: Limit = PAGE_ROWS, after: Name | None = None
 ) -> Response:
     """GET /models, with each one's verdict in place of its figures."""
     page = await list_models(request, limit, after)
