@@ -185,11 +185,18 @@ def test_only_training_loads_torch_and_it_may_run_out_of_memory(site):
     family = [service.popen, *service.descendants()]
     assert [p.pid for p in family if has_loaded(p, "libtorch")] == [training.pid]
 
-    limit = training.memory_info().vms + 2**27
+    def error_with(rows):
+        x = np.linspace(0, 1e4, rows)
+        done = service.finished(site.submit({**ONE_POINT, "x": x[:, None], "y": np.sin(x)}).id)
+        assert (done["state"], done["code"], done["attempt"]) == ("failed", "out_of_memory", 1)
+        return done["error"]
+
+    limit = training.memory_info().vms + 2**25
     training.rlimit(resource.RLIMIT_AS, (limit, limit))
-    x = np.linspace(0, 1e4, 9000)
-    done = service.finished(site.submit({**ONE_POINT, "x": x[:, None], "y": np.sin(x)}).id)
-    assert (done["state"], done["code"]) == ("failed", "out_of_memory")
+    assert "needs at least" in error_with(9000)
+    assert not is_gone(training)
+    # This one passes the estimate, which errs low, and then its matrix of 67 MB is refused.
+    assert "ran out of memory" in error_with(2900)
     until(lambda: is_gone(training))
 
 
