@@ -31,10 +31,8 @@ class Context:
     def __init__(self, settings: Settings, catalog: Catalog, shared: Path | None = None) -> None:
         self.settings = settings
         self.catalog = catalog
-        self.query, self.probe = (
-            DatabaseReader(catalog.database),
-            DatabaseReader(catalog.database, PROBE_SECONDS),
-        )
+        self.query = DatabaseReader(catalog.database)
+        self.probe = DatabaseReader(catalog.database, PROBE_SECONDS)
         changes = Changes(shared / "changes") if shared else None
         self.registry = Registry(catalog.database, settings, changes)
         self.metrics = Metrics(shared)
