@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from distill.errors import InvalidInput
 
-_ERRORS_SHOWN = 3
+_ERRORS_SHOWN = 3  # More are mostly the same mistake again.
 
 
 def _as_list(value: Any) -> Any:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Ops
+from distill.errors import InvalidInput
 from distill.options import Options
 
 if TYPE_CHECKING:
@@ -37,15 +39,23 @@ class Run:
 
     @cached_property
     def device(self) -> "torch.device":
-        from distill.backends.torch_ops import choose_device  # Late: predicting needs no torch.
+        import torch  # Late, since predicting needs none.
 
-        return choose_device(self.options.device)
+        option = self.options.device
+        if option == "cuda" and not torch.cuda.is_available():
+            raise InvalidInput(
+                "options.device: 'cuda' was asked for, but torch finds no CUDA device where "
+                "training runs; install a CUDA build of torch there, or use 'auto'",
+                code="no_cuda",
+            )
+        return torch.device("cuda" if option != "cpu" and torch.cuda.is_available() else "cpu")
 
     @cached_property
     def xp(self) -> Ops:
-        from distill.backends.torch_ops import float64_ops
+        """For a teacher's algebra. On a CPU, SciPy's triangular products beat torch's."""
+        from distill.backends.torch_ops import TorchOps
 
-        return float64_ops(self.device)
+        return NUMPY if self.device.type == "cpu" else TorchOps(self.device)
 
     def part(self, start: float, end: float, stage: str | None = None) -> "Run":
         """The stretch from `start` to `end` of this one. Naming a `stage` announces it."""

@@ -24,23 +24,26 @@ from types import FrameType
 import uvicorn
 from threadpoolctl import threadpool_limits
 
-from distill import machine
 from distill.errors import DistillError, InvalidInput
-from service import heap, logs, supervisor
+from distill.hosting import machine
+from service import logs
 from service.api.app import create_app
 from service.api.connection import Connection
 from service.api.context import Context
 from service.api.metrics import SHARED_FOLDER
 from service.errors import Unavailable
 from service.jobs.catalog import Catalog
+from service.processes import supervisor
+from service.processes.supervisor import Role, Supervisor
 from service.settings import Settings
 from service.storage import workers
 from service.storage.database import Database
-from service.supervisor import Role, Supervisor
 
 log = logging.getLogger("service.server")
 
-_DRAIN_SECONDS = 5
+# For requests to finish, and then to refuse those left, within the 10 s that Docker allows.
+_DRAIN_SECONDS, _REFUSE_SECONDS = 5, 1
+_SIGNAL_SECONDS = 0.1  # How soon a supervisor acts on a signal; its handler may take no lock.
 # Longer than clients keep an idle connection, so that none is closed just as it is used again.
 _KEEP_ALIVE_SECONDS = 75
 # The longest that a busy thread keeps the event loop waiting. Python's own is ten times this.
@@ -59,7 +62,7 @@ class _Server(uvicorn.Server):
             server_header=False,
             ws="none",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS + 1,  # Time to refuse the calls that are left.
+            timeout_graceful_shutdown=_DRAIN_SECONDS + _REFUSE_SECONDS,
         )
         super().__init__(config)
         self._context = context
@@ -77,7 +80,6 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings) -> None:
-    heap.share()
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
         # All that a flag can have set, and that would otherwise be read from the environment.
         flags = ("host", "port", "open", "workers", "api_processes")
@@ -111,7 +113,7 @@ def serve(settings: Settings) -> None:
             api = Role("api", "service.server", env | own, [listener.fileno()])
             with running(*[api] * settings.api_processes):
                 while not signals:
-                    time.sleep(0.1)
+                    time.sleep(_SIGNAL_SECONDS)
 
 
 def _retire(database: Database, worker: str) -> None:
@@ -143,7 +145,6 @@ def _run_supervised(name: str) -> None:
         let_go.set()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    heap.share()
     supervisor.supervised(stop)
     settings = Settings.load()
     logs.configure(settings.log_level, settings.log_format)

@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.errors import InvalidInput
-from distill.options import Device
 
-_SMALLEST_KEPT = 2**18
+_SMALLEST_KEPT = 2**18  # Values. Fewer are copied to a device in no time.
 
 
 class TorchOps(Ops):
@@ -114,18 +111,3 @@ class _InverseSquare(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> Any:
         return context.slope.mul_(gradients[0])
-
-
-def choose_device(option: Device) -> torch.device:
-    if option == "cuda" and not torch.cuda.is_available():
-        raise InvalidInput(
-            "options.device: 'cuda' was asked for, but torch finds no CUDA device where training "
-            "runs; install a CUDA build of torch there, or use 'auto'",
-            code="no_cuda",
-        )
-    return torch.device("cuda" if option != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def float64_ops(device: torch.device) -> Ops:
-    """For a teacher's algebra. On a CPU, SciPy's triangular products beat torch's."""
-    return NUMPY if device.type == "cpu" else TorchOps(device)

@@ -1,6 +1,6 @@
 """Requests on the wire: JSON, time-outs, retries, and refusals as exceptions."""
 
-import json
+import math
 import time
 import uuid
 import weakref
@@ -19,13 +19,14 @@ from distill.errors import DistillError, InvalidInput
 from distill.formats.files import FilePath
 from distill.records import brief
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 10  # A service that is there accepts at once, however long its answers take.
+# It doubles, so that three retries span a restart's gap of two seconds.
 _FIRST_PAUSE_SECONDS = 0.25
-_WORTH_RETRYING = (429, 502, 503, 504)
+_WORTH_RETRYING = (429, 502, 503, 504)  # A full queue, an outage, or a proxy whose service is away.
 _REFUSALS = {400: InvalidInput, 413: errors.TooLarge, 422: InvalidInput}
 
 
-class _Answer(dict[str, Any]):
+class _JsonObject(dict[str, Any]):
     """A JSON object. One that lacks a field is from some other program."""
 
     def __init__(self, response: httpx.Response) -> None:
@@ -42,7 +43,7 @@ class _Answer(dict[str, Any]):
         raise _not_ours(self._response)
 
 
-class File(NamedTuple):
+class Download(NamedTuple):
     content: bytes
     warnings: list[str]
 
@@ -68,13 +69,15 @@ class Transport:
             if params["after"] is None:
                 return
 
-    def fetch(self, path: str, **params: Any) -> File:
+    def fetch(self, path: str, **params: Any) -> Download:
         """One of a version's files."""
         response = self._request("GET", path, params=params)
         if "Model-Version" not in response.headers:
             raise _not_ours(response)
         try:
-            return File(response.content, json.loads(response.headers.get("Model-Warnings", "[]")))
+            return Download(
+                response.content, orjson.loads(response.headers.get("Model-Warnings", "[]"))
+            )
         except ValueError:
             raise _not_ours(response) from None
 
@@ -96,7 +99,7 @@ class Transport:
             request["content"] = dumps(without_none(body))
             request["headers"] = {"Content-Type": "application/json", **request.get("headers", {})}
         response = self._request(method, path, **request)
-        return None if response.status_code == httpx.codes.NO_CONTENT else _Answer(response)
+        return None if response.status_code == httpx.codes.NO_CONTENT else _JsonObject(response)
 
     def _request(
         self,
@@ -159,13 +162,28 @@ def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
 def dumps(value: Any) -> bytes:
     try:
         text = orjson.dumps(value, default=_plain)
-        # orjson is fast, but writes NaN and infinity as null, which can mean "the default".
-        return json.dumps(value, default=_plain).encode() if b"null" in text else text
+        # orjson writes NaN and infinity as null, which can mean "the default".
+        return orjson.dumps(_spelled_out(value), default=_plain) if b"null" in text else text
     except (TypeError, ValueError) as error:
         raise InvalidInput(
             f"cannot be sent as JSON ({error}). A trained GP becomes a spec through "
             "distill.from_sklearn, from_gpytorch or from_botorch"
         ) from None
+
+
+def _spelled_out(value: Any) -> Any:
+    """With NaN and infinity as words, which the service refuses by their place."""
+    match value:
+        case float() if not math.isfinite(value):
+            word = "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+            return orjson.Fragment(word)
+        case float() | int() | str() | None:
+            return value
+        case dict():
+            return {key: _spelled_out(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_spelled_out, value))
+    return _spelled_out(_plain(value))
 
 
 def _plain(value: Any) -> Any:
@@ -187,7 +205,7 @@ def _address(url: str) -> httpx.URL:
 
 
 def _refusal(response: httpx.Response) -> DistillError:
-    match _Answer(response):
+    match _JsonObject(response):
         case {"error": str(message), "code": errors.UnsupportedModel.code}:
             return errors.UnsupportedModel(message)
         case {"error": str(message), "code": str(code)}:

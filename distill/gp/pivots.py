@@ -12,7 +12,7 @@ from distill.gp.prior import Prior
 
 # A unit with less of its prior variance unexplained is a combination of the others, to rounding.
 _DEPENDENT = 1e-11
-_TRIED, _KEPT = 96, 32
+_TRIED, _KEPT = 96, 32  # A round's candidates and its picks: one product serves many picks.
 
 
 def pivots(

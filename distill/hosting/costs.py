@@ -16,7 +16,7 @@ from distill.students.base import numbers_in
 
 _WEIGHT_SECONDS = 1e-10  # To multiply one point by one weight.
 _FETCH_POINTS = 12  # Reading the weights from memory takes as long as this many points.
-_GRADIENT_FACTOR = 3
+_GRADIENT_FACTOR = 3  # The way forward, and one way back for each moment.
 _KERNEL_SECONDS, _DIMENSION_SECONDS = 1e-8, 5e-10  # One node of a kernel between two points.
 _PAIR_SECONDS = 3e-7  # One entry of a joint covariance.
 _WAVE_SECONDS = 2.5e-8  # One random feature at one point.

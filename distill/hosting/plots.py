@@ -22,8 +22,9 @@ from distill.run import Run
 from distill.students.scorer import Scorer
 
 _SCATTERED = 200  # Near the data, and as many across the bounds.
+# Each point costs the teacher O(n^2), so the inputs share them, down to what still draws a curve.
 _ALONG_ALL_INPUTS, _FEWEST_ALONG_ONE, _MOST_ALONG_ONE = 1_200, 21, 600
-_MOST_LEVELS = 24
+_MOST_LEVELS = 24  # Their labels fit under one plot.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Inputs
 
 MARGIN = 0.05  # Of the bounds' width: the band outside them in which a network hands over.
-_MARGIN_OF_A_FIXED_INPUT = 1e-6
+_MARGIN_OF_A_FIXED_INPUT = 1e-6  # Of its value: it has no width, and any real change is outside.
 
 # A point is inside up to a solver's slack, or a bound's rounding to float32 if that is more.
 _TOLERANCE = 1e-6  # Of the width.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from distill.backends.ops import Ops, Tensor
 from distill.options import Activation
 
-LEAK = 0.01
+LEAK = 0.01  # Torch's default, which the paper uses.
 
 
 class Layer(NamedTuple):

@@ -16,7 +16,7 @@ from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, activate
 from distill.posterior.proximity import Proximity
 
-WARPS = 6
+WARPS = 6  # Learned coordinates, which let the remainder's correlation vary from place to place.
 FIRST_LOADING = 2 + WARPS
 
 

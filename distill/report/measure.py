@@ -19,9 +19,9 @@ from distill.students.scorer import Scorer
 from distill.students.targets import MOST_UNDER_HALF
 from distill.teachers.review import TeacherReport
 
-_POINTS = 4_096
-_SECONDS_OF_TIMING = 0.02
-_RELEVANCE_POINTS = 256
+_POINTS = 4_096  # For each KL, whose average is then good to about a tenth.
+_SECONDS_OF_TIMING = 0.02  # Hundreds of calls for one point.
+_RELEVANCE_POINTS = 256  # For each input; enough to rank them.
 
 
 def measure(

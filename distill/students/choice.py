@@ -28,9 +28,9 @@ _SMALL = 256  # Up to here, kernel features are about as fast as the network.
 # A projection errs most where the variance is least, so on a grid of rows its KL can be ten times
 # its average. While more kernel features are still fast, they grow to this share of the target.
 _ROOM_TO_SPARE = 1 / 40
-_KERNEL_POINTS = 8_192
-_VALIDATION_POINTS = 2_048
-_SHARE_NEAR_NEWS = 0.15
+_KERNEL_POINTS = 8_192  # Eight for each feature of the largest kernel student.
+_VALIDATION_POINTS = 2_048  # Half the report's, since they are asked at every check.
+_SHARE_NEAR_NEWS = 0.15  # Enough to move an average, and leave the rest its weight.
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from distill.run import Run
 from distill.students.scorer import Scorer
 from distill.students.targets import Targets
 
+# Each costs about two to four times the last; beyond them a network is far quicker.
 SIZES = (32, 64, 128, 256, 384, 512, 768, 1024)
-_FALLBACK_SIZE = 96
+_FALLBACK_SIZE = 96  # As cheap as the network that it stands beside.
 _LEAST_RIDGE = 1e-14  # Of a feature's own curvature, for each feature: less is lost to rounding.
 
 

@@ -9,11 +9,11 @@ from scipy.spatial import KDTree
 from distill.backends.ops import Floats
 from distill.teachers.terrain import Terrain
 
-GROUP_SIZE = 8
+GROUP_SIZE = 8  # Points; about as many as an optimizer asks for at once.
 
 _STEP_RANGE = (0.01, 0.7)  # Of an input's standard deviation, log-uniform.
-_LEVEL_CHANGE = 0.15
-_NEIGHBOURS = 8
+_LEVEL_CHANGE = 0.15  # The chance for each, so that most points keep their row's levels.
+_NEIGHBOURS = 8  # Rows whose differences span the directions in which the data run.
 _LEAST_SWEPT = 0.25  # Of the rows. Fewer are coincidences of rounding.
 _MOST_NEIGHBOURS_TO_SEARCH = 4_096  # In many dimensions, where a tree is no help.
 

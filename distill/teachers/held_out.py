@@ -11,11 +11,11 @@ from distill.posterior.kernel import KernelPosterior
 from distill.teachers.review import LeaveOneOut
 from distill.teachers.robust_scale import usual_size
 
-_FEWEST_INPUTS = 3
-_MOST_SPARSE_ROWS = 4_096
-_FEWEST_ROWS_TO_SEE_OUTLIERS = 30
+_FEWEST_INPUTS = 3  # With fewer, what is left after leaving one out has no spread.
+_MOST_SPARSE_ROWS = 4_096  # They settle a score to a few percent.
+_FEWEST_ROWS_TO_SEE_OUTLIERS = 30  # With fewer, one row often makes much of the error.
 _GLARING = 5.0  # Times the usual error.
-_GLARING_SHARE = 1 / 3
+_GLARING_SHARE = 1 / 3  # Of the squared error. Less does little harm to the fit.
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ from distill.teachers.inducing import Inducing, InducingTeacher
 from distill.teachers.process import ProcessTeacher
 
 SPEC_VERSION = 2  # Which adds `fitted_noise_variance`.
-CHECK_TOLERANCE = 1e-6
-LOOSEST_CHECK_TOLERANCE = 0.01
+CHECK_TOLERANCE = 1e-6  # Far over float64's rounding, and far under any misread parameter.
+LOOSEST_CHECK_TOLERANCE = 0.01  # A looser check would pass another kernel.
 
 # A covariance that was computed in float32 is symmetric and positive only to about this.
 _COVARIANCE_TOLERANCE = 1e-5

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from pydantic import SecretStr
 
-from distill.records import brief
+from distill.hosting import brief
 from service.errors import Forbidden, Unauthorized
-from service.page import files as page
+from service.page import assets
 from service.settings import Settings
 
 PROBES = frozenset({"/health", "/ready", "/v2/health/live", "/v2/health/ready"})
@@ -32,7 +32,7 @@ class Access:
                 "DISTILL_ALLOWED_HOSTS",
                 code="foreign_host",
             )
-        if path in page.BY_PATH:  # So that the page can ask for the token, or show a refusal.
+        if path in assets.BY_PATH:  # So that the page can ask for the token, or show a refusal.
             return
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1").lower()
@@ -64,7 +64,7 @@ def _bytes(token: SecretStr | None) -> bytes:
     return token.get_secret_value().encode() if token else b""
 
 
-@lru_cache(maxsize=64)
+@lru_cache  # Parsing an address takes as long as a prediction does.
 def _dns_name(host: str) -> str | None:
     """A `Host` header without its port, or None if it is an IP address."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]

@@ -14,23 +14,27 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.errors import InvalidInput
-from distill.records import Record, brief, unknown
+from distill.hosting import Record, brief, unknown
 from service.api import bodies
-from service.api.context import SMALL_BYTES, Context
+from service.api.context import Context
 from service.api.schemas import Refusal
 from service.documents import parse_object, single_values
 from service.jobs.submission import Name
+from service.serving.lanes import LOOP_BYTES
 from service.storage.models import LARGEST_VERSION
 
 Handler: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 R = TypeVar("R", bound=Record)
+
+# Rows in one page of a list: by default enough for a screen, and at most a moment's reading.
+PAGE_ROWS, _MOST_PAGE_ROWS = 100, 1000
 
 _NAME_IN_PATH = Path(openapi_examples={"bracket": {"value": "bracket"}})
 ModelName = Annotated[str, _NAME_IN_PATH]
 NewModelName = Annotated[Name, _NAME_IN_PATH]
 VersionInPath = Annotated[int, Path(ge=1, le=LARGEST_VERSION, openapi_examples={"1": {"value": 1}})]
 VersionInQuery = Annotated[int | None, Query(ge=1, le=LARGEST_VERSION)]
-Limit = Annotated[int, Query(ge=1, le=1000, description="The most to list.")]
+Limit = Annotated[int, Query(ge=1, le=_MOST_PAGE_ROWS, description="The most to list.")]
 
 
 class StrictRoute(APIRoute):
@@ -83,5 +87,5 @@ async def read_json(
         content = b"".join(pieces)
         return schema.parse(parse_object(content or b"{}"), ""), content
 
-    small = sum(map(len, pieces)) <= SMALL_BYTES
-    return parse() if small else await Context.of(request).in_thread(parse)
+    small = sum(map(len, pieces)) <= LOOP_BYTES
+    return parse() if small else await Context.of(request).lanes.in_thread(parse)

@@ -5,10 +5,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, get_args
 
-from distill.client import Client
-from distill.data.levels import Levels, index_warnings
-from distill.hosting.parts import inputs_of
-from distill.runtime.graphs import GraphName, Precision
+from distill import Client
+from distill.hosting import GraphName, Levels, Precision
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,
@@ -19,21 +17,23 @@ from service.cli.arguments import (
     command,
     require_writable,
 )
+from service.cli.model_argument import ModelArgument, add_model, described_version
 from service.cli.report import add_report, show_report, write_report
-from service.cli.source import Source, add_source, described_version
+
+_CALENDAR_DAYS = 700_000  # Before 1970, since Python's calendar starts at the year 1.
 
 
 def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     """Show a model's inputs, bounds, versions and fidelity."""
-    source = Source(**flags)
-    require_writable("--report", report, source.file)
-    model, description = source.load_described()
+    given = ModelArgument(**flags)
+    require_writable("--report", report, given.file)
+    model, description = given.load_described()
     if report:
-        write_report(model, source.model, report)
+        write_report(model, given.model, report)
     if as_json:
         terminal.show_json(description)
         return
-    terminal.show(f"The file {source.file}\n" if source.file else f"{_title(description)}\n")
+    terminal.show(f"The file {given.file}\n" if given.file else f"{_title(description)}\n")
     terminal.show_table(("INPUT", "BOUNDS"), _inputs(description))
     terminal.show("")
     show_report(model)
@@ -43,11 +43,11 @@ def export(
     output: Path, graph: GraphName, precision: Precision, levels: Levels | None, **flags: Any
 ) -> None:
     """Write a model as one self-contained ONNX file."""
-    source = Source(**flags)
-    require_writable("--output", output, source.file)
-    model = source.load()
+    given = ModelArgument(**flags)
+    require_writable("--output", output, given.file)
+    model = given.load()
     model.export_onnx(output, graph, precision=precision, levels=levels or "index")
-    for message in () if levels else index_warnings(inputs_of(model)):
+    for message in () if levels else model.level_warnings:
         terminal.warn(message)
 
 
@@ -64,12 +64,12 @@ def models(url: str | None, as_json: bool) -> None:
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, inspect)
-    add_source(parser)
+    add_model(parser)
     add_report(parser)
     add_json(parser)
 
     parser = command(commands, export)
-    add_source(parser)
+    add_model(parser)
     add_output(parser, "FILE")
     parser.add_argument(
         "--graph", choices=get_args(GraphName), default="predict", help="(default: predict)"
@@ -110,7 +110,7 @@ def _inputs(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _end(value: float, is_date: bool) -> str:
-    if not is_date or abs(value) > 700_000:  # Python's calendar starts at the year 1.
+    if not is_date or abs(value) > _CALENDAR_DAYS:
         return f"{value:.10g}"
     return f"{datetime.fromtimestamp(0, UTC) + timedelta(days=value):%Y-%m-%dT%H:%M}"
 

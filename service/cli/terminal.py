@@ -15,7 +15,7 @@ from service.logs import printable
 
 Advance: TypeAlias = Callable[[str, float, float | None], None]
 
-_LINE_EVERY = 0.1  # Of the whole, within one stage.
+_LINE_EVERY = 0.1  # Of the whole, within one stage, so that a log gets few lines.
 
 
 def show(text: str) -> None:
@@ -23,6 +23,7 @@ def show(text: str) -> None:
 
 
 def show_json(value: Any) -> None:
+    # The standard writer escapes all but printable ASCII, which orjson cannot.
     print(json.dumps(value, indent=2, default=datetime.isoformat))
 
 

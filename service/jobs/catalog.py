@@ -14,10 +14,9 @@ from typing import IO, Any
 
 import sqlalchemy as sa
 
-from distill import limits, machine
+from distill import limits
 from distill.errors import DistillError, TooLarge
-from distill.hosting.parts import costs_of, observations_of, student_file, tried, with_observations
-from distill.model import Model
+from distill.hosting import HostedModel, machine
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
@@ -25,17 +24,18 @@ from service.settings import Settings
 from service.storage import batches, blobs, idempotency, jobs, models, versions
 from service.storage.database import Database, lock
 from service.storage.idempotency import Key
-from service.storage.jobs import Job
+from service.storage.jobs import JobRow
 from service.storage.models import Head
 from service.storage.versions import Loaded, Origin, Version
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 60
+_RETRY_SECONDS = 60  # So that each refused observation does not start a job that fails again.
+_RETRY_GROWTH = 2  # So that failed re-distillations number only the logarithm of the observations.
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedVersion:
     """The version that holds an observation, and its re-distillation if it needs one.
 
     `loaded` is None if an earlier request with the same key made the version.
@@ -44,7 +44,7 @@ class Observed:
     head: Head
     row: Version
     loaded: Loaded | None
-    redistillation: Job | None
+    redistillation: JobRow | None
 
 
 class Catalog:
@@ -60,12 +60,12 @@ class Catalog:
         self.queue.close()
         self.database.close()
 
-    def repeated(self, key: Key | None) -> Job | None:
+    def repeated(self, key: Key | None) -> JobRow | None:
         """The job that `key` has made already. Otherwise there must be room for a new one."""
         with self.database.read() as connection:
             return self._admit(connection, key)
 
-    def submit(self, accepted: Accepted, content: IO[bytes], key: Key | None) -> Job:
+    def submit(self, accepted: Accepted, content: IO[bytes], key: Key | None) -> JobRow:
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             if job := self._admit(connection, key):
                 return job
@@ -83,7 +83,7 @@ class Catalog:
 
     def request_redistillation(
         self, name: str, *, refit: bool, options: dict[str, Any], key: Key | None
-    ) -> Job:
+    ) -> JobRow:
         with self.database.write() as connection:
             if job_id := idempotency.recall(connection, key):
                 return jobs.find(connection, job_id)
@@ -103,7 +103,7 @@ class Catalog:
             self._enqueue(connection, job, key)
         return job
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: str) -> JobRow:
         with self.database.write() as connection:
             with suppress(jobs.Lost):
                 jobs.cancel(connection, jobs.find(connection, job_id))
@@ -121,7 +121,7 @@ class Catalog:
                     dropped = jobs.drop_uploads(connection, 0)
                 blobs.release(self.database, *dropped)
 
-    def publish(self, job: Job, model: Model) -> Job:
+    def publish(self, job: JobRow, model: HostedModel) -> JobRow:
         """Turn a running job's model into a version. Raises `jobs.Lost` if it is too late."""
         with self._storing(job.name, model) as (connection, student):
             jobs.require_held(connection, job)
@@ -141,7 +141,7 @@ class Catalog:
                 self._redistill_if_stale(connection, row)
         return job
 
-    def upload(self, name: str, model: Model, *, activate: bool) -> tuple[Head, Version]:
+    def upload(self, name: str, model: HostedModel, *, activate: bool) -> tuple[Head, Version]:
         with self._storing(name, model) as (connection, student):
             row = _start_afresh(connection, name, model, student, "upload", activate)
             if activate:
@@ -150,7 +150,7 @@ class Catalog:
 
     def observe(
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
-    ) -> Observed:
+    ) -> ObservedVersion:
         """Add to whichever version is serving now. `near` is one that was serving a moment ago."""
         try:
             return self._observe(near, x, y, noise, base_version, key)
@@ -161,13 +161,13 @@ class Catalog:
 
     def _observe(
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
-    ) -> Observed:
-        def conditioned(base: Loaded) -> Model:
+    ) -> ObservedVersion:
+        def conditioned(base: Loaded) -> HostedModel:
             model = base.model.observe(x, y, noise_variance=noise)
-            costs, advice = costs_of(model), "Distil it again, and observe less in between."
+            costs, advice = model.costs, "Distil it again, and observe less in between."
             needed = costs.model_bytes + costs.graph_bytes
             limits.require(needed, self._memory, "bytes of memory for this model", advice)
-            return tried(model, model.observations_since_fit - base.row.observations_since_fit)
+            return model.tried(model.observations_since_fit - base.row.observations_since_fit)
 
         # Before the transaction, which this would hold up. A refusal is met again within it,
         # unless the request turns out to be a repeat.
@@ -180,7 +180,7 @@ class Catalog:
             head = models.find(connection, name)
             if earlier:
                 row = Version(**earlier)
-                return Observed(
+                return ObservedVersion(
                     head, row, None, _last_redistillation(connection, name) if row.stale else None
                 )
             parent = versions.find(connection, head)
@@ -192,7 +192,7 @@ class Catalog:
             if model is None or near.row != parent:
                 model = conditioned(versions.load(connection, parent, near=near))
             batch = batches.append(
-                connection, name, parent.batch, observations_of(model)[parent.observations :]
+                connection, name, parent.batch, model.observations[parent.observations :]
             )
             head = models.next_version(connection, name, serve=True)
             row = versions.add(
@@ -206,7 +206,7 @@ class Catalog:
             )
             idempotency.remember(connection, key, vars(row))
             job = self._redistill_if_stale(connection, row)
-        return Observed(head, row, Loaded(row, model), job)
+        return ObservedVersion(head, row, Loaded(row, model), job)
 
     def _relieve(self, name: str) -> None:
         """A model that takes no more observations would never be distilled again by itself."""
@@ -256,15 +256,15 @@ class Catalog:
             yield connection, models.find(connection, name)
 
     @contextmanager
-    def _storing(self, name: str, model: Model) -> Iterator[tuple[sa.Connection, str]]:
+    def _storing(self, name: str, model: HostedModel) -> Iterator[tuple[sa.Connection, str]]:
         """A transaction in which `model`'s student is stored under the locked name."""
-        content = io.BytesIO(student_file(model))
+        content = io.BytesIO(model.student_file())
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             models.lock(connection, name)
             versions.add_student(connection, name, blob, model)
             yield connection, blob
 
-    def _admit(self, connection: sa.Connection, key: Key | None) -> Job | None:
+    def _admit(self, connection: sa.Connection, key: Key | None) -> JobRow | None:
         if job_id := idempotency.recall(connection, key):
             return jobs.find(connection, job_id)
         lock(connection, "queue")
@@ -275,14 +275,14 @@ class Catalog:
             )
         return None
 
-    def _enqueue(self, connection: sa.Connection, job: Job, key: Key | None = None) -> None:
+    def _enqueue(self, connection: sa.Connection, job: JobRow, key: Key | None = None) -> None:
         self.queue.enqueue(connection, job)
         idempotency.remember(connection, key, job.id)
         log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
 
     def _redistill_if_stale(
         self, connection: sa.Connection, row: Version, *, full: bool = False
-    ) -> Job | None:
+    ) -> JobRow | None:
         """The job that is to refresh the serving version `row`, or the one that did not."""
         if not row.stale:
             return None
@@ -295,20 +295,25 @@ class Catalog:
 
 
 def _start_afresh(
-    connection: sa.Connection, name: str, model: Model, student: str, origin: Origin, activate: bool
+    connection: sa.Connection,
+    name: str,
+    model: HostedModel,
+    student: str,
+    origin: Origin,
+    activate: bool,
 ) -> Version:
     head = models.next_version(connection, name, serve=activate)
     if activate:
         _supersede(connection, name, f"version {head.last_version}, a newer model, is serving")
-    batch = batches.append(connection, name, None, observations_of(model))
+    batch = batches.append(connection, name, None, model.observations)
     return versions.add(connection, head, model, origin=origin, student=student, batch=batch)
 
 
-def _carry_over(connection: sa.Connection, name: str, model: Model, student: str) -> Version:
+def _carry_over(connection: sa.Connection, name: str, model: HostedModel, student: str) -> Version:
     """Serve the new student with all that the serving version has seen."""
     parent = versions.find(connection, models.find(connection, name))
     if (seen := batches.read(connection, parent.batch)) is not None:
-        model = tried(with_observations(model, seen))
+        model = model.with_observations(seen).tried()
     head = models.next_version(connection, name, serve=True)
     return versions.add(
         connection,
@@ -321,16 +326,16 @@ def _carry_over(connection: sa.Connection, name: str, model: Model, student: str
     )
 
 
-def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> Job:
+def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> JobRow:
     request = Redistillation(student=row.student, pending=row.observations_since_fit, **asked)
     return jobs.create(connection, row.model, "redistill", request.model_dump(mode="json"))
 
 
-def _last_redistillation(connection: sa.Connection, name: str) -> Job | None:
+def _last_redistillation(connection: sa.Connection, name: str) -> JobRow | None:
     return next(iter(jobs.page(connection, name=name, kind="redistill", limit=1)), None)
 
 
-def _too_soon_after(ended: Job, row: Version, full: bool) -> bool:
+def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
     """After a failure or a user's cancelling, wait until the observations have doubled.
 
     Those of a `full` model cannot, so it waits for a while instead.
@@ -343,7 +348,7 @@ def _too_soon_after(ended: Job, row: Version, full: bool) -> bool:
         and ended.state != "succeeded"
         and ended.code != "superseded"
         and request.student == row.student
-        and row.observations_since_fit < 2 * request.pending
+        and row.observations_since_fit < _RETRY_GROWTH * request.pending
     )
 
 

@@ -13,15 +13,15 @@ import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
 
 from service.storage.database import Database, refusing_when_unusable
-from service.storage.jobs import Job, Kind
+from service.storage.jobs import JobRow, Kind
 
 _APPLICATION = "gp-distill"
 _WORKFLOW = "job"
 # Fixed, since DBOS hands a workflow only to workers of its own version.
 _VERSION = "1"
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.2  # The most that a job waits for an idle worker; small beside any training.
 _ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-_DELETED_AT_A_TIME = 500
+_DELETED_AT_A_TIME = 500  # Well under any database's limit on a statement's parameters.
 
 
 class Queue:
@@ -36,7 +36,7 @@ class Queue:
             retry_connection_errors=False,
         )
 
-    def enqueue(self, connection: sa.Connection, job: Job) -> None:
+    def enqueue(self, connection: sa.Connection, job: JobRow) -> None:
         """In the caller's transaction. A job that is queued again keeps its place in the line."""
         self._client.enqueue_in_transaction(
             connection,

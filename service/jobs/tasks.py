@@ -4,13 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 import distill
-from distill.model import Model
-from service import children
-from service.children import Facts, Frame, Report
 from service.jobs import submission
+from service.processes import children
+from service.processes.children import Facts, Frame, OnProgress
 
 
-def distil(request: Facts, content: bytes, report: Report) -> Frame:
+def distil(request: Facts, content: bytes, report: OnProgress) -> Frame:
     given = submission.read(content, submission.Accepted.parse(request, "request").envelope)
     model = distill.train(
         given.source,
@@ -21,11 +20,11 @@ def distil(request: Facts, content: bytes, report: Report) -> Frame:
     return {}, model.to_bytes()
 
 
-def redistil(request: Facts, content: bytes, report: Report) -> Frame:
+def redistil(request: Facts, content: bytes, report: OnProgress) -> Frame:
     order = submission.Redistillation.parse(request, "request")
     # An uploaded model may have had another method.
     options: dict[str, Any] = order.options | {"method": "fkl"}
-    model = Model.from_bytes(content).redistill(
+    model = distill.Model.from_bytes(content).redistill(
         refit=order.refit, progress=lambda step: report(asdict(step)), **options
     )
     return {}, model.to_bytes()

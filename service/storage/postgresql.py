@@ -18,11 +18,13 @@ from sqlalchemy.dialects import plugins
 from distill.errors import InvalidInput
 from service.storage import address, watchdog
 
-IDLE_SECONDS = 30
+IDLE_SECONDS = 30  # No sound transaction pauses this long, so its process has frozen.
 # Longer, since a statement may wait for the locks of a process that froze inside a transaction.
 ANSWER_SECONDS = IDLE_SECONDS + 10
 # For a new connection, and for the ping that tests an old one before each use.
 CONNECT_SECONDS = 5
+# Without these, a connection to a machine that has vanished lasts a quarter of an hour.
+_KEEPALIVES = {"keepalives_idle": "10", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
 
 _IDLE_SETTING = "idle_in_transaction_session_timeout"
 _ISOLATION = "READ COMMITTED"
@@ -36,10 +38,7 @@ def parameters(url: str) -> dict[str, str]:
     given = address.parse(url)
     ours = {
         "connect_timeout": str(CONNECT_SECONDS),
-        # Without these, a connection to a machine that has vanished lasts a quarter of an hour.
-        "keepalives_idle": "10",
-        "keepalives_interval": "5",
-        "tcp_user_timeout": "30000",
+        **_KEEPALIVES,
     }
     inherited = {
         option.keyword.decode(): option.val.decode()
@@ -104,8 +103,8 @@ def _configure(engine: sa.Engine, parameters: dict[str, Any]) -> None:
     limits_idling = _IDLE_SETTING not in parameters.get("options", os.getenv("PGOPTIONS", ""))
 
     @sa.event.listens_for(engine, "do_connect", named=True)
-    def connect(cparams: dict[str, Any], **_: Any) -> watchdog.Connection:
-        connection = watchdog.Connection.connect(
+    def connect(cparams: dict[str, Any], **_: Any) -> watchdog.WatchedConnection:
+        connection = watchdog.WatchedConnection.connect(
             context=cparams.get("context"), prepare_threshold=None, **parameters
         )
         connection.patience = ANSWER_SECONDS
@@ -119,12 +118,12 @@ def _configure(engine: sa.Engine, parameters: dict[str, Any]) -> None:
 
     # The pool's ping comes between these two events.
     @sa.event.listens_for(engine, "checkin")
-    def rest(connection: watchdog.Connection | None, *_: Any) -> None:
+    def rest(connection: watchdog.WatchedConnection | None, *_: Any) -> None:
         if connection is not None:
             connection.patience = CONNECT_SECONDS
 
     @sa.event.listens_for(engine, "checkout")
-    def work(connection: watchdog.Connection, *_: Any) -> None:
+    def work(connection: watchdog.WatchedConnection, *_: Any) -> None:
         connection.patience = ANSWER_SECONDS
 
     # A process that freezes inside a transaction must not hold its locks for ever.

@@ -17,9 +17,10 @@ from distill.students.neural.fkl import FunctionalKL
 from distill.students.neural.start import weights_of, with_weights
 from distill.students.targets import Groups, HeldOut, Targets
 
+# Steps: while the preconditioner is estimated, and before the rate falls.
 _WARM_UP, _FULL_RATE = 50, 200
-_CHECK_EVERY = 50
-_AVERAGED_STEPS = 40
+_CHECK_EVERY = 50  # Steps, which take about ten times as long as a check.
+_AVERAGED_STEPS = 40  # Fewer than lie between two checks, so that the average does not lag.
 _PATIENCE = 1.5  # Times the steps that met the target, for the correlations to catch up.
 
 

@@ -9,14 +9,15 @@ from distill.posterior.neural import NeuralPosterior
 from distill.students.sampler import GROUP_SIZE
 from distill.students.targets import Groups, Targets, gaussian_kl
 
+# Their products then take about as long as the optimiser's own step.
 BATCH, GROUPS_IN_A_BATCH = 512, 24
 
-_JOINT_WEIGHT = 0.6
+_JOINT_WEIGHT = 0.6  # Under 1, since users rely on the marginals most.
 _NUGGET = 0.01  # Of each variance, on both sides: nearby points make a group almost singular.
 # A noise-free teacher's variance falls to 0 at its data. No network follows that, so it is trained
 # towards a slightly larger one, which errs on the cautious side.
 _FLOOR_OF_A_LOW_VARIANCE = 1e-3
-_FLOAT32_FLOOR = 1e-11
+_FLOAT32_FLOOR = 1e-11  # Of the output's variance. A float32 mean errs by about its root.
 
 
 class FunctionalKL:

@@ -8,8 +8,8 @@ from distill.posterior.embedding import Embedding
 from distill.posterior.proximity import Proximity
 from distill.students.scorer import Scorer
 
-_MIXES = 8
-_MOST_CANDIDATES = 10_000
+_MIXES = 8  # Sums of the radial units that the layers see. Each adds to a point's cost.
+_MOST_CANDIDATES = 10_000  # Choosing a unit takes a pass over them.
 _SOFTNESS = 0.05  # Of the squared distance between neighbouring units.
 
 

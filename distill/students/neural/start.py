@@ -18,11 +18,11 @@ from distill.students.scorer import Scorer
 from distill.students.targets import Targets
 
 _LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
-_FINE_TOLERANCE = 1e-3
-_RANK = 40
+_FINE_TOLERANCE = 1e-3  # Of the output's std. A mean that must be closer needs more units.
+_RANK = 40  # Of the last layer's covariance. The remainder holds the rest.
 _SMOOTHEST = 2.5  # The largest `nu` that the remainder's Matern kernel has.
-_WIDENING_POINTS = 4_096
-_RADIAL_UNITS_PER_WIDTH = 4
+_WIDENING_POINTS = 4_096  # Enough to settle one factor to a percent.
+_RADIAL_UNITS_PER_WIDTH = 4  # They then cost about what the layers do.
 _MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
 _FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
 

@@ -22,7 +22,7 @@ _PLAIN: dict[str, k.Kernel] = {
 _AUTO = ("rbf", "matern52", "matern32", "rational_quadratic")
 # (Lengthscale as a share of the root of d, noise): a smooth, noisy reading and a detailed one.
 _SMOOTH, _DETAILED, _FINE = (1.0, 0.1), (0.25, 0.01), (0.03, 0.01)
-_MOST_INPUTS_FOR_A_FINE_START = 3
+_MOST_INPUTS_FOR_A_FINE_START = 3  # With more, no rows are close enough to show such detail.
 _SECOND_PART = (0.5, 0.1)  # Its lengthscale, likewise. Rows are closer where inputs are few.
 
 

@@ -21,19 +21,19 @@ from distill.run import Run
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
 from distill.teachers.fit.families import family_starts, tree_starts, with_detail
 
-FEWEST_ROWS_TO_FIT = 5
+FEWEST_ROWS_TO_FIT = 5  # One more than a kernel of one input has parameters, with the mean.
 
 # Of the variance of the bulk of y: exact rows still need an invertible kernel matrix.
 _LEAST_STATED_NOISE = 1e-8
 _FAR_SHARE = 0.1  # Of the rows, at each end of y, that do not count as its bulk.
 _SAME_VALUE = 1e-12  # Of y's std: rows that differ by less show only rounding.
-_NOISE_OF_A_HANDFUL = 0.01
-_NEIGHBOURS = 12
+_NOISE_OF_A_HANDFUL = 0.01  # Of y's variance: the centre of the noise's prior.
+_NEIGHBOURS = 12  # Rows in a cluster of a subset; several, to tell detail from noise.
 _SAME_OPTIMUM = 0.5  # Nats.
-_OUT_OF_THE_RACE = 25.0
+_OUT_OF_THE_RACE = 25.0  # Nats behind the best, which more rows seldom make up.
 _WORTH_A_SECOND_PART = 0.05  # Nats a row. Smaller gains did not hold up in cross-validation.
-_ROWS_PER_PARAMETER = 10
-_MOST_ROWS_FOR_TWO_PARTS = 1_024
+_ROWS_PER_PARAMETER = 10  # With fewer, a second part fits the noise.
+_MOST_ROWS_FOR_TWO_PARTS = 1_024  # The largest teacher that can be kept whole.
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import numpy as np
 
 from distill.backends.ops import Floats
 
-_FEWEST_VALUES = 24
-_FEWEST_CYCLES = 3
-_OVERSAMPLING = 8
-_MOST_CYCLES = 2**15
-_MOST_ROWS = 100_000
-_MOST_SEASONS = 2
-_LEAST_SHARE = 0.05
-_FALSE_ALARM = 1e-4
+_FEWEST_VALUES = 24  # Of an input: eight for each of the fewest cycles.
+_FEWEST_CYCLES = 3  # Fewer cannot be told from a trend.
+_OVERSAMPLING = 8  # So a period is found to an eighth of a cycle over the whole range.
+_MOST_CYCLES = 2**15  # The transform then has two million points.
+_MOST_ROWS = 100_000  # More add time, and no certainty.
+_MOST_SEASONS = 2  # Such as a day and a year. Each adds a start to the search.
+_LEAST_SHARE = 0.05  # Of the variance. A weaker season does not pay for its kernel.
+_FALSE_ALARM = 1e-4  # For one input, so that a hundred rarely raise one.
 
 
 class Season(NamedTuple):

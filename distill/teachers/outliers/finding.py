@@ -21,10 +21,10 @@ from distill.teachers.robust_scale import usual_size
 from distill.teachers.stand_in import prior_of
 from distill.teachers.terrain import Terrain
 
-_FEWEST_ROWS = 8
+_FEWEST_ROWS = 8  # Fewer have no usual error for a row to stand out from.
 
-_SAMPLE_ROWS = 800
-_ROUNDS = 4
+_SAMPLE_ROWS = 800  # As many as a fast fit uses, since there are a dozen fits.
+_ROUNDS = 4  # Of fitting and screening, which mostly agree after two.
 _FOLLOWED = 0.25  # Of a peak's height. Beside a jump, the error is about half of it.
 
 

@@ -20,18 +20,18 @@ Mask: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
 
 MOST_OUTLYING = 0.25  # Of the rows. Beyond it, which rows are the exception is a guess.
-NEIGHBOURS = 32
+NEIGHBOURS = 32  # Their errors give a local scale to about a fifth.
 A_FEATURE = 12  # So many neighbours that agree with a row show something real.
 SUSPICIOUS = 3.0  # Standard deviations.
 
-_FALSE_DISCOVERIES = 0.01
-_FEWEST_FOR_A_SCALE = 8
-_ADJACENT = 4
+_FALSE_DISCOVERIES = 0.01  # The share of the rows named that may be named by chance.
+_FEWEST_FOR_A_SCALE = 8  # Rows, for their median error to mean anything.
+_ADJACENT = 4  # The nearest rows, of which one must be among those that agree.
 _CHANCE_SCALE = 1.2  # What the neighbours' errors often reach though the noise is even.
 # Where the rows are too sparse to settle the function, its tails are heavier than its GP's, so
 # the latent variance counts up to this many more times.
 _DOUBT = 3.0
-_BLOCK_ROWS = 400
+_BLOCK_ROWS = 400  # Screened together: a factorisation of a few milliseconds.
 _FARTHEST = 1e3  # Standard deviations. Clipped there, a wild value costs the others no precision.
 
 

@@ -11,31 +11,32 @@ from starlette.responses import Response, StreamingResponse
 
 from service.api import openapi
 from service.api.context import Context
-from service.api.registry import LEASE_SECONDS
-from service.api.routing import Limit, location, new_router
+from service.api.routing import PAGE_ROWS, Limit, location, new_router
 from service.api.schemas import JobAnswer, JobPage
 from service.errors import NotFound
 from service.jobs.submission import Name
+from service.serving.registry import LEASE_SECONDS
 from service.storage import blobs, jobs, workers
-from service.storage.jobs import Job, State
+from service.storage.jobs import JobRow, JobState
 
 router = new_router("jobs")
 
 NO_WORKER = "no worker is running, so this job is waiting; start one with `gp-distill worker`"
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1  # How late a waiting caller may hear of its job's end.
 # A job is stamped as finished a little before that is committed.
 _SETTLE_SECONDS = LEASE_SECONDS + 0.1
 # A job that is queued while the service starts should not be told that there is no worker.
 _WORKER_START_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 24 * 3600  # Past any job's default timeout.
 
 
 @router.get("/jobs")
 async def list_jobs(
     request: Request,
     name: Name | None = None,
-    state: State | None = None,
-    limit: Limit = 100,
+    state: JobState | None = None,
+    limit: Limit = PAGE_ROWS,
     after: str | None = None,
 ) -> JobPage:
     """Jobs, newest first."""
@@ -49,7 +50,9 @@ async def list_jobs(
 async def read_job(
     request: Request,
     id: str,
-    wait: Annotated[float, Query(ge=0, le=86_400, description="Seconds to wait for its end.")] = 0,
+    wait: Annotated[
+        float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description="Seconds to wait for its end.")
+    ] = 0,
 ) -> JobAnswer:
     """One job, as soon as it has ended or `wait` has passed."""
     context = Context.of(request)
@@ -89,12 +92,12 @@ async def cancel_job(request: Request, id: str) -> JobAnswer:
     return await present(context, await run_in_threadpool(context.catalog.cancel, id))
 
 
-async def accepted(request: Request, job: Job, response: Response) -> JobAnswer:
+async def accepted(request: Request, job: JobRow, response: Response) -> JobAnswer:
     response.headers["Location"] = location(request, f"/jobs/{job.id}")
     return await present(Context.of(request), job)
 
 
-async def present(context: Context, job: Job) -> JobAnswer:
+async def present(context: Context, job: JobRow) -> JobAnswer:
     """A job as callers see it. Success is told only when every replica knows of the version."""
     if job.state == "succeeded":
         await asyncio.sleep(_SETTLE_SECONDS - (job.seconds_since_finish or 0))

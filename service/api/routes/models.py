@@ -5,22 +5,18 @@ from functools import partial
 from typing import Annotated
 
 import anyio
-import numpy as np
 import sqlalchemy as sa
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from distill.data.levels import Levels, index_warnings
-from distill.errors import BadFile, InvalidInput
-from distill.hosting.parts import inputs_of
-from distill.model import Model
-from distill.records import brief
-from distill.runtime.graphs import GraphName, Precision
+from distill.errors import InvalidInput
+from distill.hosting import GraphName, HostedModel, Levels, Precision, brief
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (
+    PAGE_ROWS,
     Limit,
     ModelName,
     NewModelName,
@@ -41,7 +37,9 @@ router = new_router("models")
 
 
 @router.get("/models")
-async def list_models(request: Request, limit: Limit = 100, after: Name | None = None) -> ModelPage:
+async def list_models(
+    request: Request, limit: Limit = PAGE_ROWS, after: Name | None = None
+) -> ModelPage:
     """Models, by name."""
 
     def read(connection: sa.Connection) -> ModelPage:
@@ -69,7 +67,7 @@ async def read_model(
 
 @router.get("/models/{name}/versions")
 async def list_versions(
-    request: Request, name: ModelName, limit: Limit = 100, after: VersionInQuery = None
+    request: Request, name: ModelName, limit: Limit = PAGE_ROWS, after: VersionInQuery = None
 ) -> VersionPage:
     """Where each version came from, newest first."""
     context = Context.of(request)
@@ -110,9 +108,9 @@ async def download_onnx(
     export = partial(
         loaded.model.to_onnx, graph=graph, precision=precision, levels=levels or "index"
     )
-    response = attachment(await context.in_thread(export), loaded.row, f"{graph}.onnx")
-    if levels is None and (warnings := index_warnings(inputs_of(loaded.model))):
-        response.headers["Model-Warnings"] = json.dumps(warnings)  # Which is printable ASCII.
+    response = attachment(await context.lanes.in_thread(export), loaded.row, f"{graph}.onnx")
+    if levels is None and (warnings := loaded.model.level_warnings):
+        response.headers["Model-Warnings"] = json.dumps(warnings)  # ASCII, unlike orjson's.
     return response
 
 
@@ -123,7 +121,7 @@ async def download_file(
     """The file that `distill.load` opens."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    return attachment(await context.in_thread(loaded.model.to_bytes), loaded.row, "distill")
+    return attachment(await context.lanes.in_thread(loaded.model.to_bytes), loaded.row, "distill")
 
 
 @router.post(
@@ -144,9 +142,10 @@ async def upload_file(
             raise InvalidInput(f"unknown field {brief(others[0])}; the form takes only `file`")
 
         def store() -> tuple[Head, Version]:
-            return context.catalog.upload(name, _tried(upload.read()), activate=activate)
+            model = HostedModel.from_upload(upload.read())
+            return context.catalog.upload(name, model, activate=activate)
 
-        head, row = await anyio.to_thread.run_sync(store, limiter=context.large_uploads)
+        head, row = await anyio.to_thread.run_sync(store, limiter=context.lanes.large_uploads)
     context.registry.changed(head)
     response.headers["Location"] = location(request, f"/models/{name}?version={row.version}")
     return await context.query(_describe, head, row.version)
@@ -165,15 +164,6 @@ async def delete_model(request: Request, name: ModelName) -> None:
     context = Context.of(request)
     if head := await run_in_threadpool(context.catalog.delete_model, name):
         context.registry.changed(head)
-
-
-def _tried(content: bytes) -> Model:
-    """The model in a file, as it will come back from storage, once it has given an answer."""
-    model = Model.from_bytes(Model.from_bytes(content).to_bytes())
-    answer = model.predict_encoded(model.bounds.T)
-    if not np.isfinite([answer.mean, answer.variance]).all():
-        raise BadFile("the model file is not valid: its answers at its own bounds are not finite")
-    return model
 
 
 def _describe(connection: sa.Connection, head: Head, version: int | None = None) -> ModelAnswer:

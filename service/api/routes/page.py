@@ -9,26 +9,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.errors import InvalidInput
-from distill.hosting.parts import inputs_of
-from distill.report.fidelity import Fidelity
-from distill.report.verdict import judge
+from distill.hosting import TableChoices, trust_in
 from service.api import bodies
-from service.api.calls import dumps
 from service.api.context import Context
-from service.api.plotter import Point
 from service.api.routes.models import attachment, list_models
-from service.api.routing import Limit, ModelName, StrictRoute, VersionInQuery
+from service.api.routing import PAGE_ROWS, Limit, ModelName, StrictRoute, VersionInQuery
 from service.api.schemas import ModelAnswer
-from service.api.waiting import ask_any, attended
-from service.documents import parse_json
-from service.jobs.submission import Name, TableChoices
-from service.page import files, report
+from service.api.waiting import attended
+from service.documents import parse_json, to_json
+from service.jobs.submission import Name
+from service.page import assets, report
+from service.serving.plotter import Point
 from service.storage import blobs
 from service.storage.versions import Loaded
 
 router = APIRouter(route_class=StrictRoute, include_in_schema=False)
 
-_POLICY = files.POLICY.format(images="'self'", scripts="'self'", styles="'self'")
+_POLICY = assets.POLICY.format(images="'self'", scripts="'self'", styles="'self'")
 _HEADERS = {
     "Content-Security-Policy": f"{_POLICY}; connect-src 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -37,11 +34,11 @@ _HEADERS = {
 
 
 async def static_file(request: Request) -> Response:
-    file = files.BY_PATH[request.scope["route"].path]
+    file = assets.BY_PATH[request.scope["route"].path]
     return Response(file.text, media_type=file.media_type, headers=_HEADERS)
 
 
-for _path in files.BY_PATH:
+for _path in assets.BY_PATH:
     # Not strict, since a link to the page may pick up a query on its way.
     router.add_api_route(_path, static_file, route_class_override=APIRoute)
 
@@ -58,21 +55,23 @@ async def read_columns(request: Request) -> Response:
         order = {"filename": upload.filename, "choices": choices}
         content = blobs.pieces(upload.file)
         async with attended(request):
-            _, answer = await ask_any(context, "columns", order, content, context.large_uploads)
+            _, answer = await context.helpers.ask_any(
+                "columns", order, content, context.lanes.large_uploads
+            )
     return _json(answer)
 
 
 @router.get("/page/models")
 async def list_verdicts(
-    request: Request, limit: Limit = 100, after: Name | None = None
+    request: Request, limit: Limit = PAGE_ROWS, after: Name | None = None
 ) -> Response:
     """GET /models, with each one's verdict in place of its figures."""
     page = await list_models(request, limit, after)
 
     def answer() -> bytes:
-        return dumps({"models": list(map(_judged, page.models)), "next": page.next})
+        return to_json({"models": list(map(_judged, page.models)), "next": page.next})
 
-    return _json(await Context.of(request).in_thread(answer))
+    return _json(await Context.of(request).lanes.in_thread(answer))
 
 
 @router.get("/page/models/{name}")
@@ -82,7 +81,7 @@ async def read_summary(
     """A version's description, verdict and figures."""
     context = Context.of(request)
     model = (await context.registry.get(name, version)).loaded.model
-    return _json(await context.in_thread(lambda: dumps(report.summary(model))))
+    return _json(await context.lanes.in_thread(lambda: to_json(model.summary())))
 
 
 @router.get("/page/models/{name}/plots")
@@ -100,7 +99,7 @@ async def read_plots(
         raise InvalidInput(f"output: expected an output's position, from 0 to {outputs - 1}")
     point = None
     if through is not None:
-        x = inputs_of(loaded.model).encode(parse_json(through.encode(), "through"), "through")
+        x = loaded.model.inputs.encode(parse_json(through.encode(), "through"), "through")
         if x.shape[:-1] != (1,):
             raise InvalidInput("through: expected one point")
         point = tuple(x[0].tolist())
@@ -117,22 +116,24 @@ async def download_report(
     outputs = range(len(loaded.model.output_names))
     plotted = [await _plots(request, loaded, output) for output in outputs]
     title = f"{name}, version {loaded.row.version}"
-    text = await context.in_thread(partial(report.render, loaded.model, title, plotted))
+    text = await context.lanes.in_thread(partial(report.render, loaded.model, title, plotted))
     return attachment(text.encode(), loaded.row, "html")
 
 
 async def _plots(request: Request, loaded: Loaded, output: int, through: Point = None) -> bytes:
     context = Context.of(request)
     async with attended(request):
-        ask = partial(ask_any, context, "plots")
+        ask = partial(context.helpers.ask_any, "plots")
         return await context.plotter.plots(ask, loaded, output, through)
 
 
 def _judged(model: ModelAnswer) -> dict[str, Any]:
-    report, described = Fidelity.parse(model.fidelity, "fidelity"), model.model_dump()
-    verdict = judge(report, observed=model.observations_since_fit, stale=described["stale"])
+    described = model.model_dump()
+    trust = trust_in(
+        model.fidelity, observed=model.observations_since_fit, stale=described["stale"]
+    )
     shown = {field: described[field] for field in ("name", "serving", "inputs", "outputs")}
-    return {**shown, "trust": verdict.trust}
+    return {**shown, "trust": trust}
 
 
 def _json(body: bytes) -> Response:

@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, model_validator
 
 from distill import limits
-from distill.backends.ops import Floats
-from distill.data.numbers import floats
 from distill.errors import InvalidInput
-from distill.records import Record, brief, unknown
-from service.api.schemas import PredictionOptions
+from distill.hosting import Record, brief, floats, unknown
 from service.documents import parse_object
 from service.errors import Malformed
+from service.serving.requests import PredictionOptions
+
+Floats: TypeAlias = NDArray[np.float64]
 
 INPUT = "x"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
+_MOST_DIMENSIONS = 8  # More than any batch has, and a bound on the product of a shape.
 _TYPES = {"FP64": "<f8", "FP32": "<f4", "FP16": "<f2", "INT64": "<i8", "INT32": "<i4"}
 
 
@@ -59,7 +60,9 @@ class RequestParameters(PredictionOptions, _Parameters):
 
 class InputTensor(_Message):
     name: Literal["x"]
-    shape: list[Annotated[StrictInt, Field(ge=0, le=limits.POINTS)]] = Field(max_length=8)
+    shape: list[Annotated[StrictInt, Field(ge=0, le=limits.POINTS)]] = Field(
+        max_length=_MOST_DIMENSIONS
+    )
     datatype: Literal["FP64", "FP32", "FP16", "INT64", "INT32"]
     data: Any = Field(None, description="Flat or nested.")
     parameters: InputParameters = InputParameters.parse({}, "")

@@ -25,17 +25,20 @@ from distill.errors import (
     TrainingFailed,
     UnsupportedModel,
 )
-from service import logs, processes
+from service import logs
 from service.errors import Malformed, as_refusal
+from service.processes import spawning
 from service.settings import Settings
 
 Facts: TypeAlias = dict[str, Any]
 Frame: TypeAlias = tuple[Facts, bytes]
-Report: TypeAlias = Callable[[Facts], None]
-Task: TypeAlias = Callable[[Facts, bytes, Report], Frame]
+OnProgress: TypeAlias = Callable[[Facts], None]
+TaskFunction: TypeAlias = Callable[[Facts, bytes, OnProgress], Frame]
 
-_IDLE_SECONDS = 60
+_IDLE_SECONDS = 60  # Starting one takes seconds, and an idle one holds hundreds of megabytes.
+# More than its libraries take, so a child above it has had a large task.
 _LARGEST_KEPT_BYTES = 2**30
+_KILLED_FIRST = "1000"  # The top of the scale of `oom_score_adj`.
 _REFUSALS = {
     kind.__name__: kind
     for kind in (InvalidInput, UnsupportedModel, TooLarge, TrainingFailed, Malformed)
@@ -55,9 +58,7 @@ class Child:
     """
 
     def __init__(self, module: str, settings: Settings) -> None:
-        self._process = processes.spawn(
-            module, str(settings.training_niceness), settings.log_format
-        )
+        self._process = spawning.spawn(module, str(settings.training_niceness), settings.log_format)
         self._answers: queue.SimpleQueue[Frame | Exception | None] = queue.SimpleQueue()
         self.progress: Facts | None = None
         self.reusable = True
@@ -80,7 +81,7 @@ class Child:
         except queue.Empty:
             return None
         if frame is None:
-            raise Crashed(processes.describe_exit(self._process.wait()))
+            raise Crashed(spawning.describe_exit(self._process.wait()))
         if isinstance(frame, Exception):
             raise frame
         header, data = frame
@@ -93,7 +94,7 @@ class Child:
     def end(self) -> None:
         self._process.kill()
         self._process.wait()
-        processes.let_go(self._process)
+        spawning.let_go(self._process)
 
     def _feed(self, header: Facts, content: Iterable[bytes]) -> None:
         assert self._process.stdin is not None
@@ -169,11 +170,11 @@ class Children:
         self._all.discard(child)
 
 
-def serve(tasks: Mapping[str, Task]) -> NoReturn:
+def serve(tasks: Mapping[str, TaskFunction]) -> NoReturn:
     """A child's whole life: do what the parent sends, until it lets go or dies."""
     os.nice(int(sys.argv[1]))
     with suppress(OSError):  # When memory runs out, Linux is to kill this and not its parent.
-        Path("/proc/self/oom_score_adj").write_text("1000")
+        Path("/proc/self/oom_score_adj").write_text(_KILLED_FIRST)
     logs.configure("warning", sys.argv[2])
     warnings.simplefilter("ignore", DistillWarning)  # They travel inside the results.
     # Whatever a library prints goes to the log, and not between the frames.
@@ -200,7 +201,9 @@ def _take_orders(orders: queue.SimpleQueue[tuple[Facts, list[bytes]]]) -> NoRetu
         os._exit(1)
 
 
-def _do(tasks: Mapping[str, Task], order: Facts, pieces: list[bytes], parent: IO[bytes]) -> None:
+def _do(
+    tasks: Mapping[str, TaskFunction], order: Facts, pieces: list[bytes], parent: IO[bytes]
+) -> None:
     def report(progress: Facts) -> None:
         _write_frame(parent, {"progress": progress})
 

@@ -14,19 +14,14 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote_plus
 
 import numpy as np
-import orjson
 
 from distill import limits
-from distill.backends.ops import Floats
-from distill.data import counts
-from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
-from distill.hosting.costs import Costs
-from distill.hosting.parts import inputs_of
-from distill.model import Model
-from service.api import tensors
-from service.api.schemas import PredictionOptions, PredictRequest, SampleRequest
-from service.documents import parse_object, single_values
+from distill.hosting import HostedModel
+from service.documents import parse_object, single_values, to_json
+from service.serving import tensors
+from service.serving.requests import PredictionOptions, PredictRequest, SampleRequest
+from service.serving.tensors import Floats
 
 ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
 GRADIENTS = ("mean_gradient", "variance_gradient")
@@ -44,15 +39,15 @@ class Answer(NamedTuple):
     json_bytes: int | None = None
 
 
-class Cost(NamedTuple):
+class CallCost(NamedTuple):
     """The numbers in an answer, and an estimate of the time to make and write them."""
 
     values: int
     seconds: float
 
 
-class Graph(NamedTuple):
-    """One of the ONNX graphs that a model builds when it first needs them."""
+class GraphKey(NamedTuple):
+    """Names one of the graphs that a model builds when it first needs them."""
 
     precision: str
     gradient: bool
@@ -64,36 +59,36 @@ class Call(ABC):
 
     model: str
     version: int | None
-    graph: Graph | None = None
+    graph: GraphKey | None = None
     joint = False
 
     @abstractmethod
-    def points(self, inputs: Inputs) -> Floats:
+    def points(self, model: HostedModel) -> Floats:
         """Encoded, `... x N x d`."""
 
     @abstractmethod
-    def answer(self, model: Model, version: int, x: Floats) -> Answer: ...
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer: ...
 
     @abstractmethod
-    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         """The numbers for each point and output, and the seconds to compute all of them."""
 
-    def cost(self, costs: Costs, shape: tuple[int, ...], limit: int) -> Cost:
+    def cost(self, model: HostedModel, shape: tuple[int, ...], limit: int) -> CallCost:
         """For points of this `shape`. Refuses an answer of more than `limit` numbers."""
-        each, seconds = self._effort(costs, shape)
-        values = math.prod(shape[:-1]) * costs.outputs * each
+        each, seconds = self._effort(model, shape)
+        values = math.prod(shape[:-1]) * model.costs.outputs * each
         advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
         limits.require(values, limit, "values in the answer", advice)
-        return Cost(values, seconds + _VALUE_SECONDS * values)
+        return CallCost(values, seconds + _VALUE_SECONDS * values)
 
 
-class _Prediction(Call):
+class _PredictionCall(Call):
     def __init__(self, options: PredictionOptions, *, gradient: bool, covariance: bool) -> None:
         self._options, self._gradient, self.joint = options, gradient, covariance
-        self.graph = Graph(options.precision, gradient)
+        self.graph = GraphKey(options.precision, gradient)
 
-    def answer(self, model: Model, version: int, x: Floats) -> Answer:
-        prediction = (model.predict_encoded if inputs_of(model).categorical else model.predict)(
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
             x,
             gradient=self._gradient,
             covariance=self.joint,
@@ -108,26 +103,25 @@ class _Prediction(Call):
         flags = prediction.in_domain.tobytes()
         return Answer(body, len(flags), flags.count(0), json_bytes)
 
-    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         points, (n, d) = shape[:-1], shape[-2:]
-        counts.require_answerable(points, d, costs.outputs, self._gradient, self.joint)
-        seconds = costs.predicting(points, gradient=self._gradient, covariance=self.joint)
+        seconds = model.seconds_to_predict(points, gradient=self._gradient, covariance=self.joint)
         return 3 + self._gradient * 2 * d + self.joint * n, seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
-        return dumps({"model": self.model, "version": version, **arrays}), None
+        return to_json({"model": self.model, "version": version, **arrays}), None
 
 
-class _Json(_Prediction):
+class _JsonCall(_PredictionCall):
     def __init__(self, asked: PredictRequest, x: Any) -> None:
         super().__init__(asked, gradient=asked.gradient, covariance=asked.covariance)
         self.model, self.version, self._x = asked.model, asked.version, x
 
-    def points(self, inputs: Inputs) -> Floats:
-        return inputs.encode(self._x)
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.encode(self._x)
 
 
-class _Query(_Json):
+class _QueryCall(_JsonCall):
     def __init__(self, query: bytes) -> None:
         rows, others = [], []
         for field in query.decode(errors="replace").split("&"):
@@ -137,8 +131,9 @@ class _Query(_Json):
                 others.append(field)
         super().__init__(_all_but_points("&".join(others), bool(rows)), rows)
 
-    def points(self, inputs: Inputs) -> Floats:
+    def points(self, model: HostedModel) -> Floats:
         """Each `x` is a row. A level that has a comma is quoted, as in CSV."""
+        inputs = model.inputs
         try:
             rows = [next(csv.reader([t])) if '"' in t else t.split(",") for t in self._x]
         except csv.Error as error:
@@ -156,7 +151,7 @@ def _unquoted(row: str) -> str:
     return unquote_plus(_EXPONENT.sub(r"\1%2B", row) if "+" in row else row)
 
 
-@lru_cache(maxsize=256)
+@lru_cache
 def _all_but_points(query: str, has_points: bool) -> PredictRequest:
     """Cached, since a caller's queries differ only in their points."""
     fields = single_values(parse_qsl(query, keep_blank_values=True))
@@ -165,7 +160,7 @@ def _all_but_points(query: str, has_points: bool) -> PredictRequest:
     return PredictRequest.parse(fields | ({"x": None} if has_points else {}), "")
 
 
-class Inference(_Prediction):
+class InferenceCall(_PredictionCall):
     def __init__(
         self, content: bytes, name: str, version: int | None, header_length: str | None
     ) -> None:
@@ -178,52 +173,46 @@ class Inference(_Prediction):
         self.model, self.version = name, version
         self._id = {} if asked.id is None else {"id": asked.id}
 
-    def points(self, inputs: Inputs) -> Floats:
-        return inputs.shaped(tensors.decode(self.tensor, self._raw), tensors.INPUT)
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.shaped(tensors.decode(self.tensor, self._raw), tensors.INPUT)
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)
         source = {"model_name": self.model, "model_version": str(version)}
-        header = dumps({**source, **self._id, "outputs": outputs})
+        header = to_json({**source, **self._id, "outputs": outputs})
         return b"".join([header, *raw]), len(header) if raw else None
 
 
-class _Sample(Call):
+class _SampleCall(Call):
     def __init__(self, content: bytes) -> None:
         self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
         self.model, self.version = self._asked.model, self._asked.version
 
-    def points(self, inputs: Inputs) -> Floats:
-        return inputs.encode(self._asked.x)
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.encode(self._asked.x)
 
-    def answer(self, model: Model, version: int, x: Floats) -> Answer:
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
         samples = model.sample(self._asked.x, count=self._asked.count, seed=self._asked.seed)
         _require_finite({"samples": samples})
-        return Answer(dumps({"model": self.model, "version": version, "samples": samples}))
+        return Answer(to_json({"model": self.model, "version": version, "samples": samples}))
 
-    def _effort(self, costs: Costs, shape: tuple[int, ...]) -> tuple[int, float]:
-        counts.require_drawable(shape[:-1], costs.outputs, self._asked.count)
-        return self._asked.count, costs.drawing(shape[:-1], self._asked.count)
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        return self._asked.count, model.seconds_to_sample(shape[:-1], self._asked.count)
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
     match kind:
         case "query":
-            return _Query(content)
+            return _QueryCall(content)
         case "infer":
-            return Inference(content, **details)
+            return InferenceCall(content, **details)
         case "sample":
-            return _Sample(content)
+            return _SampleCall(content)
     asked = PredictRequest.parse(parse_object(content or b"{}"), "")
-    return _Json(asked, asked.x)
+    return _JsonCall(asked, asked.x)
 
 
 def _require_finite(arrays: dict[str, Any]) -> None:
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise InvalidInput(f"x: the model's {name} overflows at these points", code="overflow")
-
-
-def dumps(value: Any) -> bytes:
-    # orjson hands over the arrays that it cannot write, which are those that are not contiguous.
-    return orjson.dumps(value, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -1,5 +1,6 @@
 """Keeps the processes of `gp-distill serve` running: its workers, and any further APIs."""
 
+import io
 import logging
 import os
 import selectors
@@ -12,14 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from service import processes
+from service.processes import spawning
 
 log = logging.getLogger(__name__)
 
-_WATCH_SECONDS = 0.1
-_PULSE_SECONDS = 0.25
-_START_SECONDS = 120
-_RESTART_SECONDS = 1
+_WATCH_SECONDS = 0.1  # How soon a process is told that the service is stopping.
+_PULSE_SECONDS = 0.25  # Several within the shortest timeout, of a second.
+_START_SECONDS = 120  # Before the first pulse, since imports from a cold disk can take a minute.
+_RESTART_SECONDS = 1  # So that one which cannot start does not spin.
 _GRACE_SECONDS = 8  # Docker allows 10 before it kills.
 
 
@@ -73,20 +74,20 @@ class Supervisor:
             self._stopping.wait(_RESTART_SECONDS)
 
     def _run(self, role: Role, name: str) -> None:
-        process = processes.spawn(role.module, name, env=role.env, descriptors=role.descriptors)
+        process = spawning.spawn(role.module, name, env=role.env, descriptors=role.descriptors)
         assert process.stdout is not None
         with process.stdout as pulse:
             if self._watch(pulse.fileno()):
-                processes.let_go(process)
+                spawning.let_go(process)
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_GRACE_SECONDS)
                 cause = None
             else:
                 cause = f"was frozen for {self._timeout:g} s, and has been killed"
             process.kill()
-            processes.let_go(process)
+            spawning.let_go(process)
         if status := process.wait():
-            log.warning("%s=%s %s", role.name, name, cause or processes.describe_exit(status))
+            log.warning("%s=%s %s", role.name, name, cause or spawning.describe_exit(status))
             role.bury(name)
 
     def _watch(self, pulse: int) -> bool:
@@ -100,7 +101,7 @@ class Supervisor:
                 return True
             if not selector.select(_WATCH_SECONDS):
                 left -= _WATCH_SECONDS
-            elif os.read(pulse, 4096):
+            elif os.read(pulse, io.DEFAULT_BUFFER_SIZE):
                 left = self._timeout
             else:
                 return True
@@ -117,7 +118,7 @@ def supervised(stop: Callable[[], object]) -> None:
             time.sleep(_PULSE_SECONDS)
 
     def watch() -> None:
-        while os.read(0, 4096):
+        while os.read(0, io.DEFAULT_BUFFER_SIZE):
             pass
         stop()
 

@@ -7,52 +7,49 @@ unless it has it already.
 
 from collections import OrderedDict
 
-from distill.hosting.parts import costs_of, inputs_of
-from distill.model import Model
-from service import children
-from service.api import calls
-from service.children import Facts, Frame, Report
+from distill.hosting import HostedModel, TableChoices, plots_of, preview
+from service.documents import to_json
 from service.jobs import submission
-from service.page.columns import describe
+from service.processes import children
+from service.processes.children import Facts, Frame, OnProgress
+from service.serving import calls
 
-_MODELS_KEPT = 4
+_MODELS_KEPT = 4  # They count against no budget, so only those in constant use.
 
-_models: OrderedDict[tuple[str, int], Model] = OrderedDict()
+_models: OrderedDict[tuple[str, int], HostedModel] = OrderedDict()
 _unanswered: list[calls.Call] = []
 
 
-def check(request: Facts, content: bytes, report: Report) -> Frame:
+def check(request: Facts, content: bytes, report: OnProgress) -> Frame:
     envelope = submission.Envelope.parse(request["envelope"], "")
     accepted = submission.check(content, envelope, trained_here=request["trained_here"])
     return accepted.model_dump(mode="json"), b""
 
 
-def columns(request: Facts, content: bytes, report: Report) -> Frame:
-    choices = submission.TableChoices.parse(request["choices"], "")
-    return {}, calls.dumps(describe(content, request["filename"], choices))
+def columns(request: Facts, content: bytes, report: OnProgress) -> Frame:
+    choices = TableChoices.parse(request["choices"], "")
+    return {}, to_json(preview(content, request["filename"], choices))
 
 
-def plots(request: Facts, content: bytes, report: Report) -> Frame:
-    from distill.hosting import plots  # Late, since most helpers never need what it imports.
-
-    return {}, plots.plots(content, **request)
+def plots(request: Facts, content: bytes, report: OnProgress) -> Frame:
+    return {}, plots_of(content, **request)
 
 
-def read(request: Facts, content: bytes, report: Report) -> Frame:
+def read(request: Facts, content: bytes, report: OnProgress) -> Frame:
     call = calls.read(request["kind"], content, request["details"])
     _unanswered[:] = [call]
     held = [version for name, version in _models if name == call.model]
     return {"model": call.model, "version": call.version, "held": held}, b""
 
 
-def answer(request: Facts, content: bytes, report: Report) -> Frame:
+def answer(request: Facts, content: bytes, report: OnProgress) -> Frame:
     call, version = _unanswered.pop(), request["version"]
-    model = Model.from_bytes(content) if content else _models.pop((call.model, version))
+    model = HostedModel.from_bytes(content) if content else _models.pop((call.model, version))
     _models[call.model, version] = model
     if len(_models) > _MODELS_KEPT:
         _models.popitem(last=False)
-    x = call.points(inputs_of(model))
-    call.cost(costs_of(model), x.shape, request["limit"])
+    x = call.points(model)
+    call.cost(model, x.shape, request["limit"])
     facts = call.answer(model, version, x)._asdict()
     return facts, facts.pop("body")
 

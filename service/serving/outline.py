@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
-from service.api import calls
-from service.api.calls import Call
+from distill.hosting import HostedModel
+from service.serving import calls
+from service.serving.calls import Call
 
-_END_BYTES = 2**13
+_END_BYTES = 2**13  # Room at each end of a body for all its fields but the points.
 _BATCHES = re.compile(rb"\[\s*\[\s*[\[{]")
 _DATA_START = re.compile(rb'"data"\s*:\s*(?=\[)')
 _DATA_END = re.compile(rb'\]\s*(?=,\s*"|})')
@@ -27,10 +27,11 @@ class Outline:
     values: int
     batched: bool = False
 
-    def shape(self, inputs: Inputs) -> tuple[int, ...] | None:
+    def shape(self, model: HostedModel) -> tuple[int, ...] | None:
         """That of the points, or one of the same cost. None if the outline does not tell."""
+        inputs = model.inputs
         d = len(inputs)
-        if isinstance(self.call, calls.Inference):
+        if isinstance(self.call, calls.InferenceCall):
             stated = tuple(self.call.tensor.shape)
             return stated if len(stated) > 1 else (sum(stated) // d, d)
         texts = (str(text) for item in inputs.items for text in (item.name, *(item.levels or ())))
