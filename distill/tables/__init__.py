@@ -4,8 +4,8 @@
 the header and the data. `values` gives each column its type, and `roles` its part in `training`.
 """
 
-from distill.tables.documents import spec_in
 from distill.tables.files import parse_table, read_table
-from distill.tables.points import Points, read_points
+from distill.tables.json_shapes import spec_in
+from distill.tables.to_points import Points, read_points
 
 __all__ = ["Points", "parse_table", "read_points", "read_table", "spec_in"]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.tables.dates import is_date
+from distill.tables.date_formats import is_date
 from distill.tables.grid import Block, gather
 from distill.tables.looks import COMMENT_MARKS, is_value, usual_width
 from distill.tables.numerals import is_numeral

@@ -10,7 +10,7 @@ from distill import limits
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import documents
+from distill.tables import json_shapes
 from distill.tables.delimited import read_delimited
 from distill.tables.encoding import as_utf8
 from distill.tables.parquet import read_parquet
@@ -61,8 +61,8 @@ def read_content(content: bytes, sheet: str | None = None) -> Table | Dataset:
     text, warnings = as_utf8(content)
     if text[:1024].lstrip().lower().startswith(_MARKUP):
         raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
-    if documents.is_json(text):
-        read = documents.read_document(documents.load(text))
+    if json_shapes.is_json(text):
+        read = json_shapes.read_document(json_shapes.load(text))
     else:
         read = read_delimited(text)
     if isinstance(read, Table):

@@ -44,7 +44,7 @@ def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
     length = looks.usual_width(row.cells for row in rows)
     full = [row for row in rows if len(row.cells) == length]
     if tests := _numeric_columns(full):
-        return _Search(head, rows, full, tests, unit, spaced).layout()
+        return _HeaderSearch(head, rows, full, tests, unit, spaced).layout()
     # Nothing tells the header from the data but its place.
     first = max(full, key=lambda row: filled(row.cells))
     width = max(extent(row.cells) for row in full)
@@ -67,7 +67,7 @@ def _numeric_columns(rows: list[Row]) -> dict[int, Callable[[str], bool]]:
     return tests
 
 
-class _Search:
+class _HeaderSearch:
     """The search for the header above the first row that is surely data."""
 
     def __init__(

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from distill.tables.dates import is_date
+from distill.tables.date_formats import is_date
 from distill.tables.numerals import MISSING, NO_NUMBER, is_numeral, is_quantity
 
 COMMENT_MARKS = ("#", "//", "%")

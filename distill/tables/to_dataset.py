@@ -11,7 +11,7 @@ from distill.data.dataset import Dataset
 from distill.data.identifiers import lookalikes, words
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import dates, names, suspects
+from distill.tables import date_formats, names, suspects
 from distill.tables.footer import ends_in_total
 from distill.tables.numerals import is_numeral
 from distill.tables.roles import Roles
@@ -148,7 +148,11 @@ class _Reader:
     def _dated(self, column: int, values: pd.Series) -> pd.Series:
         """`values` as dates, if they are written like 20240131 under the name of a date."""
         named = {"date", "day", "datum"}.intersection(words(self._table.names[column]))
-        if values.dtype != np.float64 or not named or (times := dates.from_digits(values)) is None:
+        if (
+            values.dtype != np.float64
+            or not named
+            or (times := date_formats.from_digits(values)) is None
+        ):
             return values
         self._warn(f"{self._table.label(column)}: read numbers such as {values.max():.0f} as dates")
         return times

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from distill.data.numbers import LARGEST, is_number
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import dates, numerals
+from distill.tables import date_formats, numerals
 from distill.tables.table import Table
 
 _SAMPLE = 1_000
@@ -106,7 +106,7 @@ class Values:
         sample = pc.unique(text).drop_null()[:_SAMPLE].to_pylist()
         if {cell.lower() for cell in sample} <= _TRUTHS.keys():
             return text.to_pandas().str.lower().map(_TRUTHS).astype(np.float64)
-        if 2 * sum(map(dates.is_date, sample)) >= len(sample):
+        if 2 * sum(map(date_formats.is_date, sample)) >= len(sample):
             return self._dates(column, text)
         if any(character.isdigit() for cell in sample for character in cell):
             numbers = self._respelled(column, text)
@@ -180,7 +180,7 @@ class Values:
 
     def _dates(self, column: int, text: pa.ChunkedArray) -> pd.Series:
         codes, written = pd.factorize(text.to_pandas())
-        found = dates.readings(pd.Series(written))
+        found = date_formats.readings(pd.Series(written))
         fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30, {_OTHERWISE}"
 
         def place(unique: int) -> str:

@@ -11,7 +11,7 @@ from distill.backends.ops import Floats
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import dates, names
+from distill.tables import date_formats, names
 from distill.tables.formats import content_of, read_content
 from distill.tables.numerals import is_numeral
 from distill.tables.suspects import missing_code
@@ -100,7 +100,11 @@ def _encoded(table: Table, values: Values, column: int, item: Input) -> Floats:
     if item.levels is not None:
         return _indices(table, values, column, item)
     read = values.read(column)
-    if item.date and read.dtype == np.float64 and (times := dates.from_digits(read)) is not None:
+    if (
+        item.date
+        and read.dtype == np.float64
+        and (times := date_formats.from_digits(read)) is not None
+    ):
         read = times
     known = read.notna().to_numpy()
     if read.dtype == "category" or (read.dtype != np.float64 and not item.date):
