@@ -23,6 +23,7 @@ def read_table(
     missing: Iterable[str | float] | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """Read delimited text, Excel, Parquet or JSON. The dataset's `warnings` say what was assumed.
 
@@ -39,6 +40,7 @@ def read_table(
         missing: further values that mean "missing".
         decimal: "." or ",", for cells such as 1,234 that could be read either way.
         sheet: of a workbook; by default the first that holds a table.
+        encoding: of a text file, such as "cp1251"; by default Unicode or else Windows-1252.
     """
     return parse_table(
         content_of(path),
@@ -51,6 +53,7 @@ def read_table(
         missing=missing,
         decimal=decimal,
         sheet=sheet,
+        encoding=encoding,
     )
 
 
@@ -66,6 +69,7 @@ def parse_table(
     missing: Iterable[str | float] | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """`read_table` for a file's `content`. `filename` only names it in messages."""
     asked = {
@@ -76,7 +80,7 @@ def parse_table(
         "noise_variance": listed(noise_variance),
     }
     with refusals_of(filename):
-        read = read_content(content, sheet)
+        read = read_content(content, sheet, encoding=encoding)
         if not isinstance(read, Dataset):
             values = Values(read, decimal=decimal, missing=map(str, listed(missing)))
             return build_dataset(read, assign(read, asked), values)

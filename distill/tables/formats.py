@@ -44,21 +44,26 @@ def content_of(path: str | os.PathLike[str]) -> bytes:
             raise InvalidInput(f"cannot be read: {error.strerror}") from None
 
 
-def read_content(content: bytes, sheet: str | None = None) -> Table | Dataset:
+def read_content(
+    content: bytes, sheet: str | None = None, *, encoding: str | None = None
+) -> Table | Dataset:
     """The file's cells, or a whole dataset if the file says which columns are which."""
     limits.require(len(content), limits.FILE_BYTES, "bytes")
     if content.startswith(b"\x1f\x8b"):
         content = _gunzip(content)
+    is_parquet = content.startswith(b"PAR1") and b"\x00" in content
+    if encoding is not None and (is_parquet or content.startswith(_WORKBOOKS)):
+        raise InvalidInput("encoding: only a text file has one, not a workbook or Parquet")
     if content.startswith(_WORKBOOKS):
         return read_workbook(content, sheet)
     if sheet is not None:
         raise InvalidInput("sheet: only a workbook has sheets")
-    if content.startswith(b"PAR1") and b"\x00" in content:
+    if is_parquet:
         return read_parquet(content)
     for start, kind in _OTHERS.items():
         if content.startswith(start):
             raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
-    text, warnings = as_utf8(content)
+    text, warnings = as_utf8(content, encoding)
     if text[:1024].lstrip().lower().startswith(_MARKUP):
         raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
     if json_shapes.is_json(text):

@@ -26,13 +26,15 @@ _START = re.compile(
 _SPACE = re.compile(r"\s*")
 
 
-def spec_in(content: bytes, filename: str) -> dict[str, Any] | list[Any] | None:
+def spec_in(
+    content: bytes, filename: str, *, encoding: str | None = None
+) -> dict[str, Any] | list[Any] | None:
     """The GP spec that the file holds, not yet validated; None if it should be read as a table."""
     start = content[:1024].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
     if not is_json(start) or len(content) > limits.FILE_BYTES:
         return None
     with refusals_of(filename):
-        text, _ = as_utf8(content)
+        text, _ = as_utf8(content, encoding)
         if not re.search(rb'"(kernel|spec_version)"', text):
             return None
         document = load(text)

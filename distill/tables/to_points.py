@@ -43,11 +43,12 @@ def read_points(
     *,
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Points:
     """Read a table's columns by the names of a model's `inputs`, ignoring any others."""
     content = content_of(path)
     with refusals_of(os.fspath(path)):
-        table = read_content(content, sheet)
+        table = read_content(content, sheet, encoding=encoding)
         if not isinstance(table, Table):
             raise InvalidInput("is a dataset with `x` and `y`; give a table of the inputs")
         values = Values(table, decimal=decimal)

@@ -83,15 +83,6 @@ def test_what_is_assumed_or_left_out_is_said(name):
     assert_is_the_sample(parse(content), warning)
 
 
-@pytest.mark.parametrize(
-    ("encoding", "names"),
-    [("cp1251", ("температура", "давление")), ("cp932", ("試験の温度", "最大のたわみ"))],
-)
-def test_windows_encodings_of_other_scripts(encoding, names):
-    dataset = parse(f"{','.join(names)}\n1.5,2\n2.5,3\n".encode(encoding))
-    assert dataset.input_names + dataset.output_names == names
-
-
 def test_a_file_without_a_header_keeps_its_first_row_and_says_what_the_columns_are_called():
     dataset = parse("1.5 2 3\n2.5 4 7\n", target="x0")
     assert (dataset.input_names, dataset.x.tolist()) == (("x1", "x2"), [[2, 3], [4, 7]])

@@ -1,0 +1,103 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from distill.data.inputs import Input, Inputs
+from distill.tables import read_points, read_table, spec_in
+from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
+
+WESTERN = ["T (°C)", "d (µm)", "A [m²]", "Ø", "€", "±", "é", "Größe", "Å", "½", "año", "BMI", "MZ"]
+OTHER = ["ΔT", "温度", "масса", "λ₁", "√x", "№", "CO₂", "→", "długość"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+
+
+def table(names, rows=3):
+    lines = [",".join([f"{row}.5"] * len(names)) for row in range(rows)]
+    return "\r\n".join([",".join(names), *lines, ""])
+
+
+def names_in(dataset):
+    return [*dataset.input_names, *dataset.output_names]
+
+
+def headers(words):
+    return st.lists(st.sampled_from(words), min_size=2, max_size=4, unique=True)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(
+    st.tuples(headers(WESTERN), st.just("cp1252"))
+    | st.tuples(headers(WESTERN + OTHER), st.sampled_from(UNICODE)),
+    st.sampled_from([3, 300]),
+)
+def test_unicode_and_western_names_are_read_unasked(written, rows):
+    names, encoding = written
+    assert names_in(parse(table(names, rows).encode(encoding))) == names
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_below_the_first_rows(encoding):
+    content = "m,y\n" + "steel,1.5\n" * 40_000 + "béton,2.5\n"
+    assert parse(content.encode(encoding)).inputs.items[0].levels == ("béton", "steel")
+
+
+@pytest.mark.parametrize("filler", [b"\x1a", bytes(300)])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_filler_after_the_last_line(encoding, filler):
+    assert names_in(parse(table(["é", "y"]).encode(encoding) + filler)) == ["é", "y"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1250", ["długość", "siła"]),
+        ("Windows-1251", ["температура", "давление"]),
+        ("gbk", ["温度", "产率"]),
+    ],
+)
+def test_another_code_page_is_named_as_the_warning_says(tmp_path, encoding, names):
+    path = tmp_path / "data.csv"
+    path.write_bytes(table(names).encode(encoding))
+    (warning,) = read_table(path).warnings
+    assert "read as cp1252" in warning and "`encoding`" in warning
+    dataset = read_table(path, encoding=encoding)
+    assert (names_in(dataset), dataset.warnings) == (names, ())
+    points = read_points(path, Inputs((Input(name=names[0]),)), encoding=encoding)
+    assert points.x.ravel().tolist() == [0.5, 1.5, 2.5]
+
+
+def test_a_spec_takes_an_encoding_too():
+    spec = {"kernel": {"type": "rbf"}, "input_names": ["масса"]}
+    content = json.dumps(spec, ensure_ascii=False).encode("cp1251")
+    assert spec_in(content, "gp.json", encoding="cp1251") == spec
+
+
+@pytest.mark.parametrize(("saved", "named"), [("utf-8-sig", "utf8"), ("cp1252", "latin-1")])
+def test_a_named_encoding_leaves_no_mark_and_no_warning(saved, named):
+    assert_is_the_sample(parse(CSV.encode(saved), encoding=named))
+
+
+@pytest.mark.parametrize("name", ["cp12511", "", "hex", "rot13", "punycode", "undefined", "\0", 5])
+def test_what_is_no_text_encoding_is_refused(name):
+    assert f"encoding: {name!r} is not a known text encoding" in refusal(CSV, encoding=name)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "cause"),
+    [
+        (CSV.encode("cp1252"), "utf-8", "is not text in utf-8 (byte 5: invalid continuation byte)"),
+        (table(["試験の温度", "最大のたわみ"]).encode("cp932"), None, "is not text in cp1252"),
+        (CSV.encode("utf-16-le"), "cp1252", "line 1 has a zero byte"),
+        (bytes(range(1, 256)), None, "is not text"),
+    ],
+    ids=range(4),
+)
+def test_bytes_that_do_not_decode_are_refused_with_the_option(content, encoding, cause):
+    message = refusal(content, encoding=encoding)
+    assert cause in message and "`encoding`" in message
+
+
+def test_only_text_has_an_encoding():
+    assert "encoding: only a text file" in refusal(FRAME.to_parquet(), encoding="cp1251")
