@@ -1,7 +1,5 @@
 """Dates as people write them."""
 
-import datetime
-import itertools
 import re
 
 import pandas as pd
@@ -18,28 +16,22 @@ _DAYS = (
     r"\d{4}[- ]?[qw]\d\d?|q[1-4][- /]?\d{4}|\d{1,2}[.]? [^\W\d]{3,9}[.]? \d{4}",
 )
 _DATE = re.compile(rf"(?:{'|'.join(_DAYS)})(?:(?:t|,? +){_CLOCK})?|{_CLOCK}", re.IGNORECASE)
+_DAY_AND_CLOCK = re.compile(rf"^(?P<day>.*?)(?: +(?P<clock>{_CLOCK}))?$", re.IGNORECASE)
+_LONGEST = 60  # With its weekday, month and zone written out. Longer cells are not matched.
+_COMPACT = (1600_01_01, 2199_12_31)  # Other numbers of eight digits are more likely codes.
 
 _DAY_FORMATS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%Y/%m", "%m/%Y", "%d.%m.%Y", "%d.%m.%y"),
-    *(
-        f"{a}{s}{b}{s}{y}"
-        for a, b in (("%d", "%m"), ("%m", "%d"))
-        for s in "/-"
-        for y in ("%Y", "%y")
-    ),
-    *(
-        layout.replace("%b", month)
-        for layout in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%b %d %Y")
-        for month in ("%b", "%B")
-    ),
-    *("%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y"),
+    *("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y", "%d-%m-%y", "%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
+    *("%m-%d-%y", "%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%b %d %Y"),
+    *("%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%d%B%Y", "%B %d, %Y", "%B %d %Y", "%b %Y", "%B %Y"),
+    *("%b-%Y", "%b-%y", "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y"),
 )
-_CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
 def is_date(cell: str) -> bool:
     """Whether `cell` has the look of a date or a time of day."""
-    return len(cell) < 60 and bool(_DATE.fullmatch(cell))
+    return len(cell) < _LONGEST and bool(_DATE.fullmatch(cell))
 
 
 def readings(text: pd.Series) -> list[pd.Series]:
@@ -52,8 +44,12 @@ def readings(text: pd.Series) -> list[pd.Series]:
         # A bare year among dates is more likely a mistake than the first of January.
         found = [_read(text.where(text.str.len() >= len("2000-01")), "ISO8601")]
     else:
-        layouts = itertools.product(_DAY_FORMATS, _CLOCK_FORMATS)
-        found = [_with_any_clock(text, *layout) for layout in layouts if _fits(first, *layout)]
+        parts = text.str.extract(_DAY_AND_CLOCK)
+        # Spreadsheets leave out the time at midnight.
+        clock = _read("1970-01-01 " + parts["clock"].fillna("00:00"), "mixed") - pd.Timestamp(0)
+        day = parts["day"][text == first]
+        fitting = [layout for layout in _DAY_FORMATS if _read(day, layout).notna().all()]
+        found = [_read(parts["day"], layout) + clock.dt.as_unit("us") for layout in fitting]
     most = max((times.count() for times in found), default=0)
     best = [times for times in found if times.count() == most]
     return best[:1] + [times for times in best[1:] if not times.equals(best[0])]
@@ -62,27 +58,10 @@ def readings(text: pd.Series) -> list[pd.Series]:
 def from_digits(numbers: pd.Series) -> pd.Series | None:
     """Numbers such as 20240131 as dates, if all of them are."""
     known = numbers.dropna()
-    if known.empty or not (known.between(1600_01_01, 2199_12_31) & (known % 1 == 0)).all():
+    if known.empty or not (known.between(*_COMPACT) & (known % 1 == 0)).all():
         return None
     times = _read(known.astype("int64").astype("str"), "%Y%m%d")
     return times.reindex(numbers.index) if times.notna().all() else None
-
-
-def _fits(cell: str, day: str, clock: str) -> bool:
-    try:
-        datetime.datetime.strptime(cell, day + clock)
-    except ValueError:
-        return False
-    return True
-
-
-def _with_any_clock(text: pd.Series, day: str, clock: str) -> pd.Series:
-    """Spreadsheets leave out the time at midnight, and the seconds when they are zero."""
-    times = _read(text, day + clock)
-    for other in _CLOCK_FORMATS:
-        if other != clock and times.isna().any():
-            times = times.fillna(_read(text[times.isna()], day + other))
-    return times
 
 
 def _read(text: pd.Series, layout: str) -> pd.Series:

@@ -23,9 +23,10 @@ _SPACES = " "
 _NONE = "\0"  # One column.
 # The rarer a character is within a cell, the sooner it is tried.
 _DELIMITERS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 2**18
-_BLOCK_BYTES = 2**20
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**18  # Each delimiter is tried on these, in Python.
+_HEAD_CHARACTERS = 2**21  # The sample is taken from these, which leaves room for comments.
+_BLOCK_BYTES = 2**20  # Enough that Arrow does the work, and little to hold as Python text.
+_LINES_PER_ROW = 1.01  # Titles, comments and blank lines do not count as rows.
 _QUOTED_LINE = re.compile(rb'^"((?:[^"\r\n]++|"")*+)"(?=\r?$)', re.MULTILINE)
 _SPACED_CELL = {
     _SPACES: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)'),
@@ -38,8 +39,9 @@ def read_delimited(content: bytes) -> Table:
     content = _unwrapped(content)
     delimiter = _find_delimiter(content)
     _require_size(content, delimiter)
-    blocks = split(content, delimiter)
-    return gather(blocks, "line", delimiter=delimiter, spaced=delimiter in _SPACED_CELL)
+    table = gather(split(content, delimiter), "line", spaced=delimiter in _SPACED_CELL)
+    table.delimiter = delimiter
+    return table
 
 
 def split(content: bytes, delimiter: str) -> Iterator[Block]:
@@ -49,8 +51,8 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
         lines = text.removesuffix("\n").split("\n")
         last = number + len(lines) - 1
         limits.require(len(lines[-1]), limits.LINE_CHARACTERS, f"characters in line {last}")
-        if (whole := _split_lines(lines, delimiter, quoted='"' in text)) is not None:
-            yield Block(number + np.arange(len(lines)), whole)
+        if '"' not in text and delimiter != _ALIGNED:
+            yield Block(number + np.arange(len(lines)), _split_lines(lines, delimiter))
             number += len(lines)
             continue
         numbers, rows, pending = [], [], iter(lines)
@@ -79,7 +81,7 @@ def _unwrapped(content: bytes) -> bytes:
 def _require_size(content: bytes, delimiter: str) -> None:
     """Refuse at once what is clearly too much. The exact counts are checked while reading."""
     lines = max(content.count(b"\n"), content.count(b"\r"))
-    if lines > 1.01 * limits.ROWS:
+    if lines > _LINES_PER_ROW * limits.ROWS:
         require_size(lines, 1)
     if delimiter not in _SPACED_CELL:
         limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
@@ -89,21 +91,12 @@ def _stream(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
 
 
-def _split_lines(lines: list[str], delimiter: str, *, quoted: bool) -> pa.ListArray | None:
-    """All `lines` at once, which is fast; None if they have to be read record by record."""
-    if not quoted and delimiter != _ALIGNED:
-        array = pa.array(lines, pa.string())
-        if delimiter == _SPACES:
-            return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
-        return pc.split_pattern(array, delimiter)
-    if delimiter in _SPACED_CELL:
-        return None
-    try:
-        # A quote that is open at a line's end swallows the next line, or the one added here.
-        *rows, _ = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
-    except csv.Error:
-        return None
-    return pa.array(rows, pa.list_(pa.string())) if len(rows) == len(lines) else None
+def _split_lines(lines: list[str], delimiter: str) -> pa.ListArray:
+    """Lines without quotes, all at once."""
+    array = pa.array(lines, pa.string())
+    if delimiter == _SPACES:
+        return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
+    return pc.split_pattern(array, delimiter)
 
 
 def _split_record(
@@ -123,10 +116,8 @@ def _split_record(
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         return next(reader), reader.line_num
     except csv.Error:
-        raise InvalidInput(
-            f'line {number}: a quote (") is never closed, or its text is far too long; close or '
-            "remove it"
-        ) from None
+        cause = 'a quote (") is never closed, or its text is far too long'
+        raise InvalidInput(f"line {number}: {cause}; close or remove it") from None
 
 
 def _find_delimiter(content: bytes) -> str:
@@ -159,7 +150,7 @@ def _find_delimiter(content: bytes) -> str:
 
 def _sample(content: bytes) -> list[str]:
     """The first lines that are neither blank nor, if there are others, comments."""
-    text = _stream(content).read(8 * _SAMPLE_CHARACTERS)
+    text = _stream(content).read(_HEAD_CHARACTERS)
     lines = [line for line in text.split("\n") if line.strip()]
     plain = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
     lines = (plain if len(plain) > 1 or re.search(r"\d", "".join(plain)) else lines)[:_SAMPLE_LINES]

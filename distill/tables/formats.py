@@ -28,6 +28,8 @@ _OTHERS = {
     b"\x80\x04\x95": "a pickle, which is never opened",
     b"\x80\x05\x95": "a pickle, which is never opened",
 }
+_CHUNK_BYTES = 2**22  # Held at a time while a gzip file is measured.
+_START_BYTES = 1_024  # Enough to get past blank lines.
 _MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
 
 
@@ -64,7 +66,7 @@ def read_content(
         if content.startswith(start):
             raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
     text, warnings = as_utf8(content, encoding)
-    if text[:1024].lstrip().lower().startswith(_MARKUP):
+    if text[:_START_BYTES].lstrip().lower().startswith(_MARKUP):
         raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
     if json_shapes.is_json(text):
         read = json_shapes.read_document(json_shapes.load(text))
@@ -81,7 +83,9 @@ def _gunzip(content: bytes) -> bytes:
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
             size = 0
-            while chunk := file.read(2**22):  # Measured first, so that too much is never held.
+            while chunk := file.read(
+                _CHUNK_BYTES
+            ):  # Measured first, so that too much is never held.
                 size += len(chunk)
                 limits.require(size, limits.FILE_BYTES, "bytes once unpacked")
         return gzip.decompress(content)

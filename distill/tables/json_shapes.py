@@ -1,13 +1,13 @@
 """JSON files: a table in any of its usual shapes, the API's `dataset` object, or a GP spec."""
 
 import contextlib
-import itertools
-import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from distill import limits
@@ -23,14 +23,19 @@ _DATASET_FIELDS = ("x", "y", "noise_variance", "input_names", "output_names", "c
 _START = re.compile(
     rb'\s*(?:(?://|```).*\n\s*)*(\{\s*["\'}]|\{\s*$|\[\s*([\[{\]"]|[-\d][^\]]*,|$))'
 )
-_SPACE = re.compile(r"\s*")
+_START_BYTES = 1_024  # Enough to get past a comment or two.
+_MOST_NESTED = 3  # Objects deeper in a record are its payload rather than its columns.
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_NOT_FINITE = re.compile(_STRING + rb"|(NaN|-?Infinity)")  # As Python writes them, against JSON.
+_FIELD = re.compile(rb"(%s)\s*:|%s" % (_STRING, _STRING))
+_NEXT_DOCUMENT = re.compile(rb"(?<=[}\]])(?=[ \t\r]*+\n\s*+[{\[])")
 
 
 def spec_in(
     content: bytes, filename: str, *, encoding: str | None = None
 ) -> dict[str, Any] | list[Any] | None:
     """The GP spec that the file holds, not yet validated; None if it should be read as a table."""
-    start = content[:1024].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
+    start = content[:_START_BYTES].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
     if not is_json(start) or len(content) > limits.FILE_BYTES:
         return None
     with refusals_of(filename):
@@ -44,41 +49,39 @@ def spec_in(
 
 
 def is_json(text: bytes) -> bool:
-    return bool(_START.match(text[:1024]))
+    return bool(_START.match(text[:_START_BYTES]))
 
 
 def load(text: bytes) -> Any:
     """The JSON value in UTF-8 `text`; JSON lines give the list of their values."""
     values = text.count(b",") + text.count(b"[") + text.count(b"{")
     limits.require(values, limits.JSON_VALUES, "JSON values", "Save a table this large as Parquet.")
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    source, position, documents = text.decode(), 0, []
+    if b"NaN" in text or b"Infinity" in text:
+        text = _NOT_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], text)
+    parts = _NEXT_DOCUMENT.split(text, maxsplit=limits.ROWS)
+    limits.require(len(parts), limits.ROWS, "rows")
+    documents = []
     try:
-        while (space := _SPACE.match(source, position)) and space.end() < len(source):
-            document, position = decoder.raw_decode(source, space.end())
-            documents.append(document)
-            limits.require(len(documents), limits.ROWS, "rows")
-    except json.JSONDecodeError as error:
-        raise InvalidInput(
-            f"line {error.lineno}, character {error.colno}: is not valid JSON: {error.msg}"
-        ) from None
-    except InvalidInput:
-        raise
-    except (RecursionError, ValueError):
-        raise InvalidInput("is JSON that is nested too deeply, or has an endless number") from None
+        for part in parts:
+            documents.append(orjson.loads(part))
+            _require_distinct_fields(part, orjson.dumps(documents[-1]))
+    except orjson.JSONDecodeError as error:
+        line = error.lineno + sum(part.count(b"\n") for part in parts[: len(documents)])
+        place = f"line {line}, character {error.colno}"
+        raise InvalidInput(f"{place}: is not valid JSON: {error.msg}") from None
+    except orjson.JSONEncodeError:
+        raise InvalidInput("is JSON that is nested too deeply") from None
     return documents[0] if len(documents) == 1 else documents
 
 
 def read_document(document: Any) -> Table | Dataset:
     if _is_spec(document):
         raise InvalidInput("is a GP spec, not a table; train on the spec itself")
-    if isinstance(document, dict):
-        if isinstance(document.get("dataset"), dict):
-            return _dataset(_only_field(document, "dataset"))
-        if _is_dataset(document):
-            return _dataset(document)
-        return _from_object(document)
-    return _from_list(document)
+    if not isinstance(document, dict):
+        return _from_list(document)
+    if isinstance(document.get("dataset"), dict):
+        return _dataset(_only_field(document, "dataset"))
+    return _dataset(document) if _is_dataset(document) else _from_object(document)
 
 
 def _is_spec(document: Any) -> bool:
@@ -102,12 +105,10 @@ def _only_field(request: dict[str, Any], name: str) -> Any:
 
 
 def _is_dataset(document: dict[str, Any]) -> bool:
-    x = document.get("x")
+    x, y = document.get("x"), document.get("y")
     if not isinstance(x, list) or "y" not in document:
         return False
-    rows = any(
-        isinstance(v, list) and v and isinstance(v[0], list | dict) for v in (x, document["y"])
-    )
+    rows = any(isinstance(v, list) and v and isinstance(v[0], list | dict) for v in (x, y))
     return rows or (len(document) > 2 and set(document) <= set(_DATASET_FIELDS))
 
 
@@ -161,9 +162,8 @@ def _from_list(items: list[Any]) -> Table:
         require_size(len(records), len(names))
         return _table(names, [[record.get(name) for record in records] for name in names])
     if _all(items, list):
-        cells = pa.array(
-            [[_text(cell) or "" for cell in row] for row in items], pa.list_(pa.string())
-        )
+        rows = [[_text(cell) or "" for cell in row] for row in items]
+        cells = pa.array(rows, pa.list_(pa.string()))
         return gather(iter([Block(np.arange(1, len(items) + 1), cells)]), "row")
     kinds = [type(item) if isinstance(item, dict | list) else None for item in items]
     for row, kind in enumerate(kinds):
@@ -190,6 +190,7 @@ def _table(names: list[str] | None, columns: list[list[Any]]) -> Table:
 
 
 def _column(values: list[Any]) -> pa.ChunkedArray:
+    values = [None if value == "NaN" else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
         return unreadable(len(values))
@@ -200,13 +201,12 @@ def _column(values: list[Any]) -> pa.ChunkedArray:
 
 
 def _text(value: Any) -> str | None:
-    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-    return None if value is None else str(value).encode(errors="replace").decode().strip() or None
+    return None if value is None else str(value).strip() or None
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        if isinstance(value, dict) and prefix.count(".") < 3:
+        if isinstance(value, dict) and prefix.count(".") < _MOST_NESTED:
             yield from _flattened(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
@@ -216,10 +216,10 @@ def _all(values: Any, kind: type) -> bool:
     return isinstance(values, list) and bool(values) and all(isinstance(v, kind) for v in values)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        names = sorted(name for name, _ in pairs)
-        repeated = next(a for a, b in itertools.pairwise(names) if a == b)
-        raise InvalidInput(f"the field {brief(repeated)} appears twice in one JSON object")
-    return fields
+def _require_distinct_fields(written: bytes, kept: bytes) -> None:
+    """The parser silently keeps only the last of two fields of one name."""
+    if kept.count(b":") < written.count(b":"):
+        fields = (filter(None, _FIELD.findall(text)) for text in (written, kept))
+        before, after = (Counter(map(orjson.loads, names)) for names in fields)
+        lost = next(iter(before - after))
+        raise InvalidInput(f"the field {brief(lost)} appears twice in one JSON object")

@@ -14,6 +14,11 @@ from distill.tables.looks import extent, filled, known
 from distill.tables.numerals import MISSING, is_numeral
 from distill.tables.table import counted
 
+_Tests = dict[int, Callable[[str], bool]]
+
+_PREAMBLE = 1 / 3  # Of the first rows, the most that titles and settings are taken to fill.
+_LABEL_DIGITS = (3, 4)  # Of numbers that name columns: wavelengths and years.
+
 
 class Row(NamedTuple):
     number: int
@@ -29,6 +34,14 @@ class Layout:
     start: int
     numeric: list[int]
     warnings: list[str] = field(default_factory=list)
+
+    def ragged(self, row: Row, unit: str) -> InvalidInput:
+        other = "the header has" if self.header else "the other rows have"
+        return InvalidInput(
+            f"rows are ragged: {unit} {row.number} has {counted(len(row.cells), 'value')}, but "
+            f"{other} {self.width}: {brief(row.cells)}; correct the {unit}, or start it with # if "
+            "it is a comment"
+        )
 
 
 def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
@@ -55,10 +68,10 @@ def _has_values(rows: list[Row]) -> bool:
     return any(looks.is_value(cell) for row in rows for cell in row.cells)
 
 
-def _numeric_columns(rows: list[Row]) -> dict[int, Callable[[str], bool]]:
+def _numeric_columns(rows: list[Row]) -> _Tests:
     """The columns of numbers or dates, each with the test that its cells pass."""
-    later = [row.cells for row in rows[len(rows) // 3 :]]  # These are least likely to be titles.
-    tests: dict[int, Callable[[str], bool]] = {}
+    later = [row.cells for row in rows[int(len(rows) * _PREAMBLE) :]]
+    tests: _Tests = {}
     for position, cells in enumerate(map(known, zip(*later, strict=True))):
         for test in (looks.is_plain_value, looks.is_value):
             if cells and sum(map(test, cells)) >= len(cells) / 2:
@@ -75,15 +88,13 @@ class _HeaderSearch:
         head: list[Row],
         rows: list[Row],
         full: list[Row],
-        tests: dict[int, Callable[[str], bool]],
+        tests: _Tests,
         unit: str,
         spaced: bool,
     ) -> None:
         self._head, self._tests, self._unit, self._spaced = head, tests, unit, spaced
         counts = [self._count_values(row) for row in full]
-        start = next(
-            i for i, count in enumerate(counts) if 2 * count > max(counts) or not any(counts)
-        )
+        start = next(i for i, n in enumerate(counts) if 2 * n > max(counts) or not any(counts))
         self._first = full[start]
         self._above = [row for row in rows if row.number < self._first.number]
         self._data = [row for row, count in zip(full, counts, strict=True) if count] or full
@@ -203,14 +214,11 @@ class _HeaderSearch:
     def _could_be_data(self, row: Row) -> bool:
         cells = known(row.cells)
         numbers = sum(map(is_numeral, cells))
-        whole = len(row.cells) == len(self._first.cells) and not self._spaced
-        return numbers == len(cells) or (whole and numbers > 0) or self._is_like_data(row)
-
-    def _is_like_data(self, row: Row) -> bool:
-        """Whether `row` has a row's length, and no word where the data has numbers."""
-        cells = known(self._numeric_cells(row.cells))
-        fits = len(row.cells) == len(self._first.cells) and filled(row.cells) > 1
-        return fits and 2 * sum(map(looks.is_value, cells)) >= len(cells)
+        if len(row.cells) != len(self._first.cells) or numbers == len(cells):
+            return numbers == len(cells)
+        among_numbers = known(self._numeric_cells(row.cells))
+        wordless = 2 * sum(map(looks.is_value, among_numbers)) >= len(among_numbers)
+        return (numbers > 0 and not self._spaced) or (wordless and filled(row.cells) > 1)
 
     def _is_numbered_header(self, top: Row) -> bool:
         cells = self._numeric_cells(top.cells)
@@ -219,7 +227,7 @@ class _HeaderSearch:
         # pandas numbers columns that have no names; years and wavelengths ascend.
         counting = top.cells[1:] if not top.cells[0] else top.cells
         numbered = len(counting) > 1 and counting == [str(i) for i in range(len(counting))]
-        whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in (3, 4)]
+        whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in _LABEL_DIGITS]
         ascending = len(whole) == len(cells) > 1 and whole == sorted(set(whole))
         below = [self._numeric_cells(row.cells) for row in self._data if row is not top]
         fractions = bool(below) and not any(all(map(str.isdecimal, row)) for row in below)

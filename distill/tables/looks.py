@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from distill.tables.date_formats import is_date
-from distill.tables.numerals import MISSING, NO_NUMBER, is_numeral, is_quantity
+from distill.tables.numerals import LONGEST, MISSING, NO_NUMBER, is_numeral, is_quantity
 
 COMMENT_MARKS = ("#", "//", "%")
 
@@ -28,7 +28,7 @@ def is_value(cell: str) -> bool:
 
 def is_unit(cell: str) -> bool:
     """Whether `cell` could be in a row of units, as an empty cell or a dash could."""
-    return len(cell) < 100 and bool(_UNIT.fullmatch(cell))
+    return len(cell) < LONGEST and bool(_UNIT.fullmatch(cell))
 
 
 def is_comment(cells: Sequence[str]) -> bool:

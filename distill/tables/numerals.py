@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,7 +22,8 @@ _NO_NUMBER = frozenset(
 )
 NO_NUMBER = _NO_NUMBER | MISSING | {w.upper() for w in _NO_NUMBER} | {w.title() for w in _NO_NUMBER}
 
-_SAMPLE_ROWS = 1_000
+SAMPLE_ROWS = 1_000  # A column's kind shows in these; the rest is then checked against it.
+LONGEST = 100  # No number or unit is longer, and patterns are slow on long cells.
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
 _CURRENCY = "[$€£¥₹]"
 _UNIT = f"(?:{_CURRENCY}|[%‰]|[°µμΩA-Za-z][°µμΩ²³A-Za-z/]{{0,7}})"
@@ -54,17 +56,17 @@ _ONE_QUANTITY = re.compile(_QUANTITY)
 
 def is_numeral(cell: str) -> bool:
     """Whether `cell` is a number under either decimal mark."""
-    return len(cell) < 100 and bool(_ONE_NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-")))
+    return len(cell) < LONGEST and bool(_ONE_NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-")))
 
 
 def is_quantity(cell: str) -> bool:
     """Whether `cell` is a number, with or without a unit."""
-    return is_numeral(cell) or (len(cell) < 100 and bool(_ONE_QUANTITY.match(cell)))
+    return is_numeral(cell) or (len(cell) < LONGEST and bool(_ONE_QUANTITY.match(cell)))
 
 
-def readings(text: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
-    """The numbers in `text` under each decimal mark with which all of it reads."""
-    found = {mark: values for mark in MARKS if (values := _read(text, mark)) is not None}
+def readings(text: pa.ChunkedArray, marks: Iterable[str]) -> dict[str, pa.ChunkedArray]:
+    """The numbers in `text` under each of the decimal `marks` with which all of it reads."""
+    found = {mark: values for mark in marks if (values := _read(text, mark)) is not None}
     return {".": found["."]} if len(found) == 2 and found["."].equals(found[","]) else found
 
 
@@ -89,11 +91,10 @@ def marks_in_use(columns: Iterable[pa.ChunkedArray]) -> set[str]:
     marks = set()
     for column in columns:
         if pa.types.is_string(column.type):
-            cells = column[:_SAMPLE_ROWS].drop_null()
+            cells = column[:SAMPLE_ROWS].drop_null()
             point, comma = (readable(cells, mark).to_numpy() for mark in MARKS)
             if (point | comma).sum() > len(cells) / 2:
-                marks |= {"."} if (point & ~comma).any() else set()
-                marks |= {","} if (comma & ~point).any() else set()
+                marks.update(np.where(point, ".", ",")[point != comma].tolist())
     return marks
 
 
@@ -101,7 +102,7 @@ def _read(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
     def all_readable(cells: pa.ChunkedArray) -> bool:
         return bool(pc.all(readable(cells, mark), min_count=0).as_py())
 
-    if not all_readable(text[:_SAMPLE_ROWS]):
+    if not all_readable(text[:SAMPLE_ROWS]):
         return None
     if mark == "." or not pc.any(pc.match_substring(text, ".")).as_py():
         try:  # Most columns need no pattern matched beyond the sample.

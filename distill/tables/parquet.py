@@ -16,7 +16,7 @@ from distill.errors import DistillError, InvalidInput
 from distill.records import brief
 from distill.tables.table import Table, require_size, unreadable
 
-_CAREFUL_ROWS = 256
+_CAREFUL_ROWS = 256  # At a time, of text that may expand, so that it is counted before it is huge.
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 

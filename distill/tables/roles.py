@@ -8,8 +8,7 @@ import numpy as np
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.tables import names
-from distill.tables.numerals import is_numeral
+from distill.tables.numerals import SAMPLE_ROWS, is_numeral
 from distill.tables.suspects import is_notes_name
 from distill.tables.table import Table
 
@@ -37,7 +36,7 @@ class Roles:
 def assign(table: Table, asked: Mapping[str, Columns]) -> Roles:
     """Find the columns `asked` for under the names of `read_table`'s arguments."""
     found = {
-        field: list(dict.fromkeys(names.find(table, name, field) for name in listed(given)))
+        field: list(dict.fromkeys(table.find(name, field) for name in listed(given)))
         for field, given in asked.items()
     }
     for one, other in _CLASHES:
@@ -86,7 +85,7 @@ def _side_table(table: Table) -> list[int]:
 
 
 def _is_notes(table: Table, column: int) -> bool:
-    sample = table.columns[column][:100].drop_null().to_pylist()
+    sample = table.columns[column][:SAMPLE_ROWS].drop_null().to_pylist()
     return is_notes_name(table.names[column]) and not any(is_numeral(str(cell)) for cell in sample)
 
 

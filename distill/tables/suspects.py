@@ -1,6 +1,7 @@
-"""Spot what reads well but is not data: identifiers, free text, and codes for a missing value."""
+"""Spot what reads well but is not data: identifiers, free text, codes for missing, and totals."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,16 @@ import pandas as pd
 from distill.data.identifiers import has_identifier_levels, is_identifier_name, words
 from distill.records import brief
 
-_FEWEST_ROWS = 3
-_WORDS_OF_PROSE = 4
+_FEWEST_ROWS = 3  # Fewer values show no pattern.
+_FEWEST_OF_A_RUN = 6  # Fewer count up or add up by chance, as 1, 2, 3 does.
+_MANY_VALUES = 10  # From here on, a pattern in all of a column's values is hardly chance.
+_MANY_LEVELS, _RARE = 20, 2  # So many levels, most in so few rows, teach a model little.
+_WORDS_OF_PROSE = 4  # A level has fewer, as in "grey cast iron".
+_SPAN_OF_A_COUNT, _SPAN_OF_A_SUBSET = 1.25, 3  # Per row: an index has gaps where rows were removed.
+_LEAST_SERIAL = 100_000  # Shorter whole numbers of one length are more often measurements.
+_FAR = 3  # Times the range of the other values: no tail of theirs reaches so far.
+_PLAIN_CODE = -99  # From here down, nines among positive values are a code even once.
+_ROUNDING = 1e-4  # Of a total that was saved with fewer digits than its terms.
 _NUMBERING = {"index", "no", "nr", "num", "number", "sno", "code", "key", "unnamed", "rownames"}
 _NUMBERED = {"row", "run", "sample", "trial", "obs", "observation", "record", "case", "experiment"}
 _NOTES = {"note", "comment", "remark", "description"}
@@ -28,11 +37,14 @@ class Suspicion(NamedTuple):
     sure: bool
 
 
-class Code(NamedTuple):
+class MissingCode(NamedTuple):
     """A number that seems to stand for "missing", and whether that is sure enough to drop it."""
 
     value: float
     sure: bool
+
+
+_NAMED = Suspicion("is named like an identifier", sure=False)
 
 
 def is_notes_name(name: str) -> bool:
@@ -54,7 +66,7 @@ def suspicion(name: str | None, values: pd.Series) -> Suspicion | None:
     return found or (Suspicion("has no name", sure=False) if name == "" else None)
 
 
-def missing_code(values: pd.Series) -> Code | None:
+def missing_code(values: pd.Series) -> MissingCode | None:
     """A value such as -999 that lies apart from all others in the column."""
     for value in (values.min(), values.max()):
         nines = bool(_NINES.fullmatch(f"{abs(value):.12g}"))
@@ -64,14 +76,25 @@ def missing_code(values: pd.Series) -> Code | None:
         if rest.nunique() < _FEWEST_ROWS:
             continue
         low, high = rest.min(), rest.max()
-        far = max(low - value, value - high) > 3 * (high - low)
+        far = max(low - value, value - high) > _FAR * (high - low)
         only_negative = value < 0 <= low
         repeated = (values == value).sum() > 1
-        if nines and value < 0 and (far or (only_negative and (repeated or value <= -99))):
-            return Code(float(value), sure=True)
-        if far or (only_negative and repeated and rest.nunique() > 10):
-            return Code(float(value), sure=False)
+        if nines and value < 0 and (far or (only_negative and (repeated or value <= _PLAIN_CODE))):
+            return MissingCode(float(value), sure=True)
+        if far or (only_negative and repeated and rest.nunique() > _MANY_VALUES):
+            return MissingCode(float(value), sure=False)
     return None
+
+
+def ends_in_total(columns: Iterable[pd.Series]) -> bool:
+    """Whether the last row, though it has no label, is the sum of the others in every column."""
+    numbers = [values for values in columns if values.dtype == np.float64]
+    if len(numbers) < 2 or len(numbers[0]) < _FEWEST_OF_A_RUN:
+        return False
+    last = np.array([values.iloc[-1] for values in numbers])
+    sums = np.array([values.iloc[:-1].sum() for values in numbers])
+    # The centre point of a symmetric design is a sum too, of 0.
+    return bool(np.allclose(last, sums, rtol=_ROUNDING, atol=0) and last.all())
 
 
 def _of_text(name: str, known: pd.Series) -> Suspicion | None:
@@ -80,17 +103,15 @@ def _of_text(name: str, known: pd.Series) -> Suspicion | None:
     varied = f"has {levels:,} different values in {rows:,} rows, like an identifier or free text"
     if has_identifier_levels(levels, rows):
         return Suspicion(varied, sure=True)
-    prose = np.mean([len(level.split()) for level in counts.index[:1000]]) >= _WORDS_OF_PROSE
+    prose = np.mean([len(level.split()) for level in counts.index]) >= _WORDS_OF_PROSE
     if prose or is_notes_name(name):
         reason = f"looks like free text, such as {brief(known.iloc[0])}"
         return Suspicion(reason, sure=is_notes_name(name))
     if levels == rows >= _FEWEST_ROWS:
         return Suspicion(varied, sure=not name or is_identifier_name(name))
-    if levels > 20 and counts.median() <= 2:
+    if levels > _MANY_LEVELS and counts.median() <= _RARE:
         return Suspicion(varied, sure=False)
-    return (
-        Suspicion("is named like an identifier", sure=False) if is_identifier_name(name) else None
-    )
+    return _NAMED if is_identifier_name(name) else None
 
 
 def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
@@ -99,20 +120,19 @@ def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
     is_counter = bool(said) and set(said) <= _NUMBERING | _NUMBERED
     distinct = len(known) > 1 and known.is_unique
     low, high = known.min(), known.max()
-    counting = distinct and high - low < 1.25 * len(known)
+    counting = distinct and high - low < _SPAN_OF_A_COUNT * len(known)
     if (distinct and (is_id or name == "")) or (counting and is_counter):
         return Suspicion("numbers the rows, like an index or an identifier", sure=True)
     if is_id or is_counter:
-        return Suspicion("is named like an identifier", sure=False)
+        return _NAMED
     if not distinct or len(known) < _FEWEST_ROWS or _mentions(name or "", _TIMES):
         return None
-    if counting and (len(known) > 5 or low in (0, 1)):
+    if counting and (len(known) >= _FEWEST_OF_A_RUN or low in (0, 1)):
         return Suspicion(f"counts from {low:.0f} to {high:.0f}, like an index", sure=False)
-    same_length = low >= 1e5 and len(f"{low:.0f}") == len(f"{high:.0f}")
-    ascending = (
-        known.is_monotonic_increasing and high - low < 3 * len(known) and known.diff().min() == 1
-    )
-    if len(known) >= 10 and (ascending or same_length or _NUMBERING.intersection(said[-1:])):
+    same_length = low >= _LEAST_SERIAL and len(f"{low:.0f}") == len(f"{high:.0f}")
+    close = high - low < _SPAN_OF_A_SUBSET * len(known)
+    ascending = close and known.is_monotonic_increasing and known.diff().min() == 1
+    if len(known) >= _MANY_VALUES and (ascending or same_length or _NUMBERING & set(said[-1:])):
         return Suspicion("has another whole number in every row, like an identifier", sure=False)
     return None
 

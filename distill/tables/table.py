@@ -1,6 +1,8 @@
 """A file's cells, in named columns, before any of them has a type or a role."""
 
 import contextlib
+import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,7 +12,9 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.records import brief, unknown
+
+_ROWS_SHOWN, _COLUMNS_SHOWN = 5, 12  # So that a message fits on a line or two.
 
 
 @dataclass
@@ -22,6 +26,7 @@ class Table:
         columns: trimmed text, or the file's own types. An empty cell is null.
         rows: where each row is in the file, counted from 1 in `unit`s.
         delimiter: of a text file, which hints at its decimal mark.
+        pointed: the columns of a sheet whose text came from numbers, so has decimal points.
         blank_rows: how many were skipped between the first row and the last.
         warnings: what was assumed or left out so far.
     """
@@ -31,6 +36,7 @@ class Table:
     rows: NDArray[np.int64]
     unit: str = "row"
     delimiter: str | None = None
+    pointed: set[int] = field(default_factory=set)
     blank_rows: int = 0
     warnings: list[str] = field(default_factory=list)
 
@@ -59,8 +65,44 @@ class Table:
     def places(self, chosen: NDArray[np.bool_]) -> str:
         """The first few of the `chosen` rows, as "lines 3, 8"."""
         rows = self.rows[chosen]
-        listed = ", ".join(str(row) for row in rows[:5]) + ", ..." * (len(rows) > 5)
+        listed = ", ".join(map(str, rows[:_ROWS_SHOWN])) + ", ..." * (len(rows) > _ROWS_SHOWN)
         return f"{self.unit}{'s' * (len(rows) > 1)} {listed}"
+
+    def matches(self, name: str) -> list[int]:
+        """The columns called `name`, but for letter case, spacing and a unit in brackets."""
+        for spell in (str, _folded, _unspaced):  # The strictest that finds any column decides.
+            if found := [i for i, known in enumerate(self.names) if spell(known) == spell(name)]:
+                return found
+        # "load" is "load (kN)", but "load (N)" is not.
+        bare = (re.sub(r"(?<=.)[(\[].*", "", known) for known in self.names)
+        return [i for i, known in enumerate(bare) if _unspaced(known) == _unspaced(name)]
+
+    def find(self, name: object, field: str) -> int:
+        """The one column called `name`, or at that position, counted from 0."""
+        found = self.matches(name) if isinstance(name, str) else []
+        if len(found) > 1:
+            raise InvalidInput(
+                f"{field}: {brief(name)} could be any of {brief([self.names[i] for i in found])}; "
+                "give the exact name, or rename the columns"
+            )
+        if found:
+            return found[0]
+        if isinstance(name, str) and self.header is None and re.fullmatch(r"-?[0-9]{1,6}", name):
+            name = int(name)
+        width = len(self.names)
+        if isinstance(name, int) and not isinstance(name, bool) and -width <= name < width:
+            return name % width
+        hint = "" if self.header else f"; {self.without_header()}"
+        raise InvalidInput(f"{field}: {unknown('column', name, self.names)}{hint}")
+
+    def without_header(self) -> str:
+        """Say what the columns of a file without a header are called."""
+        pairs = zip(self.names[:_COLUMNS_SHOWN], self.columns, strict=False)
+        row = ", ".join(f"{name} = {brief(column[0].as_py())}" for name, column in pairs)
+        return (
+            "the file has no header, so its columns are named by position: "
+            f"{self.unit} {self.rows[0]} has {row}{', ...' * (len(self.names) > _COLUMNS_SHOWN)}"
+        )
 
 
 def unreadable(rows: int) -> pa.ChunkedArray:
@@ -85,6 +127,14 @@ def refusals_of(filename: str) -> Iterator[None]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _unspaced(name: str) -> str:
+    return re.sub(r"[\s_'\"]|(?<=\w)[.-](?=[^\W\d])", "", _folded(name))
 
 
 def _free_name(name: str, taken: set[str]) -> str:

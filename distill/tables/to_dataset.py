@@ -1,5 +1,7 @@
-"""From a table whose columns have roles to a dataset, with a warning for all that is left out."""
+"""From a table file to a dataset, with a warning for all that is left out."""
 
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,29 +11,115 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.data.dataset import Dataset
 from distill.data.identifiers import lookalikes, words
+from distill.data.inputs import require_distinct
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import date_formats, names, suspects
-from distill.tables.footer import ends_in_total
+from distill.tables import suspects
+from distill.tables.date_formats import from_digits
+from distill.tables.formats import content_of, read_content
 from distill.tables.numerals import is_numeral
-from distill.tables.roles import Roles
-from distill.tables.table import Table, counted
+from distill.tables.roles import Columns, Roles, assign, listed
+from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
 
 _Columns = dict[int, pd.Series]
 
+_EXACT_DIGITS = 15  # What float64 holds of any code.
+_EMPTIEST_SHOWN = 5  # So that the warning fits on a line or two.
+_COSTLY = 0.2  # Of the rows. To lose more is likely worse than to lose a column.
 
-def build_dataset(table: Table, roles: Roles, values: Values) -> Dataset:
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    target: Columns = None,
+    ignore: Columns = (),
+    categorical: Columns = (),
+    keep: Columns = (),
+    noise_variance: Columns = None,
+    missing: Iterable[str | float] | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """Read delimited text, Excel, Parquet or JSON. The dataset's `warnings` say what was assumed.
+
+    A column is given by its name, whatever the letter case and spacing, or by its position from 0.
+    Without a header, the names are `x0`, `x1`, ...
+
+    Args:
+        target: the outputs; by default the last column.
+        ignore: columns to leave out. All others are inputs.
+        categorical: inputs whose values are levels, though they are numbers or all different.
+        keep: columns to take as they are, though they look like an identifier or hold a code
+            such as -999.
+        noise_variance: the column of each row's noise variance, or one column for each target.
+        missing: further values that mean "missing".
+        decimal: "." or ",", for cells such as 1,234 that could be read either way.
+        sheet: of a workbook; by default the first that holds a table.
+        encoding: of a text file, such as "cp1251"; by default Unicode or else Windows-1252.
+    """
+    return parse_table(
+        content_of(path),
+        filename=os.fspath(path),
+        target=target,
+        ignore=ignore,
+        categorical=categorical,
+        keep=keep,
+        noise_variance=noise_variance,
+        missing=missing,
+        decimal=decimal,
+        sheet=sheet,
+        encoding=encoding,
+    )
+
+
+def parse_table(
+    content: bytes,
+    *,
+    filename: str,
+    target: Columns = None,
+    ignore: Columns = (),
+    categorical: Columns = (),
+    keep: Columns = (),
+    noise_variance: Columns = None,
+    missing: Iterable[str | float] | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """`read_table` for a file's `content`. `filename` only names it in messages."""
+    asked = {
+        "target": listed(target),
+        "ignore": listed(ignore),
+        "categorical": listed(categorical),
+        "keep": listed(keep),
+        "noise_variance": listed(noise_variance),
+    }
+    with refusals_of(filename):
+        read = read_content(content, sheet, encoding=encoding)
+        if not isinstance(read, Dataset):
+            values = Values(read, decimal=decimal, missing=map(str, listed(missing)))
+            return _dataset(read, assign(read, asked), values)
+        for field, given in (asked | {"missing": listed(missing)}).items():
+            if given and not (field == "target" and tuple(given) == read.output_names):
+                raise InvalidInput(
+                    f"{field}: the file is a dataset with its own `x` and `y`; leave `{field}` out"
+                )
+        return read
+
+
+def _dataset(table: Table, roles: Roles, values: Values) -> Dataset:
     if table.header is None:
         chosen = ", ".join(table.names[column] for column in roles.targets)
-        table.warnings.append(f"{names.without_header(table)}; the target is {chosen}")
+        table.warnings.append(f"{table.without_header()}; the target is {chosen}")
     reader = _Reader(table, roles, values)
     outputs = {column: reader.target(column) for column in roles.targets}
     noise = {column: reader.noise(column) for column in roles.noise}
     inputs = reader.inputs()
-    _require_distinct_names(table, [*inputs, *outputs])
+    require_distinct([table.names[column] for column in inputs | outputs], "column names")
     complete = _complete_rows(table, inputs | outputs | noise)
-    if not set(roles.kept) & set(outputs) and ends_in_total((inputs | outputs).values()):
+    if not set(roles.kept) & set(outputs) and suspects.ends_in_total((inputs | outputs).values()):
         complete[-1] = False
         table.warnings.append(
             f"left out {table.unit} {table.rows[-1]}, which is the total of the rows above it; "
@@ -148,11 +236,7 @@ class _Reader:
     def _dated(self, column: int, values: pd.Series) -> pd.Series:
         """`values` as dates, if they are written like 20240131 under the name of a date."""
         named = {"date", "day", "datum"}.intersection(words(self._table.names[column]))
-        if (
-            values.dtype != np.float64
-            or not named
-            or (times := date_formats.from_digits(values)) is None
-        ):
+        if values.dtype != np.float64 or not named or (times := from_digits(values)) is None:
             return values
         self._warn(f"{self._table.label(column)}: read numbers such as {values.max():.0f} as dates")
         return times
@@ -162,14 +246,7 @@ def _is_code(level: Any) -> bool:
     """Whether `level` is text that loses nothing as a number, unlike "007" or twenty digits."""
     if not isinstance(level, str) or not is_numeral(level):
         return False
-    return len(level) < 16 and not (level[0] == "0" and level[1:2].isdigit())
-
-
-def _require_distinct_names(table: Table, columns: list[int]) -> None:
-    used = [table.names[column] for column in columns]
-    for name in used:
-        if used.count(name) > 1:
-            raise InvalidInput(f"the column name {brief(name)} appears more than once; rename one")
+    return len(level) <= _EXACT_DIGITS and not (level[0] == "0" and level[1:2].isdigit())
 
 
 def _complete_rows(table: Table, columns: _Columns) -> NDArray[np.bool_]:
@@ -177,16 +254,15 @@ def _complete_rows(table: Table, columns: _Columns) -> NDArray[np.bool_]:
     dropped: NDArray[np.bool_] = np.logical_or.reduce(list(gaps.values()))
     if not dropped.any():
         return ~dropped
-    counts = sorted(((gap.sum(), column) for column, gap in gaps.items()), reverse=True)
-    where = ", ".join(f"{n:,} in {brief(table.names[column])}" for n, column in counts[:5] if n)
+    counts = sorted(((gap.sum(), i) for i, gap in gaps.items() if gap.any()), reverse=True)
+    where = ", ".join(f"{n:,} in {brief(table.names[i])}" for n, i in counts[:_EMPTIEST_SHOWN])
     advice = "list the emptiest columns in `ignore`"
     if dropped.all():
         raise InvalidInput(f"every row has a missing value ({where}); {advice}")
+    remedy = f"; to keep them, {advice}" if dropped.mean() > _COSTLY else ""
     table.warnings.append(
         f"dropped {dropped.sum():,} of {counted(len(table), 'row')} with missing values "
-        f"({where}): {table.places(dropped)}"
-        + f"; to keep them, {advice}"
-        * bool(dropped.mean() > 0.2)
+        f"({where}): {table.places(dropped)}{remedy}"
     )
     return ~dropped
 

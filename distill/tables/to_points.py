@@ -11,12 +11,14 @@ from distill.backends.ops import Floats
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import date_formats, names
+from distill.tables.date_formats import from_digits
 from distill.tables.formats import content_of, read_content
 from distill.tables.numerals import is_numeral
 from distill.tables.suspects import missing_code
 from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
+
+_NAMES_SHOWN = 30  # Enough to spot a misspelt one, in a message that can still be read.
 
 
 @dataclass(frozen=True)
@@ -78,21 +80,19 @@ def _columns(table: Table, inputs: Inputs) -> list[int]:
             order = brief(list(inputs.names))
             table.warnings.append(f"the file has no header; its columns were taken as {order}")
         return columns
-    if absent := [name for name in inputs.names if not names.matches(table, name)]:
-        has = ", ".join(map(brief, table.names[:30]))
+    if absent := [name for name in inputs.names if not table.matches(name)]:
+        has = ", ".join(map(brief, table.names[:_NAMES_SHOWN]))
         if table.header is None:
             has = f"no header, and {counted(len(filled), 'column')} for {len(inputs)} inputs"
         raise InvalidInput(f"lacks the columns {', '.join(map(brief, absent))}; it has {has}")
-    columns = [names.find(table, name, "input") for name in inputs.names]
+    columns = [table.find(name, "input") for name in inputs.names]
     for name, column in zip(inputs.names, columns, strict=True):
         if columns.count(column) > 1 and name != table.names[column]:
             raise InvalidInput(
                 f"lacks the column {brief(name)}; {table.label(column)} is another input"
             )
     if table.header is None:
-        table.warnings.append(
-            f"{names.without_header(table)}; the inputs are {', '.join(inputs.names)}"
-        )
+        table.warnings.append(f"{table.without_header()}; the inputs are {', '.join(inputs.names)}")
     return columns
 
 
@@ -101,11 +101,7 @@ def _encoded(table: Table, values: Values, column: int, item: Input) -> Floats:
     if item.levels is not None:
         return _indices(table, values, column, item)
     read = values.read(column)
-    if (
-        item.date
-        and read.dtype == np.float64
-        and (times := date_formats.from_digits(read)) is not None
-    ):
+    if item.date and read.dtype == np.float64 and (times := from_digits(read)) is not None:
         read = times
     known = read.notna().to_numpy()
     if read.dtype == "category" or (read.dtype != np.float64 and not item.date):

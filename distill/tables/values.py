@@ -16,8 +16,8 @@ from distill.records import brief
 from distill.tables import date_formats, numerals
 from distill.tables.table import Table
 
-_SAMPLE = 1_000
-_MOST_NUMBERS_AMONG_LEVELS = 10
+# A few levels may be numbers. With more than both of these, it is the words that are slips.
+_NUMBERS_AMONG_LEVELS, _SHARE_OF_LEVELS = 10, 1 / 4
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _OTHERWISE = "or list the column in `categorical` or `ignore`"
 
@@ -35,9 +35,9 @@ class Values:
     def read(self, column: int) -> pd.Series:
         """The column as float64, as datetime64 in UTC, or as a categorical of text."""
         cells = self._table.columns[column]
-        if pa.types.is_dictionary(cells.type) and cells.type.ordered and self._is_text(column):
+        if pa.types.is_dictionary(cells.type) and cells.type.ordered and _is_text(cells):
             return self.levels(column)
-        values = self._from_text(column) if self._is_text(column) else self._from_typed(column)
+        values = self._from_text(column) if _is_text(cells) else self._from_typed(column)
         if values.dtype == np.float64:
             codes = [float(code) for code in self._missing if is_number(code)]
             values = values.mask(values.isin(codes)) if codes else values
@@ -52,7 +52,7 @@ class Values:
     def levels(self, column: int, *, keep: Collection[str] = ()) -> pd.Series:
         """The column as a categorical of its cells as written; those in `keep` are not missing."""
         cells = self._table.columns[column]
-        if not self._is_text(column):
+        if not _is_text(cells):
             values = self._from_typed(column)
             spelled = values if values.dtype == np.float64 else values.astype("str")
             return spelled.where(values.notna()).astype("category")
@@ -70,14 +70,9 @@ class Values:
         codes = np.append(known.get_indexer(tidy), -1)[values.cat.codes]
         return pd.Series(pd.Categorical.from_codes(codes, known, ordered=values.cat.ordered))
 
-    def _is_text(self, column: int) -> bool:
-        kind = self._table.columns[column].type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        return bool(kind in (pa.string(), pa.large_string()))
-
     def _from_typed(self, column: int) -> pd.Series:
         cells = self._table.columns[column]
-        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        kind = _kind(cells)
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return pd.Series(cells.cast(kind).cast(pa.timestamp("us"), safe=False).to_numpy())
         if pa.types.is_temporal(kind) or pa.types.is_nested(kind):
@@ -94,31 +89,28 @@ class Values:
         cells = self._table.columns[column]
         if pa.types.is_dictionary(cells.type):
             levels = self.levels(column)
-            if any(len(level) > 100 for level in levels.cat.categories):
+            if any(len(level) > numerals.LONGEST for level in levels.cat.categories):
                 return levels  # Written out in every row, it could be huge.
             cells = pa.chunked_array([pa.array(levels).cast(pa.string())])
         absent = pc.is_in(cells, pa.array(numerals.NO_NUMBER | self._missing))
         text = pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
         if text.null_count == len(text):
             return _series(text.cast(pa.float64()))
-        if found := numerals.readings(text):
+        if found := numerals.readings(text, self._marks_of(column)):
             return self._chosen(column, text, found)
-        sample = pc.unique(text).drop_null()[:_SAMPLE].to_pylist()
+        sample = pc.unique(text).drop_null()[: numerals.SAMPLE_ROWS].to_pylist()
         if {cell.lower() for cell in sample} <= _TRUTHS.keys():
             return text.to_pandas().str.lower().map(_TRUTHS).astype(np.float64)
         if 2 * sum(map(date_formats.is_date, sample)) >= len(sample):
             return self._dates(column, text)
-        if any(character.isdigit() for cell in sample for character in cell):
-            numbers = self._respelled(column, text)
-            if numbers is not None:
-                return numbers
-        return self.levels(column)
+        has_digits = any(character.isdigit() for cell in sample for character in cell)
+        return self._respelled(column, text) if has_digits else self.levels(column)
 
-    def _respelled(self, column: int, text: pa.ChunkedArray) -> pd.Series | None:
-        """Numbers with units or unusual signs; None if the column is not one of numbers."""
+    def _respelled(self, column: int, text: pa.ChunkedArray) -> pd.Series:
+        """Numbers with units or unusual signs, or levels if the column is not one of numbers."""
         bare, units = numerals.respelled(text)
         label = self._table.label(column)
-        if (found := numerals.readings(bare)) and len(units) == 1:
+        if (found := numerals.readings(bare, self._marks_of(column))) and len(units) == 1:
             if unit := units.pop():
                 self._table.warnings.append(
                     f"{label}: read the numbers as written, without their {brief(unit)}"
@@ -126,7 +118,7 @@ class Values:
             return self._chosen(column, bare, found)
         if found and "" not in units:
             if not any(len(unit) > 1 for unit in units):
-                return None  # Levels such as 1a and 1b.
+                return self.levels(column)  # Such as 1a and 1b.
             raise InvalidInput(
                 f"{label} has numbers in different units, {brief(sorted(units))}; write them in "
                 f"one unit, {_OTHERWISE}"
@@ -136,13 +128,14 @@ class Values:
         fine = [numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS]
         either = fine[0] | fine[1]
         numbers = len(pc.unique(plain.filter(pa.array(either))))
-        few = numbers <= max(_MOST_NUMBERS_AMONG_LEVELS, len(pc.unique(plain)) / 4)
+        few = numbers <= max(_NUMBERS_AMONG_LEVELS, _SHARE_OF_LEVELS * len(pc.unique(plain)))
         if few and 2 * either.sum() < known.sum():
-            return None
+            return self.levels(column)
         if (words := known & ~either).any():
             row, cause = int(words.argmax()), "is not a number, as others in the column are"
         else:
-            row = int((known & ~max(fine, key=np.sum)).argmax())
+            usual = fine[0] if column in self._table.pointed else max(fine, key=np.sum)
+            row = int((known & ~usual).argmax())
             cause = "has another decimal mark than others in the column"
         raise InvalidInput(
             f"{self._table.cell(column, row)}: {brief(text[row].as_py())} {cause}; correct it, "
@@ -174,9 +167,12 @@ class Values:
         )
         return _series(values)
 
+    def _marks_of(self, column: int) -> tuple[str, ...]:
+        return (".",) if column in self._table.pointed else numerals.MARKS
+
     @cached_property
     def _marks(self) -> set[str]:
-        return numerals.marks_in_use(self._table.columns)
+        return numerals.marks_in_use(self._table.columns) | {"." for _ in self._table.pointed}
 
     def _dates(self, column: int, text: pa.ChunkedArray) -> pd.Series:
         codes, written = pd.factorize(text.to_pandas())
@@ -199,6 +195,14 @@ class Values:
                 f"{place(0)} was read as {found[0][0]:%d %B %Y}; if that is wrong, {fix}"
             )
         return pd.Series(np.append(found[0].to_numpy(), np.datetime64("NaT", "us"))[codes])
+
+
+def _kind(cells: pa.ChunkedArray) -> pa.DataType:
+    return cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+
+
+def _is_text(cells: pa.ChunkedArray) -> bool:
+    return _kind(cells) in (pa.string(), pa.large_string())
 
 
 def _tidied(level: str) -> str:

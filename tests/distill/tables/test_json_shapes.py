@@ -51,7 +51,7 @@ def test_the_dataset_object_of_the_api(document):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('[{"a": 1, "y": 2},\n]', "line 2, character 1: is not valid JSON"),
+        ('[{"a": 1, "y": 2},\n]', "line 1, character 18: is not valid JSON: trailing"),
         ('// exported\n[{"a": 1, "y": 2}]', "line 1, character 1: is not valid JSON"),
         ('{"a": [1, 2], "y": [3]}', "'y' has 1 values, but 'a' has 2"),
         ("[[1, 2], [3], [4, 5]]", "row 2 has 1 value"),
@@ -62,7 +62,8 @@ def test_the_dataset_object_of_the_api(document):
         ('{"x": [[1], [2]], "y": [1, 2], "noise": 1}', "unknown field 'noise'"),
         (json.dumps({"name": "m", "dataset": DATASET}), "is a whole request"),
         (json.dumps(SPEC), "is a GP spec"),
-        ("[" * 5000, "nested too deeply"),
+        ("[" * 5000, "depth limit exceeded"),
+        ("[" * 500 + "]" * 500, "nested too deeply"),
         ("[]", "has no rows"),
     ],
     ids=lambda value: value[:30],
