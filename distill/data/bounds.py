@@ -11,7 +11,8 @@ from distill.data.numbers import cells
 from distill.errors import InvalidInput
 from distill.records import brief
 
-DEFAULT_MARGIN = 0.05  # Of the data's range, on each side.
+# Of the data's range, on each side: new points often fall just beyond the outermost rows.
+DEFAULT_MARGIN = 0.05
 
 
 def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:

@@ -13,6 +13,7 @@ from distill.errors import InvalidInput
 from distill.records import brief
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_DAY = datetime.timedelta(days=1).total_seconds()
 _ISO_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d")
 
 
@@ -46,7 +47,7 @@ def _days(value: Any, row: int, field: str) -> float:
     date = _from_text(value) if isinstance(value, str) else value
     if isinstance(date, datetime.datetime):
         aware = date if date.tzinfo else date.replace(tzinfo=datetime.UTC)
-        return (aware - _EPOCH).total_seconds() / 86_400
+        return (aware - _EPOCH).total_seconds() / _DAY
     if isinstance(date, datetime.date):
         return (date - _EPOCH.date()).days
     raise InvalidInput(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from distill.records import brief
 
-_FEWEST_ROWS = 10
+_FEWEST_ROWS = 10  # In fewer, the real levels of a small design differ in most rows too.
 _WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "serial", "idx", "#"})
 
 

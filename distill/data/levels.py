@@ -15,6 +15,8 @@ Levels: TypeAlias = Literal["index", "value"]
 # For each input that is given by value, by its position: the index that each value stands for.
 Codes: TypeAlias = Mapping[int, Mapping[float, int]]
 
+_SHOWN = 5  # Levels in a warning, so that it fits on a line or two.
+
 
 def codes_for(inputs: Inputs, levels: Levels | None) -> Codes:
     """It leaves out text, and numbers that are their own indices, as nothing changes for them."""
@@ -27,7 +29,7 @@ def index_warnings(inputs: Inputs) -> list[str]:
         return []
     item, others = inputs.items[found[0]], len(found) - 1
     values = [f"{value:g}" for value in map(_value, item.levels or ()) if value is not None]
-    shown = ", ".join(values[:5] + ["..."] * (len(values) > 5))
+    shown = ", ".join(values[:_SHOWN] + ["..."] * (len(values) > _SHOWN))
     more = f" and {others} more" * bool(others)
     return [
         f"a level is read as its index from 0, not as the number that it is, in {brief(item.name)} "

@@ -14,7 +14,7 @@ from distill.records import brief
 # Variances square a value and kernels square it again, which must stay finite in float64.
 LARGEST = 1e75
 
-_MOST_DIMENSIONS = 16
+_MOST_DIMENSIONS = 16  # More than any batch of points has, and well within NumPy's own limit.
 _PLAIN = frozenset({float, int})
 # Python and NumPy would turn these into floats, dropping an imaginary part or a unit.
 _NOT_REAL = (complex, np.complexfloating, np.datetime64, np.timedelta64, bytes)

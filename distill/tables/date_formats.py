@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[.]?"
@@ -16,7 +17,7 @@ _DAYS = (
     r"\d{4}[- ]?[qw]\d\d?|q[1-4][- /]?\d{4}|\d{1,2}[.]? [^\W\d]{3,9}[.]? \d{4}",
 )
 _DATE = re.compile(rf"(?:{'|'.join(_DAYS)})(?:(?:t|,? +){_CLOCK})?|{_CLOCK}", re.IGNORECASE)
-_DAY_AND_CLOCK = re.compile(rf"^(?P<day>.*?)(?: +(?P<clock>{_CLOCK}))?$", re.IGNORECASE)
+_DAY_AND_CLOCK = rf"(?is)^(?P<day>.*?)(?: +(?P<clock>{_CLOCK}))?$"
 _LONGEST = 60  # With its weekday, month and zone written out. Longer cells are not matched.
 _COMPACT = (1600_01_01, 2199_12_31)  # Other numbers of eight digits are more likely codes.
 
@@ -45,11 +46,15 @@ def readings(text: pd.Series) -> list[pd.Series]:
         found = [_read(text.where(text.str.len() >= len("2000-01")), "ISO8601")]
     else:
         parts = text.str.extract(_DAY_AND_CLOCK)
-        # Spreadsheets leave out the time at midnight.
-        clock = _read("1970-01-01 " + parts["clock"].fillna("00:00"), "mixed") - pd.Timestamp(0)
+        clocks = "1970-01-01 " + parts["clock"].fillna("00:00")  # Spreadsheets leave out midnight.
+        times = _read(clocks, "ISO8601")
+        for layout in ("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"):
+            times = times.fillna(_read(clocks[times.isna()], layout))
         day = parts["day"][text == first]
         fitting = [layout for layout in _DAY_FORMATS if _read(day, layout).notna().all()]
-        found = [_read(parts["day"], layout) + clock.dt.as_unit("us") for layout in fitting]
+        found = [
+            _read(parts["day"], layout) + (times - np.datetime64(0, "D")) for layout in fitting
+        ]
     most = max((times.count() for times in found), default=0)
     best = [times for times in found if times.count() == most]
     return best[:1] + [times for times in best[1:] if not times.equals(best[0])]
@@ -58,10 +63,10 @@ def readings(text: pd.Series) -> list[pd.Series]:
 def from_digits(numbers: pd.Series) -> pd.Series | None:
     """Numbers such as 20240131 as dates, if all of them are."""
     known = numbers.dropna()
-    if known.empty or not (known.between(*_COMPACT) & (known % 1 == 0)).all():
+    if numbers.dtype != np.float64 or known.empty or not known.between(*_COMPACT).all():
         return None
     times = _read(known.astype("int64").astype("str"), "%Y%m%d")
-    return times.reindex(numbers.index) if times.notna().all() else None
+    return times.reindex(numbers.index) if (times.notna() & (known % 1 == 0)).all() else None
 
 
 def _read(text: pd.Series, layout: str) -> pd.Series:

@@ -38,21 +38,31 @@ def read_delimited(content: bytes) -> Table:
     """The table in UTF-8 text."""
     content = _unwrapped(content)
     delimiter = _find_delimiter(content)
-    _require_size(content, delimiter)
+    # Refuse at once what is clearly too much. The exact counts are checked while reading.
+    lines = max(content.count(b"\n"), content.count(b"\r"))
+    if lines > _LINES_PER_ROW * limits.ROWS:
+        require_size(lines, 1)
+    if delimiter not in _SPACED_CELL:
+        limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
     table = gather(split(content, delimiter), "line", spaced=delimiter in _SPACED_CELL)
     table.delimiter = delimiter
     return table
 
 
 def split(content: bytes, delimiter: str) -> Iterator[Block]:
-    stream, number = _stream(content), 1
+    stream, number = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), 1
     while text := stream.read(_BLOCK_BYTES):
         text += stream.readline(limits.LINE_CHARACTERS + 1)
         lines = text.removesuffix("\n").split("\n")
         last = number + len(lines) - 1
         limits.require(len(lines[-1]), limits.LINE_CHARACTERS, f"characters in line {last}")
         if '"' not in text and delimiter != _ALIGNED:
-            yield Block(number + np.arange(len(lines)), _split_lines(lines, delimiter))
+            whole = pa.array(lines, pa.string())  # Arrow splits them all at once.
+            if delimiter == _SPACES:
+                whole = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
+            else:
+                whole = pc.split_pattern(whole, delimiter)
+            yield Block(number + np.arange(len(lines)), whole)
             number += len(lines)
             continue
         numbers, rows, pending = [], [], iter(lines)
@@ -67,36 +77,13 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
 
 def _unwrapped(content: bytes) -> bytes:
     """A spreadsheet that expects another separator saves each whole line as one quoted cell."""
-    if not content.lstrip().startswith(b'"'):
-        return content
-    lines = [line.encode() for line in _sample(content)]
+    lines = [line.encode() for line in _sample(content)] if re.match(rb'\s*"', content) else []
     if not lines or not all(map(_QUOTED_LINE.fullmatch, lines)):
         return content
     first = lines[0].decode()[1:-1]
     if is_value(first) or not any(all(mark in line for line in lines) for mark in b",;\t|"):
         return content
     return _QUOTED_LINE.sub(lambda line: line[1].replace(b'""', b'"'), content)
-
-
-def _require_size(content: bytes, delimiter: str) -> None:
-    """Refuse at once what is clearly too much. The exact counts are checked while reading."""
-    lines = max(content.count(b"\n"), content.count(b"\r"))
-    if lines > _LINES_PER_ROW * limits.ROWS:
-        require_size(lines, 1)
-    if delimiter not in _SPACED_CELL:
-        limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
-
-
-def _stream(content: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
-
-
-def _split_lines(lines: list[str], delimiter: str) -> pa.ListArray:
-    """Lines without quotes, all at once."""
-    array = pa.array(lines, pa.string())
-    if delimiter == _SPACES:
-        return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
-    return pc.split_pattern(array, delimiter)
 
 
 def _split_record(
@@ -125,8 +112,9 @@ def _find_delimiter(content: bytes) -> str:
     lines = _sample(content)
     if not lines or _is_one_column(lines):
         return _NONE
-    if _is_aligned_with_tabs(lines):
-        return _SPACES
+    tabs, words = {line.count("\t") for line in lines}, {len(line.split()) for line in lines}
+    if len(tabs) > 1 and len(words) == 1 and any("\t\t" in line for line in lines):
+        return _SPACES  # Runs of tabs line the columns up, rather than stand around empty cells.
     scores = {}
     for delimiter in _DELIMITERS:
         rows = [_split_sample(line, delimiter) for line in lines]
@@ -150,7 +138,7 @@ def _find_delimiter(content: bytes) -> str:
 
 def _sample(content: bytes) -> list[str]:
     """The first lines that are neither blank nor, if there are others, comments."""
-    text = _stream(content).read(_HEAD_CHARACTERS)
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8").read(_HEAD_CHARACTERS)
     lines = [line for line in text.split("\n") if line.strip()]
     plain = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
     lines = (plain if len(plain) > 1 or re.search(r"\d", "".join(plain)) else lines)[:_SAMPLE_LINES]
@@ -163,16 +151,8 @@ def _is_one_column(lines: list[str]) -> bool:
     name, *rest = (line.strip() for line in lines)
     if not rest or re.search(r"[\t;|,]", name) or _holds_several_numbers(name):
         return False
-    if all(map(is_date, rest)):
-        return True
     # Under "x y", "1 200" is two values.
-    return " " not in name and all(map(is_value, rest))
-
-
-def _is_aligned_with_tabs(lines: list[str]) -> bool:
-    """Whether runs of tabs line the columns up, rather than stand around empty cells."""
-    tabs, words = {line.count("\t") for line in lines}, {len(line.split()) for line in lines}
-    return len(tabs) > 1 and len(words) == 1 and any("\t\t" in line for line in lines)
+    return all(map(is_date, rest)) or (" " not in name and all(map(is_value, rest)))
 
 
 def _split_sample(line: str, delimiter: str) -> list[str]:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from distill import limits
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import json_shapes
 from distill.tables.delimited import read_delimited
 from distill.tables.encoding import as_utf8
+from distill.tables.json_shapes import is_json, read_json
 from distill.tables.parquet import read_parquet
 from distill.tables.table import Table, refusals_of
 from distill.tables.workbook import read_workbook
@@ -29,8 +30,7 @@ _OTHERS = {
     b"\x80\x05\x95": "a pickle, which is never opened",
 }
 _CHUNK_BYTES = 2**22  # Held at a time while a gzip file is measured.
-_START_BYTES = 1_024  # Enough to get past blank lines.
-_MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
+_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 
 
 def content_of(path: str | os.PathLike[str]) -> bytes:
@@ -66,16 +66,10 @@ def read_content(
         if content.startswith(start):
             raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
     text, warnings = as_utf8(content, encoding)
-    if text[:_START_BYTES].lstrip().lower().startswith(_MARKUP):
+    if _MARKUP.match(text):
         raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
-    if json_shapes.is_json(text):
-        read = json_shapes.read_document(json_shapes.load(text))
-    else:
-        read = read_delimited(text)
-    if isinstance(read, Table):
-        read.warnings += warnings
-    else:
-        read.warnings += tuple(warnings)
+    read = read_json(text) if is_json(text) else read_delimited(text)
+    read.warnings += warnings
     return read
 
 

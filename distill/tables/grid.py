@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables.footer import FOOTER_ROWS, footer_of
+from distill.tables import looks
 from distill.tables.layout import Layout, Row, find_layout
-from distill.tables.looks import COMMENT_MARKS, is_comment
 from distill.tables.numerals import MISSING, is_numeral
 from distill.tables.table import Table, counted, require_size
 
@@ -22,10 +21,15 @@ from distill.tables.table import Table, counted, require_size
 _HEAD_ROWS = 400  # Besides comments: enough for the data to outnumber any preamble.
 _HEAD_CELLS, _FEWEST_HEAD_ROWS = 50_000, 10  # A wide table needs only a few rows.
 _MOST_ROWS, _MOST_CELLS = 20_000, 1_000_000  # With comments: a second's work.
+_FOOTER_ROWS = 30  # More than a screen of notes is more likely a second table.
 
+_SUMMARY = re.compile(
+    r"((grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|sd|min|max|count|summe|gesamt):?",
+    re.IGNORECASE,
+)
 _PADDING = " \t\r\n\f\v\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\ufeff"
 _JOINT = "\0"  # Between the cells of a row that is tested as one text. No text file has it.
-_MARK = f"^({'|'.join(COMMENT_MARKS)})"
+_MARK = f"^({'|'.join(looks.COMMENT_MARKS)})"
 _MISSING_FIRST = f"^({'|'.join(map(re.escape, MISSING))})({_JOINT}|$)"
 
 
@@ -60,9 +64,9 @@ def gather(blocks: Iterator[Block], unit: str, *, spaced: bool = False) -> Table
         blank, live, fits, comment = _classified(block, layout)
         blanks.append(block.numbers[blank])
         commented_out += int((comment & fits).sum())
-        odd += itertools.islice(block.rows(live & ~fits), FOOTER_ROWS + 1)
-        if len(odd) > FOOTER_ROWS:
-            raise layout.ragged(odd[0], unit)
+        odd += itertools.islice(block.rows(live & ~fits), _FOOTER_ROWS + 1)
+        if len(odd) > _FOOTER_ROWS:
+            raise _ragged(odd[0], layout, unit)
         numbers.append(block.numbers[live & fits])
         require_size(sum(map(len, numbers)), layout.width)
         cells, starts = block.cells.values, block.cells.offsets.to_numpy()[:-1][live & fits]
@@ -72,19 +76,20 @@ def gather(blocks: Iterator[Block], unit: str, *, spaced: bool = False) -> Table
 
     rows, gaps = np.concatenate(numbers), np.concatenate(blanks)
     columns = [pa.chunked_array(column, pa.string()) for column in chunks]
-    footer = footer_of(columns, rows, odd, layout, unit)
-    count = len(rows) + len(odd) - len(footer)
+    footer = _footer(columns, rows, layout)
+    count = len(rows) - len(footer)
+    for row in odd:
+        if not (count and row.number > rows[count - 1] and _is_note(row, layout, columns)):
+            raise _ragged(row, layout, unit)
     if not count:
         raise InvalidInput("has no rows of data")
     table = Table(layout.header, [column[:count] for column in columns], rows[:count], unit)
     table.warnings += layout.warnings
-    if footer:
-        table.warnings.append(
-            f"left out a footer of {counted(len(footer), unit)}, from {unit} {footer[0].number}: "
-            f"{brief(' '.join(filter(None, footer[0].cells)))}"
-        )
+    if footer := sorted(footer + odd):
+        start = f"{unit} {footer[0].number}: {brief(' '.join(filter(None, footer[0].cells)))}"
+        table.warn(f"left out a footer of {counted(len(footer), unit)}, from {start}")
     if commented_out:
-        table.warnings.append(f"left out {counted(commented_out, 'commented-out row')}")
+        table.warn(f"left out {counted(commented_out, 'commented-out row')}")
     # With one column, a blank row under the header may be a missing value.
     first = 0 if layout.width == 1 and layout.header else rows[0]
     table.blank_rows = int(((gaps > first) & (gaps < table.rows[-1])).sum())
@@ -97,7 +102,7 @@ def _head(blocks: Iterator[Block]) -> list[Row]:
     filled = (row for block in blocks for row in block.rows(~_matches(block.joined(), "^$")))
     for row in itertools.islice(filled, _MOST_ROWS):
         head.append(row)
-        plain, cells = plain + (not is_comment(row.cells)), cells + len(row.cells)
+        plain, cells = plain + (not looks.is_comment(row.cells)), cells + len(row.cells)
         wanted = _HEAD_ROWS if cells < _HEAD_CELLS else _FEWEST_HEAD_ROWS
         if plain >= wanted or cells >= _MOST_CELLS:
             break
@@ -107,7 +112,7 @@ def _head(blocks: Iterator[Block]) -> list[Row]:
 def _classified(block: Block, layout: Layout) -> tuple[NDArray[np.bool_], ...]:
     """Which rows below the header are blank, hold content, have its width, and are comments."""
     text, below = block.joined(), block.numbers >= layout.start
-    blank = below & _matches(text, "^$")
+    blank = below & (pc.binary_length(text).to_numpy() == 0)
     fits = block.cells.value_lengths().to_numpy() >= layout.width
     fits &= pc.count_substring(text, _JOINT).to_numpy() < layout.width
     comment = below & _matches(text, _MARK) & ~_matches(text, _MISSING_FIRST)
@@ -118,6 +123,39 @@ def _classified(block: Block, layout: Layout) -> tuple[NDArray[np.bool_], ...]:
         again = pc.equal(text, _JOINT.join(layout.header or []).rstrip(_JOINT))
         live &= ~(fits & np.asarray(again))  # The header, in files joined end to end.
     return blank, live, fits, comment
+
+
+def _footer(columns: list[pa.ChunkedArray], rows: NDArray[np.int64], layout: Layout) -> list[Row]:
+    last = [column[-_FOOTER_ROWS:].fill_null("").to_pylist() for column in columns]
+    tail = list(map(Row, rows[-_FOOTER_ROWS:].tolist(), map(list, zip(*last, strict=True))))
+    return list(itertools.takewhile(lambda row: _is_note(row, layout, columns), tail[:0:-1]))
+
+
+def _is_note(row: Row, layout: Layout, columns: list[pa.ChunkedArray]) -> bool:
+    """Whether `row`, at the end of the file, is a note or a summary. In doubt, it is data."""
+    cells, known = row.cells, looks.known(row.cells)
+    if not known or not layout.numeric or looks.is_value(known[0]):
+        return False
+    label, position = known[0], cells.index(known[0])
+    if position < layout.width and (pc.sum(pc.equal(columns[position], label)).as_py() or 0) > 1:
+        return False  # One of the column's levels.
+    if _SUMMARY.fullmatch(label):
+        return True
+    if position in layout.numeric:
+        prose = " " in label or label.endswith(":") or len(cells) != layout.width
+        numbers = sum(map(is_numeral, known))
+        return not numbers or (prose and numbers <= len(known) / 2)
+    among_numbers = looks.known(cells[i] for i in layout.numeric if i < len(cells))
+    return not any(map(looks.is_value, among_numbers)) and bool(among_numbers or len(known) == 1)
+
+
+def _ragged(row: Row, layout: Layout, unit: str) -> InvalidInput:
+    other = "the header has" if layout.header else "the other rows have"
+    return InvalidInput(
+        f"rows are ragged: {unit} {row.number} has {counted(len(row.cells), 'value')}, but {other} "
+        f"{layout.width}: {brief(row.cells)}; correct the {unit}, or start it with # if it is a "
+        "comment"
+    )
 
 
 def _matches(text: pa.StringArray, pattern: str) -> NDArray[np.bool_]:

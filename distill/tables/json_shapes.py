@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,20 +31,16 @@ _FIELD = re.compile(rb"(%s)\s*:|%s" % (_STRING, _STRING))
 _NEXT_DOCUMENT = re.compile(rb"(?<=[}\]])(?=[ \t\r]*+\n\s*+[{\[])")
 
 
-def spec_in(
-    content: bytes, filename: str, *, encoding: str | None = None
-) -> dict[str, Any] | list[Any] | None:
+def spec_in(content: bytes, filename: str, *, encoding: str | None = None) -> Any:
     """The GP spec that the file holds, not yet validated; None if it should be read as a table."""
     start = content[:_START_BYTES].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
     if not is_json(start) or len(content) > limits.FILE_BYTES:
         return None
     with refusals_of(filename):
         text, _ = as_utf8(content, encoding)
-        if not re.search(rb'"(kernel|spec_version)"', text):
-            return None
-        document = load(text)
+        document = _load(text) if re.search(rb'"(kernel|spec_version)"', text) else None
         if isinstance(document, dict) and _is_spec(document.get("gp")):
-            document = _only_field(document, "gp")
+            return _only_field(document, "gp")
     return document if _is_spec(document) else None
 
 
@@ -52,7 +48,7 @@ def is_json(text: bytes) -> bool:
     return bool(_START.match(text[:_START_BYTES]))
 
 
-def load(text: bytes) -> Any:
+def _load(text: bytes) -> Any:
     """The JSON value in UTF-8 `text`; JSON lines give the list of their values."""
     values = text.count(b",") + text.count(b"[") + text.count(b"{")
     limits.require(values, limits.JSON_VALUES, "JSON values", "Save a table this large as Parquet.")
@@ -74,7 +70,8 @@ def load(text: bytes) -> Any:
     return documents[0] if len(documents) == 1 else documents
 
 
-def read_document(document: Any) -> Table | Dataset:
+def read_json(text: bytes) -> Table | Dataset:
+    document = _load(text)
     if _is_spec(document):
         raise InvalidInput("is a GP spec, not a table; train on the spec itself")
     if not isinstance(document, dict):
@@ -113,48 +110,44 @@ def _is_dataset(document: dict[str, Any]) -> bool:
 
 
 def _dataset(fields: dict[str, Any]) -> Dataset:
-    for name in fields:
-        if name not in _DATASET_FIELDS:
-            raise InvalidInput(f"dataset: {unknown('field', name, _DATASET_FIELDS)}")
-    for name in "xy":
-        if name not in fields:
-            raise InvalidInput(f"dataset.{name}: is required")
+    if extra := [name for name in fields if name not in _DATASET_FIELDS]:
+        raise InvalidInput(f"dataset: {unknown('field', extra[0], _DATASET_FIELDS)}")
+    if absent := [name for name in "xy" if name not in fields]:
+        raise InvalidInput(f"dataset.{absent[0]}: is required")
     return Dataset(**fields)
 
 
 def _from_object(document: dict[str, Any]) -> Table:
-    values = list(document.values())
+    keys, values = list(document), list(document.values())
     names, rows = document.get("columns"), document.get("data", document.get("rows", []))
     if isinstance(names, list) and _all(rows, list):
-        return _from_rows(rows, [str(name) for name in names])
+        if (i := _first_uneven(rows, len(names))) is not None:
+            cause = f"row {i + 1} has {len(rows[i])} values for {len(names)} columns"
+            raise InvalidInput(f"rows are ragged: {cause}")
+        return _table(list(map(str, names)), list(zip(*rows, strict=True)))
     nested = [value for value in values if _all(value, dict) or _all(value, list)]
     if len(nested) == 1 and (len(values) == 1 or not _all(values, list)):
         return _from_list(nested[0])  # Wrapped, as in {"data": [...], "count": 10}.
     if _all(values, list):
-        for name, column in document.items():
-            if len(column) != len(values[0]):
-                raise InvalidInput(
-                    f"columns are ragged: {brief(name)} has {len(column)} values, but "
-                    f"{brief(next(iter(document)))} has {len(values[0])}"
-                )
-        return _table(list(document), values)
+        if i := _first_uneven(values, len(values[0])):
+            cause = f"{brief(keys[i])} has {len(values[i])} values, but {brief(keys[0])} has"
+            raise InvalidInput(f"columns are ragged: {cause} {len(values[0])}")
+        return _table(keys, values)
     if _all(values, dict):
-        if all(map(str.isdigit, document)) and not all(map(str.isdigit, values[0])):
+        if all(map(str.isdigit, keys)) and not all(map(str.isdigit, values[0])):
             return _from_list(values)  # {row: {column: value}}
-        keys = list(dict.fromkeys(key for column in values for key in column))
-        require_size(len(keys), len(values))
-        return _table(list(document), [[column.get(key) for key in keys] for column in values])
+        labels = dict.fromkeys(label for column in values for label in column)
+        require_size(len(labels), len(values))
+        return _table(keys, [[column.get(label) for label in labels] for column in values])
     if values and not any(isinstance(value, list | dict) for value in values):
         return _from_list([document])
     raise InvalidInput(
-        f"is JSON with the fields {brief(list(document))}, but not a table; expected a list of "
-        "records, {column: [values]}, a dataset with `x` and `y`, or a GP spec with `kernel`"
+        f"is JSON with the fields {brief(keys)}, but not a table; expected a list of records, "
+        "{column: [values]}, a dataset with `x` and `y`, or a GP spec with `kernel`"
     )
 
 
 def _from_list(items: list[Any]) -> Table:
-    if not items:
-        raise InvalidInput("has no rows")
     require_size(len(items), 1)
     if _all(items, dict):
         records = [dict(_flattened(i)) if dict in map(type, i.values()) else i for i in items]
@@ -162,34 +155,27 @@ def _from_list(items: list[Any]) -> Table:
         require_size(len(records), len(names))
         return _table(names, [[record.get(name) for record in records] for name in names])
     if _all(items, list):
-        rows = [[_text(cell) or "" for cell in row] for row in items]
-        cells = pa.array(rows, pa.list_(pa.string()))
+        cells = pa.array([list(map(_text, row)) for row in items], pa.list_(pa.string()))
         return gather(iter([Block(np.arange(1, len(items) + 1), cells)]), "row")
     kinds = [type(item) if isinstance(item, dict | list) else None for item in items]
-    for row, kind in enumerate(kinds):
-        if kind is not kinds[0]:
-            raise InvalidInput(f"row {row + 1}: {brief(items[row])} is not shaped like row 1")
+    if odd := next((row for row, kind in enumerate(kinds) if kind is not kinds[0]), None):
+        raise InvalidInput(f"row {odd + 1}: {brief(items[odd])} is not shaped like row 1")
     return _table(None, [items])
 
 
-def _from_rows(rows: list[list[Any]], names: list[str]) -> Table:
-    for number, row in enumerate(rows, 1):
-        if len(row) != len(names):
-            raise InvalidInput(
-                f"rows are ragged: row {number} has {len(row)} values for {len(names)} columns"
-            )
-    return _table(names, [list(column) for column in zip(*rows, strict=True)])
+def _first_uneven(lists: list[list[Any]], length: int) -> int | None:
+    return next((i for i, values in enumerate(lists) if len(values) != length), None)
 
 
-def _table(names: list[str] | None, columns: list[list[Any]]) -> Table:
+def _table(names: list[str] | None, columns: Sequence[Sequence[Any]]) -> Table:
     if not columns or not columns[0]:
         raise InvalidInput("has no rows")
     require_size(len(columns[0]), len(columns))
-    header = names and [_text(name) or "" for name in names]
+    header = names and list(map(_text, names))
     return Table(header, list(map(_column, columns)), np.arange(1, len(columns[0]) + 1))
 
 
-def _column(values: list[Any]) -> pa.ChunkedArray:
+def _column(values: Sequence[Any]) -> pa.ChunkedArray:
     values = [None if value == "NaN" else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
@@ -197,11 +183,11 @@ def _column(values: list[Any]) -> pa.ChunkedArray:
     if kinds <= {float, int}:
         with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # Long codes stay text.
             return pa.chunked_array([pa.array(values, pa.float64())])
-    return pa.chunked_array([pa.array(map(_text, values), pa.string())])
+    return pa.chunked_array([pa.array([_text(value) or None for value in values], pa.string())])
 
 
-def _text(value: Any) -> str | None:
-    return None if value is None else str(value).strip() or None
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).strip()
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

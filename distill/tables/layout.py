@@ -4,7 +4,7 @@ The columns that hold numbers show where the data starts: above it, they hold wo
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from distill.errors import InvalidInput
@@ -33,15 +33,7 @@ class Layout:
     width: int
     start: int
     numeric: list[int]
-    warnings: list[str] = field(default_factory=list)
-
-    def ragged(self, row: Row, unit: str) -> InvalidInput:
-        other = "the header has" if self.header else "the other rows have"
-        return InvalidInput(
-            f"rows are ragged: {unit} {row.number} has {counted(len(row.cells), 'value')}, but "
-            f"{other} {self.width}: {brief(row.cells)}; correct the {unit}, or start it with # if "
-            "it is a comment"
-        )
+    warnings: tuple[str, ...] = ()
 
 
 def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
@@ -50,22 +42,19 @@ def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
     In a `spaced` table, a title has as many cells as words.
     """
     rows = [row for row in head if not looks.is_comment(row.cells)]
-    if not _has_values(rows) and _has_values(head[1:]):
+    valued = [row for row in head if any(map(looks.is_value, row.cells))]
+    if valued and valued[-1] is not head[0] and all(looks.is_comment(row.cells) for row in valued):
         rows = head  # The marks belong to the first column's values, as in "#12".
     if not rows:
         raise InvalidInput("has no rows")
     length = looks.usual_width(row.cells for row in rows)
     full = [row for row in rows if len(row.cells) == length]
     if tests := _numeric_columns(full):
-        return _HeaderSearch(head, rows, full, tests, unit, spaced).layout()
+        return _HeaderSearch(rows, full, tests, unit, spaced).layout(head)
     # Nothing tells the header from the data but its place.
     first = max(full, key=lambda row: filled(row.cells))
     width = max(extent(row.cells) for row in full)
     return Layout(first.cells[:width], width, first.number + 1, [])
-
-
-def _has_values(rows: list[Row]) -> bool:
-    return any(looks.is_value(cell) for row in rows for cell in row.cells)
 
 
 def _numeric_columns(rows: list[Row]) -> _Tests:
@@ -84,15 +73,9 @@ class _HeaderSearch:
     """The search for the header above the first row that is surely data."""
 
     def __init__(
-        self,
-        head: list[Row],
-        rows: list[Row],
-        full: list[Row],
-        tests: _Tests,
-        unit: str,
-        spaced: bool,
+        self, rows: list[Row], full: list[Row], tests: _Tests, unit: str, spaced: bool
     ) -> None:
-        self._head, self._tests, self._unit, self._spaced = head, tests, unit, spaced
+        self._tests, self._unit, self._spaced = tests, unit, spaced
         counts = [self._count_values(row) for row in full]
         start = next(i for i, n in enumerate(counts) if 2 * n > max(counts) or not any(counts))
         self._first = full[start]
@@ -100,12 +83,12 @@ class _HeaderSearch:
         self._data = [row for row, count in zip(full, counts, strict=True) if count] or full
         self._width = max(extent(row.cells) for row in full[start:])
 
-    def layout(self) -> Layout:
+    def layout(self, head: list[Row]) -> Layout:
         words = self._rows_of_words()
         names = [Row(row.number, self._names(row.cells)) for row in words]
         fitting = [row for row in names if self._fits(row.cells)]
         if not fitting:
-            return (self._with_short_header(words[-1]) if words else None) or self._headless()
+            return (self._with_short_header(words[-1]) if words else None) or self._headless(head)
         header = fitting.pop()
         while fitting and self._is_units(header.cells, fitting[-1].cells):
             header = fitting.pop()
@@ -115,10 +98,9 @@ class _HeaderSearch:
         skipped = max(row.number for row in words if row.number < start)
         layout = Layout(header.cells[:width], width, skipped + 1, list(self._tests))
         if fitting and fitting[-1].number == header.number - 1 and not self._spaced:
-            layout.warnings.append(
-                f"{self._unit}s {header.number - 1} and {header.number} could both be the header; "
-                f"the names were taken from the second, {brief(layout.header)}"
-            )
+            both = f"{self._unit}s {header.number - 1} and {header.number} could both be the header"
+            taken = f"the names were taken from the second, {brief(layout.header)}"
+            layout.warnings = (f"{both}; {taken}",)
         return layout
 
     def _numeric_cells(self, cells: list[str]) -> list[str]:
@@ -131,12 +113,8 @@ class _HeaderSearch:
 
     def _rows_of_words(self) -> list[Row]:
         """The rows above the data that could be titles, names or units."""
-        levels = {
-            (position, cell)
-            for row in self._data
-            for position, cell in enumerate(row.cells)
-            if cell and position not in self._tests
-        }
+        cells = {cell for row in self._data for cell in enumerate(row.cells)}
+        levels = {(i, cell) for i, cell in cells if cell and i not in self._tests}
         words: list[Row] = []
         for row in self._above:
             # Under a header, a row with one of the data's levels is data, whatever its numbers.
@@ -196,17 +174,15 @@ class _HeaderSearch:
             "every column one name, and quote any value that holds the separator"
         )
 
-    def _headless(self) -> Layout:
+    def _headless(self, head: list[Row]) -> Layout:
         """With no row of words above the data, names may be numbers, or be in a comment."""
         top = next(filter(self._could_be_data, self._above), self._first)
         layout = Layout(None, self._width, top.number, list(self._tests))
-        comments = [r for r in self._head if r.number < top.number and looks.is_comment(r.cells)]
+        comments = [r for r in head if r.number < top.number and looks.is_comment(r.cells)]
         if len(top.cells) == len(self._first.cells) and self._is_numbered_header(top):
             layout.header, layout.start = top.cells[: self._width], top.number + 1
-            layout.warnings.append(
-                f"{self._unit} {top.number} was taken as the header, though it has numbers; if it "
-                "is data, add a header above it"
-            )
+            taken = f"{self._unit} {top.number} was taken as the header, though it has numbers"
+            layout.warnings = (f"{taken}; if it is data, add a header above it",)
         elif comments:
             layout.header = self._commented_header(comments[-1].cells)
         return layout

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from distill.tables.date_formats import is_date
-from distill.tables.numerals import LONGEST, MISSING, NO_NUMBER, is_numeral, is_quantity
+from distill.tables.numerals import LONGEST, MISSING, NO_NUMBER, ONE_QUANTITY, is_numeral
 
 COMMENT_MARKS = ("#", "//", "%")
 
@@ -23,7 +23,7 @@ def is_plain_value(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether `cell` is a number, perhaps with a unit, or a date."""
-    return is_quantity(cell) or is_date(cell)
+    return is_plain_value(cell) or (len(cell) < LONGEST and bool(ONE_QUANTITY.match(cell)))
 
 
 def is_unit(cell: str) -> bool:

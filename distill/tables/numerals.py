@@ -51,17 +51,12 @@ _RESPELLINGS = (
     ("^([+-]?[0-9]*[.][0-9]*)[dD]([+-]?[0-9]+)$", r"\1e\2"),  # Fortran's exponent.
 )
 _ONE_NUMBER = re.compile(f"[(=\"']{{0,2}}[+-]?(?:{_CURRENCY}{_GAP})?{_EITHER}{_GAP}[%€)\"'-]?")
-_ONE_QUANTITY = re.compile(_QUANTITY)
+ONE_QUANTITY = re.compile(_QUANTITY)
 
 
 def is_numeral(cell: str) -> bool:
     """Whether `cell` is a number under either decimal mark."""
     return len(cell) < LONGEST and bool(_ONE_NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-")))
-
-
-def is_quantity(cell: str) -> bool:
-    """Whether `cell` is a number, with or without a unit."""
-    return is_numeral(cell) or (len(cell) < LONGEST and bool(_ONE_QUANTITY.match(cell)))
 
 
 def readings(text: pa.ChunkedArray, marks: Iterable[str]) -> dict[str, pa.ChunkedArray]:

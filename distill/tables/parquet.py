@@ -17,6 +17,7 @@ from distill.records import brief
 from distill.tables.table import Table, require_size, unreadable
 
 _CAREFUL_ROWS = 256  # At a time, of text that may expand, so that it is counted before it is huge.
+_EXPANSION = 2  # Of the limit on bytes: room for the limit on cells, as float64 or as text.
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -27,9 +28,8 @@ def read_parquet(content: bytes) -> Table:
     except DistillError:
         raise
     except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
-        raise InvalidInput(
-            f"is a damaged or incomplete Parquet file: {brief(str(error))}"
-        ) from None
+        cause = brief(str(error))
+        raise InvalidInput(f"is a damaged or incomplete Parquet file: {cause}") from None
 
 
 def _read(content: bytes) -> Table:
@@ -47,37 +47,31 @@ def _read(content: bytes) -> Table:
 
     texts = [field.name for field in schema if field.type in _TEXT]
     coded = pq.ParquetFile(pa.BufferReader(content), metadata=metadata, read_dictionary=texts)
-    columns, size = {}, 0
-    for field in schema:
-        if not _is_flat(field.type):
-            columns[field.name] = unreadable(rows)
-            continue
-        try:
-            column = _column(coded, field.name, rows, batch_rows=rows, spent=size)
-        except OSError:  # Text that is stored as changes to the last cannot be read as codes.
-            column = _column(plain, field.name, rows, batch_rows=_CAREFUL_ROWS, spent=size)
-        columns[field.name], size = column, size + column.nbytes
+    flat = [field.name for field in schema if _is_flat(field.type)]
+    try:
+        cells = _columns(coded, flat, rows, batch_rows=rows)
+    except OSError:  # Text that is stored as changes to the last cannot be read as codes.
+        cells = _columns(plain, flat, rows, batch_rows=_CAREFUL_ROWS)
     # pandas stores its index last, where the target is looked for.
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    names = sorted(columns, key=lambda name: name not in index)
+    names = sorted(schema.names, key=lambda name: name not in index)
     header = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in names]
-    return Table(header, [columns[name] for name in names], np.arange(1, rows + 1))
+    columns = [cells[name] if name in flat else unreadable(rows) for name in names]
+    return Table(header, columns, np.arange(1, rows + 1))
 
 
-def _column(
-    file: pq.ParquetFile, name: str, rows: int, *, batch_rows: int, spent: int
-) -> pa.ChunkedArray:
-    chunks, count = [], 0
-    for batch in file.iter_batches(batch_rows, columns=[name], use_threads=False):
-        chunks.append(batch[name])
-        chunks[-1].validate(full=True)
-        spent, count = spent + chunks[-1].nbytes, count + len(batch)
-        limits.require(spent, 2 * limits.FILE_BYTES, "bytes in memory")
+def _columns(file: pq.ParquetFile, names: list[str], rows: int, *, batch_rows: int) -> pa.Table:
+    batches, count, size = [], 0, 0
+    for batch in file.iter_batches(batch_rows, columns=names, use_threads=False):
+        batch.validate(full=True)
+        batches.append(batch)
+        size, count = size + batch.nbytes, count + len(batch)
+        limits.require(size, _EXPANSION * limits.FILE_BYTES, "bytes in memory")
         if count > rows:
             break
     if count != rows:
-        raise ValueError(f"column {name} does not have {rows} rows")
-    return pa.chunked_array(chunks)
+        raise ValueError(f"its columns do not have {rows} rows")
+    return pa.Table.from_batches(batches)
 
 
 def _is_flat(kind: pa.DataType) -> bool:

@@ -1,6 +1,6 @@
 """What the user asked of each column, and which columns that leaves as targets and inputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.tables.numerals import SAMPLE_ROWS, is_numeral
+from distill.records import brief
+from distill.tables.numerals import MARKS, SAMPLE_ROWS, is_numeral
 from distill.tables.suspects import is_notes_name
 from distill.tables.table import Table
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
+Roles: TypeAlias = dict[str, list[int]]
 
+ROLES = ("target", "ignore", "categorical", "keep", "noise_variance")
 _CLASHES = (
     *(("target", other) for other in ("noise_variance", "ignore", "categorical")),
     *(("noise_variance", other) for other in ("ignore", "categorical")),
@@ -21,52 +24,53 @@ _CLASHES = (
 )
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Positions of columns. `inputs` are candidates: some may yet turn out to be identifiers."""
+@dataclass
+class Choices:
+    """The options of `read_table`. Those that may be one value or several become lists."""
 
-    targets: list[int]
-    noise: list[int]
-    inputs: list[int]
-    categorical: list[int]
-    kept: list[int]
-    default_target: bool
+    target: Any = None
+    ignore: Any = None
+    categorical: Any = None
+    keep: Any = None
+    noise_variance: Any = None
+    missing: Any = None
+    decimal: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, *MARKS):
+            raise InvalidInput(f"decimal: expected '.' or ',', got {brief(self.decimal)}")
+        vars(self).update({name: _listed(getattr(self, name)) for name in (*ROLES, "missing")})
 
 
-def assign(table: Table, asked: Mapping[str, Columns]) -> Roles:
-    """Find the columns `asked` for under the names of `read_table`'s arguments."""
-    found = {
-        field: list(dict.fromkeys(table.find(name, field) for name in listed(given)))
-        for field, given in asked.items()
-    }
+def assign(table: Table, choices: Choices) -> Roles:
+    """The columns in each role, and under "input" the rest, which may yet prove identifiers."""
+    asked = {role: [table.find(name, role) for name in getattr(choices, role)] for role in ROLES}
+    found = {role: list(dict.fromkeys(columns)) for role, columns in asked.items()}
     for one, other in _CLASHES:
         if both := set(found[one]) & set(found[other]):
             raise InvalidInput(f"{table.label(min(both))} is in both `{one}` and `{other}`")
-    taken = {*found["target"], *found["noise_variance"], *found["ignore"]}
     if beside := [i for i in _side_table(table) if not any(i in given for given in found.values())]:
-        taken.update(beside)
-        table.warnings.append(
+        table.warn(
             f"left out the short table beside the data, from {table.label(beside[0])}; list a "
             "column of it in `keep` if it is an input"
         )
+    taken = {*found["target"], *found["noise_variance"], *found["ignore"], *beside}
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
     targets = found["target"] or [_last(table, [i for i in free if i not in found["categorical"]])]
     inputs = [column for column in free if column not in targets]
-    noise = found["noise_variance"]
-    if len(noise) not in (0, 1, len(targets)):
-        raise InvalidInput(f"noise_variance: has {len(noise)} columns for {len(targets)} targets")
+    if (noise := len(found["noise_variance"])) not in (0, 1, len(targets)):
+        raise InvalidInput(f"noise_variance: has {noise} columns for {len(targets)} targets")
     limits.require(len(targets), limits.OUTPUTS, "targets")
-    if len(inputs) > 2 * limits.INPUTS:  # So many will not all be left out, so none is read.
+    if len(inputs) > 2 * limits.INPUTS:  # Most will not be left out, so none is read.
         limits.require(len(inputs), limits.INPUTS, "inputs", "List some in `ignore`.")
-    return Roles(targets, noise, inputs, found["categorical"], found["keep"], not found["target"])
+    return found | {"target": targets, "input": inputs}
 
 
-def listed(given: Any) -> list[Any]:
-    """Nothing, one value or several, as a list."""
-    if given is None:
-        return []
+def _listed(given: Any) -> list[Any]:
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    items = given if several else [given]
+    items = given if several else [given] * (given is not None)
     return [item.item() if isinstance(item, np.generic) else item for item in items]
 
 
@@ -84,16 +88,13 @@ def _side_table(table: Table) -> list[int]:
     return [i for i in after if i > gap and table.is_named(i)]
 
 
-def _is_notes(table: Table, column: int) -> bool:
-    sample = table.columns[column][:SAMPLE_ROWS].drop_null().to_pylist()
-    return is_notes_name(table.names[column]) and not any(is_numeral(str(cell)) for cell in sample)
-
-
 def _last(table: Table, columns: list[int]) -> int:
     """The default target: the last column but for notes in the table's margin."""
     for column in reversed(columns):
         sparse = 2 * table.columns[column].null_count > len(table)
         stray = table.header is not None and not table.is_named(column) and sparse
-        if not stray and not _is_notes(table, column):
+        sample = table.columns[column][:SAMPLE_ROWS].drop_null()
+        notes = is_notes_name(table.names[column]) and not any(is_numeral(str(c)) for c in sample)
+        if not stray and not notes:
             return column
     raise InvalidInput("has no column left for a target")

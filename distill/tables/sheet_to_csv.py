@@ -20,7 +20,7 @@ _SAMPLE_ROWS = 1_000  # Enough to tell a table from a cover.
 _SHARE = 1 / 4  # A sheet with less than this of the fullest one's numbers is a cover or notes.
 
 
-def main(wanted: str | None, memory: int, cells: int, characters: int) -> None:
+def main(wanted: str | None, memory: int, cells: int, size: int) -> None:
     with contextlib.suppress(ImportError, ValueError, OSError):  # Not every system has the limit.
         import resource
 
@@ -46,9 +46,10 @@ def main(wanted: str | None, memory: int, cells: int, characters: int) -> None:
             for number, row in enumerate(rows, 1):
                 pointed = (i for i, cell in enumerate(row) if type(cell) is float and cell % 1)
                 fractions |= dict.fromkeys(map(str, pointed), number)
-                characters -= writer.writerow(map(_text, row))
-                if characters < 0:  # Text that is stored once can stand in every cell.
-                    break
+                texts = list(map(_text, row))
+                writer.writerow(texts)
+                if (size := size - len(",".join(texts).encode(errors="replace"))) < 0:
+                    break  # Text that is stored once can stand in every cell.
         print(orjson.dumps(report).decode(), file=output)
 
 
@@ -75,9 +76,8 @@ def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
 
 def _text(cell: object) -> str:
     """On one line, so that lines count the sheet's rows."""
-    return (
-        repr(cell).removesuffix(".0") if type(cell) is float else " ".join(str(cell).splitlines())
-    )
+    text = " ".join(str(cell).splitlines())
+    return text.removesuffix(".0") if type(cell) is float else text
 
 
 if __name__ == "__main__":

@@ -37,13 +37,6 @@ class Suspicion(NamedTuple):
     sure: bool
 
 
-class MissingCode(NamedTuple):
-    """A number that seems to stand for "missing", and whether that is sure enough to drop it."""
-
-    value: float
-    sure: bool
-
-
 _NAMED = Suspicion("is named like an identifier", sure=False)
 
 
@@ -66,9 +59,9 @@ def suspicion(name: str | None, values: pd.Series) -> Suspicion | None:
     return found or (Suspicion("has no name", sure=False) if name == "" else None)
 
 
-def missing_code(values: pd.Series) -> MissingCode | None:
-    """A value such as -999 that lies apart from all others in the column."""
-    for value in (values.min(), values.max()):
+def missing_code(values: pd.Series) -> tuple[float, bool] | None:
+    """A value such as -999 that lies apart from all others, and whether it is surely a code."""
+    for value in (values.min(), values.max()) if values.dtype == np.float64 else ():
         nines = bool(_NINES.fullmatch(f"{abs(value):.12g}"))
         if not nines and value not in (-1, -9):
             continue
@@ -80,9 +73,9 @@ def missing_code(values: pd.Series) -> MissingCode | None:
         only_negative = value < 0 <= low
         repeated = (values == value).sum() > 1
         if nines and value < 0 and (far or (only_negative and (repeated or value <= _PLAIN_CODE))):
-            return MissingCode(float(value), sure=True)
+            return float(value), True
         if far or (only_negative and repeated and rest.nunique() > _MANY_VALUES):
-            return MissingCode(float(value), sure=False)
+            return float(value), False
     return None
 
 

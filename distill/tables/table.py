@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.errors import InvalidInput
 from distill.records import brief, unknown
+from distill.tables.numerals import marks_in_use
 
 _ROWS_SHOWN, _COLUMNS_SHOWN = 5, 12  # So that a message fits on a line or two.
 
@@ -38,7 +40,7 @@ class Table:
     delimiter: str | None = None
     pointed: set[int] = field(default_factory=set)
     blank_rows: int = 0
-    warnings: list[str] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         given = [" ".join(name.split()) for name in self.header or [""] * len(self.columns)]
@@ -53,14 +55,19 @@ class Table:
         self.columns.clear()
         pa.default_memory_pool().release_unused()
 
+    def warn(self, assumed: str) -> None:
+        self.warnings += (assumed,)
+
+    @cached_property
+    def marks(self) -> set[str]:
+        """The decimal marks that the file surely uses."""
+        return marks_in_use(self.columns) | ({"."} if self.pointed else set())
+
     def is_named(self, column: int) -> bool:
         return self.header is not None and bool(self.header[column].strip())
 
     def label(self, column: int) -> str:
         return f"column {brief(self.names[column])}"
-
-    def cell(self, column: int, row: int) -> str:
-        return f"{self.unit} {self.rows[row]}, {self.label(column)}"
 
     def places(self, chosen: NDArray[np.bool_]) -> str:
         """The first few of the `chosen` rows, as "lines 3, 8"."""

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
@@ -14,6 +13,7 @@ from distill.records import brief
 from distill.tables.date_formats import from_digits
 from distill.tables.formats import content_of, read_content
 from distill.tables.numerals import is_numeral
+from distill.tables.roles import Choices
 from distill.tables.suspects import missing_code
 from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
@@ -53,23 +53,19 @@ def read_points(
         table = read_content(content, sheet, encoding=encoding)
         if not isinstance(table, Table):
             raise InvalidInput("is a dataset with `x` and `y`; give a table of the inputs")
-        values = Values(table, decimal=decimal)
-        pairs = zip(inputs.items, _columns(table, inputs), strict=True)
-        x = np.stack([_encoded(table, values, column, item) for item, column in pairs], axis=1)
+        choices = Choices(decimal=decimal)
+        columns = (Values(table, column, choices) for column in _columns(table, inputs))
+        x = np.stack(list(map(_encoded, columns, inputs.items)), axis=1)
         complete = np.asarray(~np.isnan(x).any(axis=1))
         if not complete.any():
             empty = [name for name, gap in zip(inputs.names, np.isnan(x[0]), strict=True) if gap]
             raise InvalidInput(f"every row lacks an input; the first lacks {brief(empty)}")
     if not complete.all():
-        table.warnings.append(
-            f"no prediction for {(~complete).sum():,} of {counted(len(table), 'row')} with missing "
-            f"inputs: {table.places(~complete)}"
-        )
+        count = f"{(~complete).sum():,} of {counted(len(table), 'row')}"
+        table.warn(f"no prediction for {count} with missing inputs: {table.places(~complete)}")
     if table.blank_rows:
-        table.warnings.append(
-            f"skipped {counted(table.blank_rows, 'blank row')} between the points"
-        )
-    return Points(x if complete.all() else x[complete], complete, tuple(table.warnings))
+        table.warn(f"skipped {counted(table.blank_rows, 'blank row')} between the points")
+    return Points(x if complete.all() else x[complete], complete, table.warnings)
 
 
 def _columns(table: Table, inputs: Inputs) -> list[int]:
@@ -78,7 +74,7 @@ def _columns(table: Table, inputs: Inputs) -> list[int]:
         columns = filled if len(filled) == len(inputs) else list(range(len(inputs)))
         if len(inputs) > 1 and inputs.names != tuple(table.names[i] for i in columns):
             order = brief(list(inputs.names))
-            table.warnings.append(f"the file has no header; its columns were taken as {order}")
+            table.warn(f"the file has no header; its columns were taken as {order}")
         return columns
     if absent := [name for name in inputs.names if not table.matches(name)]:
         has = ", ".join(map(brief, table.names[:_NAMES_SHOWN]))
@@ -88,52 +84,42 @@ def _columns(table: Table, inputs: Inputs) -> list[int]:
     columns = [table.find(name, "input") for name in inputs.names]
     for name, column in zip(inputs.names, columns, strict=True):
         if columns.count(column) > 1 and name != table.names[column]:
-            raise InvalidInput(
-                f"lacks the column {brief(name)}; {table.label(column)} is another input"
-            )
+            cause = f"{table.label(column)} is another input"
+            raise InvalidInput(f"lacks the column {brief(name)}; {cause}")
     if table.header is None:
-        table.warnings.append(f"{table.without_header()}; the inputs are {', '.join(inputs.names)}")
+        table.warn(f"{table.without_header()}; the inputs are {', '.join(inputs.names)}")
     return columns
 
 
-def _encoded(table: Table, values: Values, column: int, item: Input) -> Floats:
+def _encoded(values: Values, item: Input) -> Floats:
     """One input in every row, NaN where it is missing."""
     if item.levels is not None:
-        return _indices(table, values, column, item)
-    read = values.read(column)
-    if item.date and read.dtype == np.float64 and (times := from_digits(read)) is not None:
+        return _indices(values, item)
+    read = values.read()
+    if item.date and (times := from_digits(read)) is not None:
         read = times
     known = read.notna().to_numpy()
     if read.dtype == "category" or (read.dtype != np.float64 and not item.date):
-        row = int(known.argmax())
-        raise InvalidInput(
-            f"{table.cell(column, row)}: expected {'a date' if item.date else 'a number'}, got "
-            f"{brief(str(read[row]))}"
-        )
+        row, wanted = int(known.argmax()), "a date" if item.date else "a number"
+        raise InvalidInput(f"{values.place(row)}: expected {wanted}, got {brief(str(read[row]))}")
     if item.date and read.dtype == np.float64:
-        table.warnings.append(f"{table.label(column)}: read its numbers as days since 1970-01-01")
-    if read.dtype == np.float64 and (code := missing_code(read)) and code.sure:
-        table.warnings.append(
-            f"{table.label(column)}: {code.value:g} was taken as real; if it means missing, empty "
-            "those cells"
-        )
-    encoded = np.full(len(table), np.nan)
+        values.warn("read its numbers as days since 1970-01-01")
+    code, sure = missing_code(read) or (None, False)
+    if sure:
+        values.warn(f"{code:g} was taken as real; if it means missing, empty those cells")
+    encoded = np.full(len(read), np.nan)
     encoded[known] = item.encode(read.to_numpy()[known], "x")
     return encoded
 
 
-def _indices(table: Table, values: Values, column: int, item: Input) -> Floats:
-    levels = item.levels or ()
-    read: pd.Series = values.levels(column, keep=[str(level) for level in levels])
+def _indices(values: Values, item: Input) -> Floats:
+    levels, table = item.levels or (), values.table
+    read = values.levels(keep=[str(level) for level in levels])
     coded = not any(isinstance(level, str) for level in levels)
     if coded and all(is_numeral(str(level)) for level in read.cat.categories):
-        read = values.read(column).astype("category")
-    codes = read.cat.codes.to_numpy()
-    indices = np.full(len(read.cat.categories) + 1, np.nan)
-    for code in np.unique(codes[codes >= 0]):
-        try:
-            indices[code] = item.encode(np.array([read.cat.categories[code]], dtype=object), "x")[0]
-        except InvalidInput as error:
-            place = f"{table.unit} {table.rows[(codes == code).argmax()]}"
-            raise InvalidInput(f"{place}: {error}", code=error.code) from None
-    return np.asarray(indices[codes])
+        read = values.read()
+    indices = {}
+    for row, level in read.dropna().drop_duplicates().items():
+        with refusals_of(f"{table.unit} {table.rows[row]}"):
+            indices[level] = item.encode(np.array([level], dtype=object), "x")[0]
+    return np.asarray(read.map(indices), dtype=np.float64)

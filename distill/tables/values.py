@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
-from functools import cached_property
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -14,204 +13,163 @@ from distill.data.numbers import LARGEST, is_number
 from distill.errors import InvalidInput
 from distill.records import brief
 from distill.tables import date_formats, numerals
+from distill.tables.roles import Choices
 from distill.tables.table import Table
 
 # A few levels may be numbers. With more than both of these, it is the words that are slips.
-_NUMBERS_AMONG_LEVELS, _SHARE_OF_LEVELS = 10, 1 / 4
+_FEW_NUMBERS, _SMALL_SHARE = 10, 1 / 4
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _OTHERWISE = "or list the column in `categorical` or `ignore`"
 
 
 class Values:
-    """Reads the columns of `table`, adding what it has to assume to the table's warnings."""
+    """Reads one column of `table`, adding what it has to assume to the table's warnings."""
 
-    def __init__(
-        self, table: Table, *, decimal: str | None = None, missing: Iterable[str] = ()
-    ) -> None:
-        if decimal not in (None, *numerals.MARKS):
-            raise InvalidInput(f"decimal: expected '.' or ',', got {brief(decimal)}")
-        self._table, self._decimal, self._missing = table, decimal, set(missing)
+    def __init__(self, table: Table, column: int, choices: Choices) -> None:
+        self.table, self.column, self.label = table, column, table.label(column)
+        self._decimal, self._missing = choices.decimal, set(map(str, choices.missing))
+        self._marks = (".",) if column in table.pointed else numerals.MARKS
+        self._cells = table.columns[column]
+        self._coded = pa.types.is_dictionary(self._cells.type)
+        self._kind = self._cells.type.value_type if self._coded else self._cells.type
+        self._is_text = self._kind in (pa.string(), pa.large_string())
 
-    def read(self, column: int) -> pd.Series:
+    def place(self, row: int) -> str:
+        return f"{self.table.unit} {self.table.rows[row]}, {self.label}"
+
+    def warn(self, assumed: str) -> None:
+        self.table.warn(f"{self.label}: {assumed}")
+
+    def read(self) -> pd.Series:
         """The column as float64, as datetime64 in UTC, or as a categorical of text."""
-        cells = self._table.columns[column]
-        if pa.types.is_dictionary(cells.type) and cells.type.ordered and _is_text(cells):
-            return self.levels(column)
-        values = self._from_text(column) if _is_text(cells) else self._from_typed(column)
+        values = self._from_text() if self._is_text else self._from_typed()
         if values.dtype == np.float64:
             codes = [float(code) for code in self._missing if is_number(code)]
             values = values.mask(values.isin(codes)) if codes else values
             if (huge := values.abs() > LARGEST).any():
-                row = int(huge.argmax())
                 raise InvalidInput(
-                    f"{self._table.cell(column, row)}: expected a finite number of size at most "
-                    f"{LARGEST:g}, got {values[row]:g}; correct it, or empty the cell"
+                    f"{self.place(huge.argmax())}: expected a finite number of size at most "
+                    f"{LARGEST:g}, got {values[huge.argmax()]:g}; correct it, or empty the cell"
                 )
         return values
 
-    def levels(self, column: int, *, keep: Collection[str] = ()) -> pd.Series:
+    def levels(self, *, keep: Collection[str] = ()) -> pd.Series:
         """The column as a categorical of its cells as written; those in `keep` are not missing."""
-        cells = self._table.columns[column]
-        if not _is_text(cells):
-            values = self._from_typed(column)
+        if not self._is_text:
+            values = self._from_typed()
             spelled = values if values.dtype == np.float64 else values.astype("str")
             return spelled.where(values.notna()).astype("category")
-        values = cells.to_pandas().astype("category")
-        tidy = pd.Index([_tidied(level) for level in values.cat.categories], dtype="str")
+        values = self._cells.to_pandas().astype("category")
+        spaced = (" ".join(level.split()) for level in values.cat.categories)
+        tidy = pd.Index([unicodedata.normalize("NFC", level) for level in spaced], dtype="str")
         absent = (numerals.MISSING | self._missing | {""}) - set(keep)
-        if "NA" in absent - self._missing and _is_na_a_code(tidy):
+        doubtful = "NA" in absent - self._missing and "NA" in tidy and len(tidy) > 2
+        if doubtful and tidy.str.fullmatch("[A-Z]{2}").all():  # Namibia, or North America.
             absent -= {"NA"}
-            self._table.warnings.append(
-                f"{self._table.label(column)}: 'NA' was taken as a level, like the other codes of "
-                "two letters; list it in `missing` if it is not"
-            )
+            taken = "'NA' was taken as a level, like the other codes of two letters"
+            self.warn(f"{taken}; list it in `missing` if it is not")
         known = tidy[~tidy.isin(absent)].unique()
         known = known if values.cat.ordered else known.sort_values()
         codes = np.append(known.get_indexer(tidy), -1)[values.cat.codes]
         return pd.Series(pd.Categorical.from_codes(codes, known, ordered=values.cat.ordered))
 
-    def _from_typed(self, column: int) -> pd.Series:
-        cells = self._table.columns[column]
-        kind = _kind(cells)
+    def _from_typed(self) -> pd.Series:
+        cells, kind = self._cells, self._kind
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return pd.Series(cells.cast(kind).cast(pa.timestamp("us"), safe=False).to_numpy())
         if pa.types.is_temporal(kind) or pa.types.is_nested(kind):
             held = "lists, objects or bytes" if pa.types.is_nested(kind) else "times or durations"
-            raise InvalidInput(
-                f"{self._table.label(column)} holds {held}; give one number a cell, or list the "
-                "column in `ignore`"
-            )
+            fix = "give one number a cell, or list the column in `ignore`"
+            raise InvalidInput(f"{self.label} holds {held}; {fix}")
         if pa.types.is_decimal(kind):  # Through text, which rounds correctly.
             cells = cells.cast(pa.string())
         return _series(cells.cast(pa.float64(), safe=False))
 
-    def _from_text(self, column: int) -> pd.Series:
-        cells = self._table.columns[column]
-        if pa.types.is_dictionary(cells.type):
-            levels = self.levels(column)
-            if any(len(level) > numerals.LONGEST for level in levels.cat.categories):
-                return levels  # Written out in every row, it could be huge.
+    def _from_text(self) -> pd.Series:
+        cells = self._cells
+        if self._coded:
+            levels = self.levels()
+            if cells.type.ordered or (levels.cat.categories.str.len() > numerals.LONGEST).any():
+                return levels  # Written out in every row, long text could be huge.
             cells = pa.chunked_array([pa.array(levels).cast(pa.string())])
         absent = pc.is_in(cells, pa.array(numerals.NO_NUMBER | self._missing))
         text = pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
-        if text.null_count == len(text):
-            return _series(text.cast(pa.float64()))
-        if found := numerals.readings(text, self._marks_of(column)):
-            return self._chosen(column, text, found)
+        if found := numerals.readings(text, self._marks):
+            return self._chosen(text, found)
         sample = pc.unique(text).drop_null()[: numerals.SAMPLE_ROWS].to_pylist()
         if {cell.lower() for cell in sample} <= _TRUTHS.keys():
             return text.to_pandas().str.lower().map(_TRUTHS).astype(np.float64)
         if 2 * sum(map(date_formats.is_date, sample)) >= len(sample):
-            return self._dates(column, text)
-        has_digits = any(character.isdigit() for cell in sample for character in cell)
-        return self._respelled(column, text) if has_digits else self.levels(column)
+            return self._dates(text)
+        return self._respelled(text) if re.search(r"\d", "".join(sample)) else self.levels()
 
-    def _respelled(self, column: int, text: pa.ChunkedArray) -> pd.Series:
+    def _respelled(self, text: pa.ChunkedArray) -> pd.Series:
         """Numbers with units or unusual signs, or levels if the column is not one of numbers."""
         bare, units = numerals.respelled(text)
-        label = self._table.label(column)
-        if (found := numerals.readings(bare, self._marks_of(column))) and len(units) == 1:
+        if (found := numerals.readings(bare, self._marks)) and len(units) == 1:
             if unit := units.pop():
-                self._table.warnings.append(
-                    f"{label}: read the numbers as written, without their {brief(unit)}"
-                )
-            return self._chosen(column, bare, found)
+                self.warn(f"read the numbers as written, without their {brief(unit)}")
+            return self._chosen(bare, found)
         if found and "" not in units:
             if not any(len(unit) > 1 for unit in units):
-                return self.levels(column)  # Such as 1a and 1b.
-            raise InvalidInput(
-                f"{label} has numbers in different units, {brief(sorted(units))}; write them in "
-                f"one unit, {_OTHERWISE}"
-            )
+                return self.levels()  # Such as 1a and 1b.
+            cause = f"has numbers in different units, {brief(sorted(units))}"
+            raise InvalidInput(f"{self.label} {cause}; write them in one unit, {_OTHERWISE}")
         plain = bare if units <= {""} or "" not in units else text
         known = plain.is_valid().to_numpy()
-        fine = [numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS]
-        either = fine[0] | fine[1]
+        fine = {m: numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS}
+        either = fine["."] | fine[","]
         numbers = len(pc.unique(plain.filter(pa.array(either))))
-        few = numbers <= max(_NUMBERS_AMONG_LEVELS, _SHARE_OF_LEVELS * len(pc.unique(plain)))
+        few = numbers <= max(_FEW_NUMBERS, _SMALL_SHARE * len(pc.unique(plain)))
         if few and 2 * either.sum() < known.sum():
-            return self.levels(column)
-        if (words := known & ~either).any():
-            row, cause = int(words.argmax()), "is not a number, as others in the column are"
-        else:
-            usual = fine[0] if column in self._table.pointed else max(fine, key=np.sum)
-            row = int((known & ~usual).argmax())
+            return self.levels()
+        odd, cause = known & ~either, "is not a number, as others in the column are"
+        if not odd.any():
+            odd = known & ~max(map(fine.__getitem__, self._marks), key=np.sum)
             cause = "has another decimal mark than others in the column"
         raise InvalidInput(
-            f"{self._table.cell(column, row)}: {brief(text[row].as_py())} {cause}; correct it, "
+            f"{self.place(odd.argmax())}: {brief(text[odd.argmax()].as_py())} {cause}; correct it, "
             f"empty the cell if the value is missing, {_OTHERWISE}"
         )
 
-    def _chosen(
-        self, column: int, text: pa.ChunkedArray, found: dict[str, pa.ChunkedArray]
-    ) -> pd.Series:
+    def _chosen(self, text: pa.ChunkedArray, found: dict[str, pa.ChunkedArray]) -> pd.Series:
         """The one reading, or for cells such as "1,234" the one that the rest of the file has."""
-        if len(found) == 1:
-            return _series(*found.values())
-        if self._decimal:
-            return _series(found[self._decimal])
+        if len(found) == 1 or self._decimal:
+            return _series(found.get(self._decimal or "", next(iter(found.values()))))
         row = pc.index(pc.not_equal(found["."], found[","]), True).as_py()
-        cell, delimiter = text[row].as_py(), self._table.delimiter
+        cell, marks, semicolons = text[row].as_py(), self.table.marks, self.table.delimiter == ";"
         written = "." if "." in cell else ","
-        shown = next(iter(self._marks)) if len(self._marks) == 1 else None
-        if shown in (written, ".") or (written == "." and not self._marks and delimiter != ";"):
+        shown = next(iter(marks)) if len(marks) == 1 else None
+        if shown in (written, ".") or (written == "." and not marks and not semicolons):
             return _series(found[shown or "."])
         low, high = sorted((values[row].as_py() for values in found.values()), key=abs)
-        doubt = f"{self._table.cell(column, row)}: {brief(cell)} could be {low:g} or {high:g}"
+        doubt = f"{self.place(row)}: {brief(cell)} could be {low:g} or {high:g}"
         fix = "set `decimal` to '.' or ',', or save the file without thousands separators"
-        if shown is None and (self._marks or delimiter != ";"):
+        if shown is None and (marks or not semicolons):
             raise InvalidInput(f"{doubt}; {fix}")
-        values = found[shown or written]
-        self._table.warnings.append(
-            f"{doubt}, and was read as {values[row].as_py():g}; if that is wrong, {fix}"
-        )
-        return _series(values)
+        values = _series(found[shown or written])
+        self.table.warn(f"{doubt}, and was read as {values[row]:g}; if that is wrong, {fix}")
+        return values
 
-    def _marks_of(self, column: int) -> tuple[str, ...]:
-        return (".",) if column in self._table.pointed else numerals.MARKS
-
-    @cached_property
-    def _marks(self) -> set[str]:
-        return numerals.marks_in_use(self._table.columns) | {"." for _ in self._table.pointed}
-
-    def _dates(self, column: int, text: pa.ChunkedArray) -> pd.Series:
-        codes, written = pd.factorize(text.to_pandas())
-        found = date_formats.readings(pd.Series(written))
+    def _dates(self, text: pa.ChunkedArray) -> pd.Series:
+        written = text.to_pandas()
+        distinct = written.dropna().drop_duplicates()
+        found = date_formats.readings(distinct)
         fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30, {_OTHERWISE}"
 
-        def place(unique: int) -> str:
-            cell = self._table.cell(column, int((codes == unique).argmax()))
-            return f"{cell}: {brief(written[unique])}"
+        def place(row: int) -> str:
+            return f"{self.place(row)}: {brief(written[row])}"
 
-        if not found or found[0].isna().any():
-            unread = int(found[0].isna().argmax()) if found else 0
-            raise InvalidInput(f"{place(unread)} cannot be read as a date; {fix}")
+        if not found or found[0].hasnans:
+            row = found[0].isna().idxmax() if found else distinct.index[0]
+            raise InvalidInput(f"{place(row)} cannot be read as a date; {fix}")
+        row = (found[0] != found[-1]).idxmax()
+        days = (f"{times[row]:%d %B %Y}" for times in (found[0], found[-1]))
         if len(found) > 1:
-            unique = int((found[0] != found[1]).argmax())
-            one, other = (f"{times[unique]:%d %B %Y}" for times in found[:2])
-            raise InvalidInput(f"{place(unique)} could be {one} or {other}; {fix}")
-        if not re.search(r"\d{4}", written[0]):
-            self._table.warnings.append(
-                f"{place(0)} was read as {found[0][0]:%d %B %Y}; if that is wrong, {fix}"
-            )
-        return pd.Series(np.append(found[0].to_numpy(), np.datetime64("NaT", "us"))[codes])
-
-
-def _kind(cells: pa.ChunkedArray) -> pa.DataType:
-    return cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-
-
-def _is_text(cells: pa.ChunkedArray) -> bool:
-    return _kind(cells) in (pa.string(), pa.large_string())
-
-
-def _tidied(level: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(level.split()))
-
-
-def _is_na_a_code(levels: pd.Index) -> bool:
-    """Whether "NA" is more likely Namibia or North America than a missing value."""
-    return "NA" in levels and len(levels) > 2 and bool(levels.str.fullmatch("[A-Z]{2}").all())
+            raise InvalidInput(f"{place(row)} could be {' or '.join(days)}; {fix}")
+        if not re.search(r"\d{4}", written[row]):
+            self.table.warn(f"{place(row)} was read as {next(days)}; if that is wrong, {fix}")
+        return written.map(found[0].set_axis(distinct))
 
 
 def _series(numbers: pa.ChunkedArray) -> pd.Series:

@@ -3,8 +3,8 @@
 import io
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import orjson
 
@@ -23,7 +23,12 @@ _ADVICE = "Clear any cells far from the table, or save it as CSV."
 
 
 def read_workbook(content: bytes, sheet: str | None) -> Table:
-    size = _unpacked_size(content) if content.startswith(b"PK") else len(content)
+    size = len(content)
+    if content.startswith(b"PK"):
+        try:
+            size = sum(member.file_size for member in ZipFile(io.BytesIO(content)).infolist())
+        except (BadZipFile, ValueError, NotImplementedError):
+            raise InvalidInput("is a damaged or incomplete workbook; save it again") from None
     limits.require(size, limits.FILE_BYTES, "bytes once unpacked", _ADVICE)
     memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, _MOST_MEMORY)
     rows, _, last_line = _convert(content, sheet, memory).rstrip().rpartition(b"\n")
@@ -35,19 +40,11 @@ def read_workbook(content: bytes, sheet: str | None) -> Table:
     table = gather(split(rows, ","), "row")
     table.pointed = {int(i) for i, row in report["fractions"].items() if row >= table.rows[0]}
     if others := report["others"]:
-        table.warnings.append(
+        table.warn(
             f"read only the sheet {brief(report['sheet'])}, not {brief(others)}; to read another, "
             "name it in `sheet` or save it as a file of its own"
         )
     return table
-
-
-def _unpacked_size(content: bytes) -> int:
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return sum(member.file_size for member in archive.infolist())
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise InvalidInput("is a damaged or incomplete workbook; save it again") from None
 
 
 def _convert(content: bytes, sheet: str | None, memory: int) -> bytes:

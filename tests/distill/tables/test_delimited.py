@@ -62,7 +62,7 @@ SAME = {
     "gzip": gzip.compress(CSV.encode()),
 }
 SAME_WITH_A_WARNING = {
-    "windows": (CSV.encode("cp1252"), "read as cp1252, which gives 'température'"),
+    "windows": (CSV.encode("cp1252"), "read as Windows-1252, which gives 'température'"),
     "index": (FRAME.to_csv(), "left out column 'x0'"),
     "r row names": (FRAME.to_csv(sep="\t", index_label=False), "left out column 'x0'"),
     "footer": (CSV + "\nSource: lab 3, 2024\n(6 rows)\n", "footer of 2 lines, from line 9"),

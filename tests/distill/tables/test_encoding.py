@@ -61,7 +61,7 @@ def test_another_code_page_is_named_as_the_warning_says(tmp_path, encoding, name
     path = tmp_path / "data.csv"
     path.write_bytes(table(names).encode(encoding))
     (warning,) = read_table(path).warnings
-    assert "read as cp1252" in warning and "`encoding`" in warning
+    assert "read as Windows-1252" in warning and "`encoding`" in warning
     dataset = read_table(path, encoding=encoding)
     assert (names_in(dataset), dataset.warnings) == (names, ())
     points = read_points(path, Inputs((Input(name=names[0]),)), encoding=encoding)
@@ -88,7 +88,11 @@ def test_what_is_no_text_encoding_is_refused(name):
     ("content", "encoding", "cause"),
     [
         (CSV.encode("cp1252"), "utf-8", "is not text in utf-8 (byte 5: invalid continuation byte)"),
-        (table(["試験の温度", "最大のたわみ"]).encode("cp932"), None, "is not text in cp1252"),
+        (
+            table(["試験の温度", "最大のたわみ"]).encode("cp932"),
+            None,
+            "is not text in Windows-1252",
+        ),
         (CSV.encode("utf-16-le"), "cp1252", "line 1 has a zero byte"),
         (bytes(range(1, 256)), None, "is not text"),
     ],

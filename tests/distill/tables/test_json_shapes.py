@@ -1,6 +1,9 @@
 import json
+import math
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from distill.errors import InvalidInput
 from distill.tables import spec_in
@@ -95,3 +98,21 @@ def test_a_table_is_no_spec_even_with_a_column_named_kernel(content):
 def test_a_broken_spec_is_refused_as_json():
     with pytest.raises(InvalidInput, match=r"gp\.json: line 1, character \d+: is not valid JSON"):
         spec_in(json.dumps(SPEC)[:-1].encode(), "gp.json")
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from([1.234, -2.5, 7, math.nan]), max_size=5),
+    st.sampled_from(["NaN cut", 'a": "b', "Infinity \\", "} {", "é:"]),
+    st.sampled_from([None, 1]),
+    st.booleans(),
+)
+def test_what_python_writes_is_read_back(numbers, level, indent, as_lines):
+    records = [{"m": level, "x": x, "y": 0.5} for x in [3.5, *numbers]]
+    parts = records if as_lines else [records]
+    dataset = parse("\n".join(json.dumps(part, indent=indent) for part in parts), keep=["m", "x"])
+    assert dataset.inputs.decode(dataset.x) == [[level, x] for x in [3.5, *numbers] if x == x]
+
+
+def test_an_error_in_json_lines_has_its_own_line():
+    assert "line 3, character 7" in refusal('{"a": 1}\n{"a": 2}\n{"a": }\n{"a": 4}')

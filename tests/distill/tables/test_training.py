@@ -208,3 +208,8 @@ def test_lines_that_a_spreadsheet_quoted_whole(end):
     dataset = parse(text)
     assert dataset.input_names == ("a, cold", "b")
     assert dataset.x.tolist() == [list(row[:2]) for row in TRIPLES]
+
+
+def test_a_misspelt_option_is_not_swallowed():
+    with pytest.raises(TypeError, match="targets"):
+        parse(CSV, targets="sag")

@@ -147,3 +147,19 @@ def test_na_among_codes_of_two_letters_is_a_level_until_it_is_called_missing():
     content = column("EU", "NA", "SA", "EU", "EU")
     assert_warns(parse(content), "'NA' was taken as a level")
     assert_warns(parse(content, missing=["NA"]), "dropped 1 of 5 rows")
+
+
+@pytest.mark.parametrize(
+    ("clock", "hours"),
+    [("6:00 pm", 18), ("18:00:00", 18), ("00:00:04.5", 4.5 / 3600), ("20:00 +02:00", 18)],
+)
+def test_each_date_may_have_its_own_kind_of_clock(clock, hours):
+    dataset = parse(column("02.01.1970", f"13.01.1970 {clock}"))
+    assert dataset.x.ravel().tolist() == pytest.approx([1, 12 + hours / 24], rel=1e-12)
+
+
+@pytest.mark.parametrize("clock", ["25:00", "12:61", "noon"])
+def test_an_impossible_clock_is_refused(clock):
+    assert "line 3, column 'x'" in refusal(
+        column("13.01.1970", f"14.01.1970 {clock}", "15.01.1970")
+    )

@@ -4,6 +4,7 @@ import io
 import openpyxl
 import pytest
 
+from distill import limits
 from distill.errors import TooLarge
 from tests.distill.tables.samples import FRAME, assert_is_the_sample, assert_warns, parse, refusal
 
@@ -75,3 +76,26 @@ def test_a_cell_in_the_far_corner_is_refused_without_its_rectangle_being_allocat
 @pytest.mark.parametrize("content", [workbook(Data=ROWS)[:-200], b"\xd0\xcf\x11\xe0" + bytes(600)])
 def test_a_damaged_workbook_is_refused(content):
     assert "workbook" in refusal(content)
+
+
+@pytest.mark.parametrize("decimal", [None, ".", ","])
+def test_a_stored_number_is_never_taken_for_thousands(decimal):
+    rows = [["x", "text", "y"], [1.234, "1,5", 1], [2.345, "2,5", 2], ["n/a", "3,5", 3]]
+    assert parse(workbook(Data=rows), decimal=decimal).x.tolist() == [[1.234, 1.5], [2.345, 2.5]]
+
+
+def test_a_decimal_comma_among_stored_numbers_is_refused():
+    rows = [["x", "y"], [1.234, 1], ["2,5", 2], ["3,5", 3]]
+    assert "row 3, column 'x': '2,5' has another decimal mark" in refusal(workbook(Data=rows))
+
+
+def test_a_number_above_the_table_does_not_settle_its_decimal_mark():
+    rows = [["Rate", 2.5], [], ["a", "x", "y"], [5, "1,5", 1], [7, "2,5", 2], [4, "3,5", 4]]
+    assert parse(workbook(Data=rows)).x[:, 1].tolist() == [1.5, 2.5, 3.5]
+
+
+def test_text_that_is_repeated_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "FILE_BYTES", 100_000)
+    rows = [["note", "y"], ["word " * 2_000, 0], *([None, i] for i in range(50))]
+    with pytest.raises(TooLarge, match="bytes as text"):
+        parse(workbook(lambda sheet: sheet.merge_cells("A2:A52"), Data=rows))
