@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.tables.dates import is_date
+from distill.tables.date_formats import is_date
 from distill.tables.grid import Block, gather
 from distill.tables.looks import COMMENT_MARKS, is_value, usual_width
 from distill.tables.numerals import is_numeral
@@ -23,9 +23,10 @@ _SPACES = " "
 _NONE = "\0"  # One column.
 # The rarer a character is within a cell, the sooner it is tried.
 _DELIMITERS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 2**18
-_BLOCK_BYTES = 2**20
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**18  # Each delimiter is tried on these, in Python.
+_HEAD_CHARACTERS = 2**21  # The sample is taken from these, which leaves room for comments.
+_BLOCK_BYTES = 2**20  # Enough that Arrow does the work, and little to hold as Python text.
+_LINES_PER_ROW = 1.01  # Titles, comments and blank lines do not count as rows.
 _QUOTED_LINE = re.compile(rb'^"((?:[^"\r\n]++|"")*+)"(?=\r?$)', re.MULTILINE)
 _SPACED_CELL = {
     _SPACES: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)'),
@@ -37,19 +38,30 @@ def read_delimited(content: bytes) -> Table:
     """The table in UTF-8 text."""
     content = _unwrapped(content)
     delimiter = _find_delimiter(content)
-    _require_size(content, delimiter)
-    blocks = split(content, delimiter)
-    return gather(blocks, "line", delimiter=delimiter, spaced=delimiter in _SPACED_CELL)
+    # Refuse at once what is clearly too much. The exact counts are checked while reading.
+    lines = max(content.count(b"\n"), content.count(b"\r"))
+    if lines > _LINES_PER_ROW * limits.ROWS:
+        require_size(lines, 1)
+    if delimiter not in _SPACED_CELL:
+        limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
+    table = gather(split(content, delimiter), "line", spaced=delimiter in _SPACED_CELL)
+    table.delimiter = delimiter
+    return table
 
 
 def split(content: bytes, delimiter: str) -> Iterator[Block]:
-    stream, number = _stream(content), 1
+    stream, number = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), 1
     while text := stream.read(_BLOCK_BYTES):
         text += stream.readline(limits.LINE_CHARACTERS + 1)
         lines = text.removesuffix("\n").split("\n")
         last = number + len(lines) - 1
         limits.require(len(lines[-1]), limits.LINE_CHARACTERS, f"characters in line {last}")
-        if (whole := _split_lines(lines, delimiter, quoted='"' in text)) is not None:
+        if '"' not in text and delimiter != _ALIGNED:
+            whole = pa.array(lines, pa.string())  # Arrow splits them all at once.
+            if delimiter == _SPACES:
+                whole = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
+            else:
+                whole = pc.split_pattern(whole, delimiter)
             yield Block(number + np.arange(len(lines)), whole)
             number += len(lines)
             continue
@@ -65,45 +77,13 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
 
 def _unwrapped(content: bytes) -> bytes:
     """A spreadsheet that expects another separator saves each whole line as one quoted cell."""
-    if not content.lstrip().startswith(b'"'):
-        return content
-    lines = [line.encode() for line in _sample(content)]
+    lines = [line.encode() for line in _sample(content)] if re.match(rb'\s*"', content) else []
     if not lines or not all(map(_QUOTED_LINE.fullmatch, lines)):
         return content
     first = lines[0].decode()[1:-1]
     if is_value(first) or not any(all(mark in line for line in lines) for mark in b",;\t|"):
         return content
     return _QUOTED_LINE.sub(lambda line: line[1].replace(b'""', b'"'), content)
-
-
-def _require_size(content: bytes, delimiter: str) -> None:
-    """Refuse at once what is clearly too much. The exact counts are checked while reading."""
-    lines = max(content.count(b"\n"), content.count(b"\r"))
-    if lines > 1.01 * limits.ROWS:
-        require_size(lines, 1)
-    if delimiter not in _SPACED_CELL:
-        limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
-
-
-def _stream(content: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
-
-
-def _split_lines(lines: list[str], delimiter: str, *, quoted: bool) -> pa.ListArray | None:
-    """All `lines` at once, which is fast; None if they have to be read record by record."""
-    if not quoted and delimiter != _ALIGNED:
-        array = pa.array(lines, pa.string())
-        if delimiter == _SPACES:
-            return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(array))
-        return pc.split_pattern(array, delimiter)
-    if delimiter in _SPACED_CELL:
-        return None
-    try:
-        # A quote that is open at a line's end swallows the next line, or the one added here.
-        *rows, _ = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
-    except csv.Error:
-        return None
-    return pa.array(rows, pa.list_(pa.string())) if len(rows) == len(lines) else None
 
 
 def _split_record(
@@ -123,10 +103,8 @@ def _split_record(
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         return next(reader), reader.line_num
     except csv.Error:
-        raise InvalidInput(
-            f'line {number}: a quote (") is never closed, or its text is far too long; close or '
-            "remove it"
-        ) from None
+        cause = 'a quote (") is never closed, or its text is far too long'
+        raise InvalidInput(f"line {number}: {cause}; close or remove it") from None
 
 
 def _find_delimiter(content: bytes) -> str:
@@ -134,8 +112,9 @@ def _find_delimiter(content: bytes) -> str:
     lines = _sample(content)
     if not lines or _is_one_column(lines):
         return _NONE
-    if _is_aligned_with_tabs(lines):
-        return _SPACES
+    tabs, words = {line.count("\t") for line in lines}, {len(line.split()) for line in lines}
+    if len(tabs) > 1 and len(words) == 1 and any("\t\t" in line for line in lines):
+        return _SPACES  # Runs of tabs line the columns up, rather than stand around empty cells.
     scores = {}
     for delimiter in _DELIMITERS:
         rows = [_split_sample(line, delimiter) for line in lines]
@@ -159,7 +138,7 @@ def _find_delimiter(content: bytes) -> str:
 
 def _sample(content: bytes) -> list[str]:
     """The first lines that are neither blank nor, if there are others, comments."""
-    text = _stream(content).read(8 * _SAMPLE_CHARACTERS)
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8").read(_HEAD_CHARACTERS)
     lines = [line for line in text.split("\n") if line.strip()]
     plain = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
     lines = (plain if len(plain) > 1 or re.search(r"\d", "".join(plain)) else lines)[:_SAMPLE_LINES]
@@ -172,16 +151,8 @@ def _is_one_column(lines: list[str]) -> bool:
     name, *rest = (line.strip() for line in lines)
     if not rest or re.search(r"[\t;|,]", name) or _holds_several_numbers(name):
         return False
-    if all(map(is_date, rest)):
-        return True
     # Under "x y", "1 200" is two values.
-    return " " not in name and all(map(is_value, rest))
-
-
-def _is_aligned_with_tabs(lines: list[str]) -> bool:
-    """Whether runs of tabs line the columns up, rather than stand around empty cells."""
-    tabs, words = {line.count("\t") for line in lines}, {len(line.split()) for line in lines}
-    return len(tabs) > 1 and len(words) == 1 and any("\t\t" in line for line in lines)
+    return all(map(is_date, rest)) or (" " not in name and all(map(is_value, rest)))
 
 
 def _split_sample(line: str, delimiter: str) -> list[str]:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from distill import limits
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables import documents
 from distill.tables.delimited import read_delimited
 from distill.tables.encoding import as_utf8
+from distill.tables.json_shapes import is_json, read_json
 from distill.tables.parquet import read_parquet
 from distill.tables.table import Table, refusals_of
 from distill.tables.workbook import read_workbook
@@ -28,7 +29,8 @@ _OTHERS = {
     b"\x80\x04\x95": "a pickle, which is never opened",
     b"\x80\x05\x95": "a pickle, which is never opened",
 }
-_MARKUP = (b"<?xml", b"<!doctype", b"<html", b"<table")
+_CHUNK_BYTES = 2**22  # Held at a time while a gzip file is measured.
+_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 
 
 def content_of(path: str | os.PathLike[str]) -> bytes:
@@ -44,31 +46,30 @@ def content_of(path: str | os.PathLike[str]) -> bytes:
             raise InvalidInput(f"cannot be read: {error.strerror}") from None
 
 
-def read_content(content: bytes, sheet: str | None = None) -> Table | Dataset:
+def read_content(
+    content: bytes, sheet: str | None = None, *, encoding: str | None = None
+) -> Table | Dataset:
     """The file's cells, or a whole dataset if the file says which columns are which."""
     limits.require(len(content), limits.FILE_BYTES, "bytes")
     if content.startswith(b"\x1f\x8b"):
         content = _gunzip(content)
+    is_parquet = content.startswith(b"PAR1") and b"\x00" in content
+    if encoding is not None and (is_parquet or content.startswith(_WORKBOOKS)):
+        raise InvalidInput("encoding: only a text file has one, not a workbook or Parquet")
     if content.startswith(_WORKBOOKS):
         return read_workbook(content, sheet)
     if sheet is not None:
         raise InvalidInput("sheet: only a workbook has sheets")
-    if content.startswith(b"PAR1") and b"\x00" in content:
+    if is_parquet:
         return read_parquet(content)
     for start, kind in _OTHERS.items():
         if content.startswith(start):
             raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
-    text, warnings = as_utf8(content)
-    if text[:1024].lstrip().lower().startswith(_MARKUP):
+    text, warnings = as_utf8(content, encoding)
+    if _MARKUP.match(text):
         raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
-    if documents.is_json(text):
-        read = documents.read_document(documents.load(text))
-    else:
-        read = read_delimited(text)
-    if isinstance(read, Table):
-        read.warnings += warnings
-    else:
-        read.warnings += tuple(warnings)
+    read = read_json(text) if is_json(text) else read_delimited(text)
+    read.warnings += warnings
     return read
 
 
@@ -76,7 +77,9 @@ def _gunzip(content: bytes) -> bytes:
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
             size = 0
-            while chunk := file.read(2**22):  # Measured first, so that too much is never held.
+            while chunk := file.read(
+                _CHUNK_BYTES
+            ):  # Measured first, so that too much is never held.
                 size += len(chunk)
                 limits.require(size, limits.FILE_BYTES, "bytes once unpacked")
         return gzip.decompress(content)

@@ -4,7 +4,7 @@ The columns that hold numbers show where the data starts: above it, they hold wo
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from distill.errors import InvalidInput
@@ -13,6 +13,11 @@ from distill.tables import looks
 from distill.tables.looks import extent, filled, known
 from distill.tables.numerals import MISSING, is_numeral
 from distill.tables.table import counted
+
+_Tests = dict[int, Callable[[str], bool]]
+
+_PREAMBLE = 1 / 3  # Of the first rows, the most that titles and settings are taken to fill.
+_LABEL_DIGITS = (3, 4)  # Of numbers that name columns: wavelengths and years.
 
 
 class Row(NamedTuple):
@@ -28,7 +33,7 @@ class Layout:
     width: int
     start: int
     numeric: list[int]
-    warnings: list[str] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
 
 
 def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
@@ -37,28 +42,25 @@ def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
     In a `spaced` table, a title has as many cells as words.
     """
     rows = [row for row in head if not looks.is_comment(row.cells)]
-    if not _has_values(rows) and _has_values(head[1:]):
+    valued = [row for row in head if any(map(looks.is_value, row.cells))]
+    if valued and valued[-1] is not head[0] and all(looks.is_comment(row.cells) for row in valued):
         rows = head  # The marks belong to the first column's values, as in "#12".
     if not rows:
         raise InvalidInput("has no rows")
     length = looks.usual_width(row.cells for row in rows)
     full = [row for row in rows if len(row.cells) == length]
     if tests := _numeric_columns(full):
-        return _Search(head, rows, full, tests, unit, spaced).layout()
+        return _HeaderSearch(rows, full, tests, unit, spaced).layout(head)
     # Nothing tells the header from the data but its place.
     first = max(full, key=lambda row: filled(row.cells))
     width = max(extent(row.cells) for row in full)
     return Layout(first.cells[:width], width, first.number + 1, [])
 
 
-def _has_values(rows: list[Row]) -> bool:
-    return any(looks.is_value(cell) for row in rows for cell in row.cells)
-
-
-def _numeric_columns(rows: list[Row]) -> dict[int, Callable[[str], bool]]:
+def _numeric_columns(rows: list[Row]) -> _Tests:
     """The columns of numbers or dates, each with the test that its cells pass."""
-    later = [row.cells for row in rows[len(rows) // 3 :]]  # These are least likely to be titles.
-    tests: dict[int, Callable[[str], bool]] = {}
+    later = [row.cells for row in rows[int(len(rows) * _PREAMBLE) :]]
+    tests: _Tests = {}
     for position, cells in enumerate(map(known, zip(*later, strict=True))):
         for test in (looks.is_plain_value, looks.is_value):
             if cells and sum(map(test, cells)) >= len(cells) / 2:
@@ -67,34 +69,26 @@ def _numeric_columns(rows: list[Row]) -> dict[int, Callable[[str], bool]]:
     return tests
 
 
-class _Search:
+class _HeaderSearch:
     """The search for the header above the first row that is surely data."""
 
     def __init__(
-        self,
-        head: list[Row],
-        rows: list[Row],
-        full: list[Row],
-        tests: dict[int, Callable[[str], bool]],
-        unit: str,
-        spaced: bool,
+        self, rows: list[Row], full: list[Row], tests: _Tests, unit: str, spaced: bool
     ) -> None:
-        self._head, self._tests, self._unit, self._spaced = head, tests, unit, spaced
+        self._tests, self._unit, self._spaced = tests, unit, spaced
         counts = [self._count_values(row) for row in full]
-        start = next(
-            i for i, count in enumerate(counts) if 2 * count > max(counts) or not any(counts)
-        )
+        start = next(i for i, n in enumerate(counts) if 2 * n > max(counts) or not any(counts))
         self._first = full[start]
         self._above = [row for row in rows if row.number < self._first.number]
         self._data = [row for row, count in zip(full, counts, strict=True) if count] or full
         self._width = max(extent(row.cells) for row in full[start:])
 
-    def layout(self) -> Layout:
+    def layout(self, head: list[Row]) -> Layout:
         words = self._rows_of_words()
         names = [Row(row.number, self._names(row.cells)) for row in words]
         fitting = [row for row in names if self._fits(row.cells)]
         if not fitting:
-            return (self._with_short_header(words[-1]) if words else None) or self._headless()
+            return (self._with_short_header(words[-1]) if words else None) or self._headless(head)
         header = fitting.pop()
         while fitting and self._is_units(header.cells, fitting[-1].cells):
             header = fitting.pop()
@@ -104,10 +98,9 @@ class _Search:
         skipped = max(row.number for row in words if row.number < start)
         layout = Layout(header.cells[:width], width, skipped + 1, list(self._tests))
         if fitting and fitting[-1].number == header.number - 1 and not self._spaced:
-            layout.warnings.append(
-                f"{self._unit}s {header.number - 1} and {header.number} could both be the header; "
-                f"the names were taken from the second, {brief(layout.header)}"
-            )
+            both = f"{self._unit}s {header.number - 1} and {header.number} could both be the header"
+            taken = f"the names were taken from the second, {brief(layout.header)}"
+            layout.warnings = (f"{both}; {taken}",)
         return layout
 
     def _numeric_cells(self, cells: list[str]) -> list[str]:
@@ -120,12 +113,8 @@ class _Search:
 
     def _rows_of_words(self) -> list[Row]:
         """The rows above the data that could be titles, names or units."""
-        levels = {
-            (position, cell)
-            for row in self._data
-            for position, cell in enumerate(row.cells)
-            if cell and position not in self._tests
-        }
+        cells = {cell for row in self._data for cell in enumerate(row.cells)}
+        levels = {(i, cell) for i, cell in cells if cell and i not in self._tests}
         words: list[Row] = []
         for row in self._above:
             # Under a header, a row with one of the data's levels is data, whatever its numbers.
@@ -185,17 +174,15 @@ class _Search:
             "every column one name, and quote any value that holds the separator"
         )
 
-    def _headless(self) -> Layout:
+    def _headless(self, head: list[Row]) -> Layout:
         """With no row of words above the data, names may be numbers, or be in a comment."""
         top = next(filter(self._could_be_data, self._above), self._first)
         layout = Layout(None, self._width, top.number, list(self._tests))
-        comments = [r for r in self._head if r.number < top.number and looks.is_comment(r.cells)]
+        comments = [r for r in head if r.number < top.number and looks.is_comment(r.cells)]
         if len(top.cells) == len(self._first.cells) and self._is_numbered_header(top):
             layout.header, layout.start = top.cells[: self._width], top.number + 1
-            layout.warnings.append(
-                f"{self._unit} {top.number} was taken as the header, though it has numbers; if it "
-                "is data, add a header above it"
-            )
+            taken = f"{self._unit} {top.number} was taken as the header, though it has numbers"
+            layout.warnings = (f"{taken}; if it is data, add a header above it",)
         elif comments:
             layout.header = self._commented_header(comments[-1].cells)
         return layout
@@ -203,14 +190,11 @@ class _Search:
     def _could_be_data(self, row: Row) -> bool:
         cells = known(row.cells)
         numbers = sum(map(is_numeral, cells))
-        whole = len(row.cells) == len(self._first.cells) and not self._spaced
-        return numbers == len(cells) or (whole and numbers > 0) or self._is_like_data(row)
-
-    def _is_like_data(self, row: Row) -> bool:
-        """Whether `row` has a row's length, and no word where the data has numbers."""
-        cells = known(self._numeric_cells(row.cells))
-        fits = len(row.cells) == len(self._first.cells) and filled(row.cells) > 1
-        return fits and 2 * sum(map(looks.is_value, cells)) >= len(cells)
+        if len(row.cells) != len(self._first.cells) or numbers == len(cells):
+            return numbers == len(cells)
+        among_numbers = known(self._numeric_cells(row.cells))
+        wordless = 2 * sum(map(looks.is_value, among_numbers)) >= len(among_numbers)
+        return (numbers > 0 and not self._spaced) or (wordless and filled(row.cells) > 1)
 
     def _is_numbered_header(self, top: Row) -> bool:
         cells = self._numeric_cells(top.cells)
@@ -219,7 +203,7 @@ class _Search:
         # pandas numbers columns that have no names; years and wavelengths ascend.
         counting = top.cells[1:] if not top.cells[0] else top.cells
         numbered = len(counting) > 1 and counting == [str(i) for i in range(len(counting))]
-        whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in (3, 4)]
+        whole = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in _LABEL_DIGITS]
         ascending = len(whole) == len(cells) > 1 and whole == sorted(set(whole))
         below = [self._numeric_cells(row.cells) for row in self._data if row is not top]
         fractions = bool(below) and not any(all(map(str.isdecimal, row)) for row in below)

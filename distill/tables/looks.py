@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from distill.tables.dates import is_date
-from distill.tables.numerals import MISSING, NO_NUMBER, is_numeral, is_quantity
+from distill.tables.date_formats import is_date
+from distill.tables.numerals import LONGEST, MISSING, NO_NUMBER, ONE_QUANTITY, is_numeral
 
 COMMENT_MARKS = ("#", "//", "%")
 
@@ -23,12 +23,12 @@ def is_plain_value(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether `cell` is a number, perhaps with a unit, or a date."""
-    return is_quantity(cell) or is_date(cell)
+    return is_plain_value(cell) or (len(cell) < LONGEST and bool(ONE_QUANTITY.match(cell)))
 
 
 def is_unit(cell: str) -> bool:
     """Whether `cell` could be in a row of units, as an empty cell or a dash could."""
-    return len(cell) < 100 and bool(_UNIT.fullmatch(cell))
+    return len(cell) < LONGEST and bool(_UNIT.fullmatch(cell))
 
 
 def is_comment(cells: Sequence[str]) -> bool:

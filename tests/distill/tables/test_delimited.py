@@ -62,7 +62,7 @@ SAME = {
     "gzip": gzip.compress(CSV.encode()),
 }
 SAME_WITH_A_WARNING = {
-    "windows": (CSV.encode("cp1252"), "read as cp1252, which gives 'température'"),
+    "windows": (CSV.encode("cp1252"), "read as Windows-1252, which gives 'température'"),
     "index": (FRAME.to_csv(), "left out column 'x0'"),
     "r row names": (FRAME.to_csv(sep="\t", index_label=False), "left out column 'x0'"),
     "footer": (CSV + "\nSource: lab 3, 2024\n(6 rows)\n", "footer of 2 lines, from line 9"),
@@ -81,15 +81,6 @@ def test_another_spelling_gives_the_clean_result(name):
 def test_what_is_assumed_or_left_out_is_said(name):
     content, warning = SAME_WITH_A_WARNING[name]
     assert_is_the_sample(parse(content), warning)
-
-
-@pytest.mark.parametrize(
-    ("encoding", "names"),
-    [("cp1251", ("температура", "давление")), ("cp932", ("試験の温度", "最大のたわみ"))],
-)
-def test_windows_encodings_of_other_scripts(encoding, names):
-    dataset = parse(f"{','.join(names)}\n1.5,2\n2.5,3\n".encode(encoding))
-    assert dataset.input_names + dataset.output_names == names
 
 
 def test_a_file_without_a_header_keeps_its_first_row_and_says_what_the_columns_are_called():

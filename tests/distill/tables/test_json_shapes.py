@@ -1,6 +1,9 @@
 import json
+import math
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from distill.errors import InvalidInput
 from distill.tables import spec_in
@@ -51,7 +54,7 @@ def test_the_dataset_object_of_the_api(document):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('[{"a": 1, "y": 2},\n]', "line 2, character 1: is not valid JSON"),
+        ('[{"a": 1, "y": 2},\n]', "line 1, character 18: is not valid JSON: trailing"),
         ('// exported\n[{"a": 1, "y": 2}]', "line 1, character 1: is not valid JSON"),
         ('{"a": [1, 2], "y": [3]}', "'y' has 1 values, but 'a' has 2"),
         ("[[1, 2], [3], [4, 5]]", "row 2 has 1 value"),
@@ -62,7 +65,8 @@ def test_the_dataset_object_of_the_api(document):
         ('{"x": [[1], [2]], "y": [1, 2], "noise": 1}', "unknown field 'noise'"),
         (json.dumps({"name": "m", "dataset": DATASET}), "is a whole request"),
         (json.dumps(SPEC), "is a GP spec"),
-        ("[" * 5000, "nested too deeply"),
+        ("[" * 5000, "depth limit exceeded"),
+        ("[" * 500 + "]" * 500, "nested too deeply"),
         ("[]", "has no rows"),
     ],
     ids=lambda value: value[:30],
@@ -94,3 +98,21 @@ def test_a_table_is_no_spec_even_with_a_column_named_kernel(content):
 def test_a_broken_spec_is_refused_as_json():
     with pytest.raises(InvalidInput, match=r"gp\.json: line 1, character \d+: is not valid JSON"):
         spec_in(json.dumps(SPEC)[:-1].encode(), "gp.json")
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from([1.234, -2.5, 7, math.nan]), max_size=5),
+    st.sampled_from(["NaN cut", 'a": "b', "Infinity \\", "} {", "é:"]),
+    st.sampled_from([None, 1]),
+    st.booleans(),
+)
+def test_what_python_writes_is_read_back(numbers, level, indent, as_lines):
+    records = [{"m": level, "x": x, "y": 0.5} for x in [3.5, *numbers]]
+    parts = records if as_lines else [records]
+    dataset = parse("\n".join(json.dumps(part, indent=indent) for part in parts), keep=["m", "x"])
+    assert dataset.inputs.decode(dataset.x) == [[level, x] for x in [3.5, *numbers] if x == x]
+
+
+def test_an_error_in_json_lines_has_its_own_line():
+    assert "line 3, character 7" in refusal('{"a": 1}\n{"a": 2}\n{"a": }\n{"a": 4}')

@@ -1,0 +1,211 @@
+"""JSON files: a table in any of its usual shapes, the API's `dataset` object, or a GP spec."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from distill import limits
+from distill.data.dataset import Dataset
+from distill.errors import InvalidInput
+from distill.records import brief, unknown
+from distill.tables.encoding import as_utf8
+from distill.tables.grid import Block, gather
+from distill.tables.table import Table, refusals_of, require_size, unreadable
+
+_DATASET_FIELDS = ("x", "y", "noise_variance", "input_names", "output_names", "categories")
+# Comments and Markdown fences are not JSON, but are refused best as JSON.
+_START = re.compile(
+    rb'\s*(?:(?://|```).*\n\s*)*(\{\s*["\'}]|\{\s*$|\[\s*([\[{\]"]|[-\d][^\]]*,|$))'
+)
+_START_BYTES = 1_024  # Enough to get past a comment or two.
+_MOST_NESTED = 3  # Objects deeper in a record are its payload rather than its columns.
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_NOT_FINITE = re.compile(_STRING + rb"|(NaN|-?Infinity)")  # As Python writes them, against JSON.
+_FIELD = re.compile(rb"(%s)\s*:|%s" % (_STRING, _STRING))
+_NEXT_DOCUMENT = re.compile(rb"(?<=[}\]])(?=[ \t\r]*+\n\s*+[{\[])")
+
+
+def spec_in(content: bytes, filename: str, *, encoding: str | None = None) -> Any:
+    """The GP spec that the file holds, not yet validated; None if it should be read as a table."""
+    start = content[:_START_BYTES].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
+    if not is_json(start) or len(content) > limits.FILE_BYTES:
+        return None
+    with refusals_of(filename):
+        text, _ = as_utf8(content, encoding)
+        document = _load(text) if re.search(rb'"(kernel|spec_version)"', text) else None
+        if isinstance(document, dict) and _is_spec(document.get("gp")):
+            return _only_field(document, "gp")
+    return document if _is_spec(document) else None
+
+
+def is_json(text: bytes) -> bool:
+    return bool(_START.match(text[:_START_BYTES]))
+
+
+def _load(text: bytes) -> Any:
+    """The JSON value in UTF-8 `text`; JSON lines give the list of their values."""
+    values = text.count(b",") + text.count(b"[") + text.count(b"{")
+    limits.require(values, limits.JSON_VALUES, "JSON values", "Save a table this large as Parquet.")
+    if b"NaN" in text or b"Infinity" in text:
+        text = _NOT_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], text)
+    parts = _NEXT_DOCUMENT.split(text, maxsplit=limits.ROWS)
+    limits.require(len(parts), limits.ROWS, "rows")
+    documents = []
+    try:
+        for part in parts:
+            documents.append(orjson.loads(part))
+            _require_distinct_fields(part, orjson.dumps(documents[-1]))
+    except orjson.JSONDecodeError as error:
+        line = error.lineno + sum(part.count(b"\n") for part in parts[: len(documents)])
+        place = f"line {line}, character {error.colno}"
+        raise InvalidInput(f"{place}: is not valid JSON: {error.msg}") from None
+    except orjson.JSONEncodeError:
+        raise InvalidInput("is JSON that is nested too deeply") from None
+    return documents[0] if len(documents) == 1 else documents
+
+
+def read_json(text: bytes) -> Table | Dataset:
+    document = _load(text)
+    if _is_spec(document):
+        raise InvalidInput("is a GP spec, not a table; train on the spec itself")
+    if not isinstance(document, dict):
+        return _from_list(document)
+    if isinstance(document.get("dataset"), dict):
+        return _dataset(_only_field(document, "dataset"))
+    return _dataset(document) if _is_dataset(document) else _from_object(document)
+
+
+def _is_spec(document: Any) -> bool:
+    # A table may have a column named "kernel", but not one that holds a kernel.
+    first = document[0] if isinstance(document, list) and document else document
+    if not isinstance(first, dict):
+        return False
+    kernel = first.get("kernel")
+    if isinstance(kernel, dict):
+        return not kernel or not all(map(str.isdigit, kernel))
+    return "spec_version" in first or (isinstance(kernel, str) and isinstance(first.get("x"), list))
+
+
+def _only_field(request: dict[str, Any], name: str) -> Any:
+    if len(request) > 1:
+        raise InvalidInput(
+            f"is a whole request, with the fields {brief(list(request))}; send it as the JSON "
+            f"body of POST /distill, or keep only its `{name}`"
+        )
+    return request[name]
+
+
+def _is_dataset(document: dict[str, Any]) -> bool:
+    x, y = document.get("x"), document.get("y")
+    if not isinstance(x, list) or "y" not in document:
+        return False
+    rows = any(isinstance(v, list) and v and isinstance(v[0], list | dict) for v in (x, y))
+    return rows or (len(document) > 2 and set(document) <= set(_DATASET_FIELDS))
+
+
+def _dataset(fields: dict[str, Any]) -> Dataset:
+    if extra := [name for name in fields if name not in _DATASET_FIELDS]:
+        raise InvalidInput(f"dataset: {unknown('field', extra[0], _DATASET_FIELDS)}")
+    if absent := [name for name in "xy" if name not in fields]:
+        raise InvalidInput(f"dataset.{absent[0]}: is required")
+    return Dataset(**fields)
+
+
+def _from_object(document: dict[str, Any]) -> Table:
+    keys, values = list(document), list(document.values())
+    names, rows = document.get("columns"), document.get("data", document.get("rows", []))
+    if isinstance(names, list) and _all(rows, list):
+        if (i := _first_uneven(rows, len(names))) is not None:
+            cause = f"row {i + 1} has {len(rows[i])} values for {len(names)} columns"
+            raise InvalidInput(f"rows are ragged: {cause}")
+        return _table(list(map(str, names)), list(zip(*rows, strict=True)))
+    nested = [value for value in values if _all(value, dict) or _all(value, list)]
+    if len(nested) == 1 and (len(values) == 1 or not _all(values, list)):
+        return _from_list(nested[0])  # Wrapped, as in {"data": [...], "count": 10}.
+    if _all(values, list):
+        if i := _first_uneven(values, len(values[0])):
+            cause = f"{brief(keys[i])} has {len(values[i])} values, but {brief(keys[0])} has"
+            raise InvalidInput(f"columns are ragged: {cause} {len(values[0])}")
+        return _table(keys, values)
+    if _all(values, dict):
+        if all(map(str.isdigit, keys)) and not all(map(str.isdigit, values[0])):
+            return _from_list(values)  # {row: {column: value}}
+        labels = dict.fromkeys(label for column in values for label in column)
+        require_size(len(labels), len(values))
+        return _table(keys, [[column.get(label) for label in labels] for column in values])
+    if values and not any(isinstance(value, list | dict) for value in values):
+        return _from_list([document])
+    raise InvalidInput(
+        f"is JSON with the fields {brief(keys)}, but not a table; expected a list of records, "
+        "{column: [values]}, a dataset with `x` and `y`, or a GP spec with `kernel`"
+    )
+
+
+def _from_list(items: list[Any]) -> Table:
+    require_size(len(items), 1)
+    if _all(items, dict):
+        records = [dict(_flattened(i)) if dict in map(type, i.values()) else i for i in items]
+        names = list(dict.fromkeys(name for record in records for name in record))
+        require_size(len(records), len(names))
+        return _table(names, [[record.get(name) for record in records] for name in names])
+    if _all(items, list):
+        cells = pa.array([list(map(_text, row)) for row in items], pa.list_(pa.string()))
+        return gather(iter([Block(np.arange(1, len(items) + 1), cells)]), "row")
+    kinds = [type(item) if isinstance(item, dict | list) else None for item in items]
+    if odd := next((row for row, kind in enumerate(kinds) if kind is not kinds[0]), None):
+        raise InvalidInput(f"row {odd + 1}: {brief(items[odd])} is not shaped like row 1")
+    return _table(None, [items])
+
+
+def _first_uneven(lists: list[list[Any]], length: int) -> int | None:
+    return next((i for i, values in enumerate(lists) if len(values) != length), None)
+
+
+def _table(names: list[str] | None, columns: Sequence[Sequence[Any]]) -> Table:
+    if not columns or not columns[0]:
+        raise InvalidInput("has no rows")
+    require_size(len(columns[0]), len(columns))
+    header = names and list(map(_text, names))
+    return Table(header, list(map(_column, columns)), np.arange(1, len(columns[0]) + 1))
+
+
+def _column(values: Sequence[Any]) -> pa.ChunkedArray:
+    values = [None if value == "NaN" else value for value in values]
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds & {list, dict}:
+        return unreadable(len(values))
+    if kinds <= {float, int}:
+        with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # Long codes stay text.
+            return pa.chunked_array([pa.array(values, pa.float64())])
+    return pa.chunked_array([pa.array([_text(value) or None for value in values], pa.string())])
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < _MOST_NESTED:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _all(values: Any, kind: type) -> bool:
+    return isinstance(values, list) and bool(values) and all(isinstance(v, kind) for v in values)
+
+
+def _require_distinct_fields(written: bytes, kept: bytes) -> None:
+    """The parser silently keeps only the last of two fields of one name."""
+    if kept.count(b":") < written.count(b":"):
+        fields = (filter(None, _FIELD.findall(text)) for text in (written, kept))
+        before, after = (Counter(map(orjson.loads, names)) for names in fields)
+        lost = next(iter(before - after))
+        raise InvalidInput(f"the field {brief(lost)} appears twice in one JSON object")
