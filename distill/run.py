@@ -35,6 +35,7 @@ class Run:
     listener: Callable[[Progress], None] | None = None
     stage: str = "starting"
     span: tuple[float, float] = (0.0, 1.0)
+    deadline: float | None = None  # As a share of `max_seconds`, if not the end of `span`.
     started: float = field(default_factory=time.monotonic)
 
     @cached_property
@@ -59,7 +60,7 @@ class Run:
 
     def part(self, start: float, end: float, stage: str | None = None) -> "Run":
         """The stretch from `start` to `end` of this one. Naming a `stage` announces it."""
-        part = replace(self, stage=stage or self.stage, span=(self._at(start), self._at(end)))
+        part = replace(self, stage=stage or self.stage, span=(self.at(start), self.at(end)))
         if stage:
             part.report(0.0)
         return part
@@ -72,7 +73,7 @@ class Run:
     def report(self, fraction: float, kl: float | None = None) -> None:
         if self.listener is not None:
             finite = kl if kl is not None and math.isfinite(kl) else None
-            self.listener(Progress(self.stage, self._at(min(fraction, 1.0)), finite))
+            self.listener(Progress(self.stage, self.at(min(fraction, 1.0)), finite))
 
     @property
     def seconds(self) -> float:
@@ -81,7 +82,8 @@ class Run:
     @property
     def out_of_time(self) -> bool:
         cap = self.options.max_seconds
-        return cap is not None and self.seconds > cap * self.span[1]
+        return cap is not None and self.seconds > cap * (self.deadline or self.span[1])
 
-    def _at(self, fraction: float) -> float:
+    def at(self, fraction: float) -> float:
+        """The share of the whole job that is done when this share of the stage is."""
         return self.span[0] + fraction * (self.span[1] - self.span[0])

@@ -40,7 +40,7 @@ def _pulled_back(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
         case Op.MULTIPLY:
             return g * values[1 - i]
         case Op.DIVIDE:
-            return -1.0 * g * values[0] / (x * x) if i else g / values[1]
+            return -1.0 * g * y / x if i else g / values[1]
         case Op.MAXIMUM | Op.MINIMUM:
             first = xp.equal(y, values[0])  # At a tie too, the derivative goes to the first.
             return g * (1 - first if i else first)

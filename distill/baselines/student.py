@@ -15,7 +15,8 @@ from distill.posterior.linear import LinearPosterior
 from distill.records import NonNegative, Record
 from distill.students.base import Cost, Student, numbers_in
 from distill.students.kernel import KernelStudent
-from distill.students.network import MOST_LAYERS, NetworkStudent, restored_layers, stored_layers
+from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
+from distill.students.network import NetworkStudent
 
 
 class BaselineRecord(Record):

@@ -20,6 +20,7 @@ from distill.posterior.box import Box
 from distill.records import Record, unknown
 from distill.report.fidelity import Fidelity
 from distill.students.base import Student
+from distill.students.first_network import FirstNetworkRecord, FirstNetworkStudent
 from distill.students.kernel import KernelStudent
 from distill.students.network import NetworkRecord, NetworkStudent
 from distill.teachers.exact import ExactTeacher
@@ -31,14 +32,16 @@ FORMAT, VERSION = "gp-distill model", 2
 _TEACHERS = {kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher)}
 # By the field of `_Output` that holds its record. A kernel student has none.
 _STUDENTS: dict[str, type[Student[Any]]] = {
-    "network": NetworkStudent,
+    "neural": NetworkStudent,
+    "network": FirstNetworkStudent,
     "comparison": BaselineStudent,
 }
 
 
 class _Output(ProcessRecord):
     name: str
-    network: NetworkRecord | None = None
+    neural: NetworkRecord | None = None
+    network: FirstNetworkRecord | None = None
     comparison: BaselineRecord | None = None
 
     @field_validator("teacher")

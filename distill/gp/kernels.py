@@ -377,6 +377,9 @@ class Sum(Combination):
     def times(self, factor: float) -> Self:
         return self._of((k.times(factor * self.variance) for k in self.kernels), variance=1.0)
 
+    def terms(self) -> list[Node]:
+        return [term for kernel in self.kernels for term in kernel.terms()]
+
     def _combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
@@ -403,6 +406,12 @@ class Product(Combination):
         factor *= self.variance * math.prod(kernel.variance for kernel in others)
         units = (kernel.model_copy(update={"variance": 1.0}).times(1.0) for kernel in others)
         return self._of([first.times(factor), *units], variance=1.0)
+
+    def terms(self) -> list[Node]:
+        """Only the longest sum among the factors is multiplied out, lest their number explode."""
+        longest = max(self.kernels, key=lambda kernel: len(kernel.terms()))
+        others = [kernel for kernel in self.kernels if kernel is not longest]
+        return [self._of([term, *others]) for term in longest.terms()]
 
     def _combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a * b

@@ -121,6 +121,10 @@ class Node(Record):
         """`factor * self`, with the variances of sums and products moved to their leaves."""
         return self.model_copy(update={"variance": factor * self.variance})
 
+    def terms(self) -> list["Node"]:
+        """Kernels whose sum it is, up to their variances."""
+        return [self]
+
     def walk(self) -> Iterator["Node"]:
         yield self
 

@@ -1,6 +1,6 @@
 """Choose the points whose kernel units explain the most, by blocked pivoted Cholesky."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,19 @@ def pivots(
         yield np.array(chosen), float(np.mean(left * weights))
     if not chosen:  # The prior has no variance anywhere, so any one point will do.
         yield np.array([0]), 0.0
+
+
+def prefixes(
+    prior: Prior, x: Floats, weights: Floats, counts: Sequence[int], rng: np.random.Generator
+) -> Iterator[NDArray[np.intp]]:
+    """The first pivots, as many as each of the rising `counts`; fewer if the rank runs out."""
+    rounds, chosen = pivots(prior, x, weights, max(counts, default=0), rng), np.empty(0, np.intp)
+    for count in counts:
+        while len(chosen) < count and (more := next(rounds, None)):
+            chosen = more[0]
+        yield chosen[:count]
+        if len(chosen) < count:
+            return
 
 
 def _best(gram: Floats, gains: Floats, variance: Floats, count: int) -> tuple[list[int], Floats]:

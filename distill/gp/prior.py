@@ -84,6 +84,11 @@ class Prior(Record):
             return kernel.between(xp, a, b)
         return xp.by_rows(lambda rows: kernel.between(xp, rows, b), a, len(b))
 
+    def centred(self) -> Self:
+        """With a mean of 0 in the user's units."""
+        scaling = OutputScaling(scale=self.output_scaling.scale)
+        return self.model_copy(update={"mean": ConstantMean(), "output_scaling": scaling})
+
     def resolve(self, inputs: Inputs, field: str) -> Self:
         """Check this prior against `inputs`, and spell out every default."""
 

@@ -54,9 +54,7 @@ def distil(task: Task, listener: Listener) -> Distillation:
             taught = teaching.from_dataset(source, i, box, run.part(0, share))
         else:
             taught = teaching.as_given(source.teachers[i], box, run.part(0, share))
-        searched = isinstance(source, Dataset) and run.options.kernel == "auto"
-        two_scales = searched and "+" in taught.review.report.kernel
-        return _learn(name, taught, box, None, run.part(share, 1), two_scales)
+        return _learn(name, taught, box, None, run.part(share, 1))
 
     notes = list(source.warnings) if isinstance(source, Dataset) else []
     x = source.x if isinstance(source, Dataset) else source.teachers[0].support
@@ -103,13 +101,12 @@ def _learn(
     box: Box,
     previous: Previous | None,
     run: Run,
-    two_scales: bool = False,
 ) -> _Result:
     teacher, review, kept = taught
     scorer, steps = Scorer.of(teacher, box, run), 0
     if run.options.method == "fkl":
         choosing = run.part(0, 0.95)
-        student, curve = choose_student(scorer, previous, choosing, two_scales=two_scales)
+        student, curve = choose_student(scorer, previous, choosing)
     else:
         assert teacher.rows is not None, "a task is checked for this"
         (student, steps), curve = compared(scorer, teacher.rows, run.part(0, 0.95)), ()

@@ -64,7 +64,7 @@ class KernelPosterior(Posterior[_State]):
         """N x 1, in O(m) a point where `at` takes O(m^2)."""
         z = self.prior.scaled(xp, x)
         similarity = self.prior.covariance(xp, z, xp.constant(self._scaled_points))
-        return self.prior.mean_at(xp, z) + similarity @ xp.constant(self._kernel_weights)
+        return self.prior.mean_at(xp, z) + similarity @ xp.constant(self.unit_weights)
 
     def deviations(self, x: Floats, streams: Streams) -> Floats:
         """Matheron's rule: a prior draw, less what its values at `points` explain."""
@@ -95,7 +95,8 @@ class KernelPosterior(Posterior[_State]):
         return np.asarray(self.prior.scaled(NUMPY, self.points))
 
     @cached_property
-    def _kernel_weights(self) -> Floats:
+    def unit_weights(self) -> Floats:
+        """m x 1: those of `k(x, points)` in the mean."""
         return self.whitener @ self.weights[:, None]
 
     def _units(self, xp: Ops, z: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What the layers of every network are made of."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from distill.backends.ops import Ops, Tensor
@@ -23,3 +24,10 @@ def activate(xp: Ops, x: Tensor, activation: Activation) -> Tensor:
             return xp.maximum(x, 0.0)
         case "leaky_relu":
             return xp.maximum(x, LEAK * x)
+
+
+def through(xp: Ops, x: Tensor, layers: Sequence[Layer], activation: Activation) -> Tensor:
+    """Each layer in turn, with its activation."""
+    for layer in layers:
+        x = activate(xp, xp.affine(x, *layer), activation)
+    return x

@@ -9,7 +9,7 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.embedding import Embedding
-from distill.posterior.layers import Layer, activate
+from distill.posterior.layers import Layer, through
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,5 @@ class LinearPosterior(Posterior[Tensor]):
         return self.weights.with_feature(mean=0, std=0)
 
     def _phi(self, xp: Ops, x: Tensor) -> Tensor:
-        h = xp.to_network(self.embedding(xp, x))
-        for layer in self.hidden:
-            h = activate(xp, xp.affine(h, *layer), self.activation)
+        h = through(xp, xp.to_network(self.embedding(xp, x)), self.hidden, self.activation)
         return xp.concat([xp.from_network(h), xp.fill(x, 1.0)])

@@ -14,7 +14,7 @@ from distill.report.figures import Latency, OutputFidelity, StdRatio
 from distill.run import Run
 from distill.runtime.runner import Runtime
 from distill.students.base import Student
-from distill.students.neural.descent import Curve
+from distill.students.neural.moments import Curve
 from distill.students.scorer import Scorer
 from distill.students.targets import MOST_UNDER_HALF
 from distill.teachers.review import TeacherReport

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from distill.backends.counting import operations
 from distill.backends.derivatives import gradient
 from distill.backends.graph import Graph
 from distill.backends.ops import Tensor
@@ -44,6 +45,13 @@ def trace(
             gradients = [gradient(xp, value) for value in values]
             outputs[f"{key}_gradient"] = (_joined(xp, gradients), (p, d))
     return Graph.of(xp.x, outputs)
+
+
+def operations_of(posterior: Posterior[Any], box: Box) -> int:
+    """For the mean and the variance at one point inside the bounds."""
+    xp = Tracer(len(box.inputs), np.float32)
+    at = posterior.at(xp, xp.x, inside=True)
+    return operations([at.mean, at.variance])
 
 
 def _in_domain(xp: Tracer, x: Symbol, box: Box) -> Symbol:

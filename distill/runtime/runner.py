@@ -1,6 +1,6 @@
 """Predictions from a model's graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import machine
+from distill.backends.graph import Graph
 from distill.backends.onnx_session import Compiled, compiled
-from distill.backends.ops import Floats
+from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.tracer import Tracer
 from distill.data.numbers import require_finite
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
@@ -19,6 +21,22 @@ from distill.runtime.graphs import GraphName, Precision, trace
 _BLOCK_VALUES, _BLOCK_ROWS = 3 * 2**17, (256, 1024)
 _FEWEST_ROWS_FOR_THREADS = 8192  # Fewer take little longer than starting the threads does.
 _IN_DOMAIN = 2  # Its position among the outputs.
+
+
+def evaluator(formula: Callable[[Ops, Tensor], Tensor], inputs: int) -> Callable[[Floats], Any]:
+    """`formula` for any number of points, in the precision and at the speed of a served model."""
+    xp = Tracer(inputs, np.float32)
+    value = xp.symbol(formula(xp, xp.x))
+    graph = Graph.of(xp.x, {"value": (value, (value.width,))})
+    run = compiled(graph)
+    rows = max(_BLOCK_VALUES // 4 // max(step.width for step in graph.steps), 16)
+
+    def evaluate(x: Floats) -> Any:
+        with ThreadPoolExecutor(machine.threads()) as pool:
+            parts = pool.map(run, np.array_split(x, range(rows, len(x), rows)))
+            return np.concatenate([part for (part,) in parts])
+
+    return evaluate
 
 
 class Runtime:

@@ -1,36 +1,32 @@
-"""Choose a student for one teacher: one that meets the target first, and a fast one second."""
+"""Choose a student: the one that meets the target with the fewest operations a point."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, islice
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distill.backends.ops import Floats
 from distill.options import Options
-from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.neural import NeuralPosterior
 from distill.run import Run
+from distill.runtime.graphs import operations_of
 from distill.students.base import Student
+from distill.students.course import Course
 from distill.students.kernel import KernelStudent
 from distill.students.network import NetworkStudent
-from distill.students.neural.descent import BUDGETS, Curve, train_network
-from distill.students.neural.start import continued, new_network, suits, widened
-from distill.students.projection import SIZES, fallback, growing_students, whole
-from distill.students.sampler import GROUP_SIZE
+from distill.students.neural.correlations import LOG
+from distill.students.neural.moments import Curve
+from distill.students.neural.plans import Plan, Planner
+from distill.students.projection import SIZES, projections, whole
 from distill.students.scorer import Scorer
-from distill.students.targets import HeldOut, Targets
+from distill.students.targets import Standing, correlation_aim
 
-_SMALL = 256  # Up to here, kernel features are about as fast as the network.
-# A projection errs most where the variance is least, so on a grid of rows its KL can be ten times
-# its average. While more kernel features are still fast, they grow to this share of the target.
-_ROOM_TO_SPARE = 1 / 40
-_KERNEL_POINTS = 8_192  # Eight for each feature of the largest kernel student.
-_VALIDATION_POINTS = 2_048  # Half the report's, since they are asked at every check.
-_SHARE_NEAR_NEWS = 0.15  # Enough to move an average, and leave the rest its weight.
+# An approximation must save a third of the whole teacher's operations to be worth its error.
+_WORTHWHILE = 2 / 3
 
 
 @dataclass(frozen=True)
@@ -42,154 +38,124 @@ class Previous:
     news: Floats
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    student: Student[Any]
-    kl: float
-    good_enough: bool
+class _Result(NamedTuple):
+    standing: Standing
+    finish: Callable[[Run], tuple[Student[Any], Curve]]  # Work that only the winner needs.
 
 
-class _Contest:
-    """The students that have been judged on `validation` so far."""
-
-    def __init__(self, validation: HeldOut, run: Run) -> None:
-        self._validation, self._run = validation, run
-        self._tried: list[_Candidate] = []
-
-    @property
-    def best(self) -> Student[Any]:
-        return min(self._tried, key=lambda c: (not c.good_enough, c.kl)).student
-
-    @property
-    def won(self) -> bool:
-        return any(candidate.good_enough for candidate in self._tried)
-
-    @property
-    def over(self) -> bool:
-        return self.won or (bool(self._tried) and self._run.out_of_time)
-
-    def enter(self, student: Student[Any]) -> float:
-        kl, met, correlated = self._validation.judge(student.posterior, self._run.options)
-        # A network has had its time to mend its correlations; kernel features can just grow.
-        good_enough = met if student.features == "neural" else correlated
-        self._tried.append(_Candidate(student, np.nan_to_num(kl, nan=np.inf), good_enough))
-        return kl
-
-    def enter_each(self, students: Iterator[KernelPosterior], part: Run | None = None) -> bool:
-        """Until the contest is over, which is the result. The rest stay in `students`."""
-        grow = False
-        while (grow or not self.over) and (student := next(students, None)):
-            kl = self.enter(KernelStudent(student))
-            grow = student.size < _SMALL and kl > _ROOM_TO_SPARE * self._run.options.target_kl
-            grow = grow and not self._run.out_of_time
-            if part:
-                part.report(student.size / SIZES[-1], kl)
-        return self.over
+class _Candidate(NamedTuple):
+    operations: int
+    attempt: Callable[[Run], _Result | None]
 
 
 def choose_student(
-    scorer: Scorer, previous: Previous | None, run: Run, *, two_scales: bool = False
+    scorer: Scorer, previous: Previous | None, run: Run
 ) -> tuple[Student[Any], Curve]:
-    """`two_scales` says that the teacher is known to have detail that defeats a network."""
-    features = run.options.features
-    if features != "neural" and scorer.teacher.size <= _SMALL:
-        return KernelStudent(whole(scorer)), ()
-    scoring = run.part(0.0, 0.08, "scoring measurement points")
+    """Candidates are tried from the cheapest up. If none meets the target, the closest is kept."""
     news = previous.news if previous else scorer.teacher.support[:0]
-    validation = _validation(scorer, news, scoring)
-    x = scorer.sampler.for_training(_KERNEL_POINTS, run.rng("first points"))
-    targets = scorer.targets(x, scoring, training=True)
-    warm, contest = _warm_start(previous, run), _Contest(validation, run)
-    hopeless = two_scales and scorer.teacher.size <= SIZES[-1]
-    first = SIZES[-1] if hopeless else _beat_a_network(previous, run)
-    small, large = _kernel_students(scorer, targets, first, run)
-    untried = iter(()) if features == "neural" else chain(small, large)
-    # If a network was needed before, a few more rows will not have made a small kernel enough.
-    if features == "kernel" or (features == "auto" and not warm):
-        contest.enter_each(small, run.part(0.08, 0.12, "trying kernel features"))
-    curve: Curve = ()
-    if features != "kernel" and not contest.over:
-        replaced, part = partial(contest.enter_each, untried), run.part(0.12, 0.94)
-        network, curve = _neural(scorer, targets, validation, warm, news, replaced, part)
-        if not contest.won:
-            contest.enter(network)
-    if features != "neural" and not contest.over:
-        contest.enter_each(untried, run.part(0.94, 1.0, "trying larger kernel features"))
-    return contest.best, curve if contest.best.features == "neural" else ()
-
-
-def _validation(scorer: Scorer, news: Floats, run: Run) -> HeldOut:
-    """With extra points near `news`, or the average would hide the few places that changed."""
-    validation = scorer.held_out(_VALIDATION_POINTS, "validation", run)
-    if not len(news):
-        return validation
-    rng, count = run.rng("news"), int(_SHARE_NEAR_NEWS * len(validation.data))
-    near = scorer.targets(scorer.sampler.near(rng.choice(news, count), rng), run)
-    return replace(validation, data=validation.data.join(near))
-
-
-def _kernel_students(
-    scorer: Scorer, targets: Targets, first: int, run: Run
-) -> tuple[Iterator[KernelPosterior], Iterator[KernelPosterior]]:
-    """Those as fast as a network or of up to `first` features, then the larger ones.
-
-    Each is built when it is asked for.
-    """
-    students, sizes = growing_students(scorer, targets, run), list(SIZES)
-    if (rows := scorer.teacher.size) <= SIZES[-1]:
-        # Kept whole, the teacher needs one matrix product where a projection needs two.
-        sizes = [*(m for m in SIZES if 2 * m * m < rows**2), rows]
-        students = chain(islice(students, len(sizes) - 1), map(whole, [scorer]))
-    count = max(SIZES.index(_SMALL) + 1, sum(m <= first for m in sizes))
-    return islice(students, count), students
-
-
-def _beat_a_network(previous: Previous | None, run: Run) -> int:
-    """The size up to which kernel features won the last time, and need not win again."""
-    if previous and previous.options == run.options and previous.student.features == "kernel":
-        return next((m for m in SIZES if m >= previous.student.posterior.size), SIZES[-1])
-    return _SMALL
-
-
-def _warm_start(previous: Previous | None, run: Run) -> NeuralPosterior | None:
-    if previous and isinstance(previous.student, NetworkStudent):
-        network = previous.student.posterior.inner
-        return network if suits(network, run.options) else None
-    return None
-
-
-def _neural(
-    scorer: Scorer,
-    targets: Targets,
-    validation: HeldOut,
-    warm: NeuralPosterior | None,
-    news: Floats,
-    replaced: Callable[[], bool],
-    run: Run,
-) -> tuple[NetworkStudent, Curve]:
-    budget = BUDGETS[run.options.effort]
-    budget = budget.warm() if warm else budget
-    sampler, rng = scorer.sampler, run.rng("more points")
-    affordable = scorer.affordable(budget.points)
-    x = sampler.for_training(max(affordable - len(targets), 1_024), rng)
-    groups = sampler.groups(affordable // 32, rng)
-    if len(news):  # The posterior has changed most around them, and that is where it is asked next.
-        count = int(_SHARE_NEAR_NEWS * affordable)
-        x = np.concatenate([sampler.near(rng.choice(news, count), rng), x])
-        centres = rng.choice(news, count // (4 * GROUP_SIZE))
-        groups = np.concatenate([groups, sampler.groups_around(centres, rng)])
-    scoring = run.part(0.0, 0.2, "scoring measurement points")
-    targets = targets.join(scorer.targets(x, scoring, training=True))
-    groups = groups[:64] if scoring.out_of_time else groups
-    scored_groups = scorer.groups(groups, scoring, training=True)
-    start = continued(warm, news) if warm else new_network(scorer, targets, run)
-    budget = budget.suited_to(targets.precision)
-    if affordable < budget.points and not scoring.out_of_time:
-        cheap = sampler.for_training(budget.points - affordable, rng)
-        targets = targets.join(scorer.means(cheap, scoring))
-    training = run.part(0.2, 1.0, "training the network")
-    network, curve = train_network(
-        start, targets, scored_groups, validation, budget, replaced, training
+    contest = _Contest(
+        Course(scorer, news, run.part(0.0, 0.1, "scoring measurement points")), previous
     )
-    blend = Blend(widened(network, targets), fallback(scorer, run), sampler.box)
-    return NetworkStudent(blend), curve
+    results, done = [], 0.1
+    for candidate in contest.candidates():
+        part = run.part(done, done := (done + 0.8) / 2)  # Nobody knows how many there will be.
+        t0 = time.process_time()
+        result = candidate.attempt(replace(part, deadline=run.at(0.8)))
+        LOG.append(
+            (
+                candidate.operations // 1000,
+                result and round(result.standing.kl, 4),
+                round(time.process_time() - t0, 1),
+            )
+        )
+        results += [result] if result else []
+        if results and (results[-1].standing.met or run.part(0.0, 0.8).out_of_time):
+            break
+    best = min(results, key=lambda one: (not one.standing.met, one.standing.kl), default=None)
+    if best is None or (contest.may_keep_whole and not best.standing.met):
+        return KernelStudent(whole(scorer)), ()
+    return best.finish(run.part(0.8, 1.0))
+
+
+class _Contest:
+    def __init__(self, course: Course, previous: Previous | None) -> None:
+        self._course, self._options = course, course.run.options
+        self._scorer, self._box = course.scorer, course.scorer.sampler.box
+        teacher = self._scorer.teacher
+        self.may_keep_whole = self._options.features != "neural" and teacher.size <= SIZES[-1]
+        self._previous = previous
+        self._ceiling = math.inf
+        if self.may_keep_whole:
+            rank = teacher.units.factor.shape[1] if teacher.units else teacher.size
+            self._ceiling = _WORTHWHILE * self._kernel_operations(teacher.size, rank)
+
+    def candidates(self) -> Iterator[_Candidate]:
+        """Those that are cheaper than the whole teacher, and than none that lost the last time."""
+        if self._options.features == "kernel":
+            yield from self._kernels(self._floor())
+            return
+        planner, floor = Planner(self._course), self._floor()
+        student = self._previous and self._previous.student
+        if isinstance(student, NetworkStudent) and (plan := planner.continuing(student)):
+            yield self._network(plan, last=False)
+        kernels = [] if self._options.features == "neural" else self._kernels(floor)
+        # Planning asks the teacher for thousands of points, which the cheapest may never need.
+        least = planner.smallest().operations(self._box)
+        yield from (one for one in kernels if one.operations <= least)
+        plans = planner.plans() if least < self._ceiling else []
+        networks = [self._network(plan, plan is plans[-1]) for plan in plans]
+        rest = [one for one in networks if floor <= one.operations < self._ceiling]
+        if not self.may_keep_whole and networks[-1] not in rest:
+            rest.append(networks[-1])
+        rest += [one for one in kernels if one.operations > least]
+        yield from sorted(rest, key=lambda one: one.operations)
+
+    def _floor(self) -> float:
+        """A few more rows will not have made a student enough that lost to the previous one."""
+        if self._previous is None or self._previous.options != self._options:
+            return 0.0
+        return _WORTHWHILE * operations_of(self._previous.student.posterior, self._box)
+
+    def _network(self, plan: Plan, last: bool) -> _Candidate:
+        def attempt(run: Run) -> _Result:
+            run, hope = run.part(0.0, 1.0, "training the network"), last and not self.may_keep_whole
+            network, standing, curve = plan.train(self._course, run, last_hope=hope)
+            LOG.append(
+                f"net M{plan.mean and len(plan.mean.points)}{'f' if plan.mean and plan.mean.single else ''} R{len(network.nearness[0].centres)} w{network.size} s{curve[-1][0]}"
+            )
+
+            def finish(run: Run) -> tuple[Student[Any], Curve]:
+                run = run.part(0.0, 1.0, "training its correlations")
+                return plan.finished(network, self._course, run), curve
+
+            return _Result(standing, finish)
+
+        return _Candidate(plan.operations(self._box), attempt)
+
+    def _kernels(self, floor: float) -> list[_Candidate]:
+        costs = {size: self._kernel_operations(size, size) for size in SIZES}
+        sizes = [size for size, cost in costs.items() if floor <= cost < self._ceiling]
+        students = cache(
+            lambda: projections(self._scorer, self._course.first, sizes, self._course.run)
+        )
+
+        def attempt(run: Run) -> _Result | None:
+            run, validation = run.part(0.0, 1.0, "trying kernel features"), self._course.validation
+            if (student := next(students(), None)) is None:
+                return None
+            kl, met = validation.standing(*student.moments(validation.points.x), self._options)
+            run.report(1.0, kl)
+            met = met and validation.groups.correlation_error(student) <= correlation_aim(
+                self._options
+            )
+            return _Result(Standing(kl, met), lambda _: (KernelStudent(student), ()))
+
+        return [_Candidate(costs[size], attempt) for size in sizes]
+
+    def _kernel_operations(self, size: int, rank: int) -> int:
+        """Of a kernel student of this shape, without making one."""
+        support = self._scorer.teacher.support
+        points, ones = np.resize(support, (size, support.shape[1])), np.ones(size)
+        square, factor = (np.broadcast_to(1.0, (size, columns)) for columns in (size, rank))
+        blank = KernelPosterior(self._scorer.prior, points, ones, square, ones, factor)
+        return operations_of(blank, self._box)

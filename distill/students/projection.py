@@ -1,6 +1,6 @@
 """Students with kernel features, whose last layer has a closed form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy import linalg
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.pivots import pivots
+from distill.gp.pivots import pivots, prefixes
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten_prior
 from distill.run import Run
@@ -41,16 +41,15 @@ def whole(scorer: Scorer) -> KernelPosterior:
     return scorer.teacher.units or project(scorer, np.unique(scorer.teacher.support, axis=0))
 
 
-def growing_students(scorer: Scorer, targets: Targets, run: Run) -> Iterator[KernelPosterior]:
-    """Students of up to each of `SIZES`; fewer if the kernel's rank runs out."""
-    rounds = pivots(scorer.prior, targets.x, 1 / targets.variance, SIZES[-1], run.rng("pivots"))
-    chosen = next(rounds)[0]
-    for size in SIZES:
-        while len(chosen) < size and (more := next(rounds, None)):
-            chosen = more[0]
-        yield _with_best_mean(project(scorer, targets.x[chosen[:size]]), targets)
-        if len(chosen) < size:
-            return
+def projections(
+    scorer: Scorer, targets: Targets, sizes: Sequence[int], run: Run
+) -> Iterator[KernelPosterior]:
+    """Of each of these rising sizes; fewer if the kernel's rank runs out."""
+    for chosen in prefixes(scorer.prior, targets.x, 1 / targets.variance, sizes, run.rng("pivots")):
+        student = project(scorer, targets.x[chosen])
+        at = student.at(NUMPY, targets.x)
+        change = best_weights(at.state.units, targets.mean - at.mean[:, 0], targets.variance)
+        yield replace(student, weights=student.weights + change)
 
 
 def fallback(scorer: Scorer, run: Run) -> KernelPosterior:
@@ -63,12 +62,11 @@ def fallback(scorer: Scorer, run: Run) -> KernelPosterior:
     return project(scorer, x[chosen])
 
 
-def _with_best_mean(student: KernelPosterior, targets: Targets) -> KernelPosterior:
-    """The fKL is quadratic in the weights' mean. A unit ridge keeps it near the projection's."""
-    at = student.at(NUMPY, targets.x)
-    root = targets.variance[:, None] ** -0.5
-    design, residual = root * at.state.units, root * (targets.mean[:, None] - at.mean)
+def best_weights(features: Floats, residual: Floats, variance: Floats) -> Floats:
+    """The fKL is quadratic in the weights of whitened `features`. Their prior is a unit ridge."""
+    root = variance**-0.5
+    design = root[:, None] * features
     gram = design.T @ design
     ridge = np.maximum(1.0, _LEAST_RIDGE * len(gram) * gram.diagonal())
-    change = linalg.cho_solve(linalg.cho_factor(gram + np.diag(ridge)), design.T @ residual)
-    return replace(student, weights=student.weights + change[:, 0])
+    factor = linalg.cho_factor(gram + np.diag(ridge))
+    return np.asarray(linalg.cho_solve(factor, (root * residual) @ design))

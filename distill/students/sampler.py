@@ -36,11 +36,16 @@ class Sampler(Terrain):
 
     def near(self, x: Floats, rng: np.random.Generator, steps: Floats | None = None) -> Floats:
         steps = self._steps(len(x), rng) if steps is None else steps
-        moved = self._clipped(x + steps * self.spread * rng.standard_normal(x.shape))
+        moved = self.clipped(x + steps * self.spread * rng.standard_normal(x.shape))
         for i in self.box.inputs.categorical:
             change = rng.random(len(x)) < _LEVEL_CHANGE
             moved[change, i] = rng.integers(self.box.inputs.level_counts[i], size=change.sum())
         return moved
+
+    def crossed(self, x: Floats, rng: np.random.Generator) -> Floats:
+        """With one input's value taken from some training row, as a grid's empty cells are."""
+        one = np.arange(x.shape[1]) == rng.integers(x.shape[1], size=(len(x), 1))
+        return np.where(one, self._some_anchors(len(x), rng), x)
 
     def edges(self, count: int, rng: np.random.Generator) -> Floats:
         """Points on faces and corners, where optimizers end up, and in the margin beyond them."""
@@ -55,6 +60,7 @@ class Sampler(Terrain):
     def for_training(self, count: int, rng: np.random.Generator) -> Floats:
         exact = self.anchors[rng.permutation(len(self.anchors))[: count // 8]]
         parts = [exact, self.uniform(count // 4, rng), self.edges(count // 10, rng)]
+        parts.append(self.crossed(self._some_anchors(count // 10, rng), rng))
         parts.append(self.data(count - sum(map(len, parts)), rng))
         return rng.permutation(np.concatenate(parts))
 
@@ -62,6 +68,11 @@ class Sampler(Terrain):
         """count x GROUP_SIZE x d: points that are near each other."""
         centres = [self.uniform(count // 3, rng), self.data(count - count // 3, rng)]
         return self.groups_around(np.concatenate(centres), rng)
+
+    def pairs_of_groups(self, count: int, rng: np.random.Generator) -> Floats:
+        """Like `groups`, but each has its halves in two places, which are seldom correlated."""
+        groups, half = self.groups(count, rng), GROUP_SIZE // 2
+        return np.concatenate([groups[:, :half], rng.permutation(groups)[:, half:]], axis=1)
 
     def groups_around(self, centres: Floats, rng: np.random.Generator) -> Floats:
         count = len(centres)
@@ -79,15 +90,16 @@ class Sampler(Terrain):
         first = rng.integers(k, size=count)
         second = (first + rng.integers(1, k, size=count)) % k
         a, b = (self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second))
-        return self._clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+        return self.clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
 
     def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
-        """A training input with one swept input moved towards another row's value."""
+        """A training input with one swept input moved towards another row's value, or onto it."""
         rows, inputs = np.nonzero(self._sweeps)
         odds = self.sensitivity[inputs]
         picks = rng.choice(len(rows), count, p=odds / odds.sum())
         x, where = self.anchors[rows[picks]], (np.arange(count), inputs[picks])
-        x[where] += rng.random(count) * (self._some_anchors(count, rng) - x)[where]
+        short = np.maximum(rng.uniform(-1, 1, count), 0)
+        x[where] += (1 - short) * (self._some_anchors(count, rng) - x)[where]
         return x
 
     @cached_property

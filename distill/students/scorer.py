@@ -20,7 +20,7 @@ from distill.teachers.base import Teacher
 from distill.teachers.exact import LARGE
 from distill.teachers.stand_in import prior_of
 
-_PROGRESS_STEPS = 16  # Reports, and chances to run out of time, while training points are scored.
+_PIECES = 16  # Chances to run out of time, while training points are scored.
 _LEAST_SHARE = 0.25  # Of a budget's points, however large the teacher. Fewer leave gaps.
 _PROBES, _HARMLESS_KL = 128, 1e-5  # Float32 is tried at so many rows; 1/1000 of the usual target.
 _POINTS_PER_GROUP = 32  # Of a held-out set. Correlations vary little, so few groups settle them.
@@ -46,13 +46,11 @@ class Scorer:
     def targets(self, x: Floats, run: Run, *, training: bool = False) -> Targets:
         """For `training`, only as many of the points as `max_seconds` leaves time for."""
         answers: list[tuple[Floats, Floats]] = []
-        for i, part in enumerate(np.array_split(x, _PROGRESS_STEPS if training else 1)):
+        for part in np.array_split(x, _PIECES if training else 1):
             if answers and run.out_of_time:
                 break
             with np.errstate(over="ignore", invalid="ignore"):
                 answers.append(self.teacher.moments(part, self._ops(run, training)))
-            if training:
-                run.report((i + 1) / _PROGRESS_STEPS)
         mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
             raise TrainingFailed("the teacher overflows inside the bounds; narrow them")

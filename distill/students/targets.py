@@ -1,6 +1,7 @@
 """The teacher's answers at measurement points, and the functional KL from them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,6 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.options import Options
 from distill.posterior.base import Posterior
-from distill.students.sampler import GROUP_SIZE
 
 MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
@@ -47,6 +47,9 @@ class Targets:
         """The teacher's std where it is small, as a share of `scale`."""
         return float(np.sqrt(np.nanquantile(self.variance, 0.1))) / self.scale
 
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(self.x[rows], self.mean[rows], self.variance[rows], self.floor[rows])
+
     def join(self, *others: Self) -> Self:
         columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
         return type(self)(*(np.concatenate(column) for column in columns))
@@ -68,11 +71,18 @@ class Groups:
     covariance: Floats  # G x g x g
     floor: Floats
 
+    @cached_property
+    def correlation(self) -> Floats:
+        return self._correlation(self.covariance)
+
+    def error_of(self, correlation: Floats) -> float:
+        """The mean absolute error between two different points of a group."""
+        apart = ~np.eye(self.x.shape[1], dtype=bool)
+        return float(np.abs(correlation - self.correlation)[:, apart].mean())
+
     def correlation_error(self, student: Posterior[Any]) -> float:
         at = student.at(NUMPY, self.x)
-        difference = self._correlation(student.covariance(NUMPY, at, at))
-        difference -= self._correlation(self.covariance)
-        return float(np.abs(difference[:, ~np.eye(GROUP_SIZE, dtype=bool)]).mean())
+        return self.error_of(self._correlation(student.covariance(NUMPY, at, at)))
 
     def _correlation(self, covariance: Floats) -> Floats:
         std = np.sqrt(np.maximum(covariance.diagonal(axis1=1, axis2=2), 0) + self.floor)
@@ -82,7 +92,6 @@ class Groups:
 class Standing(NamedTuple):
     kl: float  # The larger of the two.
     met: bool  # The KLs and the std are good enough to stop at.
-    correlated: bool  # So are the correlations.
 
 
 @dataclass(frozen=True)
@@ -93,21 +102,35 @@ class HeldOut:
     domain: Targets
     groups: Groups
 
-    def judge(self, student: Posterior[Any], options: Options) -> Standing:
-        kls, ratios = [], []
-        for targets in (self.data, self.domain):
-            mean, variance = student.moments(targets.x)
-            kls.append(targets.kl(mean, variance).mean())
-            ratios.append(targets.std_ratio(variance))
-        kl, gated = float(np.max(kls)), options.max_kl is not None
-        # The other demands loosen with the target, so that a generous one is still reached early.
-        slack = max(options.target_kl / _USUAL_TARGET, 1.0)
-        stray = max(np.mean(np.abs(np.log(ratio)) > np.log(1.25)) for ratio in ratios)
-        met = bool(
-            kl <= _MARGIN * min(options.target_kl, options.max_kl or np.inf)
-            and not (gated and np.mean(np.concatenate(ratios) < 0.5) > MOST_UNDER_HALF / 2)
-            and stray <= _STRAY_STDS * slack
+    @cached_property
+    def points(self) -> Targets:
+        return self.data.join(self.domain)
+
+    def kls(self, mean: Floats, variance: Floats) -> tuple[float, float]:
+        """Near the data and across the bounds, from a student's answers at `points`."""
+        data, domain = np.split(self.points.kl(mean, variance), [len(self.data)])
+        return float(data.mean()), float(domain.mean())
+
+    def standing(self, mean: Floats, variance: Floats, options: Options) -> Standing:
+        kl = float(np.nan_to_num(np.max(self.kls(mean, variance)), nan=np.inf))
+        ratio, gated = self.points.std_ratio(variance), options.max_kl is not None
+        met = (
+            kl <= aim(options)
+            and not (gated and np.mean(ratio < 0.5) > MOST_UNDER_HALF / 2)
+            and np.mean(np.abs(np.log(ratio)) > np.log(1.25)) <= _STRAY_STDS * _slack(options)
         )
-        return Standing(
-            kl, met, met and self.groups.correlation_error(student) <= _CORRELATION_ERROR * slack
-        )
+        return Standing(kl, bool(met))
+
+
+def aim(options: Options) -> float:
+    """The KL that a student must show on the validation points."""
+    return _MARGIN * min(options.target_kl, options.max_kl or np.inf)
+
+
+def correlation_aim(options: Options) -> float:
+    return _MARGIN * _CORRELATION_ERROR * _slack(options)
+
+
+def _slack(options: Options) -> float:
+    """The other demands loosen with the target, so that a generous one is still reached early."""
+    return max(options.target_kl / _USUAL_TARGET, 1.0)

@@ -68,6 +68,11 @@ class Teacher(ABC):
         """The first of `moments`, which may cost much less."""
         return self.moments(x, xp)[0]
 
+    def at_support(self) -> tuple[Floats, Floats]:
+        """The variance at each point of `support`; and without that point's row, if it is known."""
+        variance = self.moments(self.support)[1]
+        return variance, variance
+
     def observing(self, rows: Rows) -> "Teacher":
         """A new teacher that has seen these rows too, with its hyperparameters unchanged."""
         raise UnsupportedModel("this model's teacher cannot take in observations")

@@ -63,6 +63,14 @@ class ExactTeacher(ProcessTeacher):
         left_out = held_out.exactly(self.posterior, self.data) if telling else None
         return self._review("exact", len(self.data.y), left_out, *self._raised_noise())
 
+    def at_support(self) -> tuple[Floats, Floats]:
+        """With `P = (K + noise)^-1`: `noise - noise^2 P_ii`, and `1 / P_ii - noise`."""
+        posterior = self.posterior
+        order = np.unique(posterior.points, axis=0, return_index=True)[1]
+        precision, noise = NUMPY.sum_squares(posterior.whitener)[order, 0], posterior.noise[order]
+        without = np.maximum(1 / precision - noise, 0)
+        return noise * precision * without, without
+
     def observing(self, rows: Rows) -> Self:
         return replace(self, data=self.data.join(rows), check=None)
 

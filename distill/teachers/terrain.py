@@ -26,7 +26,7 @@ class Terrain:
         self.box, self.prior = box, prior
         x = x[rng.permutation(len(x))[:_MOST_ANCHORS]]
         inside = box.excess(NUMPY, x)[:, 0] == 0
-        self.anchors = x[inside] if inside.any() else self._clipped(x)
+        self.anchors = x[inside] if inside.any() else self.clipped(x)
         varying, width = list(box.varying), box.high - box.low
         self.spread = np.zeros(len(width))
         self.spread[varying] = np.maximum(self.anchors.std(axis=0), _LEAST_SPREAD * width)[varying]
@@ -34,17 +34,20 @@ class Terrain:
     @cached_property
     def sensitivity(self) -> Floats:
         """For each input, about its `spread` over the prior's lengthscale; at most 2."""
-        return np.minimum(2 * self._change(self.spread / 2), 2.0)
+        return np.minimum(2 * self.change(self.prior, self.spread / 2), 2.0)
 
     @cached_property
     def steepness(self) -> Floats:
         """For each input, about one over the prior's lengthscale, in the user's units."""
-        steps = self.spread / 20
-        return self._change(steps) / np.where(steps > 0, steps, 1.0)
+        return self.steepness_of(self.prior)
 
-    def _change(self, steps: Floats) -> Floats:
+    def steepness_of(self, prior: Prior) -> Floats:
+        steps = self.spread / 20
+        return self.change(prior, steps) / np.where(steps > 0, steps, 1.0)
+
+    def change(self, prior: Prior, steps: Floats) -> Floats:
         """The change in the prior's functions over a step in each input, over their std."""
-        prior, x = self.prior, self.anchors[:_PROBED_ANCHORS, None]
+        x = self.anchors[:_PROBED_ANCHORS, None]
         here = prior.scaled(NUMPY, x)
         variance = prior.variance_at(NUMPY, here)
         changes = []
@@ -55,5 +58,5 @@ class Terrain:
             changes.append(max(change.mean(), 0) / (variance.mean() or 1.0))
         return np.where(steps > 0, np.sqrt(changes), 0.0)
 
-    def _clipped(self, x: Floats) -> Floats:
+    def clipped(self, x: Floats) -> Floats:
         return np.clip(x, self.box.low, self.box.high)

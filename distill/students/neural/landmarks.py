@@ -1,68 +1,112 @@
-"""Place a network's radial units on the teacher's data."""
+"""What a network is given to read: an embedding, and radial units on the teacher's data."""
+
+import math
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.gp.prior import Prior
+from distill.posterior.base import RESOLUTION
 from distill.posterior.embedding import Embedding
-from distill.posterior.proximity import Proximity
+from distill.posterior.nearness import Nearness
+from distill.posterior.network import NetworkPosterior
+from distill.run import Run
+from distill.students.network import MOST_PARTS
 from distill.students.scorer import Scorer
 
-_MIXES = 8  # Sums of the radial units that the layers see. Each adds to a point's cost.
-_MOST_CANDIDATES = 10_000  # Choosing a unit takes a pass over them.
-_SOFTNESS = 0.05  # Of the squared distance between neighbouring units.
+_SAMPLE = 1_024  # Points that settle a mean, a spread or a median spacing well enough.
+# Of the bounds' reach. The units' squares then stay far above float32's smallest number.
+_LEAST_SPACING = 1e-3
 
 
-def new_proximity(
-    scorer: Scorer, embedding: Embedding, count: int, rng: np.random.Generator
-) -> Proximity:
-    """`count` units whatever the number of rows, so a prediction's cost never depends on it."""
-    metric, factor = np.ones(embedding.width), np.array(embedding.factor)
-    metric[: len(factor)] = scorer.sampler.steepness / np.where(factor > 0, factor, 1.0)
-    candidates = _candidates(scorer, embedding, rng) * metric
-    chosen, gap = [0], np.full(len(candidates), np.inf)
-    while len(chosen) < count:  # Farthest first: the deepest dips are at the loneliest inputs.
-        gap = np.minimum(gap, NUMPY.squared_distance(candidates[chosen[-1:]], candidates)[0])
+class Landmarks:
+    """Of one teacher. `like` is an earlier network, whose coordinates are kept."""
+
+    def __init__(self, scorer: Scorer, run: Run, like: NetworkPosterior | None = None) -> None:
+        self._scorer, self._like = scorer, like
+        self._sample = scorer.sampler.for_training(_SAMPLE, run.rng("embedding"))
+        self.embedding = like.embedding if like else self._embedding()
+        self._rows = run.rng("landmarks").permutation(scorer.teacher.size)
+
+    def nearness(self, count: int) -> tuple[Nearness, ...]:
+        """For each part of the kernel, units on `count` of the rows."""
+        u = self.embedding(NUMPY, self._scorer.teacher.support)
+        parts = []
+        for metric in self._metrics:
+            rows = self._rows if count >= len(u) else _farthest_first(u * metric, self._rows, count)
+            if self._like is None:
+                metric = metric / self._spacing(u[rows] * metric, metric)
+            # A row far outside the bounds is near nothing, and would overflow.
+            centres = np.clip(u[rows] * metric, -10 / _LEAST_SPACING, 10 / _LEAST_SPACING)
+            parts.append(Nearness(metric, centres, self._marks[rows]))
+        return tuple(parts)
+
+    def _embedding(self) -> Embedding:
+        """Inputs to which the teacher is less sensitive are scaled down, so they start out quiet."""
+        sampler, prior = self._scorer.sampler, self._scorer.prior
+        spread, sensitivity = self._sample.std(axis=0), sampler.sensitivity
+        factor, inputs = np.zeros(len(spread)), sampler.box.inputs
+        np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)
+        return Embedding(
+            shift=tuple(self._sample.mean(axis=0).tolist()),
+            factor=tuple(factor.tolist()),
+            periods=tuple(sorted(_periods(prior))),
+            levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
+        )
+
+    @cached_property
+    def _metrics(self) -> list[Floats]:
+        """One metric cannot show the dips of two scales, so each term of a sum has its own."""
+        if self._like:
+            return [part.metric for part in self._like.nearness]
+        prior, u = self._scorer.prior, self.embedding(NUMPY, self._sample)
+        terms = (prior.model_copy(update={"kernel": term}) for term in prior.kernel.terms())
+        metrics = sorted(map(self._metric, terms), key=lambda metric: -(u * metric).var(0).sum())
+        return [metric for metric in metrics if metric.any()][:MOST_PARTS] or metrics[:1]
+
+    def _metric(self, prior: Prior) -> Floats:
+        """For each embedded coordinate, how fast the functions of `prior` change along it."""
+        sampler, embedding, own = self._scorer.sampler, self.embedding, _periods(prior)
+        steepness, unit = sampler.steepness_of(prior), np.eye(len(embedding.factor))
+        circles = [steepness[i] * p / (2 * np.pi) * ((i, p) in own) for i, p in embedding.periods]
+        for i, period in own:  # What does not repeat shows after one whole period.
+            steepness[i] = sampler.change(prior, period * unit[i])[i] / period
+        # Two levels' indicators are the root of 2 apart.
+        levels = [
+            [sampler.change(prior, unit[i])[i] / math.sqrt(2)] * n for i, n in embedding.levels
+        ]
+        factor = np.where(embedding.factor, embedding.factor, np.inf)
+        return np.concatenate([steepness / factor, circles, circles, *levels])
+
+    def _spacing(self, centres: Floats, metric: Floats) -> float:
+        """The usual distance from a centre to the nearest other one."""
+        squares = NUMPY.squared_distance(centres[: _SAMPLE // 4], centres)
+        gaps = np.where(squares > 0, squares, np.inf).min(axis=1)
+        reach = np.linalg.norm(self.embedding(NUMPY, self._sample) * metric, axis=1).max()
+        return float(np.clip(np.sqrt(np.median(gaps)), _LEAST_SPACING * reach, reach)) or 1.0
+
+    @cached_property
+    def _marks(self) -> Floats:
+        teacher = self._scorer.teacher
+        prior = self._scorer.prior.variances(teacher.support)[:, None]
+        shares = np.transpose(teacher.at_support()) / np.where(prior > 0, prior, 1.0)
+        return np.asarray(np.log(np.clip(shares, RESOLUTION, 1 / RESOLUTION)))
+
+
+def _periods(prior: Prior) -> set[tuple[int, float]]:
+    """In the user's units."""
+    return {(i, abs(period * prior.input_scaling.scale[i])) for i, period in prior.kernel.periods}
+
+
+def _farthest_first(points: Floats, order: NDArray[np.intp], count: int) -> list[int]:
+    """The deepest dips are at the loneliest rows."""
+    chosen, gap = [int(order[0])], np.full(len(points), np.inf)
+    while len(chosen) < count:
+        gap = np.minimum(gap, NUMPY.squared_distance(points[chosen[-1:]], points)[0])
         if not gap.any():
             break
         chosen.append(int(gap.argmax()))
-    spacing = np.sqrt(np.median(_gaps(candidates[chosen]))) if len(chosen) > 1 else 1.0
-    # A unit of distance far below the bounds' size would only make the features huge.
-    reach = np.abs(embedding(NUMPY, scorer.sampler.uniform(256, rng)) * metric).max()
-    spacing = max(spacing, reach / 100)
-    copies = np.log(count / len(chosen))
-    return Proximity(
-        metric / spacing,
-        candidates[np.resize(chosen, count)] / spacing,
-        np.zeros((count, embedding.width)),
-        np.full((count, 1), np.log(_SOFTNESS) / 3),
-        rng.standard_normal((count, _MIXES)) - 3 - copies,
-    )
-
-
-def moved_to(proximity: Proximity, news: Floats) -> Proximity:
-    """With the most crowded units moved to those of the embedded `news` that are lonelier."""
-    _, centres, *trained = (np.array(part) for part in proximity)
-    distances = NUMPY.squared_distance(centres, centres)
-    np.fill_diagonal(distances, np.inf)
-    for point in news * proximity.metric:
-        gaps, away = distances.min(axis=1), NUMPY.squared_distance(point[None], centres)[0]
-        unit = int(gaps.argmin())
-        if away.min() > gaps[unit]:
-            for values in trained:  # What was learned about the old place does not carry over.
-                values[unit] = values.mean(axis=0)
-            centres[unit], away[unit] = point, np.inf
-            distances[unit] = distances[:, unit] = away
-    return Proximity(proximity.metric, centres, *trained)
-
-
-def _candidates(scorer: Scorer, embedding: Embedding, rng: np.random.Generator) -> Floats:
-    x = rng.permutation(scorer.teacher.support)[:_MOST_CANDIDATES]
-    near = scorer.sampler.box.excess(NUMPY, x)[:, 0] < 1
-    x = x[near] if near.any() else scorer.sampler.anchors[:_MOST_CANDIDATES]
-    return np.asarray(embedding(NUMPY, x))
-
-
-def _gaps(points: Floats) -> Floats:
-    """Each point's squared distance to its nearest neighbour."""
-    return np.asarray(np.partition(NUMPY.squared_distance(points, points), 1, axis=1)[:, 1])
+    return chosen

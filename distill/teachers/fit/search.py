@@ -166,8 +166,7 @@ def _round(
 
 
 def _may_have_two_parts(sample: Standardised, inputs: Inputs, options: Options) -> bool:
-    """Fine detail is hard to follow, so only where a student can be the whole teacher."""
-    if options.kernel != "auto" or options.features == "neural" or not inputs.numeric:
+    if options.kernel != "auto" or not inputs.numeric:
         return False
     return _ROWS_PER_PARAMETER * (2 * len(inputs) + 3) <= len(sample.y) <= _MOST_ROWS_FOR_TWO_PARTS
 

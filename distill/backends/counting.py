@@ -1,0 +1,26 @@
+"""What a formula costs for one point, counted so that it is the same on every machine."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distill.backends.ops import Tensor
+from distill.backends.symbols import Op, Symbol, in_order
+
+# In multiply-adds of a float32 matrix product. A step's start and a pass over a value are slower.
+_STEP, _PLAIN, _SERIES = 2_000, 4, 16
+_SERIES_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, Op.INVERSE_SQUARE}
+
+
+def operations(values: Sequence[Tensor]) -> int:
+    """To compute these values of a tracer."""
+    symbols = in_order([value for value in values if isinstance(value, Symbol)])
+    return sum(_STEP + _of(symbol) for symbol in symbols if symbol.operands)
+
+
+def _of(symbol: Symbol) -> int:
+    first, size = symbol.operands[0].width, np.dtype(symbol.dtype).itemsize // 4
+    if symbol.op in (Op.PRODUCT, Op.TRIANGULAR):
+        return size * first * symbol.width // (1 + (symbol.op is Op.TRIANGULAR))
+    width = first if symbol.op is Op.SUM_SQUARES else symbol.width
+    return size * width * (_SERIES if symbol.op in _SERIES_OPS else _PLAIN)

@@ -1,0 +1,160 @@
+"""The neural linear model: a Gaussian last layer on a network's features, and a remainder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp import draws
+from distill.gp.kernels import Matern
+from distill.gp.prior import OutputScaling
+from distill.options import Activation
+from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.embedding import Embedding
+from distill.posterior.layers import Layer, through
+from distill.posterior.nearness import Nearness
+
+RANK = 8  # Of the last layer. It carries correlations that reach across the bounds.
+CHANNELS = (
+    16  # Of the remainder. Beside a row its sign turns with the direction, as a slope's does.
+)
+WARPS = 8  # Learned coordinates, which let the remainder's reach vary from place to place.
+SHAPE_WIDTH = RANK + CHANNELS + WARPS
+
+_LARGEST_LOG = 40.0  # Of a std over the usual one, so that its square is finite.
+
+
+class Shape(NamedTuple):
+    """At N points. Each point's loadings and channels together have a length of 1."""
+
+    loadings: Tensor
+    channels: Tensor
+    coordinates: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    """With `layers(inputs) = [loadings, channels, warp]`, and a Matern kernel `rho`:
+
+        correlation(x, x') = loadings . loadings' + (channels . channels') rho(x, x')
+
+    `rho` reads `[u * closeness, warp]`. While training, the arrays are torch's.
+    """
+
+    layers: tuple[Layer, ...]
+    activation: Activation
+    closeness: Tensor
+    smoothness: float
+
+    def shape(self, xp: Ops, u: Tensor, inputs: Tensor) -> Shape:
+        hidden = through(xp, inputs, self.layers[:-1], self.activation)
+        head = xp.from_network(xp.affine(hidden, *self.layers[-1]))
+        both = xp.columns(head, range(RANK + CHANNELS))
+        both = both / xp.sqrt(xp.sum_squares(both))
+        warp = xp.columns(head, range(RANK + CHANNELS, SHAPE_WIDTH))
+        return Shape(
+            xp.columns(both, range(RANK)),
+            xp.columns(both, range(RANK, RANK + CHANNELS)),
+            xp.concat([u * xp.constant(self.closeness), warp]),
+        )
+
+    def between(self, xp: Ops, a: Shape, b: Shape) -> Tensor:
+        rho = self._rho.between(xp, a.coordinates, b.coordinates)
+        return a.loadings @ b.loadings.mT + (a.channels @ b.channels.mT) * rho
+
+    def draw(self, shape: Shape, rng: np.random.Generator) -> Floats:
+        """One function with these correlations, at points that do not affect `rng`."""
+        weights, signs = rng.standard_normal(RANK), draws.signs(rng, CHANNELS)
+        waves = self._rho.random_features(rng)
+
+        def features(rows: Floats) -> Floats:
+            return (rows[:, :CHANNELS] @ signs) * waves(rows[:, CHANNELS:])
+
+        rest = draws.draw(features, np.hstack([shape.channels, shape.coordinates]), rng)
+        return np.asarray(shape.loadings @ weights + rest)
+
+    @cached_property
+    def _rho(self) -> Matern:
+        dims = tuple(range(len(self.closeness) + WARPS))
+        return Matern(nu=self.smoothness, dims=dims, lengthscale=(1.0,) * len(dims))
+
+
+@dataclass(frozen=True)
+class _State:
+    std: Tensor
+    shape: Callable[[], Shape]  # Only a covariance needs it, so it is computed when first asked.
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkPosterior(Posterior[_State]):
+    """With `u = embedding(x)`, `inputs = [u, nearness(u)]` and `layers(inputs) = [m, o]`:
+
+    mean(x)    = output.shift + output.scale m
+    cov(x, x') = std(x) std(x') correlations(x, x'),    std = usual_std exp(o)
+    """
+
+    embedding: Embedding
+    nearness: tuple[Nearness, ...]
+    layers: tuple[Layer, ...]
+    activation: Activation
+    output: OutputScaling
+    usual_std: float
+    correlations: Correlations
+
+    @property
+    def size(self) -> int:
+        return len(self.layers[-1].weight)
+
+    @property
+    def footprint(self) -> int:
+        return max(len(self.layers[0].weight), self.size, *(len(n.centres) for n in self.nearness))
+
+    def inputs(self, xp: Ops, x: Tensor) -> Tensor:
+        """What the layers read, of which the embedding comes first. None of it is trained."""
+        u = self.embedding(xp, x)
+        return xp.concat([xp.to_network(u), *(s for part in self.nearness for s in part(xp, u))])
+
+    def decoded(self, xp: Ops, head: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the std, from `[m, o]`."""
+        mean = xp.columns(head, [0]) * self.output.scale + self.output.shift
+        return mean, self.usual_std * xp.exp(xp.minimum(xp.columns(head, [1]), _LARGEST_LOG))
+
+    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
+        return self._at(xp, x)[1]
+
+    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
+        correlation = self.correlations.between(xp, a.state.shape(), b.state.shape())
+        return a.state.std * correlation * b.state.std.mT
+
+    def deviations(self, x: Floats, streams: Streams) -> Floats:
+        result = np.empty((streams.count, len(x)))
+        for rows in self.blocks(len(x)):
+            state = self.at(NUMPY, x[rows]).state
+            for i, rng in enumerate(streams):
+                result[i, rows] = state.std[:, 0] * self.correlations.draw(state.shape(), rng)
+        return result
+
+    def features(self, xp: Ops, x: Tensor) -> Tensor:
+        hidden, at = self._at(xp, x)
+        std, shape = at.state.std, at.state.shape()
+        remainder = std * xp.sqrt(xp.sum_squares(shape.channels))
+        return xp.concat(
+            [xp.from_network(hidden), xp.fill(x, 1.0), std * shape.loadings, remainder]
+        )
+
+    def last_layer(self) -> LastLayer:
+        mean = self.output.scale * np.vstack(self.layers[-1])[:, 0]
+        mean[-1] += self.output.shift
+        factor = np.vstack([np.zeros((len(mean), RANK)), np.eye(RANK)])
+        return LastLayer(np.pad(mean, (0, RANK)), factor).with_feature(mean=0, std=1)
+
+    def _at(self, xp: Ops, x: Tensor) -> tuple[Tensor, At[_State]]:
+        inputs = self.inputs(xp, x)
+        hidden = through(xp, inputs, self.layers[:-1], self.activation)
+        mean, std = self.decoded(xp, xp.from_network(xp.affine(hidden, *self.layers[-1])))
+        shape = cache(lambda: self.correlations.shape(xp, self.embedding(xp, x), inputs))
+        return hidden, At(mean, std * std, _State(std, shape))

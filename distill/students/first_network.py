@@ -1,0 +1,81 @@
+"""The neural student of version 1 of the model file, which is read and kept but not made."""
+
+from typing import Self
+
+from pydantic import Field
+
+from distill.data.stored import Arrays, Stored, prefixed
+from distill.gp.prior import OutputScaling, Prior
+from distill.options import Activation
+from distill.posterior.blend import Blend
+from distill.posterior.box import Box
+from distill.posterior.embedding import Embedding
+from distill.posterior.first_network import FIRST_LOADING, FirstNetwork, Proximity
+from distill.records import Record
+from distill.students.base import Cost, Student, numbers_in
+from distill.students.kernel import KernelStudent
+from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
+
+
+class FirstNetworkRecord(Record):
+    embedding: Embedding
+    depth: int = Field(ge=1, le=MOST_LAYERS)
+    activation: Activation
+    smoothness: float
+    output: OutputScaling
+
+
+class FirstNetworkStudent(Student[Blend[FirstNetwork]]):
+    features = "neural"
+    stale_after = 10  # Its correlations are rough, so each observation adds to its error.
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(numbers_in(self.posterior), self.posterior.outer.size)
+
+    def stored(self) -> Stored:
+        inner = self.posterior.inner
+        record = FirstNetworkRecord(
+            embedding=inner.embedding,
+            depth=len(inner.hidden),
+            activation=inner.activation,
+            smoothness=inner.smoothness,
+            output=inner.output,
+        )
+        own = stored_layers((*inner.hidden, inner.head)) | inner.proximity._asdict()
+        own["closeness"] = inner.closeness
+        outer = KernelStudent(self.posterior.outer).stored().arrays
+        return Stored({"network": record}, outer | prefixed("network", own))
+
+    @classmethod
+    def restored(cls, record: FirstNetworkRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
+        outer = KernelStudent.restored(None, prior, box, arrays).posterior
+        arrays, e = arrays.under("network"), record.embedding.width
+        arrays.require(record.embedding.fits(box.inputs) and record.smoothness in (0.5, 1.5, 2.5))
+        proximity = _restored_proximity(e, arrays)
+        *hidden, head = restored_layers(e + proximity.width, record.depth + 1, arrays)
+        arrays.require(len(head.bias) > FIRST_LOADING, f"{record.depth}/weight")
+        inner = FirstNetwork(
+            record.embedding,
+            proximity,
+            tuple(hidden),
+            record.activation,
+            head,
+            arrays.take("closeness", e),
+            record.smoothness,
+            record.output,
+        )
+        return cls(Blend(inner, outer, box))
+
+
+def _restored_proximity(e: int, arrays: Arrays) -> Proximity:
+    centres = arrays.take("centres", None, e)
+    proximity = Proximity(
+        arrays.take("metric", e),
+        centres,
+        arrays.take("log_stretch", len(centres), e),
+        arrays.take("log_softness", len(centres), 1),
+        arrays.take("log_mix", len(centres), None),
+    )
+    arrays.require(proximity.log_mix.size > 0, "log_mix")
+    return proximity

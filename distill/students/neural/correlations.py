@@ -1,0 +1,88 @@
+"""Train a network's correlations, which its mean and variance leave open."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Tensor
+from distill.backends.torch_ops import TorchOps
+from distill.posterior.network import RANK, SHAPE_WIDTH, Correlations, NetworkPosterior
+from distill.run import Run
+from distill.runtime.runner import evaluator
+from distill.students.course import Course
+from distill.students.neural.descent import Budget, Standardiser, as_layers, descend, first_matrices
+from distill.students.neural.fkl import joint_kl, whiteners
+from distill.students.scorer import Scorer
+from distill.students.targets import correlation_aim
+
+_WIDTH, _DEPTH = 96, 2  # A prediction never runs these layers, so they need not be small.
+_GROUPS_IN_A_BATCH = 64  # As many points as a batch of single ones.
+_GAIN = 2.0  # Of the starting weights, which keeps the units' spread through the layers.
+_QUIET = 0.1  # Of the head's. It starts near one channel and no warp: a plain Matern kernel.
+_SMOOTHEST = 2.5  # The largest `nu` that a Matern kernel has.
+_STALLED = 0.97  # Training stops if the second half of its steps left this share of the error.
+
+
+def untrained_correlations(scorer: Scorer, e: int) -> Correlations:
+    """As rough as the teacher, and with a smooth activation whatever the other layers have."""
+    return Correlations((), "silu", np.ones(e), min(scorer.prior.kernel.smoothness, _SMOOTHEST))
+
+
+def with_correlations(
+    network: NetworkPosterior, course: Course, budget: Budget, run: Run
+) -> NetworkPosterior:
+    """Trained on from its own, if it has any."""
+    xp, rng = TorchOps(run.device, torch.float32), run.rng("correlations")
+    held_out, own = course.validation.groups, network.correlations
+    d = held_out.x.shape[-1]
+    evaluate = evaluator(network.inputs, d)
+    standardised = Standardiser(evaluate(held_out.x.reshape(-1, d)), network.embedding.width)
+
+    def read(x: Floats) -> tuple[Tensor, Tensor]:
+        inputs = standardised(evaluate(x.reshape(-1, d))).reshape(*x.shape[:2], -1)
+        return xp.constant(network.embedding(NUMPY, x)), xp.constant(inputs)
+
+    def correlation(weights: list[Tensor], u: Tensor, inputs: Tensor) -> Tensor:
+        trained = replace(own, layers=as_layers(weights[:-1]), closeness=weights[-1].exp())
+        shape = trained.shape(xp, u, inputs)
+        return trained.between(xp, shape, shape)
+
+    @cache
+    def examples() -> tuple[Tensor, ...]:
+        return *read(course.groups.x), xp.constant(whiteners(course.groups.correlation))
+
+    def loss(weights: list[Tensor]) -> Tensor:
+        rows = torch.from_numpy(rng.integers(len(examples()[0]), size=_GROUPS_IN_A_BATCH))
+        u, inputs, whitener = (column[rows.to(xp.device)] for column in examples())
+        return joint_kl(correlation(weights, u, inputs), whitener)
+
+    validation, errors = read(held_out.x), dict[int, float]()
+    matrices = standardised.matrices(own.layers) if own.layers else _first(network, rng)
+    best = [*matrices, np.log(own.closeness)]
+    for step, weights in descend(best, loss, budget, xp, run):
+        error = held_out.error_of(xp.numpy(correlation(weights, *validation)))
+        if error < min(errors.values(), default=math.inf):
+            best = [xp.numpy(weight) for weight in weights]
+        errors[step] = error
+        run.report(step / budget.steps)
+        stalled = step and error > _STALLED * errors.get(step // 2, math.inf)
+        if error <= correlation_aim(run.options) or stalled:
+            break
+    LOG.append(("corr", step, round(error, 4)))
+    trained = replace(own, layers=standardised.layers(best[:-1]), closeness=np.exp(best[-1]))
+    return replace(network, correlations=trained)
+
+
+def _first(network: NetworkPosterior, rng: np.random.Generator) -> list[Floats]:
+    widths = [len(network.layers[0].weight), *[_WIDTH] * _DEPTH, SHAPE_WIDTH]
+    matrices = first_matrices(widths, _GAIN, rng)
+    matrices[-1] *= _QUIET
+    matrices[-1][-1, RANK] = 1.0
+    return matrices
+
+
+LOG = []
