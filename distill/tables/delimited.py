@@ -1,5 +1,6 @@
 """Split text into rows of cells, finding what separates them."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -56,12 +57,18 @@ def split(content: bytes, delimiter: str) -> Iterator[Block]:
         lines = text.removesuffix("\n").split("\n")
         last = number + len(lines) - 1
         limits.require(len(lines[-1]), limits.LINE_CHARACTERS, f"characters in line {last}")
+        whole = None
         if '"' not in text and delimiter != _ALIGNED:
             whole = pa.array(lines, pa.string())  # Arrow splits them all at once.
             if delimiter == _SPACES:
                 whole = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
             else:
                 whole = pc.split_pattern(whole, delimiter)
+        elif delimiter not in _SPACED_CELL:
+            with contextlib.suppress(csv.Error):  # A quote left open at a line's end costs a row.
+                *rows, _ = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
+                whole = pa.array(rows, pa.list_(pa.string())) if len(rows) == len(lines) else None
+        if whole is not None:
             yield Block(number + np.arange(len(lines)), whole)
             number += len(lines)
             continue
@@ -156,11 +163,9 @@ def _is_one_column(lines: list[str]) -> bool:
 
 
 def _split_sample(line: str, delimiter: str) -> list[str]:
-    try:
-        cells, _ = _split_record(line, iter(['"']), delimiter, 0)
-    except InvalidInput:
-        cells = [line]
-    return [cell.strip() for cell in cells]
+    with contextlib.suppress(InvalidInput):
+        return [cell.strip() for cell in _split_record(line, iter(['"']), delimiter, 0)[0]]
+    return [line.strip()]
 
 
 def _holds_several_numbers(cell: str) -> bool:

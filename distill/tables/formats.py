@@ -29,7 +29,6 @@ _OTHERS = {
     b"\x80\x04\x95": "a pickle, which is never opened",
     b"\x80\x05\x95": "a pickle, which is never opened",
 }
-_CHUNK_BYTES = 2**22  # Held at a time while a gzip file is measured.
 _MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
 
 
@@ -76,12 +75,8 @@ def read_content(
 def _gunzip(content: bytes) -> bytes:
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-            size = 0
-            while chunk := file.read(
-                _CHUNK_BYTES
-            ):  # Measured first, so that too much is never held.
-                size += len(chunk)
-                limits.require(size, limits.FILE_BYTES, "bytes once unpacked")
+            size = file.seek(limits.FILE_BYTES + 1)  # Measured first, so too much is never held.
+        limits.require(size, limits.FILE_BYTES, "bytes once unpacked")
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error):
         raise InvalidInput("is a damaged or incomplete gzip file") from None
