@@ -55,7 +55,7 @@ def read_table(
         missing: further values that mean "missing".
         decimal: "." or ",", for cells such as 1,234 that could be read either way.
         sheet: of a workbook; by default the first that holds a table.
-        encoding: of a text file, such as "cp1251"; by default Unicode or else Windows-1252.
+        encoding: of a text file, such as "cp1250"; by default it is told from the content.
     """
     roles = (target, ignore, categorical, keep, noise_variance)
     choices = Choices(*roles, missing, decimal, sheet, encoding)

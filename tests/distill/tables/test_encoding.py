@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
 from distill.tables import read_points, read_table, spec_in
+from distill.tables.encoding import as_utf8
 from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
 
 WESTERN = ["T (°C)", "d (µm)", "A [m²]", "Ø", "€", "±", "é", "Größe", "Å", "½", "año", "BMI", "MZ"]
@@ -43,6 +45,47 @@ def test_an_accent_far_below_the_first_rows(encoding):
     assert parse(content.encode(encoding)).inputs.items[0].levels == ("béton", "steel")
 
 
+SCRIPTS = {
+    "cp1251": ["температура,давление", "x1,x2,выход", "ширина,висота,вага"],
+    "cp1253": ["θερμοκρασία,πίεση", "μήκος,πλάτος,ύψος"],
+    "cp1255": ["טמפרטורה,לחץ", "משקל,גיל,מחיר"],
+    "cp1256": ["الحرارة,الضغط", "زمان,فشار,دما"],
+    "cp874": ["อุณหภูมิ,ความดัน", "ราคา,อายุ,จำนวน"],
+    "cp932": ["試験の温度,最大のたわみ", "温度,圧力,収率", "サンプル,荷重,ひずみ"],
+    "gbk": ["温度,压力,产率", "时间,y", "转速(rpm),扭矩(Nm)"],
+    "cp949": ["온도,압력,수율", "시험 시간,인장 강도"],
+    "big5": ["溫度,壓力,產率", "樣品長度,試驗時間,抗拉強度"],
+}
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+@pytest.mark.parametrize("encoding", SCRIPTS)
+def test_other_scripts_are_read_unasked_with_a_warning(encoding, rows):
+    for header in SCRIPTS[encoding]:
+        names = header.split(",")
+        dataset = parse(table(names, rows).encode(encoding))
+        assert names_in(dataset) == names
+        assert any("not UTF-8" in text and "`encoding`" in text for text in dataset.warnings)
+
+
+@pytest.mark.parametrize(("level", "encoding"), [("сталь", "cp1251"), ("铝合金", "gbk")])
+def test_another_script_far_below_the_first_rows(level, encoding):
+    content = "m,y\n" + "steel,1.5\n" * 40_000 + f"{level},2.5\n" * 20_000
+    assert parse(content.encode(encoding)).inputs.items[0].levels == ("steel", level)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
+def test_utf8_is_never_taken_for_anything_else(text):
+    content = f"a{text}\n".encode()
+    assert as_utf8(content, None) == (content, ())
+
+
+def test_western_rows_added_to_a_file_with_a_mark():
+    content = "m,y\nsteel,1.5\n".encode("utf-8-sig") + "béton,2.5\n".encode("cp1252")
+    assert parse(content).inputs.items[0] == Input(name="m", levels=("béton", "steel"))
+
+
 @pytest.mark.parametrize("filler", [b"\x1a", bytes(300)])
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_filler_after_the_last_line(encoding, filler):
@@ -53,8 +96,8 @@ def test_filler_after_the_last_line(encoding, filler):
     ("encoding", "names"),
     [
         ("cp1250", ["długość", "siła"]),
-        ("Windows-1251", ["температура", "давление"]),
-        ("gbk", ["温度", "产率"]),
+        ("Windows-1251", ["вес", "ток"]),
+        ("big5", ["溫", "y"]),
     ],
 )
 def test_another_code_page_is_named_as_the_warning_says(tmp_path, encoding, names):
@@ -88,13 +131,9 @@ def test_what_is_no_text_encoding_is_refused(name):
     ("content", "encoding", "cause"),
     [
         (CSV.encode("cp1252"), "utf-8", "is not text in utf-8 (byte 5: invalid continuation byte)"),
-        (
-            table(["試験の温度", "最大のたわみ"]).encode("cp932"),
-            None,
-            "is not text in Windows-1252",
-        ),
+        (table(["tloušťka", "y"]).encode("cp1250"), None, "is not text in Windows-1252"),
         (CSV.encode("utf-16-le"), "cp1252", "line 1 has a zero byte"),
-        (bytes(range(1, 256)), None, "is not text"),
+        (random.Random(0).randbytes(1000).replace(b"\0", b""), None, "is not text"),
     ],
     ids=range(4),
 )
