@@ -43,6 +43,7 @@ class _TableArguments(OptionArguments, total=False):
     missing: Sequence[str | float]
     decimal: str
     sheet: str
+    encoding: str
 
 
 _TABLE_KEYWORDS = _TableArguments.__optional_keys__ - OptionArguments.__optional_keys__

@@ -114,11 +114,13 @@ class HostedModel(Model):
         counts.require_drawable(shape, self.costs.outputs, count)
         return self.costs.drawing(shape, count)
 
-    def read_points(self, path: str, *, decimal: str | None, sheet: str | None) -> "Points":
+    def read_points(
+        self, path: str, *, decimal: str | None, sheet: str | None, encoding: str | None
+    ) -> "Points":
         """The rows of a table file, with its columns matched to the inputs by name."""
         from distill.tables import read_points  # Late, since pandas is large.
 
-        return read_points(path, self._inputs, decimal=decimal, sheet=sheet)
+        return read_points(path, self._inputs, decimal=decimal, sheet=sheet, encoding=encoding)
 
     @property
     def level_warnings(self) -> list[str]:

@@ -20,7 +20,7 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
 
     A `fixed` file says itself which of its columns are which.
     """
-    examples = _examples(content, filename, choices.sheet)
+    examples = _examples(content, filename, choices)
     try:
         source = choices.read(content, filename)
     except InvalidInput as error:
@@ -52,15 +52,15 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
 
 
 def _examples(
-    content: bytes, filename: str, sheet: str | None
+    content: bytes, filename: str, choices: TableChoices
 ) -> list[tuple[str, list[str]]] | None:
     """Each column's name and first cells, as written; None if the file is no plain table."""
     from distill.tables import formats, spec_in, table  # Late, since pandas is large.
 
-    if spec_in(content, filename) is not None:
+    if spec_in(content, filename, encoding=choices.encoding) is not None:
         return None
     with table.refusals_of(filename):
-        read = formats.read_content(content, sheet)
+        read = formats.read_content(content, choices.sheet, encoding=choices.encoding)
     if isinstance(read, Dataset):
         return None
     return [

@@ -51,6 +51,7 @@ class TableChoices(Record):
     missing: tuple[str, ...] | None = Field(None, description="A value that means missing.")
     decimal: str | None = Field(None, description="The decimal mark, '.' or ','.")
     sheet: str | None = Field(None, description="A workbook's sheet.")
+    encoding: str | None = Field(None, description="A text file's encoding, such as 'cp1251'.")
 
     @field_validator(*REPEATABLE)
     @classmethod
@@ -63,11 +64,11 @@ class TableChoices(Record):
         from distill import tables  # Late, since pandas is large and predictions never need it.
 
         given = self.model_dump(include=set(TableChoices.model_fields), exclude_defaults=True)
-        spec = tables.spec_in(content, filename)
+        spec = tables.spec_in(content, filename, encoding=self.encoding)
         if spec is None:
             return tables.parse_table(content, filename=filename, **given)
-        if given:
-            raise InvalidInput(f"{', '.join(given)}: only for a table, and this is a GP spec")
+        if unused := [name for name in given if name != "encoding"]:
+            raise InvalidInput(f"{', '.join(unused)}: only for a table, and this is a GP spec")
         return spec
 
     def read_file(self, path: str) -> Any:

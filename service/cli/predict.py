@@ -21,13 +21,14 @@ def predict(
     file: str,
     decimal: str | None,
     sheet: str | None,
+    encoding: str | None,
     precision: Precision,
     out_of_domain: OutOfDomain,
     **flags: Any,
 ) -> None:
     """Predict at the rows of a table, and write CSV to standard output."""
     loaded = ModelArgument(**flags).load()
-    points = loaded.read_points(file, decimal=decimal, sheet=sheet)
+    points = loaded.read_points(file, decimal=decimal, sheet=sheet, encoding=encoding)
     prediction = loaded.predict_encoded(points.x, precision=precision, out_of_domain=out_of_domain)
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):
@@ -68,6 +69,7 @@ def add_commands(commands: Commands) -> None:
     )
     parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
     parser.add_argument("--sheet", help="a workbook's sheet")
+    parser.add_argument("--encoding", help="a text file's encoding, such as 'cp1251'")
 
 
 def _as_text(cell: str) -> str:

@@ -25,6 +25,14 @@ def service(tmp_path_factory):
         yield service
 
 
+def test_a_table_arrives_with_its_encoding(service, tmp_path):
+    path = tmp_path / "data.csv"
+    rows = "".join(f"{x},{np.sin(x)}\n" for x in np.linspace(0, 6, 20))
+    path.write_text(f"siła,y\n{rows}", encoding="cp1250")
+    service.client.distill(path, "encoded", encoding="cp1250", kernel="rbf").wait()
+    assert service.client.model("encoded")["inputs"] == ["siła"]
+
+
 def test_a_dataset_arrives_with_its_levels_dates_and_noise(service):
     frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=8), "line": [7, 3] * 4})
     y = pd.Series(np.arange(8.0), name="yield")

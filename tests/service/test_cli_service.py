@@ -61,6 +61,19 @@ def test_submit_then_list_inspect_export_and_predict(run, tmp_path):
     assert float(run(f"predict {name} at.csv")[1].split()[1].split(",")[0]) == pytest.approx(0.8)
 
 
+def test_a_spec_and_its_points_are_read_in_their_encoding(run, tmp_path):
+    spec = json.dumps({**samples.ONE_POINT, "input_names": ["siła"]}, ensure_ascii=False)
+    (tmp_path / "gp.json").write_text(spec, encoding="cp1250")
+    (tmp_path / "at.csv").write_text("siła\n0\n", encoding="cp1250")
+    name = new_name()
+    assert run(f"submit gp.json --name {name} --encoding cp1250")[0] == 0
+    assert run("train gp.json -o m.distill --encoding cp1250")[0] == 0
+    for model in (name, "m.distill"):
+        assert "lacks the columns 'siła'" in run(f"predict {model} at.csv")[2]
+        _, out, _ = run(f"predict {model} at.csv --encoding cp1250")
+        assert float(out.split()[1].split(",")[0]) == pytest.approx(0.8)
+
+
 def test_a_table_comes_through_a_pipe_with_its_choices_and_warnings(run, service):
     os.mkfifo("pipe")
     table = b"a,y,b\n1,2,3\n2,-1,4\n4,5,1\n"

@@ -57,6 +57,7 @@ function draftOf(file) {
   const [status, columns, trouble] = [h("div"), h("div"), h("div")];
   const reading = {
     sheet: h("input", { onchange: () => read(chosen.clear()) }),
+    encoding: h("input", { onchange: () => read(chosen.clear()) }),
     decimal: h("input", { onchange: read, maxlength: 1 }),
     missing: h("input", { onchange: read }),
     keep: h("input", { onchange: read }),
@@ -175,6 +176,7 @@ function draftOf(file) {
         field("Bounds", bounds, "As JSON. By default from the data."),
         field("Options", options, "As JSON."),
         field("Sheet", reading.sheet, "Of a workbook."),
+        field("Encoding", reading.encoding, "Of a text file, such as cp1250."),
         field("Decimal mark", reading.decimal, "A point or a comma."),
         field("Missing", reading.missing, "Further values that mean it, with ; between."),
         field("Keep", reading.keep, "Columns to take just as they are, with ; between."),

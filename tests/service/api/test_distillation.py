@@ -58,10 +58,25 @@ def test_a_spec_is_served_then_replaced_and_a_failed_job_changes_nothing(service
     assert predict()["version"] == 2
 
 
+def test_an_upload_is_read_in_its_encoding(service):
+    table = TABLE.replace("load", "siła").encode("cp1250")
+    spec = json.dumps({**ONE_POINT, "input_names": ["siła"]}, ensure_ascii=False).encode("cp1250")
+    options = json.dumps({"kernel": "rbf", "effort": "fast"})
+    choices = {"target": "sag", "ignore": ["run", "note", "alloy", "batch"], "options": options}
+    for content, form in ((table, choices), (spec, {})):
+        job = service.finished(upload(service, content, encoding="cp1250", **form).json()["id"])
+        assert service.client.model(job["name"])["inputs"] == ["siła"]
+        assert not any("UTF-8" in warning for warning in job["warnings"])
+    refused(upload(service, table, encoding="cp12500"), 422, "invalid_input", "encoding")
+    both = upload(service, spec, encoding="cp1250", decimal=",")
+    refused(both, 422, "invalid_input", "decimal: only for a table")
+
+
 def test_an_upload_is_read_as_its_form_says(service):
     content = TABLE + "12;;steel;0;3;ok\n"
     options = json.dumps({"kernel": "rbf", "effort": "fast"})
     form = {"target": "SAG", "ignore": ["run", "note"], "categorical": "batch", "sheet": ""}
+    form["encoding"] = ""
     accepted = upload(
         service, content, bounds='{"load": [0, 5]}', options=options, activate="false", **form
     ).json()

@@ -136,6 +136,24 @@ def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
     assert_fits(page)
 
 
+def test_a_misread_header_is_mended_by_its_encoding(page, service):
+    rows = [f"{a:.3f},{np.sin(a):.3f}" for a in np.linspace(0, 3, 12)]
+    content = "\n".join(["siła,ugięcie", *rows]).encode("cp1250")
+    page.goto(service.url)
+    file = {"name": "belka.csv", "mimeType": "text/csv", "buffer": content}
+    page.get_by_label("A table or a GP spec").set_input_files(file)
+    expect(page.get_by_text("read as Windows-1252")).to_be_visible()
+    page.get_by_label("Role of ugiêcie").select_option(label="Ignored")
+    page.get_by_text("More settings").click()
+    page.get_by_label("Encoding").fill("cp1250")
+    page.keyboard.press("Tab")
+    expect(column(page, "siła")).to_contain_text("numbers, 0 to 3")
+    expect(page.get_by_text("read as Windows-1252")).to_be_hidden()
+    name = start(page, Options={"kernel": "rbf"})
+    expect(page.get_by_role("heading", name=name, exact=True)).to_be_focused()
+    assert service.client.model(name)["outputs"] == ["ugięcie"]
+
+
 def test_a_job_fails_and_another_is_watched_and_cancelled(page, service):
     page.goto(service.url)
     drop(page, "scan.pdf", "%PDF-1.7")

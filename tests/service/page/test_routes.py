@@ -50,6 +50,14 @@ def test_only_the_pages_own_files_need_no_token(guarded):
     assert not any("/page" in path for path in guarded.http.get("/openapi.json").json()["paths"])
 
 
+def test_columns_are_told_in_the_files_encoding(service):
+    spec = json.dumps({**samples.ONE_POINT, "input_names": ["siła"]}, ensure_ascii=False)
+    for text in ("siła,y\n0.5,1\n1.5,3\n", spec):
+        for encoding, name in (("", "si³a"), ("cp1250", "siła")):
+            answer = columns(service, text.encode("cp1250"), encoding=encoding).json()
+            assert (answer["columns"][0]["name"], answer["columns"][0]["role"]) == (name, "input")
+
+
 def test_columns_are_told_as_a_job_would_read_them(service):
     answer = columns(service, TABLE, noise_variance="var").json()
     roles = [column["role"] for column in answer["columns"]]
