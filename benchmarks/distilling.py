@@ -20,7 +20,7 @@ from benchmarks.problems import KERNELS, Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.service import running_service
 from distill.backends.torch_ops import TorchOps
-from distill.students.neural.plans import one_thread
+from distill.students.descent import one_thread
 from distill.students.targets import gaussian_kl
 
 _PAPER_STEPS, _PAPER_UNITS, _PAPER_POINTS = 15_000, 50, 100

@@ -8,7 +8,7 @@ from distill.backends.ops import Tensor
 from distill.backends.symbols import Op, Symbol, in_order
 
 # In multiply-adds of a float32 matrix product. A step's start and a pass over a value are slower.
-_STEP, _PLAIN, _SERIES = 2_000, 4, 16
+_STEP, _PLAIN, _SERIES = 1_500, 4, 16
 _SERIES_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, Op.INVERSE_SQUARE}
 
 
@@ -19,7 +19,7 @@ def operations(values: Sequence[Tensor]) -> int:
 
 
 def _of(symbol: Symbol) -> int:
-    first, size = symbol.operands[0].width, np.dtype(symbol.dtype).itemsize // 4
+    first, size = symbol.operands[0].width, 2 if symbol.dtype == np.float64 else 1
     if symbol.op in (Op.PRODUCT, Op.TRIANGULAR):
         return size * first * symbol.width // (1 + (symbol.op is Op.TRIANGULAR))
     width = first if symbol.op is Op.SUM_SQUARES else symbol.width

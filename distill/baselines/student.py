@@ -14,9 +14,9 @@ from distill.posterior.embedding import Embedding
 from distill.posterior.linear import LinearPosterior
 from distill.records import NonNegative, Record
 from distill.students.base import Cost, Student, numbers_in
+from distill.students.compact.student import CompactStudent
 from distill.students.kernel import KernelStudent
 from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
-from distill.students.network import NetworkStudent
 
 
 class BaselineRecord(Record):
@@ -28,7 +28,7 @@ class BaselineRecord(Record):
 
 class BaselineStudent(Student[Blend[LinearPosterior]]):
     features = "neural"
-    stale_after = NetworkStudent.stale_after
+    stale_after = CompactStudent.stale_after
 
     @property
     def cost(self) -> Cost:

@@ -19,10 +19,10 @@ from distill.pipeline.observations import Observations
 from distill.posterior.box import Box
 from distill.records import Record, unknown
 from distill.report.fidelity import Fidelity
+from distill.students.anchored.student import AnchoredRecord, AnchoredStudent
 from distill.students.base import Student
-from distill.students.first_network import FirstNetworkRecord, FirstNetworkStudent
+from distill.students.compact.student import CompactRecord, CompactStudent
 from distill.students.kernel import KernelStudent
-from distill.students.network import NetworkRecord, NetworkStudent
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.inducing import InducingTeacher
 from distill.teachers.process import ProcessRecord
@@ -32,16 +32,16 @@ FORMAT, VERSION = "gp-distill model", 2
 _TEACHERS = {kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher)}
 # By the field of `_Output` that holds its record. A kernel student has none.
 _STUDENTS: dict[str, type[Student[Any]]] = {
-    "neural": NetworkStudent,
-    "network": FirstNetworkStudent,
+    "anchored": AnchoredStudent,
+    "network": CompactStudent,
     "comparison": BaselineStudent,
 }
 
 
 class _Output(ProcessRecord):
     name: str
-    neural: NetworkRecord | None = None
-    network: FirstNetworkRecord | None = None
+    anchored: AnchoredRecord | None = None
+    network: CompactRecord | None = None
     comparison: BaselineRecord | None = None
 
     @field_validator("teacher")

@@ -22,7 +22,7 @@ from distill.pipeline.teaching import Teaching
 from distill.posterior.box import Box
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency, OutputFidelity
-from distill.report.measure import latency, measure, misses, require_faithful
+from distill.report.measure import latency, likely_causes, measure, misses, require_faithful
 from distill.run import Progress, Run
 from distill.runtime.runner import Runtime
 from distill.students.base import Student
@@ -114,7 +114,7 @@ def _learn(
     fidelity = measure(name, student, curve, scorer, review.report, measuring)
     if steps:  # A comparison method's KL is known only at its last step.
         fidelity = fidelity.model_copy(update={"curve": ((steps, fidelity.kl),)})
-    require_faithful(fidelity, run.options)
+    require_faithful(fidelity, likely_causes(fidelity, review, scorer, run), run.options)
     notes = (*review.warnings, *misses(fidelity, run.options))
     x = scorer.sampler.uniform(1000, run.rng("timing"))
     return _Result(
@@ -137,7 +137,7 @@ def _assemble(
         thousand_points=sum(r.teacher_latency.thousand_points for r in results),
     )
     worst = max(outputs, key=lambda output: output.kl)
-    fidelity = Fidelity(
+    figures = dict(
         kl_data=max(output.kl_data for output in outputs),
         kl_domain=max(output.kl_domain for output in outputs),
         target_kl=run.options.target_kl,
@@ -151,6 +151,7 @@ def _assemble(
         seconds=run.seconds,
         warnings=(*notes, *(note for result in results for note in result.warnings)),
     )
+    fidelity = Fidelity.model_validate(figures)
     run.part(1, 1, "done")
     names, teachers = tuple(output.name for output in outputs), tuple(r.kept for r in results)
     return Distillation(box, names, teachers, students, distilled, run.options, fidelity)

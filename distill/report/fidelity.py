@@ -3,7 +3,7 @@
 from distill.report.figures import Figures
 from distill.report.html import card
 from distill.report.text import tables
-from distill.report.verdict import judge
+from distill.report.verdict import judge, slowness
 
 
 class Fidelity(Figures):
@@ -11,7 +11,10 @@ class Fidelity(Figures):
 
     def __str__(self) -> str:
         verdict = "met" if self.target_met else "MISSED"
-        lines = [f"Target KL of {self.target_kl:g} {verdict}, in {self.seconds:.1f} s."]
+        lines = [
+            *slowness(self),
+            f"Target KL of {self.target_kl:g} {verdict}, in {self.seconds:.1f} s.",
+        ]
         for title, rows in tables(self).items():
             lines += ["", title, *(f"  {label:<13} {text}" for label, text in rows)]
         if self.warnings:

@@ -1,8 +1,9 @@
 """The figures of the fidelity report. See docs/fidelity.md."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from distill.records import Positive, Record
 from distill.teachers.review import TeacherReport
@@ -19,6 +20,13 @@ class StdRatio(Record):
     share_under_half: float
 
 
+class Worst(Record):
+    """The point inside the bounds with the highest KL that a search found."""
+
+    x: tuple[Any, ...] = Field(description="In the order of the inputs, as `predict` takes it.")
+    kl: float
+
+
 class OutputFidelity(Record):
     name: str
     kl_data: float
@@ -32,6 +40,7 @@ class OutputFidelity(Record):
     relevance: dict[str, float] = Field(description="Each input's share of the mean's variation.")
     curve: tuple[tuple[int, float], ...] = Field(description="(step, KL) while training a network.")
     teacher: TeacherReport
+    worst: Worst | None = Field(None, description="Null in a model from before it was sought.")
 
     @property
     def kl(self) -> float:
@@ -39,7 +48,7 @@ class OutputFidelity(Record):
 
 
 class Latency(Record):
-    """Microseconds for the mean and variance of all outputs, on the machine that trained."""
+    """Microseconds of CPU time for the mean and variance of all outputs, on the machine that trained."""
 
     one_point: Positive
     thousand_points: Positive
@@ -59,4 +68,21 @@ class Figures(Record):
         description="The teacher's latency over the student's, for one point."
     )
     seconds: float
+    break_even: int | None = Field(
+        description="The one-point predictions that repay `seconds`; null if none do."
+    )
     warnings: tuple[str, ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_break_even(cls, value: Any) -> Any:
+        """It follows from the other figures, so a model from before it was stored has it too."""
+        if not isinstance(value, dict) or "break_even" in value:
+            return value
+        try:
+            ours, theirs = (dict(value[f"{who}_latency_us"]) for who in ("student", "teacher"))
+            saved = theirs["one_point"] - ours["one_point"]
+            count = math.ceil(1e6 * value["seconds"] / saved) if saved > 0 else None
+        except (KeyError, TypeError, ValueError, OverflowError):
+            count = None  # The field at fault is then refused by name.
+        return value | {"break_even": count}

@@ -1,7 +1,8 @@
 """Measure a student on its ONNX graph, at points that training never saw, and judge it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,21 @@ from threadpoolctl import threadpool_limits
 from distill.backends.ops import Floats
 from distill.errors import TrainingFailed
 from distill.options import Options
-from distill.report.figures import Latency, OutputFidelity, StdRatio
+from distill.report.figures import Latency, OutputFidelity, StdRatio, Worst
 from distill.run import Run
 from distill.runtime.runner import Runtime
 from distill.students.base import Student
-from distill.students.neural.moments import Curve
+from distill.students.descent import Curve
 from distill.students.scorer import Scorer
 from distill.students.targets import MOST_UNDER_HALF
-from distill.teachers.review import TeacherReport
+from distill.students.worst import worst_points
+from distill.teachers.review import Review, TeacherReport
 
 _POINTS = 4_096  # For each KL, whose average is then good to about a tenth.
 _SECONDS_OF_TIMING = 0.02  # Hundreds of calls for one point.
 _RELEVANCE_POINTS = 256  # For each input; enough to rank them.
+_LOPSIDED = 3  # Times the KL near the data, which is usually the larger of the two.
+_NEARLY_EXACT = 1e-6  # Noise, as a share of the prior's variance: a thousandth of its std.
 
 
 def measure(
@@ -29,11 +33,17 @@ def measure(
 ) -> OutputFidelity:
     runtime = Runtime([student.posterior], scorer.sampler.box)
     held_out = scorer.held_out(_POINTS, "report", run)
-    targets = held_out.data.join(held_out.domain)
-    mean, variance = (values[:, 0] for values in runtime.run(targets.x)[:2])
-    if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
-        raise TrainingFailed(f"output {name!r}: the student's answers are not finite")
-    kl_data, kl_domain = (float(half.mean()) for half in np.split(targets.kl(mean, variance), 2))
+    targets = held_out.points
+
+    def answers(x: Floats) -> tuple[Floats, Floats]:
+        mean, variance = (values[:, 0] for values in runtime.run(x)[:2])
+        if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
+            raise TrainingFailed(f"output {name!r}: the student's answers are not finite")
+        return mean, variance
+
+    mean, variance = answers(targets.x)
+    kl_data, kl_domain = held_out.kls(mean, variance)
+    tried, kls = worst_points(answers, scorer, targets, run.rng("report's search"), run)
     ratio = targets.std_ratio(variance)
     low, p01, median, p99, high = np.quantile(ratio, [0, 0.01, 0.5, 0.99, 1]).tolist()
     return OutputFidelity(
@@ -56,11 +66,12 @@ def measure(
         relevance=_relevance(runtime, scorer, held_out.data.x, run),
         curve=curve,
         teacher=about,
+        worst=Worst(x=tuple(scorer.sampler.box.inputs.decode(tried.x[:1])[0]), kl=kls[0]),
     )
 
 
-def require_faithful(output: OutputFidelity, options: Options) -> None:
-    """The gate. A comparison method is there to be seen as it is."""
+def require_faithful(output: OutputFidelity, causes: Iterator[str], options: Options) -> None:
+    """The gate. It names the first of the likely `causes`. A comparison method is left as it is."""
     if options.max_kl is None or options.method != "fkl":
         return
     if output.kl > options.max_kl:
@@ -72,9 +83,32 @@ def require_faithful(output: OutputFidelity, options: Options) -> None:
         return
     raise TrainingFailed(
         f"output {output.name!r}: the student is not faithful enough to publish: {cause}. "
+        f"{''.join(f'The likely cause: {likely}. ' for likely in islice(causes, 1))}"
         f"{_advice(options)}; max_kl = null publishes it anyway",
         code="fidelity_gate",
     )
+
+
+def likely_causes(
+    output: OutputFidelity, review: Review, scorer: Scorer, run: Run
+) -> Iterator[str]:
+    """Why a student may be far from this teacher, the likeliest first."""
+    options, teacher = run.options, scorer.teacher
+    if options.max_seconds is not None and run.seconds > options.max_seconds / 2:
+        yield "max_seconds cut its training short"
+    if review.shows_outliers and not options.robust:
+        yield (
+            "a few rows lie far from all others, and the teacher bends sharply to meet them. If "
+            "they may be mistakes, a dataset's option `robust` leaves them out"
+        )
+    if options.width or options.depth:
+        yield "the network's width or depth is too small; leave them out"
+    if options.features == "kernel":
+        yield "the teacher has more detail than kernel features can hold"
+    if output.kl_domain > _LOPSIDED * output.kl_data:
+        yield "the bounds reach far beyond the data"
+    if teacher.noise_variance < _NEARLY_EXACT * np.median(scorer.prior.variances(teacher.support)):
+        yield "the teacher has almost no noise, so its variance falls to nothing at every row"
 
 
 def misses(output: OutputFidelity, options: Options) -> list[str]:
@@ -85,14 +119,14 @@ def misses(output: OutputFidelity, options: Options) -> list[str]:
 
 
 def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
-    """The median time of `predict` for one row of `x`, and for its thousand, on one thread."""
+    """The median CPU time of `predict` for one row of `x`, and for its thousand, on one thread."""
 
     def microseconds(points: Floats) -> float:
         times: list[float] = []
         while sum(times) < _SECONDS_OF_TIMING:
-            start = time.perf_counter()
+            start = time.thread_time()
             predict(points)
-            times.append(time.perf_counter() - start)
+            times.append(time.thread_time() - start)
         return 1e6 * float(np.median(times))
 
     predict(x[:1])

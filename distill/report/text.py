@@ -1,5 +1,6 @@
 """The figures in words."""
 
+from distill.records import brief
 from distill.report.figures import Figures, OutputFidelity
 
 _INPUTS_SHOWN = 8  # They fill a line.
@@ -16,6 +17,8 @@ def tables(report: Figures) -> dict[str, list[tuple[str, str]]]:
             ("1,000 points", student.thousand_points, teacher.thousand_points),
         )
     ]
+    repaid = "never" if report.break_even is None else f"after {report.break_even:,} single points"
+    speed.append(("break-even", repaid))
     outputs = {f"Output {output.name!r}": _rows(output) for output in report.outputs}
     return outputs | {"Speed, student against teacher": speed}
 
@@ -45,6 +48,12 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
         ("correlations", f"off by {output.correlation_error:.2g} between nearby points"),
         ("teacher", f"{source}, kernel {teacher.kernel}"),
     ]
+    if worst := output.worst:
+        at = ", ".join(
+            f"{v:.4g}" if isinstance(v, float) else brief(v) for v in worst.x[:_INPUTS_SHOWN]
+        )
+        more = ", ..." * (len(worst.x) > _INPUTS_SHOWN)
+        rows.insert(2, ("worst", f"a KL of {worst.kl:.2g} at ({at}{more})"))
     if (score := teacher.held_out) is not None:
         text = f"RMSE {score.rmse:.4g}, log-likelihood {score.log_likelihood:.3f}"
         explained = "" if score.r2 is None else f", R^2 {score.r2:.3f}"

@@ -64,8 +64,26 @@ def judge(
     worst_first = list(_HEADLINES)[::-1]
     findings.sort(key=lambda finding: worst_first.index(finding[0]))
     trust = findings[0][0]
-    reasons = tuple(text for _, text in findings)
+    reasons = (*slowness(report), *(text for _, text in findings))
     return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, trust, memory), memory)
+
+
+def slowness(report: Figures) -> Iterator[str]:
+    """What is said before all else of a student that is not quicker than its teacher."""
+    ours, theirs = report.student_latency_us, report.teacher_latency_us
+    # A teacher that was kept whole is itself, in whichever runtime happens to be timed.
+    if all(map(_is_whole, report.outputs)):
+        return
+    slow = [
+        f"{label} takes {mine:,.0f} us against {other:,.0f}"
+        for label, mine, other in (
+            ("one point", ours.one_point, theirs.one_point),
+            ("a batch of 1,000", ours.thousand_points, theirs.thousand_points),
+        )
+        if mine >= other
+    ]
+    if slow:
+        yield f"The student is not quicker than its teacher: {', and '.join(slow)}."
 
 
 def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust, str]]:
@@ -143,7 +161,12 @@ def _payoff(report: Figures, trust: Trust, memory: Memory | None) -> str:
     paid = many >= _CLEAR_GAIN and one > 1 / _CLEAR_GAIN
     if paid and trust == "no":
         return f"Distilling did not pay: the student is {speed}, but its answers are wrong."
-    return f"Distilling {'paid' if paid else 'did not pay'}: the student is {speed}."
+    repaid = (
+        f" {report.break_even:,} single predictions repay its training."
+        if paid and report.break_even
+        else ""
+    )
+    return f"Distilling {'paid' if paid else 'did not pay'}: the student is {speed}.{repaid}"
 
 
 def _is_whole(output: OutputFidelity) -> bool:

@@ -18,7 +18,7 @@ from distill.posterior.box import Box
 from distill.runtime.graphs import GraphName, Precision, trace
 
 # A block's activations stay in the processor's cache, and memory does not grow with the call.
-_BLOCK_VALUES, _BLOCK_ROWS = 3 * 2**17, (256, 1024)
+_BLOCK_VALUES, _BLOCK_ROWS = 3 * 2**17, (32, 1024)
 _FEWEST_ROWS_FOR_THREADS = 8192  # Fewer take little longer than starting the threads does.
 _IN_DOMAIN = 2  # Its position among the outputs.
 

@@ -14,9 +14,9 @@ from distill.students.targets import Groups, HeldOut, Targets
 _FIRST_POINTS = 8_192  # Eight for each feature of the largest kernel student.
 _VALIDATION_POINTS = 2_048  # Half the report's, since they are asked at every check.
 # For a network: some ten for each of its weights. Its size grows with the effort's lower targets.
-_POINTS: dict[Effort, int] = {"fast": 16_000, "balanced": 32_000, "thorough": 128_000}
-_MEANS_PER_POINT = 3  # For a network that must learn the mean too, whose points are cheap.
-_POINTS_PER_GROUP = 12  # So that the groups cost the teacher less than the single points do.
+_POINTS: dict[Effort, int] = {"fast": 16_000, "balanced": 48_000, "thorough": 160_000}
+_MEANS_PER_POINT = 2  # For a network that must learn the mean too, whose points are cheap.
+_POINTS_PER_GROUP = 6  # So that the groups cost the teacher about what the single points do.
 _SHARE_APART = 0.2  # Of the groups. Without them, far points would be correlated by chance.
 _SHARE_NEAR_NEWS = 0.15  # Enough to move an average, and leave the rest its weight.
 

@@ -14,6 +14,7 @@ GROUP_SIZE = 8  # Points; about as many as an optimizer asks for at once.
 _STEP_RANGE = (0.01, 0.7)  # Of an input's standard deviation, log-uniform.
 _LEVEL_CHANGE = 0.15  # The chance for each, so that most points keep their row's levels.
 _NEIGHBOURS = 8  # Rows whose differences span the directions in which the data run.
+_CELLS_TRIED = 3  # For each point along a sweep, since most cells of a design are taken.
 _LEAST_SWEPT = 0.25  # Of the rows. Fewer are coincidences of rounding.
 _MOST_NEIGHBOURS_TO_SEARCH = 4_096  # In many dimensions, where a tree is no help.
 
@@ -28,8 +29,8 @@ class Sampler(Terrain):
         return x
 
     def data(self, count: int, rng: np.random.Generator) -> Floats:
-        """Half near a training input, half between some; up to a third along sweeps instead."""
-        along = int(count * self._sweeps.any(axis=1).mean() / 3)
+        """Half near a training input, half between some; up to half along sweeps instead."""
+        along = int(count * self._sweeps.any(axis=1).mean() / 2)
         near = self.near(self._some_anchors((count - along) // 2, rng), rng)
         parts = [near, self._between(count - along - len(near), rng)]
         return np.concatenate([*parts, self._along_sweeps(along, rng)] if along else parts)
@@ -93,13 +94,20 @@ class Sampler(Terrain):
         return self.clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
 
     def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
-        """A training input with one swept input moved towards another row's value, or onto it."""
+        """Half are empty cells of the design, if it has so many, and the rest lie between rows."""
+        cells = self._swept(_CELLS_TRIED * count, 1.0, rng)
+        rows = {row.tobytes() for row in self.anchors}
+        cells = cells[[cell.tobytes() not in rows for cell in cells]][: count // 2]
+        rest = count - len(cells)
+        return np.concatenate([cells, self._swept(rest, rng.random(rest), rng)])
+
+    def _swept(self, count: int, share: Floats | float, rng: np.random.Generator) -> Floats:
+        """A training input with one swept input moved a `share` of the way to another row's."""
         rows, inputs = np.nonzero(self._sweeps)
         odds = self.sensitivity[inputs]
         picks = rng.choice(len(rows), count, p=odds / odds.sum())
         x, where = self.anchors[rows[picks]], (np.arange(count), inputs[picks])
-        short = np.maximum(rng.uniform(-1, 1, count), 0)
-        x[where] += (1 - short) * (self._some_anchors(count, rng) - x)[where]
+        x[where] = (1 - share) * x[where] + share * self._some_anchors(count, rng)[where]
         return x
 
     @cached_property

@@ -20,7 +20,7 @@ from distill.teachers.base import Teacher
 from distill.teachers.exact import LARGE
 from distill.teachers.stand_in import prior_of
 
-_PIECES = 16  # Chances to run out of time, while training points are scored.
+_PIECE = 1_024  # Training points that are scored before the clock is read again.
 _LEAST_SHARE = 0.25  # Of a budget's points, however large the teacher. Fewer leave gaps.
 _PROBES, _HARMLESS_KL = 128, 1e-5  # Float32 is tried at so many rows; 1/1000 of the usual target.
 _POINTS_PER_GROUP = 32  # Of a held-out set. Correlations vary little, so few groups settle them.
@@ -46,7 +46,7 @@ class Scorer:
     def targets(self, x: Floats, run: Run, *, training: bool = False) -> Targets:
         """For `training`, only as many of the points as `max_seconds` leaves time for."""
         answers: list[tuple[Floats, Floats]] = []
-        for part in np.array_split(x, _PIECES if training else 1):
+        for part in np.array_split(x, range(_PIECE, len(x), _PIECE) if training else 1):
             if answers and run.out_of_time:
                 break
             with np.errstate(over="ignore", invalid="ignore"):

@@ -15,8 +15,13 @@ MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teac
 
 # Stopping asks for less than the target, so that other points than these meet it too.
 _MARGIN = 0.75
+_LEAST_MARGIN = 0.85  # About what a KL varies by between sets of points.
 # At the usual target it also asks that few stds stray by a quarter, and for close correlations.
 _USUAL_TARGET, _STRAY_STDS, _CORRELATION_ERROR = 0.01, 0.006, 0.04
+
+# A noise-free teacher's variance falls to 0 at its data. No network follows that, so it is trained
+# towards a slightly larger one, which errs on the cautious side.
+_FLOOR_OF_A_LOW_VARIANCE = 1e-3
 
 
 def gaussian_kl(xp: Ops, error: Tensor, variance: Tensor, teacher_variance: Tensor) -> Tensor:
@@ -46,6 +51,11 @@ class Targets:
     def precision(self) -> float:
         """The teacher's std where it is small, as a share of `scale`."""
         return float(np.sqrt(np.nanquantile(self.variance, 0.1))) / self.scale
+
+    @property
+    def trainable_floor(self) -> float:
+        """What is added to the variances that a network is trained towards."""
+        return _FLOOR_OF_A_LOW_VARIANCE * float(np.nanquantile(self.variance, 0.25))
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.x[rows], self.mean[rows], self.variance[rows], self.floor[rows])
@@ -92,6 +102,7 @@ class Groups:
 class Standing(NamedTuple):
     kl: float  # The larger of the two.
     met: bool  # The KLs and the std are good enough to stop at.
+    passes: bool  # They are good enough to keep, once there are no more steps to take.
 
 
 @dataclass(frozen=True)
@@ -114,12 +125,13 @@ class HeldOut:
     def standing(self, mean: Floats, variance: Floats, options: Options) -> Standing:
         kl = float(np.nan_to_num(np.max(self.kls(mean, variance)), nan=np.inf))
         ratio, gated = self.points.std_ratio(variance), options.max_kl is not None
-        met = (
-            kl <= aim(options)
-            and not (gated and np.mean(ratio < 0.5) > MOST_UNDER_HALF / 2)
-            and np.mean(np.abs(np.log(ratio)) > np.log(1.25)) <= _STRAY_STDS * _slack(options)
-        )
-        return Standing(kl, bool(met))
+        safe = not (gated and np.mean(ratio < 0.5) > MOST_UNDER_HALF / 2)
+        even = np.mean(np.abs(np.log(ratio)) > np.log(1.25)) <= _STRAY_STDS * _slack(options)
+        passes = safe and kl <= aim(options) * _LEAST_MARGIN / _MARGIN
+        return Standing(kl, bool(passes and even and kl <= aim(options)), passes)
+
+    def correlated(self, student: Posterior[Any], options: Options) -> bool:
+        return self.groups.correlation_error(student) <= correlation_aim(options)
 
 
 def aim(options: Options) -> float:
@@ -128,7 +140,7 @@ def aim(options: Options) -> float:
 
 
 def correlation_aim(options: Options) -> float:
-    return _MARGIN * _CORRELATION_ERROR * _slack(options)
+    return _LEAST_MARGIN * _CORRELATION_ERROR * _slack(options)
 
 
 def _slack(options: Options) -> float:

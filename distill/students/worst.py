@@ -19,7 +19,13 @@ _FIRST_POINTS = 1_024  # Of kinds that averages seldom visit, before the rounds.
 
 
 def worst_points(
-    answers: Answers, scorer: Scorer, known: Targets, rng: np.random.Generator, run: Run
+    answers: Answers,
+    scorer: Scorer,
+    known: Targets,
+    rng: np.random.Generator,
+    run: Run,
+    *,
+    training: bool = False,
 ) -> tuple[Targets, Floats]:
     """All points that were tried, from `known` on, and their KLs. The worst come first."""
     sampler, count = scorer.sampler, scorer.affordable(_FIRST_POINTS)
@@ -28,8 +34,8 @@ def worst_points(
     x = np.concatenate([rows, crossed, sampler.clipped(sampler.edges(count // 4, rng))])
     tried, kl = known, known.kl(*answers(known.x))
     for _ in range(_ROUNDS + 1):
-        new = scorer.targets(x, run)
-        tried, kl = tried.join(new), np.append(kl, new.kl(*answers(x)))
+        new = scorer.targets(x, run, training=training)
+        tried, kl = tried.join(new), np.append(kl, new.kl(*answers(new.x)))
         order = np.argsort(-np.nan_to_num(kl, nan=np.inf), kind="stable")
         tried, kl = tried[order], kl[order]
         x = _moved(np.repeat(tried.x[:_FOLLOWED], _MOVES, axis=0), sampler, rng)

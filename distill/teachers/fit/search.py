@@ -33,7 +33,7 @@ _SAME_OPTIMUM = 0.5  # Nats.
 _OUT_OF_THE_RACE = 25.0  # Nats behind the best, which more rows seldom make up.
 _WORTH_A_SECOND_PART = 0.05  # Nats a row. Smaller gains did not hold up in cross-validation.
 _ROWS_PER_PARAMETER = 10  # With fewer, a second part fits the noise.
-_MOST_ROWS_FOR_TWO_PARTS = 1_024  # The largest teacher that can be kept whole.
+_MOST_ROWS_FOR_TWO_PARTS = 1_024  # Beyond them, a second part doubles a fit's time.
 
 
 @dataclass(frozen=True)

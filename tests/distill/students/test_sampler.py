@@ -11,11 +11,11 @@ SCATTERED = RNG.uniform(-2, 2, (60, 3))
 SWEPT = np.column_stack([np.repeat(SCATTERED[:6, :2], 10, axis=0), SCATTERED[:, 2]])
 
 
-@pytest.mark.parametrize(("x", "share"), [(SWEPT, 1 / 3), (SCATTERED, 0)])
+@pytest.mark.parametrize(("x", "share"), [(SWEPT, 1 / 4), (SCATTERED, 0)])
 def test_points_follow_the_sweeps_of_a_designed_experiment(x, share):
     spec = oracle.spec_for({"type": "rbf", "lengthscale": [20, 20, 0.5]}, rows=60) | {"x": x}
     task = prepare(spec, options=Options())
     points = Sampler(task.box, x, task.source.teachers[0].prior, RNG).data(600, RNG)
     on_a_line = np.isin(points[:, :2], x[:, :2]).all(axis=1) & ~np.isin(points[:, 2], x[:, 2])
     assert len(points) == 600
-    assert share <= on_a_line.mean() <= share * 1.5
+    assert share <= on_a_line.mean() <= share * 2

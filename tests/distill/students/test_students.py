@@ -10,6 +10,7 @@ from distill.options import Options
 from distill.pipeline.task import prepare
 from distill.run import Run
 from distill.students import targets
+from distill.students.compact.start import new_network, widened
 from distill.students.projection import project
 from distill.students.scorer import Scorer
 from tests import oracle

@@ -1,4 +1,4 @@
-"""The neural linear model: a Gaussian last layer on a network's features, and a remainder."""
+"""The anchored network: it reads where a point lies among the rows, and gives the variance."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
 from distill.posterior.nearness import Nearness
 
-RANK = 8  # Of the last layer. It carries correlations that reach across the bounds.
-CHANNELS = (
-    16  # Of the remainder. Beside a row its sign turns with the direction, as a slope's does.
-)
-WARPS = 8  # Learned coordinates, which let the remainder's reach vary from place to place.
-SHAPE_WIDTH = RANK + CHANNELS + WARPS
+RANK = 4  # Of the last layer. It carries correlations that reach across the bounds.
+BANDS = 3  # Of the remainder, each with a reach of its own. One or two fit a sum of kernels poorly.
+CHANNELS = 8  # Of a band. Beside a row the remainder's sign turns with the direction, like a slope.
+WARPS = 6  # Of a band: learned coordinates, which let its reach vary from place to place.
+SPREAD_WIDTH = RANK + BANDS * CHANNELS
+SHAPE_WIDTH = SPREAD_WIDTH + BANDS * WARPS
 
 _LARGEST_LOG = 40.0  # Of a std over the usual one, so that its square is finite.
 
@@ -32,54 +32,56 @@ class Shape(NamedTuple):
     """At N points. Each point's loadings and channels together have a length of 1."""
 
     loadings: Tensor
-    channels: Tensor
-    coordinates: Tensor
+    channels: list[Tensor]  # For each band.
+    coordinates: list[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
-    """With `layers(inputs) = [loadings, channels, warp]`, and a Matern kernel `rho`:
+    """With `layers(inputs) = [loadings, channels, warps]`, and a Matern kernel `rho`:
 
-        correlation(x, x') = loadings . loadings' + (channels . channels') rho(x, x')
+        correlation(x, x') = loadings . loadings' + sum_b (channels_b . channels_b') rho_b(x, x')
 
-    `rho` reads `[u * closeness, warp]`. While training, the arrays are torch's.
+    In band b, `rho` reads `[u * closeness_b, warp_b]`. While training, the arrays are torch's.
     """
 
     layers: tuple[Layer, ...]
-    activation: Activation
-    closeness: Tensor
+    closeness: Tensor  # BANDS x e
     smoothness: float
 
     def shape(self, xp: Ops, u: Tensor, inputs: Tensor) -> Shape:
-        hidden = through(xp, inputs, self.layers[:-1], self.activation)
+        hidden = through(xp, inputs, self.layers[:-1], "silu")
         head = xp.from_network(xp.affine(hidden, *self.layers[-1]))
-        both = xp.columns(head, range(RANK + CHANNELS))
-        both = both / xp.sqrt(xp.sum_squares(both))
-        warp = xp.columns(head, range(RANK + CHANNELS, SHAPE_WIDTH))
-        return Shape(
-            xp.columns(both, range(RANK)),
-            xp.columns(both, range(RANK, RANK + CHANNELS)),
-            xp.concat([u * xp.constant(self.closeness), warp]),
-        )
+        spread = xp.columns(head, range(SPREAD_WIDTH))
+        spread = spread / xp.sqrt(xp.sum_squares(spread))
+        shape = Shape(xp.columns(spread, range(RANK)), [], [])
+        for b in range(BANDS):
+            channels, warps = RANK + b * CHANNELS, SPREAD_WIDTH + b * WARPS
+            shape.channels.append(xp.columns(spread, range(channels, channels + CHANNELS)))
+            warp = xp.columns(head, range(warps, warps + WARPS))
+            shape.coordinates.append(xp.concat([u * xp.constant(self.closeness[b]), warp]))
+        return shape
 
     def between(self, xp: Ops, a: Shape, b: Shape) -> Tensor:
-        rho = self._rho.between(xp, a.coordinates, b.coordinates)
-        return a.loadings @ b.loadings.mT + (a.channels @ b.channels.mT) * rho
+        total = a.loadings @ b.loadings.mT
+        for i in range(BANDS):
+            rho = self._rho.between(xp, a.coordinates[i], b.coordinates[i])
+            total = total + (a.channels[i] @ b.channels[i].mT) * rho
+        return total
 
     def draw(self, shape: Shape, rng: np.random.Generator) -> Floats:
         """One function with these correlations, at points that do not affect `rng`."""
-        weights, signs = rng.standard_normal(RANK), draws.signs(rng, CHANNELS)
-        waves = self._rho.random_features(rng)
+        bands = zip(shape.channels, shape.coordinates, strict=True)
+        rest = sum(self._band(np.hstack(band), rng) for band in bands)
+        return np.asarray(shape.loadings @ rng.standard_normal(RANK) + rest)
 
-        def features(rows: Floats) -> Floats:
-            return (rows[:, :CHANNELS] @ signs) * waves(rows[:, CHANNELS:])
-
-        rest = draws.draw(features, np.hstack([shape.channels, shape.coordinates]), rng)
-        return np.asarray(shape.loadings @ weights + rest)
+    def _band(self, z: Floats, rng: np.random.Generator) -> Floats:
+        signs, waves = draws.signs(rng, CHANNELS), self._rho.random_features(rng)
+        return draws.draw(lambda z: (z[:, :CHANNELS] @ signs) * waves(z[:, CHANNELS:]), z, rng)
 
     @cached_property
     def _rho(self) -> Matern:
-        dims = tuple(range(len(self.closeness) + WARPS))
+        dims = tuple(range(self.closeness.shape[1] + WARPS))
         return Matern(nu=self.smoothness, dims=dims, lengthscale=(1.0,) * len(dims))
 
 
@@ -90,7 +92,7 @@ class _State:
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkPosterior(Posterior[_State]):
+class AnchoredNetwork(Posterior[_State]):
     """With `u = embedding(x)`, `inputs = [u, nearness(u)]` and `layers(inputs) = [m, o]`:
 
     mean(x)    = output.shift + output.scale m
@@ -141,7 +143,7 @@ class NetworkPosterior(Posterior[_State]):
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         hidden, at = self._at(xp, x)
         std, shape = at.state.std, at.state.shape()
-        remainder = std * xp.sqrt(xp.sum_squares(shape.channels))
+        remainder = std * xp.sqrt(xp.sum_squares(xp.concat(shape.channels)))
         return xp.concat(
             [xp.from_network(hidden), xp.fill(x, 1.0), std * shape.loadings, remainder]
         )

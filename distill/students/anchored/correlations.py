@@ -10,31 +10,40 @@ import torch
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Tensor
 from distill.backends.torch_ops import TorchOps
-from distill.posterior.network import RANK, SHAPE_WIDTH, Correlations, NetworkPosterior
+from distill.posterior.anchored import (
+    BANDS,
+    CHANNELS,
+    RANK,
+    SHAPE_WIDTH,
+    SPREAD_WIDTH,
+    AnchoredNetwork,
+    Correlations,
+)
 from distill.run import Run
 from distill.runtime.runner import evaluator
+from distill.students.anchored.fkl import joint_kl, whiteners
+from distill.students.anchored.layers import Standardiser, as_layers, first_matrices
 from distill.students.course import Course
-from distill.students.neural.descent import Budget, Standardiser, as_layers, descend, first_matrices
-from distill.students.neural.fkl import joint_kl, whiteners
+from distill.students.descent import Budget, descend
 from distill.students.scorer import Scorer
 from distill.students.targets import correlation_aim
 
 _WIDTH, _DEPTH = 96, 2  # A prediction never runs these layers, so they need not be small.
-_GROUPS_IN_A_BATCH = 64  # As many points as a batch of single ones.
-_GAIN = 2.0  # Of the starting weights, which keeps the units' spread through the layers.
-_QUIET = 0.1  # Of the head's. It starts near one channel and no warp: a plain Matern kernel.
+_GROUPS_IN_A_BATCH = 96  # Their products then take about as long as the optimiser's own step.
+_QUIET = 0.1  # Of the head's. It starts near one channel a band: plain Matern kernels.
 _SMOOTHEST = 2.5  # The largest `nu` that a Matern kernel has.
-_STALLED = 0.97  # Training stops if the second half of its steps left this share of the error.
+_STALLED = 0.93  # Training stops if the second half of its steps left this share of the error.
 
 
 def untrained_correlations(scorer: Scorer, e: int) -> Correlations:
-    """As rough as the teacher, and with a smooth activation whatever the other layers have."""
-    return Correlations((), "silu", np.ones(e), min(scorer.prior.kernel.smoothness, _SMOOTHEST))
+    """As rough as the teacher. Each band reaches a third as far as the last."""
+    closeness = np.exp(np.arange(BANDS))[:, None] * np.ones(e)
+    return Correlations((), closeness, min(scorer.prior.kernel.smoothness, _SMOOTHEST))
 
 
 def with_correlations(
-    network: NetworkPosterior, course: Course, budget: Budget, run: Run
-) -> NetworkPosterior:
+    network: AnchoredNetwork, course: Course, budget: Budget, run: Run
+) -> AnchoredNetwork:
     """Trained on from its own, if it has any."""
     xp, rng = TorchOps(run.device, torch.float32), run.rng("correlations")
     held_out, own = course.validation.groups, network.correlations
@@ -72,17 +81,13 @@ def with_correlations(
         stalled = step and error > _STALLED * errors.get(step // 2, math.inf)
         if error <= correlation_aim(run.options) or stalled:
             break
-    LOG.append(("corr", step, round(error, 4)))
     trained = replace(own, layers=standardised.layers(best[:-1]), closeness=np.exp(best[-1]))
     return replace(network, correlations=trained)
 
 
-def _first(network: NetworkPosterior, rng: np.random.Generator) -> list[Floats]:
+def _first(network: AnchoredNetwork, rng: np.random.Generator) -> list[Floats]:
     widths = [len(network.layers[0].weight), *[_WIDTH] * _DEPTH, SHAPE_WIDTH]
-    matrices = first_matrices(widths, _GAIN, rng)
+    matrices = first_matrices(widths, rng)
     matrices[-1] *= _QUIET
-    matrices[-1][-1, RANK] = 1.0
+    matrices[-1][-1, RANK:SPREAD_WIDTH:CHANNELS] = 1.0
     return matrices
-
-
-LOG = []

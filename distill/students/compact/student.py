@@ -1,4 +1,4 @@
-"""The neural student of version 1 of the model file, which is read and kept but not made."""
+"""A compact network, with a few kernel units that answer outside the bounds."""
 
 from typing import Self
 
@@ -9,15 +9,16 @@ from distill.gp.prior import OutputScaling, Prior
 from distill.options import Activation
 from distill.posterior.blend import Blend
 from distill.posterior.box import Box
+from distill.posterior.compact import FIRST_LOADING, CompactNetwork
 from distill.posterior.embedding import Embedding
-from distill.posterior.first_network import FIRST_LOADING, FirstNetwork, Proximity
+from distill.posterior.proximity import Proximity
 from distill.records import Record
 from distill.students.base import Cost, Student, numbers_in
 from distill.students.kernel import KernelStudent
 from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
 
 
-class FirstNetworkRecord(Record):
+class CompactRecord(Record):
     embedding: Embedding
     depth: int = Field(ge=1, le=MOST_LAYERS)
     activation: Activation
@@ -25,7 +26,7 @@ class FirstNetworkRecord(Record):
     output: OutputScaling
 
 
-class FirstNetworkStudent(Student[Blend[FirstNetwork]]):
+class CompactStudent(Student[Blend[CompactNetwork]]):
     features = "neural"
     stale_after = 10  # Its correlations are rough, so each observation adds to its error.
 
@@ -35,7 +36,7 @@ class FirstNetworkStudent(Student[Blend[FirstNetwork]]):
 
     def stored(self) -> Stored:
         inner = self.posterior.inner
-        record = FirstNetworkRecord(
+        record = CompactRecord(
             embedding=inner.embedding,
             depth=len(inner.hidden),
             activation=inner.activation,
@@ -48,14 +49,14 @@ class FirstNetworkStudent(Student[Blend[FirstNetwork]]):
         return Stored({"network": record}, outer | prefixed("network", own))
 
     @classmethod
-    def restored(cls, record: FirstNetworkRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
+    def restored(cls, record: CompactRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
         outer = KernelStudent.restored(None, prior, box, arrays).posterior
         arrays, e = arrays.under("network"), record.embedding.width
         arrays.require(record.embedding.fits(box.inputs) and record.smoothness in (0.5, 1.5, 2.5))
         proximity = _restored_proximity(e, arrays)
         *hidden, head = restored_layers(e + proximity.width, record.depth + 1, arrays)
         arrays.require(len(head.bias) > FIRST_LOADING, f"{record.depth}/weight")
-        inner = FirstNetwork(
+        inner = CompactNetwork(
             record.embedding,
             proximity,
             tuple(hidden),

@@ -1,20 +1,19 @@
-"""What a network is given to read: an embedding, and radial units on the teacher's data."""
+"""Place an anchored network's radial units on the teacher's rows."""
 
 import math
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
+from distill.posterior.anchored import AnchoredNetwork
 from distill.posterior.base import RESOLUTION
-from distill.posterior.embedding import Embedding
 from distill.posterior.nearness import Nearness
-from distill.posterior.network import NetworkPosterior
 from distill.run import Run
-from distill.students.network import MOST_PARTS
+from distill.students.anchored.student import MOST_PARTS
+from distill.students.coordinates import embedding_for, farthest_first, periods_of
 from distill.students.scorer import Scorer
 
 _SAMPLE = 1_024  # Points that settle a mean, a spread or a median spacing well enough.
@@ -25,10 +24,10 @@ _LEAST_SPACING = 1e-3
 class Landmarks:
     """Of one teacher. `like` is an earlier network, whose coordinates are kept."""
 
-    def __init__(self, scorer: Scorer, run: Run, like: NetworkPosterior | None = None) -> None:
+    def __init__(self, scorer: Scorer, run: Run, like: AnchoredNetwork | None = None) -> None:
         self._scorer, self._like = scorer, like
         self._sample = scorer.sampler.for_training(_SAMPLE, run.rng("embedding"))
-        self.embedding = like.embedding if like else self._embedding()
+        self.embedding = like.embedding if like else embedding_for(scorer, self._sample)
         self._rows = run.rng("landmarks").permutation(scorer.teacher.size)
 
     def nearness(self, count: int) -> tuple[Nearness, ...]:
@@ -36,26 +35,17 @@ class Landmarks:
         u = self.embedding(NUMPY, self._scorer.teacher.support)
         parts = []
         for metric in self._metrics:
-            rows = self._rows if count >= len(u) else _farthest_first(u * metric, self._rows, count)
+            rows = (
+                self._rows
+                if count >= len(u)
+                else farthest_first(u * metric, int(self._rows[0]), count)
+            )
             if self._like is None:
                 metric = metric / self._spacing(u[rows] * metric, metric)
             # A row far outside the bounds is near nothing, and would overflow.
             centres = np.clip(u[rows] * metric, -10 / _LEAST_SPACING, 10 / _LEAST_SPACING)
             parts.append(Nearness(metric, centres, self._marks[rows]))
         return tuple(parts)
-
-    def _embedding(self) -> Embedding:
-        """Inputs to which the teacher is less sensitive are scaled down, so they start out quiet."""
-        sampler, prior = self._scorer.sampler, self._scorer.prior
-        spread, sensitivity = self._sample.std(axis=0), sampler.sensitivity
-        factor, inputs = np.zeros(len(spread)), sampler.box.inputs
-        np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)
-        return Embedding(
-            shift=tuple(self._sample.mean(axis=0).tolist()),
-            factor=tuple(factor.tolist()),
-            periods=tuple(sorted(_periods(prior))),
-            levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
-        )
 
     @cached_property
     def _metrics(self) -> list[Floats]:
@@ -69,7 +59,7 @@ class Landmarks:
 
     def _metric(self, prior: Prior) -> Floats:
         """For each embedded coordinate, how fast the functions of `prior` change along it."""
-        sampler, embedding, own = self._scorer.sampler, self.embedding, _periods(prior)
+        sampler, embedding, own = self._scorer.sampler, self.embedding, periods_of(prior)
         steepness, unit = sampler.steepness_of(prior), np.eye(len(embedding.factor))
         circles = [steepness[i] * p / (2 * np.pi) * ((i, p) in own) for i, p in embedding.periods]
         for i, period in own:  # What does not repeat shows after one whole period.
@@ -94,19 +84,3 @@ class Landmarks:
         prior = self._scorer.prior.variances(teacher.support)[:, None]
         shares = np.transpose(teacher.at_support()) / np.where(prior > 0, prior, 1.0)
         return np.asarray(np.log(np.clip(shares, RESOLUTION, 1 / RESOLUTION)))
-
-
-def _periods(prior: Prior) -> set[tuple[int, float]]:
-    """In the user's units."""
-    return {(i, abs(period * prior.input_scaling.scale[i])) for i, period in prior.kernel.periods}
-
-
-def _farthest_first(points: Floats, order: NDArray[np.intp], count: int) -> list[int]:
-    """The deepest dips are at the loneliest rows."""
-    chosen, gap = [int(order[0])], np.full(len(points), np.inf)
-    while len(chosen) < count:
-        gap = np.minimum(gap, NUMPY.squared_distance(points[chosen[-1:]], points)[0])
-        if not gap.any():
-            break
-        chosen.append(int(gap.argmax()))
-    return chosen

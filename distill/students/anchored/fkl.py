@@ -8,19 +8,18 @@ import numpy as np
 import torch
 
 from distill.backends.ops import Floats, Tensor
+from distill.students.descent import tamed
 
-_NUGGET = 0.05  # Added to both correlation matrices: nearby points make a group almost singular.
+# Added to both correlation matrices, as a measurement's noise would be. Nearby points make a group
+# almost singular, and the KL would otherwise care only for their tiny differences.
+_NUGGET = 0.3
 _LARGEST_LOG_RATIO = 30.0  # Of two variances, whose ratio must be finite in float32.
 
 
 def marginal_kl(error: Tensor, log_variance: Tensor, teachers: Tensor) -> Tensor:
-    """KL(student || teacher) at single points, from the logarithm of each one's variance.
-
-    Where the teacher's is NaN, as it was not computed, the student's stands in for it.
-    """
-    teachers = torch.where(teachers.isnan(), log_variance.detach(), teachers)
+    """KL(student || teacher) at single points, from the logarithm of each one's variance."""
     log_ratio = (log_variance - teachers).clamp(max=_LARGEST_LOG_RATIO)
-    return _tamed((error * error * torch.exp(-teachers) + torch.expm1(log_ratio) - log_ratio) / 2)
+    return tamed((error * error * torch.exp(-teachers) + torch.expm1(log_ratio) - log_ratio) / 2)
 
 
 def whiteners(correlation: Floats) -> Floats:
@@ -35,9 +34,4 @@ def joint_kl(correlation: Tensor, whitener: Tensor) -> Tensor:
     g = correlation.shape[-1]
     white = whitener @ (correlation + _NUGGET * torch.eye(g, device=whitener.device)) @ whitener.mT
     trace = white.diagonal(dim1=-2, dim2=-1).sum(-1)
-    return _tamed((trace - g - torch.linalg.slogdet(white).logabsdet) / (2 * g))
-
-
-def _tamed(kl: Tensor) -> Tensor:
-    """The mean of `2 (sqrt(1 + kl) - 1)`: the KL where it is small, and gentler at first."""
-    return 2 * ((1 + kl).sqrt().mean() - 1)
+    return tamed((trace - g - torch.linalg.slogdet(white).logabsdet) / (2 * g))

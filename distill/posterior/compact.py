@@ -1,4 +1,4 @@
-"""The network of version 1 of the model file. It still answers, but none is trained."""
+"""The compact network: a Gaussian last layer on features that carry the mean and the variance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,49 +14,10 @@ from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Streams
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
+from distill.posterior.proximity import Proximity
 
-_WARPS = 6  # Learned coordinates, which let the remainder's correlation vary from place to place.
-FIRST_LOADING = 2 + _WARPS
-
-
-# Expanding a squared distance in float32 errs by about 1e-7 of the centre's squared norm.
-_SOFTNESS_OF_ROUNDING = 2e-3
-
-
-class Proximity(NamedTuple):
-    """With `a = u * metric` and M units
-
-        q_j = (softness_j + sum_i stretch_ji (a_i - centre_ji)^2)^-2
-
-    the features are `log(q mix)`, for each of C mixes, and `a` less the first mix's mean centre.
-    Positive quantities are stored as logarithms: of the stretch over 2, the softness over 3.
-    """
-
-    metric: Floats  # e
-    centres: Floats  # M x e
-    log_stretch: Tensor  # M x e
-    log_softness: Tensor  # M x 1
-    log_mix: Tensor  # M x C
-
-    @property
-    def width(self) -> int:
-        return len(self.metric) + int(self.log_mix.shape[1])
-
-    def __call__(self, xp: Ops, u: Tensor) -> list[Tensor]:
-        centres, ones = xp.constant(self.centres), xp.constant(np.ones((len(self.metric), 1)))
-        stretch = xp.exp(2 * xp.constant(self.log_stretch))
-        softness = xp.exp(3 * xp.constant(self.log_softness))
-        mix = xp.exp(xp.constant(self.log_mix))
-        norms = (stretch * centres * centres) @ ones
-        weight = xp.concat([stretch, -2 * stretch * centres]).mT
-        bias = (softness + (1 + _SOFTNESS_OF_ROUNDING) * norms)[:, 0]
-
-        a = u * xp.constant(self.metric)
-        units = xp.inverse_square(xp.affine(xp.concat([a * a, a]), weight, bias))
-        sums = units @ xp.concat([mix, mix[:, :1] * centres])
-        count = mix.shape[1]
-        centre = xp.columns(sums, range(count, self.width)) / xp.columns(sums, [0])
-        return [xp.log(xp.columns(sums, range(count))), a - centre]
+WARPS = 6  # Learned coordinates, which let the remainder's correlation vary from place to place.
+FIRST_LOADING = 2 + WARPS
 
 
 class _State(NamedTuple):
@@ -66,13 +27,13 @@ class _State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class FirstNetwork(Posterior[_State]):
+class CompactNetwork(Posterior[_State]):
     """With `u = embedding(x)`, `head(hidden([u, proximity(u)])) = [mean, o, warp, loadings]`:
 
         cov(x, x') = loadings(x) . loadings(x') + r(x) r(x') rho(x, x'),   r = softplus(o)
 
     all in units of `output`. The remainder `r` holds what a low rank cannot; its correlation `rho`
-    is a Matern kernel on `[u * closeness, warp]`.
+    is a Matern kernel on `[u * closeness, warp]`. While training, the arrays are torch's.
     """
 
     embedding: Embedding
@@ -93,7 +54,15 @@ class FirstNetwork(Posterior[_State]):
         return max(self.size, len(self.proximity.centres))
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
-        u, shift, scale = self.embedding(xp, x), self.output.shift, self.output.scale
+        at = self.standardised(xp, self.embedding(xp, x))
+        shift, scale = self.output.shift, self.output.scale
+        return At(at.mean * scale + shift, at.variance * scale**2, at.state)
+
+    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
+        return self.standardised_covariance(xp, a.state, b.state) * self.output.scale**2
+
+    def standardised(self, xp: Ops, u: Tensor) -> At[_State]:
+        """At embedded points, in units of `output`."""
         head = xp.affine(self._hidden(xp, u), *self.head)
         mean = xp.from_network(xp.columns(head, [0]))
         remainder = self._remainder(xp, head)
@@ -101,14 +70,11 @@ class FirstNetwork(Posterior[_State]):
         variance = xp.sum_squares(loadings) + remainder * remainder
         warp = xp.from_network(xp.columns(head, range(2, FIRST_LOADING)))
         coordinates = xp.concat([u * xp.constant(self.closeness), warp])
-        state = _State(loadings, remainder, coordinates)
-        return At(mean * scale + shift, variance * scale**2, state)
+        return At(mean, variance, _State(loadings, remainder, coordinates))
 
-    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
-        left, right = a.state, b.state
-        correlation = self._correlation.between(xp, left.coordinates, right.coordinates)
-        rest = left.remainder * correlation * right.remainder.mT
-        return (left.loadings @ right.loadings.mT + rest) * self.output.scale**2
+    def standardised_covariance(self, xp: Ops, a: _State, b: _State) -> Tensor:
+        correlation = self._correlation.between(xp, a.coordinates, b.coordinates)
+        return a.loadings @ b.loadings.mT + a.remainder * correlation * b.remainder.mT
 
     def deviations(self, x: Floats, streams: Streams) -> Floats:
         draws = np.empty((streams.count, len(x)))
@@ -133,7 +99,7 @@ class FirstNetwork(Posterior[_State]):
 
     @cached_property
     def _correlation(self) -> Matern:
-        dims = tuple(range(len(self.closeness) + _WARPS))
+        dims = tuple(range(len(self.closeness) + WARPS))
         return Matern(nu=self.smoothness, dims=dims, lengthscale=(1.0,) * len(dims))
 
     def _hidden(self, xp: Ops, u: Tensor) -> Tensor:

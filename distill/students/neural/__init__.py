@@ -1,1 +1,0 @@
-"""Training a network on the functional KL. Start at `descent.py`."""
