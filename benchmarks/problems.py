@@ -1,13 +1,14 @@
 """The tables and test functions of the benchmarks, and their teachers."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import distill
+from benchmarks.made_up import MADE_UP
 from benchmarks.results import Results
 from distill.backends.ops import Floats
 from distill.gp.rows import Rows
@@ -84,6 +85,7 @@ class Problem:
     test_y: Floats
     bounds: list[list[float]] | None = None
     noise_variance: float | None = None
+    kernel: dict[str, Any] | None = None  # Of a made-up teacher, which is not fitted.
 
     @property
     def dataset(self) -> distill.Dataset:
@@ -98,7 +100,16 @@ class Problem:
 
 def load(name: str, data: Path, split: int = 0) -> Problem:
     """A split of a table, or a random tenth where it has no splits; or a test function."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(split)
+    if name in MADE_UP:
+        x, rows, kernel, noise = MADE_UP[name](rng)
+        x = rng.permutation(x)
+        y, bounds = np.sin(3 * x).sum(axis=1) / 2, [[0.0, 1.0]] * x.shape[1]
+        return Problem(name, x[:rows], y[:rows], x[rows:], y[rows:], bounds, noise, kernel)
+    if name == "protein-9000":
+        whole = load("protein", data, split)
+        some = rng.permutation(len(whole.y))[:9_000]
+        return replace(whole, name=name, x=whole.x[some], y=whole.y[some])
     if name == "hartmann":  # As after a while of optimising: a fifth of the rows near the optimum.
         near = np.clip(_HARTMANN_OPTIMUM + 0.05 * rng.standard_normal((200, 6)), 0, 1)
         x = np.concatenate([rng.random((800, 6)), near])
@@ -119,6 +130,10 @@ def load(name: str, data: Path, split: int = 0) -> Problem:
 
 def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, Any]:
     """The teacher that `distill.train` fits to the training rows, so that all seeds share it."""
+
+    if problem.kernel:
+        given = {"x": problem.x, "y": problem.y, "noise_variance": problem.noise_variance}
+        return {"kernel": problem.kernel, "bounds": problem.bounds, **given}
 
     def fit() -> dict[str, Any]:
         data, options = problem.dataset, Options.parse({"kernel": kernel}, "options")

@@ -13,10 +13,9 @@ from scipy import linalg
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from benchmarks.fidelity import PARTS
-from benchmarks.problems import Problem, fitted_spec, load, posterior
+from benchmarks.problems import KERNELS, Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, nats, print_table
-from benchmarks.students import scores, student, truth
+from benchmarks.students import Case, scores, student, truth
 from benchmarks.timing import microseconds
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
@@ -87,7 +86,7 @@ def titsias(teacher: KernelPosterior, problem: Problem, points: Floats) -> Kerne
 
 def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]:
     """The student, each sparse GP and the exact GP. A GP gets its quicker of two runtimes."""
-    case, problem = next(c for c in PARTS["neural"] if c.problem == name), load(name, data)
+    case, problem = Case(name, KERNELS[name], "neural"), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)
     box, (test, uniform) = Box(HostedModel.of(model).inputs, model.bounds), truth(spec, problem)

@@ -13,6 +13,9 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.options import Effort, Features
 from distill.posterior.base import RESOLUTION
+from distill.runtime.graphs import operations_of
+from distill.students.anchored.student import AnchoredStudent
+from distill.students.base import Student
 from distill.students.targets import Targets
 
 _UNIFORM_POINTS = 4_000
@@ -46,6 +49,17 @@ def student(case: Case, seed: int, problem: Problem, results: Results) -> distil
     return distill.Model.from_bytes(results.file(f"students/{case.name(seed)}.distill", train))
 
 
+def student_of(model: distill.Model) -> Student[Any]:
+    return model._distillation.students[0]
+
+
+def described(model: distill.Model) -> str:
+    one, report = student_of(model), model.fidelity.outputs[0]
+    if report.features == "neural":
+        return "anchored" if isinstance(one, AnchoredStudent) else "compact"
+    return "the whole teacher" if report.size >= report.teacher.size else f"kernel {report.size}"
+
+
 def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
     """The teacher at the test rows, and at uniform points in the bounds."""
     teacher, (low, high) = posterior(spec), np.transpose(spec["bounds"])
@@ -69,13 +83,17 @@ def scores(case: Case, seed: int, problem: Problem, results: Results) -> dict[st
         ratio = both.std_ratio(answer.variance[:, 0])
         return {
             "teacher": f"{report.teacher.kernel}, {report.teacher.size:,}",
-            "student": f"{report.features} {report.size}",
+            "student": described(model),
             "kl_data": kl[: len(test)].mean(),
             "kl_domain": kl[len(test) :].mean(),
             "std_share": np.mean((ratio >= 0.8) & (ratio <= 1.25)),
+            "correlation": report.correlation_error,
+            "worst": report.worst and report.worst.kl,
+            "seconds": model.fidelity.seconds,
+            "operations": operations_of(student_of(model).posterior, model._distillation.box),
+            "megabytes": len(model.to_onnx()) / 1e6,
             "reported": report.kl_data,
             "target_met": report.target_met,
-            "steps": report.curve[-1][0] if report.curve else 0,
         }
 
     return dict(results.get(f"scores/{case.name(seed)}", measure))

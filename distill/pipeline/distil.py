@@ -137,7 +137,7 @@ def _assemble(
         thousand_points=sum(r.teacher_latency.thousand_points for r in results),
     )
     worst = max(outputs, key=lambda output: output.kl)
-    figures = dict(
+    fidelity = Fidelity(
         kl_data=max(output.kl_data for output in outputs),
         kl_domain=max(output.kl_domain for output in outputs),
         target_kl=run.options.target_kl,
@@ -151,7 +151,6 @@ def _assemble(
         seconds=run.seconds,
         warnings=(*notes, *(note for result in results for note in result.warnings)),
     )
-    fidelity = Fidelity.model_validate(figures)
     run.part(1, 1, "done")
     names, teachers = tuple(output.name for output in outputs), tuple(r.kept for r in results)
     return Distillation(box, names, teachers, students, distilled, run.options, fidelity)

@@ -48,7 +48,7 @@ class OutputFidelity(Record):
 
 
 class Latency(Record):
-    """Microseconds of CPU time for the mean and variance of all outputs, on the machine that trained."""
+    """Microseconds of CPU time for the mean and variance of all outputs, where it was trained."""
 
     one_point: Positive
     thousand_points: Positive
@@ -69,7 +69,7 @@ class Figures(Record):
     )
     seconds: float
     break_even: int | None = Field(
-        description="The one-point predictions that repay `seconds`; null if none do."
+        None, description="The one-point predictions that repay `seconds`; null if none do."
     )
     warnings: tuple[str, ...]
 

@@ -4,8 +4,9 @@ import pytest
 import distill
 from distill.hosting import HostedModel
 from tests import oracle
+from tests.networks import trained_as
 
-KINDS = ("neural", "kernel", "mixed", "comparison")
+KINDS = ("neural", "compact", "kernel", "mixed", "comparison")
 RBF = {"type": "rbf", "lengthscale": [1.0, 1.5], "variance": 2.0}
 
 
@@ -18,7 +19,12 @@ def spec():
 
 @pytest.fixture(scope="session")
 def neural(spec):
-    return distill.train(spec, features="neural", width=48)
+    return trained_as("anchored", spec)
+
+
+@pytest.fixture(scope="session")
+def compact(spec):
+    return trained_as("compact", spec, width=48)
 
 
 @pytest.fixture(scope="session")
@@ -42,13 +48,17 @@ def mixed():
         "noise_variance": 0.1,
     }
     specs = [{**shared, "y": np.sin(a) + level / 2}, {**shared, "y": np.cos(2 * b) - a / 2}]
-    return distill.train(specs, features="neural", width=32, activation="tanh", target_kl=0.2)
+    return trained_as("anchored", specs, width=32, activation="tanh", target_kl=0.2)
 
 
 @pytest.fixture(scope="session")
 def comparison(spec):
     options = {"width": 12, "depth": 2, "activation": "tanh", "effort": "fast"}
-    with pytest.warns(distill.DistillWarning, match="for comparison"):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        pytest.warns(distill.DistillWarning, match="for comp"),
+    ):
+        patch.setattr("distill.baselines.paper._FUNCTIONAL_STEPS", 3_000)
         return distill.train(spec, method="felbo_gp", **options)
 
 

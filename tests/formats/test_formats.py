@@ -36,7 +36,7 @@ def test_the_current_version_has_fixtures():
     assert len(FOLDERS) >= model_file.VERSION
 
 
-@pytest.mark.parametrize("name", ["kernel", "network", "comparison"])
+@pytest.mark.parametrize("name", ["kernel", "network", "anchored", "comparison"])
 def test_a_model_file(folder, name):
     content = gzip.decompress((folder / f"{name}.distill.gz").read_bytes())
     assert_answers(distill.Model.from_bytes(content), folder, name)

@@ -20,6 +20,7 @@ from service.jobs.catalog import Catalog
 from service.settings import Settings
 from service.storage import jobs, versions
 from service.storage.idempotency import Key
+from tests.networks import trained_as
 from tests.service import samples
 
 POINTS = [[0.3, "steel", 0.1], [1.7, "brass", 0.9], [9.0, "brass", -4.0]]
@@ -91,8 +92,11 @@ def write_database(folder, model):
 def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
-    network = samples.quietly(distill.train, SPEC, **{**samples.TINY_NETWORK, "width": 4})
-    models = {"kernel": kernel, "network": network.observe(POINTS[1], [1, 0], noise_variance=0.1)}
+    models, tiny = {"kernel": kernel}, {**samples.TINY_NETWORK, "width": 4}
+    del tiny["features"]
+    for name, kind in (("network", "compact"), ("anchored", "anchored")):
+        network = samples.quietly(trained_as, kind, SPEC, **tiny)
+        models[name] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
     models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))

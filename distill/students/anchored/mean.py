@@ -25,8 +25,7 @@ _MOST_OF_THE_ROWS = 0.6  # Beyond it, a unit on every row costs little more, and
 
 def mean_units(course: Course, least: int = 0) -> MeanUnits:
     """Of at least `least`. With a unit on every point of a GP's support, the mean is its own."""
-    scorer, run, points = course.scorer, course.run, course.validation.points
-    allowed = aim(run.options)
+    points, allowed = course.validation.points, aim(course.run.options)
 
     def kl(mean: Floats) -> float:
         return float(np.max(course.validation.kls(mean[:, 0], points.variance - points.floor)))
@@ -35,7 +34,8 @@ def mean_units(course: Course, least: int = 0) -> MeanUnits:
         if (exact := kl(evaluator(units, points.x.shape[1])(points.x))) <= _SHARE * allowed:
             break
     single = replace(units, single=True)
-    rounded = kl(evaluator(single, len(scorer.sampler.spread))(points.x))
+    with np.errstate(all="ignore"):  # What float32 cannot hold gives a KL that is not finite.
+        rounded = kl(evaluator(single, points.x.shape[1])(points.x))
     return single if rounded <= exact + _SHARE_OF_ROUNDING * allowed else units
 
 

@@ -30,8 +30,8 @@ _HARD_IN_A_BATCH = 32  # From the searches: enough to mend the worst, too few to
 _HARD_POINTS = 256  # Kept from each search.
 _FIRST_SEARCH = 200  # Steps; before it, errors are everywhere. There is one at each doubling.
 # A step is cheap, and real rows are harder than sampled points. So once the aim is met, training
-# goes on to this share of it, for at most so many times the steps.
-_WELL_MET, _PATIENCE = 1 / 3, 2
+# from scratch goes on to this share of it, for at most as many steps again and these more.
+_WELL_MET, _MORE_STEPS = 1 / 8, 300
 
 
 class _Examples(NamedTuple):
@@ -82,7 +82,9 @@ class MomentsTrainer:
             watch.note(step, weights, standing)
             if standing.met and standing.kl <= _WELL_MET * aim(run.options):
                 break
-            if step >= _PATIENCE * watch.first_met or (not last_hope and watch.hopeless(step)):
+            if step >= 2 * watch.first_met + _MORE_STEPS * (not self._warm):
+                break
+            if not last_hope and watch.hopeless(step):
                 break
             if step == next_search:
                 self._search(weights, rng)

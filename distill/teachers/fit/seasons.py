@@ -14,7 +14,8 @@ _MOST_CYCLES = 2**15  # The transform then has two million points.
 _MOST_ROWS = 100_000  # More add time, and no certainty.
 _MOST_SEASONS = 2  # Such as a day and a year. Each adds a start to the search.
 _LEAST_SHARE = 0.05  # Of the variance. A weaker season does not pay for its kernel.
-_LEAST_AMPLITUDE = 0.3  # Of the whole range's, in each stretch. A season may well grow threefold.
+# Over the squared number of cycles. What the trend leaves of a smooth bump makes a few cycles too.
+_SHARE_OF_A_BUMP = 3.0
 _FALSE_ALARM = 1e-4  # For one input, so that a hundred rarely raise one.
 
 
@@ -38,24 +39,14 @@ def find_seasons(x: Floats, y: Floats, numeric: Sequence[int], *, insist: bool) 
         if not peaks:
             break
         share, period, chance, position = max(peaks)
-        clear = share >= _LEAST_SHARE and chance <= _FALSE_ALARM
-        if not (clear and _repeats(x[:, position], residual, period)) and (seasons or not insist):
+        least = max(_LEAST_SHARE, _SHARE_OF_A_BUMP * (period / np.ptp(x[:, position])) ** 2)
+        if not (insist and not seasons) and (share < least or chance > _FALSE_ALARM):
             break
         seasons.append(Season(position, period))
         angles = 2 * np.pi * x[:, [position]] / period * np.arange(1, 5)  # With its harmonics.
         waves = np.hstack([np.sin(angles), np.cos(angles)])
         residual = residual - waves @ np.linalg.lstsq(waves, residual)[0]
     return seasons
-
-
-def _repeats(values: Floats, residual: Floats, period: float) -> bool:
-    """Whether the best sinusoid shows all along the range. One bump or well gives a peak too."""
-    angle = 2 * np.pi * values / period
-    waves = np.column_stack([np.sin(angle), np.cos(angle)])
-    wave = waves @ np.linalg.lstsq(waves, residual)[0]
-    stretch = np.digitize(values, np.linspace(values.min(), values.max(), _FEWEST_CYCLES + 1)[1:-1])
-    shown, expected = (np.bincount(stretch, wave * other) for other in (residual, wave))
-    return bool((shown >= _LEAST_AMPLITUDE * expected).all())
 
 
 def _peak(values: Floats, residual: Floats) -> tuple[float, float, float] | None:

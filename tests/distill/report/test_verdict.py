@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from distill.model import verdict_on
+from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency
 from distill.report.verdict import Memory, judge
 from tests.service import samples
@@ -55,7 +56,8 @@ def test_the_worst_finding_decides_and_comes_first(changes, trust, words):
 def test_whether_distilling_paid():
     assert judge(report(), Memory(student=10, teacher=2000)).payoff == (
         "Distilling paid: the student is 4.0 times faster for one point and "
-        "30 times faster for 1,000, and 200 times smaller."
+        "30 times faster for 1,000, and 200 times smaller. "
+        f"{report().break_even:,} single predictions repay its training."
     )
     assert judge(report(student=(38, 6000)), Memory(student=30, teacher=20)).payoff == (
         "Distilling did not pay: the student is about as fast for one point "
@@ -66,6 +68,21 @@ def test_whether_distilling_paid():
     assert "compressed nothing" in whole.payoff
     assert whole.memory.teacher == 2 * 8 * (12 * 3 + 12 + 12 + 12 * 12)
     assert whole.memory.student == pytest.approx(whole.memory.teacher, rel=0.1)
+
+
+def test_a_student_that_is_not_quicker_says_so_first():
+    slow = report(student=(38, 6000))
+    assert judge(slow).reasons[0].startswith("The student is not quicker than its teacher: a batch")
+    assert str(slow).startswith("The student is not quicker")
+    assert "not quicker" not in repr(report())
+
+
+@pytest.mark.parametrize(("ours", "expected"), [(10.0, 100_000), (40.0, None), (50.0, None)])
+def test_break_even_is_the_training_time_over_the_time_saved(ours, expected):
+    figures = report().model_dump(exclude={"break_even"}) | {"seconds": 3.0}
+    for who, time in (("student", ours), ("teacher", 40.0)):
+        figures[f"{who}_latency_us"]["one_point"] = time
+    assert Fidelity.parse(figures, "").break_even == expected
 
 
 def test_observations_are_not_vouched_for():

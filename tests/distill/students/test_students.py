@@ -24,7 +24,9 @@ def scorer_of(spec):
     return Scorer.of(task.source.teachers[0], task.box, Run(task.options))
 
 
-def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_in):
+@pytest.mark.parametrize("kind", ["neural", "compact"])
+def test_a_network_meets_its_target_and_the_report_is_true(spec, kind, points_in, request):
+    neural = request.getfixturevalue(kind)
     fidelity, x = neural.fidelity, points_in(neural, 2000)
     assert (fidelity.features, fidelity.target_met, fidelity.warnings) == ("neural", True, ())
     measured = oracle.kl(neural.predict(x), *oracle.moments(spec, x)).mean()
@@ -32,8 +34,8 @@ def test_a_network_meets_its_target_and_the_report_is_true(spec, neural, points_
     assert fidelity.kl_domain == pytest.approx(measured, rel=0.3)
 
 
-def test_widening_restores_a_narrow_variance_and_keeps_the_mean(neural, points_in):
-    network, x = neural._distillation.students[0].posterior.inner, points_in(neural, 50)
+def test_widening_restores_a_narrow_variance_and_keeps_the_mean(compact, points_in):
+    network, x = compact._distillation.students[0].posterior.inner, points_in(compact, 50)
     mean, variance = network.moments(x)
     for factor, expected in ((1.3, 1.3), (0.7, 1.0)):
         result = widened(network, targets.Targets(x, mean, factor * variance, 0 * mean))
@@ -54,24 +56,6 @@ def test_a_teacher_of_low_rank_gets_few_kernel_features(points_in):
     assert "in effect a sparse GP" in str(model.fidelity)
     x = points_in(model, 300)
     assert oracle.kl(model.predict(x), *oracle.moments(spec, x)).mean() < 0.01
-
-
-@pytest.fixture(scope="module")
-def outgrown():
-    """A model whose network was far too small, and the progress of its training."""
-    spec = oracle.spec_for(ROUGH, rows=400, noise=1e-4)
-    stages, spec = [], spec | {"y": spec["y"] / 9}
-    return distill.train(spec, effort="fast", width=4, progress=stages.append), stages
-
-
-def test_auto_turns_to_larger_kernel_features_when_the_network_misses(outgrown):
-    model, stages = outgrown
-    checks = [progress for progress in stages if progress.stage == "training the network"]
-    assert 0 < len(checks) < 10  # Of 20: a hopeless network is given up.
-    assert (model.fidelity.features, model.fidelity.size) == ("kernel", 400)
-    fractions = [progress.fraction for progress in stages]
-    assert (fractions[0], fractions[-1]) == (0, 1)
-    assert np.diff(fractions).min() > -1e-12
 
 
 @given(oracle.kernel_trees, st.integers(1, 12), st.sampled_from([1.5, 3, 100]))
@@ -167,38 +151,3 @@ def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, wid
     teacher = scorer_of(spec)
     scored = teacher.targets(teacher.sampler.data(200, np.random.default_rng(0)), run)
     assert new_network(teacher, scored, run).size == width
-
-
-def trains_a_network(train, *given, **options):
-    stages = []
-    model = train(*given, **options, progress=stages.append)
-    return model, "training the network" in {progress.stage for progress in stages}
-
-
-def test_auto_trains_no_network_where_the_whole_teacher_is_as_quick_as_256_features():
-    model, tried = trains_a_network(distill.train, oracle.spec_for(ROUGH, rows=300, noise=1e-4))
-    assert (model.fidelity.features, model.fidelity.size, tried) == ("kernel", 300, False)
-
-
-def test_a_users_sum_of_kernels_gets_a_network_that_meets_the_target():
-    kernel = {"type": "sum", "kernels": [ROUGH | {"variance": 0.3}, {"type": "rbf"}]}
-    model = distill.train(oracle.spec_for(kernel, rows=600, noise=0.1), target_kl=0.1)
-    assert (model.fidelity.features, model.fidelity.target_met) == ("neural", True)
-
-
-def test_a_fitted_second_part_skips_the_network():
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-2, 2, (400, 2))
-    y = 3 * np.sin(x[:, 0] + x[:, 1]) + 0.1 * np.sin(9 * x[:, 0]) * np.sin(9 * x[:, 1])
-    data = distill.Dataset(x, y + 0.01 * rng.standard_normal(400))
-    model, tried = trains_a_network(distill.train, data, effort="fast")
-    assert "+" in model.fidelity.outputs[0].teacher.kernel
-    assert (model.fidelity.size, tried) == (400, False)
-
-
-def test_a_network_that_lost_is_tried_again_only_for_new_options_or_a_larger_size(outgrown):
-    model, x = outgrown[0], np.random.default_rng(7).uniform(-2, 2, (120, 3))
-    for rows, options, expected in ((5, {}, False), (5, {"width": 3}, True), (120, {}, True)):
-        observed = model.observe(x[:rows], model.predict(x[:rows]).mean)
-        again, tried = trains_a_network(observed.redistill, **options)
-        assert (again.fidelity.size, tried) == (400 + rows, expected)

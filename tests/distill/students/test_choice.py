@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+import distill
+from distill.runtime.graphs import operations_of
+from distill.students.anchored.student import AnchoredStudent
+from distill.students.compact.student import CompactStudent
+from tests import oracle
+from tests.networks import trained_as
+
+ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
+NEWS = np.random.default_rng(7).uniform(-2, 2, (5, 3))
+
+
+def with_stages(train, *given, **options):
+    progress = []
+    model = train(*given, **options, progress=progress.append)
+    fractions = [one.fraction for one in progress]
+    assert (fractions[0], fractions[-1]) == (0, 1)
+    assert np.diff(fractions).min() > -1e-12
+    return model, [one.stage for one in progress]
+
+
+def operations(model):
+    return operations_of(model._posteriors[0], model._distillation.box)
+
+
+def test_a_teacher_that_costs_no_more_than_a_network_is_kept_whole_without_training():
+    model, stages = with_stages(distill.train, oracle.spec_for(ROUGH, rows=200, noise=1e-4))
+    assert (model.fidelity.features, model.fidelity.size) == ("kernel", 200)
+    assert "training the network" not in stages
+
+
+def test_a_network_that_cannot_succeed_is_given_up_and_tried_again_only_for_new_options():
+    spec = oracle.spec_for(ROUGH, rows=600, noise=1e-4)
+    model, stages = with_stages(distill.train, spec, effort="fast", width=2, target_kl=1e-5)
+    assert 0 < stages.count("training the network") < 21  # As one that ran to its end would.
+    assert (model.fidelity.features, model.fidelity.size) == ("kernel", 600)
+    observed = model.observe(NEWS, model.predict(NEWS).mean)
+    for options, expected in (({}, False), ({"width": 3}, True)):
+        again, stages = with_stages(observed.redistill, **options)
+        assert (again.fidelity.size, "training the network" in stages) == (605, expected)
+
+
+def test_a_rough_teacher_gets_an_anchored_network_at_a_fraction_of_its_cost():
+    spec = oracle.spec_for(ROUGH, rows=900, noise=1e-4)
+    model = distill.train(spec | {"y": spec["y"] / 9}, effort="fast")
+    assert isinstance(model._distillation.students[0], AnchoredStudent)
+    assert model.fidelity.target_met
+    assert operations(model) < 900**2 / 3
+
+
+def test_an_easy_teacher_gets_the_compact_network_whose_cost_ignores_its_rows():
+    kernel = {"type": "matern", "nu": 0.5, "lengthscale": 6.0}
+    model = distill.train(
+        oracle.spec_for(kernel, rows=1500, noise=0.5), features="neural", target_kl=0.05
+    )
+    assert isinstance(model._distillation.students[0], CompactStudent)
+
+
+@pytest.mark.parametrize("kind", ["neural", "compact"])
+def test_distilling_again_goes_on_from_the_same_network(kind, request):
+    model, x = request.getfixturevalue(kind), NEWS[:, :2]
+    again = model.observe(x, model.predict(x).mean + 0.05).redistill()
+    assert type(again._distillation.students[0]) is type(model._distillation.students[0])
+    (before,), (after,) = model.fidelity.outputs, again.fidelity.outputs
+    assert after.target_met
+    assert after.curve[-1][0] < before.curve[-1][0] / 2
+    assert after.curve[0][1] < before.curve[0][1] / 4
+
+
+def test_the_gate_names_outliers_as_the_likely_cause():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (150, 2))
+    y = np.sin(x).sum(axis=1) + 40 * (np.arange(150) < 2)
+    spec = {"kernel": {"type": "rbf"}, "x": x, "y": y, "noise_variance": 0.01}
+    with pytest.raises(distill.DistillError, match=r"likely cause: a few rows .*`robust`"):
+        trained_as("compact", spec, width=2, depth=1, effort="fast")
