@@ -36,10 +36,12 @@ def test_the_current_version_has_fixtures():
     assert len(FOLDERS) >= model_file.VERSION
 
 
-@pytest.mark.parametrize("name", ["kernel", "network", "anchored", "comparison"])
-def test_a_model_file(folder, name):
-    content = gzip.decompress((folder / f"{name}.distill.gz").read_bytes())
-    assert_answers(distill.Model.from_bytes(content), folder, name)
+def test_each_model_file(folder):
+    names = [path.name.partition(".")[0] for path in folder.glob("*.distill.gz")]
+    assert {"kernel", "network", "comparison"} <= set(names)
+    for name in names:
+        content = gzip.decompress((folder / f"{name}.distill.gz").read_bytes())
+        assert_answers(distill.Model.from_bytes(content), folder, name)
 
 
 def test_a_gp_spec(folder):
