@@ -112,6 +112,10 @@ class AnchoredNetwork(Posterior[_State]):
         return len(self.layers[-1].weight)
 
     @property
+    def unit(self) -> float:
+        return self.usual_std
+
+    @property
     def footprint(self) -> int:
         return max(len(self.layers[0].weight), self.size, *(len(n.centres) for n in self.nearness))
 

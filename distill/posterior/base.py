@@ -96,6 +96,11 @@ class Posterior(ABC, Generic[State]):
         return self.size
 
     @property
+    def unit(self) -> float:
+        """About what a value of 1 in its network stands for, in the user's units."""
+        return 1.0
+
+    @property
     def hands_over(self) -> bool:
         """Whether another formula answers outside the bounds, so that `inside` matters."""
         return False

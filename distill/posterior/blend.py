@@ -39,6 +39,10 @@ class Blend(Posterior[_State], Generic[_Network]):
         return self.inner.size
 
     @property
+    def unit(self) -> float:
+        return self.inner.unit
+
+    @property
     def footprint(self) -> int:
         return max(self.inner.footprint, self.outer.footprint)
 

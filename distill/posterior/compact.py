@@ -50,6 +50,10 @@ class CompactNetwork(Posterior[_State]):
         return len(self.head.weight)
 
     @property
+    def unit(self) -> float:
+        return self.output.scale
+
+    @property
     def footprint(self) -> int:
         return max(self.size, len(self.proximity.centres))
 

@@ -42,6 +42,10 @@ class Conditioned(Posterior[_State]):
         return self.base.size + len(self.rows.y)
 
     @property
+    def unit(self) -> float:
+        return self.base.unit
+
+    @property
     def footprint(self) -> int:
         return self.base.footprint + len(self.rows.y)
 

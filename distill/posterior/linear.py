@@ -33,6 +33,10 @@ class LinearPosterior(Posterior[Tensor]):
         return len(self.hidden[-1].bias)
 
     @property
+    def unit(self) -> float:
+        return float(np.abs(self.weights.factor).max()) or 1.0
+
+    @property
     def footprint(self) -> int:
         return max(self.size, self.embedding.width)
 

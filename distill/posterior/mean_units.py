@@ -50,6 +50,10 @@ class Shifted(Posterior[At[Any]]):
         return self.base.size
 
     @property
+    def unit(self) -> float:
+        return self.base.unit
+
+    @property
     def footprint(self) -> int:
         return max(self.base.footprint, len(self.mean.points))
 

@@ -1,5 +1,6 @@
 """What a model computes, as graphs for any back end. docs/onnx.md describes their outputs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +18,8 @@ from distill.posterior.box import Box
 
 GraphName: TypeAlias = Literal["predict", "gradient", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
+
+_UNIT_BITS = 24  # A power of 2 changes no rounding, and an ordinary unit becomes 1, which is free.
 
 _Outputs: TypeAlias = dict[str, tuple[Symbol, tuple[int, ...] | None]]
 
@@ -41,10 +44,17 @@ def trace(
     outputs: _Outputs = {key: (_joined(xp, values), (p,)) for key, values in moments.items()}
     outputs["in_domain"] = (_in_domain(xp, x, box), ())
     if name == "gradient":
-        for key, values in moments.items():
-            gradients = [gradient(xp, value) for value in values]
+        for power, (key, values) in enumerate(moments.items(), 1):
+            units = (_rounded(posterior.unit) ** power for posterior in posteriors)
+            pairs = zip(values, units, strict=True)
+            gradients = [gradient(xp, value / unit) * unit for value, unit in pairs]
             outputs[f"{key}_gradient"] = (_joined(xp, gradients), (p, d))
     return Graph.of(xp.x, outputs)
+
+
+def _rounded(unit: float) -> float:
+    """Derivatives pass through float32 in this unit, or those of 1e20 or 1e-20 would be lost."""
+    return 2.0 ** (_UNIT_BITS * round(math.log2(unit) / _UNIT_BITS))
 
 
 def operations_of(posterior: Posterior[Any], box: Box) -> int:

@@ -113,4 +113,5 @@ class _Ladder:
         for plan in sorted([*fewer, CompactPlan(self._course)], key=lambda plan: -plan.operations):
             if self._least <= plan.operations <= _WORTHWHILE * plans[0].operations:
                 plans.insert(0, plan)
-        return [plan for plan in plans if plan.operations < self._most]
+        least = self._least if self.ends_whole else 0.0  # Otherwise one must be left to serve.
+        return [plan for plan in plans if least <= plan.operations < self._most]

@@ -67,17 +67,20 @@ def test_the_mean_and_its_slope_cross_the_bounds_as_the_teachers_do(spec, neural
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-30, 0.0), (1e30, 1e9)])
-def test_the_units_of_x_and_y_do_not_matter(scale, shift):
+@pytest.mark.parametrize("kind", ["anchored", "compact"])
+def test_the_units_of_x_and_y_do_not_matter(kind, scale, shift):
     spec = oracle.spec_for({"type": "matern", "nu": 1.5, "lengthscale": 1.0}, rows=60, inputs=2)
     scaled = spec | {"x": spec["x"] + shift, "y": scale * spec["y"]}
     scaled |= {"kernel": spec["kernel"] | {"variance": scale**2}}
     scaled["noise_variance"] = spec["noise_variance"] * scale**2
-    model = trained_as("anchored", scaled, effort="fast", target_kl=0.03)
+    model = trained_as(kind, scaled, effort="fast", width=32, target_kl=0.03)
     x = np.random.default_rng(1).uniform(-2, 2, (200, 2))
     mean, variance = oracle.moments(spec, x)
     answer = model.predict(x + shift, gradient=True)
     assert oracle.kl(answer, scale * mean, scale**2 * variance).mean() < 0.03
-    assert np.isfinite([answer.mean_gradient, answer.variance_gradient]).all()
+    double = model.predict(x + shift, gradient=True, precision="float64")
+    for name, unit in (("mean_gradient", scale), ("variance_gradient", scale**2)):
+        assert_allclose(getattr(answer, name) / unit, getattr(double, name) / unit, atol=1e-3)
 
 
 def test_a_smooth_mean_takes_fewer_units_than_rows():

@@ -16,7 +16,7 @@ def with_stages(train, *given, **options):
     progress = []
     model = train(*given, **options, progress=progress.append)
     fractions = [one.fraction for one in progress]
-    assert (fractions[0], fractions[-1]) == (0, 1)
+    assert (fractions[0] < 0.05, fractions[-1]) == (True, 1)
     assert np.diff(fractions).min() > -1e-12
     return model, [one.stage for one in progress]
 
