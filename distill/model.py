@@ -23,7 +23,12 @@ from distill.options import OptionArguments, Options
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.memory import memory_to_redistill, memory_to_train, require_memory
 from distill.pipeline.observations import Observations
-from distill.pipeline.task import prepare, require_consistent, require_trainable
+from distill.pipeline.task import (
+    prepare,
+    require_consistent,
+    require_one_relative_noise,
+    require_trainable,
+)
 from distill.posterior.base import Posterior, Streams
 from distill.posterior.joint import joint_covariance
 from distill.prediction import Prediction
@@ -146,7 +151,7 @@ class Model:
         counts.require_drawable(x.shape[:-1], p, int(count))  # Some forms show no size until read.
         points = x.reshape(-1, self._width)
         draws = np.empty((count, len(points), p))
-        for i, posterior in enumerate(self._posteriors if len(points) else ()):
+        for i, posterior in enumerate(self._outputs if len(points) else ()):
             deviations = posterior.deviations(points, Streams(int(seed), int(count), (i,)))
             draws[..., i] = posterior.moments(points)[0] + deviations
         return np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
@@ -170,6 +175,8 @@ class Model:
         else:
             noise_variance = in_output_order(noise_variance, self.output_names, "noise_variance")
             noise = noise_like(noise_variance, y, "noise_variance")
+            if self._distillation.shared:
+                require_one_relative_noise(noise, self._noise[0])
         observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
         return type(self)(self._distillation, observations)
 
@@ -212,7 +219,7 @@ class Model:
         except ModuleNotFoundError:
             raise missing_botorch("as_botorch") from None
         codes = codes_for(self._inputs, self._chosen(levels))
-        return BoTorchModel(self._posteriors, self._noise[0], self._distillation.box, codes)
+        return BoTorchModel(self._outputs, self._noise[0], self._distillation.box, codes)
 
     def save(self, path: FilePath) -> None:
         files.write(path, self.to_bytes())
@@ -284,6 +291,10 @@ class Model:
         if "kernel" in options:
             raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
         updated = self._distillation.options.updated(options)
+        if updated.shared_kernel != self._distillation.options.shared_kernel:
+            raise InvalidInput(
+                "options.shared_kernel: is fixed for a model; train a new one instead"
+            )
         require_consistent(updated)
         require_trainable(updated, self._distillation.teachers)
         if refit and any(teacher.rows is None for teacher in self._distillation.teachers):
@@ -295,14 +306,12 @@ class Model:
 
     @cached_property
     def _posteriors(self) -> tuple[Posterior[Any], ...]:
-        distillation = self._distillation
-        pending = self._observations[distillation.distilled :]
-        if not len(pending):
-            return tuple(student.posterior for student in distillation.students)
-        return tuple(
-            student.conditioned(pending.rows(i, self._noise[0, i]))
-            for i, student in enumerate(distillation.students)
-        )
+        """Each student's."""
+        return self._distillation.posteriors(self._observations)
+
+    @cached_property
+    def _outputs(self) -> tuple[Posterior[Any], ...]:
+        return tuple(one for posterior in self._posteriors for one in posterior.each)
 
     @cached_property
     def _runtime(self) -> Runtime:
@@ -347,10 +356,10 @@ class Model:
         batch, n = x.shape[:-2], x.shape[-2]
         x = x.reshape(math.prod(batch), n, self._width)
         if not x.size:
-            return np.empty((*batch, len(self._posteriors), n, n))
+            return np.empty((*batch, len(self._outputs), n, n))
         matrices = [
             joint_covariance(posterior, x, variance[:, i].reshape(len(x), n))
-            for i, posterior in enumerate(self._posteriors)
+            for i, posterior in enumerate(self._outputs)
         ]
         return np.stack(matrices, axis=1).reshape(*batch, len(matrices), n, n)
 

@@ -47,6 +47,7 @@ class Options(Record):
     max_kl: Positive | None = Field(0.5, description="Fail above this; null turns the gate off.")
     kernel: Family | Kernel = Field("auto", description="For a dataset: a family, or a tree.")
     robust: StrictBool = Field(False, description="Discount outlying rows, and name them.")
+    shared_kernel: StrictBool = Field(False, description="One kernel and student for all outputs.")
     method: Method = Field("fkl", description="How the student learns; the others are to compare.")
     seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
     max_seconds: Positive | None = Field(None, description="Then the best so far is judged.")
@@ -84,6 +85,7 @@ class OptionArguments(TypedDict, total=False):
     max_kl: float | None
     kernel: Family | dict[str, Any]
     robust: bool
+    shared_kernel: bool
     method: Method
     seed: int
     max_seconds: float | None

@@ -1,4 +1,4 @@
-"""Derivatives of symbols, in reverse mode. They are symbols too, so they can be taken again."""
+"""Derivatives of symbols. They are symbols too, so they can be taken again."""
 
 import math
 
@@ -12,18 +12,63 @@ _FLAT = (Op.EQUAL, Op.ROUND, Op.WITHIN)
 
 
 def gradient(xp: Tracer, value: Tensor) -> Tensor:
-    """Each point's derivative of `value`, N x 1, by the input: N x d. It may be a constant."""
-    by: dict[Symbol, Tensor] = {}
-    if isinstance(value, Symbol):
-        by[value] = np.ones((1, 1))
-        for y in reversed(in_order([value])):
-            for i, operand in enumerate(y.operands):
-                if y in by and operand.op is not Op.CONSTANT and y.op not in _FLAT:
-                    share = _pulled_back(xp, y, i, by[y])
-                    if width_of(share) > operand.width:  # The operand was broadcast.
-                        share = share @ np.ones((width_of(share), 1))
-                    by[operand] = by[operand] + share if operand in by else share
+    """Each point's derivatives of `value`, N x p, by the input: N x (p d). It may be a constant."""
+    p, d = width_of(value), xp.x.width
+    if not isinstance(value, Symbol):
+        return np.zeros((1, p * d))
+    if p == 1:
+        return _backwards(xp, value)
+    if value.op is Op.MULTIPLY and value.operands[1].op is Op.CONSTANT:
+        one, factors = value.operands
+        if one.width == 1:  # Multiples of one value need one pass, not d.
+            return xp.columns(_backwards(xp, one), [*range(d)] * p) * factors.detail.repeat(d, 1)
+    by_input = xp.concat([_forwards(xp, value, i) for i in range(d)])
+    return xp.columns(by_input, np.arange(d * p).reshape(d, p).T.ravel().tolist())
+
+
+def _backwards(xp: Tracer, value: Symbol) -> Tensor:
+    """Of one value by all inputs."""
+    by: dict[Symbol, Tensor] = {value: np.ones((1, 1))}
+    for y in reversed(in_order([value])):
+        for i, operand in enumerate(y.operands):
+            if y in by and operand.op is not Op.CONSTANT and y.op not in _FLAT:
+                share = _pulled_back(xp, y, i, by[y])
+                if width_of(share) > operand.width:  # The operand was broadcast.
+                    share = share @ np.ones((width_of(share), 1))
+                by[operand] = by[operand] + share if operand in by else share
     return by.get(xp.x, np.zeros((1, xp.x.width)))
+
+
+def _forwards(xp: Tracer, value: Symbol, by: int) -> Tensor:
+    """Of all values by one input."""
+    slopes: dict[Symbol, Tensor] = {xp.x: np.eye(xp.x.width)[[by]]}
+    for y in in_order([value]):
+        moving = [(i, slopes[x]) for i, x in enumerate(y.operands) if x in slopes]
+        if moving and y.op not in _FLAT:
+            total = sum(_pushed(xp, y, i, slope) for i, slope in moving)
+            if isinstance(total, Symbol) or np.any(total):
+                slopes[y] = total * np.ones(y.width) if width_of(total) < y.width else total
+    return slopes.get(value, np.zeros((1, value.width)))
+
+
+def _pushed(xp: Tracer, y: Symbol, i: int, slope: Tensor) -> Tensor:
+    """What the `slope` of its operand `i` adds to that of `y`."""
+    match y.op:
+        case Op.CAST:
+            return xp.cast(slope, y.dtype)
+        case Op.PRODUCT:
+            return slope @ (y.operands[1].detail.T if y.detail else y.operands[1].detail)
+        case Op.TRIANGULAR:
+            return xp.times_upper(slope, y.operands[1].detail, transposed=y.detail)
+        case Op.SUM_SQUARES:
+            return (slope * y.operands[0]) @ np.full((y.operands[0].width, 1), 2.0)
+        case Op.COLUMNS:
+            return xp.columns(slope, y.detail)
+        case Op.CONCAT:
+            return xp.concat(
+                [slope if j == i else np.zeros((1, x.width)) for j, x in enumerate(y.operands)]
+            )
+    return _pulled_back(xp, y, i, slope)  # Column by column, both directions are one product.
 
 
 def _pulled_back(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:

@@ -23,9 +23,12 @@ from distill.students.anchored.student import AnchoredRecord, AnchoredStudent
 from distill.students.base import Student
 from distill.students.compact.student import CompactRecord, CompactStudent
 from distill.students.kernel import KernelStudent
+from distill.students.shared import SharedRecord, SharedStudent
+from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.inducing import InducingTeacher
 from distill.teachers.process import ProcessRecord
+from distill.teachers.shared import SharedTeacher
 
 FORMAT, VERSION = "gp-distill model", 2
 
@@ -43,6 +46,7 @@ class _Output(ProcessRecord):
     anchored: AnchoredRecord | None = None
     network: CompactRecord | None = None
     comparison: BaselineRecord | None = None
+    shared: SharedRecord | None = None  # Then it is the only one, and stands for all.
 
     @field_validator("teacher")
     @classmethod
@@ -54,7 +58,7 @@ class _Output(ProcessRecord):
 
 class _Manifest(Record):
     inputs: tuple[Input, ...]
-    outputs: tuple[_Output, ...] = Field(min_length=1, max_length=limits.OUTPUTS)
+    outputs: tuple[_Output, ...] = Field(min_length=1, max_length=limits.SEPARATE_OUTPUTS)
     distilled: int = Field(ge=0)
     options: Options
     fidelity: Fidelity
@@ -62,8 +66,8 @@ class _Manifest(Record):
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
     arrays, outputs = {"bounds": model.box.bounds, **observations.arrays()}, []
-    for i, name in enumerate(model.output_names):
-        teacher, student = model.teachers[i].stored(), model.students[i].stored()
+    for i, name in enumerate(model.output_names[: len(model.students)]):
+        teacher, student = (model.shared or model.teachers[i]).stored(), model.students[i].stored()
         arrays |= prefixed(i, prefixed("teacher", teacher.arrays) | student.arrays)
         outputs.append(_Output(name=name, **teacher.fields, **student.fields))
     manifest = _Manifest(
@@ -91,15 +95,24 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
     box = Box(inputs, arrays.take("bounds", len(inputs), 2))
     levels = all(list(box.bounds[i]) == [0, inputs.level_counts[i] - 1] for i in inputs.categorical)
     arrays.require(levels and bool((box.low <= box.high).all()), "bounds")
-    names = tuple(output.name for output in manifest.outputs)
+    names = tuple(output.name for output in manifest.fidelity.outputs)
     require_distinct(names, "outputs")
-    arrays.require(names == tuple(output.name for output in manifest.fidelity.outputs), "report")
-    teachers, students = [], []
+    stated = tuple(output.name for output in manifest.outputs)
+    teachers, students, shared = list[Teacher](), [], None
     for i, output in enumerate(manifest.outputs):
         prior, own = output.prior.resolve(inputs, f"outputs[{i}].prior"), arrays.under(i)
-        output = output.model_copy(update={"prior": prior})
-        teachers.append(_TEACHERS[output.teacher].restored(output, inputs, own.under("teacher")))
+        output, kept = output.model_copy(update={"prior": prior}), own.under("teacher")
         students.append(_read_student(output, box, own))
+        if record := output.shared:
+            arrays.require(len(stated) == 1, "shared")
+            shared = SharedTeacher.restored(output, inputs, kept, record.outputs)
+            students = [
+                SharedStudent.restored((record, students[0], shared.scales), prior, box, own)
+            ]
+        teachers += (
+            shared.outputs if shared else [_TEACHERS[output.teacher].restored(output, inputs, kept)]
+        )
+    arrays.require(stated == names[: len(stated)] and len(teachers) == len(names), "report")
     return Distillation(
         box,
         names,
@@ -108,6 +121,7 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
         manifest.distilled,
         manifest.options,
         manifest.fidelity,
+        shared,
     )
 
 

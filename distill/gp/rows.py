@@ -1,4 +1,4 @@
-"""Measurements of one output."""
+"""Measurements of one output, or of several that share a kernel."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,10 @@ from distill.backends.ops import Floats
 
 @dataclass(frozen=True)
 class Rows:
-    """Measurements: `x` is n x d, `y` and `noise` (their variance) have n values."""
+    """Measurements: `x` is n x d, `y` and `noise` (their variance) have n values.
+
+    Outputs that share a kernel have the same noise in their own units, and a column of `y` each.
+    """
 
     x: Floats
     y: Floats
@@ -32,7 +35,9 @@ class Rows:
         # Precisions relative to the group's best, so that exact rows get 1 and the others 0.
         share = np.divide(least[group], self.noise, out=np.ones(len(group)), where=self.noise > 0)
         total = np.bincount(group, share)
-        return Rows(x, np.bincount(group, share * self.y) / total, least / total)
+        sums = np.zeros((len(x), *self.y.shape[1:]))
+        np.add.at(sums, group, (share * self.y.T).T)
+        return Rows(x, (sums.T / total).T, least / total)
 
 
 def count_distinct(x: Floats, limit: int) -> int | None:

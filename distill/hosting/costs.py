@@ -51,16 +51,16 @@ class Costs:
     def of(cls, model: Distillation, observations: Observations) -> Self:
         k, costs = len(observations) - model.distilled, [one.cost for one in model.students]
         students = [student.posterior for student in model.students]
-        nodes = [len(list(one.prior.kernel.walk())) if one.prior else 1 for one in model.teachers]
+        nodes = [len(list(one.prior.kernel.walk())) if one.prior else 1 for one in model.factorised]
         node_seconds = _KERNEL_SECONDS + _DIMENSION_SECONDS * len(model.box.inputs)
         units = (count * (one.kernel_units + k) for count, one in zip(nodes, costs, strict=True))
         return cls(
-            outputs=len(students),
+            outputs=len(model.output_names),
             weights=sum(one.numbers for one in costs)
             + sum(k * (k + one.footprint) for one in students),
-            other_numbers=numbers_in((model.teachers, observations)),
+            other_numbers=numbers_in((model.shared or model.teachers, observations)),
             kernel_seconds=node_seconds * sum(units),
-            waves=sum(nodes),
+            waves=sum(nodes) * len(model.output_names) // len(students),
             support=k + max(one.size for one in students),
             hands_over=any(one.hands_over for one in students),
         )

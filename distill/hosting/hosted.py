@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from distill import limits
+from distill.backends.numpy_ops import NUMPY
 from distill.data import counts
 from distill.data.inputs import Inputs
 from distill.data.levels import index_warnings
@@ -86,7 +87,8 @@ class HostedModel(Model):
         extremes = [pending.x.argmin(axis=0), pending.x.argmax(axis=0)] if len(pending) else []
         x = np.concatenate([self.bounds.T, *(pending.x[rows] for rows in extremes)])
         with np.errstate(all="ignore"):
-            if not np.isfinite([posterior.moments(x) for posterior in trial._posteriors]).all():
+            answers = (posterior.at(NUMPY, x) for posterior in trial._posteriors)
+            if not all(np.isfinite([at.mean, at.variance]).all() for at in answers):
                 raise InvalidInput(
                     "x, y: with these observations the model's answers overflow; check their units",
                     code="overflow",
@@ -133,7 +135,7 @@ class HostedModel(Model):
 
     def summary(self) -> dict[str, Any]:
         """`describe`, with the verdict and the report's tables."""
-        figures = list(tables(self.fidelity).items())
+        figures = list(tables(self.fidelity, limits.OUTPUTS).items())
         return {**self.describe(), "verdict": asdict(self.verdict), "tables": figures}
 
 

@@ -14,21 +14,24 @@ from distill.backends.threads import at_most_threads
 from distill.baselines.training import compared
 from distill.data.dataset import Dataset
 from distill.options import Options
-from distill.pipeline import teaching
+from distill.pipeline import sharing, teaching
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.pipeline.sharing import Sharing
 from distill.pipeline.task import Task
 from distill.pipeline.teaching import Teaching
 from distill.posterior.box import Box
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency, OutputFidelity
 from distill.report.measure import latency, likely_causes, measure, misses, require_faithful
+from distill.report.notes import gathered
 from distill.run import Progress, Run
 from distill.runtime.runner import Runtime
 from distill.students.base import Student
 from distill.students.choice import Previous, choose_student
 from distill.students.scorer import Scorer
 from distill.teachers.base import Teacher
+from distill.teachers.shared import SharedTeacher
 
 Listener = Callable[[Progress], None] | None
 
@@ -37,11 +40,13 @@ _FITTING, _CONDITIONING = 0.35, 0.05  # The teacher's usual share of the time.
 
 @dataclass(frozen=True)
 class _Result:
-    kept: Teacher
+    """Of one student. The lists have an item for each of its outputs."""
+
+    kept: Teacher | SharedTeacher
     student: Student[Any]
-    fidelity: OutputFidelity
+    fidelities: list[OutputFidelity]
+    warnings: list[tuple[str, ...]]
     teacher_latency: Latency
-    warnings: tuple[str, ...]
     timing_points: Floats
 
 
@@ -49,18 +54,21 @@ def distil(task: Task, listener: Listener) -> Distillation:
     source, box, run = task.source, task.box, Run(task.options, listener)
     share = _FITTING if isinstance(source, Dataset) else _CONDITIONING
 
-    def output(i: int, name: str, run: Run) -> _Result:
-        if isinstance(source, Dataset):
-            taught = teaching.from_dataset(source, i, box, run.part(0, share))
-        else:
-            taught = teaching.as_given(source.teachers[i], box, run.part(0, share))
-        return _learn(name, taught, box, None, run.part(share, 1))
+    def teach(i: int, run: Run) -> Teaching | Sharing:
+        if not isinstance(source, Dataset):
+            return teaching.as_given(source.teachers[i], box, run)
+        if len(groups[i]) > 1:
+            return sharing.from_dataset(source, box, run)
+        return teaching.from_dataset(source, i, box, run)
 
     notes = list(source.warnings) if isinstance(source, Dataset) else []
     x = source.x if isinstance(source, Dataset) else source.teachers[0].support
     if box.excess(NUMPY, x).all():
         notes.append("no training row lies inside the bounds, which are [low, high] for each input")
-    return _assemble(_each(source.output_names, output, run), box, 0, notes, run)
+    groups = _groups(source.output_names, run.options)
+    return _assemble(
+        _each(groups, teach, [None] * len(groups), box, share, run), box, 0, notes, run
+    )
 
 
 def distil_again(
@@ -70,73 +78,87 @@ def distil_again(
     refit: bool,
     listener: Listener,
 ) -> Distillation:
-    run, share = Run(options, listener), _FITTING if refit else _CONDITIONING
+    run, share, box = Run(options, listener), _FITTING if refit else _CONDITIONING, model.box
 
-    def output(i: int, name: str, run: Run) -> _Result:
+    def teach(i: int, run: Run) -> Teaching | Sharing:
+        if model.shared:
+            observed = observations.rows(slice(None), np.nan)
+            return sharing.with_observations(model.shared, observed, refit, box, run)
         observed, before = observations.rows(i, np.nan), model.fidelity.outputs[i].teacher
-        taught = teaching.with_observations(
-            model.teachers[i], observed, before, refit, model.box, run.part(0, share)
-        )
-        previous = Previous(model.students[i], model.options, observations.x[model.distilled :])
-        return _learn(name, taught, model.box, previous, run.part(share, 1))
+        return teaching.with_observations(model.teachers[i], observed, before, refit, box, run)
 
-    return _assemble(_each(model.output_names, output, run), model.box, len(observations), (), run)
+    news, groups = observations.x[model.distilled :], _groups(model.output_names, options)
+    previous = [Previous(student, model.options, news) for student in model.students]
+    return _assemble(
+        _each(groups, teach, previous, box, share, run), box, len(observations), (), run
+    )
+
+
+def _groups(names: tuple[str, ...], options: Options) -> list[tuple[str, ...]]:
+    """The outputs of each student."""
+    return [names] if options.shared_kernel else [(name,) for name in names]
 
 
 # An optimizer's loop may well call from inside `no_grad` or `inference_mode`.
 @torch.inference_mode(False)
 @torch.enable_grad()
 def _each(
-    names: Sequence[str], output: Callable[[int, str, Run], _Result], run: Run
+    groups: Sequence[Sequence[str]],
+    teach: Callable[[int, Run], Teaching | Sharing],
+    previous: Sequence[Previous | None],
+    box: Box,
+    share: float,
+    run: Run,
 ) -> list[_Result]:
+    """`share` is the teacher's, of each group's time."""
     _ = run.device  # A missing device is refused before any work.
-    p = len(names)
+    parts = (run.part(i / len(groups), (i + 1) / len(groups)) for i in range(len(groups)))
     with at_most_threads(machine.threads()):
-        return [output(i, name, run.part(i / p, (i + 1) / p)) for i, name in enumerate(names)]
+        return [
+            _learn(groups[i], teach(i, part.part(0, share)), box, previous[i], part.part(share, 1))
+            for i, part in enumerate(parts)
+        ]
 
 
 def _learn(
-    name: str,
-    taught: Teaching,
-    box: Box,
-    previous: Previous | None,
-    run: Run,
+    names: Sequence[str], taught: Teaching | Sharing, box: Box, previous: Previous | None, run: Run
 ) -> _Result:
-    teacher, review, kept = taught
+    teacher: Teacher
+    if isinstance(taught, Sharing):
+        shared, teacher, reviews = taught.teacher, taught.teacher.unit, taught.reviews
+    else:
+        shared, teacher, reviews = None, taught.teacher, [taught.review]
     scorer, steps = Scorer.of(teacher, box, run), 0
     if run.options.method == "fkl":
-        choosing = run.part(0, 0.95)
-        student, curve = choose_student(scorer, previous, choosing)
+        student, curve = choose_student(scorer, previous, run.part(0, 0.95), shared)
     else:
         assert teacher.rows is not None, "a task is checked for this"
         (student, steps), curve = compared(scorer, teacher.rows, run.part(0, 0.95)), ()
     measuring = run.part(0.95, 1, "measuring fidelity")
-    fidelity = measure(name, student, curve, scorer, review.report, measuring)
+    outputs = measure(names, student, curve, scorer, reviews, measuring, shared)
     if steps:  # A comparison method's KL is known only at its last step.
-        fidelity = fidelity.model_copy(update={"curve": ((steps, fidelity.kl),)})
-    require_faithful(fidelity, likely_causes(fidelity, review, scorer, run), run.options)
-    notes = (*review.warnings, *misses(fidelity, run.options))
+        outputs = [one.model_copy(update={"curve": ((steps, one.kl),)}) for one in outputs]
+    notes = []
+    for output, review in zip(outputs, reviews, strict=True):
+        require_faithful(output, likely_causes(output, review, scorer, run), run.options)
+        notes.append((*review.warnings, *misses(output, run.options)))
     x = scorer.sampler.uniform(1000, run.rng("timing"))
-    return _Result(
-        kept,
-        student,
-        fidelity,
-        latency(teacher.moments, x),
-        tuple(f"output {name!r}: {note}" for note in notes),
-        x,
-    )
+    return _Result(taught.kept, student, outputs, notes, latency(taught.teacher.moments, x), x)
 
 
 def _assemble(
     results: list[_Result], box: Box, distilled: int, notes: Sequence[str], run: Run
 ) -> Distillation:
-    students, outputs = tuple(r.student for r in results), tuple(r.fidelity for r in results)
+    students = tuple(result.student for result in results)
+    outputs = tuple(output for result in results for output in result.fidelities)
+    names = tuple(output.name for output in outputs)
     ours = latency(Runtime([one.posterior for one in students], box).run, results[0].timing_points)
     theirs = Latency(
         one_point=sum(r.teacher_latency.one_point for r in results),
         thousand_points=sum(r.teacher_latency.thousand_points for r in results),
     )
     worst = max(outputs, key=lambda output: output.kl)
+    warnings = zip(names, (own for result in results for own in result.warnings), strict=True)
     fidelity = Fidelity(
         kl_data=max(output.kl_data for output in outputs),
         kl_domain=max(output.kl_domain for output in outputs),
@@ -149,8 +171,9 @@ def _assemble(
         teacher_latency_us=theirs,
         speedup=theirs.one_point / ours.one_point,
         seconds=run.seconds,
-        warnings=(*notes, *(note for result in results for note in result.warnings)),
+        warnings=(*notes, *gathered((name, note) for name, own in warnings for note in own)),
     )
     run.part(1, 1, "done")
-    names, teachers = tuple(output.name for output in outputs), tuple(r.kept for r in results)
-    return Distillation(box, names, teachers, students, distilled, run.options, fidelity)
+    shared = kept if isinstance(kept := results[0].kept, SharedTeacher) else None
+    teachers: Any = shared.outputs if shared else tuple(result.kept for result in results)
+    return Distillation(box, names, teachers, students, distilled, run.options, fidelity, shared)

@@ -1,19 +1,31 @@
 """The result of training."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle
 from typing import Any
 
+import numpy as np
+
+from distill.backends.ops import Floats
 from distill.options import Options
+from distill.pipeline.observations import Observations
+from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.report.fidelity import Fidelity
 from distill.report.verdict import Memory
 from distill.students.base import Student
 from distill.teachers.base import Teacher
+from distill.teachers.shared import SharedTeacher
 
 
 @dataclass(frozen=True, eq=False)
 class Distillation:
-    """`teachers` hold the original data; the students have also seen `distilled` observations."""
+    """`teachers` hold the original data; the students have also seen `distilled` observations.
+
+    Each output has a teacher and a student. If they are `shared`, those teachers are its
+    `outputs`, and there is one student for all.
+    """
 
     box: Box
     output_names: tuple[str, ...]
@@ -22,16 +34,33 @@ class Distillation:
     distilled: int
     options: Options
     fidelity: Fidelity
+    shared: SharedTeacher | None = None
+
+    @cached_property
+    def noise_variances(self) -> Floats:
+        """What a new measurement adds to each output's variance."""
+        pairs = zip(cycle(self.students), self.teachers, strict=False)
+        return np.array([one.noise_variance(teacher.noise_variance) for one, teacher in pairs])
 
     @property
-    def noise_variances(self) -> tuple[float, ...]:
-        """What a new measurement adds to each output's variance."""
-        pairs = zip(self.students, self.teachers, strict=True)
-        return tuple(student.noise_variance(teacher.noise_variance) for student, teacher in pairs)
+    def factorised(self) -> tuple[Teacher, ...]:
+        """The teacher whose covariance each student follows."""
+        return (self.shared.unit,) if self.shared else self.teachers
 
     @property
     def memory(self) -> Memory:
-        sizes = (output.teacher.size for output in self.fidelity.outputs)
-        teachers = sum(one.numbers(size) for one, size in zip(self.teachers, sizes, strict=True))
+        sizes = [output.teacher.size for output in self.fidelity.outputs]
+        own = (one.numbers(size) for one, size in zip(self.factorised, sizes, strict=False))
+        teachers = sum(own) + sum(sizes[len(self.students) :])
         students = sum(student.cost.numbers for student in self.students)
         return Memory(student=8 * students, teacher=8 * teachers)
+
+    def posteriors(self, observations: Observations) -> tuple[Posterior[Any], ...]:
+        """Each student's, once it has seen those of the `observations` that are pending."""
+        if not len(pending := observations[self.distilled :]):
+            return tuple(student.posterior for student in self.students)
+        columns: Any = [slice(None)] if self.shared else range(len(self.students))
+        return tuple(
+            student.conditioned(pending.rows(i, self.noise_variances[i]))
+            for i, student in zip(columns, self.students, strict=True)
+        )

@@ -24,7 +24,7 @@ def memory_to_train(source: Dataset | Spec, options: Options) -> int:
 
 
 def memory_to_redistill(model: Distillation, observations: Observations, options: Options) -> int:
-    teachers = enumerate(model.teachers)
+    teachers = enumerate(model.factorised)
     return _largest((one.observing(observations.rows(i, 0.0)) for i, one in teachers), options)
 
 

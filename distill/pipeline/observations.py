@@ -39,7 +39,9 @@ class Observations:
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.x[rows], self.y[rows], self.noise[rows])
 
-    def rows(self, output: int, default_noise: float, without: Outliers | None = None) -> Rows:
+    def rows(
+        self, output: int | slice, default_noise: float | Floats, without: Outliers | None = None
+    ) -> Rows:
         noise = self.noise[:, output]
         rows = Rows(self.x, self.y[:, output], np.where(np.isnan(noise), default_noise, noise))
         return rows[~np.isin(range(len(self)), without.observations)] if without else rows

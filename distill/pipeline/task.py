@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from distill import limits
+from distill.backends.ops import Floats
 from distill.data.bounds import complete_bounds, parse_bounds
 from distill.data.dataset import Dataset
-from distill.errors import InvalidInput, UnsupportedModel
+from distill.errors import InvalidInput, TooLarge, UnsupportedModel
+from distill.gp.rows import count_distinct
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.teachers.base import Teacher
@@ -18,6 +20,7 @@ from distill.teachers.spec import Spec, parse_spec
 
 _NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
 _AGREEMENT = 1e-3  # Of y's standard deviation: less is rounding.
+_SAME_NOISE = 1e-3  # Relative: what rounding a multiple for a request leaves.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     if isinstance(source, Dataset):
         x = source.x
         _require_exact_rows_to_agree(source)
+        if options.shared_kernel:
+            _require_shareable(source)
+        else:
+            advice = f"With the option shared_kernel, there may be {limits.OUTPUTS:,}."
+            limits.require(len(source.output_names), limits.SEPARATE_OUTPUTS, "outputs", advice)
         if options.method != "fkl":
             advice = f"{options.method!r} is for comparisons on small tables; use 'fkl'."
             limits.require(len(x), limits.EXACT_ROWS, "rows for options.method", advice)
@@ -52,8 +60,11 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     else:
         if options.kernel != "auto":
             raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
-        if options.robust:
-            raise InvalidInput("options.robust: is for datasets; a GP spec is distilled as it is")
+        for name in ("robust", "shared_kernel"):
+            if getattr(options, name):
+                raise InvalidInput(
+                    f"options.{name}: is for datasets; a GP spec is distilled as it is"
+                )
         require_trainable(options, source.teachers)
         x = np.concatenate([teacher.support for teacher in source.teachers])
         stated = np.where(np.isnan(stated), source.bounds, stated)
@@ -61,6 +72,9 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
 
 
 def require_consistent(options: Options) -> None:
+    if options.shared_kernel and (options.robust or options.method != "fkl"):
+        other = "robust" if options.robust else f"the method {options.method!r}"
+        raise InvalidInput(f"options.shared_kernel: {other} treats each output by itself")
     for name in ("width", "depth", "activation"):
         if options.features == "kernel" and getattr(options, name) is not None:
             raise InvalidInput(f"options.{name}: describes a network, but features is 'kernel'")
@@ -70,12 +84,33 @@ def require_consistent(options: Options) -> None:
         )
 
 
+def require_one_relative_noise(noise: Floats, own: Floats) -> None:
+    """Of outputs that share a kernel. `own` is the model's, and NaN stands for it."""
+    relative = np.where(np.isnan(noise), own, noise) / np.where(own > 0, own, np.inf)
+    unequal = np.ptp(relative, axis=1) > _SAME_NOISE * relative.max(axis=1)
+    if (unequal | ((own == 0) & (noise > 0)).any(axis=1)).any():
+        raise InvalidInput(
+            "noise_variance: with shared_kernel, a row's noise is one multiple of the model's own "
+            "noise_variance for all outputs; give 0, such a multiple, or none"
+        )
+
+
 def require_trainable(options: Options, teachers: Sequence[Teacher]) -> None:
     if options.method != "fkl" and any(teacher.rows is None for teacher in teachers):
         raise UnsupportedModel(
             f"options.method: {options.method!r} learns from training rows, which a sparse or "
             "variational teacher does not keep; give it the rows as a dataset, or use 'fkl'"
         )
+
+
+def _require_shareable(data: Dataset) -> None:
+    if data.noise_variance is not None and data.noise_variance.any():
+        raise InvalidInput(
+            "noise_variance: shared_kernel fits one noise relative to each output's variance; "
+            "leave it out, or give 0 for exact values"
+        )
+    if count_distinct(data.x, limits.EXACT_ROWS) is None:
+        raise TooLarge(f"shared_kernel: is for up to {limits.EXACT_ROWS:,} distinct rows")
 
 
 def _require_exact_rows_to_agree(data: Dataset) -> None:

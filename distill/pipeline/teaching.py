@@ -15,12 +15,12 @@ from distill.posterior.box import Box
 from distill.run import Run
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
-from distill.teachers.fit.search import FEWEST_ROWS_TO_FIT, fit_prior, with_noise
+from distill.teachers.fit.search import fit_prior, with_noise
 from distill.teachers.outliers import finding
 from distill.teachers.outliers.screening import Mask
-from distill.teachers.review import Outliers, Review, TeacherReport, doubts
+from distill.teachers.review import FEWEST_ROWS_TO_FIT, Outliers, Review, TeacherReport, doubts
 
-_STAGE = "conditioning the teacher"
+STAGE = "conditioning the teacher"
 _MOST_OUTLIERS_NAMED = 10_000  # The report is one JSON document, and is kept small.
 
 
@@ -41,21 +41,26 @@ def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Teaching:
         named = data.row_numbers[out][:_MOST_OUTLIERS_NAMED].tolist()
         found = Outliers(count=int(out.sum()), unit=data.row_unit, rows=tuple(named))
         rows, run = rows[~out], run.part(0.5, 1.0)
-    prior, noise_variance = fit_prior(rows, box, run.part(0.0, 0.8, "fitting the teacher"))
-    run = run.part(0.8, 1.0, _STAGE)
-    teacher = ExactTeacher(
+    gp, run = fitted(rows, box, run.part(0.0, 0.8)), run.part(0.8, 1.0, STAGE)
+    teacher = gp.within(limits.EXACT_ROWS, run)
+    review = _naming(teacher.review(box, run), found)
+    return Teaching(teacher, review.warned(concerns(review, gp.prior, rows.y)), teacher.lean())
+
+
+def fitted(rows: Rows, box: Box, run: Run) -> ExactTeacher:
+    """`rows.noise` is stated for all, or is NaN and fitted."""
+    prior, noise_variance = fit_prior(rows, box, run.part(0.0, 1.0, "fitting the teacher"))
+    return ExactTeacher(
         prior=prior,
         data=with_noise(rows, prior, noise_variance),
         noise_variance=noise_variance,
-        fitted_noise=noise_variance if stated is None else 0.0,
-    ).within(limits.EXACT_ROWS, run)
-    review = _naming(teacher.review(box, run), found)
-    return Teaching(teacher, review.warned(_concerns(review, prior, rows.y)), teacher.lean())
+        fitted_noise=noise_variance if np.isnan(rows.noise).all() else 0.0,
+    )
 
 
 def as_given(given: Teacher, box: Box, run: Run) -> Teaching:
     teacher = given.lean()  # So that its factor is freed before the next output's is made.
-    return Teaching(teacher, teacher.review(box, run.part(0.0, 1.0, _STAGE)), given)
+    return Teaching(teacher, teacher.review(box, run.part(0.0, 1.0, STAGE)), given)
 
 
 def with_observations(
@@ -73,7 +78,7 @@ def with_observations(
         kept = kept.refitted(observed[~out], box, run.part(0.0, 0.8, "fitting the teacher"))
         if out.any():  # The new hyperparameters may explain what the old ones could not.
             out &= outlying(kept)
-    run, noise = run.part(0.8, 1.0, _STAGE), np.nan_to_num(observed.noise, nan=kept.noise_variance)
+    run, noise = run.part(0.8, 1.0, STAGE), np.nan_to_num(observed.noise, nan=kept.noise_variance)
     teacher = kept.observing(replace(observed, noise=noise)[~out]).within(limits.SPEC_ROWS, run)
     review = teacher.review(box, run, before)
     if refit and isinstance(kept, ExactTeacher):
@@ -97,7 +102,7 @@ def _naming(review: Review, found: Outliers | None) -> Review:
     return replace(review, report=report, warnings=warnings)
 
 
-def _concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
+def concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
     """Warnings about a teacher that was fitted to `y`."""
     if len(y) >= FEWEST_ROWS_TO_FIT:
         yield from doubts(review.report.held_out, review.report.size)

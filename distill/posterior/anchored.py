@@ -97,13 +97,15 @@ class AnchoredNetwork(Posterior[_State]):
 
     mean(x)    = output.shift + output.scale m
     cov(x, x') = std(x) std(x') correlations(x, x'),    std = usual_std exp(o)
+
+    Without an `output` its mean is 0, and kernel units beside it give all of the teacher's.
     """
 
     embedding: Embedding
     nearness: tuple[Nearness, ...]
     layers: tuple[Layer, ...]
     activation: Activation
-    output: OutputScaling
+    output: OutputScaling | None
     usual_std: float
     correlations: Correlations
 
@@ -126,7 +128,8 @@ class AnchoredNetwork(Posterior[_State]):
 
     def decoded(self, xp: Ops, head: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the std, from `[m, o]`."""
-        mean = xp.columns(head, [0]) * self.output.scale + self.output.shift
+        mean, output = xp.columns(head, [0]), self.output
+        mean = mean * output.scale + output.shift if output else xp.fill(mean, 0.0)
         return mean, self.usual_std * xp.exp(xp.minimum(xp.columns(head, [1]), _LARGEST_LOG))
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
@@ -153,8 +156,10 @@ class AnchoredNetwork(Posterior[_State]):
         )
 
     def last_layer(self) -> LastLayer:
-        mean = self.output.scale * np.vstack(self.layers[-1])[:, 0]
-        mean[-1] += self.output.shift
+        mean = np.zeros(self.size + 1)
+        if output := self.output:
+            mean = output.scale * np.vstack(self.layers[-1])[:, 0]
+            mean[-1] += output.shift
         factor = np.vstack([np.zeros((len(mean), RANK)), np.eye(RANK)])
         return LastLayer(np.pad(mean, (0, RANK)), factor).with_feature(mean=0, std=1)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -104,6 +104,11 @@ class Posterior(ABC, Generic[State]):
     def hands_over(self) -> bool:
         """Whether another formula answers outside the bounds, so that `inside` matters."""
         return False
+
+    @property
+    def each(self) -> "tuple[Posterior[Any], ...]":
+        """Its outputs one by one. Only `at` serves several at once."""
+        return (self,)
 
     def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
         """The mean and the variance at any number of points, as flat arrays."""

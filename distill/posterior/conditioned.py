@@ -53,6 +53,10 @@ class Conditioned(Posterior[_State]):
     def hands_over(self) -> bool:
         return self.base.hands_over
 
+    @property
+    def whitener(self) -> Floats:
+        return self._update.whitener
+
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
         before = self.base.at(xp, x, inside=inside)
         seen, update = self._seen, self._update

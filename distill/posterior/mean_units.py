@@ -21,11 +21,11 @@ class MeanUnits:
 
     prior: Prior
     points: Floats  # m x d
-    weights: Floats  # m x 1
+    weights: Floats  # m x p
     single: bool = False
 
     def __call__(self, xp: Ops, x: Tensor) -> Tensor:
-        """N x 1."""
+        """N x p."""
         prior, z = self.prior, self.prior.scaled(xp, x)
         points, m = xp.constant(self._scaled_points), len(self.points)
         rounded = xp.to_network(z) if self.single else z

@@ -1,13 +1,14 @@
-"""Measure a student on its ONNX graph, at points that training never saw, and judge it."""
+"""Measure a student as it will be served, at points that training never saw, and judge it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.errors import TrainingFailed
 from distill.options import Options
@@ -19,9 +20,11 @@ from distill.students.descent import Curve
 from distill.students.scorer import Scorer
 from distill.students.targets import MOST_UNDER_HALF
 from distill.students.worst import worst_points
-from distill.teachers.review import Review, TeacherReport
+from distill.teachers.review import Review
+from distill.teachers.shared import SharedTeacher
 
 _POINTS = 4_096  # For each KL, whose average is then good to about a tenth.
+_CANDIDATES = 1_024  # Of the search's worst points, among which each output has its own.
 _SECONDS_OF_TIMING = 0.02  # Hundreds of calls for one point.
 _RELEVANCE_POINTS = 256  # For each input; enough to rank them.
 _LOPSIDED = 3  # Times the KL near the data, which is usually the larger of the two.
@@ -29,45 +32,64 @@ _NEARLY_EXACT = 1e-6  # Noise, as a share of the prior's variance: a thousandth 
 
 
 def measure(
-    name: str, student: Student[Any], curve: Curve, scorer: Scorer, about: TeacherReport, run: Run
-) -> OutputFidelity:
+    names: Sequence[str],
+    student: Student[Any],
+    curve: Curve,
+    scorer: Scorer,
+    reviews: Sequence[Review],
+    run: Run,
+    shared: SharedTeacher | None = None,
+) -> list[OutputFidelity]:
+    """Of each of the student's outputs. With `shared`, the scorer's teacher is its `unit`."""
     runtime = Runtime([student.posterior], scorer.sampler.box)
-    held_out = scorer.held_out(_POINTS, "report", run)
-    targets = held_out.points
+    held_out, posterior = scorer.held_out(_POINTS, "report", run), student.trained.posterior
+    targets, decode = held_out.points, scorer.sampler.box.inputs.decode
 
     def answers(x: Floats) -> tuple[Floats, Floats]:
-        mean, variance = (values[:, 0] for values in runtime.run(x)[:2])
+        """What should be the scorer's teacher's: N x p means, and N variances."""
+        mean, variance = runtime.run(x)[:2]
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
-            raise TrainingFailed(f"output {name!r}: the student's answers are not finite")
-        return mean, variance
+            raise TrainingFailed(f"output {names[0]!r}: the student's answers are not finite")
+        if shared:
+            mean = shared.scales.standardised(mean) - shared.mean(NUMPY, x)
+            variance = variance / shared.scales.scale**2
+        return mean, variance[:, 0]
 
-    mean, variance = answers(targets.x)
-    kl_data, kl_domain = held_out.kls(mean, variance)
-    tried, kls = worst_points(answers, scorer, targets, run.rng("report's search"), run)
+    def of_the_worst(x: Floats) -> tuple[Floats, Floats]:
+        means, variance = answers(x)
+        return means[range(len(x)), np.abs(means).argmax(axis=1)], variance
+
+    means, variance = answers(targets.x)
     ratio = targets.std_ratio(variance)
     low, p01, median, p99, high = np.quantile(ratio, [0, 0.01, 0.5, 0.99, 1]).tolist()
-    return OutputFidelity(
-        name=name,
-        kl_data=kl_data,
-        kl_domain=kl_domain,
-        target_met=max(kl_data, kl_domain) <= run.options.target_kl,
-        features=student.features,
-        size=student.posterior.size,
-        mean_error=float(np.sqrt(np.mean((mean - targets.mean) ** 2 / targets.variance))),
-        std_ratio=StdRatio(
-            min=low,
-            p01=p01,
-            median=median,
-            p99=p99,
-            max=high,
-            share_under_half=float(np.mean(ratio < 0.5)),
-        ),
-        correlation_error=held_out.groups.correlation_error(student.posterior),
-        relevance=_relevance(runtime, scorer, held_out.data.x, run),
-        curve=curve,
-        teacher=about,
-        worst=Worst(x=tuple(scorer.sampler.box.inputs.decode(tried.x[:1])[0]), kl=kls[0]),
-    )
+    share = float(np.mean(ratio < 0.5))
+    stds = StdRatio(min=low, p01=p01, median=median, p99=p99, max=high, share_under_half=share)
+    correlation_error = held_out.groups.correlation_error(posterior)
+    relevance = _relevance(runtime, scorer, held_out.data.x, run)
+    tried = worst_points(of_the_worst, scorer, targets, run.rng("report's search"), run)[0]
+    tried = tried[:_CANDIDATES]
+    tried_means, tried_variance = answers(tried.x)
+
+    def output(j: int, name: str) -> OutputFidelity:
+        kl_data, kl_domain = held_out.kls(means[:, j], variance)
+        kls = tried.kl(tried_means[:, j], tried_variance)
+        return OutputFidelity(
+            name=name,
+            kl_data=kl_data,
+            kl_domain=kl_domain,
+            target_met=max(kl_data, kl_domain) <= run.options.target_kl,
+            features=student.features,
+            size=posterior.size,
+            mean_error=np.sqrt(np.mean((means[:, j] - targets.mean) ** 2 / targets.variance)),
+            std_ratio=stds,
+            correlation_error=correlation_error,
+            relevance=relevance[j],
+            curve=curve,
+            teacher=reviews[j].report,
+            worst=Worst(x=tuple(decode(tried.x[[kls.argmax()]])[0]), kl=kls.max()),
+        )
+
+    return [output(j, name) for j, name in enumerate(names)]
 
 
 def require_faithful(output: OutputFidelity, causes: Iterator[str], options: Options) -> None:
@@ -134,15 +156,15 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
         return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
 
 
-def _relevance(runtime: Runtime, scorer: Scorer, x: Floats, run: Run) -> dict[str, float]:
-    """Total effects: how much the mean changes when one input is drawn again, as shares."""
+def _relevance(runtime: Runtime, scorer: Scorer, x: Floats, run: Run) -> list[dict[str, float]]:
+    """Total effects: how much each mean changes when one input is drawn again, as shares."""
     pairs: Floats = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
     base, other = pairs[0], pairs[1]
     names = scorer.sampler.box.inputs.names
     mean = runtime.run(base)[0]
     changed = (np.where(one, other, base) for one in np.eye(len(names), dtype=bool))
-    effects = np.array([np.mean((runtime.run(points)[0] - mean) ** 2) for points in changed])
-    return dict(zip(names, (effects / (effects.sum() or 1.0)).tolist(), strict=True))
+    effects = np.array([((runtime.run(points)[0] - mean) ** 2).mean(axis=0) for points in changed])
+    return [dict(zip(names, (e / (e.sum() or 1.0)).tolist(), strict=True)) for e in effects.T]
 
 
 def _kls(output: OutputFidelity) -> str:

@@ -3,12 +3,13 @@
 from distill.records import brief
 from distill.report.figures import Figures, OutputFidelity
 
+_OUTPUTS_SHOWN = 8  # They fill two screens.
 _INPUTS_SHOWN = 8  # They fill a line.
 _LEAST_RELEVANCE_SHOWN = 0.005  # Less would be printed as 0%.
 
 
-def tables(report: Figures) -> dict[str, list[tuple[str, str]]]:
-    """The figures in words, as labelled rows under titles: each output's, then the speed."""
+def tables(report: Figures, most: int = _OUTPUTS_SHOWN) -> dict[str, list[tuple[str, str]]]:
+    """The figures in words, as labelled rows under titles: `most` outputs', then the speed."""
     student, teacher = report.student_latency_us, report.teacher_latency_us
     speed = [
         (label, f"{ours:,.0f} us against {theirs:,.0f} us: a speed-up of {theirs / ours:,.1f}")
@@ -19,7 +20,11 @@ def tables(report: Figures) -> dict[str, list[tuple[str, str]]]:
     ]
     repaid = "never" if report.break_even is None else f"after {report.break_even:,} single points"
     speed.append(("break-even", repaid))
-    outputs = {f"Output {output.name!r}": _rows(output) for output in report.outputs}
+    shown, among = report.outputs, ""
+    if len(shown) > most:
+        shown = tuple(sorted(shown, key=lambda output: -output.kl)[:most])
+        among = f", among the {most} of {len(report.outputs):,} with the highest KL"
+    outputs = {f"Output {output.name!r}{among}": _rows(output) for output in shown}
     return outputs | {"Speed, student against teacher": speed}
 
 

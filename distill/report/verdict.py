@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from distill.options import Options
-from distill.records import brief
 from distill.report.figures import Figures, OutputFidelity
+from distill.report.notes import gathered
 from distill.students.targets import MOST_UNDER_HALF
-from distill.teachers.review import POOR_R2, doubts
+from distill.teachers.review import FEWEST_ROWS_TO_FIT, POOR_R2, doubts
 
 Trust: TypeAlias = Literal["yes", "caution", "no"]
 
@@ -16,7 +16,6 @@ Trust: TypeAlias = Literal["yes", "caution", "no"]
 _CLOSE_KL: float = Options.model_fields["target_kl"].default
 _WRONG_KL: float = Options.model_fields["max_kl"].default
 _POOR_CORRELATION_ERROR = 0.1  # Well over what training stops at.
-_FEWEST_ROWS_TO_JUDGE = 5  # Fewer are not fitted at all.
 _CLEAR_GAIN = 1.25  # A smaller ratio of two timings may be chance.
 
 _HEADLINES: dict[Trust, str] = {
@@ -50,11 +49,12 @@ def judge(
     report: Figures, memory: Memory | None = None, *, observed: int = 0, stale: bool = False
 ) -> Verdict:
     """`observed` counts the observations made since `report`, and `stale` says they are many."""
-    findings = [
-        (trust, f"Output {brief(output.name)}: {text}." if len(report.outputs) > 1 else _said(text))
-        for output in report.outputs
-        for trust, text in _concerns(output, report.target_kl)
-    ]
+    findings: list[tuple[Trust, str]] = []
+    concerns = [(one.name, *c) for one in report.outputs for c in _concerns(one, report.target_kl)]
+    for level in _HEADLINES:
+        notes = [(name, text) for name, trust, text in concerns if trust == level]
+        texts = gathered(notes) if len(report.outputs) > 1 else (text for _, text in notes)
+        findings += [(level, _said(text)) for text in texts]
     if all(output.kl <= _CLOSE_KL and not _overconfident(output) for output in report.outputs):
         findings.append(("yes", _praise(report)))
     if observed:
@@ -111,7 +111,7 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
             f"correlations between nearby points are off by {output.correlation_error:.2g}, "
             "which affects draws, covariances and observing",
         )
-    if teacher.rows is not None and teacher.rows < _FEWEST_ROWS_TO_JUDGE:
+    if teacher.rows is not None and teacher.rows < FEWEST_ROWS_TO_FIT:
         yield "caution", f"the teacher has too few rows ({teacher.rows}) to be checked against them"
     else:
         yield from (("caution", doubt) for doubt in doubts(teacher.held_out, teacher.size))

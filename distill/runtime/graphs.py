@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from distill import limits
 from distill.backends.counting import operations
 from distill.backends.derivatives import gradient
 from distill.backends.graph import Graph
@@ -19,6 +20,7 @@ from distill.posterior.box import Box
 GraphName: TypeAlias = Literal["predict", "gradient", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
 
+_MOST_IN_A_FILE = 2**27  # An ONNX file holds under 2 GB.
 _UNIT_BITS = 24  # A power of 2 changes no rounding, and an ordinary unit becomes 1, which is free.
 
 _Outputs: TypeAlias = dict[str, tuple[Symbol, tuple[int, ...] | None]]
@@ -34,11 +36,12 @@ def trace(
     codes: Codes | None = None,
 ) -> Graph:
     """With `inside`, its answers hold only where `in_domain` is true."""
-    d, p = len(box.inputs), len(posteriors)
+    d, each = len(box.inputs), [one for posterior in posteriors for one in posterior.each]
+    p = len(each)
     xp = Tracer(d, np.dtype(precision).type)
     x = as_indices(xp, xp.x, codes or {}, d)
     if name == "features":
-        return Graph.of(xp.x, _features(xp, x, posteriors))
+        return Graph.of(xp.x, _features(xp, x, each))
     answers = [posterior.at(xp, x, inside=inside) for posterior in posteriors]
     moments = {"mean": [at.mean for at in answers], "variance": [at.variance for at in answers]}
     outputs: _Outputs = {key: (_joined(xp, values), (p,)) for key, values in moments.items()}
@@ -80,6 +83,7 @@ def _features(xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]]) -> _O
     """Outputs with fewer features or a lower rank than others are padded with zeros."""
     layers = [posterior.last_layer() for posterior in posteriors]
     width, rank = np.max([layer.factor.shape for layer in layers], axis=0).tolist()
+    limits.require(len(layers) * width * rank, _MOST_IN_A_FILE, "numbers in the last layers")
     means, factors = np.zeros((len(layers), width)), np.zeros((len(layers), width, rank))
     features = []
     for i, (posterior, layer) in enumerate(zip(posteriors, layers, strict=True)):

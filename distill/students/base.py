@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.posterior.conditioned import Conditioned
 
+FeatureKind: TypeAlias = Literal["neural", "kernel"]
 _Posterior = TypeVar("_Posterior", bound=Posterior[Any], covariant=True)
 
 
@@ -30,17 +31,19 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Student(ABC, Generic[_Posterior]):
-    """A neural linear model: a Gaussian last layer on features of one kind or another.
-
-    Attributes:
-        features: what the report calls that kind.
-        stale_after: the number of observations after which it should be distilled again.
-    """
-
-    features: ClassVar[Literal["neural", "kernel"]]
-    stale_after: ClassVar[int]
+    """A neural linear model: a Gaussian last layer on features of one kind or another."""
 
     posterior: _Posterior
+
+    @property
+    @abstractmethod
+    def features(self) -> FeatureKind:
+        """What the report calls that kind."""
+
+    @property
+    @abstractmethod
+    def stale_after(self) -> int:
+        """The number of observations after which it should be distilled again."""
 
     @property
     @abstractmethod
@@ -53,6 +56,11 @@ class Student(ABC, Generic[_Posterior]):
     @abstractmethod
     def restored(cls, record: Any, prior: Prior, box: Box, arrays: Arrays) -> Self:
         """From what `stored` gave. `prior` is its teacher's."""
+
+    @property
+    def trained(self) -> "Student[Any]":
+        """The part of it that a warm start goes on from."""
+        return self
 
     def conditioned(self, rows: Rows) -> Posterior[Any]:
         """Its posterior once it has seen these rows too."""

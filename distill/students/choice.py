@@ -18,9 +18,12 @@ from distill.students.course import Course
 from distill.students.descent import Curve
 from distill.students.kernel import KernelStudent
 from distill.students.kernel_plans import kernel_operations, kernel_plans
+from distill.students.mean import mean_units
 from distill.students.plan import Plan, Result
 from distill.students.projection import SIZES, whole
 from distill.students.scorer import Scorer
+from distill.students.shared import SharedStudent
+from distill.teachers.shared import SharedTeacher
 
 # A student is worth its error, and the time to try it, only if it saves a third of the operations
 # of the next one that is surer to succeed.
@@ -40,14 +43,21 @@ class Previous:
 
 
 def choose_student(
-    scorer: Scorer, previous: Previous | None, run: Run
+    scorer: Scorer, previous: Previous | None, run: Run, shared: SharedTeacher | None = None
 ) -> tuple[Student[Any], Curve]:
-    """Plans are tried from the cheapest up. If none meets the target, the closest is kept."""
+    """For the scorer's teacher, or for the `shared` one whose `unit` that is."""
     news = previous.news if previous else scorer.teacher.support[:0]
     scoring = run.part(0.0, _SCORING, "scoring measurement points")
-    ladder = _Ladder(
-        Course(scorer, news, replace(scoring, deadline=run.at(_ATTEMPTS / 2))), previous
-    )
+    course = Course(scorer, news, replace(scoring, deadline=run.at(_ATTEMPTS / 2)))
+    student, curve = _cheapest(course, previous, run)
+    if shared:
+        student = SharedStudent.of(student, mean_units(course, of=shared.mean)[0], shared.scales)
+    return student, curve
+
+
+def _cheapest(course: Course, previous: Previous | None, run: Run) -> tuple[Student[Any], Curve]:
+    """Plans are tried from the cheapest up. If none meets the target, the closest is kept."""
+    ladder = _Ladder(course, previous)
     results, done, timed = list[Result](), _SCORING, replace(run, deadline=run.at(_ATTEMPTS))
     for plan, last_hope in ladder.plans():
         # Nobody knows how many will be needed, so each has half of the progress that is left.
@@ -58,7 +68,7 @@ def choose_student(
             break
     best = min(results, key=lambda one: (not one.standing.passes, one.standing.kl), default=None)
     if best is None or (ladder.ends_whole and not best.standing.passes):
-        return KernelStudent(whole(scorer)), ()
+        return KernelStudent(whole(course.scorer)), ()
     return best.finish(run.part(_ATTEMPTS, 1.0)), best.curve
 
 
@@ -68,7 +78,7 @@ class _Ladder:
     def __init__(self, course: Course, previous: Previous | None) -> None:
         self._course, self._features = course, course.run.options.features
         scorer, teacher = course.scorer, course.scorer.teacher
-        self._previous = previous.student if previous else None
+        self._previous = previous.student.trained if previous else None
         self.ends_whole = self._features != "neural" and teacher.size <= SIZES[-1]
         self._least, self._most = 0.0, math.inf
         if self.ends_whole:
@@ -77,7 +87,7 @@ class _Ladder:
         if previous and previous.options == course.run.options:
             # A few more rows will not have made enough of a plan that lost the last time.
             self._least = _WORTHWHILE * operations_of(
-                previous.student.posterior, scorer.sampler.box
+                previous.student.trained.posterior, scorer.sampler.box
             )
 
     def plans(self) -> Iterator[tuple[Plan, bool]]:

@@ -69,4 +69,4 @@ def best_weights(features: Floats, residual: Floats, variance: Floats) -> Floats
     gram = design.T @ design
     ridge = np.maximum(1.0, _LEAST_RIDGE * len(gram) * gram.diagonal())
     factor = linalg.cho_factor(gram + np.diag(ridge))
-    return np.asarray(linalg.cho_solve(factor, (root * residual) @ design))
+    return np.asarray(linalg.cho_solve(factor, design.T @ (root * residual.T).T))

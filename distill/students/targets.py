@@ -119,8 +119,12 @@ class HeldOut:
 
     def kls(self, mean: Floats, variance: Floats) -> tuple[float, float]:
         """Near the data and across the bounds, from a student's answers at `points`."""
-        data, domain = np.split(self.points.kl(mean, variance), [len(self.data)])
-        return float(data.mean()), float(domain.mean())
+        data, domain = self.averages(self.points.kl(mean, variance))
+        return float(data), float(domain)
+
+    def averages(self, values: Floats) -> list[Floats]:
+        """Near the data and across the bounds, of a value or a row of them at each of `points`."""
+        return [part.mean(axis=0) for part in np.split(values, [len(self.data)])]
 
     def standing(self, mean: Floats, variance: Floats, options: Options) -> Standing:
         kl = float(np.nan_to_num(np.max(self.kls(mean, variance)), nan=np.inf))

@@ -64,10 +64,18 @@ def exactly(teacher: KernelPosterior, rows: Rows) -> LeftOut | None:
         return None
     order = np.unique(teacher.points, axis=0, return_index=True)[1]  # To that of `merged`.
     precision, noise = NUMPY.sum_squares(teacher.whitener)[order, 0], teacher.noise[order]
-    mean = rows.merged().y - (teacher.whitener @ teacher.weights)[order] / precision
+    errors = (teacher.whitener @ whitened(teacher, rows))[order].T / precision
+    mean = rows.merged().y - errors.T
     variance = np.maximum(1 / precision - noise, 0)
     group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
     return LeftOut(rows.y, mean[group], variance[group], np.maximum(rows.noise, noise[group]))
+
+
+def whitened(teacher: KernelPosterior, rows: Rows) -> Floats:
+    """The weights that an exact teacher of these inputs would have for this `y`, or its columns."""
+    position = np.unique(teacher.points, axis=0, return_inverse=True)[1].ravel()  # In `merged`.
+    residual = rows.merged().y[position].T - teacher.prior.means(teacher.points)
+    return np.asarray(residual @ teacher.whitener).T
 
 
 def sparsely(teacher: KernelPosterior, rows: Rows, rng: np.random.Generator) -> LeftOut:

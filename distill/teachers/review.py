@@ -10,6 +10,7 @@ from distill.records import Record
 
 Kind: TypeAlias = Literal["exact", "sparse", "variational"]
 
+FEWEST_ROWS_TO_FIT = 5  # One more than a kernel of one input has parameters, with the mean.
 POOR_R2 = 0.5  # Below it, most of what varies in y is not explained.
 _POOR_COVERAGE = 0.85  # Three times as many misses as a 95% interval should have.
 _FEWEST_INPUTS_TO_JUDGE_COVERAGE = 30  # With fewer, that many misses are often chance.

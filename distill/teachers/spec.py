@@ -98,7 +98,7 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
     if isinstance(value, list | tuple):
         if not value:
             raise InvalidInput(f"{field}: expected a spec for each output, got an empty list")
-        limits.require(len(value), limits.OUTPUTS, "outputs")
+        limits.require(len(value), limits.SEPARATE_OUTPUTS, "outputs")
         raw = {f"{field}[{i}]": item for i, item in enumerate(value)}
     else:
         raw = {field: value}

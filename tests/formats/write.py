@@ -98,6 +98,9 @@ def main(folder):
         network = samples.quietly(trained_as, kind, SPEC, **tiny)
         models[name] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
     models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
+    curves = distill.Dataset(_ROWS, np.sin(np.arange(14)).reshape(7, 2))
+    shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
+    models["shared"] = shared.observe(POINTS[1], [1, 0])
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
     with tempfile.TemporaryDirectory() as data:

@@ -97,7 +97,7 @@ class MomentsTrainer:
         rest = points.mean - self._validation[1]
         usual = math.exp(np.log(points.variance).mean() / 2)
         output = OutputScaling(shift=rest.mean(), scale=math.hypot(rest.std(), usual / 10))
-        return replace(network, output=output, usual_std=usual)
+        return replace(network, output=network.output and output, usual_std=usual)
 
     def _start(self) -> list[Floats]:
         layers = self._network.layers
@@ -114,9 +114,12 @@ class MomentsTrainer:
     def _examples_at(self, targets: Targets) -> _Examples:
         output, usual = self._network.output, self._network.usual_std
         floor = self._course.first.trainable_floor
+        rest = np.zeros(len(targets))
+        if output:
+            rest = targets.mean - self._carried(targets.x)[:, 0] - output.shift
         columns = (
             self._standardised(self._inputs(targets.x)),
-            (targets.mean - self._carried(targets.x)[:, 0] - output.shift) / usual,
+            rest / usual,
             np.log((targets.variance + floor) / usual**2),
         )
         return _Examples(*map(self._xp.constant, columns))
@@ -126,7 +129,8 @@ class MomentsTrainer:
         if self._hard:
             batch = batch.join(self._hard.drawn(_HARD_IN_A_BATCH, rng))
         mean, log_std = self._head(weights, batch.inputs).T
-        error = mean * (self._network.output.scale / self._network.usual_std) - batch.mean
+        output, usual = self._network.output, self._network.usual_std
+        error = mean * (output.scale / usual if output else 0.0) - batch.mean
         return marginal_kl(error, 2 * log_std, batch.log_variance)
 
     def _head(self, weights: list[Tensor], inputs: Tensor) -> Tensor:

@@ -16,11 +16,11 @@ from distill.run import Run
 from distill.runtime.graphs import operations_of
 from distill.students.anchored.correlations import untrained_correlations, with_correlations
 from distill.students.anchored.landmarks import Landmarks
-from distill.students.anchored.mean import mean_units
 from distill.students.anchored.moments import MomentsTrainer
 from distill.students.anchored.student import AnchoredStudent
 from distill.students.course import Course
 from distill.students.descent import Budget, one_thread
+from distill.students.mean import mean_units
 from distill.students.plan import Plan, Result
 from distill.students.projection import fallback
 from distill.students.scorer import Scorer
@@ -62,11 +62,8 @@ class AnchoredPlan(Plan):
 
 def anchored_plans(course: Course) -> tuple[list[AnchoredPlan], AnchoredPlan]:
     """Narrow ones with ever more radial units; and a wide one, unless the options fix the shape."""
-    mean, landmarks, options = (
-        mean_units(course),
-        Landmarks(course.scorer, course.run),
-        course.run.options,
-    )
+    (mean, enough), options = mean_units(course), course.run.options
+    landmarks = Landmarks(course.scorer, course.run)
     counts = [_most_units(course.scorer, landmarks)]
     while counts[0] // _MORE_UNITS >= _FEWEST_UNITS:
         counts.insert(0, counts[0] // _MORE_UNITS)
@@ -80,7 +77,7 @@ def anchored_plans(course: Course) -> tuple[list[AnchoredPlan], AnchoredPlan]:
             nearness,
             tuple(Layer(np.zeros((a, b)), np.zeros(b)) for a, b in pairwise(widths)),
             options.activation or "silu",
-            OutputScaling(),
+            None if enough else OutputScaling(),
             1.0,
             untrained_correlations(course.scorer, embedding.width),
         )
@@ -100,7 +97,7 @@ def continuing(student: AnchoredStudent, course: Course) -> AnchoredPlan | None:
     landmarks = Landmarks(course.scorer, course.run, old)
     count = max(len(part.centres) for part in old.nearness) + len(course.news)
     nearness = landmarks.nearness(min(count, _most_units(course.scorer, landmarks)))
-    mean = mean_units(course, len(student.mean.points))
+    mean = mean_units(course, len(student.mean.points))[0]
     return AnchoredPlan(course, replace(old, nearness=nearness), mean, warm=True)
 
 

@@ -30,7 +30,7 @@ class AnchoredRecord(Record):
     parts: int = Field(ge=1, le=MOST_PARTS)
     depth: int = Field(ge=1, le=MOST_LAYERS)
     activation: Activation
-    output: OutputScaling
+    output: OutputScaling | None
     usual_std: Positive
     correlation_depth: int = Field(ge=1, le=MOST_LAYERS)
     smoothness: float

@@ -34,6 +34,7 @@ class Standardised:
     """Standardised rows.
 
     Attributes:
+        y: n values, or a column for each output that shares the kernel.
         noise: each row's stated variance.
         fitted: whether the fitted noise adds to it.
         bulk: the share of y's variance that a few far rows do not account for.
@@ -49,6 +50,14 @@ class Standardised:
         return Standardised(
             self.x[rows], self.y[rows], self.noise[rows], self.fitted[rows], self.bulk
         )
+
+    @property
+    def leading(self) -> Floats:
+        """`y`, or what its columns have most in common."""
+        if self.y.ndim == 1:
+            return self.y
+        left, values, _ = np.linalg.svd(self.y, full_matrices=False)
+        return np.asarray(left[:, 0] * values[0])
 
 
 @dataclass(frozen=True)
@@ -116,26 +125,30 @@ class _Objective:
     def __call__(self, point: Floats) -> tuple[float, Floats]:
         n, logs = len(self._y), self._y.new_tensor(point * self._unit, requires_grad=True)
         *values, fitted_noise = logs.exp().split(self._sizes)
+        y = self._y.reshape(n, -1)
         remaining = iter(values)
         gram = Gram(self._kernel.fitted(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
         diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
-        solution = _solve(gram.upper(diagonal), torch.stack([self._y, torch.ones_like(self._y)], 1))
+        solution = _solve(gram.upper(diagonal), torch.cat([y, y.new_ones(n, 1)], 1))
         if solution is None or not solution.log_root.isfinite():
             # Finite, so that the line search steps back rather than giving up.
             return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
-        of_y, of_ones = solution.solved.T
-        mean = of_y.sum() / of_ones.sum()  # The best constant mean, in closed form.
+        of_y, of_ones = solution.solved[:, :-1], solution.solved[:, -1:]
+        mean = of_y.sum(0) / of_ones.sum()  # The best constant mean, in closed form.
         alpha = of_y - mean * of_ones
-        fit = 0.5 * (self._y - mean) @ alpha + solution.log_root
+        squares = ((y - mean) * alpha).sum(0)
+        # Outputs that share the kernel each have their best variance too, and count as one in all.
+        variance = torch.ones_like(squares) if self._y.ndim == 1 else squares / n + _JITTER
+        fit = 0.5 * (squares / variance + n * variance.log()).mean() + solution.log_root
         # Twice d loss / d K, which is cheaper than differentiating through the factorisation.
-        slope = solution.inverse.addr_(alpha, alpha, alpha=-1)
+        slope = solution.inverse.addmm_(alpha / variance, alpha.T, alpha=-1 / len(variance))
         gradient = gram.gradient(logs, slope, diagonal).cpu().numpy()
         scores = (point * self._unit - self._centre) / self._spread
         loss = float(fit) + scores @ scores / 2 + len(point)
         if loss < self.best.loss:
             kernel = self._with_numbers(values)
-            self.best = Hyperparameters(kernel, fitted_noise.item(), float(mean), loss)
+            self.best = Hyperparameters(kernel, fitted_noise.item(), float(mean.mean()), loss)
         return loss / n, np.nan_to_num(gradient + scores / self._spread) * self._unit / n
 
     def _with_numbers(self, values: list[torch.Tensor]) -> Kernel:

@@ -37,7 +37,7 @@ def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[
         for share, noise in (readings[:1] if family == "auto" and name in _AUTO[2:] else readings)
     ]
     if family in ("auto", "periodic", "seasonal"):
-        seasons = find_seasons(sample.x, sample.y, inputs.numeric, insist=family != "auto")
+        seasons = find_seasons(sample.x, sample.leading, inputs.numeric, insist=family != "auto")
         if family != "auto" and not seasons:
             seasons = [Season(inputs.numeric[0], 1.0)]
         build = _periodic if family == "periodic" else _seasonal

@@ -20,8 +20,7 @@ from distill.posterior.box import Box
 from distill.run import Run
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
 from distill.teachers.fit.families import family_starts, tree_starts, with_detail
-
-FEWEST_ROWS_TO_FIT = 5  # One more than a kernel of one input has parameters, with the mean.
+from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
 # Of the variance of the bulk of y: exact rows still need an invertible kernel matrix.
 _LEAST_STATED_NOISE = 1e-8
@@ -95,7 +94,7 @@ def refit_prior(
     `rows.noise` is stated. The rows in `fitted` also have `noise`, which is fitted again.
     """
     z = prior.scaled(NUMPY, rows.x)
-    residual = rows.y - prior.mean_at(NUMPY, z)[:, 0]
+    residual = (rows.y.T - prior.mean_at(NUMPY, z)[:, 0]).T
     if not np.ptp(residual) or len(residual) < FEWEST_ROWS_TO_FIT:
         return prior, noise
     # The fit's weak priors suit standardised data, which a spec's own scaling need not give.
@@ -212,10 +211,9 @@ def _standardised(
     noise = np.maximum(rows.noise / scale**2, np.where(fitted, 0.0, _LEAST_STATED_NOISE * bulk))
     y = np.round(rows.y / scale, 7 - round(math.log10(bulk) / 2))
     table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, y])
-    table, first = np.unique(table, axis=0, return_index=True)
-    return Standardised(
-        np.ascontiguousarray(table[:, :-1]), table[:, -1], noise[first], fitted[first], bulk
-    )
+    first = np.unique(table, axis=0, return_index=True)[1]
+    x = np.ascontiguousarray(table[first, : rows.x.shape[1]])
+    return Standardised(x, y[first], noise[first], fitted[first], bulk)
 
 
 def _bulk(y: Floats, kernels: Iterable[Kernel]) -> float:
@@ -226,8 +224,8 @@ def _bulk(y: Floats, kernels: Iterable[Kernel]) -> float:
     """
     if all(kernel.stationary for kernel in kernels):
         return 1.0
-    far = math.ceil(_FAR_SHARE * len(y))
-    inner = np.sort(y)[far:-far]
+    far = math.ceil(_FAR_SHARE * y.size)
+    inner = np.sort(y, axis=None)[far:-far]
     spread = np.ptp(inner) / (y.std() or 1.0) if len(inner) else 0.0
     return float(min(spread, 1.0) ** 2) if spread > _SAME_VALUE else 1.0
 
@@ -246,5 +244,5 @@ def input_scaling_of(x: Floats, box: Box | None) -> InputScaling:
 def output_scaling_of(rows: Rows) -> OutputScaling:
     y = rows.y
     if not np.ptp(y):
-        return OutputScaling(shift=float(y[0]), scale=abs(float(y[0])) or 1.0)
+        return OutputScaling(shift=float(y.flat[0]), scale=abs(float(y.flat[0])) or 1.0)
     return OutputScaling(shift=float(y.mean()), scale=float(y.std()))
