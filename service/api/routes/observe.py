@@ -16,8 +16,8 @@ from service.api.schemas import JobAnswer, ObserveAnswer, ObserveRequest, Redist
 
 router = new_router("observations")
 
-# Twice the values of the widest observations, since a name or a level may have a comma too.
-_MOST_COMMAS = 2 * limits.PENDING_OBSERVATIONS * (limits.INPUTS + 2 * limits.OUTPUTS)
+# Only a model with a shared kernel can take more, and it can take them in several calls.
+_MOST_VALUES = limits.PENDING_OBSERVATIONS * (limits.INPUTS + 2 * limits.SEPARATE_OUTPUTS)
 
 
 @router.post(
@@ -80,11 +80,11 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
 
 
 def _count_first(pieces: list[bytes]) -> None:
-    """Refuse, without parsing it, a body that no model could take."""
-    if sum(piece.count(b",") for piece in pieces) > _MOST_COMMAS:
+    """Refuse a huge body unparsed. A name or a level may have a comma too, so it allows twice."""
+    if sum(piece.count(b",") for piece in pieces) > 2 * _MOST_VALUES:
         raise TooLarge(
-            f"the body holds more than {limits.PENDING_OBSERVATIONS:,} observations, which is the "
-            "limit. Send fewer at a time, or distil them as a dataset",
+            f"the body holds more than {_MOST_VALUES:,} values, which is the limit. Send fewer "
+            "observations at a time, or distil them as a dataset",
             code="too_many_observations",
         )
 

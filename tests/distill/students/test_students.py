@@ -73,10 +73,10 @@ def test_the_gate_refuses_an_unfaithful_student(spec):
 
 
 def test_the_gate_refuses_overconfidence_whatever_the_kl():
-    # Two units cannot follow this variance's rise, and the KL favours the narrow side.
+    # A network that has had no time gives one std everywhere, and this teacher's rises steeply.
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 0.3}, rows=30, inputs=2, noise=1e-3)
     with pytest.raises(distill.DistillError, match="std is under half the teacher's"):
-        distill.train(spec | {"y": np.zeros(30)}, **TINY, max_kl=1e9)
+        distill.train(spec | {"y": np.zeros(30)}, **TINY, max_kl=1e9, max_seconds=0.001)
 
 
 def test_without_the_gate_a_miss_is_published_with_a_warning(spec):
