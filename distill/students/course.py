@@ -8,6 +8,7 @@ import numpy as np
 from distill.backends.ops import Floats
 from distill.options import Effort
 from distill.run import Run
+from distill.students.descent import WARM_STEPS
 from distill.students.scorer import Scorer
 from distill.students.targets import Groups, HeldOut, Targets
 
@@ -37,51 +38,67 @@ class Course:
         held_out = self.scorer.held_out(_VALIDATION_POINTS, "validation", self.run)
         if not len(self.news):
             return held_out
-        near = self._near_news(len(held_out.data), self.run.rng("news"))
+        near = self.near_news(len(held_out.data), self.run.rng("news"))
         return replace(held_out, data=held_out.data.join(self.scorer.targets(near, self.run)))
 
     @cached_property
     def first(self) -> Targets:
         """Enough for a last layer that has a closed form."""
-        return self._scored(_FIRST_POINTS, "first points")
+        return self.scored(_FIRST_POINTS, "first points")
+
+    def lessons(self, *, warm: bool) -> "Lessons":
+        """For a network. One that is `warm` takes a share of the steps, and needs no more."""
+        return self._lessons[warm]
+
+    def scored(self, count: int, purpose: str) -> Targets:
+        rng = self.run.rng(purpose)
+        x = self.scorer.sampler.for_training(count, rng)
+        if len(self.news):
+            x = rng.permutation(np.concatenate([self.near_news(count, rng), x]))
+        return self.scorer.targets(x, self.run, training=True)
+
+    def near_news(self, among: int, rng: np.random.Generator) -> Floats:
+        return self.scorer.sampler.near(rng.choice(self.news, int(_SHARE_NEAR_NEWS * among)), rng)
+
+    @cached_property
+    def _lessons(self) -> "tuple[Lessons, Lessons]":
+        count = _POINTS[self.run.options.effort]
+        return Lessons(self, count), Lessons(self, int(WARM_STEPS * count))
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """What a network is trained on: `count` points, or fewer if the teacher is large."""
+
+    course: Course
+    count: int
 
     @cached_property
     def targets(self) -> Targets:
-        """Enough for a network."""
-        more = self._count - len(self.first)
-        return self.first.join(self._scored(more, "more points")) if more > 0 else self.first
+        first = self.course.first
+        more = self.course.scorer.affordable(self.count) - len(first)
+        return first.join(self.course.scored(more, "more points")) if more > 0 else first
 
     @cached_property
     def with_means(self) -> Targets:
         """With more points that have a mean alone."""
-        count = _MEANS_PER_POINT * _POINTS[self.run.options.effort] - len(self.targets)
-        if self.run.out_of_time:
+        scorer, run = self.course.scorer, self.course.run
+        count = _MEANS_PER_POINT * self.count - len(self.targets)
+        if count <= 0 or run.out_of_time:
             return self.targets
-        x = self.scorer.sampler.for_training(count, self.run.rng("means"))
-        return self.targets.join(self.scorer.means(x, self.run))
+        x = scorer.sampler.for_training(count, run.rng("means"))
+        return self.targets.join(scorer.means(x, run))
 
     @cached_property
     def groups(self) -> Groups:
-        sampler, rng = self.scorer.sampler, self.run.rng("groups")
-        count = (_VALIDATION_POINTS if self.run.out_of_time else self._count) // _POINTS_PER_GROUP
+        course, scorer, run = self.course, self.course.scorer, self.course.run
+        sampler, rng = scorer.sampler, run.rng("groups")
+        points = _VALIDATION_POINTS if run.out_of_time else scorer.affordable(self.count)
+        count = points // _POINTS_PER_GROUP
         parts = [
             sampler.groups(count, rng),
             sampler.pairs_of_groups(int(_SHARE_APART * count), rng),
         ]
-        if len(self.news):
-            parts.append(sampler.groups_around(self._near_news(count, rng), rng))
-        return self.scorer.groups(np.concatenate(parts), self.run, training=True)
-
-    @property
-    def _count(self) -> int:
-        return self.scorer.affordable(_POINTS[self.run.options.effort])
-
-    def _scored(self, count: int, purpose: str) -> Targets:
-        rng = self.run.rng(purpose)
-        x = self.scorer.sampler.for_training(count, rng)
-        if len(self.news):
-            x = rng.permutation(np.concatenate([self._near_news(count, rng), x]))
-        return self.scorer.targets(x, self.run, training=True)
-
-    def _near_news(self, among: int, rng: np.random.Generator) -> Floats:
-        return self.scorer.sampler.near(rng.choice(self.news, int(_SHARE_NEAR_NEWS * among)), rng)
+        if len(course.news):
+            parts.append(sampler.groups_around(course.near_news(count, rng), rng))
+        return scorer.groups(np.concatenate(parts), run, training=True)

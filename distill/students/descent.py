@@ -18,7 +18,7 @@ Curve: TypeAlias = tuple[tuple[int, float], ...]
 
 _STEPS: dict[Effort, int] = {"fast": 1_000, "balanced": 4_000, "thorough": 16_000}
 _RATE = 1e-2  # About the largest at which SOAP is steady on every teacher.
-_WARM_STEPS, _WARM_RATE = 1 / 4, 1 / 5  # Their shares, for a network that has little left to learn.
+WARM_STEPS, _WARM_RATE = 1 / 4, 1 / 5  # Their shares, for a network that has little left to learn.
 _WARM_UP, _FULL_RATE = 50, 200  # Steps: to estimate the preconditioner, and before the rate falls.
 _DECAY = 0.7  # The power of the step by which the rate then falls.
 _CHECK_EVERY = 50  # Steps, which take about ten times as long as a check.
@@ -38,7 +38,7 @@ class Budget(NamedTuple):
     @classmethod
     def of(cls, effort: Effort, *, warm: bool) -> Self:
         steps = _STEPS[effort]
-        return cls(int(_WARM_STEPS * steps), _WARM_RATE * _RATE) if warm else cls(steps, _RATE)
+        return cls(int(WARM_STEPS * steps), _WARM_RATE * _RATE) if warm else cls(steps, _RATE)
 
     def rate_at(self, step: int) -> float:
         """It falls early, so that an easy teacher is matched long before the steps run out."""

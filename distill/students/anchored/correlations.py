@@ -62,7 +62,8 @@ def with_correlations(
 
     @cache
     def examples() -> tuple[Tensor, ...]:
-        return *read(course.groups.x), xp.constant(whiteners(course.groups.correlation))
+        groups = course.lessons(warm=bool(own.layers)).groups
+        return *read(groups.x), xp.constant(whiteners(groups.correlation))
 
     def loss(weights: list[Tensor]) -> Tensor:
         rows = torch.from_numpy(rng.integers(len(examples()[0]), size=_GROUPS_IN_A_BATCH))

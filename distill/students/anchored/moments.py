@@ -109,7 +109,7 @@ class MomentsTrainer:
 
     @cached_property
     def _examples(self) -> _Examples:
-        return self._examples_at(self._course.targets)
+        return self._examples_at(self._course.lessons(warm=self._warm).targets)
 
     def _examples_at(self, targets: Targets) -> _Examples:
         output, usual = self._network.output, self._network.usual_std

@@ -65,7 +65,8 @@ class CompactPlan(Plan):
         budget = Budget.of(options.effort, warm=self.warm)
         share = np.clip(course.first.precision / _PRECISE, _MOST_PRECISE, 1)
         budget = budget._replace(rate=budget.rate * math.sqrt(share))
-        kl = cache(lambda: FunctionalKL(start, course.with_means, course.groups, xp))
+        lessons = course.lessons(warm=self.warm)
+        kl = cache(lambda: FunctionalKL(start, lessons.with_means, lessons.groups, xp))
         watch, validation = Watch(budget, xp, run), course.validation
 
         def loss(weights: list[Tensor]) -> Tensor:
