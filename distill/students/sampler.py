@@ -29,10 +29,12 @@ class Sampler(Terrain):
         return x
 
     def data(self, count: int, rng: np.random.Generator) -> Floats:
-        """Half near a training input, half between some; up to half along sweeps instead."""
+        """Like rows to come: near a row, between rows, or bred from two; up to half on sweeps."""
         along = int(count * self._sweeps.any(axis=1).mean() / 2)
-        near = self.near(self._some_anchors((count - along) // 2, rng), rng)
-        parts = [near, self._between(count - along - len(near), rng)]
+        bred = self._bred((count - along) // 2, rng)
+        rest = count - along - len(bred)
+        near = self.near(self._some_anchors(rest // 2, rng), rng)
+        parts = [near, self._between(rest - len(near), rng), bred]
         return np.concatenate([*parts, self._along_sweeps(along, rng)] if along else parts)
 
     def near(self, x: Floats, rng: np.random.Generator, steps: Floats | None = None) -> Floats:
@@ -84,20 +86,40 @@ class Sampler(Terrain):
     def _between(self, count: int, rng: np.random.Generator) -> Floats:
         """A training input plus a fraction of the difference of two of its neighbours."""
         x = self._some_anchors(count, rng)
-        if len(self.anchors) < 3 or not self.steepness.any():
+        if not self._has_neighbours:
             return self.near(x, rng)
-        k = min(_NEIGHBOURS, self._tree.n)
+        a, b = self._two_neighbours(x, rng)
+        return self.clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+
+    def _bred(self, count: int, rng: np.random.Generator) -> Floats:
+        """Up to `count` points, whose values each come from a row or from one of its neighbours.
+
+        They lie as far from the rows as a new row does, which small steps from one seldom reach.
+        """
+        x = self._some_anchors(count, rng)
+        if not self._has_neighbours:
+            return x[:0]
+        other = self._two_neighbours(x, rng)[0]
+        return self._no_rows(np.where(rng.random(x.shape) < 0.5, x, other))
+
+    @property
+    def _has_neighbours(self) -> bool:
+        return len(self.anchors) >= 3 and bool(self.steepness.any())
+
+    def _two_neighbours(self, x: Floats, rng: np.random.Generator) -> list[Floats]:
+        k, count = min(_NEIGHBOURS, self._tree.n), len(x)
         neighbours = self._tree.query(x * self.steepness, k)[1]
         first = rng.integers(k, size=count)
         second = (first + rng.integers(1, k, size=count)) % k
-        a, b = (self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second))
-        return self.clipped(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+        return [self.anchors[neighbours[np.arange(count), pick]] for pick in (first, second)]
+
+    def _no_rows(self, x: Floats) -> Floats:
+        rows = {row.tobytes() for row in self.anchors}
+        return x.compress([point.tobytes() not in rows for point in x], axis=0)
 
     def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
         """Half are empty cells of the design, if it has so many, and the rest lie between rows."""
-        cells = self._swept(_CELLS_TRIED * count, 1.0, rng)
-        rows = {row.tobytes() for row in self.anchors}
-        cells = cells[[cell.tobytes() not in rows for cell in cells]][: count // 2]
+        cells = self._no_rows(self._swept(_CELLS_TRIED * count, 1.0, rng))[: count // 2]
         rest = count - len(cells)
         return np.concatenate([cells, self._swept(rest, rng.random(rest), rng)])
 
