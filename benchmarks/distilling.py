@@ -1,4 +1,4 @@
-"""How long distilling takes, against the paper's recipe, BoTorch's fit, and a cold start."""
+"""How long distilling takes, against the paper's recipe and BoTorch's fit."""
 
 import math
 import tempfile
@@ -24,7 +24,6 @@ from distill.students.descent import one_thread
 from distill.students.targets import gaussian_kl
 
 _PAPER_STEPS, _PAPER_UNITS, _PAPER_POINTS = 15_000, 50, 100
-_OBSERVED = 10
 _BOTORCH_PATIENCE = 5.5  # Times our own time. Stopped there, its time is a lower bound.
 
 
@@ -76,14 +75,6 @@ def botorch_fit(problem: Problem, limit: float) -> None:
     fit_gpytorch_mll(likelihood, optimizer_kwargs={"timeout_sec": limit})
 
 
-def warm_and_cold(problem: Problem, spec: dict[str, Any], seed: int) -> tuple[float, float]:
-    """The warm start follows the observation of ten test rows."""
-    cold = distill.train(spec, features="neural", seed=seed)
-    rows = np.random.default_rng(seed).permutation(len(problem.test_y))[:_OBSERVED]
-    warm = cold.observe(problem.test_x[rows], problem.test_y[rows]).redistill()
-    return warm.fidelity.seconds, cold.fidelity.seconds
-
-
 def rows(data: Path, results: Results) -> Iterator[list[str]]:
     def row(name: str, ours: float, theirs: float) -> list[str]:
         return [name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
@@ -93,11 +84,10 @@ def rows(data: Path, results: Results) -> Iterator[list[str]]:
 
     problem = load("concrete", data)
     spec = fitted_spec(problem, KERNELS["concrete"], results)
-    runs = [measured(f"concrete-{seed}", warm_and_cold, problem, spec, seed) for seed in range(3)]
-    warm, cold = np.median(runs, axis=0)
+    jobs = [partial(distill.train, spec, features="neural", seed=seed) for seed in range(3)]
+    cold = np.median([measured(f"concrete-{i}", seconds, job) for i, job in enumerate(jobs)])
     paper = measured("paper", seconds, partial(paper_recipe, spec))
     yield row("concrete, against the paper's steps", cold, paper)
-    yield row("concrete, warm against cold", warm, cold)
     problem = load("kin8nm", data)
     ours, peak = measured("served", to_served_model, problem)
     limit = _BOTORCH_PATIENCE * ours

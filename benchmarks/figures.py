@@ -1,4 +1,4 @@
-"""Draw every method on the notebook's function: docs/images/methods.png and scenes.png."""
+"""Draw the docs' figures on the notebook's function: methods, scenes, and crossing a bound."""
 
 import io
 import warnings
@@ -20,6 +20,7 @@ _X = np.linspace(*scenes.BOUNDS, 401)
 _IN_GAP = np.abs(_X) < scenes.GAP[1]
 _PAPER = ("marginal_likelihood", "felbo_white", "felbo_gp", "paper_fkl")
 _DRAWS = 8
+_CROSSING = 3.0
 _BLUE, _ORANGE = "#1f6fb2", "#d95f02"
 _COLOURS = 64
 
@@ -32,7 +33,8 @@ class Studio:
         def train() -> bytes:
             with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
                 data = distill.Dataset(*scenes.rows(scene))
-                return distill.train(data, bounds=scenes.BOUNDS, **options).to_bytes()
+                given: dict[str, Any] = {"bounds": scenes.BOUNDS} | options
+                return distill.train(data, **given).to_bytes()
 
         name = "-".join([scene, *(f"{key}={value}" for key, value in options.items())])
         return distill.Model.from_bytes(self.results.file(f"figures/{name}.distill", train))
@@ -100,6 +102,34 @@ def scenes_figure(studio: Studio) -> Figure:
     return figure
 
 
+def crossing_figure(studio: Studio) -> Figure:
+    """A network and its GP around an upper bound that has rows on both sides."""
+    low, high = scenes.BOUNDS[0], _CROSSING
+    reach = 0.12 * (high - low)
+    x = np.linspace(high - reach, high + reach, 801)
+    figure = Figure((12, 3.2), layout="constrained")
+    grid = figure.subplots(1, 4, sharex=True)
+    for label, model, style in (
+        ("GP", studio.model("gap"), {"color": _ORANGE, "linestyle": "--"}),
+        ("network", studio.model("gap", features="neural", bounds=(low, high)), {"color": _BLUE}),
+    ):
+        answer = model.predict(x, gradient=True)
+        curves: dict[str, Any] = {
+            "mean": answer.mean,
+            "its slope": answer.mean_gradient,
+            "variance": answer.variance,
+            "its slope ": answer.variance_gradient,
+        }
+        for axes, (title, values) in zip(grid, curves.items(), strict=True):
+            axes.plot(x, np.ravel(values), label=label, linewidth=1.3, **style)
+            axes.set_title(title, fontsize=10)
+    for axes in grid:
+        axes.axvspan(high, x[-1], color="grey", alpha=0.15, linewidth=0, label="outside the bounds")
+        axes.set_xlim(x[0], x[-1])
+    grid[0].legend(frameon=False)
+    return figure
+
+
 def save(figure: Figure, path: Path) -> None:
     """With a palette, which makes the file a third of the size."""
     content = io.BytesIO()
@@ -129,6 +159,7 @@ def main() -> None:
     print_table(["Method", "Std over the GP's, in the gap", "`kl_domain`"], gap_rows(models))
     save(methods_figure(models), given.images / "methods.png")
     save(scenes_figure(studio), given.images / "scenes.png")
+    save(crossing_figure(studio), given.images / "crossing.png")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import distill
 from benchmarks import peers
 from benchmarks.problems import ripples
-from benchmarks.results import Results, arguments, print_table
+from benchmarks.results import Results, arguments, nats, print_table
 from benchmarks.timing import microseconds, time_ratios
 from distill.backends.onnx_session import open_session
 from distill.options import Features
@@ -25,6 +25,7 @@ _PEERS = (
     ("skl2onnx", peers.with_skl2onnx, 1_000),
     ("NumPy with a cached factor", peers.with_numpy, 7_400),
 )
+_ROWS = (1_000, 7_400, 20_000)
 _MATRIX = 1024
 
 
@@ -54,6 +55,18 @@ def against_peers(results: Results) -> Iterator[list[str]]:
             row += [f"{times['ours']:,.0f} / {times['theirs']:,.0f}"]
             row += [f"**{times['theirs'] / times['ours']:,.1f}**"]
         yield row
+
+
+def by_rows(models: dict[int, distill.Model]) -> Iterator[list[str]]:
+    x = ripples(1000, seed=1)[0]
+    one, many = (
+        microseconds({f"{rows}": partial(model.predict, points) for rows, model in models.items()})
+        for points in (x[:1], x)
+    )
+    for rows, model in models.items():
+        sizes = (f"{len(model.to_onnx(graph=g)) // 1000:,}" for g in ("predict", "gradient"))
+        times = (f"{times[f'{rows}']:,.0f}" for times in (one, many))
+        yield [f"{rows:,}", f"{model.fidelity.size}", nats(model.fidelity.kl_data), *times, *sizes]
 
 
 def with_gradients(model: distill.Model) -> Iterator[list[str]]:
@@ -125,7 +138,7 @@ def _matrix_products() -> dict[str, partial[object]]:
 
 def main() -> None:
     results = arguments(__doc__, data=False).parse_args().results
-    models = {rows: student(rows, results) for _, _, rows in _PEERS}
+    models = {rows: student(rows, results) for rows in _ROWS}
     torch.set_num_threads(1)
     with threadpool_limits(1):
         headings = ["Against", "n", "Its std over ours", "1 point, us", "Speed-up"]
@@ -134,12 +147,10 @@ def main() -> None:
         print_table(headings, with_gradients(models[1_000]))
         headings = ["Width", "Points", "us a point", "Share of the float32 rate (quartiles)"]
         headings += ["Speed-up on 2 threads", "Bytes a point"]
-        print_table(headings, chain.from_iterable(map(large_calls, models.values())))
-    sizes = (
-        [f"{rows:,}", *(len(model.to_onnx(graph=g)) // 1000 for g in ("predict", "gradient"))]
-        for rows, model in models.items()
-    )
-    print_table(["n", "`predict` graph, kB", "`gradient` graph, kB"], sizes)
+        calls = (large_calls(models[rows]) for rows in _ROWS[:2])
+        print_table(headings, chain.from_iterable(calls))
+        headings = ["n", "Width", "`kl_data`", "1 point, us", "1,000 points, us"]
+        print_table([*headings, "`predict` graph, kB", "`gradient` graph, kB"], by_rows(models))
 
 
 if __name__ == "__main__":
