@@ -52,7 +52,9 @@ def mean_units(
 def _growing(course: Course, least: int, of: MeanUnits | None) -> Iterator[MeanUnits]:
     scorer, run, targets = course.scorer, course.run, course.first
     prior, support, means = scorer.prior, scorer.teacher.support, _means(targets, of)
-    counts = [count for count in _COUNTS if least <= count <= _MOST_OF_THE_ROWS * len(support)]
+    most = int(_MOST_OF_THE_ROWS * len(support))
+    counts = sorted({min(count, most) for count in _COUNTS})
+    counts = [count for count in counts if count >= max(least, _COUNTS[0])]
     for chosen in prefixes(prior, support, np.ones(len(support)), counts, run.rng("mean units")):
         yield _fitted(prior, support[chosen], targets, means)
         if run.out_of_time:
