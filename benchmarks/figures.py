@@ -103,30 +103,30 @@ def scenes_figure(studio: Studio) -> Figure:
 
 
 def crossing_figure(studio: Studio) -> Figure:
-    """A network and its GP around an upper bound that has rows on both sides."""
+    """A network and its GP around an upper bound, where the rows end."""
     low, high = scenes.BOUNDS[0], _CROSSING
     reach = 0.12 * (high - low)
     x = np.linspace(high - reach, high + reach, 801)
     figure = Figure((12, 3.2), layout="constrained")
     grid = figure.subplots(1, 4, sharex=True)
     for label, model, style in (
-        ("GP", studio.model("gap"), {"color": _ORANGE, "linestyle": "--"}),
+        ("GP", studio.model("gap"), {"color": _ORANGE, "linewidth": 3.5, "alpha": 0.5}),
         ("network", studio.model("gap", features="neural", bounds=(low, high)), {"color": _BLUE}),
     ):
         answer = model.predict(x, gradient=True)
         curves: dict[str, Any] = {
             "mean": answer.mean,
-            "its slope": answer.mean_gradient,
+            "slope of the mean": answer.mean_gradient,
             "variance": answer.variance,
-            "its slope ": answer.variance_gradient,
+            "slope of the variance": answer.variance_gradient,
         }
         for axes, (title, values) in zip(grid, curves.items(), strict=True):
-            axes.plot(x, np.ravel(values), label=label, linewidth=1.3, **style)
+            axes.plot(x, np.ravel(values), label=label, **style)
             axes.set_title(title, fontsize=10)
     for axes in grid:
         axes.axvspan(high, x[-1], color="grey", alpha=0.15, linewidth=0, label="outside the bounds")
         axes.set_xlim(x[0], x[-1])
-    grid[0].legend(frameon=False)
+    grid[2].legend(frameon=False)
     return figure
 
 

@@ -16,12 +16,15 @@ MARKS = 2  # The logarithms of the teacher's variance at a row, with that row an
 _SOFTNESS = 0.1  # Of the squared spacing. Less sharpens a unit, and did no better from 0.001 up.
 # Added to the squared offset before its logarithm: about what each of the two means can resolve.
 _LEAST_SQUARES = (1e-2, 1e-4)
+# And this share of the squared distance to the near centres. In the middle of a gap the offset
+# passes through 0, and the variance would have a notch there, just where an optimizer looks.
+_BLUR = 0.2
 # Expanding a squared distance in float32 errs by 1e-7 of this, a thousandth of the softness.
 _LARGEST_SINGLE_SQUARE = 1e3
 
 
 class Nearness(NamedTuple):
-    """With `a = u * metric`, in which neighbouring centres are about 1 apart, the units are
+    """With `a = u * metric`, in which neighbouring centres are at most about 1 apart, the units are
 
         q_j = (|a - centre_j|^2 + softness)^-2
 
@@ -49,12 +52,14 @@ class Nearness(NamedTuple):
         squared = xp.affine(xp.concat([a, xp.sum_squares(a)]), weight, bias)
         a, units = xp.to_network(a), xp.inverse_square(xp.to_network(squared))
         values, summaries = xp.constant(np.hstack([ones, self.centres, self.marks])), []
-        for weights, least in zip((units, units * units), _LEAST_SQUARES, strict=True):
-            sums = weights @ values
-            total = xp.columns(sums, [0])
+        both = [units @ values, (units * units) @ values]
+        totals = [xp.columns(sums, [0]) for sums in both]
+        logs = [xp.log(total) for total in totals]
+        # The ratio of the totals is a weighted mean of 1 / q. Only rounding can reach the floor.
+        blur = _BLUR * xp.maximum(xp.exp(0.5 * (logs[0] - logs[1])) - _SOFTNESS, 0.0)
+        for sums, total, log, least in zip(both, totals, logs, _LEAST_SQUARES, strict=True):
             means = sums / total
             offset = a - xp.columns(means, range(1, 1 + e))
-            square = xp.sum_squares(offset) + least
-            marks = xp.columns(means, range(1 + e, 1 + e + MARKS))
-            summaries += [xp.log(xp.concat([total, square])), marks]
+            square = xp.sum_squares(offset) + blur + least
+            summaries += [log, xp.log(square), xp.columns(means, range(1 + e, 1 + e + MARKS))]
         return [*summaries, offset / xp.sqrt(1.0 + square)]

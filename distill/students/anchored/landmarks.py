@@ -19,6 +19,9 @@ from distill.students.scorer import Scorer
 _SAMPLE = 1_024  # Points that settle a mean, a spread or a median spacing well enough.
 # Of the bounds' reach. The units' squares then stay far above float32's smallest number.
 _LEAST_SPACING = 1e-3
+# Of the posterior's std at the rows. The std changes no faster than the prior's functions do, so
+# no dip is narrower than that, and finer units would only put ripples into the variance's slope.
+_NARROWEST_DIP = 8
 
 
 class Landmarks:
@@ -72,11 +75,14 @@ class Landmarks:
         return np.concatenate([steepness / factor, circles, circles, *levels])
 
     def _spacing(self, centres: Floats, metric: Floats) -> float:
-        """The usual distance from a centre to the nearest other one."""
+        """The usual distance from a centre to the nearest other one, unless the dips are wider."""
         squares = NUMPY.squared_distance(centres[: _SAMPLE // 4], centres)
         gaps = np.where(squares > 0, squares, np.inf).min(axis=1)
         reach = np.linalg.norm(self.embedding(NUMPY, self._sample) * metric, axis=1).max()
-        return float(np.clip(np.sqrt(np.median(gaps)), _LEAST_SPACING * reach, reach)) or 1.0
+        dip = _NARROWEST_DIP * np.exp(np.median(self._marks[:, 0]) / 2)
+        return (
+            float(np.clip(max(np.sqrt(np.median(gaps)), dip), _LEAST_SPACING * reach, reach)) or 1.0
+        )
 
     @cached_property
     def _marks(self) -> Floats:

@@ -66,6 +66,20 @@ def test_the_mean_and_its_slope_cross_the_bounds_as_the_teachers_do(spec, neural
     assert (answer.variance[x[:, 0] > 2.75, 0] > 0.49 * variance[x[:, 0] > 2.75]).all()
 
 
+def test_dense_rows_around_a_gap_leave_no_notch_and_no_ripples():
+    rng = np.random.default_rng(0)
+    rows = (rng.choice([-1, 1], 300) * rng.uniform(1, 3, 300))[:, None]
+    kernel = {"type": "rbf", "lengthscale": 0.7}
+    spec = {"kernel": kernel, "x": rows, "y": np.sin(rows[:, 0]), "noise_variance": 0.03}
+    x = np.linspace(-2.9, 2.9, 6000)
+    answer = trained_as("anchored", spec, effort="fast").predict(x, gradient=True)
+    variance = oracle.moments(spec, x[:, None])[1]
+    assert_allclose(answer.std[:, 0], np.sqrt(variance), rtol=0.2)
+    ours, theirs = answer.variance_gradient[:, 0, 0], np.gradient(variance, x)
+    error = ours / answer.variance[:, 0] - theirs / variance
+    assert np.linalg.norm(error) < 0.6 * np.linalg.norm(theirs / variance)
+
+
 @pytest.mark.parametrize(("scale", "shift"), [(1e-30, 0.0), (1e30, 1e9)])
 @pytest.mark.parametrize("kind", ["anchored", "compact"])
 def test_the_units_of_x_and_y_do_not_matter(kind, scale, shift):
@@ -89,3 +103,4 @@ def test_a_smooth_mean_takes_fewer_units_than_rows(rows, lengthscale, most):
     model = trained_as("anchored", spec, effort="fast", target_kl=0.03)
     assert len(model._distillation.students[0].mean.points) <= most
     assert model.fidelity.target_met
+    assert distill.Model.from_bytes(model.to_bytes()).to_onnx() == model.to_onnx()
