@@ -29,6 +29,7 @@ _SOAP = {"betas": (0.95, 0.95), "precondition_frequency": 10, "max_precondition_
 # A KL falls as a power of the step: by at most this one for long, and by so much more in the end
 # than so far, as the rate falls too.
 _STEEPEST, _HOPE = 1.5, 0.3
+_PLATEAUS = 1 / 4  # The share of the steps in which it may rest, and then fall steeply after all.
 
 
 class Budget(NamedTuple):
@@ -76,7 +77,8 @@ class Watch:
         now, before = (
             min(kl for at, kl in self._kls.items() if at <= end) for end in (step, step // 2)
         )
-        power = min(math.log2(before / now) + _HOPE, _STEEPEST) if 0 < now < math.inf else 0.0
+        hope = _STEEPEST if step < _PLATEAUS * self._budget.steps else _HOPE
+        power = min(math.log2(before / now) + hope, _STEEPEST) if 0 < now < math.inf else 0.0
         foreseen: float = now * (step / self._budget.steps) ** power
         return foreseen > self._run.options.target_kl
 
