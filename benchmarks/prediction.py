@@ -26,6 +26,7 @@ _PEERS = (
     ("NumPy with a cached factor", peers.with_numpy, 7_400),
 )
 _ROWS = (1_000, 7_400, 20_000)
+_LARGE_CALLS = {1_000: (10_000, 100_000, 1_000_000), 7_400: (10_000, 100_000)}
 _MATRIX = 1024
 
 
@@ -80,11 +81,11 @@ def with_gradients(model: distill.Model) -> Iterator[list[str]]:
         yield [f"{count:,}", f"{times['value']:,.0f}", *ratios]
 
 
-def large_calls(model: distill.Model) -> Iterator[list[str]]:
+def large_calls(model: distill.Model, counts: tuple[int, ...]) -> Iterator[list[str]]:
     work, products = _operations_per_point(model), _matrix_products()
     times = microseconds(products, seconds=2)
     product = products[min(times, key=times.__getitem__)]
-    for count in (10_000, 100_000, 1_000_000):
+    for count in counts:
         x = ripples(count, seed=1)[0]
         calls = {str(threads): partial(model.predict, x, threads=threads) for threads in (1, 2)}
         times = microseconds(calls, seconds=1)
@@ -147,7 +148,7 @@ def main() -> None:
         print_table(headings, with_gradients(models[1_000]))
         headings = ["Width", "Points", "us a point", "Share of the float32 rate (quartiles)"]
         headings += ["Speed-up on 2 threads", "Bytes a point"]
-        calls = (large_calls(models[rows]) for rows in _ROWS[:2])
+        calls = (large_calls(models[rows], counts) for rows, counts in _LARGE_CALLS.items())
         print_table(headings, chain.from_iterable(calls))
         headings = ["n", "Width", "`kl_data`", "1 point, us", "1,000 points, us"]
         print_table([*headings, "`predict` graph, kB", "`gradient` graph, kB"], by_rows(models))
