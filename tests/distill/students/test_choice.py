@@ -42,14 +42,16 @@ def test_a_network_that_cannot_succeed_is_given_up_and_tried_again_only_for_new_
         assert (again.fidelity.size, "training the network" in stages) == (605, expected)
 
 
+@pytest.mark.slow
 def test_a_rough_teacher_gets_an_anchored_network_at_a_fraction_of_its_cost():
     spec = oracle.spec_for(ROUGH, rows=900, noise=1e-4)
-    model = distill.train(spec | {"y": spec["y"] / 9}, effort="fast")
+    model = distill.train(spec | {"y": spec["y"] / 9})
     assert isinstance(model._distillation.students[0], AnchoredStudent)
     assert model.fidelity.target_met
     assert operations(model) < 900**2 / 3
 
 
+@pytest.mark.slow
 def test_an_easy_teacher_gets_the_compact_network_whose_cost_ignores_its_rows():
     kernel = {"type": "matern", "nu": 0.5, "lengthscale": 6.0}
     model = distill.train(

@@ -68,6 +68,7 @@ def assert_published_once(service, job, attempts):
     assert service.client.predict(job.name, 0).mean.item() == pytest.approx(0.8)
 
 
+@pytest.mark.slow
 def test_a_job_and_an_observation_outlive_a_stop_a_kill_and_a_frozen_worker(site):
     name = site.service.add(samples.one_point())
     site.service.client.observe(name, 7, 2)

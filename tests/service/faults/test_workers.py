@@ -32,6 +32,7 @@ def finished(catalog, job):
     return until(lambda: not (now := read(catalog, jobs.find, job.id)).active and now)
 
 
+@pytest.mark.slow
 def test_a_frozen_workers_job_goes_to_another_and_it_wakes_to_change_nothing(catalog, database_url):
     settings = {"database": database_url, "worker_timeout_seconds": 3}
     job = submit(catalog)
