@@ -85,7 +85,7 @@ def rows(data: Path, results: Results) -> Iterator[list[str]]:
     problem = load("concrete", data)
     spec = fitted_spec(problem, KERNELS["concrete"], results)
     jobs = [partial(distill.train, spec, features="neural", seed=seed) for seed in range(3)]
-    cold = np.median([measured(f"concrete-{i}", seconds, job) for i, job in enumerate(jobs)])
+    cold = np.median([measured(f"cold-{i}", seconds, job) for i, job in enumerate(jobs)])
     paper = measured("paper", seconds, partial(paper_recipe, spec))
     yield row("concrete, against the paper's steps", cold, paper)
     problem = load("kin8nm", data)

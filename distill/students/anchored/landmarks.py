@@ -80,9 +80,8 @@ class Landmarks:
         gaps = np.where(squares > 0, squares, np.inf).min(axis=1)
         reach = np.linalg.norm(self.embedding(NUMPY, self._sample) * metric, axis=1).max()
         dip = _NARROWEST_DIP * np.exp(np.median(self._marks[:, 0]) / 2)
-        return (
-            float(np.clip(max(np.sqrt(np.median(gaps)), dip), _LEAST_SPACING * reach, reach)) or 1.0
-        )
+        spacing = max(np.sqrt(np.median(gaps)), dip)
+        return float(np.clip(spacing, _LEAST_SPACING * reach, reach)) or 1.0
 
     @cached_property
     def _marks(self) -> Floats:
