@@ -4,6 +4,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 PINS := build/pins
+CORE := $(wildcard distill/backends/native/core/*.[ch])
 
 # On Linux, PyPI's torch is the CUDA build of several gigabytes, so it comes last: after a wheel
 # that is installed or that pip finds locally, and after PyTorch's own index of CPU builds.
@@ -62,7 +63,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/runtime.stamp: requirements.txt pyproject.toml | $(BIN)/pip
+.venv/runtime.stamp: requirements.txt pyproject.toml setup.py $(CORE) | $(BIN)/pip
 	@echo "Installing into .venv. The first time, this takes a few minutes."
 	@$(call install_torch,$(BIN)/pip install)
 	$(BIN)/pip install --quiet --requirement requirements.txt

@@ -29,7 +29,7 @@ from distill.pipeline.task import (
     require_one_relative_noise,
     require_trainable,
 )
-from distill.posterior.base import Posterior, Streams
+from distill.posterior.base import Posterior
 from distill.posterior.joint import joint_covariance
 from distill.prediction import Prediction
 from distill.records import require_choice, require_whole
@@ -38,9 +38,11 @@ from distill.report.html import card
 from distill.report.text import tables
 from distill.report.verdict import Verdict, judge
 from distill.run import Progress
+from distill.runtime.draws import Draws
 from distill.runtime.export import onnx_file
 from distill.runtime.graphs import GraphName, Precision
 from distill.runtime.runner import Runtime
+from distill.runtime.templates import Templates
 
 if TYPE_CHECKING:
     from distill.interop.botorch_model import BoTorchModel
@@ -57,8 +59,9 @@ class Model:
     Get one from `distill.train`, `distill.load` or `Client.download`.
     """
 
-    def __init__(self, distillation: Distillation, observations: Observations) -> None:
+    def __init__(self, distillation: Distillation, observations: Observations, templates: Templates | None = None) -> None:
         self._distillation = distillation
+        self._templates = templates or Templates()
         self._inputs = distillation.box.inputs
         self._width = len(self._inputs)
         self._all_numeric = not self._inputs.categorical
@@ -97,6 +100,7 @@ class Model:
         self,
         x: Any,
         *,
+        variance: bool = True,
         gradient: bool = False,
         covariance: bool = False,
         precision: Precision = "float32",
@@ -106,6 +110,7 @@ class Model:
         """The latent mean and variance at `x`: `... x N x d`, a data frame, or mappings by name.
 
         Args:
+            variance: false gives the mean alone, at its own cost.
             gradient: also give their derivatives by `x`.
             covariance: also give the joint covariance of the N points.
             precision: of a network's layers. Finite differences need "float64".
@@ -115,12 +120,13 @@ class Model:
         if not (self._all_numeric and type(x) is np.ndarray and x.dtype is _FLOAT64):
             self._require_answerable(x, gradient, covariance)
             x = self._inputs.encode(x)
-        return self._predict(x, gradient, covariance, precision, out_of_domain, threads)
+        return self._predict(x, variance, gradient, covariance, precision, out_of_domain, threads)
 
     def predict_encoded(
         self,
         x: Any,
         *,
+        variance: bool = True,
         gradient: bool = False,
         covariance: bool = False,
         precision: Precision = "float32",
@@ -136,7 +142,7 @@ class Model:
                 f"x: a categorical input takes its level's index, from 0; the counts are {counts}",
                 code="unknown_level",
             )
-        return self._predict(x, gradient, covariance, precision, out_of_domain, threads)
+        return self._predict(x, variance, gradient, covariance, precision, out_of_domain, threads)
 
     def sample(self, x: Any, *, count: int = 1, seed: int = 0) -> Floats:
         """Draws of the latent function: `... x count x N x p`.
@@ -149,12 +155,8 @@ class Model:
         counts.require_drawable(counts.points_shape(x, self._width), p, int(count))
         x = self._inputs.encode(x)
         counts.require_drawable(x.shape[:-1], p, int(count))  # Some forms show no size until read.
-        points = x.reshape(-1, self._width)
-        draws = np.empty((count, len(points), p))
-        for i, posterior in enumerate(self._outputs if len(points) else ()):
-            deviations = posterior.deviations(points, Streams(int(seed), int(count), (i,)))
-            draws[..., i] = posterior.moments(points)[0] + deviations
-        return np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
+        draws = self._draws.at(x.reshape(-1, self._width), int(count), int(seed))
+        return draws if x.ndim == 2 else np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
 
     def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> Self:
         """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay."""
@@ -178,7 +180,7 @@ class Model:
             if self._distillation.shared:
                 require_one_relative_noise(noise, self._noise[0])
         observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
-        return type(self)(self._distillation, observations)
+        return type(self)(self._distillation, observations, self._templates)
 
     def redistill(
         self,
@@ -272,11 +274,11 @@ class Model:
         return card(verdict_on(self), about | tables(self.fidelity), self.fidelity.warnings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # ONNX Runtime's sessions cannot be copied, which `multiprocessing` and `deepcopy` need.
+        # Neither runtime's graphs can be copied, which `multiprocessing` and `deepcopy` need.
         return Model.from_bytes, (self.to_bytes(),)
 
     @classmethod
-    def _checked(cls, distillation: Distillation, observations: Observations) -> Self:
+    def _checked(cls, distillation: Distillation, observations: Observations, templates: Templates | None = None) -> Self:
         inputs, pending = distillation.box.inputs, len(observations) - distillation.distilled
         if not (
             0 <= pending <= limits.PENDING_OBSERVATIONS
@@ -285,7 +287,7 @@ class Model:
             and has_known_levels(observations.x, inputs)
         ):
             raise BadFile("the model file is not valid: its observations do not fit the rest")
-        return cls(distillation, observations)
+        return cls(distillation, observations, templates)
 
     def _redistillation_options(self, refit: bool, options: Mapping[str, Any]) -> Options:
         if "kernel" in options:
@@ -315,11 +317,17 @@ class Model:
 
     @cached_property
     def _runtime(self) -> Runtime:
-        return Runtime(self._posteriors, self._distillation.box)
+        return Runtime(self._posteriors, self._distillation.box, self._templates)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        nodes = max(self._distillation.kernel_nodes)
+        return Draws(self._posteriors, self._runtime, self._width, nodes)
 
     def _predict(
         self,
         x: Floats,
+        variance: bool,
         gradient: bool,
         covariance: bool,
         precision: Precision,
@@ -332,24 +340,29 @@ class Model:
             require_choice(out_of_domain, "out_of_domain", _OUT_OF_DOMAIN)
         if threads is not None:
             require_whole(threads, "threads", 1)
+        if covariance and not variance:
+            raise InvalidInput("covariance: includes the variance, so `variance` cannot be false")
         points = x
         if x.ndim != 2 or x.shape[1] != self._width:
             x = self._inputs.shaped(x, "x")
             points = x.reshape(-1, self._width)
-        if len(points) > 1:
+        if len(points) == 1:
+            noise = self._noise.copy()
+        else:
             shape, outputs = x.shape[:-1], self._noise.size
             counts.require_answerable(shape, self._width, outputs, gradient, covariance)
-        mean, variance, in_domain, *gradients = self._runtime.run(
-            points, bool(gradient), precision, threads
-        )
-        if out_of_domain == "error" and not in_domain.all():
-            raise self._outside(points, int(np.argmin(in_domain)))
-        parts = [mean, variance, self._noise.repeat(len(points), 0), in_domain, *gradients]
+            noise = self._noise.repeat(len(points), 0)
+        parts: list[Any] = self._runtime.run(points, bool(variance), bool(gradient), precision, threads)
+        if not variance:
+            parts.insert(1, None)
+        if out_of_domain == "error" and not parts[2].all():
+            raise self._outside(points, int(np.argmin(parts[2])))
+        parts.insert(2, noise)
         if x.ndim > 2:
-            parts = [part.reshape(*x.shape[:-1], *part.shape[1:]) for part in parts]
+            parts = [a if a is None else a.reshape(*x.shape[:-1], *a.shape[1:]) for a in parts]
         prediction = Prediction(*parts)
         if covariance:
-            prediction.covariance = self._covariance(x, variance)
+            prediction.covariance = self._covariance(x, prediction.variance.reshape(noise.shape))
         return prediction
 
     def _covariance(self, x: Floats, variance: Floats) -> Floats:

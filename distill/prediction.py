@@ -1,6 +1,7 @@
 """A model's answer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,8 @@ class Prediction:
     """For N points, d inputs and p outputs, in the user's units, after any batch dimensions."""
 
     mean: Floats  # N x p
-    variance: Floats  # N x p, latent: a new measurement's is variance + noise_variance
+    # N x p, latent: a new measurement's is variance + noise_variance. None if not asked for.
+    variance: Floats | Any
     noise_variance: Floats  # N x p
     in_domain: NDArray[np.bool_]  # N
     mean_gradient: Floats | None = None  # N x p x d
@@ -21,6 +23,6 @@ class Prediction:
     covariance: Floats | None = None  # p x N x N, latent
 
     @property
-    def std(self) -> Floats:
-        """The latent standard deviation, N x p."""
-        return np.sqrt(self.variance)
+    def std(self) -> Floats | Any:
+        """The latent standard deviation, N x p; None if the variance is."""
+        return None if self.variance is None else np.sqrt(self.variance)

@@ -22,5 +22,8 @@ def _of(symbol: Symbol) -> int:
     first, size = symbol.operands[0].width, 2 if symbol.dtype == np.float64 else 1
     if symbol.op in (Op.PRODUCT, Op.TRIANGULAR):
         return size * first * symbol.width // (1 + (symbol.op is Op.TRIANGULAR))
+    if symbol.op is Op.DISTANCE:  # For each input: take it, subtract, square, and add to the rest.
+        passes = (3 * first - 1) * symbol.width + first
+        return (4 * first - 2) * _STEP + size * passes * _PLAIN
     width = first if symbol.op is Op.SUM_SQUARES else symbol.width
     return size * width * (_SERIES if symbol.op in _SERIES_OPS else _PLAIN)

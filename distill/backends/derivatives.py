@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from distill.backends.ops import Tensor
-from distill.backends.symbols import Op, Symbol, in_order, width_of
+from distill.backends.symbols import ARRAYS, Op, Symbol, in_order, width_of
 from distill.backends.tracer import Tracer
 
 _FLAT = (Op.EQUAL, Op.ROUND, Op.WITHIN)
@@ -31,7 +31,7 @@ def _backwards(xp: Tracer, value: Symbol) -> Tensor:
     by: dict[Symbol, Tensor] = {value: np.ones((1, 1))}
     for y in reversed(in_order([value])):
         for i, operand in enumerate(y.operands):
-            if y in by and operand.op is not Op.CONSTANT and y.op not in _FLAT:
+            if y in by and operand.op not in ARRAYS and y.op not in _FLAT:
                 share = _pulled_back(xp, y, i, by[y])
                 if width_of(share) > operand.width:  # The operand was broadcast.
                     share = share @ np.ones((width_of(share), 1))
@@ -57,9 +57,12 @@ def _pushed(xp: Tracer, y: Symbol, i: int, slope: Tensor) -> Tensor:
         case Op.CAST:
             return xp.cast(slope, y.dtype)
         case Op.PRODUCT:
-            return slope @ (y.operands[1].detail.T if y.detail else y.operands[1].detail)
+            return _times(xp, slope, y.operands[1], transposed=y.detail)
         case Op.TRIANGULAR:
-            return xp.times_upper(slope, y.operands[1].detail, transposed=y.detail)
+            return xp.times_upper(slope, _plain(y.operands[1]), transposed=y.detail)
+        case Op.DISTANCE:
+            shares = (xp.columns(slope, [j]) * one for j, one in enumerate(_differences(xp, y)))
+            return 2.0 * sum(shares)
         case Op.SUM_SQUARES:
             return (slope * y.operands[0]) @ np.full((y.operands[0].width, 1), 2.0)
         case Op.COLUMNS:
@@ -74,7 +77,7 @@ def _pushed(xp: Tracer, y: Symbol, i: int, slope: Tensor) -> Tensor:
 def _pulled_back(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
     """From the derivative `g` by `y`, the share of its operand `i`, which is `x`."""
     x = y.operands[i]
-    values: list[Tensor] = [a.detail if a.op is Op.CONSTANT else a for a in y.operands]
+    values = [_plain(operand) for operand in y.operands]
     match y.op:
         case Op.CAST:
             return xp.cast(g, x.dtype)
@@ -111,14 +114,39 @@ def _pulled_back(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
         case Op.INVERSE_SQUARE:
             return g * (-2.0 * y * x.apply(Op.RECIPROCAL, x))
         case Op.PRODUCT:
-            return g @ (values[1] if y.detail else values[1].T)
+            return _times(xp, g, y.operands[1], transposed=not y.detail)
         case Op.TRIANGULAR:
             return xp.times_upper(g, values[1], transposed=not y.detail)
         case Op.SUM_SQUARES:
             return 2.0 * g * x
+        case Op.DISTANCE if y.dtype is np.float64:
+            total = g @ np.ones((y.width, 1))
+            return 2.0 * (x * total - _times(xp, g, y.operands[1], transposed=True))
+        case Op.DISTANCE:  # In float32, those two terms would cancel too many digits.
+            twos = np.full((y.width, 1), 2.0)
+            return xp.concat([(g * one) @ twos for one in _differences(xp, y)])
         case Op.COLUMNS:
             return g @ np.equal.outer(y.detail, range(x.width)).astype(np.float64)
         case Op.CONCAT:
             start = sum(a.width for a in y.operands[:i])
             return xp.columns(g, range(start, start + x.width))
     raise NotImplementedError(f"{y.op} has no derivative")
+
+
+def _plain(operand: Symbol) -> Tensor:
+    return operand.detail if operand.op is Op.CONSTANT else operand
+
+
+def _times(xp: Tracer, x: Tensor, matrix: Symbol, *, transposed: bool) -> Tensor:
+    if matrix.op is Op.CONSTANT:
+        return x @ (matrix.detail.T if transposed else matrix.detail)
+    width = matrix.detail[1][0] if transposed else matrix.width
+    return matrix.apply(Op.PRODUCT, xp.symbol(x), matrix, width=width, detail=transposed)
+
+
+def _differences(xp: Tracer, distance: Symbol) -> list[Tensor]:
+    """Along each input, to every centre."""
+    x, centres = distance.operands
+    picks = np.eye(x.width)[:, None]
+    rows = (_times(xp, pick, centres, transposed=False) for pick in picks)
+    return [xp.columns(x, [j]) - row for j, row in enumerate(rows)]

@@ -1,13 +1,16 @@
 """A computation as plain data: steps in order, for any back end to carry out or write down."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
+from distill.backends.ops import Floats
 from distill.backends.symbols import Op, Symbol, in_order
+
+Compiled: TypeAlias = Callable[[Floats], list[NDArray[Any]]]  # From N x d points to the outputs.
 
 
 class Step(NamedTuple):
@@ -18,6 +21,11 @@ class Step(NamedTuple):
     width: int
     dtype: Any
     detail: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a constant or a parameter."""
+        return tuple(self.detail.shape if self.op is Op.CONSTANT else self.detail[1])
 
 
 class Output(NamedTuple):
@@ -43,7 +51,7 @@ class Graph:
         for symbol in in_order([x, *(value for value, _ in outputs.values())]):
             operands = tuple(position[operand] for operand in symbol.operands)
             step = Step(symbol.op, operands, symbol.width, symbol.dtype, symbol.detail)
-            key = step._replace(detail=_digest(step.detail)) if step.op is Op.CONSTANT else step
+            key = step._replace(detail=digest(step.detail)) if step.op is Op.CONSTANT else step
             position[symbol] = known.setdefault(key, len(steps))
             if position[symbol] == len(steps):
                 steps.append(step)
@@ -51,5 +59,5 @@ class Graph:
         return cls(tuple(steps), named)
 
 
-def _digest(array: NDArray[Any]) -> tuple[Any, ...]:
+def digest(array: NDArray[Any]) -> tuple[Any, ...]:
     return array.shape, hashlib.sha256(array.ravel().data).digest()

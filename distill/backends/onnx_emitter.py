@@ -1,6 +1,7 @@
 """A graph as an ONNX model, in the forms that ONNX Runtime carries out quickest."""
 
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,17 @@ def to_onnx(
 ) -> bytes:
     """One file, which is self-contained unless `feed` is there to take its large matrices.
 
-    Those become inputs, which a session reads where they are instead of keeping a copy.
+    Those become inputs, which a session reads where they are instead of keeping a copy. So do a
+    graph's parameters, under the names of `parameter_name`.
     """
     emitter = _Emitter(graph)
-    inputs = [helper.make_tensor_value_info("x", TensorProto.DOUBLE, ["N", graph.steps[0].width])]
+    x = graph.steps[0]
+    inputs = [helper.make_tensor_value_info("x", _type(x.dtype), ["N", x.width])]
+    inputs += [
+        helper.make_tensor_value_info(parameter_name(step), _type(step.dtype), step.shape)
+        for step in graph.steps
+        if step.op is Op.PARAMETER
+    ]
     outputs = [emitter.output(name, output) for name, output in graph.outputs.items()]
     used, constants = {name for node in emitter.nodes.values() for name in node.input}, []
     for key, array in emitter.constants.items():
@@ -64,11 +72,16 @@ def to_onnx(
     return bytes(model.SerializeToString())
 
 
+def parameter_name(step: Step) -> str:
+    return f"p{step.detail[0]}"
+
+
 class _Emitter:
     def __init__(self, graph: Graph) -> None:
         self.nodes: dict[tuple[Any, ...], NodeProto] = {}
         self.constants: dict[str, NDArray[Any]] = {}
         self._smalls: dict[str, str] = {}
+        self._dtype = graph.steps[0].dtype
         self._steps, self._names = graph.steps, list[str]()
         for step in graph.steps:
             self._names.append(self._step(step, *(self._names[i] for i in step.operands)))
@@ -89,6 +102,8 @@ class _Emitter:
             case Op.CONSTANT:
                 # It has two axes, since ONNX Runtime folds a scalar factor in as a float32.
                 return self._constant(f"c{len(self._names)}", step.detail)
+            case Op.PARAMETER:
+                return parameter_name(step)
             case Op.REPEAT:
                 return node("Expand", x, node("Shape", self._slice("x", 0, 1)))
             case Op.CAST:
@@ -110,10 +125,14 @@ class _Emitter:
                 return node("Gemm", x, *rest, transB=int(step.detail))
             case Op.PRODUCT:
                 return node("MatMul", x, *rest)
+            case Op.TRIANGULAR if rest[0] not in self.constants:
+                return node("Gemm", x, *rest, transB=int(step.detail))
             case Op.TRIANGULAR:
                 return self._triangular(x, rest[0], step.detail)
             case Op.SUM_SQUARES:
                 return node("ReduceSumSquare", x, axes=[1])
+            case Op.DISTANCE:
+                return self._distance(x, rest[0], self._steps[step.operands[0]].width)
             case Op.COLUMNS if step.detail == tuple(range(step.detail[0], step.detail[-1] + 1)):
                 return self._slice(x, step.detail[0], step.detail[-1] + 1)
             case Op.COLUMNS:
@@ -135,6 +154,17 @@ class _Emitter:
         exponent = self._node("Min", self._node("Neg", x), self._small([[_LARGEST_EXPONENT]]))
         one = self._small([[1.0]])
         return self._node("Div", one, self._node("Add", self._node("Exp", exponent), one))
+
+    def _distance(self, x: str, centres: str, width: int) -> str:
+        def square(i: int) -> str:
+            if centres in self.constants:
+                row = self._constant(f"{centres}_row{i}", self.constants[centres][[i]])
+            else:
+                row = self._node("Gather", centres, self._small([i]), axis=0)
+            difference = self._node("Sub", self._slice(x, i, i + 1, width), row)
+            return self._node("Mul", difference, difference)
+
+        return reduce(partial(self._node, "Add"), map(square, range(width)))
 
     def _triangular(self, x: str, name: str, transposed: bool) -> str:
         """In strips that skip the zeros. A product and its transpose share them."""
@@ -169,9 +199,10 @@ class _Emitter:
         return name
 
     def _small(self, value: Any) -> str:
-        """Whole numbers in int64, or others in float64."""
+        """Whole numbers in int64, or others in the input's type."""
         name = self._smalls.setdefault(repr(value), f"s{len(self._smalls)}")
-        return self._constant(name, np.array(value))
+        array = np.array(value)
+        return self._constant(name, array.astype(self._dtype) if array.dtype.kind == "f" else array)
 
 
 def _type(dtype: Any) -> int:

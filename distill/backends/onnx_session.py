@@ -1,22 +1,32 @@
 """A graph run by ONNX Runtime."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import onnxruntime
-from numpy.typing import NDArray
 
-from distill.backends.graph import Graph
-from distill.backends.onnx_emitter import to_onnx
+from distill.backends.graph import Compiled, Graph
+from distill.backends.onnx_emitter import parameter_name, to_onnx
 from distill.backends.ops import Floats
+from distill.backends.symbols import Op
 
-Compiled: TypeAlias = Callable[[Floats], list[NDArray[Any]]]  # From N x d points to the outputs.
+
+class Session:
+    def __init__(self, graph: Graph) -> None:
+        self._feed: dict[str, Any] = {}
+        self._run = open_session(to_onnx(graph, "compiled", feed=self._feed)).run
+        self._outputs = list(graph.outputs)
+        steps = (step for step in graph.steps if step.op is Op.PARAMETER)
+        self._positions = {parameter_name(step): step.detail[0] for step in steps}
+
+    def given(self, parameters: Sequence[Floats] = ()) -> Compiled:
+        run, outputs = self._run, self._outputs
+        feed = self._feed | {name: parameters[i] for name, i in self._positions.items()}
+        return lambda x: run(outputs, {"x": x, **feed})
 
 
 def compiled(graph: Graph) -> Compiled:
-    feed: dict[str, Any] = {}
-    run, names = open_session(to_onnx(graph, "compiled", feed=feed)).run, list(graph.outputs)
-    return lambda x: run(names, {"x": x, **feed})
+    return Session(graph).given()
 
 
 def open_session(file: bytes) -> Any:

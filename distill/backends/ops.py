@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Tensor: TypeAlias = Any  # An array of whichever implementation is in use.
 
+# The square root's derivative is infinite at 0, so distances below 1e-12 count as constant.
+_SMALLEST_SQUARED_DISTANCE = 1e-24
+
 
 class Ops(ABC):
     """An operation with a body is a formula of the others, which an implementation may better."""
@@ -84,6 +87,10 @@ class Ops(ABC):
         caller is `rough`: sensitive to the square root of that error.
         """
 
+    def distance(self, squared: Tensor, *, rough: bool) -> Tensor:
+        """The root of `squared`, for a kernel that is `rough` if it has a kink at 0."""
+        return self.sqrt(self.maximum(squared, _SMALLEST_SQUARED_DISTANCE))
+
     def inverse_square(self, x: Tensor) -> Tensor:
         return 1 / (x * x)
 
@@ -109,3 +116,22 @@ class Ops(ABC):
     def once(self, owner: object, make: Callable[[], Any]) -> Any:
         """`make()`, which never changes for this `owner`, so an implementation may keep it."""
         return make()
+
+    def across(self, x: Tensor) -> Tensor:
+        """Values at a second set of points, turned so that each point is a column."""
+        return x.mT
+
+    # The rest lets one graph serve a model whatever it has observed. See parameters.py.
+
+    @property
+    def observing(self) -> "Ops":
+        """These operations, for a formula whose second set of points are pending observations."""
+        return self
+
+    def observed(self, value: Floats, axes: tuple[int, ...]) -> Tensor:
+        """A matrix that depends on those observations, and runs over them along `axes`."""
+        return self.constant(value)
+
+    def settled(self, formula: Callable[..., Any], x: Tensor, **options: bool) -> Any:
+        """`formula(self, x, **options)`, which no observation changes."""
+        return formula(self, x, **options)

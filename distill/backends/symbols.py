@@ -13,6 +13,7 @@ class Op(Enum):
 
     INPUT = auto()
     CONSTANT = auto()  # `detail` is the array.
+    PARAMETER = auto()  # A constant that is given later. `detail` is its position and its shape.
     REPEAT = auto()  # A constant's row, for each point.
     CAST = auto()
     ADD = auto()
@@ -36,12 +37,17 @@ class Op(Enum):
     PRODUCT = auto()  # With a constant matrix, plus any constant bias. `detail`: is it transposed?
     TRIANGULAR = auto()  # With a constant upper-triangular matrix. `detail`: is it transposed?
     SUM_SQUARES = auto()
+    DISTANCE = auto()  # Squared, to each column of a constant matrix, from the differences.
     COLUMNS = auto()  # `detail` lists them.
     CONCAT = auto()
     WITHIN = auto()  # Whether every column lies between those of two constants, as one boolean.
 
 
-@dataclass(frozen=True, eq=False)
+ARRAYS = frozenset({Op.CONSTANT, Op.PARAMETER})
+COLUMN_BY_COLUMN = frozenset(op for op in Op if Op.ADD.value <= op.value <= Op.INVERSE_SQUARE.value)
+
+
+@dataclass(eq=False, slots=True)
 class Symbol:
     """N x `width`. The other operand of its operators may be a number or an array."""
 
@@ -77,20 +83,27 @@ class Symbol:
         return self.apply(Op.DIVIDE, other, self)
 
     def __matmul__(self, matrix: Any) -> "Symbol":
+        if isinstance(matrix, Symbol):
+            return self.apply(Op.PRODUCT, self, matrix, width=matrix.width, detail=False)
         transposed = bool(np.isfortran(matrix))  # A transpose can then share its matrix's constant.
         stored = matrix.T if transposed else matrix
         return self.apply(Op.PRODUCT, self, stored, width=matrix.shape[1], detail=transposed)
+
+    def __rmatmul__(self, row: Any) -> "Symbol":
+        return self.apply(Op.REPEAT, row) @ self
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def _is_neutral(self, other: Any, value: float) -> bool:
+        if isinstance(other, float | int):
+            return other == value
         plain = not isinstance(other, Symbol)
         return plain and width_of(other) <= self.width and bool(np.all(np.equal(other, value)))
 
 
 def constant(value: Any, dtype: Any) -> Symbol:
-    array = np.atleast_2d(np.asarray(value, dtype=dtype))
+    array = np.array(value, dtype=dtype, copy=None, ndmin=2)
     return Symbol(Op.CONSTANT, (), array.shape[-1], dtype, array)
 
 

@@ -1,9 +1,7 @@
 """The array operations on symbols. What involves no input is computed at once, by NumPy."""
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from distill.backends.symbols import Op, Symbol, constant
 # Expanding |a - b|^2 loses eps |b|^2, which must stay under a noise-free teacher's variance.
 _LARGEST_EXPANDED_SQUARE = 1e3
 _FEWEST_EXPANDED_DIMENSIONS = 3  # With fewer, the differences themselves are as quick.
+_UNSEEN_SQUARE = 1e-16  # Added to a squared distance, it changes a smooth kernel by its rounding.
 
 
 def _traced(op: Op, on_numbers: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -28,10 +27,10 @@ def _traced(op: Op, on_numbers: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 class Tracer(Ops):
-    """Formulas of the input `x`. Networks run in `network_dtype`, and the rest in float64."""
+    """Formulas of the input `x`. Networks run in `network_dtype`, and the rest in `dtype`."""
 
-    def __init__(self, inputs: int, network_dtype: Any) -> None:
-        self.x = Symbol(Op.INPUT, (), inputs, np.float64)
+    def __init__(self, inputs: int, network_dtype: Any, dtype: Any = np.float64) -> None:
+        self.x = Symbol(Op.INPUT, (), inputs, dtype)
         self._network_dtype = network_dtype
 
     exp = _traced(Op.EXP, NUMPY.exp)
@@ -53,11 +52,11 @@ class Tracer(Ops):
     def numpy(self, x: Tensor) -> Floats:
         raise TypeError("a symbol has no numbers until its graph is run")
 
-    def symbol(self, value: Tensor, dtype: Any = np.float64) -> Symbol:
+    def symbol(self, value: Tensor, dtype: Any = None) -> Symbol:
         """`value` with a row for each point, even if it is a constant."""
         if isinstance(value, Symbol):
             return value
-        row = constant(value, dtype)
+        row = constant(value, dtype or self.x.dtype)
         return row.apply(Op.REPEAT, row)
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
@@ -69,7 +68,7 @@ class Tracer(Ops):
         return self.cast(x, self._network_dtype)
 
     def from_network(self, x: Tensor) -> Tensor:
-        return self.cast(x, np.float64)
+        return self.cast(x, self.x.dtype)
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if not isinstance(x, Symbol):
@@ -77,9 +76,9 @@ class Tracer(Ops):
         return x.apply(Op.PRODUCT, x, weight, bias, width=len(bias), detail=False)
 
     def times_upper(self, x: Tensor, upper: Tensor, *, transposed: bool = False) -> Tensor:
-        if not isinstance(x, Symbol):
+        if (like := _first_symbol([x, upper])) is None:
             return x @ (upper.T if transposed else upper)
-        return x.apply(Op.TRIANGULAR, x, upper, detail=transposed)
+        return like.apply(Op.TRIANGULAR, self.symbol(x, like.dtype), upper, detail=transposed)
 
     def fill(self, x: Tensor, value: float) -> Tensor:
         return np.full((1, 1), value) if isinstance(x, Symbol) else NUMPY.fill(x, value)
@@ -110,15 +109,37 @@ class Tracer(Ops):
         centre = b.mean(axis=0)
         norms = NUMPY.sum_squares(b - centre).T
         wide = a.width >= _FEWEST_EXPANDED_DIMENSIONS
-        if wide and not rough and norms.max() <= _LARGEST_EXPANDED_SQUARE:
+        if wide and not rough and self._expands and norms.max() <= _LARGEST_EXPANDED_SQUARE:
             a = a - centre
             return self.affine(a, -2 * (b - centre).T, norms[0]) + self.sum_squares(a)
-        differences = (self.columns(a, [i]) - b[:, i] for i in range(a.width))
-        return reduce(operator.add, (difference * difference for difference in differences))
+        return a.apply(Op.DISTANCE, a, np.ascontiguousarray(b.T), width=len(b))
 
     def within(self, x: Symbol, low: Floats, high: Floats) -> Symbol:
         """Whether each point lies between `low` and `high`. One with a NaN does not."""
         return replace(x.apply(Op.WITHIN, x, low, high, width=1), dtype=np.bool_)
+
+    @property
+    def _expands(self) -> bool:
+        return self.x.dtype is np.float64
+
+
+class SmoothTracer(Tracer):
+    """All in float64, and with second derivatives that are right on a kernel unit's own point.
+
+    The usual floor under a squared distance makes it constant there, which drops a term.
+    """
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__(inputs, np.float64)
+
+    def distance(self, squared: Tensor, *, rough: bool) -> Tensor:
+        if rough:
+            return super().distance(squared, rough=rough)
+        return self.sqrt(squared + _UNSEEN_SQUARE)
+
+    @property
+    def _expands(self) -> bool:
+        return False
 
 
 def _first_symbol(values: Sequence[Tensor]) -> Symbol | None:

@@ -21,6 +21,7 @@ _STUDENT_STRETCH = 10.0 ** np.arange(1, 7)
 _BLOCK_ROWS = 4096  # Their features take 16 MB.
 
 Features: TypeAlias = Callable[[Floats], Floats]  # From N x d points to N x FEATURES.
+Draw: TypeAlias = Callable[[Floats], Floats]  # From N rows to one function's N values.
 
 
 class Spectrum(NamedTuple):
@@ -30,11 +31,16 @@ class Spectrum(NamedTuple):
     weights: Floats
 
 
-def draw(features: Features, z: Floats, rng: np.random.Generator) -> Floats:
-    """One function at the points `z`, which do not affect `rng`."""
+def draw(features: Features, rng: np.random.Generator) -> Draw:
     weights = rng.standard_normal(FEATURES) / np.sqrt(FEATURES)
-    starts = range(0, len(z), _BLOCK_ROWS)
-    return np.concatenate([features(z[i : i + _BLOCK_ROWS]) @ weights for i in starts])
+
+    def values(z: Floats) -> Floats:
+        if len(z) <= _BLOCK_ROWS:
+            return features(z) @ weights
+        starts = range(0, len(z), _BLOCK_ROWS)
+        return np.concatenate([values(z[i : i + _BLOCK_ROWS]) for i in starts])
+
+    return values
 
 
 def waves(

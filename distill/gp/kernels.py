@@ -24,9 +24,6 @@ from distill.gp.draws import FEATURES, Features, Spectrum
 from distill.gp.node import Node, Parameter
 from distill.records import NonNegative, Positive, Positives
 
-# The square root's derivative is infinite at 0, so distances below 1e-12 count as constant.
-_SMALLEST_SQUARED_DISTANCE = 1e-24
-
 
 class _Scaled(Node):
     lengthscale: Positives = (1.0,)
@@ -120,7 +117,7 @@ class Matern(Radial):
         return self.nu
 
     def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
-        t = -math.sqrt(2 * self.nu) * xp.sqrt(xp.maximum(squared, _SMALLEST_SQUARED_DISTANCE))
+        t = -math.sqrt(2 * self.nu) * xp.distance(squared, rough=self.nu < 1)
         if self.nu == 0.5:
             return xp.exp(t)
         return xp.exp(t) * (1 - t if self.nu == 1.5 else 1 - t + (5 / 3) * squared)
@@ -201,7 +198,7 @@ class _DotProduct(_Scaled):
         return False
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return self._raised(self.coordinates(xp, a) @ self.coordinates(xp, b).mT)
+        return self._raised(self.coordinates(xp, a) @ xp.across(self.coordinates(xp, b)))
 
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
         return self._raised(xp.sum_squares(self.coordinates(xp, a)))
@@ -260,7 +257,7 @@ class Constant(Node):
         return self.model_copy(update={"variance": 1.0})
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return xp.fill(a, 1.0) * xp.fill(b, 1.0).mT
+        return xp.fill(a, 1.0) * xp.across(xp.fill(b, 1.0))
 
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
         return xp.fill(a, 1.0)
@@ -285,7 +282,7 @@ class Categorical(_Stationary):
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         terms = (
-            (xp.equal(xp.columns(a, [i]), xp.columns(b, [i]).mT) - 1) / lengthscale
+            (xp.equal(xp.columns(a, [i]), xp.across(xp.columns(b, [i]))) - 1) / lengthscale
             for i, lengthscale in zip(self.positions, self.lengthscale, strict=True)
         )
         return xp.exp(reduce(operator.add, terms))

@@ -13,7 +13,7 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.gp import draws
-from distill.gp.draws import Features
+from distill.gp.draws import Draw, Features
 from distill.records import NonNegative, Record
 
 
@@ -103,9 +103,9 @@ class Node(Record):
         scale = np.sqrt(self.variance) * draws.signs(rng)  # A sum's cross terms then vanish.
         return lambda z: scale * unit(z)
 
-    def draw(self, z: Floats, rng: np.random.Generator) -> Floats:
-        """One function from `GP(0, self)` at the points `z`, which do not affect `rng`."""
-        return draws.draw(self.random_features(rng), z, rng)
+    def draw(self, rng: np.random.Generator) -> Draw:
+        """One function from `GP(0, self)`."""
+        return draws.draw(self.random_features(rng), rng)
 
     def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
         """With each parameter as `value_of` it, which is asked in a fixed order.

@@ -51,7 +51,7 @@ class Costs:
     def of(cls, model: Distillation, observations: Observations) -> Self:
         k, costs = len(observations) - model.distilled, [one.cost for one in model.students]
         students = [student.posterior for student in model.students]
-        nodes = [len(list(one.prior.kernel.walk())) if one.prior else 1 for one in model.factorised]
+        nodes = model.kernel_nodes
         node_seconds = _KERNEL_SECONDS + _DIMENSION_SECONDS * len(model.box.inputs)
         units = (count * (one.kernel_units + k) for count, one in zip(nodes, costs, strict=True))
         return cls(

@@ -48,6 +48,11 @@ class Distillation:
         return (self.shared.unit,) if self.shared else self.teachers
 
     @property
+    def kernel_nodes(self) -> list[int]:
+        """In the kernel of each of those."""
+        return [len(list(one.prior.kernel.walk())) if one.prior else 1 for one in self.factorised]
+
+    @property
     def memory(self) -> Memory:
         sizes = [output.teacher.size for output in self.fidelity.outputs]
         own = (one.numbers(size) for one, size in zip(self.factorised, sizes, strict=False))

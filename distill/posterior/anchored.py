@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from distill.gp import draws
 from distill.gp.kernels import Matern
 from distill.gp.prior import OutputScaling
 from distill.options import Activation
-from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.base import At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
 from distill.posterior.nearness import Nearness
@@ -34,6 +36,11 @@ class Shape(NamedTuple):
     loadings: Tensor
     channels: list[Tensor]  # For each band.
     coordinates: list[Tensor]
+
+    @property
+    def columns(self) -> list[Tensor]:
+        bands = zip(self.channels, self.coordinates, strict=True)
+        return [self.loadings, *chain.from_iterable(bands)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,21 +70,25 @@ class Correlations:
         return shape
 
     def between(self, xp: Ops, a: Shape, b: Shape) -> Tensor:
-        total = a.loadings @ b.loadings.mT
+        total = a.loadings @ xp.across(b.loadings)
         for i in range(BANDS):
             rho = self._rho.between(xp, a.coordinates[i], b.coordinates[i])
-            total = total + (a.channels[i] @ b.channels[i].mT) * rho
+            total = total + (a.channels[i] @ xp.across(b.channels[i])) * rho
         return total
 
-    def draw(self, shape: Shape, rng: np.random.Generator) -> Floats:
-        """One function with these correlations, at points that do not affect `rng`."""
-        bands = zip(shape.channels, shape.coordinates, strict=True)
-        rest = sum(self._band(np.hstack(band), rng) for band in bands)
-        return np.asarray(shape.loadings @ rng.standard_normal(RANK) + rest)
+    def draw(self, rng: np.random.Generator) -> Draw:
+        """One function with these correlations, of a shape's `columns`."""
+        bands = [self._band(rng) for _ in range(BANDS)]
+        weights, width = rng.standard_normal(RANK), CHANNELS + len(self._rho.positions)
+        starts = range(RANK, RANK + BANDS * width, width)
+        return lambda z: (
+            z[:, :RANK] @ weights
+            + sum(band(z[:, i : i + width]) for band, i in zip(bands, starts, strict=True))
+        )
 
-    def _band(self, z: Floats, rng: np.random.Generator) -> Floats:
+    def _band(self, rng: np.random.Generator) -> Draw:
         signs, waves = draws.signs(rng, CHANNELS), self._rho.random_features(rng)
-        return draws.draw(lambda z: (z[:, :CHANNELS] @ signs) * waves(z[:, CHANNELS:]), z, rng)
+        return draws.draw(lambda z: (z[:, :CHANNELS] @ signs) * waves(z[:, CHANNELS:]), rng)
 
     @cached_property
     def _rho(self) -> Matern:
@@ -137,15 +148,14 @@ class AnchoredNetwork(Posterior[_State]):
 
     def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
         correlation = self.correlations.between(xp, a.state.shape(), b.state.shape())
-        return a.state.std * correlation * b.state.std.mT
+        return a.state.std * correlation * xp.across(b.state.std)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        result = np.empty((streams.count, len(x)))
-        for rows in self.blocks(len(x)):
-            state = self.at(NUMPY, x[rows]).state
-            for i, rng in enumerate(streams):
-                result[i, rows] = state.std[:, 0] * self.correlations.draw(state.shape(), rng)
-        return result
+    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
+        return xp.concat([at.state.std, *at.state.shape().columns])
+
+    def draw(self, stream: Stream) -> Draw:
+        standard = self.correlations.draw(stream.rng())
+        return lambda basis: basis[:, 0] * standard(basis[:, 1:])
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         hidden, at = self._at(xp, x)

@@ -9,6 +9,7 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp.draws import Draw
 
 State = TypeVar("State")
 
@@ -43,21 +44,19 @@ class LastLayer:
 
 
 @dataclass(frozen=True)
-class Streams:
-    """A random stream for each draw, so that draw i depends on nothing but the seed and i."""
+class Stream:
+    """The random numbers of one draw, which depend on nothing but the seed and its `index`."""
 
     seed: int
-    count: int
+    index: int
     path: tuple[int, ...] = ()
 
-    def branch(self, index: int) -> Self:
-        return type(self)(self.seed, self.count, (*self.path, index))
+    def branch(self, part: int) -> Self:
+        return type(self)(self.seed, self.index, (*self.path, part))
 
-    def __iter__(self) -> Iterator[np.random.Generator]:
-        for i in range(self.count):
-            yield np.random.default_rng(
-                np.random.SeedSequence(self.seed, spawn_key=(*self.path, i))
-            )
+    def rng(self) -> np.random.Generator:
+        key = (*self.path, self.index)
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
 
 class Posterior(ABC, Generic[State]):
@@ -73,9 +72,24 @@ class Posterior(ABC, Generic[State]):
         """N x 1: the size of the terms that make up each variance, and so of its rounding error."""
         return at.variance
 
+    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        """The mean of `at`. A graph drops what is unused, so few need a formula of their own."""
+        return self.at(xp, x, inside=inside).mean
+
+    def explained(
+        self, xp: Ops, x: Tensor, seen: At[State], weights: Floats, *, inside: bool = False
+    ) -> Tensor:
+        """`covariance(x, seen) weights`: what observations add to `mean_alone`."""
+        covariance = self.covariance(xp.observing, xp.settled(self.at, x, inside=inside), seen)
+        return covariance @ xp.observed(weights, (0,))
+
     @abstractmethod
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        """Draws of the function minus its mean: count x N."""
+    def basis(self, xp: Ops, at: At[State]) -> Tensor:
+        """All that a `draw` needs to know of each point."""
+
+    @abstractmethod
+    def draw(self, stream: Stream) -> Draw:
+        """One function minus the mean, from N rows of the `basis` to N values."""
 
     @abstractmethod
     def features(self, xp: Ops, x: Tensor) -> Tensor:
@@ -107,7 +121,7 @@ class Posterior(ABC, Generic[State]):
 
     @property
     def each(self) -> "tuple[Posterior[Any], ...]":
-        """Its outputs one by one. Only `at` serves several at once."""
+        """Its outputs one by one. Only `at`, `mean_alone` and `basis` serve several at once."""
         return (self,)
 
     def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:

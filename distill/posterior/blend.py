@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.base import At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
 
@@ -64,11 +66,11 @@ class Blend(Posterior[_State], Generic[_Network]):
         left, right = a.state, b.state
         result = left.cos * self.inner.covariance(xp, left.inner, right.inner)
         if right.outer is not None:
-            result = result * right.cos.mT
+            result = result * xp.across(right.cos)
         if left.outer is None or right.outer is None:
             return result
         outer = self.outer.covariance(xp, left.outer, right.outer)
-        return result + left.sin * outer * right.sin.mT
+        return result + left.sin * outer * xp.across(right.sin)
 
     def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
         inner, cos, outer, sin = at.state
@@ -76,12 +78,30 @@ class Blend(Posterior[_State], Generic[_Network]):
             return inner.variance
         return cos * cos * inner.variance + sin * sin * self.outer.magnitude(xp, outer)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        cos, sin = (weight[:, 0] for weight in self._weights(NUMPY, x))
-        draws = cos * self.inner.deviations(self.box.within_margin(NUMPY, x), streams.branch(0))
-        if (outside := sin > 0).any():
-            draws[:, outside] += sin[outside] * self.outer.deviations(x[outside], streams.branch(1))
-        return np.asarray(draws)
+    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        if inside:
+            return self.inner.mean_alone(xp, x)
+        inner = self.inner.mean_alone(xp, self.box.within_margin(xp, x))
+        cos, sin = self._weights(xp, x)
+        return cos * cos * inner + sin * sin * self.outer.mean_alone(xp, x)
+
+    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
+        inner, cos, outer, sin = at.state
+        assert outer is not None
+        return xp.concat([cos, sin, self.outer.basis(xp, outer), self.inner.basis(xp, inner)])
+
+    def draw(self, stream: Stream) -> Draw:
+        inner, split = self.inner.draw(stream.branch(0)), 2 + self.outer.basis_width
+        outer = cache(lambda: self.outer.draw(stream.branch(1)))  # Most are never asked outside.
+
+        def values(basis: Floats) -> Floats:
+            result, sin = basis[:, 0] * inner(basis[:, split:]), basis[:, 1]
+            if np.count_nonzero(sin):
+                outside = sin > 0
+                result[outside] += sin[outside] * outer()(basis[outside, 2:split])
+            return result
+
+        return values
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         return self.inner.features(xp, self.box.within_margin(xp, x))

@@ -11,7 +11,8 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.kernels import Matern
 from distill.gp.prior import OutputScaling
 from distill.options import Activation
-from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.base import At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
 from distill.posterior.proximity import Proximity
@@ -78,17 +79,16 @@ class CompactNetwork(Posterior[_State]):
 
     def standardised_covariance(self, xp: Ops, a: _State, b: _State) -> Tensor:
         correlation = self._correlation.between(xp, a.coordinates, b.coordinates)
-        return a.loadings @ b.loadings.mT + a.remainder * correlation * b.remainder.mT
+        shared = a.loadings @ xp.across(b.loadings)
+        return shared + a.remainder * correlation * xp.across(b.remainder)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        draws = np.empty((streams.count, len(x)))
-        for rows in self.blocks(len(x)):
-            state = self.at(NUMPY, x[rows]).state
-            for i, rng in enumerate(streams):
-                weights = rng.standard_normal(state.loadings.shape[1])
-                rest = self._correlation.draw(state.coordinates, rng)
-                draws[i, rows] = state.loadings @ weights + state.remainder[:, 0] * rest
-        return self.output.scale * draws
+    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
+        return xp.concat(at.state)
+
+    def draw(self, stream: Stream) -> Draw:
+        rng, rank, scale = stream.rng(), len(self.head.bias) - FIRST_LOADING, self.output.scale
+        weights, rest = rng.standard_normal(rank), self._correlation.draw(rng)
+        return lambda z: scale * (z[:, :rank] @ weights + z[:, rank] * rest(z[:, rank + 1 :]))
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         h = self._hidden(xp, self.embedding(xp, x))

@@ -9,7 +9,8 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.rows import Rows
-from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Streams
+from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 from distill.posterior.whitening import whiten
 
 
@@ -58,12 +59,10 @@ class Conditioned(Posterior[_State]):
         return self._update.whitener
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
-        before = self.base.at(xp, x, inside=inside)
-        seen, update = self._seen, self._update
-        if xp is not NUMPY:
-            seen = xp.once(self, lambda: self.base.at(xp, xp.constant(self.rows.x)))
-        units = xp.times_upper(self.base.covariance(xp, before, seen), xp.constant(update.whitener))
-        mean = before.mean + units @ xp.constant(update.weights[:, None])
+        before, update = xp.settled(self.base.at, x, inside=inside), self._update
+        covariance = self.base.covariance(xp.observing, before, self._seen_by(xp))
+        units = xp.times_upper(covariance, xp.observed(update.whitener, (0, 1)))
+        mean = before.mean + units @ xp.observed(update.weights[:, None], (0,))
         variance = before.variance - xp.sum_squares(units)
         floor = VARIANCE_FLOOR * self.base.magnitude(xp, before)
         return At(mean, xp.maximum(variance, floor), _State(before, units))
@@ -75,16 +74,24 @@ class Conditioned(Posterior[_State]):
     def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
         return self.base.magnitude(xp, at.state.before)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
+    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        before = xp.settled(self.base.mean_alone, x, inside=inside)
+        return before + self.added_to_mean(xp, x, self._update.weights[:, None], inside=inside)
+
+    def added_to_mean(self, xp: Ops, x: Tensor, weights: Floats, *, inside: bool) -> Tensor:
+        """`u(x) weights`, without `u`."""
+        return self.base.explained(xp, x, self._seen_by(xp), self.whitener @ weights, inside=inside)
+
+    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
+        return xp.concat([self.base.basis(xp, at.state.before), at.state.units])
+
+    def draw(self, stream: Stream) -> Draw:
         """Matheron's rule: a draw of `base`, less what its values at the measurements explain."""
-        k, update = len(self.rows.y), self._update
-        both = self.base.deviations(np.concatenate([self.rows.x, x]), streams.branch(0))
-        errors = np.array([rng.standard_normal(k) for rng in streams.branch(1)])
-        weights = (both[:, :k] + np.sqrt(update.noise) * errors) @ update.whitener
-        draws = both[:, k:]
-        for rows in self.blocks(len(x)):
-            draws[:, rows] -= weights @ self.at(NUMPY, x[rows]).state.units.T
-        return draws
+        base, update = self.base.draw(stream.branch(0)), self._update
+        k, split = self._seen_basis.shape
+        errors = np.sqrt(update.noise) * stream.branch(1).rng().standard_normal(k)
+        weights = (base(self._seen_basis) + errors) @ update.whitener
+        return lambda basis: base(basis[:, :split]) - basis[:, split : split + k] @ weights
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         """The base's features, what the measurements add to the mean, and a new remainder."""
@@ -97,6 +104,16 @@ class Conditioned(Posterior[_State]):
     def last_layer(self) -> LastLayer:
         layer = LastLayer(self.base.last_layer().mean[:-1], self._weight_factor)
         return layer.with_feature(mean=1, std=0).with_feature(mean=0, std=1)
+
+    def _seen_by(self, xp: Ops) -> At[Any]:
+        if isinstance(points := xp.constant(self.rows.x), np.ndarray):
+            return self._seen
+        seen: At[Any] = xp.once(self, lambda: self.base.at(xp, points))
+        return seen
+
+    @cached_property
+    def _seen_basis(self) -> Floats:
+        return np.asarray(self.base.basis(NUMPY, self._seen))
 
     @cached_property
     def _seen(self) -> At[Any]:

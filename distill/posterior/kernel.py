@@ -9,7 +9,8 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.prior import Prior
-from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Streams
+from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 
 
 class _State(NamedTuple):
@@ -41,8 +42,7 @@ class KernelPosterior(Posterior[_State]):
         return len(self.points)
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
-        z = self.prior.scaled(xp, x)
-        units = self._units(xp, z)
+        z, units = self._units(xp, x)
         mean = self.prior.mean_at(xp, z) + units @ xp.constant(self.weights[:, None])
         variance, loadings = self._remainder(xp, z, units), None
         if self.factor.size:
@@ -52,38 +52,48 @@ class KernelPosterior(Posterior[_State]):
 
     def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
         left, right = a.state, b.state
-        result = self.prior.covariance(xp, left.scaled, right.scaled) - left.units @ right.units.mT
+        prior = self.prior.covariance(xp, left.scaled, right.scaled)
+        result = prior - left.units @ xp.across(right.units)
         if left.loadings is None or right.loadings is None:
             return result
-        return result + left.loadings @ right.loadings.mT
+        return result + left.loadings @ xp.across(right.loadings)
 
     def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
         return self.prior.variance_at(xp, at.state.scaled)
 
-    def mean_alone(self, xp: Ops, x: Tensor) -> Tensor:
-        """N x 1, in O(m) a point where `at` takes O(m^2)."""
-        z = self.prior.scaled(xp, x)
-        similarity = self.prior.covariance(xp, z, xp.constant(self._scaled_points))
+    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        """In O(m) a point, where `at` takes O(m^2)."""
+        z, similarity = self._similarity(xp, x)
         return self.prior.mean_at(xp, z) + similarity @ xp.constant(self.unit_weights)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
+    def explained(
+        self, xp: Ops, x: Tensor, seen: At[_State], weights: Floats, *, inside: bool = False
+    ) -> Tensor:
+        """The matrices meet the weights first, so that this takes O(m) too."""
+        (z, similarity), (points, units, _) = xp.settled(self._similarity, x), seen.state
+        whitened = units.T @ weights
+        of_units = self.whitener @ (self.factor @ (self.factor.T @ whitened) - whitened)
+        direct = self.prior.covariance(xp.observing, z, points) @ xp.observed(weights, (0,))
+        return direct + similarity @ xp.observed(of_units, ())
+
+    @property
+    def basis_width(self) -> int:
+        return sum(self.points.shape)
+
+    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
+        return xp.concat([at.state.scaled, at.state.units])
+
+    def draw(self, stream: Stream) -> Draw:
         """Matheron's rule: a prior draw, less what its values at `points` explain."""
-        z = self.prior.scaled(NUMPY, x)
-        everywhere = np.concatenate([self._scaled_points, z])
-        draws = np.empty((streams.count, len(x)))
-        weights = np.empty((streams.count, self.size))
-        for i, rng in enumerate(streams):
-            draw = self.prior.output_scaling.scale * self.prior.kernel.draw(everywhere, rng)
-            measured = draw[: self.size] + np.sqrt(self.noise) * rng.standard_normal(self.size)
-            spread = self.factor @ rng.standard_normal(self.factor.shape[1])
-            draws[i], weights[i] = draw[self.size :], spread - measured @ self.whitener
-        for rows in self.blocks(len(x)):
-            draws[:, rows] += weights @ self._units(NUMPY, z[rows]).T
-        return draws
+        rng, scale, d = stream.rng(), self.prior.output_scaling.scale, self.points.shape[1]
+        prior = self.prior.kernel.draw(rng)
+        errors = np.sqrt(self.noise) * rng.standard_normal(self.size)
+        spread = self.factor @ rng.standard_normal(self.factor.shape[1])
+        weights = spread - (scale * prior(self._scaled_points) + errors) @ self.whitener
+        return lambda basis: scale * prior(basis[:, :d]) + basis[:, d:] @ weights
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
-        z = self.prior.scaled(xp, x)
-        units = self._units(xp, z)
+        z, units = self._units(xp, x)
         return xp.concat([units, self.prior.mean_at(xp, z), xp.sqrt(self._remainder(xp, z, units))])
 
     def last_layer(self) -> LastLayer:
@@ -99,9 +109,14 @@ class KernelPosterior(Posterior[_State]):
         """m x 1: those of `k(x, points)` in the mean."""
         return self.whitener @ self.weights[:, None]
 
-    def _units(self, xp: Ops, z: Tensor) -> Tensor:
-        similarity = self.prior.covariance(xp, z, xp.constant(self._scaled_points))
-        return xp.times_upper(similarity, xp.constant(self.whitener))
+    def _similarity(self, xp: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`x` as the prior scales it, and `k(x, points)`."""
+        z = self.prior.scaled(xp, x)
+        return z, self.prior.covariance(xp, z, xp.constant(self._scaled_points))
+
+    def _units(self, xp: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
+        z, similarity = self._similarity(xp, x)
+        return z, xp.times_upper(similarity, xp.constant(self.whitener))
 
     def _remainder(self, xp: Ops, z: Tensor, units: Tensor) -> Tensor:
         prior = self.prior.variance_at(xp, z)

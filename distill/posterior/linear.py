@@ -7,7 +7,8 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.options import Activation
-from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.base import At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
 
@@ -47,14 +48,14 @@ class LinearPosterior(Posterior[Tensor]):
         return At(mean, xp.sum_squares(loadings), loadings)
 
     def covariance(self, xp: Ops, a: At[Tensor], b: At[Tensor]) -> Tensor:
-        return a.state @ b.state.mT
+        return a.state @ xp.across(b.state)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        rank = self.weights.factor.shape[1]
-        weights = np.array([rng.standard_normal(rank) for rng in streams])
-        return np.hstack(
-            [weights @ self.at(NUMPY, x[rows]).state.T for rows in self.blocks(len(x))]
-        )
+    def basis(self, xp: Ops, at: At[Tensor]) -> Tensor:
+        return at.state
+
+    def draw(self, stream: Stream) -> Draw:
+        weights = stream.rng().standard_normal(self.weights.factor.shape[1])
+        return lambda basis: basis @ weights
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         return xp.concat([self._phi(xp, x), xp.fill(x, 0.0)])

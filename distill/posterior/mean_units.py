@@ -9,7 +9,8 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.prior import Prior
-from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.base import At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +72,19 @@ class Shifted(Posterior[At[Any]]):
     def magnitude(self, xp: Ops, at: At[At[Any]]) -> Tensor:
         return self.base.magnitude(xp, at.state)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        return self.base.deviations(x, streams)
+    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        return self.mean(xp, x) + self.base.mean_alone(xp, x, inside=inside)
+
+    def explained(
+        self, xp: Ops, x: Tensor, seen: At[At[Any]], weights: Floats, *, inside: bool = False
+    ) -> Tensor:
+        return self.base.explained(xp, x, seen.state, weights, inside=inside)
+
+    def basis(self, xp: Ops, at: At[At[Any]]) -> Tensor:
+        return self.base.basis(xp, at.state)
+
+    def draw(self, stream: Stream) -> Draw:
+        return self.base.draw(stream)
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         """The units' weights are certain, so their sum is one feature: the first."""

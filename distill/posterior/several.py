@@ -9,7 +9,8 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.rows import Rows
-from distill.posterior.base import At, LastLayer, Posterior, Streams
+from distill.posterior.base import At, LastLayer, Posterior, Stream
+from distill.gp.draws import Draw
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.mean_units import MeanUnits
 
@@ -67,9 +68,9 @@ class Several(Posterior[At[Any]]):
         return tuple(self._column([j]) for j in range(len(self.scales.scale)))
 
     def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[At[Any]]:
-        at, mean = self._spread.at(xp, x, inside=inside), self.mean(xp, x)
+        at, mean = self._spread.at(xp, x, inside=inside), xp.settled(self.mean, x)
         if self.seen:
-            mean = mean + at.state.units @ xp.constant(self._weights_of_the_seen)
+            mean = mean + at.state.units @ xp.observed(self._weights_of_the_seen, (0,))
         return At(*self.scales.restored(mean, at.variance, xp), at)
 
     def covariance(self, xp: Ops, a: At[At[Any]], b: At[At[Any]]) -> Tensor:
@@ -78,8 +79,19 @@ class Several(Posterior[At[Any]]):
     def magnitude(self, xp: Ops, at: At[At[Any]]) -> Tensor:
         return self._scale**2 * self._spread.magnitude(xp, at.state)
 
-    def deviations(self, x: Floats, streams: Streams) -> Floats:
-        return self._scale * self._spread.deviations(x, streams)
+    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        mean = xp.settled(self.mean, x)
+        if self.seen:
+            weights = self._weights_of_the_seen
+            mean = mean + self.seen[0].added_to_mean(xp, x, weights, inside=inside)
+        return self.scales.restored(mean, 0.0, xp)[0]
+
+    def basis(self, xp: Ops, at: At[At[Any]]) -> Tensor:
+        return self._spread.basis(xp, at.state)
+
+    def draw(self, stream: Stream) -> Draw:
+        standard, scale = self._spread.draw(stream), self._scale
+        return lambda basis: scale * standard(basis)
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
         """The mean is the first. The others, which all outputs have, carry the variance."""

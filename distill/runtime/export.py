@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from distill.backends.onnx_emitter import to_onnx
+from distill.backends.tracer import Tracer
 from distill.data.levels import Levels, codes_for, index_warnings
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
@@ -29,4 +31,4 @@ def onnx_file(
         "warnings": index_warnings(box.inputs) if levels == "index" else [],
     }
     metadata = {key: json.dumps(value) for key, value in facts.items()}
-    return to_onnx(trace(posteriors, box, name, precision, codes=codes), name, metadata)
+    return to_onnx(trace(Tracer(len(box.inputs), np.dtype(precision).type), posteriors, box, name, codes=codes), name, metadata)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from distill import limits
+from distill.backends import derivatives
 from distill.backends.counting import operations
-from distill.backends.derivatives import gradient
 from distill.backends.graph import Graph
 from distill.backends.ops import Tensor
 from distill.backends.symbols import Symbol, constant
@@ -17,7 +17,7 @@ from distill.data.levels import Codes, as_indices
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 
-GraphName: TypeAlias = Literal["predict", "gradient", "features"]
+GraphName: TypeAlias = Literal["predict", "gradient", "mean", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
 
 _MOST_IN_A_FILE = 2**27  # An ONNX file holds under 2 GB.
@@ -26,32 +26,71 @@ _UNIT_BITS = 24  # A power of 2 changes no rounding, and an ordinary unit become
 _Outputs: TypeAlias = dict[str, tuple[Symbol, tuple[int, ...] | None]]
 
 
+class Question(NamedTuple):
+    """What a graph is to compute.
+
+    Attributes:
+        inside: its answers hold only where `in_domain` is true.
+        basis: the student whose mean and basis for draws it gives, in place of the moments.
+    """
+
+    variance: bool = True
+    gradient: bool = False
+    precision: Precision = "float32"
+    inside: bool = False
+    basis: int | None = None
+
+
 def trace(
+    xp: Tracer,
     posteriors: Sequence[Posterior[Any]],
     box: Box,
     name: GraphName,
-    precision: Precision,
     *,
     inside: bool = False,
     codes: Codes | None = None,
 ) -> Graph:
-    """With `inside`, its answers hold only where `in_domain` is true."""
-    d, each = len(box.inputs), [one for posterior in posteriors for one in posterior.each]
-    p = len(each)
-    xp = Tracer(d, np.dtype(precision).type)
-    x = as_indices(xp, xp.x, codes or {}, d)
+    """A graph that stands alone, with any observations among its constants."""
+    x = as_indices(xp, xp.x, codes or {}, len(box.inputs))
     if name == "features":
+        each = [one for posterior in posteriors for one in posterior.each]
         return Graph.of(xp.x, _features(xp, x, each))
-    answers = [posterior.at(xp, x, inside=inside) for posterior in posteriors]
-    moments = {"mean": [at.mean for at in answers], "variance": [at.variance for at in answers]}
-    outputs: _Outputs = {key: (_joined(xp, values), (p,)) for key, values in moments.items()}
+    values = answers(xp, x, posteriors, Question(variance=name != "mean", inside=inside))
+    return graph_of(xp, x, values, posteriors, box, gradient=name == "gradient")
+
+
+def answers(
+    xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]], question: Question
+) -> dict[str, list[Tensor]]:
+    """Each student's part of each output."""
+    if question.basis is not None:
+        posterior = posteriors[question.basis]
+        at = posterior.at(xp, x)
+        return {"mean": [at.mean], "basis": [posterior.basis(xp, at)]}
+    if not question.variance:
+        return {"mean": [one.mean_alone(xp, x, inside=question.inside) for one in posteriors]}
+    moments = [posterior.at(xp, x, inside=question.inside) for posterior in posteriors]
+    return {"mean": [at.mean for at in moments], "variance": [at.variance for at in moments]}
+
+
+def graph_of(
+    xp: Tracer,
+    x: Symbol,
+    values: dict[str, list[Tensor]],
+    posteriors: Sequence[Posterior[Any]],
+    box: Box,
+    *,
+    gradient: bool,
+) -> Graph:
+    """The `answers`, then `in_domain`, then any gradients."""
+    joined = {key: _joined(xp, parts) for key, parts in values.items()}
+    outputs: _Outputs = {key: (value, (value.width,)) for key, value in joined.items()}
     outputs["in_domain"] = (_in_domain(xp, x, box), ())
-    if name == "gradient":
-        for power, (key, values) in enumerate(moments.items(), 1):
-            units = (_rounded(posterior.unit) ** power for posterior in posteriors)
-            pairs = zip(values, units, strict=True)
-            gradients = [gradient(xp, value / unit) * unit for value, unit in pairs]
-            outputs[f"{key}_gradient"] = (_joined(xp, gradients), (p, d))
+    for power, (key, parts) in enumerate(values.items() if gradient else (), 1):
+        units = (_rounded(posterior.unit) ** power for posterior in posteriors)
+        pairs = zip(parts, units, strict=True)
+        slopes = [derivatives.gradient(xp, part / unit) * unit for part, unit in pairs]
+        outputs[f"{key}_gradient"] = (_joined(xp, slopes), (joined[key].width, x.width))
     return Graph.of(xp.x, outputs)
 
 
@@ -92,8 +131,8 @@ def _features(xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]]) -> _O
         features += [posterior.features(xp, x), *[np.zeros((1, width - rows))] * (rows < width)]
     return {
         "features": (_joined(xp, features), (len(layers), width)),
-        "last_layer_mean": (constant(means, np.float64), None),
-        "last_layer_factor": (constant(factors, np.float64), None),
+        "last_layer_mean": (constant(means, xp.x.dtype), None),
+        "last_layer_factor": (constant(factors, xp.x.dtype), None),
     }
 
 

@@ -1,0 +1,1 @@
+"""The native runtime: a graph as a program of operations and arrays, for the C core to run."""

@@ -1,0 +1,146 @@
+/* What each operation does to a block of points. The includer names the table, KERNELS. */
+
+#include "program.h"
+#include "vectors.h"
+
+#include "functions.h"
+#include "products.h"
+
+#define IN_FLIGHT 4 /* Vectors that are worked on at once, since each waits for its own last step. */
+
+INLINE void map(vector function(vector), const Instruction *instruction, const Block *block) {
+    const Value *a = &instruction->a;
+    size_t count = vectors_in(a->width), points = block->count;
+    if (!a->constant) { /* The points' rows follow one another, so they are one long row. */
+        count += (points - 1) * a->row_bytes / VECTOR_BYTES;
+        points = 1;
+    }
+    for (size_t point = 0; point < points; point++) {
+        const vector *x = (const vector *)row_of(a, block, point);
+        vector *y = (vector *)row_of(&instruction->out, block, point);
+        size_t j = 0;
+        for (; j + IN_FLIGHT <= count; j += IN_FLIGHT) {
+            vector results[IN_FLIGHT];
+            EACH(i, IN_FLIGHT) results[i] = function(x[j + i]);
+            EACH(i, IN_FLIGHT) y[j + i] = results[i];
+        }
+        for (; j < count; j++) y[j] = function(x[j]);
+    }
+}
+
+/* An operand of one number stands for every column. */
+INLINE void zip(vector function(vector, vector), const Instruction *instruction,
+                const Block *block) {
+    const Value *out = &instruction->out, *a = &instruction->a, *b = &instruction->b;
+    const char *left = row_of(a, block, 0), *right = row_of(b, block, 0);
+    char *result = row_of(out, block, 0);
+    size_t count = vectors_in(out->width), points = block->count;
+    size_t strides[] = {stride_of(a), stride_of(b), stride_of(out)};
+    bool one_left = a->width == 1, one_right = b->width == 1;
+
+    for (size_t point = 0; point < points; point++) {
+        const vector *x = (const vector *)left, *y = (const vector *)right;
+        vector *z = (vector *)result, x0 = all(*(const real *)left), y0 = all(*(const real *)right);
+        if (count == 1)
+            *z = function(one_left ? x0 : *x, one_right ? y0 : *y);
+        else if (one_right)
+            ALONG(j, count) z[j] = function(one_left ? x0 : x[j], y0);
+        else if (one_left)
+            ALONG(j, count) z[j] = function(x0, y[j]);
+        else
+            ALONG(j, count) z[j] = function(x[j], y[j]);
+        left += strides[0], right += strides[1], result += strides[2];
+    }
+}
+
+#define COLUMN_BY_COLUMN(operation, loop, function)                                                \
+    FUNCTION void run_##operation(const Instruction *instruction, const Block *block) {            \
+        loop(function, instruction, block);                                                        \
+    }
+
+COLUMN_BY_COLUMN(ROUND, map, nearest_whole)
+COLUMN_BY_COLUMN(EXP, map, exponential)
+COLUMN_BY_COLUMN(LOG, map, logarithm)
+COLUMN_BY_COLUMN(SQRT, map, square_root)
+COLUMN_BY_COLUMN(SIN, map, sine)
+COLUMN_BY_COLUMN(TANH, map, hyperbolic_tangent)
+COLUMN_BY_COLUMN(SIGMOID, map, sigmoid)
+COLUMN_BY_COLUMN(SILU, map, silu)
+COLUMN_BY_COLUMN(SOFTPLUS, map, softplus)
+COLUMN_BY_COLUMN(RECIPROCAL, map, reciprocal)
+COLUMN_BY_COLUMN(INVERSE_SQUARE, map, inverse_square)
+COLUMN_BY_COLUMN(ADD, zip, add)
+COLUMN_BY_COLUMN(SUBTRACT, zip, subtract)
+COLUMN_BY_COLUMN(MULTIPLY, zip, multiply)
+COLUMN_BY_COLUMN(DIVIDE, zip, divide)
+COLUMN_BY_COLUMN(MAXIMUM, zip, maximum)
+COLUMN_BY_COLUMN(MINIMUM, zip, minimum)
+COLUMN_BY_COLUMN(EQUAL, zip, equal)
+
+FUNCTION void run_CAST(const Instruction *instruction, const Block *block) {
+    for (size_t point = 0; point < block->count; point++) {
+        const other_real *x = (const other_real *)row_of(&instruction->a, block, point);
+        real *y = (real *)row_of(&instruction->out, block, point);
+        for (size_t j = 0; j < instruction->out.width; j++) y[j] = (real)x[j];
+    }
+}
+
+/* out[start + j] = a[b[j]], which both picks columns and joins rows. */
+FUNCTION void run_PLACE(const Instruction *instruction, const Block *block) {
+    const int32_t *indices = (const int32_t *)instruction->b.constant;
+    for (size_t point = 0; point < block->count; point++) {
+        const real *x = (const real *)row_of(&instruction->a, block, point);
+        real *y = (real *)row_of(&instruction->out, block, point) + instruction->start;
+        for (size_t j = 0; j < instruction->b.width; j++) y[j] = x[indices[j]];
+    }
+}
+
+FUNCTION void run_SUM_SQUARES(const Instruction *instruction, const Block *block) {
+    size_t last = vectors_in(instruction->a.width) - 1;
+    bits lanes = last_lanes(instruction->a.width);
+    for (size_t point = 0; point < block->count; point++) {
+        const vector *x = (const vector *)row_of(&instruction->a, block, point);
+        vector sum = choose(lanes, x[last] * x[last], all(0));
+        for (size_t j = 0; j < last; j++) sum += x[j] * x[j];
+        *(vector *)row_of(&instruction->out, block, point) = all(sum_of_lanes(sum));
+    }
+}
+
+/* 1 if b <= a <= c in every column, else 0. */
+FUNCTION void run_WITHIN(const Instruction *instruction, const Block *block) {
+    for (size_t point = 0; point < block->count; point++) {
+        const real *x = (const real *)row_of(&instruction->a, block, point);
+        const real *low = (const real *)row_of(&instruction->b, block, point);
+        const real *high = (const real *)row_of(&instruction->c, block, point);
+        bool within = true;
+        for (size_t j = 0; j < instruction->a.width; j++)
+            within = within && low[j] <= x[j] && x[j] <= high[j];
+        *(real *)row_of(&instruction->out, block, point) = within;
+    }
+}
+
+INLINE void distance_tile(const Value *centres, const real *x, vector *y, size_t column,
+                          size_t columns) {
+    vector sums[IN_FLIGHT] = {0};
+    for (size_t k = 0; k < centres->rows; k++) {
+        const vector *row = (const vector *)(centres->constant + k * centres->row_bytes) + column;
+        EACH(c, columns) sums[c] += (x[k] - row[c]) * (x[k] - row[c]);
+    }
+    EACH(c, columns) y[column + c] = sums[c];
+}
+
+/* The squared distance from `a` to each column of `b`. */
+FUNCTION void run_DISTANCE(const Instruction *instruction, const Block *block) {
+    const Value centres = instruction->b;
+    size_t count = vectors_in(centres.width);
+    for (size_t point = 0; point < block->count; point++) {
+        const real *x = (const real *)row_of(&instruction->a, block, point);
+        vector *y = (vector *)row_of(&instruction->out, block, point);
+        size_t j = 0;
+        for (; j + IN_FLIGHT <= count; j += IN_FLIGHT) distance_tile(&centres, x, y, j, IN_FLIGHT);
+        for (; j < count; j++) distance_tile(&centres, x, y, j, 1);
+    }
+}
+
+#define AS_ENTRY(name) [name] = run_##name,
+const Kernel KERNELS[] = {OPERATIONS(AS_ENTRY)};

@@ -1,0 +1,52 @@
+"""Which runtime carries out a graph: the native one, or ONNX Runtime."""
+
+import math
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Literal, Protocol, TypeAlias, get_args
+
+from distill.backends.graph import Compiled, Graph
+from distill.backends.onnx_session import Session
+from distill.backends.ops import Floats
+from distill.records import require_choice
+
+RuntimeName: TypeAlias = Literal["native", "onnxruntime"]
+
+
+class Engine(Protocol):
+    def given(self, parameters: Sequence[Floats] = ()) -> Compiled: ...
+
+
+def runtime_name() -> RuntimeName:
+    """The native runtime, unless it was not built or `DISTILL_RUNTIME` turns it off."""
+    asked = os.environ.get("DISTILL_RUNTIME", "").strip().lower() or "native"
+    require_choice(asked, "DISTILL_RUNTIME", get_args(RuntimeName))
+    built = find_spec("distill.backends.native._core") is not None
+    return "native" if asked == "native" and built else "onnxruntime"
+
+
+class Engines:
+    """Both runtimes for one graph, each set up when it is first needed.
+
+    Attributes:
+        most_native: the most points for which the native one is the quicker.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.most_native = math.inf if runtime_name() == "native" else -1
+
+    def for_points(self, count: int) -> Engine:
+        return self._native if count <= self.most_native else self._session
+
+    @cached_property
+    def _native(self) -> Engine:
+        from distill.backends.native.lowering import Program  # It needs the core.
+
+        return Program(self._graph)
+
+    @cached_property
+    def _session(self) -> Engine:
+        return Session(self._graph)
