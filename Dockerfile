@@ -17,8 +17,14 @@ RUN pip install -r requirements.txt
 
 COPY . .
 # COPY keeps each file's mode, and after a checkout with umask 077 only root could read them.
+# The compiler is for the native runtime, whose build may fail in silence, so its import is tried.
 RUN chmod -R a+rX . \
+    && apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && pip install --no-deps . \
+    && python -I -c "import distill.backends.native._core" \
+    && apt-get purge --yes --auto-remove gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/* build \
     && useradd --uid 10001 --create-home distill \
     && install --directory --owner distill /data
 

@@ -18,7 +18,7 @@ install_torch = \
 		'- On an Intel Mac, or macOS 13 or earlier, use the container image.' \
 		'docs/containers.md has the commands.'; exit 1; }
 
-.PHONY: demo test test-slow test-package lint install install-dev pins
+.PHONY: demo test test-slow test-sanitized test-package lint install install-dev pins
 
 demo: .venv/runtime.stamp
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,16 @@ test: .venv/dev.stamp
 # Those that wait out real timeouts, or are long for another reason.
 test-slow: .venv/dev.stamp
 	$(BIN)/python -m pytest -m slow --numprocesses 2 --dist loadfile
+
+# The native core's tests, on a build of it under AddressSanitizer and UBSan. It needs GCC.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -g
+test-sanitized: .venv/dev.stamp
+	rm -rf build/sanitized
+	CC=gcc CFLAGS='$(SANITIZERS) -Wall -Wextra -Werror' $(BIN)/python setup.py --quiet build \
+		--build-base build/sanitized --build-lib build/sanitized
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(BIN)/python -m pytest --capture=sys \
+		--override-ini 'pythonpath=build/sanitized .' tests/distill/native
 
 # Builds a wheel, installs it elsewhere, and runs the service from there. It downloads nothing.
 test-package: .venv/dev.stamp

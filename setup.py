@@ -13,7 +13,13 @@ core = Extension(
     depends=sorted(map(str, CORE.glob("*.h"))),
     include_dirs=[numpy.get_include()],
     # The last two let the compiler fuse multiply-adds, and take square roots in vectors.
-    extra_compile_args=["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-math-errno"],
+    extra_compile_args=[
+        "-O3",
+        "-g0",
+        "-fvisibility=hidden",
+        "-ffp-contract=fast",
+        "-fno-math-errno",
+    ],
     optional=True,  # Without GCC or Clang the install succeeds, and ONNX Runtime answers.
 )
 

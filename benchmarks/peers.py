@@ -15,6 +15,9 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
 from distill.backends.onnx_session import open_session
 from distill.backends.ops import Floats
+from distill.backends.numpy_ops import NUMPY
+from distill.gp.kernels import Radial
+from distill.posterior.kernel import KernelPosterior
 
 Predictor: TypeAlias = Callable[[Floats], tuple[Any, Any]]
 
@@ -97,5 +100,25 @@ def with_numpy(gp: RbfGP) -> Predictor:
         similarity = kernel(x)
         whitened = similarity @ inverse
         return similarity @ weights, gp.variance - np.einsum("ij,ij->i", whitened, whitened)
+
+    return predict
+
+
+def in_numpy(gp: KernelPosterior) -> Predictor:
+    """The same for a fitted teacher, whose kernel must be a sum of radial ones."""
+    prior, scale = gp.prior, gp.prior.output_scaling.scale
+    terms = [term for term in prior.kernel.times(scale**2).terms() if isinstance(term, Radial)]
+    shift, spread = np.array(prior.input_scaling.shift), np.array(prior.input_scaling.scale)
+    lengths = [spread * term.lengthscale for term in terms]
+    parts = list(zip(terms, lengths, [(gp.points - shift) / one for one in lengths], strict=True))
+    mean, variance = prior.means(gp.points[:1]), prior.variances(gp.points[:1])
+
+    def predict(x: Floats) -> tuple[Any, Any]:
+        similarity = sum(
+            term.variance * term._profile(NUMPY, cdist((x - shift) / length, rows, "sqeuclidean"))
+            for term, length, rows in parts
+        )
+        whitened = similarity @ gp.whitener
+        return mean + whitened @ gp.weights, variance - np.einsum("ij,ij->i", whitened, whitened)
 
     return predict

@@ -1,9 +1,11 @@
-"""The speed of `model.predict` with a neural student on 8 inputs, against the exact GP's."""
+"""The speed of `model.predict`, against the exact GP's and against the machine's limits."""
 
 import tracemalloc
+import warnings
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import count, product
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,8 +18,15 @@ from benchmarks import peers
 from benchmarks.problems import ripples
 from benchmarks.results import Results, arguments, nats, print_table
 from benchmarks.timing import microseconds, time_ratios
-from distill.backends.onnx_session import open_session
+from distill.backends.graph import Graph
+from distill.backends.native.crossover import most_points
+from distill.backends.native.lowering import Program
+from distill.backends.onnx_session import compiled, open_session
+from distill.backends.ops import Floats
+from distill.backends.symbols import Op
+from distill.backends.tracer import Tracer
 from distill.options import Features
+from distill.runtime.graphs import trace
 
 _PEERS = (
     ("scikit-learn", peers.with_sklearn, 1_000),
@@ -26,8 +35,8 @@ _PEERS = (
     ("NumPy with a cached factor", peers.with_numpy, 7_400),
 )
 _ROWS = (1_000, 7_400, 20_000)
-_LARGE_CALLS = {1_000: (10_000, 100_000, 1_000_000), 7_400: (10_000, 100_000)}
-_MATRIX = 1024
+_LARGE_CALL, _MATRIX = 100_000, 1024
+_LOOP = 10  # Observations, after which a network is distilled again.
 
 
 def teacher(rows: int) -> peers.RbfGP:
@@ -41,21 +50,56 @@ def student(rows: int, results: Results, features: Features = "neural") -> disti
     return distill.Model.from_bytes(results.file(f"prediction/{rows}-{features}.distill", train))
 
 
-def against_peers(results: Results) -> Iterator[list[str]]:
-    x = ripples(1000, seed=1)[0]
+def of_concrete(data: Path, results: Results) -> distill.Model:
+    def train() -> bytes:
+        with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
+            return distill.train(distill.read_table(data / "concrete.csv")).to_bytes()
+
+    return distill.Model.from_bytes(results.file("prediction/concrete.distill", train))
+
+
+def against_peers(concrete: distill.Model, results: Results) -> Iterator[list[str]]:
     for name, build, rows in _PEERS:
-        model, peer = student(rows, results), build(teacher(rows))
-        ours, (mean, variance) = model.predict(x), peer(x)
-        # Both must answer the same question.
-        np.testing.assert_allclose(ours.mean.ravel(), mean.ravel(), atol=0.2)
-        row = [name, f"{rows:,}", f"{np.median(np.sqrt(variance) / ours.std.ravel()):.2f}"]
-        for points in (x[:1], x):
-            times = microseconds(
-                {"ours": partial(model.predict, points), "theirs": partial(peer, points)}, seconds=1
-            )
-            row += [f"{times['ours']:,.0f} / {times['theirs']:,.0f}"]
-            row += [f"**{times['theirs'] / times['ours']:,.1f}**"]
-        yield row
+        x = ripples(1000, seed=1)[0]
+        yield [name, f"{rows:,}", *_beside(student(rows, results), build(teacher(rows)), x)]
+    gp = concrete._distillation.teachers[0].units
+    assert gp is not None
+    x = np.random.default_rng(1).uniform(*concrete.bounds.T, (1000, len(concrete.bounds)))
+    yield ["The same, on concrete.csv", f"{gp.size:,}", *_beside(concrete, peers.in_numpy(gp), x)]
+
+
+def _beside(model: distill.Model, peer: peers.Predictor, x: Floats) -> list[str]:
+    ours, (mean, variance) = model.predict(x), peer(x)
+    # Both must answer the same question.
+    assert np.median(np.abs(ours.mean.ravel() - mean.ravel()) / ours.std.ravel()) < 0.5
+    row = [f"{np.median(np.sqrt(variance) / ours.std.ravel()):.2f}"]
+    for points in (x[:1], x):
+        calls = {"ours": partial(model.predict, points), "theirs": partial(peer, points)}
+        times = microseconds(calls, seconds=2)
+        row += [f"{times['ours']:,.1f} / {times['theirs']:,.0f}"]
+        row += [f"**{times['theirs'] / times['ours']:,.1f}**"]
+    return row
+
+
+def in_a_loop(models: dict[str, distill.Model]) -> Iterator[list[str]]:
+    """In scikit-learn's predictions at 1,000 rows."""
+    reference = partial(peers.with_sklearn(teacher(1_000)), ripples(1, seed=1)[0])
+    for name, model in models.items():
+        x = np.random.default_rng(1).uniform(*model.bounds.T, (_LOOP + 1, len(model.bounds)))
+        y, seeds = model.predict(x).mean, count(1)
+
+        def loop(model: distill.Model = model, x: Floats = x, y: Floats = y) -> None:
+            for i in range(_LOOP):
+                model = model.observe(x[i], y[i])
+                model.predict(x[-1], gradient=True)
+
+        def anew(model: distill.Model = model, x: Floats = x, seeds: Iterator[int] = seeds) -> None:
+            model.sample(x[0], seed=next(seeds))
+
+        calls = {"observe": loop, "again": partial(model.sample, x[0]), "anew": anew}
+        times = microseconds({**calls, "reference": reference}, seconds=1)
+        times["observe"] /= _LOOP
+        yield [name, *(f"{times[call] / times['reference']:.2f}" for call in calls)]
 
 
 def by_rows(models: dict[int, distill.Model]) -> Iterator[list[str]]:
@@ -70,50 +114,75 @@ def by_rows(models: dict[int, distill.Model]) -> Iterator[list[str]]:
         yield [f"{rows:,}", f"{model.fidelity.size}", nats(model.fidelity.kl_data), *times, *sizes]
 
 
-def with_gradients(model: distill.Model) -> Iterator[list[str]]:
-    for count in (1, 1000):
-        x = ripples(count, seed=1)[0]
-        calls = {"value": partial(model.predict, x)}
-        calls["gradient"] = partial(model.predict, x, gradient=True)
-        calls["float64"] = partial(model.predict, x, precision="float64")
-        times = microseconds(calls)
-        ratios = (f"{times[name] / times['value']:.1f}" for name in ("gradient", "float64"))
-        yield [f"{count:,}", f"{times['value']:,.0f}", *ratios]
+def other_questions(models: dict[str, distill.Model]) -> Iterator[list[str]]:
+    for (name, model), size in product(models.items(), (1, 1000)):
+        x = np.random.default_rng(1).uniform(*model.bounds.T, (size, len(model.bounds)))
+        graph, predict = _graph(model), partial(model.predict, x)
+        calls = {
+            "gradient": partial(predict, gradient=True),
+            "mean": partial(predict, variance=False),
+            "float64": partial(predict, precision="float64"),
+        }
+        others = {"native": Program(graph).given(), "onnx": compiled(graph)}
+        times = microseconds(
+            {"value": predict, **calls, **{key: partial(run, x) for key, run in others.items()}}
+        )
+        ratios = (f"{times[call] / times['value']:.2f}" for call in calls)
+        chosen = "native" if size <= most_points(graph) else "ONNX Runtime"
+        between = f"{times['onnx'] / times['native']:.2f}"
+        yield [name, f"{size:,}", f"{times['value']:,.1f}", *ratios, between, chosen]
 
 
-def large_calls(model: distill.Model, counts: tuple[int, ...]) -> Iterator[list[str]]:
-    work, products = _operations_per_point(model), _matrix_products()
+def against_the_machine(models: dict[str, distill.Model]) -> Iterator[list[str]]:
+    """One point is bound by reading the weights, and many by multiplying them."""
+    products = _matrix_products()
     times = microseconds(products, seconds=2)
-    product = products[min(times, key=times.__getitem__)]
-    for count in counts:
-        x = ripples(count, seed=1)[0]
+    fastest = products[min(times, key=times.__getitem__)]
+    for name, model in models.items():
+        x = np.random.default_rng(1).uniform(*model.bounds.T, (_LARGE_CALL, len(model.bounds)))
+        work, weights = _in_float32(_graph(model))
         calls = {str(threads): partial(model.predict, x, threads=threads) for threads in (1, 2)}
         times = microseconds(calls, seconds=1)
-        shares = work * count / (2 * _MATRIX**3) / time_ratios(calls["1"], product)
+        share = np.median(work * len(x) / _MATRIX**3 / time_ratios(calls["1"], fastest, seconds=5))
         tracemalloc.start()
         model.predict(x, threads=1)
         memory = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         yield [
-            f"{model.fidelity.size}",
-            f"{count:,}",
-            f"{times['1'] / count:.2f}",
-            "{:.0%} ({:.0%} to {:.0%})".format(*np.quantile(shares, [0.5, 0.25, 0.75])),
+            name,
+            f"{4 * weights // 1000:,}",
+            f"{_share_of_reading(model, x[:1], weights):.0%}",
+            f"{times['1'] / len(x):.2f}",
+            f"{share:.0%}",
             f"{times['1'] / times['2']:.2f}",
-            f"{memory / count:.0f}",
+            f"{memory / len(x):.0f}",
         ]
 
 
-def _operations_per_point(model: distill.Model) -> int:
-    """Twice the weights of the network's float32 matrix products; all other work counts as none."""
-    graph = onnx.load_from_string(model.to_onnx()).graph
-    sizes = {
-        tensor.name: int(np.prod(tensor.dims))
-        for tensor in graph.initializer
-        if tensor.data_type == onnx.TensorProto.FLOAT
+def _share_of_reading(model: distill.Model, x: Floats, weights: int) -> float:
+    """BLAS's time for a vector times so many float32 weights, less an empty call's, over ours."""
+    matrices = {"all": (weights // _MATRIX, _MATRIX), "none": (1, 1)}
+    calls = {
+        name: partial(np.dot, np.ones(shape, np.float32), np.ones(shape[1], np.float32))
+        for name, shape in matrices.items()
     }
-    products = (node for node in graph.node if node.op_type in ("Gemm", "MatMul"))
-    return 2 * sum(sizes.get(node.input[1], 0) for node in products)
+    times = microseconds({**calls, "ours": partial(model.predict, x)})
+    return (times["all"] - times["none"]) / times["ours"]
+
+
+def _graph(model: distill.Model) -> Graph:
+    xp, box = Tracer(len(model.bounds), np.float32), model._distillation.box
+    return trace(xp, model._posteriors, box, "predict", inside=True)
+
+
+def _in_float32(graph: Graph) -> tuple[int, int]:
+    """The products' multiply-adds, and their weights. One in float64 counts twice."""
+    steps = [step for step in graph.steps if step.op in (Op.PRODUCT, Op.TRIANGULAR)]
+    sizes = {
+        step.operands[1]: graph.steps[step.operands[1]].detail.nbytes // (4 if step.op is Op.PRODUCT else 8)
+        for step in steps
+    }
+    return sum(sizes[step.operands[1]] for step in steps), sum(sizes.values())
 
 
 def _matrix_products() -> dict[str, partial[object]]:
@@ -138,20 +207,25 @@ def _matrix_products() -> dict[str, partial[object]]:
 
 
 def main() -> None:
-    results = arguments(__doc__, data=False).parse_args().results
-    models = {rows: student(rows, results) for rows in _ROWS}
+    given = arguments(__doc__).parse_args()
+    sized = {rows: student(rows, given.results) for rows in _ROWS}
+    concrete = of_concrete(given.data, given.results)
+    networks = {"Compact": sized[1_000], "Anchored": concrete}
+    models = networks | {"Whole": student(1_000, given.results, "kernel")}
     torch.set_num_threads(1)
     with threadpool_limits(1):
         headings = ["Against", "n", "Its std over ours", "1 point, us", "Speed-up"]
-        print_table([*headings, "1,000 points, us", "Speed-up"], against_peers(results))
-        headings = ["Points", "Value, us", "With gradients, times", "In float64, times"]
-        print_table(headings, with_gradients(models[1_000]))
-        headings = ["Width", "Points", "us a point", "Share of the float32 rate (quartiles)"]
-        headings += ["Speed-up on 2 threads", "Bytes a point"]
-        calls = (large_calls(models[rows], counts) for rows, counts in _LARGE_CALLS.items())
-        print_table(headings, chain.from_iterable(calls))
+        headings += ["1,000 points, us", "Speed-up"]
+        print_table(headings, against_peers(concrete, given.results))
+        headings = ["Student", "Points", "Value, us", "With gradients", "Mean alone", "In float64"]
+        print_table([*headings, "ONNX Runtime over native", "Chosen"], other_questions(models))
+        headings = ["Student", "`observe`, then gradients", "A draw, again", "A new draw"]
+        print_table(headings, in_a_loop(models))
+        headings = ["Student", "Weights, kB", "One point: share of the limit", "Batch, us a point"]
+        headings += ["Batch: share of the limit", "Speed-up on 2 threads", "Bytes a point"]
+        print_table(headings, against_the_machine(models))
         headings = ["n", "Width", "`kl_data`", "1 point, us", "1,000 points, us"]
-        print_table([*headings, "`predict` graph, kB", "`gradient` graph, kB"], by_rows(models))
+        print_table([*headings, "`predict` graph, kB", "`gradient` graph, kB"], by_rows(sized))
 
 
 if __name__ == "__main__":

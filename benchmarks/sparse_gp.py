@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.problems import KERNELS, Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, nats, print_table
-from benchmarks.students import Case, scores, student, truth
+from benchmarks.students import Case, scores, student, student_of, truth
 from benchmarks.timing import microseconds
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
@@ -85,7 +85,7 @@ def titsias(teacher: KernelPosterior, problem: Problem, points: Floats) -> Kerne
 
 
 def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]:
-    """The student, each sparse GP and the exact GP. A GP gets its quicker of two runtimes."""
+    """The student, each sparse GP and the exact GP. All get the same runtime, or NumPy if quicker."""
     case, problem = Case(name, KERNELS[name], "neural"), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)
@@ -98,7 +98,7 @@ def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]
     gps["exact"] = teacher
     kls = {label: test.kl(*gp.moments(test.x)).mean() for label, gp in gps.items()}
     kls["student"] = np.median([scores(case, s, problem, results)["kl_data"] for s in range(seeds)])
-    ways: dict[str, list[Any]] = {"student": [model.predict]}
+    ways: dict[str, list[Any]] = {"student": [Runtime([student_of(model).posterior], box).run]}
     ways |= {label: [gp.moments, Runtime([gp], box).run] for label, gp in gps.items()}
 
     def quickest(x: Floats) -> dict[str, float]:

@@ -7,7 +7,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from distill.errors import DistillError, DistillWarning, missing_botorch
+from distill.errors import DistillError, DistillWarning, missing_extra
 
 # ONNX Runtime reports to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -66,7 +66,7 @@ if not TYPE_CHECKING:
 
 def _without_botorch(model: Any) -> NoReturn:
     """Stands for `from_botorch`, so that `help(distill)` and `import *` work without the extra."""
-    raise missing_botorch("from_botorch")
+    raise missing_extra("from_botorch", "BoTorch")
 
 
 def __dir__() -> list[str]:

@@ -46,6 +46,7 @@ class DistillWarning(UserWarning):
     """A model was made, but with something that its user should know."""
 
 
-def missing_botorch(call: str) -> DistillError:
-    advice = "install gp-distill with its `botorch` extra, or run `pip install botorch`"
-    return DistillError(f"{call} needs BoTorch; {advice}", code="missing_package")
+def missing_extra(call: str, library: str) -> DistillError:
+    extra = library.lower()
+    advice = f"install gp-distill with its `{extra}` extra, or run `pip install {extra}`"
+    return DistillError(f"{call} needs {library}; {advice}", code="missing_package")

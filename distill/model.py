@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, get_args
@@ -13,10 +13,14 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data import counts
-from distill.data.levels import Levels, codes_for, has_known_levels, index_warnings
+from distill.data.levels import Levels, has_known_levels
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
-from distill.errors import BadFile, DistillWarning, InvalidInput, UnsupportedModel, missing_botorch
+from distill.errors import BadFile, DistillWarning, InvalidInput, UnsupportedModel, missing_extra
+from distill.exports.c_file import c_file
+from distill.exports.casadi_function import casadi_function
+from distill.exports.onnx_file import onnx_file
+from distill.exports.subject import Subject
 from distill.formats import files, model_file
 from distill.formats.files import FilePath
 from distill.options import OptionArguments, Options
@@ -39,7 +43,6 @@ from distill.report.text import tables
 from distill.report.verdict import Verdict, judge
 from distill.run import Progress
 from distill.runtime.draws import Draws
-from distill.runtime.export import onnx_file
 from distill.runtime.graphs import GraphName, Precision
 from distill.runtime.runner import Runtime
 from distill.runtime.templates import Templates
@@ -59,7 +62,12 @@ class Model:
     Get one from `distill.train`, `distill.load` or `Client.download`.
     """
 
-    def __init__(self, distillation: Distillation, observations: Observations, templates: Templates | None = None) -> None:
+    def __init__(
+        self,
+        distillation: Distillation,
+        observations: Observations,
+        templates: Templates | None = None,
+    ) -> None:
         self._distillation = distillation
         self._templates = templates or Templates()
         self._inputs = distillation.box.inputs
@@ -203,7 +211,8 @@ class Model:
         distillation = distil_again(
             self._distillation, self._observations, updated, refit, progress
         )
-        return _announced(Model(distillation, self._observations))
+        _warn(distillation.fidelity.warnings)
+        return Model(distillation, self._observations)
 
     def describe(self) -> dict[str, Any]:
         """Inputs, outputs, bounds and fidelity, as JSON."""
@@ -219,9 +228,17 @@ class Model:
         try:
             from distill.interop.botorch_model import BoTorchModel
         except ModuleNotFoundError:
-            raise missing_botorch("as_botorch") from None
-        codes = codes_for(self._inputs, self._chosen(levels))
-        return BoTorchModel(self._outputs, self._noise[0], self._distillation.box, codes)
+            raise missing_extra("as_botorch", "BoTorch") from None
+        subject = self._subject(levels)
+        _warn(subject.warnings)
+        return BoTorchModel(self._outputs, self._noise[0], subject.box, subject.codes)
+
+    def as_casadi(self, *, levels: Levels | None = None) -> Any:
+        """This model as a `casadi.Function` from `x` (d) to `mean` and `variance` (p)."""
+        subject = self._subject(levels)
+        function = casadi_function(subject)
+        _warn(subject.warnings)
+        return function
 
     def save(self, path: FilePath) -> None:
         files.write(path, self.to_bytes())
@@ -232,24 +249,43 @@ class Model:
         graph: GraphName = "predict",
         *,
         precision: Precision = "float32",
+        dtype: Precision = "float64",
         levels: Levels | None = None,
     ) -> None:
-        """Write one self-contained ONNX file, observations included."""
-        files.write(
-            path, self.to_onnx(graph=graph, precision=precision, levels=self._chosen(levels))
-        )
+        """Write one self-contained ONNX file, observations included.
+
+        Args:
+            precision: of a network's layers.
+            dtype: of all else, `x` included. In "float32" the file is measured, and may be refused.
+        """
+        file = onnx_file(self._subject(levels), graph, precision, dtype)
+        _warn(file.warnings)
+        files.write(path, file.content)
 
     def to_onnx(
         self,
         *,
         graph: GraphName = "predict",
         precision: Precision = "float32",
+        dtype: Precision = "float64",
         levels: Levels | None = None,
     ) -> bytes:
-        require_choice(graph, "graph", get_args(GraphName))
-        require_choice(precision, "precision", _PRECISIONS)
-        box, levels = self._distillation.box, self._chosen(levels)
-        return onnx_file(self._posteriors, box, graph, precision, levels, self._interface())
+        file = onnx_file(self._subject(levels), graph, precision, dtype)
+        _warn(file.warnings)
+        return file.content
+
+    def export_c(
+        self,
+        path: FilePath,
+        name: str = "model",
+        *,
+        precision: Precision = "float32",
+        levels: Levels | None = None,
+    ) -> None:
+        """Write one C99 file, observations included, whose functions start with `name`."""
+        file = c_file(self._subject(levels), name, precision)
+        _warn(file.warnings)
+        files.write(path, file.content)
 
     def to_bytes(self) -> bytes:
         """The model file."""
@@ -278,7 +314,12 @@ class Model:
         return Model.from_bytes, (self.to_bytes(),)
 
     @classmethod
-    def _checked(cls, distillation: Distillation, observations: Observations, templates: Templates | None = None) -> Self:
+    def _checked(
+        cls,
+        distillation: Distillation,
+        observations: Observations,
+        templates: Templates | None = None,
+    ) -> Self:
         inputs, pending = distillation.box.inputs, len(observations) - distillation.distilled
         if not (
             0 <= pending <= limits.PENDING_OBSERVATIONS
@@ -352,7 +393,9 @@ class Model:
             shape, outputs = x.shape[:-1], self._noise.size
             counts.require_answerable(shape, self._width, outputs, gradient, covariance)
             noise = self._noise.repeat(len(points), 0)
-        parts: list[Any] = self._runtime.run(points, bool(variance), bool(gradient), precision, threads)
+        parts: list[Any] = self._runtime.run(
+            points, bool(variance), bool(gradient), precision, threads
+        )
         if not variance:
             parts.insert(1, None)
         if out_of_domain == "error" and not parts[2].all():
@@ -380,13 +423,11 @@ class Model:
         shape = counts.points_shape(x, self._width)
         counts.require_answerable(shape, self._width, self._noise.size, gradient, covariance)
 
-    def _chosen(self, levels: Levels | None) -> Levels:
+    def _subject(self, levels: Levels | None) -> Subject:
         if levels is not None:
             require_choice(levels, "levels", get_args(Levels))
-            return levels
-        for message in index_warnings(self._inputs):
-            warnings.warn(message, DistillWarning, stacklevel=3)
-        return "index"
+        observed = self._observations.x
+        return Subject(self._distillation, self._posteriors, observed, self._interface(), levels)
 
     def _outside(self, points: Floats, row: int) -> InvalidInput:
         require_finite(points, "x")
@@ -436,7 +477,8 @@ def train(
     require_memory(needed)  # Under a `ulimit`, what torch has reserved now counts too.
     distillation = distil(task, progress)
     none = Observations.none(len(task.box.inputs), len(distillation.output_names))
-    return _announced(Model(distillation, none))
+    _warn(distillation.fidelity.warnings)
+    return Model(distillation, none)
 
 
 def load(path: FilePath) -> Model:
@@ -454,7 +496,7 @@ def verdict_on(model: Model) -> Verdict:
     return judge(model.fidelity, memory, observed=observed, stale=model.stale)
 
 
-def _announced(model: Model) -> Model:
-    for message in model.fidelity.warnings:
+def _warn(messages: Sequence[str]) -> None:
+    """At the line that called a public function."""
+    for message in messages:
         warnings.warn(message, DistillWarning, stacklevel=3)
-    return model

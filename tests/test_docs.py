@@ -42,6 +42,7 @@ LIMITS = {
     "POINTS": "Points in one call",
     "COVARIANCE_POINTS": "Points of a joint covariance",
     "ANSWER_VALUES": "Numbers in one prediction",
+    "SPELT_NUMBERS": "Numbers of a model in C",
     "DRAWS": "Draws in one call",
     "DRAW_VALUES": "Draws x points",
     "PENDING_OBSERVATIONS": "Observations",

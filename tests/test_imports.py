@@ -99,6 +99,7 @@ def test_few_places_ask_what_kind_of_teacher_or_student_they_hold():
         ("gpytorch botorch", ("distill.interop",)),
         ("sklearn", ("distill.interop",)),
         ("onnx onnxruntime", ("distill.backends.onnx_",)),
+        ("casadi", ("distill.backends.casadi_emitter",)),
         ("dbos", ("service.jobs.queue",)),
         ("fastapi starlette uvicorn", ("service.api", "service.server", "service.page")),
         ("sqlalchemy alembic", ("service",)),

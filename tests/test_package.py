@@ -11,21 +11,23 @@ from pathlib import Path
 
 import pytest
 
+from tests.oracle import ONE_POINT
 from tests.service.harness import ROOT, Service, environment
 
 pytestmark = pytest.mark.package
 
 OFFLINE = ["--quiet", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-WITHOUT_BOTORCH = """
+WITHOUT_EXTRAS = """
 import sys
 from distill import *
-for call in (load("m").as_botorch, lambda: from_botorch(None)):
+for call in (load("m").as_botorch, load("m").as_casadi, lambda: from_botorch(None)):
     try:
         call()
     except DistillError as error:
         print(error.code, "extra" in str(error))
 print(sys.modules["distill"].__file__)
 """
+PREDICTING = f"import distill; print(distill.train({ONE_POINT}).predict([0.0]).mean.item())"
 
 
 def run(*command, cwd=None, **settings):
@@ -50,11 +52,11 @@ def files_in(folder):
     return {
         path.relative_to(folder): path.read_bytes()
         for path in paths
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.is_file() and "__pycache__" not in path.parts and path.suffix != ".so"
     }
 
 
-def installed(requirement, prefix):
+def installed(requirement, prefix, *variables):
     """A new environment that has `requirement`, and links to the pinned runtime packages alone.
 
     pip checks the package's version ranges against those, and cannot download anything.
@@ -67,7 +69,7 @@ def installed(requirement, prefix):
             if not (link := site_of(prefix) / top).exists():
                 link.symlink_to(pinned.locate_file(top))
     pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
-    run(*pip, "install", *OFFLINE, "--no-compile", requirement)
+    run("env", *variables, *pip, "install", *OFFLINE, "--no-compile", requirement)
     return prefix
 
 
@@ -97,10 +99,15 @@ def test_a_wheel_and_a_git_url_both_install_every_file(repository, from_a_wheel,
     for prefix in (from_a_wheel, installed(f"git+{repository.as_uri()}", tmp_path)):
         assert files_in(site_of(prefix)) == expected
         assert list(site_of(prefix).glob("gp_distill-*/licenses/LICENSE"))
-        assert (
-            run(prefix / "bin/gp-distill", "--version").strip()
-            == distribution("gp-distill").version
-        )
+        said = run(prefix / "bin/gp-distill", "--version").strip()
+        assert said == f"{distribution('gp-distill').version} (runtime: native)"
+
+
+def test_without_a_compiler_the_install_succeeds_and_onnx_runtime_answers(repository, tmp_path):
+    prefix = installed(f"git+{repository.as_uri()}", tmp_path, "CC=no-such-compiler")
+    assert "(runtime: onnxruntime)" in run(prefix / "bin/gp-distill", "--version")
+    mean = run(prefix / "bin/python", "-c", PREDICTING, cwd=tmp_path)
+    assert float(mean) == pytest.approx(0.8)
 
 
 def test_the_installed_service_distils_a_table_and_serves_the_page(from_a_wheel, tmp_path):
@@ -120,7 +127,7 @@ def test_the_installed_service_distils_a_table_and_serves_the_page(from_a_wheel,
         assert {service.http.get(path).status_code for path in linked} == {200}
 
     *refusals, where = run(
-        from_a_wheel / "bin/python", "-c", WITHOUT_BOTORCH, cwd=tmp_path
+        from_a_wheel / "bin/python", "-c", WITHOUT_EXTRAS, cwd=tmp_path
     ).splitlines()
-    assert refusals == ["missing_package True"] * 2
+    assert refusals == ["missing_package True"] * 3
     assert Path(where).is_relative_to(from_a_wheel)

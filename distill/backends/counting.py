@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distill.backends.graph import Step
 from distill.backends.ops import Tensor
 from distill.backends.symbols import Op, Symbol, in_order
 
@@ -15,15 +16,15 @@ _SERIES_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, O
 def operations(values: Sequence[Tensor]) -> int:
     """To compute these values of a tracer."""
     symbols = in_order([value for value in values if isinstance(value, Symbol)])
-    return sum(_STEP + _of(symbol) for symbol in symbols if symbol.operands)
+    return sum(_STEP + operations_in(s, s.operands[0].width) for s in symbols if s.operands)
 
 
-def _of(symbol: Symbol) -> int:
-    first, size = symbol.operands[0].width, 2 if symbol.dtype == np.float64 else 1
-    if symbol.op in (Op.PRODUCT, Op.TRIANGULAR):
-        return size * first * symbol.width // (1 + (symbol.op is Op.TRIANGULAR))
-    if symbol.op is Op.DISTANCE:  # For each input: take it, subtract, square, and add to the rest.
-        passes = (3 * first - 1) * symbol.width + first
-        return (4 * first - 2) * _STEP + size * passes * _PLAIN
-    width = first if symbol.op is Op.SUM_SQUARES else symbol.width
-    return size * width * (_SERIES if symbol.op in _SERIES_OPS else _PLAIN)
+def operations_in(step: Symbol | Step, first: int) -> int:
+    """Of one step whose first operand has so many columns."""
+    size = 2 if step.dtype == np.float64 else 1
+    if step.op in (Op.PRODUCT, Op.TRIANGULAR):
+        return size * first * step.width // (1 + (step.op is Op.TRIANGULAR))
+    if step.op is Op.DISTANCE:  # For each input: take it, subtract, square, and add to the rest.
+        return (4 * first - 2) * _STEP + size * ((3 * first - 1) * step.width + first) * _PLAIN
+    width = first if step.op is Op.SUM_SQUARES else step.width
+    return size * width * (_SERIES if step.op in _SERIES_OPS else _PLAIN)

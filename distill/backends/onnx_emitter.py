@@ -44,7 +44,7 @@ def to_onnx(
     Those become inputs, which a session reads where they are instead of keeping a copy. So do a
     graph's parameters, under the names of `parameter_name`.
     """
-    emitter = _Emitter(graph)
+    emitter = _Emitter(graph, for_any_runtime=feed is None)
     x = graph.steps[0]
     inputs = [helper.make_tensor_value_info("x", _type(x.dtype), ["N", x.width])]
     inputs += [
@@ -77,7 +77,8 @@ def parameter_name(step: Step) -> str:
 
 
 class _Emitter:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, for_any_runtime: bool) -> None:
+        self._for_any_runtime = for_any_runtime
         self.nodes: dict[tuple[Any, ...], NodeProto] = {}
         self.constants: dict[str, NDArray[Any]] = {}
         self._smalls: dict[str, str] = {}
@@ -121,8 +122,10 @@ class _Emitter:
                 return node("Add", node("Max", x, self._small([[0.0]])), node("Log", tail))
             case Op.INVERSE_SQUARE:
                 return node("Mul", node("Reciprocal", x), node("Reciprocal", x))
-            case Op.PRODUCT if step.detail or len(rest) > 1:
-                return node("Gemm", x, *rest, transB=int(step.detail))
+            case Op.PRODUCT if step.detail:
+                return self._times_transpose(x, rest[0])
+            case Op.PRODUCT if len(rest) > 1:
+                return node("Gemm", x, *rest)
             case Op.PRODUCT:
                 return node("MatMul", x, *rest)
             case Op.TRIANGULAR if rest[0] not in self.constants:
@@ -155,6 +158,13 @@ class _Emitter:
         one = self._small([[1.0]])
         return self._node("Div", one, self._node("Add", self._node("Exp", exponent), one))
 
+    def _times_transpose(self, x: str, name: str) -> str:
+        matrix = self.constants.get(name)
+        if self._for_any_runtime and matrix is not None and len(matrix) == len(matrix.T):
+            # OpenVINO takes a square matrix for its transpose if a graph uses it both ways.
+            return self._node("MatMul", x, self._constant(f"{name}_transposed", matrix.T))
+        return self._node("Gemm", x, name, transB=1)
+
     def _distance(self, x: str, centres: str, width: int) -> str:
         def square(i: int) -> str:
             if centres in self.constants:
@@ -173,9 +183,7 @@ class _Emitter:
         spans = [(start, min(start + _STRIP, m)) for start in range(0, m, _STRIP)]
         strips = {(a, b): self._constant(f"{name}_{a}", upper[:b, a:b].T) for a, b in spans}
         if not transposed:
-            parts = [
-                node("Gemm", self._slice(x, 0, b, m), strips[a, b], transB=1) for a, b in spans
-            ]
+            parts = [self._times_transpose(self._slice(x, 0, b, m), strips[a, b]) for a, b in spans]
             return node("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
         total, *parts = (node("MatMul", self._slice(x, *span, m), strips[span]) for span in spans)
         for (a, b), part in zip(spans[1:], parts, strict=True):

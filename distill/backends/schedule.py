@@ -10,6 +10,7 @@ from distill.backends.graph import Graph, Step
 from distill.backends.symbols import ARRAYS, COLUMN_BY_COLUMN, Op
 
 _SMALLEST_SHARED = 1024  # Values in a matrix. Reading a smaller one again costs nothing.
+_TALL = 4  # With so many terms for each result, a product's vectors are better laid along them.
 
 
 class Places(NamedTuple):
@@ -71,7 +72,9 @@ def places(
         operands = sorted({a for i in group for a in steps[i].operands})
         dead = [a for a in operands if last[a] == turn and a in result.offsets]
         first = steps[group[0]]
-        in_place = [a for a in dead if first.op in COLUMN_BY_COLUMN and steps[a].width == first.width]
+        in_place = [
+            a for a in dead if first.op in COLUMN_BY_COLUMN and steps[a].width == first.width
+        ]
         release(in_place)
         for i in group:
             pool, size = need(steps[i])
@@ -81,6 +84,18 @@ def places(
             result.offsets[i] = free[pool, size].pop()
         release([a for a in dead if a not in in_place])
     return result
+
+
+def turned_matrices(graph: Graph) -> set[int]:
+    """Those to store transposed for their products, as suits the first, on the way forward."""
+    turned: dict[int, bool] = {}
+    for step in graph.steps:
+        if step.op in (Op.PRODUCT, Op.DISTANCE):
+            tall = (
+                step.op is Op.PRODUCT and graph.steps[step.operands[0]].width >= _TALL * step.width
+            )
+            turned.setdefault(step.operands[1], tall != bool(step.detail))
+    return {matrix for matrix, is_turned in turned.items() if is_turned}
 
 
 def _shared(graph: Graph, step: Step) -> tuple[Any, ...] | None:

@@ -133,6 +133,7 @@ class Client:
         x: Any,
         *,
         version: int | None = None,
+        variance: bool = True,
         gradient: bool = False,
         covariance: bool = False,
         precision: Precision = "float32",
@@ -141,9 +142,13 @@ class Client:
         """As `Model.predict`."""
         body = self._at(name, x, version) | {"gradient": gradient, "covariance": covariance}
         body |= {"precision": precision, "out_of_domain": out_of_domain}
+        if not variance:  # Otherwise left out, for a service that is older than the field.
+            body["variance"] = False
         answer = self._http.call("POST", "/predict", body, safe=True)
         names = (item.name for item in fields(Prediction) if item.name in answer)
-        arrays = {key: np.array(answer[key]) for key in names}
+        arrays: dict[str, Any] = {
+            key: None if answer[key] is None else np.array(answer[key]) for key in names
+        }
         return ServedPrediction(**arrays, model=answer["model"], version=answer["version"])
 
     def sample(
@@ -215,13 +220,28 @@ class Client:
         *,
         graph: GraphName = "predict",
         precision: Precision = "float32",
+        dtype: Precision = "float64",
         levels: Levels | None = None,
         version: int | None = None,
     ) -> bytes:
-        path = route("models", name, "onnx")
+        path, single = route("models", name, "onnx"), None if dtype == "float64" else dtype
         file = self._http.fetch(
-            path, graph=graph, precision=precision, levels=levels, version=version
+            path, graph=graph, precision=precision, dtype=single, levels=levels, version=version
         )
+        announce(file.warnings)
+        return file.content
+
+    def download_c(
+        self,
+        name: str,
+        *,
+        precision: Precision = "float32",
+        levels: Levels | None = None,
+        version: int | None = None,
+    ) -> bytes:
+        """The C file, whose functions start with the model's name."""
+        path = route("models", name, "c")
+        file = self._http.fetch(path, precision=precision, levels=levels, version=version)
         announce(file.warnings)
         return file.content
 

@@ -48,6 +48,20 @@ def as_indices(xp: Ops, x: Tensor, codes: Codes, width: int) -> Tensor:
     return x
 
 
+def in_float32(codes: Codes, inputs: Inputs) -> Codes:
+    """For a graph whose input cannot tell a value from its rounding."""
+    single = {}
+    for position, table in codes.items():
+        with np.errstate(over="ignore"):
+            single[position] = {float(np.float32(value)): i for value, i in table.items()}
+        if len(set(single[position].values())) < inputs.level_counts[position]:
+            raise InvalidInput(
+                f"levels: float32 cannot tell the levels of {brief(inputs.names[position])} apart "
+                "by 'value'; use 'index'"
+            )
+    return single
+
+
 def has_known_levels(x: Floats, inputs: Inputs) -> bool:
     return all(np.isin(x[:, i], range(inputs.level_counts[i])).all() for i in inputs.categorical)
 

@@ -36,7 +36,7 @@ def draw(features: Features, rng: np.random.Generator) -> Draw:
 
     def values(z: Floats) -> Floats:
         if len(z) <= _BLOCK_ROWS:
-            return features(z) @ weights
+            return np.asarray(features(z) @ weights)
         starts = range(0, len(z), _BLOCK_ROWS)
         return np.concatenate([values(z[i : i + _BLOCK_ROWS]) for i in starts])
 

@@ -17,6 +17,7 @@ from distill.model import OutOfDomain
 from distill.options import Options
 from distill.pipeline.observations import Observations
 from distill.records import Record, brief, explain, unknown
+from distill.runtime.engines import RuntimeName, runtime_name
 from distill.runtime.graphs import GraphName, Precision
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ __all__ = [  # noqa: RUF022
     "Options",
     "OutOfDomain",
     "Precision",
+    "RuntimeName",
     # Refusing a caller's input in the library's own words.
     "Record",
     "brief",
@@ -49,6 +51,7 @@ __all__ = [  # noqa: RUF022
     # The machine, and a user's files on it.
     "is_stream",
     "machine",
+    "runtime_name",
     "write_file",
 ]
 

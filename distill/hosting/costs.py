@@ -12,6 +12,8 @@ from typing import Self
 from distill.gp.draws import FEATURES
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.runtime.draws import KEPT_BYTES
+from distill.runtime.engines import FEW_POINTS
 from distill.students.base import numbers_in
 
 _WEIGHT_SECONDS = 1e-10  # To multiply one point by one weight.
@@ -23,8 +25,7 @@ _WAVE_SECONDS = 2.5e-8  # One random feature at one point.
 _SPECTRUM_POINTS = 50  # Drawing those features takes as long as this many points.
 
 _FLOAT_BYTES = 8
-# A graph keeps its weights again, but for a triangle's zeros, and a network's in float32.
-_GRAPH_SHARE, _SESSION_BYTES = 0.75, 2**19
+_SESSION_BYTES = 2**19  # Beside the weights, which a graph keeps again.
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Costs:
         waves: the kernel nodes that a draw needs random features for.
         support: the most points, besides those asked for, at which a draw is evaluated.
         hands_over: whether points outside the bounds need a graph of their own.
+        few_points: up to so many take the graph that one point does.
+        draw_bytes: the most that its latest draws keep.
     """
 
     outputs: int
@@ -46,6 +49,9 @@ class Costs:
     waves: int
     support: int
     hands_over: bool
+
+    few_points = FEW_POINTS
+    draw_bytes = KEPT_BYTES
 
     @classmethod
     def of(cls, model: Distillation, observations: Observations) -> Self:
@@ -72,7 +78,7 @@ class Costs:
     @property
     def graph_bytes(self) -> int:
         """For each graph that has been run."""
-        return _SESSION_BYTES + int(_GRAPH_SHARE * _FLOAT_BYTES * self.weights)
+        return _SESSION_BYTES + _FLOAT_BYTES * self.weights
 
     def predicting(
         self, shape: Sequence[int], *, gradient: bool = False, covariance: bool = False

@@ -14,8 +14,11 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.data import counts
 from distill.data.inputs import Inputs
-from distill.data.levels import index_warnings
+from distill.data.levels import Levels
 from distill.errors import BadFile, InvalidInput
+from distill.exports.c_file import c_file
+from distill.exports.onnx_file import onnx_file
+from distill.exports.subject import File
 from distill.formats import model_file
 from distill.hosting.costs import Costs
 from distill.model import Model, verdict_on
@@ -23,6 +26,7 @@ from distill.pipeline.observations import Observations
 from distill.report.fidelity import Fidelity
 from distill.report.text import tables
 from distill.report.verdict import Trust, Verdict, judge
+from distill.runtime.graphs import GraphName, Precision
 
 if TYPE_CHECKING:
     from distill.tables import Points
@@ -70,8 +74,11 @@ class HostedModel(Model):
         return self._observations
 
     def with_observations(self, observations: Observations) -> Self:
-        """The same student, with these in place of its own, and with no graph built."""
-        return self._checked(self._distillation, observations)
+        """The same student, with these in place of its own, and sharing its graphs."""
+        return self._checked(self._distillation, observations, self._templates)
+
+    def without_graphs(self) -> Self:
+        return type(self)(self._distillation, self._observations)
 
     def tried(self, new: int = limits.PENDING_OBSERVATIONS) -> Self:
         """This model, once it has answered at its bounds and at its `new` last observations.
@@ -124,10 +131,14 @@ class HostedModel(Model):
 
         return read_points(path, self._inputs, decimal=decimal, sheet=sheet, encoding=encoding)
 
-    @property
-    def level_warnings(self) -> list[str]:
-        """What someone who exports a graph without choosing `levels` must be told."""
-        return index_warnings(self._inputs)
+    def onnx_file(
+        self, graph: GraphName, precision: Precision, dtype: Precision, levels: Levels | None
+    ) -> File:
+        """With its warnings beside it, since those of `warnings` belong to no one caller."""
+        return onnx_file(self._subject(levels), graph, precision, dtype)
+
+    def c_file(self, name: str, precision: Precision, levels: Levels | None) -> File:
+        return c_file(self._subject(levels), name, precision)
 
     @property
     def verdict(self) -> Verdict:

@@ -7,10 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.posterior.base import At, LastLayer, Posterior, Stream
 from distill.gp.draws import Draw
+from distill.posterior.base import At, LastLayer, Posterior, Stream
 from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
 

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.ops import Ops, Tensor
+from distill.gp.draws import Draw
 from distill.gp.kernels import Matern
 from distill.gp.prior import OutputScaling
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Stream
-from distill.gp.draws import Draw
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
 from distill.posterior.proximity import Proximity

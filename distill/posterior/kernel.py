@@ -8,9 +8,9 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp.draws import Draw
 from distill.gp.prior import Prior
 from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Stream
-from distill.gp.draws import Draw
 
 
 class _State(NamedTuple):

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.ops import Ops, Tensor
+from distill.gp.draws import Draw
 from distill.options import Activation
 from distill.posterior.base import At, LastLayer, Posterior, Stream
-from distill.gp.draws import Draw
 from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer, through
 

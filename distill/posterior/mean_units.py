@@ -8,9 +8,9 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp.draws import Draw
 from distill.gp.prior import Prior
 from distill.posterior.base import At, LastLayer, Posterior, Stream
-from distill.gp.draws import Draw
 
 
 @dataclass(frozen=True, eq=False)

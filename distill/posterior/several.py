@@ -8,9 +8,9 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp.draws import Draw
 from distill.gp.rows import Rows
 from distill.posterior.base import At, LastLayer, Posterior, Stream
-from distill.gp.draws import Draw
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.mean_units import MeanUnits
 

@@ -1,1 +1,1 @@
-"""A model's graphs: what they compute, running them, and their ONNX file."""
+"""A model's graphs: what they compute, and running them."""

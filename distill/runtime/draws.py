@@ -1,4 +1,4 @@
-"""Draws of a model's functions. The latest are kept, since an optimizer asks one again and again."""
+"""Draws of a model's functions. The latest are kept, since an optimizer asks one many times."""
 
 from collections.abc import Sequence
 from functools import lru_cache

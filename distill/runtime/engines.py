@@ -1,6 +1,5 @@
 """Which runtime carries out a graph: the native one, or ONNX Runtime."""
 
-import math
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,6 +12,8 @@ from distill.backends.ops import Floats
 from distill.records import require_choice
 
 RuntimeName: TypeAlias = Literal["native", "onnxruntime"]
+
+FEW_POINTS = 64  # These always take the same runtime as one point does.
 
 
 class Engine(Protocol):
@@ -36,7 +37,11 @@ class Engines:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.most_native = math.inf if runtime_name() == "native" else -1
+        self.most_native = -1.0
+        if runtime_name() == "native":
+            from distill.backends.native.crossover import most_points  # It needs the core.
+
+            self.most_native = max(most_points(graph), FEW_POINTS)
 
     def for_points(self, count: int) -> Engine:
         return self._native if count <= self.most_native else self._session

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import machine
-from distill.backends.graph import Compiled, Graph
+from distill.backends.graph import Graph
 from distill.backends.onnx_session import compiled
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.tracer import Tracer

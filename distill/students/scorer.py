@@ -11,11 +11,10 @@ from distill.backends.ops import Floats, Ops
 from distill.backends.single_precision import SingleProducts
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
-from distill.posterior.base import RESOLUTION
 from distill.posterior.box import Box
 from distill.run import Run
 from distill.students.sampler import Sampler
-from distill.students.targets import Groups, HeldOut, Targets, gaussian_kl
+from distill.students.targets import Groups, HeldOut, Targets, gaussian_kl, variance_floor
 from distill.teachers.base import Teacher
 from distill.teachers.exact import LARGE
 from distill.teachers.stand_in import prior_of
@@ -55,13 +54,13 @@ class Scorer:
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
             raise TrainingFailed("the teacher overflows inside the bounds; narrow them")
         x = x[: len(mean)]
-        floor = self._floor(x, mean)
+        floor = variance_floor(self.prior, x, mean)
         return Targets(x, mean, variance + floor, floor)
 
     def means(self, x: Floats, run: Run) -> Targets:
         """Targets without a variance, which is what costs O(n^2) a point."""
         mean = self.teacher.means(x, run.xp)
-        return Targets(x, mean, np.full(len(x), np.nan), self._floor(x, mean))
+        return Targets(x, mean, np.full(len(x), np.nan), variance_floor(self.prior, x, mean))
 
     def affordable(self, count: int) -> int:
         """`count` points, or fewer for a teacher so large that they would take most of the job."""
@@ -71,7 +70,7 @@ class Scorer:
 
     def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
         mean, covariance = self.teacher.joint(x, self._ops(run, training))
-        return Groups(x, mean, covariance, self._floor(x, mean))
+        return Groups(x, mean, covariance, variance_floor(self.prior, x, mean))
 
     def held_out(self, count: int, purpose: str, run: Run) -> HeldOut:
         rng, count = run.rng(purpose), max(self.affordable(count), count // 2)
@@ -95,8 +94,3 @@ class Scorer:
         (mean, variance), exact = posterior.moments(x, single), posterior.moments(x)
         kl = gaussian_kl(NUMPY, mean - exact[0], variance, exact[1])
         return single if kl.max() < _HARMLESS_KL else NUMPY
-
-    def _floor(self, x: Floats, mean: Floats) -> Floats:
-        """What is added to both variances, as float64 resolves no less."""
-        rounding_of_the_mean = (1e-14 * mean) ** 2
-        return np.asarray(RESOLUTION * self.prior.variances(x) + rounding_of_the_mean + 1e-200)

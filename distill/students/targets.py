@@ -8,8 +8,9 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp.prior import Prior
 from distill.options import Options
-from distill.posterior.base import Posterior
+from distill.posterior.base import RESOLUTION, Posterior
 
 MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
 
@@ -28,6 +29,12 @@ def gaussian_kl(xp: Ops, error: Tensor, variance: Tensor, teacher_variance: Tens
     """KL(student || teacher) between marginals whose means differ by `error`."""
     ratio = variance / teacher_variance
     return 0.5 * (error * error / teacher_variance + ratio - 1 - xp.log(ratio))
+
+
+def variance_floor(prior: Prior, x: Floats, mean: Floats) -> Floats:
+    """What is added to both variances, as float64 resolves no less."""
+    rounding_of_the_mean = (1e-14 * mean) ** 2
+    return np.asarray(RESOLUTION * prior.variances(x) + rounding_of_the_mean + 1e-200)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,6 @@ def create_app(context: Context) -> ASGIApp:
         lifespan=lifespan,
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.handle),
     )
-    app.state.context = context
     own = [*app.routes, *(route for family in _FAMILIES for route in family.router.routes)]
     unrouted = partial(_unrouted, [route for route in own if isinstance(route, Route)])
     for status in (404, 405):

@@ -19,6 +19,8 @@ from service.serving.registry import Registry
 from service.settings import Settings
 from service.storage.reading import PROBE_SECONDS, DatabaseReader
 
+SCOPE_KEY = "distill.context"
+
 
 class Context:
     """`shared` is a folder that this process shares with the others on its port, if there are any.
@@ -52,7 +54,7 @@ class Context:
 
     @staticmethod
     def of(request: Request) -> "Context":
-        context: Context = request.scope["app"].state.context
+        context: Context = request.scope[SCOPE_KEY]
         return context
 
     @property

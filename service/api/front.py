@@ -19,7 +19,7 @@ from starlette.types import Message, Receive, Scope, Send
 from distill.errors import DistillError
 from service.api import errors
 from service.api.access import Access
-from service.api.context import Context
+from service.api.context import SCOPE_KEY, Context
 from service.api.routes import inference, predict
 from service.api.traffic import PIECE_BYTES, Caller, Traffic
 
@@ -42,7 +42,7 @@ class Front:
             return
         start, method, traffic = time.perf_counter(), scope["method"], self._context.traffic
         # On a copy, since the server leaves the body out if its own still says HEAD.
-        scope = {**scope, "app": self._app, "method": "GET" if method == "HEAD" else method}
+        scope = {**scope, SCOPE_KEY: self._context, "method": "GET" if method == "HEAD" else method}
         caller = Caller.of(scope)
         reply, route = _Reply(send, caller, traffic), "none"
         try:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
 
-from distill.hosting import Record
+from distill.hosting import Record, RuntimeName
 from service.jobs.submission import ServiceOptions
 from service.serving.requests import AtPoints, VersionNumber
 from service.storage.jobs import JobState, Kind
@@ -109,7 +109,7 @@ class PredictAnswer(_FromVersion):
     """In the user's units, after any batch dimensions of `x`."""
 
     mean: list[Any] = Field(description="N x p.")
-    variance: list[Any] = Field(description="N x p, of the latent function.")
+    variance: list[Any] | None = Field(description="N x p, latent; null if not asked for.")
     noise_variance: list[Any] = Field(description="N x p, which a new measurement adds.")
     in_domain: list[Any] = Field(description="N booleans, false outside the bounds.")
     mean_gradient: list[Any] | None = Field(None, description="N x p x d.")
@@ -135,3 +135,4 @@ class Health(BaseModel):
 class Readiness(BaseModel):
     ready: bool = True
     workers: int = Field(description="How many are alive. With none, jobs wait.")
+    runtime: RuntimeName = Field(description="The one that answers predictions.")

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from distill.errors import DistillError, InvalidInput
 from service.cli import terminal
@@ -44,6 +44,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parser() -> argparse.ArgumentParser:
     # They take a second to load, and Ctrl-C meanwhile must not show a traceback.
+    from distill.hosting import runtime_name
     from service.cli import jobs, models, predict, services, train
 
     whole: argparse.ArgumentParser = _Parser(
@@ -52,7 +53,8 @@ def parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 success, 1 failure, 2 a mistake in the arguments or the files, "
         "3 the service is away or busy, 4 it refuses the token.",
     )
-    whole.add_argument("--version", action="version", version=version("gp-distill"))
+    about = f"{version('gp-distill')} (runtime: {runtime_name()})"
+    whole.add_argument("--version", action="version", version=about)
     commands = whole.add_subparsers(required=True, metavar="COMMAND")
     for module in (train, predict, models, services, jobs):
         module.add_commands(commands)
@@ -78,8 +80,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    given = vars(parser().parse_args(arguments or ["--help"]))
+    given: dict[str, Any] = {}
     try:
+        given = vars(parser().parse_args(arguments or ["--help"]))
         return given.pop("run")(**given) or 0
     except DistillError as error:
         refusal = error

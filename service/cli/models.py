@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from distill import Client
-from distill.hosting import GraphName, Levels, Precision
+from distill.errors import InvalidInput
+from distill.hosting import GraphName, Levels, Precision, write_file
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,
@@ -40,14 +41,31 @@ def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
 
 
 def export(
-    output: Path, graph: GraphName, precision: Precision, levels: Levels | None, **flags: Any
+    output: Path,
+    form: str | None,
+    graph: GraphName | None,
+    precision: Precision,
+    dtype: Precision | None,
+    function_name: str | None,
+    levels: Levels | None,
+    **flags: Any,
 ) -> None:
-    """Write a model as one self-contained ONNX file."""
-    given = ModelArgument(**flags)
+    """Write a model as one self-contained ONNX or C file."""
+    given, in_c = (
+        ModelArgument(**flags),
+        form == "c" or (not form and output.suffix.lower() == ".c"),
+    )
+    others = {"--graph": graph, "--dtype": dtype} if in_c else {"--name": function_name}
+    if misplaced := [flag for flag, value in others.items() if value is not None]:
+        raise InvalidInput(f"{misplaced[0]}: is only for --format {'onnx' if in_c else 'c'}")
     require_writable("--output", output, given.file)
-    model = given.load()
-    model.export_onnx(output, graph, precision=precision, levels=levels or "index")
-    for message in () if levels else model.level_warnings:
+    if in_c:
+        name = output.stem if function_name is None else function_name
+        file = given.load().c_file(name, precision, levels)
+    else:
+        file = given.load().onnx_file(graph or "predict", precision, dtype or "float64", levels)
+    write_file(output, file.content)
+    for message in file.warnings:
         terminal.warn(message)
 
 
@@ -72,7 +90,17 @@ def add_commands(commands: Commands) -> None:
     add_model(parser)
     add_output(parser, "FILE")
     parser.add_argument(
-        "--graph", choices=get_args(GraphName), default="predict", help="(default: predict)"
+        "--format", dest="form", choices=("onnx", "c"), help="(default: c for FILE.c, else onnx)"
+    )
+    parser.add_argument("--graph", choices=get_args(GraphName), help="(default: predict)")
+    parser.add_argument(
+        "--dtype", choices=get_args(Precision), help="of a whole ONNX file (default: float64)"
+    )
+    parser.add_argument(
+        "--name",
+        dest="function_name",
+        metavar="NAME",
+        help="what C functions start with (default: FILE's stem)",
     )
     add_precision(parser)
     parser.add_argument(

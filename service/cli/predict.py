@@ -22,6 +22,7 @@ def predict(
     decimal: str | None,
     sheet: str | None,
     encoding: str | None,
+    variance: bool,
     precision: Precision,
     out_of_domain: OutOfDomain,
     **flags: Any,
@@ -29,16 +30,18 @@ def predict(
     """Predict at the rows of a table, and write CSV to standard output."""
     loaded = ModelArgument(**flags).load()
     points = loaded.read_points(file, decimal=decimal, sheet=sheet, encoding=encoding)
-    prediction = loaded.predict_encoded(points.x, precision=precision, out_of_domain=out_of_domain)
+    prediction = loaded.predict_encoded(
+        points.x, variance=variance, precision=precision, out_of_domain=out_of_domain
+    )
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):
         notes.append(f"rows outside the bounds, where fidelity was not measured: {outside:,}")
     for note in notes:
         terminal.warn(note)
 
-    outputs = loaded.output_names
-    header = [f"{output}_{column}" for output in outputs for column in _COLUMNS]
-    values = np.stack([getattr(prediction, column) for column in _COLUMNS], axis=-1)
+    outputs, columns = loaded.output_names, _COLUMNS if variance else _COLUMNS[:1]
+    header = [f"{output}_{column}" for output in outputs for column in columns]
+    values = np.stack([getattr(prediction, column) for column in columns], axis=-1)
     values = values.reshape(len(points.x), -1)
     answers = (
         [*row, "true" if inside else "false"]
@@ -50,7 +53,7 @@ def predict(
         )
     )
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*(map(_as_text, header) if len(outputs) > 1 else _COLUMNS), "in_domain"])
+    writer.writerow([*(map(_as_text, header) if len(outputs) > 1 else columns), "in_domain"])
     # An empty row for each that could not be predicted keeps answers beside their rows.
     empty = [""] * (len(header) + 1)
     writer.writerows(next(answers) if complete else empty for complete in points.complete)
@@ -60,6 +63,12 @@ def add_commands(commands: Commands) -> None:
     parser = command(commands, predict)
     add_model(parser)
     parser.add_argument("file", metavar="FILE", help="a table whose columns are matched by name")
+    parser.add_argument(
+        "--no-variance",
+        dest="variance",
+        action="store_false",
+        help="the mean alone, which is quicker",
+    )
     add_precision(parser)
     parser.add_argument(
         "--out-of-domain",

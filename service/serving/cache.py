@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from distill.hosting import machine
-from service.serving.calls import GraphKey
+from service.serving.calls import Call, CallCost, GraphKey
 from service.serving.tensors import Floats
 from service.settings import Settings
 from service.storage.versions import Loaded
@@ -32,6 +32,14 @@ class Entry:
         self.warm: set[GraphKey | None] = set()
         self.warming = asyncio.Lock()
         self._low, self._high = loaded.model.bounds.T
+        self._last_cost: tuple[object, CallCost] | None = None
+
+    def cost(self, call: Call, x: Floats, limit: int) -> CallCost:
+        """A loop asks the same again and again, and this takes as long as its prediction."""
+        key, last = (call.effort_key, x.shape, limit), self._last_cost
+        if last is None or last[0] != key:
+            last = self._last_cost = key, call.cost(self.loaded.model, x.shape, limit)
+        return last[1]
 
     def is_warm(self, graph: GraphKey | None, x: Floats) -> bool:
         """Whether answering at `x` builds nothing."""
@@ -39,12 +47,12 @@ class Entry:
             return False
         if graph is None or not self.costs.hands_over:
             return True
-        inside = b"\1" not in ((x < self._low) | (x > self._high)).tobytes()
+        inside = 1 not in (x < self._low).tobytes() and 1 not in (x > self._high).tobytes()
         return inside or graph._replace(outside=True) in self.warm
 
     @property
     def graph_bytes(self) -> int:
-        return self.costs.graph_bytes * len(self.warm - {None})
+        return self.costs.graph_bytes * len(self.warm) + self.costs.draw_bytes * (None in self.warm)
 
 
 class Cache:
@@ -108,7 +116,7 @@ class Cache:
 def _cool(entry: Entry) -> Loaded:
     """Give what has the graphs. A call that is under way keeps using that."""
     before, model = entry.loaded, entry.loaded.model
-    entry.loaded = replace(before, model=model.with_observations(model.observations))
+    entry.loaded = replace(before, model=model.without_graphs())
     entry.warm.clear()
     return before
 

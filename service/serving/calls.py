@@ -8,7 +8,6 @@ import csv
 import math
 import re
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote_plus
@@ -27,6 +26,7 @@ ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
 GRADIENTS = ("mean_gradient", "variance_gradient")
 
 _VALUE_SECONDS = 1e-7  # To write one number as JSON.
+_FEW_VALUES = 8  # In the mean. So few are written sooner from lists than from arrays.
 _EXPONENT = re.compile(r"([\d.][eE])\+(?=\d+(?:,|%2[cC]|$))")
 
 
@@ -50,15 +50,17 @@ class GraphKey(NamedTuple):
     """Names one of the graphs that a model builds when it first needs them."""
 
     precision: str
+    variance: bool
     gradient: bool
     outside: bool = False
 
 
 class Call(ABC):
-    """`graph` is the one that it runs, if it runs any."""
+    """`graph` is the one that it runs, if any. `effort_key` settles its cost for a shape."""
 
     model: str
     version: int | None
+    effort_key: object
     graph: GraphKey | None = None
     joint = False
 
@@ -83,13 +85,17 @@ class Call(ABC):
 
 
 class _PredictionCall(Call):
-    def __init__(self, options: PredictionOptions, *, gradient: bool, covariance: bool) -> None:
-        self._options, self._gradient, self.joint = options, gradient, covariance
-        self.graph = GraphKey(options.precision, gradient)
+    def __init__(
+        self, options: PredictionOptions, *, variance: bool, gradient: bool, covariance: bool
+    ) -> None:
+        self._options, self._variance, self._gradient = options, variance, gradient
+        self.graph, self.joint = GraphKey(options.precision, variance, gradient), covariance
+        self.effort_key = (gradient, covariance)
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
         prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
             x,
+            variance=self._variance,
             gradient=self._gradient,
             covariance=self.joint,
             precision=self._options.precision,
@@ -109,12 +115,16 @@ class _PredictionCall(Call):
         return 3 + self._gradient * 2 * d + self.joint * n, seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+        if arrays["mean"].size <= _FEW_VALUES:
+            arrays = {name: one if one is None else one.tolist() for name, one in arrays.items()}
         return to_json({"model": self.model, "version": version, **arrays}), None
 
 
 class _JsonCall(_PredictionCall):
     def __init__(self, asked: PredictRequest, x: Any) -> None:
-        super().__init__(asked, gradient=asked.gradient, covariance=asked.covariance)
+        super().__init__(
+            asked, variance=asked.variance, gradient=asked.gradient, covariance=asked.covariance
+        )
         self.model, self.version, self._x = asked.model, asked.version, x
 
     def points(self, model: HostedModel) -> Floats:
@@ -141,8 +151,10 @@ class _QueryCall(_JsonCall):
         if len(inputs) == 1:
             rows = [[value] for row in rows for value in row]
         if not inputs.categorical:
-            with suppress(ValueError):  # Left as text, it is refused by name, or read as a date.
+            try:
                 return inputs.shaped(np.array([list(map(float, row)) for row in rows]), "x")
+            except ValueError:  # Left as text, it is refused by name, or read as a date.
+                pass
         return inputs.encode(rows)
 
 
@@ -169,7 +181,13 @@ class InferenceCall(_PredictionCall):
         known = (*ALWAYS, *GRADIENTS, "covariance")
         self._binary = wanted = asked.binary_by_output(default=ALWAYS, known=known)
         gradient = not wanted.keys().isdisjoint(GRADIENTS)
-        super().__init__(asked.parameters, gradient=gradient, covariance="covariance" in wanted)
+        variance = not wanted.keys().isdisjoint(("variance", "variance_gradient", "covariance"))
+        super().__init__(
+            asked.parameters,
+            variance=variance,
+            gradient=gradient,
+            covariance="covariance" in wanted,
+        )
         self.model, self.version = name, version
         self._id = {} if asked.id is None else {"id": asked.id}
 
@@ -187,6 +205,7 @@ class _SampleCall(Call):
     def __init__(self, content: bytes) -> None:
         self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
         self.model, self.version = self._asked.model, self._asked.version
+        self.effort_key = self._asked.count
 
     def points(self, model: HostedModel) -> Floats:
         return model.inputs.encode(self._asked.x)
@@ -214,5 +233,5 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
 
 def _require_finite(arrays: dict[str, Any]) -> None:
     for name, array in arrays.items():
-        if not np.isfinite(array).all():
+        if array is not None and not np.isfinite(array).all():
             raise InvalidInput(f"x: the model's {name} overflows at these points", code="overflow")

@@ -61,17 +61,19 @@ class Dispatcher:
     ) -> tuple[Answer | None, float]:
         """The answer, unless it is too costly to make in this process, and its cost in seconds."""
         small = len(content) <= lanes.LOOP_BYTES
-        read = partial(calls.read, kind, content, details)
-        call = read() if small else await self.lanes.in_thread(read)
+        if small:
+            call = calls.read(kind, content, details)
+        else:
+            call = await self.lanes.in_thread(partial(calls.read, kind, content, details))
         entry = await self.registry.get(call.model, call.version)
         model = entry.loaded.model
-        encode = partial(call.points, model)
-        x = encode() if small else await self.lanes.in_thread(encode)
-        values, seconds = call.cost(model, x.shape, self.most_values)
+        x = call.points(model) if small else await self.lanes.in_thread(partial(call.points, model))
+        values, seconds = entry.cost(call, x, self.most_values)
         if values > lanes.THREAD_VALUES or seconds > lanes.THREAD_SECONDS:
             return None, seconds
         warm = entry.is_warm(call.graph, x)
-        if warm and seconds <= lanes.LOOP_SECONDS:
+        few = x.size <= entry.costs.few_points * x.shape[-1]  # More may need a graph of their own.
+        if warm and few and seconds <= lanes.LOOP_SECONDS:
             return call.answer(model, entry.loaded.row.version, x), seconds
         async with attended():
             if not warm:

@@ -23,6 +23,7 @@ class PredictionOptions(Record):
 
 class PredictRequest(PredictionOptions, AtPoints):
     version: VersionNumber | None = Field(None, description="By default the serving one.")
+    variance: bool = Field(True, description="False gives the mean alone, at its own cost.")
     gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
     covariance: bool = Field(False, description="Add the joint latent `covariance`.")
 

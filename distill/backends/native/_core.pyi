@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 OPERATIONS: str  # Their names in the order of their numbers, with spaces between.
 ROW_BYTES: int
 MOST_TOGETHER: int
-HAS_AVX2: bool
+HAS_AVX2: int
+HAS_AVX512: int
 
 @final
 class Runnable:

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from distill.backends.graph import Compiled, Graph, Step, digest
 from distill.backends.native import _core
 from distill.backends.ops import Floats
-from distill.backends.schedule import in_groups, places
+from distill.backends.schedule import in_groups, places, turned_matrices
 from distill.backends.symbols import ARRAYS, Op
 
 _OPERATIONS = {name: number for number, name in enumerate(_core.OPERATIONS.split())}
 _TYPES = {np.float64: 0, np.bool_: 0, np.float32: 1, np.int32: 2}  # A flag is 1.0 or 0.0.
 _CACHE_LINE = 64
-_TALL = 4  # A matrix with so many rows for each column is stored transposed, for longer vectors.
 _SMALLEST_SHARED = 1024  # Values in a matrix.
 
 # A model's graphs have the same weights, so they share one copy, in memory and in the cache.
@@ -49,7 +48,7 @@ class _Writer:
         self._values: list[tuple[int, ...]] = []
         self._instructions: list[tuple[int, ...]] = []
         self._numbers: dict[tuple[int, bool], int] = {}
-        self._turned: dict[int, bool] = {}
+        self._turned = turned_matrices(graph)
         groups = in_groups(graph, _core.MOST_TOGETHER)
         self._offsets, sizes = places(graph, groups, lambda step: (None, _row_bytes(step)))
         self.scratch_bytes = sizes[None]
@@ -72,7 +71,7 @@ class _Writer:
         match step.op:
             case Op.PRODUCT | Op.TRIANGULAR:
                 matrix, *bias = others
-                turned = step.op is Op.PRODUCT and self._is_turned(matrix, step.detail)
+                turned = step.op is Op.PRODUCT and matrix in self._turned
                 self._add(
                     "TRANSPOSED_PRODUCT" if step.detail != turned else "PRODUCT",
                     [out, self._value(first), self._value(matrix, turned), *map(self._value, bias)],
@@ -88,8 +87,6 @@ class _Writer:
                     self._add("PLACE", [out, self._value(part), self._indices(columns)], start)
                     start += len(columns)
             case _:
-                if step.op is Op.DISTANCE:
-                    self._turned.setdefault(others[0], False)
                 self._add(step.op.name, [out, *map(self._value, step.operands)])
 
     def _add(
@@ -104,11 +101,6 @@ class _Writer:
         absent = [0] * (4 - len(values))
         row = (_OPERATIONS[operation], *values, *absent, start, triangular, together)
         self._instructions.append(row)
-
-    def _is_turned(self, matrix: int, transposed: bool) -> bool:
-        """As suits its first use, which is on the way forward."""
-        rows, columns = self._steps[matrix].shape[:: -1 if transposed else 1]
-        return self._turned.setdefault(matrix, (rows >= _TALL * columns) != transposed)
 
     def _value(self, i: int, turned: bool = False) -> int:
         if (i, turned) not in self._numbers:

@@ -1,6 +1,7 @@
 """Describing, choosing, deleting, downloading and uploading versions."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -96,6 +97,7 @@ async def download_onnx(
     name: ModelName,
     graph: GraphName = "predict",
     precision: Precision = "float32",
+    dtype: Precision = "float64",
     levels: Levels | None = None,
     version: VersionInQuery = None,
 ) -> Response:
@@ -105,13 +107,25 @@ async def download_onnx(
     """
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    export = partial(
-        loaded.model.to_onnx, graph=graph, precision=precision, levels=levels or "index"
-    )
-    response = attachment(await context.lanes.in_thread(export), loaded.row, f"{graph}.onnx")
-    if levels is None and (warnings := loaded.model.level_warnings):
-        response.headers["Model-Warnings"] = json.dumps(warnings)  # ASCII, unlike orjson's.
-    return response
+    export = partial(loaded.model.onnx_file, graph, precision, dtype, levels)
+    content, warnings = await context.lanes.in_thread(export)
+    return attachment(content, loaded.row, f"{graph}.onnx", warnings)
+
+
+@router.get("/models/{name}/c", response_class=Response, responses={200: openapi.FILE})
+async def download_c(
+    request: Request,
+    name: ModelName,
+    precision: Precision = "float32",
+    levels: Levels | None = None,
+    version: VersionInQuery = None,
+) -> Response:
+    """One C99 file, observations included. Its functions start with the model's name."""
+    context = Context.of(request)
+    loaded = (await context.registry.get(name, version)).loaded
+    export = partial(loaded.model.c_file, name, precision, levels)
+    content, warnings = await context.lanes.in_thread(export)
+    return attachment(content, loaded.row, "c", warnings)
 
 
 @router.get("/models/{name}/file", response_class=Response, responses={200: openapi.FILE})
@@ -174,10 +188,14 @@ def _describe(connection: sa.Connection, head: Head, version: int | None = None)
     return ModelAnswer.model_validate(versions.describe(connection, row) | named)
 
 
-def attachment(content: bytes, row: Version, extension: str) -> Response:
+def attachment(
+    content: bytes, row: Version, extension: str, warnings: Sequence[str] = ()
+) -> Response:
     headers = {
         # A stored name has no character that means anything in a header or a path.
         "Content-Disposition": f'attachment; filename="{row.model}-v{row.version}.{extension}"',
         "Model-Version": str(row.version),
     }
+    if warnings:
+        headers["Model-Warnings"] = json.dumps(warnings)  # ASCII, unlike orjson's.
     return Response(content, media_type=openapi.OCTETS, headers=headers)

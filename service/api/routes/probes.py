@@ -6,6 +6,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
+from distill.hosting import runtime_name
 from service.api.context import Context
 from service.api.metrics import read_stored
 from service.api.routing import new_router
@@ -25,7 +26,8 @@ async def health() -> Health:
 @router.get("/ready")
 async def ready(request: Request) -> Readiness:
     """The database answers too."""
-    return Readiness(workers=await Context.of(request).probe(workers.count_alive))
+    alive = await Context.of(request).probe(workers.count_alive)
+    return Readiness(workers=alive, runtime=runtime_name())
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -84,16 +84,22 @@ function downloads(path, version) {
       const notes = await download(route, { version, ...query });
       if (!notes.length) return;
       const byValue = file(`${label}, with levels by value`, route, { ...query, levels: "value" });
-      fill(trouble, warnings(notes), h("div.actions", byValue));
+      const ofLevels = notes.some((note) => note.includes("set levels to"));
+      fill(trouble, warnings(notes), ofLevels && h("div.actions", byValue));
     });
   const buttons = h(
     "div.actions",
     file("Model file", `${path}/file`),
     file("ONNX", `${path}/onnx`),
     file("ONNX with gradients", `${path}/onnx`, { graph: "gradient" }),
+    file("ONNX of the mean", `${path}/onnx`, { graph: "mean" }),
+    file("ONNX in float32", `${path}/onnx`, { dtype: "float32" }),
     file("ONNX features", `${path}/onnx`, { graph: "features" }),
+    file("C source", `${path}/c`),
     file("This report", `page/${path}/report`),
   );
-  const note = "distill.load opens the model file. The ONNX files need only ONNX Runtime.";
+  const note =
+    "distill.load opens the model file, and as_casadi() on it gives a CasADi function. " +
+    "The ONNX files need only ONNX Runtime; for OpenVINO, take the one in float32.";
   return card("Downloads", buttons, h("p.note", note), trouble);
 }

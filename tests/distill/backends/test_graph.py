@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from scipy import special
 
 from distill.backends.derivatives import gradient
 from distill.backends.graph import Graph
@@ -13,42 +12,14 @@ from distill.backends.symbols import Op
 from distill.backends.torch_ops import TorchOps
 from distill.backends.tracer import Tracer
 from distill.runtime.graphs import trace
-
-PLAIN = {
-    Op.RECIPROCAL: np.reciprocal,
-    Op.SIGMOID: special.expit,
-    Op.SILU: lambda x: x * special.expit(x),
-    Op.SOFTPLUS: lambda x: np.logaddexp(x, 0),
-    Op.INVERSE_SQUARE: lambda x: x**-2,
-    Op.CAST: lambda x: x,
-    Op.SUM_SQUARES: lambda x: (x * x).sum(1, keepdims=True),
-    Op.CONCAT: lambda *parts: np.hstack(parts),
-    Op.WITHIN: lambda x, low, high: ((low <= x) & (x <= high)).all(1),
-}
-
-
-def interpret(graph, x):
-    values = []
-    for op, operands, _, dtype, detail in graph.steps:
-        given = [values[i] for i in operands]
-        if op in (Op.INPUT, Op.CONSTANT):
-            value = x if op is Op.INPUT else detail
-        elif op in (Op.PRODUCT, Op.TRIANGULAR):
-            value = given[0] @ (given[1].T if detail else given[1]) + sum(given[2:])
-        elif op is Op.REPEAT:
-            value = given[0].repeat(len(x), 0)
-        elif op is Op.COLUMNS:
-            value = given[0][:, list(detail)]
-        else:
-            value = (PLAIN.get(op) or getattr(np, op.name.lower()))(*given)
-        values.append(value.astype(dtype))
-    outputs = graph.outputs.values()
-    return [values[i] if shape is None else values[i].reshape(-1, *shape) for i, shape in outputs]
+from tests.interpreter import interpret
 
 
 @pytest.mark.parametrize("name", ["gradient", "features"])
 def test_another_back_end_gives_onnx_runtimes_answers(model, name, points_in):
-    graph = trace(model._posteriors, model._distillation.box, name, "float64")
+    graph = trace(
+        Tracer(len(model.bounds), np.float64), model._posteriors, model._distillation.box, name
+    )
     x = points_in(model, 20, reach=1.2)
     for ours, theirs in zip(interpret(graph, x), compiled(graph)(x), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-7, strict=True)

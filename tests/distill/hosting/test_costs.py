@@ -18,7 +18,7 @@ def model(request):
 
 
 def test_the_estimate_counts_the_factors_of_pending_observations(model):
-    model.with_observations(model.observations).sample([0, 0, 0])  # Imports what it needs.
+    model.without_graphs().sample([0, 0, 0])  # Imports what it needs.
     tracemalloc.start()
     try:
         model.sample([0, 0, 0])
@@ -29,7 +29,7 @@ def test_the_estimate_counts_the_factors_of_pending_observations(model):
 
 
 def test_a_model_is_freed_without_the_garbage_collector(model):
-    model = model.with_observations(model.observations)
+    model = model.without_graphs()
     gc.collect()
     gc.disable()
     try:

@@ -14,7 +14,7 @@ from service.settings import Settings
 from service.storage import tables
 from tests.service import samples
 
-GRAPH = GraphKey("float32", gradient=False)
+GRAPH = GraphKey("float32", True, gradient=False)
 
 
 def use(catalog, calls, model=None, graph=None, **settings):

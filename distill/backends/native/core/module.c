@@ -216,7 +216,8 @@ PyMODINIT_FUNC PyInit__core(void) {
                   PyModule_AddStringConstant(module, "OPERATIONS", OPERATIONS(AS_WORD)) ||
                   PyModule_AddIntMacro(module, ROW_BYTES) ||
                   PyModule_AddIntMacro(module, MOST_TOGETHER) ||
-                  PyModule_AddIntConstant(module, "HAS_AVX2", has_avx2());
+                  PyModule_AddIntConstant(module, "HAS_AVX2", has_avx2()) ||
+                  PyModule_AddIntConstant(module, "HAS_AVX512", has_avx512());
     if (failed) Py_CLEAR(module);
     return module;
 }

@@ -79,6 +79,7 @@ const char *fault_in(const Program *program);
 
 /* run.c */
 bool has_avx2(void);
+bool has_avx512(void); /* Which only ONNX Runtime uses. */
 void choose_kernels(Program *program, bool portable);
 bool run(const Program *program, const double *x, size_t count, const Destination *outputs);
 

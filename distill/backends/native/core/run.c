@@ -14,6 +14,8 @@
 
 bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
+bool has_avx512(void) { return __builtin_cpu_supports("avx512f"); }
+
 /* Far kernel units and padding hold subnormal numbers, which cost x86 a hundred cycles each. */
 static unsigned flush_subnormals(void) {
     const unsigned flush_to_zero = 0x8000, read_as_zero = 0x40, before = _mm_getcsr();
@@ -25,6 +27,7 @@ static void restore(unsigned before) { _mm_setcsr(before); }
 
 #else
 bool has_avx2(void) { return false; }
+bool has_avx512(void) { return false; }
 static unsigned flush_subnormals(void) { return 0; }
 static void restore(unsigned before) { (void)before; }
 #endif

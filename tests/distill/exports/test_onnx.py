@@ -100,3 +100,19 @@ def test_a_neural_file_stays_under_a_megabyte(neural):
 def test_an_unknown_graph_is_refused(kernel):
     with pytest.raises(distill.DistillError, match=r"graph: unknown value 'feature'.*'features'"):
         kernel.to_onnx(graph="feature")
+
+
+def test_the_mean_graph_has_no_variance(model, points_in):
+    x = points_in(model, 9, reach=1.3)
+    outputs, prediction = run(model, "mean", x), model.predict(x)
+    assert list(outputs) == ["mean", "in_domain"]
+    np.testing.assert_allclose(outputs["mean"], prediction.mean, atol=FLOAT32)
+    assert np.array_equal(outputs["in_domain"], prediction.in_domain)
+
+
+@pytest.mark.parametrize("observed", [0, 2])
+def test_a_kernel_students_mean_graph_grows_with_its_rows_and_not_their_square(observed):
+    spec = oracle.spec_for({"type": "matern", "nu": 0.5}, rows=300)
+    model = distill.train(spec, features="kernel", target_kl=1e-9)
+    model = model.observe(np.eye(3)[:observed], [1, 2]) if observed else model
+    assert len(model.to_onnx(graph="mean")) < 300 * 100 < 300**2 * 4 < len(model.to_onnx())

@@ -1,0 +1,101 @@
+"""What an export is made from, and checked against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distill import limits
+from distill.backends.graph import Graph
+from distill.backends.ops import Floats
+from distill.backends.symbols import Op
+from distill.backends.tracer import Tracer
+from distill.data.levels import Codes, Levels, codes_for, in_float32, index_warnings
+from distill.gp.prior import Prior
+from distill.pipeline.distillation import Distillation
+from distill.posterior.base import Posterior
+from distill.posterior.box import Box
+from distill.run import Run
+from distill.runtime.graphs import GraphName, trace
+from distill.runtime.runner import Runtime
+from distill.students.sampler import Sampler
+from distill.teachers.stand_in import prior_of
+
+
+class File(NamedTuple):
+    """An export, and what whoever asked for it must be told."""
+
+    content: bytes
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model. With `levels` left out, a level is its index, and a warning says if that matters."""
+
+    distillation: Distillation
+    posteriors: Sequence[Posterior[Any]]
+    observed: Floats
+    interface: Mapping[str, Any]
+    levels: Levels | None
+
+    @property
+    def box(self) -> Box:
+        return self.distillation.box
+
+    @property
+    def codes(self) -> Codes:
+        return codes_for(self.box.inputs, self.levels)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [] if self.levels else index_warnings(self.box.inputs)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a file says of itself."""
+        by_index = self.levels != "value"
+        return {
+            **self.interface,
+            "levels": "index" if by_index else "value",
+            "warnings": index_warnings(self.box.inputs) if by_index else [],
+        }
+
+    @property
+    def priors(self) -> list[Prior]:
+        """Each output's."""
+        run = Run(self.distillation.options)
+        return [prior_of(teacher, self.box, run) for teacher in self.distillation.teachers]
+
+    def graph(self, xp: Tracer, name: GraphName, *, inside: bool = False) -> Graph:
+        codes = in_float32(self.codes, self.box.inputs) if xp.x.dtype is np.float32 else self.codes
+        return trace(xp, self.posteriors, self.box, name, inside=inside, codes=codes)
+
+    def points(self, count: int) -> Floats:
+        """So many near the data, and then as many across the bounds, always the same."""
+        teacher, rng = self.distillation.teachers[0], np.random.default_rng(0)
+        sampler = Sampler(
+            self.box, np.vstack([teacher.anchors, self.observed]), self.priors[0], rng
+        )
+        return np.vstack([sampler.data(count, rng), sampler.uniform(count, rng)])
+
+    def moments(self, x: Floats) -> list[Floats]:
+        """In float64, each N x p."""
+        return Runtime(self.posteriors, self.box).run(x, precision="float64")[:2]
+
+    def as_given(self, x: Floats) -> Floats:
+        """`x` with each level as the export takes it."""
+        x = x.copy()
+        for position, table in self.codes.items():
+            values = {index: value for value, index in table.items()}
+            x[:, position] = [values[index] for index in x[:, position].astype(int).tolist()]
+        return x
+
+
+def require_few_numbers(graph: Graph) -> Graph:
+    """For an export that spells each number out."""
+    numbers = sum(step.detail.size for step in graph.steps if step.op is Op.CONSTANT)
+    advice = "Distil it with features 'neural', or export it to ONNX."
+    limits.require(numbers, limits.SPELT_NUMBERS, "numbers in the model", advice)
+    return graph
