@@ -13,9 +13,9 @@ from skl2onnx import to_onnx
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.onnx_session import open_session
 from distill.backends.ops import Floats
-from distill.backends.numpy_ops import NUMPY
 from distill.gp.kernels import Radial
 from distill.posterior.kernel import KernelPosterior
 

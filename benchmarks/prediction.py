@@ -64,7 +64,7 @@ def against_peers(concrete: distill.Model, results: Results) -> Iterator[list[st
         yield [name, f"{rows:,}", *_beside(student(rows, results), build(teacher(rows)), x)]
     gp = concrete._distillation.teachers[0].units
     assert gp is not None
-    x = np.random.default_rng(1).uniform(*concrete.bounds.T, (1000, len(concrete.bounds)))
+    x = _uniform(concrete, 1000)
     yield ["The same, on concrete.csv", f"{gp.size:,}", *_beside(concrete, peers.in_numpy(gp), x)]
 
 
@@ -85,7 +85,7 @@ def in_a_loop(models: dict[str, distill.Model]) -> Iterator[list[str]]:
     """In scikit-learn's predictions at 1,000 rows."""
     reference = partial(peers.with_sklearn(teacher(1_000)), ripples(1, seed=1)[0])
     for name, model in models.items():
-        x = np.random.default_rng(1).uniform(*model.bounds.T, (_LOOP + 1, len(model.bounds)))
+        x = _uniform(model, _LOOP + 1)
         y, seeds = model.predict(x).mean, count(1)
 
         def loop(model: distill.Model = model, x: Floats = x, y: Floats = y) -> None:
@@ -116,7 +116,7 @@ def by_rows(models: dict[int, distill.Model]) -> Iterator[list[str]]:
 
 def other_questions(models: dict[str, distill.Model]) -> Iterator[list[str]]:
     for (name, model), size in product(models.items(), (1, 1000)):
-        x = np.random.default_rng(1).uniform(*model.bounds.T, (size, len(model.bounds)))
+        x = _uniform(model, size)
         graph, predict = _graph(model), partial(model.predict, x)
         calls = {
             "gradient": partial(predict, gradient=True),
@@ -139,7 +139,7 @@ def against_the_machine(models: dict[str, distill.Model]) -> Iterator[list[str]]
     times = microseconds(products, seconds=2)
     fastest = products[min(times, key=times.__getitem__)]
     for name, model in models.items():
-        x = np.random.default_rng(1).uniform(*model.bounds.T, (_LARGE_CALL, len(model.bounds)))
+        x = _uniform(model, _LARGE_CALL)
         work, weights = _in_float32(_graph(model))
         calls = {str(threads): partial(model.predict, x, threads=threads) for threads in (1, 2)}
         times = microseconds(calls, seconds=1)
@@ -170,6 +170,11 @@ def _share_of_reading(model: distill.Model, x: Floats, weights: int) -> float:
     return (times["all"] - times["none"]) / times["ours"]
 
 
+def _uniform(model: distill.Model, size: int) -> Floats:
+    low, high = model.bounds.T
+    return np.random.default_rng(1).uniform(low, high, (size, len(low)))
+
+
 def _graph(model: distill.Model) -> Graph:
     xp, box = Tracer(len(model.bounds), np.float32), model._distillation.box
     return trace(xp, model._posteriors, box, "predict", inside=True)
@@ -179,7 +184,8 @@ def _in_float32(graph: Graph) -> tuple[int, int]:
     """The products' multiply-adds, and their weights. One in float64 counts twice."""
     steps = [step for step in graph.steps if step.op in (Op.PRODUCT, Op.TRIANGULAR)]
     sizes = {
-        step.operands[1]: graph.steps[step.operands[1]].detail.nbytes // (4 if step.op is Op.PRODUCT else 8)
+        step.operands[1]: graph.steps[step.operands[1]].detail.nbytes
+        // (4 if step.op is Op.PRODUCT else 8)
         for step in steps
     }
     return sum(sizes[step.operands[1]] for step in steps), sum(sizes.values())

@@ -85,7 +85,7 @@ def titsias(teacher: KernelPosterior, problem: Problem, points: Floats) -> Kerne
 
 
 def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]:
-    """The student, each sparse GP and the exact GP. All get the same runtime, or NumPy if quicker."""
+    """The student, each sparse GP and the exact GP. A GP gets NumPy where that is quicker."""
     case, problem = Case(name, KERNELS[name], "neural"), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)

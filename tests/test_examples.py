@@ -56,6 +56,17 @@ def test_botorch_climbs_to_the_maximum():
     assert best[0] < 3.7 < best[-1]
 
 
+@pytest.mark.slow
+def test_ipopt_keeps_the_speed_limit_only_with_the_learnt_residual():
+    text = output_of(*example("casadi_mpc.py"))
+    nominal, learnt = numbers_after("top speed", text)
+    assert nominal > 0.8 > learnt > 0.75
+    assert numbers_after("ends at", text)[1] == pytest.approx(1.5, abs=0.1)
+    student, exact = numbers_after("force", text)
+    assert student == pytest.approx(exact, abs=0.02)
+
+
+@pytest.mark.slow
 def test_a_rollout_on_the_downloaded_file_follows_the_pendulum(tmp_path):
     with Service(data=tmp_path) as service:
         output_of(*example("pendulum_model.py"), cwd=tmp_path, url=service.url)
@@ -70,6 +81,7 @@ def test_a_rollout_on_the_downloaded_file_follows_the_pendulum(tmp_path):
     assert text.count("100% stayed") == 4
 
 
+@pytest.mark.slow
 def test_the_demo_avoids_a_taken_port_and_ends_by_itself(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

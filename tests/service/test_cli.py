@@ -102,6 +102,8 @@ def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
         ("train data.csv -o out --report ./out", "another use"),
         ("train data.csv -o out --method newest", "options.method"),
         ("export m -o ./m", "another use"),
+        ("export m -o m.c --dtype float32", "--dtype: is only for --format onnx"),
+        ("export m -o m.onnx --name f", "--name: is only for --format c"),
         ("export m -o .", "--output"),
         ("inspect data.csv", "not a gp-distill model"),
         ("predict m data.csv", "lacks the columns"),
@@ -158,6 +160,19 @@ def test_export_takes_levels_by_value_or_warns(run):
     assert run("export m -o value --levels value") == (0, "", "")
     for levels in ("index", "value"):
         assert Path(levels).read_bytes() == model.to_onnx(levels=levels)
+
+
+def test_export_writes_c_by_the_suffix_or_the_flag_and_predict_the_mean_alone(run):
+    (model := samples.one_point()).save("m")
+    for line, name in (("-o beam.c", "beam"), ("-o out --format c --name f", "f")):
+        assert run(f"export m {line}") == (0, "", "")
+        model.export_c("expected", name)
+        assert Path(line.split()[1]).read_text() == Path("expected").read_text()
+    run("export m -o single --graph mean --dtype float32")
+    assert Path("single").read_bytes() == model.to_onnx(graph="mean", dtype="float32")
+    Path("points.csv").write_text("x0\n0\n")
+    header, row = run("predict m points.csv --no-variance")[1].split()
+    assert (header, float(row.split(",")[0])) == ("mean,in_domain", pytest.approx(0.8))
 
 
 def test_a_pipe_is_written_to_and_not_replaced(run):

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 import distill
 from distill.backends.onnx_session import open_session
+from tests.compilers import answers_of, library_of
 from tests.service import samples
 from tests.service.harness import new_name, refused
 
@@ -56,6 +57,23 @@ def test_numeric_levels_go_by_value_or_come_with_a_warning(service):
     header = service.http.get(f"/models/{name}/onnx").headers["Model-Warnings"]
     assert header.isascii() and header.isprintable()
     refused(service.http.get(f"/models/{name}/onnx?levels=code"), 422, "invalid_input", "levels")
+
+
+def test_the_c_file_and_the_float32_file_equal_the_service(service, tmp_path):
+    name, x = service.add(samples.two_outputs()), samples.points(5)
+    service.client.observe(name, [0, 0, 0], [5, 5])
+    served = service.client.predict(name, x)
+    (tmp_path / "m.c").write_bytes(service.client.download_c(name))
+    predict = getattr(library_of(tmp_path / "m.c"), f"{name.replace('-', '_')}_predict")
+    assert_allclose(answers_of(predict, x, 2, 2)[1:], [served.mean, served.variance], atol=1e-9)
+    single = open_session(service.client.download_onnx(name, graph="mean", dtype="float32"))
+    assert_allclose(single.run(None, {"x": x.astype(np.float32)})[0], served.mean, atol=1e-3)
+
+
+def test_a_model_that_float32_cannot_hold_is_refused(service):
+    spec = {"kernel": {"type": "rbf"}, "x": [1e9, 1e9 + 2], "y": [0, 5], "noise_variance": 0.01}
+    response = service.http.get(f"/models/{service.add(distill.train(spec))}/onnx?dtype=float32")
+    refused(response, 422, "needs_float64", "too coarse")
 
 
 def test_the_features_graph_and_its_last_layer_give_the_mean(service, two_outputs):

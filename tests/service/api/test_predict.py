@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from tests.service import samples
-from tests.service.harness import refused
+from tests.service.harness import Service, refused
 
 
 def post(service, route="/predict", **body):
@@ -29,6 +29,24 @@ def test_get_and_post_give_the_exact_posterior(service, two_outputs):
     assert_allclose(answer["noise_variance"], np.full((4, 2), samples.NOISE), strict=True)
     for spelling in (x.tolist(), [dict(zip("cba", row[::-1], strict=True)) for row in x]):
         assert post(service, model=two_outputs, x=spelling, covariance=True).json() == answer
+
+
+def test_the_mean_alone_comes_with_no_variance(service, two_outputs):
+    x = samples.points(4)
+    answer = service.client.predict(two_outputs, x, variance=False, gradient=True)
+    assert_allclose(answer.mean, samples.exact(x)[0], atol=1e-8, strict=True)
+    assert (answer.variance, answer.variance_gradient) == (None, None)
+    assert answer.mean_gradient.shape == (4, 2, 3)
+    query = f"/predict?model={two_outputs}&x=0,0,0&variance=false"
+    assert service.http.get(query).json()["variance"] is None
+    refused(service.http.get(f"{query}&covariance=true"), 422, "invalid_input", "covariance")
+
+
+def test_the_service_says_which_runtime_answers(service, tmp_path):
+    assert service.http.get("/ready").json()["runtime"] == "native"
+    with Service(data=tmp_path, runtime="onnxruntime", workers=0) as other:
+        assert other.http.get("/ready").json()["runtime"] == "onnxruntime"
+        assert other.client.predict(other.add(samples.one_point()), 0).mean == pytest.approx(0.8)
 
 
 def test_pipelined_requests_are_answered_in_order_whichever_way_each_goes(service):

@@ -239,6 +239,11 @@ def test_with_a_token_and_text_that_stays_text(page, tmp_path):
         assert distill.load(file.path()).predict([1, LEVELS[1], 0.5, 7]).mean == expected
         session = onnxruntime.InferenceSession(downloaded(page, "ONNX").path())
         assert np.allclose(session.run(["mean"], {"x": [[1, 1, 0.5, 7]]})[0], expected)
+        for label, x in (("ONNX of the mean", np.float64), ("ONNX in float32", np.float32)):
+            session = onnxruntime.InferenceSession(downloaded(page, label).path())
+            mean = session.run(["mean"], {"x": np.array([[1, 1, 0.5, 7]], x)})[0]
+            assert np.allclose(mean, expected, atol=1e-2)
+        assert "_gradient(const double *x" in downloaded(page, "C source").path().read_text()
         downloaded(page, "This report").save_as(tmp_path / "report.html")
 
         button(page, "Forget token").click()
