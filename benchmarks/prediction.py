@@ -2,7 +2,7 @@
 
 import tracemalloc
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, product
 from pathlib import Path
@@ -74,8 +74,9 @@ def _beside(model: distill.Model, peer: peers.Predictor, x: Floats) -> list[str]
     assert np.median(np.abs(ours.mean.ravel() - mean.ravel()) / ours.std.ravel()) < 0.5
     row = [f"{np.median(np.sqrt(variance) / ours.std.ravel()):.2f}"]
     for points in (x[:1], x):
-        calls = {"ours": partial(model.predict, points), "theirs": partial(peer, points)}
-        times = microseconds(calls, seconds=2)
+        times = microseconds(
+            {"ours": partial(model.predict, points), "theirs": partial(peer, points)}, seconds=2
+        )
         row += [f"{times['ours']:,.1f} / {times['theirs']:,.0f}"]
         row += [f"**{times['theirs'] / times['ours']:,.1f}**"]
     return row
@@ -96,7 +97,11 @@ def in_a_loop(models: dict[str, distill.Model]) -> Iterator[list[str]]:
         def anew(model: distill.Model = model, x: Floats = x, seeds: Iterator[int] = seeds) -> None:
             model.sample(x[0], seed=next(seeds))
 
-        calls = {"observe": loop, "again": partial(model.sample, x[0]), "anew": anew}
+        calls: dict[str, Callable[[], object]] = {
+            "observe": loop,
+            "again": partial(model.sample, x[0]),
+            "anew": anew,
+        }
         times = microseconds({**calls, "reference": reference}, seconds=1)
         times["observe"] /= _LOOP
         yield [name, *(f"{times[call] / times['reference']:.2f}" for call in calls)]

@@ -1,4 +1,4 @@
-/* Every size, offset and index of a program is checked once, so that the kernels need check none. */
+/* Every size, offset and index of a program is checked once, so the kernels check none. */
 
 #include "program.h"
 

@@ -6,7 +6,7 @@
 #include "functions.h"
 #include "products.h"
 
-#define IN_FLIGHT 4 /* Vectors that are worked on at once, since each waits for its own last step. */
+#define IN_FLIGHT 4 /* Vectors at work at once, since each waits for its own last step. */
 
 INLINE void map(vector function(vector), const Instruction *instruction, const Block *block) {
     const Value *a = &instruction->a;

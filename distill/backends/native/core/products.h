@@ -1,7 +1,7 @@
 /* Rows times a matrix, or times its transpose, so that one copy of the matrix serves both.
  *
  * Both go in tiles of a few rows by a few columns, whose sums fill the registers. Each sum takes
- * its terms in the same order in any tile, so a point's answer does not depend on the other points. */
+ * its terms in the same order in any tile, so a point's answer does not depend on the others. */
 
 #define TILE_SUMS 12
 #define WIDEST_TILE 6
@@ -71,7 +71,8 @@ INLINE void transposed_tile(const Product *product, Span span, size_t row, size_
 INLINE void strip(Tile tile, const Product *product, Span span, size_t column, size_t columns) {
     size_t row = 0, narrow = columns < TILE_SUMS / 4 ? columns : TILE_SUMS / 4;
     for (; row + 4 <= product->count; row += 4)
-        for (size_t c = 0; c < columns; c += narrow) tile(product, span, row, 4, column + c, narrow);
+        for (size_t c = 0; c < columns; c += narrow)
+            tile(product, span, row, 4, column + c, narrow);
     if (row + 2 <= product->count) tile(product, span, row, 2, column, columns), row += 2;
     if (row < product->count) tile(product, span, row, 1, column, columns);
 }

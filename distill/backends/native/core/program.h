@@ -72,7 +72,9 @@ static inline char *row_of(const Value *value, const Block *block, size_t point)
 }
 
 /* From one point's row to the next one's. */
-static inline size_t stride_of(const Value *value) { return value->constant ? 0 : value->row_bytes; }
+static inline size_t stride_of(const Value *value) {
+    return value->constant ? 0 : value->row_bytes;
+}
 
 /* check.c: what is wrong with a program, or NULL if running it stays within its memory. */
 const char *fault_in(const Program *program);
