@@ -4,6 +4,7 @@ The names in `__all__` are the public interface; the modules behind them may cha
 """
 
 import os
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,9 +16,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from distill.client import Client
     from distill.data.dataset import Dataset
+    from distill.interop.from_ax import from_ax
     from distill.interop.from_botorch import from_botorch
     from distill.interop.from_gpytorch import from_gpytorch
+    from distill.interop.from_posterior import from_posterior
     from distill.interop.from_sklearn import from_sklearn
+    from distill.interop.from_smt import from_smt
     from distill.model import Model, load, train
     from distill.prediction import Prediction
     from distill.tables import read_table
@@ -29,9 +33,12 @@ __all__ = [
     "DistillWarning",
     "Model",
     "Prediction",
+    "from_ax",
     "from_botorch",
     "from_gpytorch",
+    "from_posterior",
     "from_sklearn",
+    "from_smt",
     "load",
     "read_table",
     "train",
@@ -43,13 +50,17 @@ _MODULES = {
     "Dataset": "data.dataset",
     "Model": "model",
     "Prediction": "prediction",
+    "from_ax": "interop.from_ax",
     "from_botorch": "interop.from_botorch",
     "from_gpytorch": "interop.from_gpytorch",
+    "from_posterior": "interop.from_posterior",
     "from_sklearn": "interop.from_sklearn",
+    "from_smt": "interop.from_smt",
     "load": "model",
     "read_table": "tables",
     "train": "model",
 }
+_EXTRAS = {"from_ax": "Ax", "from_botorch": "BoTorch", "from_smt": "SMT"}
 
 if not TYPE_CHECKING:
 
@@ -59,14 +70,14 @@ if not TYPE_CHECKING:
         try:
             return getattr(import_module(f"distill.{_MODULES[name]}"), name)
         except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] != "botorch":
+            if name not in _EXTRAS or (error.name or "").partition(".")[0] != _EXTRAS[name].lower():
                 raise
-            return _without_botorch
+            return partial(_without_its_extra, name)
 
 
-def _without_botorch(model: Any) -> NoReturn:
-    """Stands for `from_botorch`, so that `help(distill)` and `import *` work without the extra."""
-    raise missing_extra("from_botorch", "BoTorch")
+def _without_its_extra(name: str, *arguments: Any, **keywords: Any) -> NoReturn:
+    """Stands for a converter, so that `help(distill)` and `import *` work without its extra."""
+    raise missing_extra(name, _EXTRAS[name])
 
 
 def __dir__() -> list[str]:

@@ -48,5 +48,6 @@ class DistillWarning(UserWarning):
 
 def missing_extra(call: str, library: str) -> DistillError:
     extra = library.lower()
-    advice = f"install gp-distill with its `{extra}` extra, or run `pip install {extra}`"
+    package = "ax-platform" if extra == "ax" else extra
+    advice = f"install gp-distill with its `{extra}` extra, or run `pip install {package}`"
     return DistillError(f"{call} needs {library}; {advice}", code="missing_package")

@@ -1,6 +1,5 @@
 """A distilled model, and the two ways to get one: `train` and `load`."""
 
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -14,6 +13,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data import counts
 from distill.data.levels import Levels, has_known_levels
+from distill.data.marks import log_names, require_positive_outputs
 from distill.data.numbers import floats, noise_like, require_finite, targets
 from distill.data.outputs import in_output_order
 from distill.errors import BadFile, DistillWarning, InvalidInput, UnsupportedModel, missing_extra
@@ -30,11 +30,12 @@ from distill.pipeline.observations import Observations
 from distill.pipeline.task import (
     prepare,
     require_consistent,
+    require_every_output,
     require_one_relative_noise,
     require_trainable,
 )
 from distill.posterior.base import Posterior
-from distill.posterior.joint import joint_covariance
+from distill.posterior.joint import covariances
 from distill.prediction import Prediction
 from distill.records import require_choice, require_whole
 from distill.report.fidelity import Fidelity
@@ -69,8 +70,9 @@ class Model:
         templates: Templates | None = None,
     ) -> None:
         self._distillation = distillation
-        self._templates = templates or Templates()
-        self._inputs = distillation.box.inputs
+        self._templates = templates or Templates(distillation.box, distillation.units)
+        self._units, self._inputs = distillation.units, distillation.units.inputs
+        self._has_logs = any(self._units.logs)
         self._width = len(self._inputs)
         self._all_numeric = not self._inputs.categorical
         self._noise = np.array([distillation.noise_variances])
@@ -87,7 +89,7 @@ class Model:
     @property
     def bounds(self) -> Floats:
         """d x 2; for a categorical input, its first and last index."""
-        return self._distillation.box.bounds.copy()
+        return self._units.bounds.copy()
 
     @property
     def fidelity(self) -> Fidelity:
@@ -164,6 +166,7 @@ class Model:
         x = self._inputs.encode(x)
         counts.require_drawable(x.shape[:-1], p, int(count))  # Some forms show no size until read.
         draws = self._draws.at(x.reshape(-1, self._width), int(count), int(seed))
+        draws = self._units.values(draws) if self._has_logs else draws
         return draws if x.ndim == 2 else np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
 
     def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> Self:
@@ -175,18 +178,21 @@ class Model:
         counts.require_observable(x.shape[:-1], waiting)  # Some forms show no size until read.
         if x.ndim != 2 or not len(x):
             raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
-        y = floats(in_output_order(y, self.output_names, "y"), "y")
+        y = floats(in_output_order(y, self.output_names, "y"), "y", gaps=True)
         y = targets(y.reshape(1, p) if len(x) == 1 and y.shape == (p,) else y, len(x), "y")
         if y.shape[1] != p:
             names = ", ".join(self.output_names)
             raise InvalidInput(f"y: expected {p} outputs a point ({names}), got {y.shape[1]}")
+        require_positive_outputs(y, self.output_names, self._units.logs, "y")
+        if self._distillation.shared:
+            require_every_output(y)
         if noise_variance is None:
             noise = np.full(y.shape, np.nan)
         else:
             noise_variance = in_output_order(noise_variance, self.output_names, "noise_variance")
             noise = noise_like(noise_variance, y, "noise_variance")
             if self._distillation.shared:
-                require_one_relative_noise(noise, self._noise[0])
+                require_one_relative_noise(self._units.measured(y, noise)[1], self._noise[0])
         observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
         return type(self)(self._distillation, observations, self._templates)
 
@@ -231,7 +237,7 @@ class Model:
             raise missing_extra("as_botorch", "BoTorch") from None
         subject = self._subject(levels)
         _warn(subject.warnings)
-        return BoTorchModel(self._outputs, self._noise[0], subject.box, subject.codes)
+        return BoTorchModel(self._outputs, self._noise[0], self._units, subject.codes)
 
     def as_casadi(self, *, levels: Levels | None = None) -> Any:
         """This model as a `casadi.Function` from `x` (d) to `mean` and `variance` (p)."""
@@ -321,16 +327,21 @@ class Model:
         templates: Templates | None = None,
     ) -> Self:
         inputs, pending = distillation.box.inputs, len(observations) - distillation.distilled
+        units = distillation.units
         if not (
             0 <= pending <= limits.PENDING_OBSERVATIONS
             and observations.x.shape[1] == len(inputs)
             and observations.y.shape[1] == len(distillation.output_names)
             and has_known_levels(observations.x, inputs)
+            and not (observations.x[:, units.inputs.logs] <= 0).any()
+            and not (observations.y[:, units.mask] <= 0).any()
+            and not (distillation.shared and np.isnan(observations.y).any())
         ):
             raise BadFile("the model file is not valid: its observations do not fit the rest")
         return cls(distillation, observations, templates)
 
     def _redistillation_options(self, refit: bool, options: Mapping[str, Any]) -> Options:
+        self._distillation.teachers[0].require_present()
         if "kernel" in options:
             raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
         updated = self._distillation.options.updated(options)
@@ -394,8 +405,11 @@ class Model:
             counts.require_answerable(shape, self._width, outputs, gradient, covariance)
             noise = self._noise.repeat(len(points), 0)
         parts: list[Any] = self._runtime.run(
-            points, bool(variance), bool(gradient), precision, threads
+            points, bool(variance) or self._has_logs, bool(gradient), precision, threads
         )
+        if self._has_logs:
+            noise = self._units.noise(parts[0], parts[1], noise)
+            parts = parts if variance else [parts[0], *parts[2:4]]
         if not variance:
             parts.insert(1, None)
         if out_of_domain == "error" and not parts[2].all():
@@ -404,20 +418,12 @@ class Model:
         if x.ndim > 2:
             parts = [a if a is None else a.reshape(*x.shape[:-1], *a.shape[1:]) for a in parts]
         prediction = Prediction(*parts)
+        if self._has_logs:
+            prediction._logs = self._units.mask
         if covariance:
-            prediction.covariance = self._covariance(x, prediction.variance.reshape(noise.shape))
+            moments = (part.reshape(noise.shape) for part in parts[:2])
+            prediction.covariance = covariances(self._outputs, self._units, x, *moments)
         return prediction
-
-    def _covariance(self, x: Floats, variance: Floats) -> Floats:
-        batch, n = x.shape[:-2], x.shape[-2]
-        x = x.reshape(math.prod(batch), n, self._width)
-        if not x.size:
-            return np.empty((*batch, len(self._outputs), n, n))
-        matrices = [
-            joint_covariance(posterior, x, variance[:, i].reshape(len(x), n))
-            for i, posterior in enumerate(self._outputs)
-        ]
-        return np.stack(matrices, axis=1).reshape(*batch, len(matrices), n, n)
 
     def _require_answerable(self, x: Any, gradient: bool, covariance: bool) -> None:
         shape = counts.points_shape(x, self._width)
@@ -426,13 +432,15 @@ class Model:
     def _subject(self, levels: Levels | None) -> Subject:
         if levels is not None:
             require_choice(levels, "levels", get_args(Levels))
-        observed = self._observations.x
+        observed = self._inputs.logged(self._observations.x)
         return Subject(self._distillation, self._posteriors, observed, self._interface(), levels)
 
     def _outside(self, points: Floats, row: int) -> InvalidInput:
         require_finite(points, "x")
         low, high = self.bounds.T
-        i = int(np.argmax(self._distillation.box.offset(NUMPY, points[row]) != 0))
+        i = int(
+            np.argmax(self._distillation.box.offset(NUMPY, self._inputs.logged(points[row])) != 0)
+        )
         return InvalidInput(
             f"x[{row}]: {self.input_names[i]} = {points[row, i]:.10g} is outside the bounds "
             f"[{low[i]:.10g}, {high[i]:.10g}], where fidelity was not measured",
@@ -450,6 +458,8 @@ class Model:
             ],
             "categories": {item.name: list(item.levels) for item in items if item.levels},
             "dates": [item.name for item in items if item.date],
+            "log": list(log_names(self._inputs, self.output_names, self._units.logs)),
+            "integer": [item.name for item in items if item.integer],
             "noise_variance": self._noise[0].tolist(),
         }
 
@@ -461,7 +471,7 @@ def train(
     progress: Callable[[Progress], None] | None = None,
     **options: Unpack[OptionArguments],
 ) -> Model:
-    """Distil a `Dataset`, or a GP spec (a dict, or a list with one for each output).
+    """Distil a `Dataset`, a GP spec (a dict, or a list with one for each output), or a posterior.
 
     Args:
         bounds: `{input name: (low, high)}` or a list in input order. The default is the spec's,

@@ -97,7 +97,7 @@ def test_few_places_ask_what_kind_of_teacher_or_student_they_hold():
     [
         ("torch pytorch_optimizer", TRAINING),
         ("gpytorch botorch", ("distill.interop",)),
-        ("sklearn", ("distill.interop",)),
+        ("sklearn ax smt", ("distill.interop",)),
         ("onnx onnxruntime", ("distill.backends.onnx_",)),
         ("casadi", ("distill.backends.casadi_emitter",)),
         ("dbos", ("service.jobs.queue",)),

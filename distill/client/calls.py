@@ -29,6 +29,7 @@ from distill.model import Model, OutOfDomain
 from distill.options import OptionArguments
 from distill.prediction import Prediction
 from distill.runtime.graphs import GraphName, Precision
+from distill.teachers.any_posterior import AnyPosterior
 from distill.teachers.spec import parse_spec
 
 
@@ -39,6 +40,8 @@ class _TableArguments(OptionArguments, total=False):
     ignore: str | Sequence[str]
     categorical: str | Sequence[str]
     keep: str | Sequence[str]
+    log: str | Sequence[str]
+    integer: str | Sequence[str]
     noise_variance: str | Sequence[str]
     missing: Sequence[str | float]
     decimal: str
@@ -108,6 +111,8 @@ class Client:
             return job_from(self._http, answer)
         if table:
             raise InvalidInput(f"{', '.join(table)}: only for the path of a table")
+        if isinstance(source, AnyPosterior):
+            raise InvalidInput("a posterior runs only in this process: `train` it, then `upload`")
         given = {"dataset": _dataset(source)} if isinstance(source, Dataset) else {"gp": source}
         body = {"name": name, **given, "bounds": bounds, "options": options, "activate": activate}
         job = job_from(self._http, self._http.call("POST", "/distill", body, headers=headers))
@@ -149,7 +154,10 @@ class Client:
         arrays: dict[str, Any] = {
             key: None if answer[key] is None else np.array(answer[key]) for key in names
         }
-        return ServedPrediction(**arrays, model=answer["model"], version=answer["version"])
+        logs = np.array(answer["log"]) if "log" in answer else None
+        return ServedPrediction(
+            **arrays, _logs=logs, model=answer["model"], version=answer["version"]
+        )
 
     def sample(
         self, name: str, x: Any, *, count: int = 1, seed: int = 0, version: int | None = None
@@ -303,5 +311,7 @@ def _dataset(dataset: Dataset) -> dict[str, Any]:
         "output_names": dataset.output_names,
         "categories": {item.name: item.levels for item in inputs.items if item.levels},
         "dates": [item.name for item in inputs.items if item.date],
+        "log": dataset.log or None,
+        "integer": dataset.integer or None,
     }
     return without_none(document)

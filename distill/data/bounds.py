@@ -55,9 +55,14 @@ def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
 
 def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
     """Fill what is unstated from the range of the data `x`, widened by the default margin."""
-    low, high = x.min(axis=0), x.max(axis=0)
+    ends = np.stack([x.min(axis=0), x.max(axis=0)])
+    low, high = inputs.logged(ends)
     margin = DEFAULT_MARGIN * (high - low)
-    bounds = np.where(np.isnan(stated), np.stack([low - margin, high + margin], axis=1), stated)
+    widened = np.where(margin > 0, inputs.unlogged(np.stack([low - margin, high + margin])), ends)
+    # A count gets no margin, which could take it below 0. Rounding first forgives an exponential.
+    whole = np.stack([np.floor(ends[0].round(6)), np.ceil(ends[1].round(6))])
+    widened = np.where([item.integer for item in inputs.items], whole, widened)
+    bounds = np.where(np.isnan(stated), widened.T, stated)
     for position in inputs.categorical:
         bounds[position] = 0, inputs.level_counts[position] - 1
     _require_ordered(bounds, inputs, "bounds", ", and one of them comes from the data; state both")

@@ -11,6 +11,7 @@ from distill.data import frames
 from distill.data.columns import infer_inputs, labels_of, named
 from distill.data.identifiers import has_identifier_levels, is_identifier_name, lookalikes
 from distill.data.inputs import Level, default_names, require_names
+from distill.data.marks import fractions_in, log_names, marked, require_positive_outputs
 from distill.data.numbers import floats, noise_like, targets
 from distill.data.outputs import in_output_order
 from distill.errors import InvalidInput
@@ -24,6 +25,8 @@ class Dataset:
     categoricals are categorical; `categories` gives their levels an order, or marks numeric codes
     as categorical. Dates and their ISO 8601 text count days since 1970-01-01 UTC.
     `noise_variance` is one number, one for each output, or shaped like `y`; else it is fitted.
+    Of several outputs, a row may lack some: None or NaN in `y`. The GP sees the logarithms of the
+    inputs and outputs that `log` names. `integer` names inputs that are whole numbers.
 
     Attributes:
         x: n x d, a level as its index.
@@ -43,12 +46,14 @@ class Dataset:
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
         categories: Mapping[str, Sequence[Level]] | None = None,
+        log: Sequence[str] | None = None,
+        integer: Sequence[str] | None = None,
     ) -> None:
         labels = labels_of(y)
         if isinstance(y, Mapping) and y:
             labels = tuple(map(str, y))
             y = in_output_order(y, labels, "y")
-        values = floats(y, "y")
+        values = floats(y, "y", gaps=True)
         self.inputs, self.x = infer_inputs(
             x, "x", names=input_names, categories=categories, rows=len(values) if values.ndim else 1
         )
@@ -58,6 +63,11 @@ class Dataset:
         given = named(output_names, labels, outputs, "output_names")
         self.output_names = given or default_names(outputs, "y")
         require_names(self.output_names, "output_names")
+        self.inputs, self.log_outputs = marked(self.inputs, self.output_names, log, integer)
+        self.inputs.require_positive(self.x, "x")
+        require_positive_outputs(self.y, self.output_names, self.log_outputs, "y")
+        for name in np.array(self.output_names, object)[np.isnan(self.y).all(axis=0)]:
+            raise InvalidInput(f"y[{name!r}]: is missing in every row; leave that output out")
         self.noise_variance = None
         if noise_variance is not None:
             noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")
@@ -68,11 +78,20 @@ class Dataset:
             *self._check_identifiers(categories or {}),
             *self._check_leaks(),
             *_check_alignment(x, y),
+            *fractions_in(self.inputs, self.x),
         )
 
     @property
     def input_names(self) -> tuple[str, ...]:
         return self.inputs.names
+
+    @property
+    def log(self) -> tuple[str, ...]:
+        return log_names(self.inputs, self.output_names, self.log_outputs)
+
+    @property
+    def integer(self) -> tuple[str, ...]:
+        return tuple(item.name for item in self.inputs.items if item.integer)
 
     def __len__(self) -> int:
         return len(self.x)

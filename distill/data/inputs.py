@@ -14,7 +14,7 @@ from distill import limits
 from distill.backends.ops import Floats
 from distill.data import frames
 from distill.data.dates import days
-from distill.data.numbers import cells, floats, is_missing, is_number
+from distill.data.numbers import cells, floats, is_missing, is_number, require_positive
 from distill.errors import InvalidInput
 from distill.records import Record, brief, unknown
 
@@ -22,18 +22,26 @@ Level: TypeAlias = str | int | float
 
 
 class Input(Record):
-    """One input. With `levels` it is categorical; a `date` counts days since 1970-01-01 UTC."""
+    """One input. With `levels` it is categorical; a `date` counts days since 1970-01-01 UTC.
+
+    The GP sees the logarithm of one that is `log`.
+    """
 
     name: str
     levels: tuple[Level, ...] | None = None
     date: bool = False
+    log: bool = False
+    integer: bool = False
 
     def encode(self, column: NDArray[Any], field: str) -> Floats:
         """One value a row, as numbers: a level becomes its index."""
         field = f"{field}[{self.name!r}]"
         if self.levels is not None:
             return self._indices(self.levels, column, field)
-        return days(column, field) if self.date else floats(column, field)
+        values = days(column, field) if self.date else floats(column, field)
+        if self.log:
+            require_positive(values, field)
+        return values
 
     @staticmethod
     def _indices(levels: tuple[Level, ...], column: NDArray[Any], field: str) -> Floats:
@@ -100,6 +108,26 @@ class Inputs:
     def categorical(self) -> tuple[int, ...]:
         return tuple(i for i, count in enumerate(self.level_counts) if count)
 
+    @cached_property
+    def logs(self) -> list[int]:
+        return [i for i, item in enumerate(self.items) if item.log]
+
+    def plain(self) -> "Inputs":
+        """As the GP sees them."""
+        return Inputs(tuple(item.model_copy(update={"log": False}) for item in self.items))
+
+    def logged(self, x: Floats) -> Floats:
+        """Encoded points as the GP sees them."""
+        return self._changed(x, np.log)
+
+    def unlogged(self, z: Floats) -> Floats:
+        return self._changed(z, np.exp)
+
+    def require_positive(self, x: Floats, field: str) -> Floats:
+        for i in self.logs:
+            require_positive(x[..., i], f"{field}[{self.names[i]!r}]")
+        return x
+
     def position(self, name: object, field: str) -> int:
         if name not in self.names:
             raise InvalidInput(f"{field}: {unknown('input', name, self.names)}")
@@ -130,11 +158,11 @@ class Inputs:
             return self._from_columns(list(table.T), field).reshape(*array.shape, -1)
         array = self.shaped(array, field)
         if not self.categorical and array.dtype.kind in "biuf":
-            return floats(array, field)
+            return self.require_positive(floats(array, field), field)
         if not self.categorical and array.dtype.kind == "O":
             # Numbers as text, all at once. Column by column, dates are read and faults named.
             with contextlib.suppress(InvalidInput):
-                return floats(array, field)
+                return self.require_positive(floats(array, field), field)
         columns = list(array.reshape(-1, len(self)).T)
         return self._from_columns(columns, field).reshape(array.shape)
 
@@ -159,6 +187,12 @@ class Inputs:
             ]
             for row in x.tolist()
         ]
+
+    def _changed(self, x: Floats, function: np.ufunc) -> Floats:
+        if self.logs:
+            x = x.copy()
+            x[..., self.logs] = function(x[..., self.logs])
+        return x
 
     def _from_columns(self, columns: Sequence[NDArray[Any]], field: str) -> Floats:
         pairs = zip(self.items, columns, strict=True)

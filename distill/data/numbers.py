@@ -56,8 +56,8 @@ def _is_uneven(objects: NDArray[Any]) -> bool:
     return any(isinstance(cell, list | tuple) or np.ndim(cell) for cell in objects.ravel())
 
 
-def floats(value: Any, field: str) -> Floats:
-    """`value` as a finite float64 array of whatever shape it has."""
+def floats(value: Any, field: str, *, gaps: bool = False) -> Floats:
+    """`value` as a finite float64 array of whatever shape it has. With `gaps`, NaN may stay."""
     array = cells(value, field)
     if array.dtype.kind == "O":
         numbers = [_number(cell) for cell in array.ravel().tolist()]
@@ -69,20 +69,26 @@ def floats(value: Any, field: str) -> Floats:
     elif array.dtype.kind not in "biuf":
         raise InvalidInput(f"{field}: expected real numbers, got values of type {array.dtype}")
     elif array.dtype.itemsize > 8:  # Before the cast, which would overflow.
-        require_finite(array, field)
+        require_finite(array, field, gaps=gaps)
     result = array.astype(np.float64)
-    require_finite(result, field)
+    require_finite(result, field, gaps=gaps)
     return result
 
 
-def require_finite(numbers: Floats, field: str) -> None:
-    fine = np.abs(numbers) <= LARGEST
+def require_finite(numbers: Floats, field: str, *, gaps: bool = False) -> None:
+    fine = ~(np.abs(numbers) > LARGEST) if gaps else np.abs(numbers) <= LARGEST
     if not fine.all():
         where = tuple(np.argwhere(~fine)[0])
         value = float(numbers[where])
         got = "NaN or a missing value" if np.isnan(value) else f"{value:g}"
         size = f" of size at most {LARGEST:g}" if np.isfinite(value) else ""
         raise InvalidInput(f"{_cell(field, where)}: expected a finite number{size}, got {got}")
+
+
+def require_positive(column: Floats, field: str) -> None:
+    if len(rows := np.flatnonzero(column <= 0)):
+        got = f"got {column.flat[rows[0]]:g}"
+        raise InvalidInput(f"{field}[{rows[0]}]: is listed in `log`, so it must be above 0, {got}")
 
 
 def is_number(value: Any) -> bool:
@@ -110,19 +116,24 @@ def _number(value: Any) -> float | None:
 
 
 def targets(value: Any, rows: int, field: str) -> Floats:
-    """`n` values or `n x p`, as `n x p`."""
-    y = floats(value, field)
+    """`n` values or `n x p`, as `n x p`. Of several outputs, a row may lack some, as NaN."""
+    y = floats(value, field, gaps=True)
     if y.ndim > 2 or 0 in y.shape[1:]:
         raise InvalidInput(f"{field}: expected n values or n x p, got shape {y.shape}")
     y = y.reshape(-1, 1) if y.ndim < 2 else y
     if len(y) != rows:
         raise InvalidInput(f"{field}: has {len(y)} rows, but x has {rows}")
+    if len(empty := np.flatnonzero(np.isnan(y).all(axis=1))):
+        several = " for at least one output" * (y.shape[1] > 1)
+        raise InvalidInput(
+            f"{field}[{empty[0]}]: expected a finite number{several}, got NaN or a missing value"
+        )
     return y
 
 
 def noise_like(value: Any, y: Floats, field: str) -> Floats:
     """One noise variance, one for each output, or one for each value of `y`, as `n x p`."""
-    noise = floats(value, field)
+    noise = floats(value, field, gaps=bool(np.isnan(y).any()))
     if noise.size == 1:
         noise = np.full(y.shape, noise.item())
     elif noise.ndim == 1 and noise.size == y.size and 1 in y.shape:
@@ -135,6 +146,7 @@ def noise_like(value: Any, y: Floats, field: str) -> Floats:
             f"{field}: expected one number, or one for each value of y {y.shape}, "
             f"got shape {noise.shape}"
         )
+    require_finite(noise := np.where(np.isnan(y), 0.0, noise), field)
     if (noise < 0).any():
         raise InvalidInput(f"{field}: a variance cannot be negative, got {noise.min():g}")
     return noise

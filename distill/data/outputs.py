@@ -33,7 +33,7 @@ def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
     if extra or any(spelled.count(name) != 1 for name in names):
         raise InvalidInput(f"{field}: expected the outputs {list(names)}, got {brief(spelled)}")
     columns = [
-        np.atleast_1d(floats(values[labels[spelled.index(name)]], f"{field}[{name!r}]"))
+        np.atleast_1d(floats(values[labels[spelled.index(name)]], f"{field}[{name!r}]", gaps=True))
         for name in names
     ]
     if any(column.ndim > 1 or column.shape != columns[0].shape for column in columns):

@@ -19,6 +19,7 @@ from distill.runtime.runner import Runtime
 _LONGEST_NAME = 128
 _TRIED, _CHECKED = 32, 2  # Points of each kind: those that rounding is measured at, and kept.
 _ROUNDINGS = 10  # Times the largest that was seen, since each compiler rounds in its own way.
+_TINY = 1e-300
 _SHARE = 0.01  # Of the std and of the variance, which a check allows beyond that.
 
 _ARGUMENTS: dict[GraphName, str] = {
@@ -84,7 +85,7 @@ int ${name}_check(void) {
 def c_file(subject: Subject, name: str, precision: Precision) -> File:
     require_choice(precision, "precision", get_args(Precision))
     source, d = CSource(name := _identifier(name)), len(subject.box.inputs)
-    fields: dict[str, Any] = {"name": name, "inputs": d, "outputs": len(subject.priors)}
+    fields: dict[str, Any] = {"name": name, "inputs": d, "outputs": len(subject.units.logs)}
     hands_over = any(posterior.hands_over for posterior in subject.posteriors)
     for kind, arguments in _ARGUMENTS.items():
         calls, stacks = [], []
@@ -106,13 +107,29 @@ def _checks(subject: Subject, source: CSource, precision: Precision) -> dict[str
     """Points near the data, across the bounds and beyond them, with what each should give."""
     box, x = subject.box, subject.points(_TRIED)
     x = np.vstack([x, x[-1] + (box.high - x[-1] + box.margin / 2) * (box.tolerance > 0)])
-    *moments, inside = Runtime(subject.posteriors, box).run(x, precision=precision)
-    exact = [posterior.at(NUMPY, x) for posterior in subject.posteriors]
-    expected = np.hstack(moments)
-    rounding = expected - np.hstack([at.mean for at in exact] + [at.variance for at in exact])
+    *ours, inside = Runtime(subject.posteriors, box).run(x, precision=precision)
+    at = [posterior.at(NUMPY, x) for posterior in subject.posteriors]
+    exact = np.hstack([one.mean for one in at]), np.hstack([one.variance for one in at])
+    with np.errstate(all="ignore"):  # A point where a log output overflows is not kept.
+        moments = subject.units.moments(NUMPY, *ours)
+        expected = np.hstack(moments)
+        rounding = np.nan_to_num(
+            expected - np.hstack(subject.units.moments(NUMPY, *exact)), posinf=0, neginf=0
+        )
     allowed = _SHARE * np.hstack([np.sqrt(moments[1]), moments[1]])
-    allowed += _ROUNDINGS * (np.abs(rounding).max(axis=0) + np.spacing(np.abs(expected)))
-    kept = [*range(_CHECKED), *range(-_CHECKED - 1, 0)]
+    # A log output's rounding is in proportion to it.
+    sizes = np.where(np.tile(subject.units.mask, 2), np.abs(expected), 1.0).clip(_TINY, 1 / _TINY)
+    allowed += _ROUNDINGS * (
+        sizes * np.abs(rounding / sizes).max(axis=0) + np.spacing(np.abs(expected))
+    )
+    kept = [
+        0,
+        *(
+            i
+            for i in (*range(1, _CHECKED), *range(-_CHECKED - 1, 0))
+            if np.isfinite(allowed[i]).all()
+        ),
+    ]
     arrays: dict[str, Any] = {"x": subject.as_given(x), "inside": inside.astype(np.int32)}
     arrays |= {"expected": expected, "allowed": allowed}
     return {"points": len(kept)} | {key: source.array(one[kept]) for key, one in arrays.items()}

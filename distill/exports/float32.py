@@ -8,6 +8,7 @@ from distill.backends.onnx_session import compiled
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput
 from distill.exports.subject import Subject
+from distill.posterior.units import Units, as_gaussian
 from distill.students.targets import MOST_UNDER_HALF, Targets, variance_floor
 
 _POINTS = 1_000  # Near the data, and again across the bounds.
@@ -22,7 +23,7 @@ def rounding_of(subject: Subject, graph: Graph) -> tuple[float, list[str]]:
     options, x = subject.distillation.options, subject.points(_POINTS)
     means, variances = subject.moments(x)
     with np.errstate(all="ignore"):
-        ours = _moments(graph, subject.as_given(x).astype(np.float32), variances)
+        ours = _moments(graph, subject.as_given(x).astype(np.float32), variances, subject.units)
         kls, shares = [], []
         for j, prior in enumerate(subject.priors):
             floor = variance_floor(prior, x, means[:, j])
@@ -44,21 +45,24 @@ def rounding_of(subject: Subject, graph: Graph) -> tuple[float, list[str]]:
     return kl, [warning] * (kl > options.target_kl)
 
 
-def _moments(graph: Graph, x: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """Whatever the graph's outputs are. One of the mean alone is given the model's `variances`."""
+def _moments(graph: Graph, x: Floats, variances: Floats, units: Units) -> tuple[Floats, Floats]:
+    """The GP's, whatever the outputs are. A graph of the mean gets the model's `variances`."""
     run, parts = compiled(graph), []
     for rows in blocks(len(x), max(step.width for step in graph.steps)):
         named = dict(zip(graph.outputs, run(x[rows]), strict=True))
+        finite = all(np.isfinite(values).all() for values in named.values())
         if "features" in named:
             features, weights, factor = named.values()
-            named["mean"] = (features * weights).sum(axis=-1)
-            named["variance"] = np.square(features.swapaxes(0, 1) @ factor).sum(axis=-1).T
-        finite = all(np.isfinite(values).all() for values in named.values())
-        mean = named["mean"] if finite else named["mean"] * np.nan
-        parts.append((mean, named.get("variance", variances[rows])))
-    mean, variance = (
-        np.concatenate(column, dtype=np.float64) for column in zip(*parts, strict=True)
-    )
+            mean = (features * weights).sum(axis=-1)
+            variance = np.square(features.swapaxes(0, 1) @ factor).sum(axis=-1).T
+        elif "variance" in named:
+            mean, variance = as_gaussian(named["mean"], named["variance"], units.mask)
+        else:
+            mean, variance = named["mean"], variances[rows]
+            mean = np.where(units.mask, np.log(mean, dtype=np.float64) - variance / 2, mean)
+        parts.append((mean if finite else mean * np.nan, variance))
+    columns = zip(*parts, strict=True)
+    mean, variance = (np.concatenate(column, dtype=np.float64) for column in columns)
     return mean, variance
 
 

@@ -16,6 +16,7 @@ from distill.gp.prior import Prior
 from distill.pipeline.distillation import Distillation
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
+from distill.posterior.units import Units
 from distill.run import Run
 from distill.runtime.graphs import GraphName, trace
 from distill.runtime.runner import Runtime
@@ -45,6 +46,10 @@ class Subject:
         return self.distillation.box
 
     @property
+    def units(self) -> Units:
+        return self.distillation.units
+
+    @property
     def codes(self) -> Codes:
         return codes_for(self.box.inputs, self.levels)
 
@@ -70,10 +75,12 @@ class Subject:
 
     def graph(self, xp: Tracer, name: GraphName, *, inside: bool = False) -> Graph:
         codes = in_float32(self.codes, self.box.inputs) if xp.x.dtype is np.float32 else self.codes
-        return trace(xp, self.posteriors, self.box, name, inside=inside, codes=codes)
+        return trace(
+            xp, self.posteriors, self.box, name, inside=inside, codes=codes, units=self.units
+        )
 
     def points(self, count: int) -> Floats:
-        """So many near the data, and then as many across the bounds, always the same."""
+        """In the GP's units: so many near the data, and as many across the bounds."""
         teacher, rng = self.distillation.teachers[0], np.random.default_rng(0)
         sampler = Sampler(
             self.box, np.vstack([teacher.anchors, self.observed]), self.priors[0], rng
@@ -81,12 +88,12 @@ class Subject:
         return np.vstack([sampler.data(count, rng), sampler.uniform(count, rng)])
 
     def moments(self, x: Floats) -> list[Floats]:
-        """In float64, each N x p."""
+        """In float64 and in the GP's units, each N x p."""
         return Runtime(self.posteriors, self.box).run(x, precision="float64")[:2]
 
     def as_given(self, x: Floats) -> Floats:
-        """`x` with each level as the export takes it."""
-        x = x.copy()
+        """The GP's points as the export takes them."""
+        x = self.units.shown(x)
         for position, table in self.codes.items():
             values = {index: value for value, index in table.items()}
             x[:, position] = [values[index] for index in x[:, position].astype(int).tolist()]

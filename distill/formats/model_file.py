@@ -17,6 +17,7 @@ from distill.options import Options
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.posterior.box import Box
+from distill.posterior.units import Units
 from distill.records import Record, unknown
 from distill.report.fidelity import Fidelity
 from distill.students.anchored.student import AnchoredRecord, AnchoredStudent
@@ -26,13 +27,16 @@ from distill.students.kernel import KernelStudent
 from distill.students.shared import SharedRecord, SharedStudent
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
+from distill.teachers.function import AbsentTeacher
 from distill.teachers.inducing import InducingTeacher
 from distill.teachers.process import ProcessRecord
 from distill.teachers.shared import SharedTeacher
 
 FORMAT, VERSION = "gp-distill model", 2
 
-_TEACHERS = {kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher)}
+_TEACHERS: dict[str, Any] = {
+    kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher, AbsentTeacher)
+}
 # By the field of `_Output` that holds its record. A kernel student has none.
 _STUDENTS: dict[str, type[Student[Any]]] = {
     "anchored": AnchoredStudent,
@@ -65,13 +69,13 @@ class _Manifest(Record):
 
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
-    arrays, outputs = {"bounds": model.box.bounds, **observations.arrays()}, []
+    arrays, outputs = {"bounds": model.units.bounds, **observations.arrays()}, []
     for i, name in enumerate(model.output_names[: len(model.students)]):
         teacher, student = (model.shared or model.teachers[i]).stored(), model.students[i].stored()
         arrays |= prefixed(i, prefixed("teacher", teacher.arrays) | student.arrays)
         outputs.append(_Output(name=name, **teacher.fields, **student.fields))
     manifest = _Manifest(
-        inputs=model.box.inputs.items,
+        inputs=model.units.inputs.items,
         outputs=tuple(outputs),
         distilled=model.distilled,
         options=model.options,
@@ -92,7 +96,11 @@ def loads(data: bytes) -> tuple[Distillation, Observations]:
 
 def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
     inputs = Inputs(manifest.inputs)
-    box = Box(inputs, arrays.take("bounds", len(inputs), 2))
+    logs = tuple(output.log for output in manifest.fidelity.outputs)
+    units = Units(inputs, arrays.take("bounds", len(inputs), 2), logs)
+    numeric = set(inputs.logs) <= set(inputs.numeric)
+    arrays.require(numeric and bool((units.bounds[inputs.logs] > 0).all()), "bounds")
+    box = units.box
     levels = all(list(box.bounds[i]) == [0, inputs.level_counts[i] - 1] for i in inputs.categorical)
     arrays.require(levels and bool((box.low <= box.high).all()), "bounds")
     names = tuple(output.name for output in manifest.fidelity.outputs)
@@ -114,7 +122,7 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
         )
     arrays.require(stated == names[: len(stated)] and len(teachers) == len(names), "report")
     return Distillation(
-        box,
+        units,
         names,
         tuple(teachers),
         tuple(students),

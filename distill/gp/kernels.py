@@ -19,10 +19,13 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import Inputs
+from distill.errors import InvalidInput
 from distill.gp import draws
 from distill.gp.draws import FEATURES, Features, Spectrum
 from distill.gp.node import Node, Parameter
-from distill.records import NonNegative, Positive, Positives
+from distill.records import NonNegative, Numbers, Positive, Positives
+
+_FAR_FROM_LEVELS = 1e3
 
 
 class _Scaled(Node):
@@ -304,6 +307,32 @@ class Categorical(_Stationary):
         return features
 
 
+class Embedded(_Gaussian):
+    """An `rbf` kernel on one categorical input, whose levels lie at `points`."""
+
+    type: Literal["embedded"] = "embedded"
+    points: tuple[Numbers, ...] = Field(min_length=1, max_length=limits.LEVELS)
+
+    reads = "levels"
+
+    def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
+        """What is no level lies far from all, along an axis of its own."""
+        which = xp.equal(xp.columns(x, self.positions), xp.constant(np.arange(len(self.points))))
+        points = np.column_stack([self.points, np.full(len(self.points), -_FAR_FROM_LEVELS)])
+        nowhere = _FAR_FROM_LEVELS * np.eye(points.shape[1])[-1]
+        return (which @ xp.constant(points) + xp.constant(nowhere)) / xp.constant(self.lengthscale)
+
+    def resolve(self, inputs: Inputs, field: str, within: tuple[int, ...] | None = None) -> Self:
+        resolved = super().resolve(inputs, field, within)
+        counts = [inputs.level_counts[i] for i in resolved.positions]
+        if counts != [len(self.points)] or len(set(map(len, self.points))) > 1:
+            raise InvalidInput(
+                f"{field}.points: expected one input in `dims`, and for each of its levels a "
+                f"point of the same length; the inputs have {counts} levels"
+            )
+        return resolved
+
+
 class Combination(Node):
     kernels: tuple["Kernel", ...] = Field(min_length=1)
 
@@ -423,6 +452,7 @@ Kernel: TypeAlias = Annotated[
     | Polynomial
     | Constant
     | Categorical
+    | Embedded
     | Sum
     | Product,
     Field(discriminator="type"),

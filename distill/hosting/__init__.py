@@ -10,7 +10,7 @@ from distill.data.levels import Levels
 from distill.data.numbers import floats
 from distill.formats.files import is_stream
 from distill.formats.files import write as write_file
-from distill.hosting.hosted import HostedModel, plots_of, trust_in
+from distill.hosting.hosted import HostedModel, keeps_its_teacher, plots_of, trust_in
 from distill.hosting.preview import preview
 from distill.hosting.sources import DatasetDocument, TableChoices, check_source
 from distill.model import OutOfDomain
@@ -27,6 +27,7 @@ __all__ = [  # noqa: RUF022
     # A model.
     "HostedModel",
     "Observations",
+    "keeps_its_teacher",
     "plots_of",
     "trust_in",
     # What is to be distilled.

@@ -27,6 +27,8 @@ from distill.report.fidelity import Fidelity
 from distill.report.text import tables
 from distill.report.verdict import Trust, Verdict, judge
 from distill.runtime.graphs import GraphName, Precision
+from distill.runtime.runner import Runtime
+from distill.teachers.review import TeacherReport
 
 if TYPE_CHECKING:
     from distill.tables import Points
@@ -48,8 +50,10 @@ class HostedModel(Model):
     def from_upload(cls, data: bytes) -> Self:
         """The model in a file, as it will come back from storage, once it has given an answer."""
         model = cls.from_bytes(cls.from_bytes(data).to_bytes())
-        answer = model.predict_encoded(model.bounds.T)
-        if not np.isfinite([answer.mean, answer.variance]).all():
+        box = (
+            model._distillation.box
+        )  # In the GP's units, since a log output may overflow honestly.
+        if not np.isfinite(Runtime(model._posteriors, box).run(box.bounds.T)[:2]).all():
             raise BadFile(
                 "the model file is not valid: its answers at its own bounds are not finite"
             )
@@ -67,6 +71,11 @@ class HostedModel(Model):
     @property
     def inputs(self) -> Inputs:
         return self._inputs
+
+    @property
+    def log_outputs(self) -> tuple[bool, ...] | None:
+        """None if there is none."""
+        return self._units.logs if self._has_logs else None
 
     @property
     def observations(self) -> Observations:
@@ -94,7 +103,9 @@ class HostedModel(Model):
         extremes = [pending.x.argmin(axis=0), pending.x.argmax(axis=0)] if len(pending) else []
         x = np.concatenate([self.bounds.T, *(pending.x[rows] for rows in extremes)])
         with np.errstate(all="ignore"):
-            answers = (posterior.at(NUMPY, x) for posterior in trial._posteriors)
+            answers = (
+                posterior.at(NUMPY, self._inputs.logged(x)) for posterior in trial._posteriors
+            )
             if not all(np.isfinite([at.mean, at.variance]).all() for at in answers):
                 raise InvalidInput(
                     "x, y: with these observations the model's answers overflow; check their units",
@@ -153,6 +164,11 @@ class HostedModel(Model):
 def trust_in(fidelity: Mapping[str, Any], *, observed: int, stale: bool) -> Trust:
     """The verdict in one word, from a stored report, so that no model need be loaded."""
     return judge(Fidelity.parse(fidelity, "fidelity"), observed=observed, stale=stale).trust
+
+
+def keeps_its_teacher(fidelity: Mapping[str, Any]) -> bool:
+    """Whether a model with this stored report can be distilled again."""
+    return not TeacherReport.parse(fidelity["outputs"][0]["teacher"], "teacher").is_function
 
 
 def plots_of(

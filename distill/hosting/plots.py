@@ -14,11 +14,11 @@ from distill.backends.ops import Floats
 from distill.errors import DistillError
 from distill.formats import model_file
 from distill.gp.rows import Rows
-from distill.model import Model
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.posterior.box import Box
 from distill.run import Run
+from distill.runtime.runner import Runtime
 from distill.students.scorer import Scorer
 
 _SCATTERED = 200  # Near the data, and as many across the bounds.
@@ -29,7 +29,7 @@ _MOST_LEVELS = 24  # Their labels fit under one plot.
 
 @dataclass(frozen=True)
 class Moments:
-    """Latent, in the user's units."""
+    """Latent. Of a `log` output they are its logarithm's, and the page draws their exponential."""
 
     mean: Floats
     std: Floats
@@ -86,30 +86,31 @@ def _compare(
 ) -> Plots:
     kept, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
     outliers = distillation.fidelity.outputs[output].teacher.outliers
-    observed = observations.rows(output, kept.noise_variance, outliers)
+    units = distillation.units
+    observed = observations.seen(units).rows(output, kept.noise_variance, outliers)
     teacher = kept.observing(observed)
     limits.require(teacher.size, most_rows, "rows of a teacher to plot")
     rows = teacher.rows or observed  # Of a sparse teacher, only these are known.
     rows = rows.merged() if len(rows.y) else rows
-    model = Model(distillation, observations)
+    runtime = Runtime(distillation.posteriors(observations), box)
 
     def both(x: Floats) -> tuple[Moments, Moments]:
         with np.errstate(all="ignore"):  # What overflows is a gap in the plot.
             mean, variance = teacher.moments(x)
-            ours = model.predict_encoded(x, threads=1)
-            student = Moments(ours.mean[:, output], ours.std[:, output])
+            means, variances, _ = runtime.run(x, threads=1)
+            student = Moments(means[:, output], np.sqrt(variances[:, output]))
             return Moments(mean, np.sqrt(variance)), student
 
     sampler = Scorer.of(teacher, box, Run(distillation.options)).sampler
-    through = _central(sampler.anchors, box) if through is None else through
+    through = _central(sampler.anchors, box) if through is None else units.inputs.logged(through)
     slices = []
     for i in range(len(box.inputs)):
         values, measured = _along(i, through, box, rows)
         x = np.tile(through, (len(values), 1))
         x[:, i] = values
-        slices.append(Slice(*both(x), values, measured))
+        slices.append(Slice(*both(x), units.shown(x)[:, i], measured))
     x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
-    return Plots(through, slices, Pair(*both(x)))
+    return Plots(units.shown(through), slices, Pair(*both(x)))
 
 
 def _central(x: Floats, box: Box) -> Floats:

@@ -35,6 +35,9 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
         source = parse_spec(source)
         first, kept = source.teachers[0], (teacher.rows for teacher in source.teachers)
         x, outputs = first.rows.x if first.rows else first.support, [one and one.y for one in kept]
+        x = source.inputs.unlogged(x)
+        pairs = zip(outputs, source.log_outputs, strict=True)
+        outputs = [np.exp(y) if log and y is not None else y for y, log in pairs]
         kind, rows, warnings = "spec", len(x), ()
     used = [_input(item, values) for item, values in zip(source.inputs.items, x.T, strict=True)]
     for name, values in zip(source.output_names, outputs, strict=True):
@@ -83,4 +86,4 @@ def _input(item: Input, values: Floats) -> dict[str, Any]:
 
 
 def _range(values: Floats | None) -> list[float] | None:
-    return None if values is None else [float(np.min(values)), float(np.max(values))]
+    return None if values is None else [float(np.nanmin(values)), float(np.nanmax(values))]

@@ -16,11 +16,13 @@ from distill.records import Record
 
 class DatasetDocument(Record):
     x: Any = Field(description="n rows of d inputs.")
-    y: Any = Field(description="n values, or n x p.")
+    y: Any = Field(description="n values, or n x p with null for what was not measured.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
     input_names: list[str] | None = None
     output_names: list[str] | None = None
     categories: dict[str, Any] | None = Field(None, description="{input: [levels]}")
+    log: tuple[str, ...] = Field((), description="Inputs and outputs that the GP sees as logs.")
+    integer: tuple[str, ...] = Field((), description="Inputs that are whole numbers.")
     dates: tuple[str, ...] = Field((), description="Inputs given as days since 1970-01-01 UTC.")
 
     def dataset(self) -> Dataset:
@@ -29,11 +31,14 @@ class DatasetDocument(Record):
         except InvalidInput as error:
             raise type(error)(f"dataset: {error}", code=error.code) from None
         dates = [dataset.inputs.position(name, "dataset.dates") for name in self.dates]
-        if np.isin(dates, dataset.inputs.categorical).any():
+        if np.isin(dates, [*dataset.inputs.categorical, *dataset.inputs.logs]).any():
             raise InvalidInput("dataset.dates: give a date as a number, its days since 1970-01-01")
         items = enumerate(dataset.inputs.items)
         dataset.inputs = Inputs(
-            tuple(Input(name=item.name, date=True) if i in dates else item for i, item in items)
+            tuple(
+                Input(name=item.name, date=True, integer=item.integer) if i in dates else item
+                for i, item in items
+            )
         )
         return dataset
 
@@ -41,12 +46,23 @@ class DatasetDocument(Record):
 class TableChoices(Record):
     """How to read a table: the keywords of `distill.read_table`."""
 
-    REPEATABLE: ClassVar = ("target", "ignore", "categorical", "keep", "noise_variance", "missing")
+    REPEATABLE: ClassVar = (
+        "target",
+        "ignore",
+        "categorical",
+        "keep",
+        "log",
+        "integer",
+        "noise_variance",
+        "missing",
+    )
 
     target: tuple[str, ...] = Field((), description="An output. By default the last column.")
     ignore: tuple[str, ...] = Field((), description="A column to leave out.")
     categorical: tuple[str, ...] = Field((), description="A column whose values are levels.")
     keep: tuple[str, ...] = Field((), description="An input that looks like an identifier.")
+    log: tuple[str, ...] = Field((), description="A column that the GP sees as its logarithm.")
+    integer: tuple[str, ...] = Field((), description="An input of whole numbers.")
     noise_variance: tuple[str, ...] = Field((), description="The column of each row's noise.")
     missing: tuple[str, ...] | None = Field(None, description="A value that means missing.")
     decimal: str | None = Field(None, description="The decimal mark, '.' or ','.")

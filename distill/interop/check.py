@@ -1,53 +1,96 @@
 """Drafts to finished specs, each with a check that it is shown to reproduce."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from distill.backends.ops import Floats
-from distill.data.inputs import default_names
+from distill.data.inputs import Inputs, default_names
+from distill.data.numbers import LARGEST
 from distill.errors import InvalidInput, TooLarge, TrainingFailed, UnsupportedModel
-from distill.gp.prior import InputScaling, OutputScaling
-from distill.interop.drafts import Draft, categorical_columns, leaves, points_of
+from distill.interop.drafts import (
+    LOG_INPUTS,
+    LOG_OUTPUT,
+    Draft,
+    categorical_columns,
+    leaves,
+    points_of,
+)
 from distill.interop.source import Source
 from distill.teachers.check import Check
-from distill.teachers.process import ProcessTeacher
+from distill.teachers.process import NUDGE, ProcessTeacher
 from distill.teachers.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, parse_spec
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
 _DISTANCES = np.geomspace(1e-4, 10, 48)[:, None]
-# A factor that changes every rounding error and, in exact arithmetic, next to nothing.
-_NUDGE = 1 + 2.0**-50
 # The check is repeated on other machines, whose rounding errors are not the ones seen here.
 _HEADROOM = 10
+_LARGEST_LOG = math.log(LARGEST) - 1
+
+
+@contextmanager
+def pointing_on() -> Iterator[None]:
+    """Around a converter, whose every refusal then says what else can be tried."""
+    try:
+        yield
+    except UnsupportedModel as error:
+        raise UnsupportedModel(
+            f"{error}. distill.from_posterior can distil any model that gives a mean and a covariance"
+        ) from error.__cause__
 
 
 def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, Any]]:
     """Plain JSON: one spec, or a list of them if there are several outputs."""
+    specs, inputs, teachers = _parsed(sources)
+    answers = [answer for source in sources for answer in _answers(source)]
+    for spec, teacher, (check, nudged) in zip(specs, teachers, answers, strict=True):
+        seen = replace(check, x=inputs.logged(inputs.encode(check.x)))
+        tolerance = _tolerance(teacher.lean(), seen, nudged)
+        spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
+    return specs[0] if len(specs) == 1 else specs
+
+
+def closest(sources: Sequence[Source]) -> Source:
+    """Of several ways to express one output, the one whose mean and std are nearest to its own."""
+    ((check, _),) = _answers(sources[0])
+    std = np.sqrt(np.maximum(check.variance, 0))
+
+    def error(source: Source) -> float:
+        mean, variance = _parsed([source])[2][0].moments(check.x)
+        gaps = np.abs(mean - check.mean) + np.abs(np.sqrt(variance) - std)
+        return float(np.max(gaps / (std + np.median(std) + np.finfo(float).tiny)))
+
+    return min(sources, key=error)
+
+
+def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[ProcessTeacher]]:
     drafts = [draft for source in sources for draft in source.drafts]
-    shared = _categories(drafts)
-    specs = [_plain(_versioned(draft) | shared) for draft in drafts]
-    result = specs[0] if len(specs) == 1 else specs
+    shared, names = _categories(drafts), default_names(len(drafts), "y")
+    specs = [_plain(_finished(*pair) | shared) for pair in zip(drafts, names, strict=True)]
     try:
-        parsed = parse_spec(result, "spec")
+        parsed = parse_spec(specs[0] if len(specs) == 1 else specs, "spec")
     except TooLarge:
         raise
     except InvalidInput as error:
         raise UnsupportedModel(f"a spec cannot express this model: {error}") from None
-    answers = [answer for source in sources for answer in _answers(source)]
-    for spec, teacher, (check, nudged) in zip(specs, parsed.teachers, answers, strict=True):
-        tolerance = _tolerance(
-            teacher.lean(), replace(check, x=parsed.inputs.encode(check.x)), nudged
-        )
-        spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
-    return result
+    return specs, parsed.inputs, cast("Sequence[ProcessTeacher]", parsed.teachers)
 
 
-def _versioned(draft: Draft) -> Draft:
+def _finished(draft: Draft, name: str) -> Draft:
     """In the oldest version that can say it all, so that older services read it where they can."""
-    return {"spec_version": 2 if "fitted_noise_variance" in draft else 1} | draft
+    logs = [*draft.get("log", ()), *(f"x{i}" for i in draft.get(LOG_INPUTS, ()))]
+    marks = {"log": logs + [name] * draft.get(LOG_OUTPUT, False), "integer": draft.get("integer")}
+    spec = {
+        key: value for key, value in draft.items() if key not in (*marks, LOG_INPUTS, LOG_OUTPUT)
+    }
+    spec |= {mark: names for mark, names in marks.items() if names}
+    embedded = any(leaf["type"] == "embedded" for leaf in leaves(draft["kernel"]))
+    newer = embedded or spec.keys() & {"fitted_noise_variance", *marks}
+    return {"spec_version": 2 if newer else 1} | spec
 
 
 def _categories(drafts: Sequence[Draft]) -> Draft:
@@ -70,20 +113,32 @@ def _categories(drafts: Sequence[Draft]) -> Draft:
     return {"categories": levels} if levels else {}
 
 
-def _answers(source: Source) -> list[tuple[Check, Check]]:
-    """For each output, the source's answers at the check points, and at those points nudged."""
-    data = np.concatenate([points_of(draft) for draft in source.drafts])
+def _points(source: Source) -> tuple[Floats, Floats]:
+    """From very near the training inputs to far beyond them, and the same nudged."""
+    data = np.concatenate([points_of(draft) for draft in source.drafts], dtype=np.float64)
     coded = sorted(set().union(*map(categorical_columns, source.drafts)))
+    logs = list(source.drafts[0].get(LOG_INPUTS, ()))
+    data[:, logs] = np.log(data[:, logs])
     random = np.random.default_rng(0)
     x = random.choice(data, len(_DISTANCES))
     unit = np.abs(source.drafts[0].get("input_scaling", {}).get("scale", 1.0))
     ranges = np.where(np.ptp(data, axis=0) > 0, np.ptp(data, axis=0), unit)
     x += _DISTANCES * ranges * random.standard_normal(x.shape)
-    nudged = x * _NUDGE
+    x[:, logs] = np.exp(x[:, logs].clip(-_LARGEST_LOG, _LARGEST_LOG))
+    nudged = x * NUDGE
     for i in coded:
         x[:, i] = nudged[:, i] = random.choice(data[:, i], len(x))
+    return x, nudged
+
+
+def _answers(source: Source) -> list[tuple[Check, Check]]:
+    """For each output, the source's answers at the check points, and at those points nudged."""
+    x, nudged = _points(source) if source.points is None else (source.points, source.points)
     try:
-        moments = np.array(source.moments(np.concatenate([x, nudged])))
+        if source.points is None:
+            moments = np.array(source.moments(np.concatenate([x, nudged])))
+        else:
+            moments = np.tile(source.moments(x), (1, 2, 1))
     except MemoryError:
         raise
     except Exception as error:
@@ -117,7 +172,7 @@ def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
     def gap(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> float:
         return float(max(np.max(abs(a[0] - b[0]) / prior**0.5), np.max(abs(a[1] - b[1]) / prior)))
 
-    twin = _nudged(teacher).moments(check.x)
+    twin = teacher.nudged().moments(check.x)
     ours, theirs = teacher.moments(check.x), (check.mean, check.variance)
     error = gap(ours, theirs)
     rounding = max(gap(ours, twin), gap(theirs, (nudged.mean, nudged.variance)))
@@ -127,24 +182,13 @@ def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
         tolerance = min(max(needed, CHECK_TOLERANCE), LOOSEST_CHECK_TOLERANCE)
         cause = "Its kernel matrix is too close to singular; fit it with more noise"
     try:
-        replace(check, tolerance=tolerance).require(teacher.prior, *ours)
+        teacher.checked_by(replace(check, tolerance=tolerance))
     except TrainingFailed:
         raise UnsupportedModel(
             f"the model's own predictions differ from its spec's by {error:.2g} of the prior's "
             f"scale, where {tolerance:.2g} is allowed. {cause}"
         ) from None
     return tolerance
-
-
-def _nudged(teacher: ProcessTeacher) -> ProcessTeacher:
-    inputs, output = teacher.prior.input_scaling, teacher.prior.output_scaling
-    update = {
-        "input_scaling": InputScaling(
-            shift=inputs.shift, scale=tuple(scale * _NUDGE for scale in inputs.scale)
-        ),
-        "output_scaling": OutputScaling(shift=output.shift, scale=output.scale * _NUDGE),
-    }
-    return replace(teacher, prior=teacher.prior.model_copy(update=update))
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,8 @@ from distill.backends.ops import Floats
 
 # A spec, or a node of one, whose numbers may still be NumPy's.
 Draft: TypeAlias = dict[str, Any]
+# Only a draft has these keys: the positions of the inputs that are `log`, and whether its output is.
+LOG_INPUTS, LOG_OUTPUT = "log_inputs", "log_output"
 
 
 def plus(a: Draft, b: Draft) -> Draft:
@@ -68,7 +70,11 @@ def behind_input_scaling(draft: Draft, shift: Floats, scale: Floats) -> Draft:
 def behind_output_scaling(draft: Draft, shift: float, scale: float) -> Draft:
     """`draft` describes `(y - shift) / scale`; this describes `y`."""
     draft = draft | {"output_scaling": _composed(draft.get("output_scaling"), shift, scale)}
-    for name in draft.keys() & {"noise_variance", "fitted_noise_variance"}:
+    for name in draft.keys() & {
+        "noise_variance",
+        "fitted_noise_variance",
+        "prediction_noise_variance",
+    }:
         draft[name] = draft[name] * scale**2
     if "y" in draft:
         return draft | {"y": draft["y"] * scale + shift}

@@ -12,13 +12,22 @@ from botorch.models.gpytorch import (
     ModelListGPyTorchModel,
     MultiTaskGPyTorchModel,
 )
+from botorch.models.likelihoods.sparse_outlier_noise import SparseOutlierGaussianLikelihood
 from botorch.models.model import ModelList
-from botorch.models.transforms.input import AffineInputTransform, ChainedInputTransform, Normalize
-from botorch.models.transforms.outcome import ChainedOutcomeTransform, Standardize
+from botorch.models.transforms.input import (
+    AffineInputTransform,
+    ChainedInputTransform,
+    Log10,
+    Normalize,
+)
+from botorch.models.transforms.outcome import ChainedOutcomeTransform, Log, Standardize
+from gpytorch.likelihoods import FixedNoiseGaussianLikelihood
 
 from distill.backends.ops import Floats
-from distill.interop.check import checked_specs
+from distill.interop.check import checked_specs, pointing_on
 from distill.interop.drafts import (
+    LOG_INPUTS,
+    LOG_OUTPUT,
     Draft,
     behind_input_scaling,
     behind_output_scaling,
@@ -30,25 +39,25 @@ from distill.interop.gpytorch_copy import exact_settings, float64_copy
 from distill.interop.gpytorch_kernels import CORRELATED
 from distill.interop.gpytorch_models import drafts_of, nuggets
 from distill.interop.source import Source, recognise, unsupported
+from distill.posterior.units import as_gaussian
 
 _FLOAT32 = np.finfo(np.float32)
 _LISTS = (ModelListGPyTorchModel, ModelList)
 _MODELS = (*_LISTS, ApproximateGPyTorchModel, BatchedMultiOutputGPyTorchModel, GPyTorchModel)
 _ONLY_AFFINE = (
-    "a spec can express only affine scaling (Normalize, InputStandardize, "
-    "AffineInputTransform). Apply it to the data yourself, outside the model"
+    "a spec can express only Log10 and then affine scaling (Normalize, InputStandardize, "
+    "AffineInputTransform)"
 )
-_ONLY_STANDARDIZE = (
-    "a spec can express only Standardize, since other outcomes are not Gaussian. Apply it to the "
-    "data yourself, outside the model"
-)
+_ONLY_STANDARDIZE = "a spec can express only Log and then Standardize"
 
 
+@pointing_on()
 def from_botorch(model: Any) -> dict[str, Any] | list[dict[str, Any]]:
     """The spec of a BoTorch GP, or a list with one for each output.
 
     The spec is in the units of `model.posterior`, and takes its bounds from a `Normalize` that was
-    given some. Raises `UnsupportedModel` unless it reproduces that posterior.
+    given some. Raises `UnsupportedModel` unless it reproduces that posterior. The model inside an
+    Ax `Client` is in Ax's internal units: use `from_ax` for that.
     """
     with exact_settings():
         return checked_specs(read_botorch(model))
@@ -68,23 +77,48 @@ def read_botorch(model: Any) -> list[Source]:
     if batch := tuple(getattr(model, "_input_batch_shape", ())):
         raise unsupported(model, f"is a batch of GPs, of shape {batch}; convert them one by one")
     model = float64_copy(model)
-    steps = _affine_steps(getattr(model, "input_transform", None))
+    steps = _input_steps(getattr(model, "input_transform", None))
     original = _original_inputs(model)
     gp = model.model if base is ApproximateGPyTorchModel else model
-    drafts = drafts_of(gp, getattr(model, "likelihood", None))
+    likelihood = getattr(model, "likelihood", None)
+    robust = isinstance(likelihood, SparseOutlierGaussianLikelihood)
+    drafts = _with_outliers_noise(gp) if robust else drafts_of(gp, likelihood)
     for step in reversed(steps):
-        drafts = [_behind(draft, step) for draft in drafts]
+        behind = _behind_log if isinstance(step, Log10) else _behind
+        drafts = [behind(draft, step) for draft in drafts]
     if original is not None:  # Undoing the scaling rounds, and codes of categories must not.
         drafts = [with_points(draft, original) for draft in drafts]
-    for step in reversed(_standardizations(getattr(model, "outcome_transform", None))):
-        shifts, scales = step.means.ravel().tolist(), step.stdvs.ravel().tolist()
-        drafts = list(map(behind_output_scaling, drafts, shifts, scales))
+    for step in reversed(_outcome_steps(getattr(model, "outcome_transform", None))):
+        if LOG_OUTPUT in drafts[0]:
+            raise unsupported(step, f"comes before a Log, and {_ONLY_STANDARDIZE}")
+        if isinstance(step, Log):
+            drafts = [_exponential(draft) for draft in drafts]
+        else:
+            shifts, scales = step.means.ravel().tolist(), step.stdvs.ravel().tolist()
+            drafts = list(map(behind_output_scaling, drafts, shifts, scales))
+    logs = np.array([LOG_OUTPUT in draft for draft in drafts])
 
     def moments(points: Floats) -> tuple[Floats, Floats]:
         posterior = model.posterior(torch.from_numpy(points))
-        return posterior.mean.numpy(), posterior.variance.numpy() - nuggets(drafts)
+        mean, variance = as_gaussian(posterior.mean.numpy(), posterior.variance.numpy(), logs)
+        return mean, variance - nuggets(drafts)
 
     return [Source([_with_stated_bounds(draft) for draft in drafts], moments)]
+
+
+def _with_outliers_noise(model: Any) -> list[Draft]:
+    """Relevance pursuit gives the rows that it doubts more noise. A new row gets none of that."""
+    (x,), usual = model.train_inputs, model.likelihood.noise_covar.base_noise.noise.mean().item()
+    prior = model.forward(x)
+    noise = model.likelihood(prior, x).variance - prior.variance
+    plain = float64_copy(model)
+    plain.likelihood = FixedNoiseGaussianLikelihood(noise).double()
+    plain.likelihood.noise = noise  # Its constructor raises a small one.
+    return [draft | {"prediction_noise_variance": usual} for draft in drafts_of(plain, None)]
+
+
+def _exponential(draft: Draft) -> Draft:
+    return draft | {LOG_OUTPUT: True} | ({"y": np.exp(draft["y"])} if "y" in draft else {})
 
 
 def _original_inputs(model: Any) -> Floats | None:
@@ -103,14 +137,16 @@ def _original_inputs(model: Any) -> Floats | None:
     return np.asarray(original.detach().cpu().double().reshape(-1, *held.shape[-2:])[0])
 
 
-def _affine_steps(transform: Any) -> list[Any]:
+def _input_steps(transform: Any) -> list[Any]:
     """The input transforms that a posterior applies, in order."""
     if transform is None or not transform.transform_on_eval:
         return []
-    known = (ChainedInputTransform, AffineInputTransform)
+    known = (ChainedInputTransform, AffineInputTransform, Log10)
     behaviour = ("forward", "transform", "_transform", "_untransform")
     if recognise(transform, known, behaviour, _ONLY_AFFINE) is ChainedInputTransform:
-        return [step for part in transform.values() for step in _affine_steps(part)]
+        return [step for part in transform.values() for step in _input_steps(part)]
+    if isinstance(transform, Log10):
+        return [transform]
     if transform.coefficient.shape[:-1].numel() > 1 or transform.offset.shape[:-1].numel() > 1:
         raise unsupported(transform, "scales each GP of a batch differently")
     return [transform]
@@ -121,6 +157,8 @@ def _behind(draft: Draft, step: AffineInputTransform) -> Draft:
     columns = step.indices.numpy() if hasattr(step, "indices") else slice(None)
     shift, scale = np.zeros(d), np.ones(d)
     shift[columns], scale[columns] = step.offset.ravel().numpy(), step.coefficient.ravel().numpy()
+    if set(np.arange(d)[columns]) & set(draft.get(LOG_INPUTS, ())):
+        raise unsupported(step, f"comes before a Log10, and {_ONLY_AFFINE}")
     box = np.array(draft.get("bounds", np.full((d, 2), np.nan)))
     if step.reverse:
         shift, scale = -shift / scale, 1 / scale
@@ -130,15 +168,33 @@ def _behind(draft: Draft, step: AffineInputTransform) -> Draft:
     return behind_input_scaling(draft, shift, scale) | {"bounds": box}
 
 
+def _behind_log(draft: Draft, step: Log10) -> Draft:
+    d, before = points_of(draft).shape[1], draft.get(LOG_INPUTS, [])
+    columns = np.arange(d)[step.indices.numpy()].tolist()
+    if step.reverse or set(columns) & set(before):
+        raise unsupported(step, f"is reversed or repeated, and {_ONLY_AFFINE}")
+    box, scale = np.array(draft.get("bounds", np.full((d, 2), np.nan))), np.ones(d)
+    box[columns], scale[columns] = 10 ** box[columns], math.log(10)
+    draft = behind_input_scaling(draft, np.zeros(d), scale)
+    x = points_of(draft).copy()
+    x[:, columns] = np.exp(x[:, columns])
+    return with_points(draft, x) | {"bounds": box, LOG_INPUTS: sorted(before + columns)}
+
+
 def _with_stated_bounds(draft: Draft) -> Draft:
     """`draft` with its d x 2 `bounds`, which are NaN where unknown, as a spec states them."""
-    coded = categorical_columns(draft)
+    coded, logs = categorical_columns(draft), draft.get(LOG_INPUTS, ())
     pairs = [
-        None if i in coded or np.isnan(pair).any() else _tidy(pair)
+        None if i in coded or np.isnan(pair).any() else (_rounded if i in logs else _tidy)(pair)
         for i, pair in enumerate(draft.get("bounds", ()))
     ]
     rest = {name: value for name, value in draft.items() if name != "bounds"}
     return rest | {"bounds": pairs} if any(pairs) else rest
+
+
+def _rounded(pair: Floats) -> list[float]:
+    """A power of 10 has lost the last digits of the bounds that were typed."""
+    return [float(f"{end:.12g}") for end in pair]
 
 
 def _tidy(pair: Floats) -> list[float]:
@@ -154,11 +210,11 @@ def _tidy(pair: Floats) -> list[float]:
     return list(ends)
 
 
-def _standardizations(transform: Any) -> list[Any]:
+def _outcome_steps(transform: Any) -> list[Any]:
     if transform is None:
         return []
-    known = (ChainedOutcomeTransform, Standardize)
+    known = (ChainedOutcomeTransform, Standardize, Log)
     behaviour = ("untransform_posterior", "_get_per_input_means_stdvs")
-    if recognise(transform, known, behaviour, _ONLY_STANDARDIZE) is Standardize:
+    if recognise(transform, known, behaviour, _ONLY_STANDARDIZE) is not ChainedOutcomeTransform:
         return [transform]
-    return [step for part in transform.values() for step in _standardizations(part)]
+    return [step for part in transform.values() for step in _outcome_steps(part)]

@@ -9,12 +9,13 @@ from gpytorch.models import ApproximateGP, IndependentModelList
 
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput
-from distill.interop.check import checked_specs
+from distill.interop.check import checked_specs, pointing_on
 from distill.interop.gpytorch_copy import exact_settings, float64_copy
 from distill.interop.gpytorch_models import drafts_of, kind_of, nuggets
 from distill.interop.source import Source
 
 
+@pointing_on()
 def from_gpytorch(model: Any, likelihood: Any = None) -> dict[str, Any] | list[dict[str, Any]]:
     """The spec of an exact or a variational GP, or a list with one for each output.
 

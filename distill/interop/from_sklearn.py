@@ -11,7 +11,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
 from distill.backends.ops import Floats
-from distill.interop.check import checked_specs
+from distill.interop.check import checked_specs, pointing_on
 from distill.interop.drafts import (
     Draft,
     behind_input_scaling,
@@ -24,6 +24,7 @@ from distill.interop.sklearn_scalers import Affine, affine_map
 from distill.interop.source import Source, missing_data, recognise, unsupported
 
 
+@pointing_on()
 def from_sklearn(gpr: Any) -> dict[str, Any] | list[dict[str, Any]]:
     """The spec of a fitted `GaussianProcessRegressor`, or a list with one for each output.
 

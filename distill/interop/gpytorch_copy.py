@@ -11,6 +11,7 @@ import torch
 from gpytorch import settings
 from gpytorch.constraints import Positive
 from gpytorch.kernels import ConstantKernel, ProductKernel
+from gpytorch.likelihoods.noise_models import FixedGaussianNoise
 from gpytorch.models import ExactGP
 from gpytorch.variational import UnwhitenedVariationalStrategy, VariationalStrategy
 
@@ -48,10 +49,27 @@ def _prepare(module: Any) -> None:
         else:  # `double` passes over integers.
             module.train_inputs = tuple(x.cpu().double() for x in module.train_inputs)
             module.train_targets = module.train_targets.cpu().double()
+            _drop_missing(module)
     elif isinstance(module, ProductKernel):
         # Unless a factor is a dense matrix, GPyTorch multiplies jittered Cholesky factors.
         one = ConstantKernel(constant_constraint=Positive(transform=None))
         module.kernels.insert(0, one.initialize(raw_constant=1.0))
+
+
+def _drop_missing(model: Any) -> None:
+    """The rows whose target is NaN. GPyTorch's "mask" leaves them out of the mean alone."""
+    missing = model.train_targets.isnan()
+    if not missing.any():
+        return
+    if hasattr(model.likelihood, "num_tasks"):
+        raise unsupported(model, "has NaN targets among several tasks; fit a GP for each output")
+    kept = ~missing.reshape(-1, missing.shape[-1]).any(0)
+    model.train_inputs = tuple(x[..., kept, :] for x in model.train_inputs)
+    model.train_targets, model.prediction_strategy = model.train_targets[..., kept], None
+    if isinstance(noise := getattr(model.likelihood, "noise_covar", None), FixedGaussianNoise):
+        noise.noise = noise.noise[..., kept]
+    if (original := getattr(model, "_original_train_inputs", None)) is not None:
+        model._original_train_inputs = original[..., kept, :]
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from inspect import getattr_static
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput, UnsupportedModel
@@ -15,10 +15,14 @@ Moments: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
 @dataclass(frozen=True)
 class Source:
-    """A draft for each of a model's outputs, and that model's own predictions of them."""
+    """A draft for each of a model's outputs, and that model's own predictions of them.
+
+    Those are of the logarithm of a log output. It has `points` if it cannot be asked just anywhere.
+    """
 
     drafts: Sequence[Draft]
     moments: Moments
+    points: Any = None
 
 
 def unsupported(part: object, reason: str) -> UnsupportedModel:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from distill.pipeline.sharing import Sharing
 from distill.pipeline.task import Task
 from distill.pipeline.teaching import Teaching
 from distill.posterior.box import Box
+from distill.posterior.units import Units
 from distill.report.fidelity import Fidelity
-from distill.report.figures import Latency, OutputFidelity
+from distill.report.figures import Latency, OutputFidelity, Worst
 from distill.report.measure import latency, likely_causes, measure, misses, require_faithful
 from distill.report.notes import gathered
 from distill.run import Progress, Run
@@ -66,9 +68,8 @@ def distil(task: Task, listener: Listener) -> Distillation:
     if box.excess(NUMPY, x).all():
         notes.append("no training row lies inside the bounds, which are [low, high] for each input")
     groups = _groups(source.output_names, run.options)
-    return _assemble(
-        _each(groups, teach, [None] * len(groups), box, share, run), box, 0, notes, run
-    )
+    results = _each(groups, teach, [None] * len(groups), box, share, run)
+    return _assemble(results, task.units, 0, notes, run)
 
 
 def distil_again(
@@ -79,19 +80,22 @@ def distil_again(
     listener: Listener,
 ) -> Distillation:
     run, share, box = Run(options, listener), _FITTING if refit else _CONDITIONING, model.box
+    observations = observations.seen(model.units)
 
     def teach(i: int, run: Run) -> Teaching | Sharing:
         if model.shared:
             observed = observations.rows(slice(None), np.nan)
             return sharing.with_observations(model.shared, observed, refit, box, run)
         observed, before = observations.rows(i, np.nan), model.fidelity.outputs[i].teacher
-        return teaching.with_observations(model.teachers[i], observed, before, refit, box, run)
+        positions = observations.of_output(i)
+        return teaching.with_observations(
+            model.teachers[i], observed, positions, before, refit, box, run
+        )
 
     news, groups = observations.x[model.distilled :], _groups(model.output_names, options)
     previous = [Previous(student, model.options, news) for student in model.students]
-    return _assemble(
-        _each(groups, teach, previous, box, share, run), box, len(observations), (), run
-    )
+    results = _each(groups, teach, previous, box, share, run)
+    return _assemble(results, model.units, len(observations), (), run)
 
 
 def _groups(names: tuple[str, ...], options: Options) -> list[tuple[str, ...]]:
@@ -147,10 +151,11 @@ def _learn(
 
 
 def _assemble(
-    results: list[_Result], box: Box, distilled: int, notes: Sequence[str], run: Run
+    results: list[_Result], units: Units, distilled: int, notes: Sequence[str], run: Run
 ) -> Distillation:
     students = tuple(result.student for result in results)
-    outputs = tuple(output for result in results for output in result.fidelities)
+    measured, box = (output for result in results for output in result.fidelities), units.box
+    outputs = tuple(map(partial(_in_users_units, units), measured, units.logs))
     names = tuple(output.name for output in outputs)
     ours = latency(Runtime([one.posterior for one in students], box).run, results[0].timing_points)
     theirs = Latency(
@@ -176,4 +181,12 @@ def _assemble(
     run.part(1, 1, "done")
     shared = kept if isinstance(kept := results[0].kept, SharedTeacher) else None
     teachers: Any = shared.outputs if shared else tuple(result.kept for result in results)
-    return Distillation(box, names, teachers, students, distilled, run.options, fidelity, shared)
+    return Distillation(units, names, teachers, students, distilled, run.options, fidelity, shared)
+
+
+def _in_users_units(units: Units, output: OutputFidelity, log: bool) -> OutputFidelity:
+    worst = output.worst
+    if worst and units.inputs.logs:
+        x = units.shown(units.box.inputs.encode([worst.x]))
+        worst = Worst(x=tuple(units.inputs.decode(x)[0]), kl=worst.kl)
+    return output.model_copy(update={"worst": worst, "log": log})

@@ -12,6 +12,7 @@ from distill.options import Options
 from distill.pipeline.observations import Observations
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
+from distill.posterior.units import Units
 from distill.report.fidelity import Fidelity
 from distill.report.verdict import Memory
 from distill.students.base import Student
@@ -27,7 +28,7 @@ class Distillation:
     `outputs`, and there is one student for all.
     """
 
-    box: Box
+    units: Units
     output_names: tuple[str, ...]
     teachers: tuple[Teacher, ...]
     students: tuple[Student[Any], ...]
@@ -36,9 +37,13 @@ class Distillation:
     fidelity: Fidelity
     shared: SharedTeacher | None = None
 
+    @property
+    def box(self) -> Box:
+        return self.units.box
+
     @cached_property
     def noise_variances(self) -> Floats:
-        """What a new measurement adds to each output's variance."""
+        """What a new measurement adds to each output's variance, in the GP's units."""
         pairs = zip(cycle(self.students), self.teachers, strict=False)
         return np.array([one.noise_variance(teacher.noise_variance) for one, teacher in pairs])
 
@@ -65,7 +70,9 @@ class Distillation:
         if not len(pending := observations[self.distilled :]):
             return tuple(student.posterior for student in self.students)
         columns: Any = [slice(None)] if self.shared else range(len(self.students))
+        pending = pending.seen(self.units)
+        news = (pending.rows(i, self.noise_variances[i]) for i in columns)
         return tuple(
-            student.conditioned(pending.rows(i, self.noise_variances[i]))
-            for i, student in zip(columns, self.students, strict=True)
+            student.conditioned(rows) if len(rows.y) else student.posterior
+            for student, rows in zip(self.students, news, strict=True)
         )

@@ -24,8 +24,8 @@ def memory_to_train(source: Dataset | Spec, options: Options) -> int:
 
 
 def memory_to_redistill(model: Distillation, observations: Observations, options: Options) -> int:
-    teachers = enumerate(model.factorised)
-    return _largest((one.observing(observations.rows(i, 0.0)) for i, one in teachers), options)
+    teachers, seen = enumerate(model.factorised), observations.seen(model.units)
+    return _largest((one.observing(seen.rows(i, 0.0)) for i, one in teachers), options)
 
 
 def require_memory(needed: int) -> None:

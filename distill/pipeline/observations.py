@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.data import container
 from distill.data.stored import Arrays
 from distill.errors import BadFile
 from distill.gp.rows import Rows
+from distill.posterior.units import Units
 from distill.teachers.review import Outliers
 
 _FORMAT, _VERSION = "gp-distill observations", 1
@@ -18,7 +20,10 @@ _FORMAT, _VERSION = "gp-distill observations", 1
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """`x` is k x d, encoded. `y` and `noise` are k x p; a noise of NaN is the model's own."""
+    """`x` is k x d, encoded. `y` and `noise` are k x p; a noise of NaN is the model's own.
+
+    A `y` of NaN was not measured. They are kept in the user's units.
+    """
 
     x: Floats
     y: Floats
@@ -39,12 +44,21 @@ class Observations:
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.x[rows], self.y[rows], self.noise[rows])
 
+    def seen(self, units: Units) -> Self:
+        """In the GP's units."""
+        return type(self)(units.inputs.logged(self.x), *units.measured(self.y, self.noise))
+
+    def of_output(self, output: int | slice) -> NDArray[np.intp]:
+        """The positions of those that measured it."""
+        gaps = np.isnan(self.y[:, output])
+        return np.flatnonzero(~(gaps if gaps.ndim == 1 else gaps.any(axis=1)))
+
     def rows(
         self, output: int | slice, default_noise: float | Floats, without: Outliers | None = None
     ) -> Rows:
-        noise = self.noise[:, output]
+        noise, kept = self.noise[:, output], self.of_output(output)
         rows = Rows(self.x, self.y[:, output], np.where(np.isnan(noise), default_noise, noise))
-        return rows[~np.isin(range(len(self)), without.observations)] if without else rows
+        return rows[np.setdiff1d(kept, without.observations).astype(int) if without else kept]
 
     def arrays(self) -> dict[str, Floats]:
         return {"observed/x": self.x, "observed/y": self.y, "observed/noise": self.noise}
@@ -52,7 +66,7 @@ class Observations:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         x = arrays.take("observed/x", None, None)
-        y = arrays.take("observed/y", len(x), None)
+        y = arrays.take("observed/y", len(x), None, nan=True)
         noise = arrays.take("observed/noise", *y.shape, nan=True)
         if (noise < 0).any():
             raise BadFile("the model file has an observation with negative noise")

@@ -1,5 +1,6 @@
 """A distillation that is checked and ready to run."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from distill.errors import InvalidInput, TooLarge, UnsupportedModel
 from distill.gp.rows import count_distinct
 from distill.options import Options
 from distill.posterior.box import Box
+from distill.posterior.units import Units
+from distill.teachers.any_posterior import AnyPosterior
 from distill.teachers.base import Teacher
 from distill.teachers.spec import Spec, parse_spec
 
@@ -25,9 +28,15 @@ _SAME_NOISE = 1e-3  # Relative: what rounding a multiple for a request leaves.
 
 @dataclass(frozen=True)
 class Task:
+    """`source` is in the GP's units."""
+
     source: Dataset | Spec
-    box: Box
+    units: Units
     options: Options
+
+    @property
+    def box(self) -> Box:
+        return self.units.box
 
 
 def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
@@ -37,6 +46,8 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
             f"expected a Dataset or a GP spec, got a {type(source).__name__}; use "
             "distill.Dataset(x, y) for arrays and data frames, or distill.read_table(path)"
         )
+    if isinstance(source, AnyPosterior):
+        source = source.spec(bounds)
     if not isinstance(source, Dataset | Spec):
         source = parse_spec(source)
     inputs = source.inputs
@@ -66,9 +77,26 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
                     f"options.{name}: is for datasets; a GP spec is distilled as it is"
                 )
         require_trainable(options, source.teachers)
-        x = np.concatenate([teacher.support for teacher in source.teachers])
+        x = inputs.unlogged(np.concatenate([teacher.support for teacher in source.teachers]))
         stated = np.where(np.isnan(stated), source.bounds, stated)
-    return Task(source, Box(inputs, complete_bounds(stated, inputs, x)), options)
+    units = Units(inputs, complete_bounds(stated, inputs, x), source.log_outputs)
+    return Task(_as_seen(source, units) if isinstance(source, Dataset) else source, units, options)
+
+
+def _as_seen(data: Dataset, units: Units) -> Dataset:
+    seen, stated = copy.copy(data), data.noise_variance
+    seen.x = data.inputs.logged(data.x)
+    seen.y, noise = units.measured(data.y, np.zeros(data.y.shape[1]) if stated is None else stated)
+    seen.noise_variance = None if stated is None else np.where(np.isnan(data.y), 0.0, noise)
+    return seen
+
+
+def require_every_output(y: Floats) -> None:
+    if len(gaps := np.argwhere(np.isnan(y))):
+        raise InvalidInput(
+            f"y[{gaps[0, 0]}][{gaps[0, 1]}]: is missing, but with shared_kernel all outputs have "
+            "the same rows; leave that row out, or distil without the option"
+        )
 
 
 def require_consistent(options: Options) -> None:
@@ -104,6 +132,7 @@ def require_trainable(options: Options, teachers: Sequence[Teacher]) -> None:
 
 
 def _require_shareable(data: Dataset) -> None:
+    require_every_output(data.y)
     if data.noise_variance is not None and data.noise_variance.any():
         raise InvalidInput(
             "noise_variance: shared_kernel fits one noise relative to each output's variance; "
@@ -117,10 +146,10 @@ def _require_exact_rows_to_agree(data: Dataset) -> None:
     if data.noise_variance is None:
         return
     for y, noise in zip(data.y.T, data.noise_variance.T, strict=True):
-        rows = np.flatnonzero(noise == 0)
+        rows = np.flatnonzero((noise == 0) & ~np.isnan(y))
         _, first, group = np.unique(data.x[rows], axis=0, return_index=True, return_inverse=True)
         twins = rows[first[group.ravel()]]
-        if (differ := np.abs(y[rows] - y[twins]) > _AGREEMENT * y.std()).any():
+        if (differ := np.abs(y[rows] - y[twins]) > _AGREEMENT * np.nanstd(y)).any():
             raise InvalidInput(
                 f"noise_variance: is 0 for rows {twins[differ][0]} and {rows[differ][0]}, which "
                 "have the same input but different y; leave it out to have it fitted"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill import limits
 from distill.backends.ops import Floats
@@ -35,10 +36,12 @@ class Teaching(NamedTuple):
 def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Teaching:
     stated = data.noise_variance
     noise = np.full(len(data), np.nan) if stated is None else stated[:, output]
-    rows, found = Rows(data.x, data.y[:, output], noise), None
+    rows, numbers, found = Rows(data.x, data.y[:, output], noise), data.row_numbers, None
+    if (gaps := np.isnan(rows.y)).any():
+        rows, numbers = rows[~gaps], numbers[~gaps]
     if run.options.robust:
         out = finding.among_rows(rows, box, run.part(0.0, 0.5, "looking for outliers"))
-        named = data.row_numbers[out][:_MOST_OUTLIERS_NAMED].tolist()
+        named = numbers[out][:_MOST_OUTLIERS_NAMED].tolist()
         found = Outliers(count=int(out.sum()), unit=data.row_unit, rows=tuple(named))
         rows, run = rows[~out], run.part(0.5, 1.0)
     gp, run = fitted(rows, box, run.part(0.0, 0.8)), run.part(0.8, 1.0, STAGE)
@@ -59,14 +62,20 @@ def fitted(rows: Rows, box: Box, run: Run) -> ExactTeacher:
 
 
 def as_given(given: Teacher, box: Box, run: Run) -> Teaching:
-    teacher = given.lean()  # So that its factor is freed before the next output's is made.
-    return Teaching(teacher, teacher.review(box, run.part(0.0, 1.0, STAGE)), given)
+    teacher = given.placed(box, run := run.part(0.0, 1.0, STAGE))
+    return Teaching(teacher, teacher.review(box, run), teacher.kept())
 
 
 def with_observations(
-    kept: Teacher, observed: Rows, before: TeacherReport, refit: bool, box: Box, run: Run
+    kept: Teacher,
+    observed: Rows,
+    positions: NDArray[np.intp],
+    before: TeacherReport,
+    refit: bool,
+    box: Box,
+    run: Run,
 ) -> Teaching:
-    """`observed.noise` is NaN where it is the model's own."""
+    """`observed.noise` is NaN where it is the model's own. `positions` count all observations."""
     robust = run.options.robust
 
     def outlying(teacher: Teacher) -> Mask:
@@ -85,7 +94,7 @@ def with_observations(
         review = review.warned(_kept_noise(kept, review.report))
     if before.outliers is not None or robust:
         found = before.outliers or Outliers(count=0, unit="index", rows=())
-        late = tuple(np.flatnonzero(out).tolist())
+        late = tuple(positions[out].tolist())
         review = _naming(review, found.model_copy(update={"observations": late}))
     if before.outliers is None and robust:
         review = review.warned(

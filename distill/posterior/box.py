@@ -53,6 +53,12 @@ class Box:
         tolerance[list(self.inputs.categorical)] = 0.0
         return np.asarray(tolerance)
 
+    def uniform(self, count: int, rng: np.random.Generator) -> Floats:
+        x = rng.uniform(self.low, self.high, (count, len(self.inputs)))
+        for i in self.inputs.categorical:
+            x[:, i] = rng.integers(self.inputs.level_counts[i], size=count)
+        return x
+
     def offset(self, xp: Ops, x: Tensor, *, tolerant: bool = True) -> Tensor:
         """`x` less the nearest point that is inside. An index that is no level's lies outside."""
         slack = self.tolerance * tolerant

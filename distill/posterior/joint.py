@@ -1,5 +1,7 @@
 """The joint covariance that goes with a set of predicted variances."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,29 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats
 from distill.posterior.base import Posterior
+from distill.posterior.units import Units, as_gaussian
 
 _NEGLIGIBLE_EIGENVALUE = 1e-11  # Of a correlation matrix.
+
+
+def covariances(
+    outputs: Sequence[Posterior[Any]], units: Units, x: Floats, mean: Floats, variance: Floats
+) -> Floats:
+    """`... x p x N x N` at the user's `... x N x d` points, whose moments are flat.
+
+    A log output's is `m m' (exp(c) - 1)`, from the GP's covariance `c`.
+    """
+    *batch, n, d = x.shape
+    result = np.empty((math.prod(batch), len(outputs), n, n))
+    z = units.inputs.logged(x).reshape(len(result), n, d)
+    own = as_gaussian(mean, variance, units.mask)[1]
+    for i, posterior in enumerate(outputs if z.size else ()):
+        result[:, i] = joint_covariance(posterior, z, own[:, i].reshape(-1, n))
+        if units.logs[i]:
+            m = mean[:, i].reshape(-1, n, 1)
+            result[:, i] = np.expm1(result[:, i]) * (m * m.mT)
+            result[:, i, range(n), range(n)] = variance[:, i].reshape(-1, n)
+    return result.reshape(*batch, len(outputs), n, n)
 
 
 def joint_covariance(posterior: Posterior[Any], x: Floats, variance: Floats) -> Floats:

@@ -41,10 +41,17 @@ class OutputFidelity(Record):
     curve: tuple[tuple[int, float], ...] = Field(description="(step, KL) while training a network.")
     teacher: TeacherReport
     worst: Worst | None = Field(None, description="Null in a model from before it was sought.")
+    log: bool = Field(False, description="Whether all these figures are of its logarithm.")
 
     @property
     def kl(self) -> float:
         return max(self.kl_data, self.kl_domain)
+
+
+def is_whole(output: OutputFidelity) -> bool:
+    """Whether the student is its teacher."""
+    teacher = output.teacher
+    return output.features == "kernel" and output.size >= teacher.size and not teacher.is_function
 
 
 class Latency(Record):

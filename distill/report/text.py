@@ -1,7 +1,8 @@
 """The figures in words."""
 
 from distill.records import brief
-from distill.report.figures import Figures, OutputFidelity
+from distill.report.figures import Figures, OutputFidelity, is_whole
+from distill.teachers.review import TeacherReport
 
 _OUTPUTS_SHOWN = 8  # They fill two screens.
 _INPUTS_SHOWN = 8  # They fill a line.
@@ -24,7 +25,10 @@ def tables(report: Figures, most: int = _OUTPUTS_SHOWN) -> dict[str, list[tuple[
     if len(shown) > most:
         shown = tuple(sorted(shown, key=lambda output: -output.kl)[:most])
         among = f", among the {most} of {len(report.outputs):,} with the highest KL"
-    outputs = {f"Output {output.name!r}{among}": _rows(output) for output in shown}
+    outputs = {
+        f"Output {output.name!r}{', as its logarithm' * output.log}{among}": _rows(output)
+        for output in shown
+    }
     return outputs | {"Speed, student against teacher": speed}
 
 
@@ -32,13 +36,7 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
     teacher, ratio = output.teacher, output.std_ratio
     student = f"{output.size} {output.features} features"
     if output.features == "kernel":
-        whole = output.size >= teacher.size
-        student += " (the whole teacher)" if whole else " (in effect a sparse GP)"
-    source = f"{teacher.kind} GP"
-    if teacher.rows is not None:
-        source += f" on {teacher.rows:,} row{'s' * (teacher.rows != 1)}"
-    if teacher.kind != "exact":
-        source += f" with {teacher.size:,} inducing points"
+        student += " (the whole teacher)" if is_whole(output) else " (in effect a sparse GP)"
     ranked = sorted(output.relevance.items(), key=lambda pair: -pair[1])[:_INPUTS_SHOWN]
     relevant = [f"{name} {share:.0%}" for name, share in ranked if share >= _LEAST_RELEVANCE_SHOWN]
     rows = [
@@ -51,7 +49,7 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
             f"{ratio.min:.2f} at worst",
         ),
         ("correlations", f"off by {output.correlation_error:.2g} between nearby points"),
-        ("teacher", f"{source}, kernel {teacher.kernel}"),
+        ("teacher", _source(teacher)),
     ]
     if worst := output.worst:
         at = ", ".join(
@@ -66,3 +64,19 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
     if teacher.outliers is not None:
         rows.append(("outliers", str(teacher.outliers)))
     return [*rows, ("inputs", ", ".join(relevant) or "none changes the mean")]
+
+
+def _source(teacher: TeacherReport) -> str:
+    if teacher.is_function:
+        mixture = teacher.kind == "mixture"
+        return (
+            "a mixture, matched by its moments" if mixture else "a posterior, known by its answers"
+        )
+    source = f"{teacher.kind} GP"
+    if teacher.rows is not None:
+        source += f" on {teacher.rows:,} row{'s' * (teacher.rows != 1)}"
+    if teacher.kind != "exact":
+        source += (
+            f" with {teacher.size:,} {'groups' if teacher.kind == 'grouped' else 'inducing points'}"
+        )
+    return f"{source}, kernel {teacher.kernel}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from distill.options import Options
-from distill.report.figures import Figures, OutputFidelity
+from distill.report.figures import Figures, OutputFidelity, is_whole
 from distill.report.notes import gathered
 from distill.students.targets import MOST_UNDER_HALF
 from distill.teachers.review import FEWEST_ROWS_TO_FIT, POOR_R2, doubts
@@ -72,7 +72,7 @@ def slowness(report: Figures) -> Iterator[str]:
     """What is said before all else of a student that is not quicker than its teacher."""
     ours, theirs = report.student_latency_us, report.teacher_latency_us
     # A teacher that was kept whole is itself, in whichever runtime happens to be timed.
-    if all(map(_is_whole, report.outputs)):
+    if all(is_whole(output) for output in report.outputs):
         return
     slow = [
         f"{label} takes {mine:,.0f} us against {other:,.0f}"
@@ -115,6 +115,7 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
         yield "caution", f"the teacher has too few rows ({teacher.rows}) to be checked against them"
     else:
         yield from (("caution", doubt) for doubt in doubts(teacher.held_out, teacher.size))
+    yield from (("caution", caution) for caution in teacher.cautions)
 
 
 def _overconfident(output: OutputFidelity) -> bool:
@@ -122,7 +123,7 @@ def _overconfident(output: OutputFidelity) -> bool:
 
 
 def _praise(report: Figures) -> str:
-    if all(map(_is_whole, report.outputs)):
+    if all(is_whole(output) for output in report.outputs):
         text = "The student is its teacher, kept whole, so it gives the same answers."
     else:
         error = max(output.mean_error for output in report.outputs)
@@ -150,9 +151,9 @@ def _payoff(report: Figures, trust: Trust, memory: Memory | None) -> str:
         f"{_times(one, 'fast', 'faster', 'slower')} for one point and "
         f"{_times(many, 'fast', 'faster', 'slower')} for 1,000"
     )
-    if all(map(_is_whole, report.outputs)):
+    if all(is_whole(output) for output in report.outputs):
         return (
-            "Distilling compressed nothing: the teacher was kept whole. Run as an ONNX graph, it "
+            "Distilling compressed nothing: the teacher was kept whole. Run as a graph, it "
             f"is {speed}."
         )
     if memory:
@@ -167,10 +168,6 @@ def _payoff(report: Figures, trust: Trust, memory: Memory | None) -> str:
         else ""
     )
     return f"Distilling {'paid' if paid else 'did not pay'}: the student is {speed}.{repaid}"
-
-
-def _is_whole(output: OutputFidelity) -> bool:
-    return output.features == "kernel" and output.size >= output.teacher.size
 
 
 def _times(ratio: float, same: str, more: str, less: str) -> str:

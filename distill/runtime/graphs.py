@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from distill import limits
-from distill.backends import derivatives
 from distill.backends.counting import operations
+from distill.backends.derivatives import gradient
 from distill.backends.graph import Graph
 from distill.backends.ops import Tensor
 from distill.backends.symbols import Symbol, constant
@@ -16,6 +16,7 @@ from distill.backends.tracer import Tracer
 from distill.data.levels import Codes, as_indices
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
+from distill.posterior.units import Units
 
 GraphName: TypeAlias = Literal["predict", "gradient", "mean", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
@@ -49,14 +50,19 @@ def trace(
     *,
     inside: bool = False,
     codes: Codes | None = None,
+    units: Units | None = None,
 ) -> Graph:
-    """A graph that stands alone, with any observations among its constants."""
+    """A graph that stands alone, observations included. Without `units`, it is in the GP's."""
     x = as_indices(xp, xp.x, codes or {}, len(box.inputs))
+    x = units.seen(xp, x) if units else x
     if name == "features":
         each = [one for posterior in posteriors for one in posterior.each]
         return Graph.of(xp.x, _features(xp, x, each))
-    values = answers(xp, x, posteriors, Question(variance=name != "mean", inside=inside))
-    return graph_of(xp, x, values, posteriors, box, gradient=name == "gradient")
+    logs = bool(units and any(units.logs))  # A log-normal's mean needs the variance.
+    question = Question(name != "mean" or logs, gradient=name == "gradient", inside=inside)
+    values = answers(xp, x, posteriors, question)
+    outputs = outputs_of(xp, x, values, posteriors, box, question, units)
+    return Graph.of(xp.x, {k: v for k, v in outputs.items() if (name, k) != ("mean", "variance")})
 
 
 def answers(
@@ -73,25 +79,29 @@ def answers(
     return {"mean": [at.mean for at in moments], "variance": [at.variance for at in moments]}
 
 
-def graph_of(
+def outputs_of(
     xp: Tracer,
     x: Symbol,
     values: dict[str, list[Tensor]],
     posteriors: Sequence[Posterior[Any]],
     box: Box,
-    *,
-    gradient: bool,
-) -> Graph:
+    question: Question,
+    units: Units | None,
+) -> _Outputs:
     """The `answers`, then `in_domain`, then any gradients."""
-    joined = {key: _joined(xp, parts) for key, parts in values.items()}
-    outputs: _Outputs = {key: (value, (value.width,)) for key, value in joined.items()}
+    moments, slopes = [_joined(xp, parts) for parts in values.values()], []
+    for power, parts in enumerate(values.values() if question.gradient else (), 1):
+        sizes = (_rounded(posterior.unit) ** power for posterior in posteriors)
+        pairs = zip(parts, sizes, strict=True)
+        slopes.append(_joined(xp, [gradient(xp, part / size) * size for part, size in pairs]))
+    if units and any(units.logs) and "variance" in values:
+        slopes = slopes and list(units.gradients(xp, *moments, *slopes))
+        moments = list(units.moments(xp, *moments))
+    outputs: _Outputs = {key: (one, (one.width,)) for key, one in zip(values, moments, strict=True)}
     outputs["in_domain"] = (_in_domain(xp, x, box), ())
-    for power, (key, parts) in enumerate(values.items() if gradient else (), 1):
-        units = (_rounded(posterior.unit) ** power for posterior in posteriors)
-        pairs = zip(parts, units, strict=True)
-        slopes = [derivatives.gradient(xp, part / unit) * unit for part, unit in pairs]
-        outputs[f"{key}_gradient"] = (_joined(xp, slopes), (joined[key].width, x.width))
-    return Graph.of(xp.x, outputs)
+    for key, slope in zip(values, slopes, strict=False):
+        outputs[f"{key}_gradient"] = (slope, (moments[0].width, x.width))
+    return outputs
 
 
 def _rounded(unit: float) -> float:

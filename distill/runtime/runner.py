@@ -87,7 +87,7 @@ class Runtime:
     def __init__(
         self, posteriors: Sequence[Posterior[Any]], box: Box, templates: Templates | None = None
     ) -> None:
-        self._posteriors, self._box, self._templates = posteriors, box, templates or Templates()
+        self._posteriors, self._templates = posteriors, templates or Templates(box)
         self._runners: dict[tuple[Any, ...], _Runner] = {}
         widest = max(posterior.footprint for posterior in posteriors)
         self._block = min(max(_BLOCK_VALUES // widest, _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
@@ -107,6 +107,8 @@ class Runtime:
         in_domain = outputs[1 + variance]
         if 0 in in_domain.tobytes():  # Much quicker than `all` on a few points.
             require_finite(x, "x")
+            if units := self._templates.units:
+                units.inputs.require_positive(x, "x")
             if any(posterior.hands_over for posterior in self._posteriors):
                 again = self._runner(Question(*key[:3])).run(x[~in_domain], threads)
                 for output, values in zip(outputs, again, strict=True):
@@ -121,6 +123,6 @@ class Runtime:
         return self._runners.get(question) or self._open(question)
 
     def _open(self, question: Question) -> _Runner:
-        prepared = self._templates.prepared(self._posteriors, self._box, question)
+        prepared = self._templates.prepared(self._posteriors, question)
         runner = self._runners[question] = _Runner(*prepared, self._block)
         return runner

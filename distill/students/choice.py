@@ -79,7 +79,11 @@ class _Ladder:
         self._course, self._features = course, course.run.options.features
         scorer, teacher = course.scorer, course.scorer.teacher
         self._previous = previous.student.trained if previous else None
-        self.ends_whole = self._features != "neural" and teacher.size <= SIZES[-1]
+        if teacher.prior is None and self._features == "auto":
+            self._features = "neural"  # Kernel features hold a variance only with its own kernel.
+        self.ends_whole = (
+            self._features != "neural" and teacher.prior is not None and teacher.size <= SIZES[-1]
+        )
         self._least, self._most = 0.0, math.inf
         if self.ends_whole:
             rank = teacher.units.factor.shape[1] if teacher.units else teacher.size

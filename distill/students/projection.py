@@ -54,6 +54,9 @@ def projections(
 
 def fallback(scorer: Scorer, run: Run) -> KernelPosterior:
     """What answers for a network outside the bounds: small, and cautious by construction."""
+    if scorer.teacher.prior is None:  # Nothing says how its data reach out there, so none do.
+        x, zero = scorer.teacher.support[:1], np.zeros((1, 1))
+        return KernelPosterior(scorer.prior, x, zero[0], zero, zero[0], zero[:, :0])
     if scorer.teacher.size <= _FALLBACK_SIZE:
         return whole(scorer)
     rng = run.rng("fallback")

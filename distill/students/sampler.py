@@ -23,10 +23,7 @@ class Sampler(Terrain):
     """Random points in the bounds, placed around the training inputs."""
 
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
-        x = rng.uniform(self.box.low, self.box.high, (count, len(self.spread)))
-        for i in self.box.inputs.categorical:
-            x[:, i] = rng.integers(self.box.inputs.level_counts[i], size=count)
-        return x
+        return self.box.uniform(count, rng)
 
     def data(self, count: int, rng: np.random.Generator) -> Floats:
         """Like rows to come: near a row, between rows, or bred from two; up to half on sweeps."""

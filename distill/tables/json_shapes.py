@@ -1,6 +1,7 @@
 """JSON files: a table in any of its usual shapes, the API's `dataset` object, or a GP spec."""
 
 import contextlib
+import inspect
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from distill.tables.encoding import as_utf8
 from distill.tables.grid import Block, gather
 from distill.tables.table import Table, refusals_of, require_size, unreadable
 
-_DATASET_FIELDS = ("x", "y", "noise_variance", "input_names", "output_names", "categories")
+_DATASET_FIELDS = tuple(inspect.signature(Dataset).parameters)
 # Comments and Markdown fences are not JSON, but are refused best as JSON.
 _START = re.compile(
     rb'\s*(?:(?://|```).*\n\s*)*(\{\s*["\'}]|\{\s*$|\[\s*([\[{\]"]|[-\d][^\]]*,|$))'

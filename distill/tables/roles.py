@@ -16,7 +16,7 @@ from distill.tables.table import Table
 Columns: TypeAlias = str | int | Iterable[str | int] | None
 Roles: TypeAlias = dict[str, list[int]]
 
-ROLES = ("target", "ignore", "categorical", "keep", "noise_variance")
+ROLES = ("target", "ignore", "categorical", "keep", "log", "integer", "noise_variance")
 _CLASHES = (
     *(("target", other) for other in ("noise_variance", "ignore", "categorical")),
     *(("noise_variance", other) for other in ("ignore", "categorical")),
@@ -32,6 +32,8 @@ class Choices:
     ignore: Any = None
     categorical: Any = None
     keep: Any = None
+    log: Any = None
+    integer: Any = None
     noise_variance: Any = None
     missing: Any = None
     decimal: str | None = None

@@ -34,6 +34,8 @@ def read_table(
     ignore: Columns = (),
     categorical: Columns = (),
     keep: Columns = (),
+    log: Columns = (),
+    integer: Columns = (),
     noise_variance: Columns = None,
     missing: Iterable[str | float] | None = None,
     decimal: str | None = None,
@@ -51,15 +53,15 @@ def read_table(
         categorical: inputs whose values are levels, though they are numbers or all different.
         keep: columns to take as they are, though they look like an identifier or hold a code
             such as -999.
+        log, integer: as for a `Dataset`.
         noise_variance: the column of each row's noise variance, or one column for each target.
         missing: further values that mean "missing".
         decimal: "." or ",", for cells such as 1,234 that could be read either way.
         sheet: of a workbook; by default the first that holds a table.
         encoding: of a text file, such as "cp1250"; by default it is told from the content.
     """
-    roles = (target, ignore, categorical, keep, noise_variance)
-    choices = Choices(*roles, missing, decimal, sheet, encoding)
-    return parse_table(content_of(path), filename=os.fspath(path), **vars(choices))
+    options = {name: value for name, value in locals().items() if name != "path"}
+    return parse_table(content_of(path), filename=os.fspath(path), **options)
 
 
 def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
@@ -91,7 +93,7 @@ def _dataset(table: Table, choices: Choices) -> Dataset:
         raise InvalidInput("; ".join(["has no input besides the target", columns, *left_out]))
     table.warnings += tuple(left_out)
     require_distinct([table.names[column] for column in inputs | outputs], "column names")
-    complete = _complete_rows(table, inputs | outputs | noise)
+    complete = _complete_rows(table, inputs, outputs, noise)
     if not outputs.keys() & roles["keep"] and suspects.ends_in_total((inputs | outputs).values()):
         complete[-1] = False
         total = f"{table.unit} {table.rows[-1]}, which is the total of the rows above it"
@@ -104,7 +106,8 @@ def _dataset(table: Table, choices: Choices) -> Dataset:
     )
     variances = np.broadcast_to(variances.to_numpy(), y.shape) if noise else None
     levels = {name: _levels(table, name, x[name]) for name in x if x[name].dtype == "category"}
-    dataset = Dataset(x, y, noise_variance=variances, categories=levels)
+    log, whole = ([table.names[i] for i in roles[mark]] for mark in ("log", "integer"))
+    dataset = Dataset(x, y, noise_variance=variances, categories=levels, log=log, integer=whole)
     dataset.row_numbers, dataset.row_unit = table.rows[rows], table.unit
     dataset.warnings = tuple(dict.fromkeys(table.warnings))
     return dataset
@@ -195,12 +198,15 @@ def _is_code(level: Any) -> bool:
     return is_short and is_numeral(level) and not (level[0] == "0" and level[1:2].isdigit())
 
 
-def _complete_rows(table: Table, columns: dict[int, pd.Series]) -> NDArray[np.bool_]:
-    gaps = {column: values.isna().to_numpy() for column, values in columns.items()}
-    dropped: NDArray[np.bool_] = np.logical_or.reduce(list(gaps.values()))
+def _complete_rows(table: Table, *parts: dict[int, pd.Series]) -> NDArray[np.bool_]:
+    """Those with every input, some target, and the noise of each target that they have."""
+    inputs, targets, noise = ({i: v.isna().to_numpy() for i, v in p.items()} for p in parts)
+    gaps, absent = inputs | targets | noise, np.array(list(targets.values()))
+    unweighed = ~absent & np.array(list(noise.values()) or False)
+    dropped: NDArray[np.bool_] = np.any([*inputs.values(), absent.all(0), *unweighed], axis=0)
     if not dropped.any():
         return ~dropped
-    counts = sorted(((gap.sum(), i) for i, gap in gaps.items() if gap.any()), reverse=True)
+    counts = sorted(((n, i) for i, gap in gaps.items() if (n := gap[dropped].sum())), reverse=True)
     where = ", ".join(f"{n:,} in {brief(table.names[i])}" for n, i in counts[:_EMPTIEST_SHOWN])
     advice = "list the emptiest columns in `ignore`"
     if dropped.all():

@@ -23,10 +23,12 @@ class Teacher(ABC):
     Attributes:
         noise_variance: what a new measurement adds to the variance.
         prior: its kernel and mean, if it has any. Students then take their scales from it.
+        stand_in: without one, a rough prior that was measured in its place.
     """
 
     noise_variance: float
     prior: Prior | None = None
+    stand_in: Prior | None = None
 
     @property
     @abstractmethod
@@ -87,6 +89,18 @@ class Teacher(ABC):
     def within(self, most_rows: int, run: Run) -> "Teacher":
         """Itself, or an approximation if it would have to factorise more rows than these."""
         return self
+
+    def placed(self, box: Box, run: Run) -> "Teacher":
+        """Ready to be asked in and around these bounds."""
+        return self.lean()  # So that its factor is freed before the next output's is made.
+
+    def kept(self) -> "Teacher":
+        """What a model keeps of it."""
+        return self.lean()
+
+    def require_present(self) -> None:
+        """Refuse to distil again if that is too little."""
+        return
 
     def lean(self) -> "Teacher":
         """Without the large arrays that it has computed, and can compute again."""

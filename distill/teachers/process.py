@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,13 +11,17 @@ from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats, Ops
 from distill.data.inputs import Inputs
 from distill.data.stored import Arrays, Stored
-from distill.gp.prior import Prior
+from distill.gp.prior import InputScaling, OutputScaling, Prior
 from distill.posterior.base import Posterior
 from distill.records import NonNegative, Record
 from distill.teachers.base import Teacher
 from distill.teachers.check import Check
 from distill.teachers.held_out import LeftOut
 from distill.teachers.review import Kind, Review, TeacherReport
+
+# A factor that changes every rounding error and, in exact arithmetic, next to nothing.
+NUDGE = 1 + 2.0**-50
+_ROWS_FOR_A_SPREAD = 256
 
 
 class ProcessRecord(Record):
@@ -78,7 +83,22 @@ class ProcessTeacher(Teacher):
 
     def require_check(self) -> None:
         if self.check is not None:
-            self.check.require(self.prior, *self.moments(self.check.x))
+            self.checked_by(self.check)
+
+    def checked_by(self, check: Check) -> None:
+        spread = float(self.moments(self.support[:: 1 + self.size // _ROWS_FOR_A_SPREAD])[0].var())
+        rounded = cache(lambda: self.nudged().moments(check.x))
+        check.require(self.prior, self.moments(check.x), spread, rounded)
+
+    def nudged(self) -> Self:
+        """With other rounding errors."""
+        inputs, output = self.prior.input_scaling, self.prior.output_scaling
+        scales = tuple(scale * NUDGE for scale in inputs.scale)
+        update = {
+            "input_scaling": InputScaling(shift=inputs.shift, scale=scales),
+            "output_scaling": OutputScaling(shift=output.shift, scale=output.scale * NUDGE),
+        }
+        return replace(self, prior=self.prior.model_copy(update=update))
 
     def _stored(self, jitter: float, **arrays: Floats) -> Stored:
         record = ProcessRecord(

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from distill.records import Record
 
-Kind: TypeAlias = Literal["exact", "sparse", "variational"]
+Kind: TypeAlias = Literal["exact", "sparse", "grouped", "variational", "posterior", "mixture"]
 
 FEWEST_ROWS_TO_FIT = 5  # One more than a kernel of one input has parameters, with the mean.
 POOR_R2 = 0.5  # Below it, most of what varies in y is not explained.
@@ -49,6 +49,11 @@ class TeacherReport(Record):
     noise_variance: float
     held_out: LeaveOneOut | None
     outliers: Outliers | None = Field(None, description="Null unless the teacher is robust.")
+    cautions: tuple[str, ...] = Field((), description="Ways in which it does not suit its rows.")
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind in ("posterior", "mixture")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,15 @@ from distill.backends.ops import Floats
 from distill.data.bounds import parse_bounds
 from distill.data.columns import infer_inputs
 from distill.data.inputs import Inputs, Level, default_names, require_names
-from distill.data.numbers import LARGEST, floats, noise_like, require_finite, targets
+from distill.data.marks import marked
+from distill.data.numbers import (
+    LARGEST,
+    floats,
+    noise_like,
+    require_finite,
+    require_positive,
+    targets,
+)
 from distill.errors import InvalidInput
 from distill.gp.kernels import (
     Combination,
@@ -25,12 +33,13 @@ from distill.gp.kernels import (
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
 from distill.records import NonNegative, Record, brief
+from distill.teachers.base import Teacher
 from distill.teachers.check import Check
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.inducing import Inducing, InducingTeacher
 from distill.teachers.process import ProcessTeacher
 
-SPEC_VERSION = 2  # Which adds `fitted_noise_variance`.
+SPEC_VERSION = 2  # Which adds `fitted_noise_variance`, `log`, `integer` and a kernel.
 CHECK_TOLERANCE = 1e-6  # Far over float64's rounding, and far under any misread parameter.
 LOOSEST_CHECK_TOLERANCE = 0.01  # A looser check would pass another kernel.
 
@@ -79,18 +88,21 @@ class SpecDocument(Prior):
     input_names: tuple[str, ...] | None = None
     output_name: str | None = Field(None, min_length=1)
     categories: dict[str, tuple[Level, ...]] | None = None
+    log: tuple[str, ...] = Field((), description="Inputs, or the output, that the GP sees as logs.")
+    integer: tuple[str, ...] = Field((), description="Inputs that are whole numbers.")
     bounds: Any = Field(None, description="{input name: [low, high]}, or a list in input order.")
     check: CheckDocument | None = None
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A teacher for each output. `bounds` is d x 2, NaN where the spec states none."""
+    """A teacher for each output, in the GP's units. `bounds` are the user's, or NaN: d x 2."""
 
     inputs: Inputs
     output_names: tuple[str, ...]
-    teachers: tuple[ProcessTeacher, ...]
+    teachers: tuple[Teacher, ...]
     bounds: Floats
+    log_outputs: tuple[bool, ...]
 
 
 def parse_spec(value: object, field: str = "gp") -> Spec:
@@ -110,10 +122,17 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
         for document, default in zip(documents.values(), defaults, strict=True)
     )
     require_names(names, f"{field}: output_name")
+    marks = [marked(inputs, names, d.log, d.integer, f"{w}.") for w, d in documents.items()]
+    if len({found for found, _ in marks}) > 1:
+        raise InvalidInput(f"{field}: the inputs in `log` or in `integer` differ between outputs")
+    inputs, logs = marks[0][0], tuple(np.any([logs for _, logs in marks], axis=0).tolist())
     boxes = np.array([parse_bounds(d.bounds, inputs, f"{w}.bounds") for w, d in documents.items()])
     bounds = np.stack([np.fmin.reduce(boxes[..., 0]), np.fmax.reduce(boxes[..., 1])], axis=1)
-    teachers = tuple(_teacher(document, inputs, where) for where, document in documents.items())
-    return Spec(inputs, names, teachers, bounds)
+    teachers = tuple(
+        _teacher(document, inputs, where, log=log, gaps=len(logs) > 1)
+        for (where, document), log in zip(documents.items(), logs, strict=True)
+    )
+    return Spec(inputs, names, teachers, bounds, logs)
 
 
 def _document(value: object, field: str) -> SpecDocument:
@@ -166,7 +185,7 @@ def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
         if document.inducing is not None:
             x, values, name = document.inducing.x, document.inducing.mean, "mean"
             where = f"{where}.inducing"
-        rows = floats(values, f"{where}.{name}").size
+        rows = floats(values, f"{where}.{name}", gaps=True).size
         return infer_inputs(
             x, f"{where}.x", names=names, categories=categories, coded=coded, rows=rows
         )
@@ -234,7 +253,10 @@ def _require_in_range(prior: Prior, x: Floats, field: str) -> None:
         )
 
 
-def _teacher(document: SpecDocument, inputs: Inputs, field: str) -> ProcessTeacher:
+def _teacher(
+    document: SpecDocument, inputs: Inputs, field: str, *, log: bool, gaps: bool
+) -> ProcessTeacher:
+    """With `gaps`, a row whose `y` is missing is left out."""
     prior = Prior(**{name: getattr(document, name) for name in Prior.model_fields})
     prior = prior.resolve(inputs, field)
     _require_levels_read(document.kernel, prior.kernel, inputs, field)
@@ -248,9 +270,12 @@ def _teacher(document: SpecDocument, inputs: Inputs, field: str) -> ProcessTeach
             "Send the rows as a dataset, which gets a sparse teacher, or give inducing points.",
         )
         _require_in_range(prior, x, field)
-        y = _column(document.y, len(x), f"{field}.y")
+        y = _column(document.y, len(x), f"{field}.y", gaps=gaps)
+        if log:
+            require_positive(y, f"{field}.y")
         noise = noise_like(document.noise_variance, y[:, None], f"{field}.noise_variance")[:, 0]
-        teacher = partial(ExactTeacher, data=Rows(x, y, noise))
+        rows = Rows(x, np.log(y) if log else y, noise)[~np.isnan(y)]
+        teacher, noise = partial(ExactTeacher, data=rows), rows.noise
     else:
         inducing = _inducing(document.inducing, prior, inputs, f"{field}.inducing")
         teacher = partial(InducingTeacher, data=inducing)
@@ -277,17 +302,19 @@ def _points(value: Any, inputs: Inputs, field: str) -> Floats:
     x = inputs.encode(value, field)
     if x.ndim != 2 or not len(x):
         raise InvalidInput(f"{field}: expected a list of rows, n x d, got shape {x.shape}")
-    return x
+    return inputs.logged(x)
 
 
-def _column(value: Any, rows: int, field: str) -> Floats:
-    values = targets(value, rows, field)
+def _column(value: Any, rows: int, field: str, *, gaps: bool = False) -> Floats:
+    given = floats(value, field, gaps=gaps)
+    missing = np.isnan(given) & ~np.isnan(given).all()
+    values = targets(np.where(missing, 0.0, given), rows, field)
     if values.shape[1] != 1:
         raise InvalidInput(
             f"{field}: has {values.shape[1]} columns, but a spec describes one output; give a list "
             "with one spec for each"
         )
-    return values[:, 0]
+    return np.where(missing.ravel(), np.nan, values[:, 0])
 
 
 def _inducing(document: InducingDocument, prior: Prior, inputs: Inputs, field: str) -> Inducing:

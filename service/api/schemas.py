@@ -115,6 +115,8 @@ class PredictAnswer(_FromVersion):
     mean_gradient: list[Any] | None = Field(None, description="N x p x d.")
     variance_gradient: list[Any] | None = Field(None, description="N x p x d.")
     covariance: list[Any] | None = Field(None, description="p x N x N, latent.")
+    quantiles: list[Any] | None = Field(None, description="N x p for each `quantile`, latent.")
+    log: list[bool] | None = Field(None, description="If some output is log-normal, which are.")
 
 
 class SampleAnswer(_FromVersion):

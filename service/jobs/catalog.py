@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from distill import limits
 from distill.errors import DistillError, TooLarge
-from distill.hosting import HostedModel, machine
+from distill.hosting import HostedModel, keeps_its_teacher, machine
 from service.errors import Conflict, QueueFull, Unavailable
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
@@ -284,7 +284,7 @@ class Catalog:
         self, connection: sa.Connection, row: Version, *, full: bool = False
     ) -> JobRow | None:
         """The job that is to refresh the serving version `row`, or the one that did not."""
-        if not row.stale:
+        if not row.stale or not keeps_its_teacher(versions.describe(connection, row)["fidelity"]):
             return None
         last = _last_redistillation(connection, row.model)
         if last and (last.active or _too_soon_after(last, row, full)):

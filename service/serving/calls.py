@@ -85,6 +85,8 @@ class Call(ABC):
 
 
 class _PredictionCall(Call):
+    _quantiles: tuple[float, ...] = ()
+
     def __init__(
         self, options: PredictionOptions, *, variance: bool, gradient: bool, covariance: bool
     ) -> None:
@@ -103,6 +105,10 @@ class _PredictionCall(Call):
         )
         names = ALWAYS + GRADIENTS * self._gradient + ("covariance",) * self.joint
         arrays = {name: getattr(prediction, name) for name in names}
+        if self._quantiles:
+            arrays["quantiles"] = np.array([prediction.quantile(q) for q in self._quantiles])
+        if logs := model.log_outputs:
+            arrays["log"] = np.array(logs)
         body, json_bytes = self._write(arrays, version)
         if json_bytes or b"null" in body:  # As orjson writes NaN, and quicker to look for.
             _require_finite(arrays)
@@ -112,7 +118,7 @@ class _PredictionCall(Call):
     def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         points, (n, d) = shape[:-1], shape[-2:]
         seconds = model.seconds_to_predict(points, gradient=self._gradient, covariance=self.joint)
-        return 3 + self._gradient * 2 * d + self.joint * n, seconds
+        return 3 + self._gradient * 2 * d + self.joint * n + len(self._quantiles), seconds
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         if arrays["mean"].size <= _FEW_VALUES:
@@ -126,6 +132,7 @@ class _JsonCall(_PredictionCall):
             asked, variance=asked.variance, gradient=asked.gradient, covariance=asked.covariance
         )
         self.model, self.version, self._x = asked.model, asked.version, x
+        self._quantiles, self.effort_key = asked.quantile, (self.effort_key, len(asked.quantile))
 
     def points(self, model: HostedModel) -> Floats:
         return model.inputs.encode(self._x)
@@ -166,7 +173,7 @@ def _unquoted(row: str) -> str:
 @lru_cache
 def _all_but_points(query: str, has_points: bool) -> PredictRequest:
     """Cached, since a caller's queries differ only in their points."""
-    fields = single_values(parse_qsl(query, keep_blank_values=True))
+    fields = single_values(parse_qsl(query, keep_blank_values=True), ["quantile"])
     if fields.pop("x", None) is not None:
         raise InvalidInput("x: expected x=1,2,3")
     return PredictRequest.parse(fields | ({"x": None} if has_points else {}), "")

@@ -2,13 +2,16 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
 from distill.hosting import OutOfDomain, Precision, Record
 from service.storage.models import LARGEST_VERSION
 
 VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+
+_MOST_QUANTILES = 1_000
 
 
 class AtPoints(Record):
@@ -26,6 +29,14 @@ class PredictRequest(PredictionOptions, AtPoints):
     variance: bool = Field(True, description="False gives the mean alone, at its own cost.")
     gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
     covariance: bool = Field(False, description="Add the joint latent `covariance`.")
+    quantile: tuple[Probability, ...] = Field(
+        (), max_length=_MOST_QUANTILES, description="Add the latent `quantiles` of these."
+    )
+
+    @field_validator("quantile", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return given if isinstance(given, list | tuple) else [given]
 
 
 class SampleRequest(AtPoints):

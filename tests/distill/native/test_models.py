@@ -65,7 +65,7 @@ def test_gradients_against_finite_differences(portable, model, observed):
 @settings(max_examples=25)
 @given(models(), st.booleans())
 def test_one_graph_serves_any_observations(model, variance):
-    templates, x = Templates(), points(np.random.default_rng(3), 5, reach=2.2)
+    templates, x = Templates(BOX), points(np.random.default_rng(3), 5, reach=2.2)
     Runtime([model.observing(1)], BOX, templates).run(x, variance, precision="float64")
     with patch.object(lowering, "Program", None):
         for count in (1, 2, 32):
@@ -78,7 +78,7 @@ def test_one_graph_serves_any_observations(model, variance):
 @settings(max_examples=5)
 @given(models())
 def test_threads_share_a_model_and_its_graphs(model):
-    templates, x = Templates(), points(np.random.default_rng(4), 60, reach=2.1)
+    templates, x = Templates(BOX), points(np.random.default_rng(4), 60, reach=2.1)
     posteriors = [model.observing(count) for count in (0, 2, 3, 40)]
     expected = [Runtime([one], BOX).run(x, gradient=True) for one in posteriors]
 

@@ -8,7 +8,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.options import Options
 from distill.pipeline.distil import distil
 from distill.pipeline.observations import Observations
-from distill.pipeline.task import Task, prepare
+from distill.pipeline.task import prepare
 from distill.run import Run
 from distill.teachers.base import Teacher
 from distill.teachers.review import Review, TeacherReport
@@ -43,9 +43,9 @@ class Average(Teacher):
 
 
 def test_it_is_distilled_and_what_it_lacks_is_refused():
-    source = Spec(BOX.inputs, ("y",), (Average(),), BOX.bounds)
+    source = Spec(BOX.inputs, ("y",), (Average(),), BOX.bounds, (False,))
     options = Options(features="neural", effort="fast", width=32, target_kl=0.03)
-    model = distill.Model(distil(Task(source, BOX, options), None), Observations.none(2, 1))
+    model = distill.Model(distil(prepare(source, options=options), None), Observations.none(2, 1))
     x = np.random.default_rng(0).uniform(*BOX.bounds.T, (300, 2))
     mean, variance = np.mean([oracle.moments(spec, x) for spec in SPECS], axis=0)
     assert oracle.kl(model.predict(x), mean, variance / 2).mean() < 0.03

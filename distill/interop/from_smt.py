@@ -1,0 +1,82 @@
+"""SMT's kriging as a GP spec."""
+
+from typing import Any
+
+import numpy as np
+from smt.surrogate_models import KRG
+
+from distill.backends.ops import Floats
+from distill.interop.check import checked_specs, closest, pointing_on
+from distill.interop.drafts import Draft, noise_fields, plus
+from distill.interop.source import Source, missing_data, recognise, unsupported
+
+# Kriging's trend has a flat prior. A wider one is closer to that, and rounds worse.
+_TREND_VARIANCES = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)
+_TRENDS: dict[str, Draft] = {
+    "constant": {"type": "constant"},
+    "linear": {"type": "linear", "offset": 1.0},
+    "quadratic": {"type": "polynomial", "offset": 1.0, "degree": 2},
+}
+_SMOOTHNESS = {"abs_exp": 0.5, "matern32": 1.5, "matern52": 2.5}
+_BY_POWER = {1.0: "abs_exp", 2.0: "squar_exp"}
+
+
+@pointing_on()
+def from_smt(krg: Any) -> dict[str, Any]:
+    """The spec of a trained `KRG`, with the uncertainty of its trend.
+
+    Raises `UnsupportedModel` unless it reproduces `predict_values` and `predict_variances`.
+    """
+    behaviour = ("_predict_values", "_predict_variances", "_componentwise_distance")
+    recognise(krg, [KRG], behaviour, "from_smt reads a KRG")
+    if not getattr(krg, "optimal_par", None):
+        raise missing_data(krg, "call train() first")
+    if not krg.is_continuous or krg.ny > 1:
+        raise unsupported(krg, "from_smt reads one output of continuous inputs")
+    x, y = krg.training_points[None][0]
+    scale, beta = float(np.ravel(krg.y_std)[0]), np.ravel(krg.optimal_par["beta"])
+    variance = float(np.ravel(krg.optimal_par["sigma2"])[0])
+    # The factor of its correlation matrix shows the nugget and the noise, however they were set.
+    noise = np.square(krg.optimal_par["C"]).sum(axis=1) - 1
+    noise = np.maximum(
+        noise if krg.options["use_het_noise"] else np.median(noise, keepdims=True), 0
+    )
+    fitted = noise.min() if krg.options["eval_noise"] and not krg.options["use_het_noise"] else 0.0
+    slopes = np.pad(beta[1:], (0, krg.nx))[: krg.nx]
+    draft = {
+        "x": np.asarray(x, np.float64),
+        "y": np.ravel(y).astype(np.float64),
+        # With the likeliest trend as the prior's mean, the posterior's does not need a wide prior.
+        "mean": {"type": "linear", "weights": slopes, "bias": beta[0]},
+        "input_scaling": {"shift": krg.X_offset, "scale": krg.X_scale},
+        "output_scaling": {"shift": np.ravel(krg.y_mean)[0], "scale": scale},
+        **noise_fields(variance * noise, variance * fitted),
+    }
+    kernel = _correlation(krg) | {"variance": variance / scale**2}
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        return krg.predict_values(points), krg.predict_variances(points)
+
+    def source(width: float) -> Source:
+        trend = _TRENDS[krg.options["poly"]] | {"variance": width * kernel["variance"]}
+        return Source([draft | {"kernel": plus(kernel, trend)}], moments)
+
+    spec = checked_specs([closest(list(map(source, _TREND_VARIANCES)))])
+    assert isinstance(spec, dict)
+    return spec
+
+
+def _correlation(krg: Any) -> Draft:
+    """A product over the inputs, which for a Matern kernel is not a function of one distance."""
+    name, theta = krg.options["corr"], np.broadcast_to(np.ravel(krg.optimal_theta), krg.nx)
+    name = _BY_POWER.get(krg.options["pow_exp_power"]) if name == "pow_exp" else name
+    if name == "squar_exp":
+        return {"type": "rbf", "lengthscale": 1 / np.sqrt(2 * theta)}
+    if not isinstance(name, str) or name not in _SMOOTHNESS:
+        known = "squar_exp, abs_exp, matern32, matern52, and pow_exp with a power of 1 or 2"
+        raise unsupported(krg, f"a spec can express only the correlations {known}")
+    factors = [
+        {"type": "matern", "nu": _SMOOTHNESS[name], "dims": [i], "lengthscale": 1 / one}
+        for i, one in enumerate(theta.tolist())
+    ]
+    return {"type": "product", "kernels": factors}
