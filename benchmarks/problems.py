@@ -148,8 +148,9 @@ def spec_of(teacher: Teacher, bounds: Floats) -> dict[str, Any]:
     prior, data = teacher.prior, teacher.data
     spec = prior.model_dump(mode="json") | {"bounds": bounds.tolist()}
     if isinstance(data, Rows):
-        noise = float(data.noise[0])
-        return spec | {"x": data.x.tolist(), "y": data.y.tolist(), "noise_variance": noise}
+        noise = data.noise.tolist() if np.ptp(data.noise) else float(data.noise[0])
+        rows = {"x": data.x.tolist(), "y": data.y.tolist(), "noise_variance": noise}
+        return spec | rows | {"prediction_noise_variance": teacher.noise_variance}
     inducing = {name: getattr(data, name).tolist() for name in ("x", "mean", "covariance")}
     inducing |= {"whitened": True, "jitter": data.jitter / prior.output_scaling.scale**2}
     return spec | {"inducing": inducing, "noise_variance": teacher.noise_variance}

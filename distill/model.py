@@ -353,7 +353,7 @@ class Model:
         require_trainable(updated, self._distillation.teachers)
         if refit and any(teacher.rows is None for teacher in self._distillation.teachers):
             raise UnsupportedModel(
-                "refit: a sparse or variational teacher does not keep its training rows, so its "
+                "refit: a sparse, grouped or variational teacher does not keep its rows, so its "
                 "hyperparameters cannot be fitted again; distil the whole dataset anew"
             )
         return updated

@@ -25,6 +25,9 @@ class Arrays:
     def __init__(self, arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> None:
         self._arrays, self._prefix = arrays, prefix
 
+    def __contains__(self, name: str) -> bool:
+        return self._prefix + name in self._arrays
+
     def under(self, folder: str | int) -> "Arrays":
         return Arrays(self._arrays, f"{self._prefix}{folder}/")
 

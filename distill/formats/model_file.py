@@ -28,6 +28,7 @@ from distill.students.shared import SharedRecord, SharedStudent
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.function import AbsentTeacher
+from distill.teachers.groups import GroupedTeacher
 from distill.teachers.inducing import InducingTeacher
 from distill.teachers.process import ProcessRecord
 from distill.teachers.shared import SharedTeacher
@@ -35,7 +36,7 @@ from distill.teachers.shared import SharedTeacher
 FORMAT, VERSION = "gp-distill model", 2
 
 _TEACHERS: dict[str, Any] = {
-    kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher, AbsentTeacher)
+    kind.stored_as: kind for kind in (ExactTeacher, GroupedTeacher, InducingTeacher, AbsentTeacher)
 }
 # By the field of `_Output` that holds its record. A kernel student has none.
 _STUDENTS: dict[str, type[Student[Any]]] = {

@@ -47,7 +47,7 @@ class _Scaled(Node):
 
     def _parameters(self) -> dict[str, Parameter]:
         centre = 0.5 + math.log(len(self.positions)) / 2
-        return {"lengthscale": Parameter(self.lengthscale, centre, 2.0, (1e-5, 1e4))}
+        return {"lengthscale": Parameter(self.lengthscale, centre, 2.0, (1e-5, 1e4), tied=True)}
 
 
 class _Stationary(_Scaled):

@@ -25,6 +25,7 @@ class Parameter:
         centre, spread: a weak Gaussian prior on the logarithm.
         limits: of the value itself.
         unit: a change of the logarithm that matters, which puts all on one scale for the optimiser.
+        tied: whether a fit to few rows draws its values towards one another.
     """
 
     value: float | tuple[float, ...]
@@ -32,6 +33,7 @@ class Parameter:
     spread: float
     limits: tuple[float, float]
     unit: float = 1.0
+    tied: bool = False
 
 
 class Node(Record):

@@ -39,7 +39,7 @@ def pointing_on() -> Iterator[None]:
         yield
     except UnsupportedModel as error:
         raise UnsupportedModel(
-            f"{error}. distill.from_posterior can distil any model that gives a mean and a covariance"
+            f"{error}. from_posterior distils any model that gives a mean and a covariance"
         ) from error.__cause__
 
 

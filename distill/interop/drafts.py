@@ -8,7 +8,7 @@ from distill.backends.ops import Floats
 
 # A spec, or a node of one, whose numbers may still be NumPy's.
 Draft: TypeAlias = dict[str, Any]
-# Only a draft has these keys: the positions of the inputs that are `log`, and whether its output is.
+# Only a draft has these keys: the positions of the `log` inputs, and whether its output is one.
 LOG_INPUTS, LOG_OUTPUT = "log_inputs", "log_output"
 
 

@@ -13,13 +13,23 @@ from distill.data.dataset import Dataset
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
 from distill.posterior.box import Box
+from distill.records import brief
 from distill.run import Run
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
+from distill.teachers.fit.logarithms import better_as_logs
 from distill.teachers.fit.search import fit_prior, with_noise
+from distill.teachers.many_rows import within
 from distill.teachers.outliers import finding
 from distill.teachers.outliers.screening import Mask
-from distill.teachers.review import FEWEST_ROWS_TO_FIT, Outliers, Review, TeacherReport, doubts
+from distill.teachers.review import (
+    FEWEST_ROWS_TO_FIT,
+    Outliers,
+    Review,
+    TeacherReport,
+    Unevenness,
+    doubts,
+)
 
 STAGE = "conditioning the teacher"
 _MOST_OUTLIERS_NAMED = 10_000  # The report is one JSON document, and is kept small.
@@ -45,19 +55,24 @@ def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Teaching:
         found = Outliers(count=int(out.sum()), unit=data.row_unit, rows=tuple(named))
         rows, run = rows[~out], run.part(0.5, 1.0)
     gp, run = fitted(rows, box, run.part(0.0, 0.8)), run.part(0.8, 1.0, STAGE)
-    teacher = gp.within(limits.EXACT_ROWS, run)
+    teacher = within(gp, limits.EXACT_ROWS, box, run)
     review = _naming(teacher.review(box, run), found)
+    if logs := list(_advice_on_logs(data, output, rows, box, run)):
+        review = replace(review, shows_outliers=False).cautioned(logs)  # They would explain both.
+    elif review.unevenness and stated is None:
+        review = review.cautioned([_advice_on_noise(review.unevenness, box)])
     return Teaching(teacher, review.warned(concerns(review, gp.prior, rows.y)), teacher.lean())
 
 
 def fitted(rows: Rows, box: Box, run: Run) -> ExactTeacher:
     """`rows.noise` is stated for all, or is NaN and fitted."""
-    prior, noise_variance = fit_prior(rows, box, run.part(0.0, 1.0, "fitting the teacher"))
+    prior, noise_variance, folded = fit_prior(rows, box, run.part(0.0, 1.0, "fitting the teacher"))
     return ExactTeacher(
         prior=prior,
         data=with_noise(rows, prior, noise_variance),
         noise_variance=noise_variance,
         fitted_noise=noise_variance if np.isnan(rows.noise).all() else 0.0,
+        folded=folded,
     )
 
 
@@ -88,8 +103,10 @@ def with_observations(
         if out.any():  # The new hyperparameters may explain what the old ones could not.
             out &= outlying(kept)
     run, noise = run.part(0.8, 1.0, STAGE), np.nan_to_num(observed.noise, nan=kept.noise_variance)
-    teacher = kept.observing(replace(observed, noise=noise)[~out]).within(limits.SPEC_ROWS, run)
-    review = teacher.review(box, run, before)
+    teacher = within(
+        kept.observing(replace(observed, noise=noise)[~out]), limits.SPEC_ROWS, box, run
+    )
+    review = teacher.review(box, run, before).cautioned(before.cautions)
     if refit and isinstance(kept, ExactTeacher):
         review = review.warned(_kept_noise(kept, review.report))
     if before.outliers is not None or robust:
@@ -130,6 +147,27 @@ def concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
             "a few rows lie far from all others and make much of the teacher's error; if they may "
             "be mistakes, the option `robust` leaves them out and names them"
         )
+
+
+def _advice_on_logs(data: Dataset, output: int, rows: Rows, box: Box, run: Run) -> Iterator[str]:
+    items, names = data.inputs.items, [*data.input_names, data.output_names[output]]
+    columns = [i for i in data.inputs.numeric if not (items[i].log or items[i].date)]
+    columns += [len(items)] * (not data.log_outputs[output])
+    for i in better_as_logs(rows, columns, box, run):
+        yield (
+            f"{brief(names[i])} spans decades, and the GP would fit its logarithm far better; "
+            "list it in `log`"
+        )
+
+
+def _advice_on_noise(uneven: Unevenness, box: Box) -> str:
+    position = uneven.position
+    along = "the predicted value" if position is None else brief(box.inputs.names[position])
+    return (
+        f"one noise level does not fit: the size of held-out errors changes {uneven.ratio:.0f}-fold "
+        f"with {along}, so the intervals are too wide in places and too narrow in others. Give "
+        "each row its `noise_variance`; or if the noise grows with the value, list the output in `log`"
+    )
 
 
 def _kept_noise(teacher: ExactTeacher, report: TeacherReport) -> Iterator[str]:

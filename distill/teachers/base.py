@@ -86,10 +86,6 @@ class Teacher(ABC):
         """
         raise UnsupportedModel("refit: this model's teacher does not keep its training rows")
 
-    def within(self, most_rows: int, run: Run) -> "Teacher":
-        """Itself, or an approximation if it would have to factorise more rows than these."""
-        return self
-
     def placed(self, box: Box, run: Run) -> "Teacher":
         """Ready to be asked in and around these bounds."""
         return self.lean()  # So that its factor is freed before the next output's is made.

@@ -56,8 +56,8 @@ class Check:
                 worst = int(np.argmax(excess))
                 raise TrainingFailed(
                     f"the spec does not reproduce its own check: at check.x[{worst}] it gives a "
-                    f"{name} of {ours[worst]:.10g}, but the source model gave {theirs[worst]:.10g}. "
-                    "It does not describe that model: compare the kernel's formula, the scaling "
-                    "and the noise",
+                    f"{name} of {ours[worst]:.10g}, but the source model gave "
+                    f"{theirs[worst]:.10g}. It does not describe that model: compare the kernel's "
+                    "formula, the scaling and the noise",
                     code="check_failed",
                 )

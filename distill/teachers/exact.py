@@ -21,10 +21,8 @@ from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import raised, whiten_prior
 from distill.run import Run
 from distill.teachers import held_out
-from distill.teachers.base import Teacher
 from distill.teachers.process import ProcessRecord, ProcessTeacher
 from distill.teachers.review import Review, TeacherReport
-from distill.teachers.sparse import sparse_teacher
 
 # From so many rows, scoring points is most of a job, and a float32 factor is worth its memory.
 LARGE = 3_000
@@ -33,9 +31,12 @@ _NEARLY_EXACT = 1e-8  # Noise, as a share of the prior's variance, under which r
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExactTeacher(ProcessTeacher):
+    """`folded` is the `Fit`'s, for the rows that were there when its kernel was fitted."""
+
     stored_as = "rows"
 
     data: Rows
+    folded: Floats | None = None
 
     @property
     def rows(self) -> Rows:
@@ -58,9 +59,10 @@ class ExactTeacher(ProcessTeacher):
 
     def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
         self.require_check()
-        # Among repeated rows of levels alone, leaving out an input can leave out all that is known.
-        telling = box.inputs.numeric or self.size == len(self.data.y)
-        left_out = held_out.exactly(self.posterior, self.data) if telling else None
+        # With levels alone, a new row repeats an input, so repeats may vouch for one another.
+        left_out = held_out.exactly(self.posterior, self.data, together=bool(box.inputs.numeric))
+        if left_out and self.folded is not None:
+            left_out = left_out.starting_with(self.folded)
         return self._review("exact", len(self.data.y), left_out, *self._raised_noise())
 
     def at_support(self) -> tuple[Floats, Floats]:
@@ -83,16 +85,13 @@ class ExactTeacher(ProcessTeacher):
         own = max(self.noise_variance - old, 0.0)
         rows = stated.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
         fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
-        prior, new = refit_prior(self.prior, old, rows, fitted, box, run)
+        prior, new, folded = refit_prior(self.prior, old, rows, fitted, box, run)
         if not old:
-            return replace(self, prior=prior, check=None)
+            return replace(self, prior=prior, check=None, folded=folded)
         data = replace(stated, noise=stated.noise + new)
-        return type(self)(prior=prior, data=data, noise_variance=own + new, fitted_noise=new)
-
-    def within(self, most_rows: int, run: Run) -> Teacher:
-        if count_distinct(self.data.x, most_rows) is not None:
-            return self
-        return sparse_teacher(self.prior, self.data, self.noise_variance, self.fitted_noise, run)
+        return type(self)(
+            prior=prior, data=data, noise_variance=own + new, fitted_noise=new, folded=folded
+        )
 
     def numbers(self, size: int) -> int:
         return size * (len(self.data.x.T) + 2 + size)
@@ -101,16 +100,20 @@ class ExactTeacher(ProcessTeacher):
         return factor_bytes(self.data.x, limits.SPEC_ROWS, copied)
 
     def stored(self) -> Stored:
-        return self._stored(0.0, x=self.data.x, y=self.data.y, noise=self.data.noise)
+        folded = {} if self.folded is None else {"folded": self.folded}
+        return self._stored(0.0, x=self.data.x, y=self.data.y, noise=self.data.noise, **folded)
 
     @classmethod
     def restored(cls, record: ProcessRecord, inputs: Inputs, arrays: Arrays) -> Self:
         x = arrays.points("x", inputs)
+        folded = arrays.take("folded", None, 3) if "folded" in arrays else None
+        arrays.require(folded is None or bool((folded[:, 1:] >= 0).all()), "folded")
         return cls(
             prior=record.prior,
             data=Rows(x, arrays.take("y", len(x)), arrays.variances("noise", len(x))),
             noise_variance=record.noise_variance,
             fitted_noise=record.fitted_noise,
+            folded=folded,
         )
 
     @cached_property

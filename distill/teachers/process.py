@@ -121,4 +121,6 @@ class ProcessTeacher(Teacher):
             noise_variance=self.noise_variance,
             held_out=left_out.score() if left_out else None,
         )
-        return Review(report, warnings, bool(left_out and left_out.shows_outliers()))
+        if left_out is None:
+            return Review(report, warnings)
+        return Review(report, warnings, left_out.shows_outliers(), left_out.unevenness())

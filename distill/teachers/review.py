@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field
 
@@ -56,6 +56,13 @@ class TeacherReport(Record):
         return self.kind in ("posterior", "mixture")
 
 
+class Unevenness(NamedTuple):
+    """How much the size of the errors changes along an input, or with the prediction."""
+
+    ratio: float
+    position: int | None
+
+
 @dataclass(frozen=True)
 class Review:
     """`shows_outliers` says that a few rows make much of the held-out error."""
@@ -63,9 +70,15 @@ class Review:
     report: TeacherReport
     warnings: tuple[str, ...] = ()
     shows_outliers: bool = False
+    unevenness: Unevenness | None = None
 
     def warned(self, warnings: Iterable[str]) -> Self:
         return replace(self, warnings=(*self.warnings, *warnings))
+
+    def cautioned(self, cautions: Iterable[str]) -> Self:
+        """With warnings that the verdict repeats, and that outlast a re-distillation."""
+        report = self.report.model_copy(update={"cautions": tuple(cautions)})
+        return replace(self.warned(report.cautions), report=report)
 
 
 def doubts(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:

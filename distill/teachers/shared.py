@@ -74,9 +74,12 @@ class SharedTeacher:
     def reviews(self, box: Box, run: Run) -> Iterator[Review]:
         review, data = self.unit.review(box, run), self.unit.data
         rows = replace(data, y=self.scales.standardised(self.y))
-        left_out = review.report.held_out and held_out.exactly(self.unit.posterior, rows)
+        left_out = review.report.held_out and held_out.exactly(
+            self.unit.posterior, rows, together=bool(box.inputs.numeric)
+        )
         for j, (shift, scale) in enumerate(zip(*self.scales, strict=True)):
             own = left_out and held_out.LeftOut(
+                data.x,
                 self.y[:, j],
                 shift + scale * left_out.mean[:, j],
                 scale**2 * left_out.latent,

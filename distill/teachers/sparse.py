@@ -20,6 +20,7 @@ from distill.teachers.review import Review, TeacherReport
 # The pass takes n m^2, so each step up in effort costs four times as much.
 _INDUCING_POINTS = {"fast": 512, "balanced": 1024, "thorough": 2048}
 _CANDIDATES = 16_384  # Eight for each inducing point, at the least, in at most 256 MB.
+_SCORED_ROWS = 4_096  # They settle a score to a few percent.
 _LEAST_NOISE = 1e-10  # Of a row's prior variance, so that the precision stays invertible.
 _CLOSE_ENOUGH = 0.1  # Nats from the exact posterior, over all rows, at which no point is added.
 
@@ -36,14 +37,17 @@ class SparseTeacher(InducingTeacher):
         return self.summarised.x
 
     def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
-        rows = replace(self.summarised, noise=self.summarised.noise + self.unresolved)
+        rows = self.summarised
         own = self.noise_variance - self.unresolved
         warning = (
             f"the data have more detail than the sparse teacher's {self.size:,} inducing points "
             f"resolve, so its noise variance is {self.noise_variance:.3g} instead of {own:.3g}"
         )
-        left_out = held_out.sparsely(self._units, rows, run.rng("score"))
+        left_out = self.left_out(rows[run.rng("score").permutation(len(rows.y))[:_SCORED_ROWS]])
         return self._review("sparse", len(rows.y), left_out, *[warning] * (self.unresolved > own))
+
+    def left_out(self, rows: Rows) -> held_out.LeftOut:
+        return held_out.sparsely(self._units, replace(rows, noise=rows.noise + self.unresolved))
 
     def lean(self) -> InducingTeacher:
         return InducingTeacher(

@@ -1,12 +1,12 @@
 """Maximise a GP's marginal likelihood, with autograd through the kernel's own formula."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.linalg import lapack
+from scipy.linalg import block_diag, lapack
 from scipy.optimize import OptimizeResult, minimize
 
 from distill.backends.ops import Floats
@@ -22,6 +22,7 @@ _MOST_FITTED_NOISE = 10.0  # In standardised units.
 # Of each row's prior variance. The search has no second try, so it is well above rounding error.
 _JITTER = 100 * LEAST_NOISE
 _NOISE_PRIOR = (math.log(0.01), 3.0)  # Of its logarithm: a tenth of y's std, give or take a lot.
+_LEAST_SPREAD_OF_A_MEAN = 1.0  # Of tied log lengthscales, however many there are.
 
 # A fit stops when the last few iterations each gained under this many nats, in all or a row.
 _SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
@@ -38,6 +39,7 @@ class Standardised:
         noise: each row's stated variance.
         fitted: whether the fitted noise adds to it.
         bulk: the share of y's variance that a few far rows do not account for.
+        of_rows: for each of the user's rows, the one here that stands for it.
     """
 
     x: Floats
@@ -45,6 +47,7 @@ class Standardised:
     noise: Floats
     fitted: "np.typing.NDArray[np.bool_]"
     bulk: float = 1.0
+    of_rows: "np.typing.NDArray[np.intp] | None" = None
 
     def __getitem__(self, rows: "np.typing.NDArray[np.intp]") -> "Standardised":
         return Standardised(
@@ -64,12 +67,17 @@ class Standardised:
 class Hyperparameters:
     """`loss` is minus the log of the marginal likelihood times the weak priors, plus a nat for
     each parameter, so that a larger kernel must earn its place.
+
+    With a `tie`, that is the prior spread of a kernel's log lengthscales about their own mean.
+    `origin` is the start that led here.
     """
 
     kernel: Kernel
     noise: float
     mean: float = 0.0
     loss: float = math.inf
+    tie: float | None = None
+    origin: "Hyperparameters | None" = None
 
 
 def maximise(
@@ -95,7 +103,7 @@ def maximise(
         callback=stop_when_settled,
         options={"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": _REMEMBERED_STEPS},
     )
-    return objective.best
+    return replace(objective.best, origin=start.origin or start)
 
 
 class _Objective:
@@ -116,8 +124,9 @@ class _Objective:
         limits = (_LEAST_FITTED_NOISE * sample.bulk, _MOST_FITTED_NOISE)
         self.parameters.append(Parameter(start.noise, *_NOISE_PRIOR, limits))
         self._sizes = [np.size(one.value) for one in self.parameters]
-        table = [(one.centre, one.spread, one.unit, *one.limits) for one in self.parameters]
-        self._centre, self._spread, self._unit, low, high = np.repeat(table, self._sizes, axis=0).T
+        table = [(one.centre, one.unit, *one.limits) for one in self.parameters]
+        self._centre, self._unit, low, high = np.repeat(table, self._sizes, axis=0).T
+        self._precision = block_diag(*(_precision(one, start.tie) for one in self.parameters))
         self.limits = np.log([low, high]).T / self._unit[:, None]
         values = np.hstack([one.value for one in self.parameters])
         self.start = np.log(np.clip(values, low, high)) / self._unit
@@ -144,12 +153,13 @@ class _Objective:
         # Twice d loss / d K, which is cheaper than differentiating through the factorisation.
         slope = solution.inverse.addmm_(alpha / variance, alpha.T, alpha=-1 / len(variance))
         gradient = gram.gradient(logs, slope, diagonal).cpu().numpy()
-        scores = (point * self._unit - self._centre) / self._spread
-        loss = float(fit) + scores @ scores / 2 + len(point)
+        offset = point * self._unit - self._centre
+        pull = self._precision @ offset
+        loss = float(fit) + offset @ pull / 2 + len(point)
         if loss < self.best.loss:
             kernel = self._with_numbers(values)
             self.best = Hyperparameters(kernel, fitted_noise.item(), float(mean.mean()), loss)
-        return loss / n, np.nan_to_num(gradient + scores / self._spread) * self._unit / n
+        return loss / n, np.nan_to_num(gradient + pull) * self._unit / n
 
     def _with_numbers(self, values: list[torch.Tensor]) -> Kernel:
         remaining = iter(values)
@@ -159,6 +169,15 @@ class _Objective:
             return tuple(numbers) if isinstance(parameter.value, tuple) else numbers[0]
 
         return self._kernel.fitted(plain)
+
+
+def _precision(parameter: Parameter, tie: float | None) -> Floats:
+    """Of the prior on its logarithms."""
+    d = np.size(parameter.value)
+    if tie is None or not parameter.tied:
+        return np.eye(d) / parameter.spread**2
+    of_the_mean = max(parameter.spread**2 / d, _LEAST_SPREAD_OF_A_MEAN**2)
+    return (np.eye(d) - 1 / d) / tie**2 + 1 / (d**2 * of_the_mean)
 
 
 class _Solution(NamedTuple):

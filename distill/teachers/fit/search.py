@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
@@ -20,6 +20,7 @@ from distill.posterior.box import Box
 from distill.run import Run
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
 from distill.teachers.fit.families import family_starts, tree_starts, with_detail
+from distill.teachers.fit.few_rows import are_few, cross_validated
 from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
 # Of the variance of the bulk of y: exact rows still need an invertible kernel matrix.
@@ -50,8 +51,16 @@ _BUDGETS = {
 }
 
 
-def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
-    """The prior, and a new row's noise. `rows.noise` is stated for all, or is NaN and fitted."""
+class Fit(NamedTuple):
+    """`folded` has each row's error and variances from a fit without it, if the rows are few."""
+
+    prior: Prior
+    noise: float
+    folded: Floats | None = None  # n x 3
+
+
+def fit_prior(rows: Rows, box: Box, run: Run, *, validated: bool = True) -> Fit:
+    """With a new row's noise. `rows.noise` is stated for all, or is NaN and fitted."""
     inputs, kernel = box.inputs, run.options.kernel
     input_scaling, output_scaling = input_scaling_of(rows.x, box), output_scaling_of(rows)
     scale = output_scaling.scale
@@ -65,20 +74,33 @@ def fit_prior(rows: Rows, box: Box, run: Run) -> tuple[Prior, float]:
     if (bulk := _bulk(rows.y, (start.kernel for start in starts))) < 1:
         sample = _standardised(centred, fitted, input_scaling, scale, bulk)
     # The best fit to a constant y, or to a handful of rows, is certain everywhere on no evidence.
+    folded = None
     if not np.ptp(sample.y):
         best = replace(starts[0], noise=1e-6)
     elif len(sample.y) < FEWEST_ROWS_TO_FIT:
         best = replace(starts[0], noise=_NOISE_OF_A_HANDFUL)
     else:
         two_parts = _may_have_two_parts(sample, inputs, run.options)
-        best = _race(starts, sample, run, inputs if two_parts else None)
+        best = _race(starts, sample, run.part(0.0, 0.8), inputs if two_parts else None)
+        if validated:
+            best, folded = _validated(best, sample, scale, inputs, run.part(0.8, 1.0))
     prior = Prior(
         kernel=best.kernel,
         mean=ConstantMean(value=best.mean),
         input_scaling=input_scaling,
         output_scaling=output_scaling,
     )
-    return prior, best.noise * scale**2 if fitted.all() else float(rows.noise.mean())
+    return Fit(prior, best.noise * scale**2 if fitted.all() else float(rows.noise.mean()), folded)
+
+
+def rough_loss(rows: Rows, box: Box, run: Run) -> float:
+    """Minus the log probability of `rows.y` under a quickly fitted Matern kernel and noise."""
+    output, fitted = output_scaling_of(rows), np.ones(len(rows.y), bool)
+    centred = Rows(rows.x, rows.y - output.shift, np.zeros(len(rows.y)))
+    sample = _standardised(centred, fitted, input_scaling_of(rows.x, box), output.scale, 1.0)
+    start = family_starts("matern52", box.inputs, sample)[0]
+    best = maximise(start, sample, _BUDGETS["fast"].iterations, run)
+    return best.loss + len(sample.y) * math.log(output.scale)
 
 
 def with_noise(rows: Rows, prior: Prior, default: float) -> Rows:
@@ -88,7 +110,7 @@ def with_noise(rows: Rows, prior: Prior, default: float) -> Rows:
 
 def refit_prior(
     prior: Prior, noise: float, rows: Rows, fitted: NDArray[np.bool_], box: Box, run: Run
-) -> tuple[Prior, float]:
+) -> Fit:
     """A fit from the present values. The kernel keeps its form, and a linear mean stays.
 
     `rows.noise` is stated. The rows in `fitted` also have `noise`, which is fitted again.
@@ -96,7 +118,7 @@ def refit_prior(
     z = prior.scaled(NUMPY, rows.x)
     residual = (rows.y.T - prior.mean_at(NUMPY, z)[:, 0]).T
     if not np.ptp(residual) or len(residual) < FEWEST_ROWS_TO_FIT:
-        return prior, noise
+        return Fit(prior, noise)
     # The fit's weak priors suit standardised data, which a spec's own scaling need not give.
     scale, old_scale = float(residual.std()), prior.output_scaling.scale
     stretch = np.array(input_scaling_of(z, None).scale)
@@ -107,8 +129,9 @@ def refit_prior(
     bulk = _bulk(residual, [prior.kernel])
     sample = _standardised(replace(rows, y=residual), fitted, scaling, scale, bulk)
     starts = tree_starts(prior.kernel.times(old_scale**2), box.inputs, stretch, scale)
-    starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6 * bulk))
-    best = _race(starts, sample, run)
+    starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6 * bulk), origin=starts[1])
+    best = _race(starts, sample, run.part(0.0, 0.8))
+    best, folded = _validated(best, sample, scale, box.inputs, run.part(0.8, 1.0))
     mean, ratio = prior.mean, old_scale / scale
     if isinstance(mean, ConstantMean):
         mean = ConstantMean(value=ratio * mean.value + best.mean)
@@ -117,7 +140,18 @@ def refit_prior(
         mean = mean.model_copy(update={"weights": weights, "bias": ratio * mean.bias + best.mean})
     output = OutputScaling(shift=prior.output_scaling.shift, scale=scale)
     refitted = Prior(kernel=best.kernel, mean=mean, input_scaling=scaling, output_scaling=output)
-    return refitted, best.noise * scale**2 if fitted.any() else noise
+    return Fit(refitted, best.noise * scale**2 if fitted.any() else noise, folded)
+
+
+def _validated(
+    best: Hyperparameters, sample: Standardised, scale: float, inputs: Inputs, run: Run
+) -> tuple[Hyperparameters, Floats | None]:
+    budget = _BUDGETS[run.options.effort]
+    if not are_few(best, sample) or len(sample.y) > budget.final_rows or run.out_of_time:
+        return best, None
+    # With levels alone, a new row repeats an input, so repeats may vouch for one another.
+    best, folded = cross_validated(best, sample, bool(inputs.numeric), budget.iterations, run)
+    return best, (np.transpose(folded) * [scale, scale**2, scale**2])[sample.of_rows]
 
 
 def _race(
@@ -184,15 +218,10 @@ def _finalists(ranked: list[Hyperparameters]) -> list[Hyperparameters]:
 
 
 def _subset(x: Floats, count: int, run: Run) -> NDArray[np.intp]:
-    """Random rows, and a third in clusters, without which fine detail would pass for noise.
-
-    To a sparse teacher such detail is noise, so it gets no clusters.
-    """
+    """Random rows, and a third in clusters, without which fine detail would pass for noise."""
     if len(x) <= count:
         return np.arange(len(x))
     order = run.rng("subset").permutation(len(x))
-    if len(x) > limits.EXACT_ROWS:
-        return order[:count]
     clusters = [
         np.argpartition(NUMPY.squared_distance(x[[i]], x)[0], _NEIGHBOURS)[:_NEIGHBOURS]
         for i in order[: count // 3 // _NEIGHBOURS]
@@ -211,9 +240,9 @@ def _standardised(
     noise = np.maximum(rows.noise / scale**2, np.where(fitted, 0.0, _LEAST_STATED_NOISE * bulk))
     y = np.round(rows.y / scale, 7 - round(math.log10(bulk) / 2))
     table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, y])
-    first = np.unique(table, axis=0, return_index=True)[1]
+    _, first, of_rows = np.unique(table, axis=0, return_index=True, return_inverse=True)
     x = np.ascontiguousarray(table[first, : rows.x.shape[1]])
-    return Standardised(x, y[first], noise[first], fitted[first], bulk)
+    return Standardised(x, y[first], noise[first], fitted[first], bulk, of_rows.ravel())
 
 
 def _bulk(y: Floats, kernels: Iterable[Kernel]) -> float:

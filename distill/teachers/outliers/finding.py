@@ -142,7 +142,7 @@ class _Search:
         if (key := out.tobytes()) not in self._readings:
             step = 1 / (3 * _ROUNDS + 6)
             part = self._run.part(len(self._readings) * step, (len(self._readings) + 1) * step)
-            prior, noise = fit_prior(self._rows[~out], self._box, part)
+            prior, noise, _ = fit_prior(self._rows[~out], self._box, part, validated=False)
             loss = _gaussian_loss(prior, with_noise(self._rows[~out], prior, noise))
             self._readings[key] = _Reading(
                 out, prior, noise, loss + _outlier_loss(self._rows.y, out)

@@ -49,16 +49,18 @@ export function figures(model, load) {
     if (!comparison) return;
     const i = inputChoice.selectedIndex;
     const slice = comparison.slices[i];
+    const isLog = reports[outputChoice.selectedIndex].log;
     const held = inputs.map((input, k) => `${input.name} = ${shown(input, comparison.through[k])}`);
     held.splice(i, 1);
     const notes = [
-      "The mean and its 95% interval, without the noise.",
+      `The ${isLog ? "median" : "mean"} and its 95% interval, without the noise.`,
+      isLog && "The mean and the standard deviation below are those of its logarithm.",
       held.length > 0 &&
         `Held at ${through ? "your point" : "a central row"}: ${listed(held, 12)}.`,
       inputs[i].levels?.length > slice.x.length && `These are its first ${slice.x.length} levels.`,
       model.observations_since_fit > 0 && "Both have seen the observations.",
     ];
-    const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex]);
+    const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex], isLog);
     fill(along, plot, h("p.note", notes.filter(Boolean).join(" ")));
   }
 

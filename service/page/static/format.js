@@ -58,6 +58,8 @@ export function inputsOf(model) {
     levels: levels.get(name),
     bounds: model.bounds[i],
     isDate: model.dates.includes(name),
+    isLog: model.log.includes(name),
+    isWhole: model.integer.includes(name),
   }));
 }
 

@@ -6,23 +6,29 @@ import { DAY_SECONDS, date, digitsFor, number, shown } from "./format.js";
 export const BAND = 1.96; // Standard deviations on each side of the mean, for 95%.
 const FONT = "12px system-ui, sans-serif";
 const LABEL_CHARACTERS = 40;
+const MOST_LOG = 46; // uPlot draws no logarithmic axis beyond about 1e22.
 
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const isNumber = (value) => value !== null;
 
-/** Teacher and student along one input: lines in bands, or error bars for levels. */
-export function bandsPlot(slice, input, output) {
+/**
+ * Teacher and student along one input: lines in bands, or error bars for levels.
+ * With `isLog`, `slice` holds the output's logarithms.
+ */
+export function bandsPlot(slice, input, output, isLog) {
+  const own = (value) =>
+    isLog && value !== null ? Math.exp(Math.min(Math.max(value, -MOST_LOG), MOST_LOG)) : value;
   const edge = ({ mean, std }, side) =>
-    mean.map((m, i) => (m === null || std[i] === null ? null : m + side * BAND * std[i]));
-  const curves = [slice.teacher, slice.student].flatMap((m) => [m.mean, edge(m, 1), edge(m, -1)]);
+    mean.map((m, i) => (m === null || std[i] === null ? null : own(m + side * BAND * std[i])));
+  const curves = [slice.teacher, slice.student].flatMap((m) => [0, 1, -1].map((s) => edge(m, s)));
   const unit = input.isDate ? DAY_SECONDS : 1;
   // One noisy row alone beside a latent band would look like a miss.
   const measured = slice.measured.filter(isNumber).length > 1 ? slice.measured : [];
   const data = [
     slice.x.map((x) => x * unit),
     ...curves,
-    slice.x.map((_, i) => measured[i] ?? null),
+    slice.x.map((_, i) => own(measured[i] ?? null)),
   ];
   const separate = Boolean(input.levels) || slice.x.length === 1;
   const line = (name, options) => ({
@@ -31,7 +37,9 @@ export function bandsPlot(slice, input, output) {
     ...options,
     ...(separate && { paths: () => null }),
   });
-  const xAxis = axis(input.name);
+  const logX = input.isLog && spansDecades(slice.x);
+  const logY = isLog && spansDecades(data.slice(1).flat());
+  const xAxis = axis(input.name, logX);
   if (input.isDate) {
     xAxis.space = 130;
     xAxis.values = (_, ticks) => ticks.map((tick) => date(tick / unit));
@@ -45,7 +53,9 @@ export function bandsPlot(slice, input, output) {
   const margin = !separate ? 0 : input.levels ? 0.6 : Math.abs(first) || 1;
   const readout = (i) => {
     const at = ({ mean, std }) =>
-      `${number(mean[i], digitsFor(mean[i], std[i] / 10))} ± ${number(BAND * std[i], 2)}`;
+      isLog
+        ? `${number(own(mean[i]))} ×/÷ ${number(own(BAND * std[i]))}`
+        : `${number(mean[i], digitsFor(mean[i], std[i] / 10))} ± ${number(BAND * std[i], 2)}`;
     const where = `${input.name} = ${shown(input, slice.x[i])}`;
     return `${where}: teacher ${at(slice.teacher)}, student ${at(slice.student)}`;
   };
@@ -55,10 +65,14 @@ export function bandsPlot(slice, input, output) {
     height: 320,
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
     scales: {
-      x: { time: input.isDate && !separate, range: [first - margin, last + margin] },
-      y: { range: padded(data.slice(1).flat()) },
+      x: {
+        time: input.isDate && !separate,
+        range: [first - margin, last + margin],
+        ...(logX && { distr: 3 }),
+      },
+      y: logY ? logScale(data.slice(1).flat()) : { range: padded(data.slice(1).flat()) },
     },
-    axes: [xAxis, sideAxis(output)],
+    axes: [xAxis, sideAxis(output, logY)],
     series: [
       {},
       line("teacher", { width: 3.5 }),
@@ -74,6 +88,18 @@ export function bandsPlot(slice, input, output) {
   });
 }
 
+/** Over a narrower range, a logarithmic axis might have no label. */
+function spansDecades(values) {
+  const known = values.filter(isNumber);
+  const [least, most] = [Math.min(...known), Math.max(...known)];
+  return least > 1e-21 && most < 1e21 && most > 100 * least;
+}
+
+function logScale(values) {
+  const known = values.filter(isNumber);
+  return { distr: 3, range: [Math.min(...known) / 1.3, Math.max(...known) * 1.3] };
+}
+
 /** The student's `quantity` against the teacher's. A faithful one lies on the diagonal. */
 export function diagonalPlot(scattered, quantity) {
   const pairs = scattered.teacher[quantity]
@@ -83,8 +109,8 @@ export function diagonalPlot(scattered, quantity) {
   const [teacher, student] = [0, 1].map((side) => pairs.map((pair) => pair[side]));
   const all = pairs.flat();
   const [least, most] = [Math.min(...all), Math.max(...all)];
-  const wide = quantity === "std" && least > 1e-20 && most < 1e20 && most > 100 * least;
-  const scale = wide ? { distr: 3, range: [least / 1.3, most * 1.3] } : { range: padded(all) };
+  const wide = quantity === "std" && spansDecades(all);
+  const scale = wide ? logScale(all) : { range: padded(all) };
   const readout = (i) => {
     const digits = Math.max(digitsFor(teacher[i], (most - least) / 100), 3);
     return `Teacher ${number(teacher[i], digits)}, student ${number(student[i], digits)}`;

@@ -73,8 +73,10 @@ function valueOf(input, control) {
   return NUMERAL.test(text) && Number.isFinite(Number(text)) ? Number(text) : text;
 }
 
-function middle({ bounds: [low, high], isDate }) {
-  const value = (low + high) / 2;
+function middle({ bounds: [low, high], isDate, isLog, isWhole }) {
+  const value = isLog ? Math.sqrt(low * high) : (low + high) / 2;
+  if (isWhole && !isDate) return Math.round(value);
+  if (isLog && low < high) return Number(value.toPrecision(digitsFor(value, (value - low) / 3)));
   if (isDate) return date(high - low > 2 ? Math.round(value) : value);
   return low === high ? low : Number(value.toPrecision(digitsFor(value, (high - low) / 3)));
 }
@@ -83,18 +85,26 @@ function quoted(text) {
   return `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-function result(model, { mean, variance, noise_variance: noise, in_domain: inside }) {
+function result(model, { mean, variance, noise_variance: noise, in_domain: inside, log }) {
   const rows = model.outputs.map((output, i) => {
     const [centre, std] = [mean[0][i], Math.sqrt(variance[0][i])];
-    const reach = BAND * Math.sqrt(variance[0][i] + noise[0][i]);
     const precise = h("strong", number(centre, Math.max(digitsFor(centre, std / 10), 4)));
-    return [output, precise, number(std), span([centre - reach, centre + reach])];
+    const ends = log?.[i]
+      ? logNormalInterval(centre, variance[0][i], model.noise_variance[i])
+      : [-BAND, BAND].map((z) => centre + z * Math.sqrt(variance[0][i] + noise[0][i]));
+    return [output, precise, number(std), span(ends)];
   });
   const outside = "This point is outside the bounds, where fidelity was not measured.";
   return [
     table(["Output", "Mean", "Std", "95% of new measurements"], rows),
     !inside[0] && h("div.notice.caution", h("p", outside)),
   ];
+}
+
+/** `noise` is the variance that a measurement adds to the logarithm. */
+function logNormalInterval(mean, variance, noise) {
+  const latent = Math.log1p(variance / mean ** 2);
+  return [-BAND, BAND].map((z) => mean * Math.exp(z * Math.sqrt(latent + noise) - latent / 2));
 }
 
 function snippet(title, code) {
