@@ -23,7 +23,7 @@ from distill.interop.drafts import (
 from distill.interop.source import Source
 from distill.teachers.check import Check
 from distill.teachers.process import NUDGE, ProcessTeacher
-from distill.teachers.spec import CHECK_TOLERANCE, LOOSEST_CHECK_TOLERANCE, parse_spec
+from distill.teachers.spec import LOOSEST_CHECK_TOLERANCE, parse_spec
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
 _DISTANCES = np.geomspace(1e-4, 10, 48)[:, None]
@@ -152,8 +152,8 @@ def _answers(source: Source) -> list[tuple[Check, Check]]:
         )
     return [
         (
-            Check(x, mean[: len(x)], variance[: len(x)], CHECK_TOLERANCE),
-            Check(nudged, mean[len(x) :], variance[len(x) :], CHECK_TOLERANCE),
+            Check(x, mean[: len(x)], variance[: len(x)], source.tolerance),
+            Check(nudged, mean[len(x) :], variance[len(x) :], source.tolerance),
         )
         for mean, variance in moments.transpose(2, 0, 1)
     ]
@@ -176,10 +176,10 @@ def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
     ours, theirs = teacher.moments(check.x), (check.mean, check.variance)
     error = gap(ours, theirs)
     rounding = max(gap(ours, twin), gap(theirs, (nudged.mean, nudged.variance)))
-    tolerance, cause = CHECK_TOLERANCE, "It does something that a spec cannot express"
+    tolerance, cause = check.tolerance, "It does something that a spec cannot express"
     if error <= _HEADROOM**2 * rounding:
         needed = _HEADROOM * max(error, rounding)
-        tolerance = min(max(needed, CHECK_TOLERANCE), LOOSEST_CHECK_TOLERANCE)
+        tolerance = min(max(needed, tolerance), LOOSEST_CHECK_TOLERANCE)
         cause = "Its kernel matrix is too close to singular; fit it with more noise"
     try:
         teacher.checked_by(replace(check, tolerance=tolerance))

@@ -12,6 +12,7 @@ from distill.interop.source import Source, missing_data, recognise, unsupported
 
 # Kriging's trend has a flat prior. A wider one is closer to that, and rounds worse.
 _TREND_VARIANCES = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)
+_TOLERANCE = 1e-3
 _TRENDS: dict[str, Draft] = {
     "constant": {"type": "constant"},
     "linear": {"type": "linear", "offset": 1.0},
@@ -59,7 +60,7 @@ def from_smt(krg: Any) -> dict[str, Any]:
 
     def source(width: float) -> Source:
         trend = _TRENDS[krg.options["poly"]] | {"variance": width * kernel["variance"]}
-        return Source([draft | {"kernel": plus(kernel, trend)}], moments)
+        return Source([draft | {"kernel": plus(kernel, trend)}], moments, tolerance=_TOLERANCE)
 
     spec = checked_specs([closest(list(map(source, _TREND_VARIANCES)))])
     assert isinstance(spec, dict)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.interop.drafts import Draft
+from distill.teachers.spec import CHECK_TOLERANCE
 
 # From N x d points to the mean and the latent variance, each N x p.
 Moments: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
@@ -23,6 +24,7 @@ class Source:
     drafts: Sequence[Draft]
     moments: Moments
     points: Any = None
+    tolerance: float = CHECK_TOLERANCE  # More, where a spec can only come close.
 
 
 def unsupported(part: object, reason: str) -> UnsupportedModel:

@@ -164,9 +164,10 @@ def _advice_on_noise(uneven: Unevenness, box: Box) -> str:
     position = uneven.position
     along = "the predicted value" if position is None else brief(box.inputs.names[position])
     return (
-        f"one noise level does not fit: the size of held-out errors changes {uneven.ratio:.0f}-fold "
-        f"with {along}, so the intervals are too wide in places and too narrow in others. Give "
-        "each row its `noise_variance`; or if the noise grows with the value, list the output in `log`"
+        "one noise level does not fit: the size of held-out errors changes "
+        f"{uneven.ratio:.0f}-fold with {along}, so the intervals are too wide in places and too "
+        "narrow in others. Give each row its `noise_variance`; or if the noise grows with the "
+        "value, list the output in `log`"
     )
 
 

@@ -45,20 +45,9 @@ def read_table(
     """Read delimited text, Excel, Parquet or JSON. The dataset's `warnings` say what was assumed.
 
     A column is given by its name, whatever the letter case and spacing, or by its position from 0.
-    Without a header, the names are `x0`, `x1`, ...
-
-    Args:
-        target: the outputs; by default the last column.
-        ignore: columns to leave out. All others are inputs.
-        categorical: inputs whose values are levels, though they are numbers or all different.
-        keep: columns to take as they are, though they look like an identifier or hold a code
-            such as -999.
-        log, integer: as for a `Dataset`.
-        noise_variance: the column of each row's noise variance, or one column for each target.
-        missing: further values that mean "missing".
-        decimal: "." or ",", for cells such as 1,234 that could be read either way.
-        sheet: of a workbook; by default the first that holds a table.
-        encoding: of a text file, such as "cp1250"; by default it is told from the content.
+    `target` is by default the last, and all that have no other role are inputs. `keep` takes a
+    column as it is, though it looks like an identifier or holds a code such as -999.
+    docs/data-files.md has every option.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
     return parse_table(content_of(path), filename=os.fspath(path), **options)

@@ -142,7 +142,7 @@ def test_a_network_and_its_plots_work_in_log_space():
     assert_allclose(model.predict(X).mean[:, 0], expected()[0].mean(), rtol=0.02)
     plots = json.loads(plots_of(model.to_bytes(), 0, through=[1.0, 0.5]))
     line = plots["slices"][0]
-    assert (plots["through"], line["x"][0], line["x"][-1]) == pytest.approx(([1.0, 0.5], 0.1, 10))
+    assert [*plots["through"], line["x"][0], line["x"][-1]] == pytest.approx([1.0, 0.5, 0.1, 10])
     z = np.column_stack([np.log(line["x"]), np.full(len(line["x"]), 0.5)])
     assert_allclose(line["teacher"]["mean"], oracle.moments(INNER[0], z)[0], atol=1e-8)
 

@@ -125,7 +125,10 @@ def test_a_botorch_model_gives_its_own_moments_in_groups(build):
     for j, teacher in enumerate(teachers_of(gp)):
         mean, covariance = teacher.joint(GROUPS)
         if mixture := hasattr(posterior, "mixture_mean"):
-            expected = posterior.mixture_mean[..., j], posterior.mixture_covariance_matrix
+            expected = (
+                posterior.mixture_mean[..., j],
+                posterior.mixture_covariance_matrix.to_dense(),
+            )
         else:
             own = posterior.distribution
             own = own[..., j] if gp.num_outputs > 1 else own
