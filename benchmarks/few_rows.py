@@ -73,7 +73,7 @@ def scores(y: Floats, mean: Floats, variance: Floats) -> list[float]:
     """The log-likelihood, the share in the 95% interval, and R^2."""
     squares = (y - mean) ** 2
     likelihood = stats.norm.logpdf(y, mean, np.sqrt(variance)).mean()
-    return [likelihood, np.mean(squares <= 1.96**2 * variance), 1 - squares.mean() / y.var()]
+    return [likelihood, float(np.mean(squares <= 1.96**2 * variance)), 1 - squares.mean() / y.var()]
 
 
 def ours(name: str, seed: int) -> list[float]:

@@ -1,11 +1,15 @@
 """SMT's kriging as a GP spec."""
 
+import copy
+import warnings
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from smt.surrogate_models import KRG
 
 from distill.backends.ops import Floats
+from distill.errors import DistillWarning
 from distill.interop.check import checked_specs, closest, pointing_on
 from distill.interop.drafts import Draft, noise_fields, plus
 from distill.interop.source import Source, missing_data, recognise, unsupported
@@ -13,6 +17,7 @@ from distill.interop.source import Source, missing_data, recognise, unsupported
 # Kriging's trend has a flat prior. A wider one is closer to that, and rounds worse.
 _TREND_VARIANCES = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)
 _TOLERANCE = 1e-3
+_KNOWN_TREND = 1e100  # A precision that leaves the trend no variance.
 _TRENDS: dict[str, Draft] = {
     "constant": {"type": "constant"},
     "linear": {"type": "linear", "offset": 1.0},
@@ -26,7 +31,7 @@ _BY_POWER = {1.0: "abs_exp", 2.0: "squar_exp"}
 def from_smt(krg: Any) -> dict[str, Any]:
     """The spec of a trained `KRG`, with the uncertainty of its trend.
 
-    Raises `UnsupportedModel` unless it reproduces `predict_values` and `predict_variances`.
+    Raises `UnsupportedModel` unless it reproduces `predict_values` and kriging's variance.
     """
     behaviour = ("_predict_values", "_predict_variances", "_componentwise_distance")
     recognise(krg, [KRG], behaviour, "from_smt reads a KRG")
@@ -56,7 +61,7 @@ def from_smt(krg: Any) -> dict[str, Any]:
     kernel = _correlation(krg) | {"variance": variance / scale**2}
 
     def moments(points: Floats) -> tuple[Floats, Floats]:
-        return krg.predict_values(points), krg.predict_variances(points)
+        return krg.predict_values(points), _kriging_variance(krg, points)
 
     def source(width: float) -> Source:
         trend = _TRENDS[krg.options["poly"]] | {"variance": width * kernel["variance"]}
@@ -64,7 +69,30 @@ def from_smt(krg: Any) -> dict[str, Any]:
 
     spec = checked_specs([closest(list(map(source, _TREND_VARIANCES)))])
     assert isinstance(spec, dict)
+    own, right = krg.predict_variances(np.array(spec["check"]["x"])), spec["check"]["variance"]
+    if (gap := np.max(np.abs(own.ravel() - right) / (right + np.median(right)))) > _TOLERANCE:
+        message = (
+            f"SMT's predict_variances is up to {gap:.0%} from kriging's variance, as it takes the "
+            "trend's coefficients to be independent; the spec has kriging's"
+        )
+        warnings.warn(message, DistillWarning, stacklevel=3)
     return spec
+
+
+def _kriging_variance(krg: Any, x: Floats) -> Floats:
+    """`sigma2 (1 - r' R^-1 r + |G^-T u|^2)` with `u = F' R^-1 r - f`, from SMT's own predictions.
+
+    SMT 2.15 solves with the diagonal of `G` alone, which is right only for a constant trend.
+    """
+    parts, twin = krg.optimal_par, copy.copy(krg)
+    weights, units = linalg.solve_triangular(parts["C"].T, parts["Ft"]), np.eye(len(parts["G"]))
+    columns = []
+    for gamma, beta in zip(weights.T, -units, strict=True):
+        twin.optimal_par = parts | {"gamma": gamma[:, None], "beta": beta[:, None]}
+        columns.append(((twin.predict_values(x) - krg.y_mean) / krg.y_std).ravel())
+    of_trend = np.square(linalg.solve_triangular(parts["G"].T, columns, lower=True)).sum(axis=0)
+    twin.optimal_par = parts | {"G": _KNOWN_TREND * units}
+    return np.asarray(twin.predict_variances(x) + parts["sigma2"] * of_trend[:, None])
 
 
 def _correlation(krg: Any) -> Draft:

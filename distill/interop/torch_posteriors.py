@@ -41,7 +41,10 @@ def source_of(
     if task is not None and own is not None and rows.shape[1] == own.shape[1]:
         d, values = rows.shape[1], np.unique(own[:, task])
         names = checked_names(input_names, d, "input_names") or default_names(d)
-        posterior, categories = _Posterior(model, (task, values)), {names[task]: values.astype(int)}
+        posterior, categories = (
+            _Posterior(model, (task, values)),
+            {names[task]: values.astype(int).tolist()},
+        )
     if noise_variance is None:
         noise_variance = posterior.noise(rows[:_ROWS_FOR_NOISE])
     kind: Any = "mixture" if posterior.is_mixture(rows[:1]) else "posterior"

@@ -152,8 +152,8 @@ class FunctionTeacher(Teacher):
                     answers.append(self.moments(shifted))
             except Exception:  # It need not be defined there, and may fail in any way.
                 break
-        reach = (len(answers) > 1) * box.margin * numeric
-        limited = replace(self, limits=(box.low - reach, box.high + reach))
+        margin = (len(answers) > 1) * box.margin * numeric
+        limited = replace(self, limits=(box.low - margin, box.high + margin))
         mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
         return replace(limited, stand_in=stand_in_for(limited, box, rng, (mean, variance)))
 

@@ -46,7 +46,7 @@ class GroupedTeacher(ExactTeacher):
     def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
         if self.source is None and before is not None:
             return Review(before.model_copy(update={"size": self.size}))
-        return self._review("grouped", self.source and len(self.source.y), self.left_out)
+        return self._review("grouped", len(self.source.y) if self.source else None, self.left_out)
 
     def refitted(self, observed: Rows, box: Box, run: Run) -> Self:
         raise UnsupportedModel("refit: this model's teacher does not keep its training rows")
@@ -64,7 +64,9 @@ def averaged(prior: Prior, rows: Rows, count: int, box: Box, run: Run) -> Rows:
     steepness[levels] = _APART
     group = _clusters((rows.x - rows.x.mean(axis=0)) * steepness, count, rng)
     # Each row counts by its precision, as repeats of one input do.
-    merged = replace(rows, x=group[:, None], y=np.column_stack([rows.x, rows.y])).merged()
+    merged = replace(
+        rows, x=group[:, None].astype(float), y=np.column_stack([rows.x, rows.y])
+    ).merged()
     order = (shuffled := rng.permutation(len(group)))[np.argsort(group[shuffled], kind="stable")]
     sizes = np.bincount(group)
     x, starts = merged.y[:, :-1].copy(), np.cumsum(sizes) - sizes

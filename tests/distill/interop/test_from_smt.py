@@ -27,8 +27,8 @@ def trained(kind=KRG, noise=0.0, **options):
     "options",
     [
         {},
-        {"poly": "linear", "corr": "matern52"},
-        {"poly": "quadratic", "corr": "matern32"},
+        {"corr": "matern52"},
+        {"corr": "matern32"},
         {"corr": "abs_exp"},
         {"corr": "pow_exp", "pow_exp_power": 2.0},
         {"noise": 1.0, "eval_noise": True, "hyper_opt": "Cobyla"},
@@ -42,6 +42,23 @@ def test_it_equals_kriging_with_its_trend(options):
     answer, std = model.predict(FRESH), np.sqrt(krg.predict_variances(FRESH))
     assert np.abs((answer.mean - krg.predict_values(FRESH)) / std).max() < 1e-3
     assert_allclose(answer.std, std, rtol=1e-3)
+
+
+@pytest.mark.parametrize("poly", ["linear", "quadratic"])
+def test_a_sloping_trend_has_universal_krigings_variance(poly):
+    krg = trained(poly=poly, corr="abs_exp")
+    with pytest.warns(distill.DistillWarning, match="SMT's predict_variances"):
+        answer = distill.train(distill.from_smt(krg), target_kl=1e-9).predict(FRESH)
+    z = (np.vstack([X, FRESH]) - krg.X_offset) / krg.X_scale
+    correlation = np.exp(-np.abs(z[:, None] - z[:22]) @ krg.optimal_theta)
+    trend = np.column_stack([np.ones(len(z)), z, z**2, z.prod(axis=1)])[
+        :, : 3 if poly == "linear" else 6
+    ]
+    both = np.hstack([correlation, trend])
+    system = np.vstack([both[:22], np.pad(trend[:22].T, ((0, 0), (0, trend.shape[1])))])
+    explained = (both[22:] * np.linalg.solve(system, both[22:].T).T).sum(axis=1)
+    assert_allclose(answer.variance[:, 0], krg.optimal_par["sigma2"] * (1 - explained), rtol=1e-3)
+    assert_allclose(answer.mean, krg.predict_values(FRESH), atol=1e-3)
 
 
 def test_what_a_spec_cannot_say_is_refused():
