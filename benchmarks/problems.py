@@ -137,8 +137,8 @@ def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, An
 
     def fit() -> dict[str, Any]:
         data, options = problem.dataset, Options.parse({"kernel": kernel}, "options")
-        box = prepare(data, bounds=problem.bounds, options=options).box
-        return spec_of(teaching.from_dataset(data, 0, box, Run(options)).kept, box.bounds)
+        units = prepare(data, bounds=problem.bounds, options=options).units
+        return spec_of(teaching.from_dataset(data, 0, units, Run(options)).kept, units.bounds)
 
     return dict(results.get(f"teachers/{problem.name}-{kernel}", fit))
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from distill.interop.from_sklearn import from_sklearn
     from distill.interop.from_smt import from_smt
     from distill.model import Model, load, train
+    from distill.optimize.suggestion import Suggestion
     from distill.prediction import Prediction
     from distill.tables import read_table
 
@@ -33,6 +34,7 @@ __all__ = [
     "DistillWarning",
     "Model",
     "Prediction",
+    "Suggestion",
     "from_ax",
     "from_botorch",
     "from_gpytorch",
@@ -50,6 +52,7 @@ _MODULES = {
     "Dataset": "data.dataset",
     "Model": "model",
     "Prediction": "prediction",
+    "Suggestion": "optimize.suggestion",
     "from_ax": "interop.from_ax",
     "from_botorch": "interop.from_botorch",
     "from_gpytorch": "interop.from_gpytorch",

@@ -25,6 +25,11 @@ SPELT_NUMBERS = 10_000_000  # Of a model in C or in CasADi, where each takes som
 DRAWS = 100_000
 DRAW_VALUES = 20_000_000
 PENDING_OBSERVATIONS = 2_048
+SUGGESTIONS = 256
+PENDING_POINTS = 1_024
+CANDIDATES = 1_000_000
+CANDIDATES_SCORED = 10_000_000  # All are scored again for each suggestion of a batch.
+OBJECTIVES = 8
 
 
 def require(count: int, limit: int, what: str, advice: str = "") -> None:

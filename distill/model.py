@@ -13,26 +13,28 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data import counts
 from distill.data.levels import Levels, has_known_levels
-from distill.data.marks import log_names, require_positive_outputs
-from distill.data.numbers import floats, noise_like, require_finite, targets
-from distill.data.outputs import in_output_order
-from distill.errors import BadFile, DistillWarning, InvalidInput, UnsupportedModel, missing_extra
+from distill.data.marks import log_names
+from distill.data.numbers import floats, require_finite
+from distill.errors import BadFile, DistillWarning, InvalidInput, missing_extra
 from distill.exports.c_file import c_file
 from distill.exports.casadi_function import casadi_function
 from distill.exports.onnx_file import onnx_file
 from distill.exports.subject import Subject
 from distill.formats import files, model_file
 from distill.formats.files import FilePath
+from distill.optimize.goal import AcquisitionName, Goal, Wish
+from distill.optimize.suggestion import Suggestion, named_points
 from distill.options import OptionArguments, Options
+from distill.pipeline import observing
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.ledger import Ids
+from distill.pipeline.listing import listing
 from distill.pipeline.memory import memory_to_redistill, memory_to_train, require_memory
 from distill.pipeline.observations import Observations
+from distill.pipeline.results import ReadingArguments, read_results, require_no_table_keywords
+from distill.pipeline.revision import Revision, is_refit_due, revise
 from distill.pipeline.task import (
     prepare,
-    require_consistent,
-    require_every_output,
-    require_one_relative_noise,
-    require_trainable,
 )
 from distill.posterior.base import Posterior
 from distill.posterior.joint import covariances
@@ -47,6 +49,7 @@ from distill.runtime.draws import Draws
 from distill.runtime.graphs import GraphName, Precision
 from distill.runtime.runner import Runtime
 from distill.runtime.templates import Templates
+from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
 if TYPE_CHECKING:
     from distill.interop.botorch_model import BoTorchModel
@@ -69,6 +72,8 @@ class Model:
         observations: Observations,
         templates: Templates | None = None,
     ) -> None:
+        if distillation.unscaled:  # Each observation then changes what graphs hold as constants.
+            distillation, templates = distillation.scaled_to(observations), None
         self._distillation = distillation
         self._templates = templates or Templates(distillation.box, distillation.units)
         self._units, self._inputs = distillation.units, distillation.units.inputs
@@ -105,6 +110,11 @@ class Model:
         """Whether enough has been observed that it is time to `redistill`."""
         students = self._distillation.students
         return self.observations_since_fit >= min(student.stale_after for student in students)
+
+    @property
+    def refit_due(self) -> bool:
+        """Whether the rows have grown or surprised it enough for `redistill(refit=True)`."""
+        return is_refit_due(self._distillation, self._observations)
 
     def predict(
         self,
@@ -169,54 +179,87 @@ class Model:
         draws = self._units.values(draws) if self._has_logs else draws
         return draws if x.ndim == 2 else np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
 
-    def observe(self, x: Any, y: Any, *, noise_variance: Any = None) -> Self:
-        """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay."""
-        p, waiting = len(self.output_names), self.observations_since_fit
-        for given, width in ((x, self._width), (y, p), (noise_variance, p)):
-            counts.require_observable(counts.points_shape(given, width), waiting)
-        x = self._inputs.encode(x)
-        counts.require_observable(x.shape[:-1], waiting)  # Some forms show no size until read.
-        if x.ndim != 2 or not len(x):
-            raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
-        y = floats(in_output_order(y, self.output_names, "y"), "y", gaps=True)
-        y = targets(y.reshape(1, p) if len(x) == 1 and y.shape == (p,) else y, len(x), "y")
-        if y.shape[1] != p:
-            names = ", ".join(self.output_names)
-            raise InvalidInput(f"y: expected {p} outputs a point ({names}), got {y.shape[1]}")
-        require_positive_outputs(y, self.output_names, self._units.logs, "y")
-        if self._distillation.shared:
-            require_every_output(y)
-        if noise_variance is None:
-            noise = np.full(y.shape, np.nan)
+    def suggest(
+        self,
+        *,
+        minimize: str | Sequence[str] | None = None,
+        maximize: str | Sequence[str] | None = None,
+        constraints: Mapping[str, Sequence[float | None]] | None = None,
+        count: int = 1,
+        pending: Any = None,
+        fixed: Mapping[str, Any] | None = None,
+        candidates: Any = None,
+        acquisition: AcquisitionName = "ei",
+        seed: int = 0,
+    ) -> Suggestion:
+        """The `count` points to measure next. See docs/loop.md.
+
+        Args:
+            minimize, maximize: outputs, by name. Several make a search for their trade-offs.
+            constraints: `{output: [low, high]}`, with None for an open end.
+            pending: points that are being measured, as `predict` takes them.
+            fixed: `{input: value}`, which every suggestion keeps.
+            candidates: the only points to choose from.
+            acquisition: "ei" seeks improvement, "mean" gives the best as far as is known, and
+                "variance" learns the function.
+        """
+        fields = {name: value for name, value in locals().items() if name != "self"}
+        return self._suggest(Goal.of(Wish.parse(fields, ""), self._distillation))
+
+    def observe(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        noise_variance: Any = None,
+        noise_std: Any = None,
+        **reading: Unpack[ReadingArguments],
+    ) -> Self:
+        """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay.
+
+        Without `y`, `x` is the path of a table with the model's names for its columns. A noise may
+        then name a column, and `reading` is as for `read_table`. A surprising value is warned of.
+        """
+        if y is None:
+            x, y, noise_variance, notes = read_results(
+                x, self._distillation, noise_variance, noise_std, reading
+            )
+            _warn(notes)
         else:
-            noise_variance = in_output_order(noise_variance, self.output_names, "noise_variance")
-            noise = noise_like(noise_variance, y, "noise_variance")
-            if self._distillation.shared:
-                require_one_relative_noise(self._units.measured(y, noise)[1], self._noise[0])
-        observations = Observations.concatenate([self._observations, Observations(x, y, noise)])
-        return type(self)(self._distillation, observations, self._templates)
+            require_no_table_keywords(noise_std, reading)
+        model, news = self._observe(x, y, noise_variance)
+        if news.rows.surprising.any():
+            _warn(news.warnings(model._ids[-len(news.rows) :].tolist(), self.output_names))
+        return model
+
+    def rows(self) -> dict[str, list[Any]]:
+        """The `id`, `x`, `y` and `noise_variance` of every row that it keeps, as JSON."""
+        return listing(self._distillation, self._observations)
 
     def redistill(
         self,
         *,
         refit: bool = False,
+        forget: Sequence[int] | None = None,
+        bounds: Any = None,
         progress: Callable[[Progress], None] | None = None,
         **options: Unpack[OptionArguments],
     ) -> "Model":
         """Distil again, starting from this student, with every observation given to the teacher.
 
-        `refit` also fits the teacher's hyperparameters again, but keeps a stated noise.
-        `options` replace the last ones.
+        Args:
+            refit: also fit the teacher's hyperparameters again, but keep a stated noise.
+            forget: the ids of `rows` to leave out from now on.
+            bounds: as for `train`. Those that are not stated stay.
+            options: replace the last ones.
         """
-        updated = self._redistillation_options(refit, options)
-        needed = memory_to_redistill(self._distillation, self._observations, updated)
+        revision = self._revision(refit, forget, bounds, options)
+        needed = memory_to_redistill(revision.model, self._observations, revision.options)
         require_memory(needed)
         from distill.pipeline.distil import distil_again
 
         require_memory(needed)  # Under a `ulimit`, what torch has reserved now counts too.
-        distillation = distil_again(
-            self._distillation, self._observations, updated, refit, progress
-        )
+        distillation = distil_again(revision, self._observations, progress)
         _warn(distillation.fidelity.warnings)
         return Model(distillation, self._observations)
 
@@ -225,6 +268,7 @@ class Model:
         return {
             **self._interface(),
             "observations_since_fit": self.observations_since_fit,
+            "surprising": self._surprising,
             "options": self._distillation.options.model_dump(mode="json"),
             "fidelity": self.fidelity.model_dump(mode="json"),
         }
@@ -340,23 +384,36 @@ class Model:
             raise BadFile("the model file is not valid: its observations do not fit the rest")
         return cls(distillation, observations, templates)
 
-    def _redistillation_options(self, refit: bool, options: Mapping[str, Any]) -> Options:
-        self._distillation.teachers[0].require_present()
-        if "kernel" in options:
-            raise InvalidInput("options.kernel: a model keeps its kernel; train a new one instead")
-        updated = self._distillation.options.updated(options)
-        if updated.shared_kernel != self._distillation.options.shared_kernel:
-            raise InvalidInput(
-                "options.shared_kernel: is fixed for a model; train a new one instead"
-            )
-        require_consistent(updated)
-        require_trainable(updated, self._distillation.teachers)
-        if refit and any(teacher.rows is None for teacher in self._distillation.teachers):
-            raise UnsupportedModel(
-                "refit: a sparse, grouped or variational teacher does not keep its rows, so its "
-                "hyperparameters cannot be fitted again; distil the whole dataset anew"
-            )
-        return updated
+    def _revision(
+        self, refit: bool, forget: Any, bounds: Any, options: Mapping[str, Any]
+    ) -> Revision:
+        model, seen = self._distillation, self._observations
+        return revise(model, seen, refit=refit, forget=forget, bounds=bounds, options=options)
+
+    def _observe(self, x: Any, y: Any, noise: Any) -> tuple[Self, observing.News]:
+        model, seen = self._distillation, self._observations
+        rows = observing.read(model, self.observations_since_fit, x, y, noise)
+        guessing = model.reports[0].fitted is False and (
+            model.ledger.table + len(seen) < FEWEST_ROWS_TO_FIT
+        )
+        news = observing.judged(rows, model, self._posteriors, flag=not guessing)
+        return type(self)(model, seen.followed_by(news.rows), self._templates), news
+
+    def _suggest(self, goal: Goal) -> Suggestion:
+        from distill.optimize.suggest import suggest  # Late, since SciPy's optimisers are large.
+
+        x, feasibility = suggest(goal, self._distillation, self._observations, self._templates)
+        answer = self.predict_encoded(x)
+        return Suggestion(named_points(self._inputs, x), answer.mean, answer.variance, feasibility)
+
+    @property
+    def _ids(self) -> Ids:
+        """Of the observations."""
+        return self._distillation.ledger.of(self._observations)
+
+    @property
+    def _surprising(self) -> list[int]:
+        return list(self._distillation.ledger.surprising(self._observations).tolist())
 
     @cached_property
     def _posteriors(self) -> tuple[Posterior[Any], ...]:
@@ -503,7 +560,9 @@ def load(path: FilePath) -> Model:
 
 def verdict_on(model: Model) -> Verdict:
     memory, observed = model._distillation.memory, model.observations_since_fit
-    return judge(model.fidelity, memory, observed=observed, stale=model.stale)
+    return judge(
+        model.fidelity, memory, observed=observed, stale=model.stale, surprising=model._surprising
+    )
 
 
 def _warn(messages: Sequence[str]) -> None:

@@ -48,6 +48,9 @@ class Options(Record):
     kernel: Family | Kernel = Field("auto", description="For a dataset: a family, or a tree.")
     robust: StrictBool = Field(False, description="Discount outlying rows, and name them.")
     shared_kernel: StrictBool = Field(False, description="One kernel and student for all outputs.")
+    auto_refit: StrictBool | None = Field(
+        None, description="The service refits as rows come. Default: true for a dataset."
+    )
     method: Method = Field("fkl", description="How the student learns; the others are to compare.")
     seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
     max_seconds: Positive | None = Field(None, description="Then the best so far is judged.")
@@ -69,6 +72,12 @@ class Options(Record):
         require_small(value)
         return handler(_KernelOption.parse({"kernel": value}, "").kernel)
 
+    def settled(self, auto_refit: bool) -> Self:
+        """With this, unless it was stated."""
+        if self.auto_refit is not None:
+            return self
+        return self.model_copy(update={"auto_refit": auto_refit})
+
     def updated(self, changes: Mapping[str, Any]) -> Self:
         return self.parse({**dict(self), **changes}, "options")
 
@@ -86,6 +95,7 @@ class OptionArguments(TypedDict, total=False):
     kernel: Family | dict[str, Any]
     robust: bool
     shared_kernel: bool
+    auto_refit: bool | None
     method: Method
     seed: int
     max_seconds: float | None

@@ -10,6 +10,7 @@ from distill.backends.threads import at_most_threads
 from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
 from distill.baselines.student import BaselineStudent
+from distill.gp.prior import OutputScaling
 from distill.gp.rows import Rows
 from distill.options import Method
 from distill.posterior.base import LastLayer
@@ -21,7 +22,6 @@ from distill.posterior.linear import LinearPosterior
 from distill.run import Run
 from distill.students.projection import fallback
 from distill.students.scorer import Scorer
-from distill.teachers.fit.search import output_scaling_of
 
 FROM_GP = ("paper_fkl", "felbo_gp")
 
@@ -47,7 +47,7 @@ def measurement_points(scorer: Scorer, noise: float, rows: Rows, run: Run) -> Ro
     if method in FROM_GP:
         gp = scorer.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
         return Rows(gp.x, gp.mean, gp.variance + noise)
-    output = output_scaling_of(rows)
+    output = OutputScaling.of(rows.y)
     return Rows(x, np.full(count, output.shift), np.full(count, output.scale**2))
 
 
@@ -59,7 +59,7 @@ def train_comparison(
     Rows with another variance than `noise` keep their ratio to it. `patience` is `paper.train`'s.
     """
     method, embedding = run.options.method, _embedding(rows.x, box)
-    output = output_scaling_of(rows)
+    output = OutputScaling.of(rows.y)
     shift, scale = output.shift, output.scale
 
     def sample(of: Rows, variance: Floats) -> Embedded:

@@ -7,9 +7,13 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
+import numpy as np
+
 from distill import errors
+from distill.backends.ops import Floats
 from distill.client.transport import Transport, route
 from distill.errors import DistillError, DistillWarning
+from distill.optimize.suggestion import Suggestion
 from distill.prediction import Prediction
 
 _WAIT_SECONDS = 20.0  # One request's wait for a job, under the timeouts of common proxies.
@@ -19,6 +23,14 @@ _WATCH_SECONDS = 0.5  # The same while progress is shown, which should look aliv
 @dataclass(slots=True, eq=False, kw_only=True)
 class ServedPrediction(Prediction):
     """A prediction, and the version that made it."""
+
+    model: str
+    version: int
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class ServedSuggestion(Suggestion):
+    """A suggestion, and the version that made it."""
 
     model: str
     version: int
@@ -81,13 +93,17 @@ class Job:
 
 @dataclass(frozen=True)
 class Observed:
-    """The version that has seen an observation. If it is `stale`, `redistillation` is the job."""
+    """The version that has seen an observation. If it is `stale` or due a refit,
+    `redistillation` is the job. `surprise` is N x p, with NaN for what was not measured.
+    """
 
     model: str
     version: int
     observations_since_fit: int
     stale: bool
     redistillation: Job | None
+    ids: list[int] = field(default_factory=list)
+    surprise: Floats = field(default_factory=lambda: np.empty((0, 0)), compare=False)
 
 
 def job_from(http: Transport, answer: Mapping[str, Any]) -> Job:

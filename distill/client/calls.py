@@ -1,7 +1,7 @@
 """One method for each route of the service."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Self, Unpack
 
@@ -12,6 +12,7 @@ from distill.client.answers import (
     Job,
     Observed,
     ServedPrediction,
+    ServedSuggestion,
     announce,
     cancel_job,
     job_from,
@@ -26,7 +27,9 @@ from distill.data.outputs import in_output_order
 from distill.errors import DistillError, InvalidInput
 from distill.formats.files import FilePath
 from distill.model import Model, OutOfDomain
+from distill.optimize.goal import AcquisitionName
 from distill.options import OptionArguments
+from distill.pipeline.results import ReadingArguments, require_no_table_keywords
 from distill.prediction import Prediction
 from distill.runtime.graphs import GraphName, Precision
 from distill.teachers.any_posterior import AnyPosterior
@@ -36,6 +39,7 @@ from distill.teachers.spec import parse_spec
 class _TableArguments(OptionArguments, total=False):
     """Options, and the keywords of `distill.read_table`."""
 
+    inputs: str | Sequence[str]
     target: str | Sequence[str]
     ignore: str | Sequence[str]
     categorical: str | Sequence[str]
@@ -43,10 +47,12 @@ class _TableArguments(OptionArguments, total=False):
     log: str | Sequence[str]
     integer: str | Sequence[str]
     noise_variance: str | Sequence[str]
+    noise_std: str | Sequence[str]
     missing: Sequence[str | float]
     decimal: str
     sheet: str
     encoding: str
+    skip_rows: int
 
 
 _TABLE_KEYWORDS = _TableArguments.__optional_keys__ - OptionArguments.__optional_keys__
@@ -166,33 +172,85 @@ class Client:
         body = self._at(name, x, version) | {"count": count, "seed": seed}
         return np.array(self._http.call("POST", "/sample", body, safe=True)["samples"])
 
+    def suggest(
+        self,
+        name: str,
+        *,
+        minimize: str | Sequence[str] | None = None,
+        maximize: str | Sequence[str] | None = None,
+        constraints: Mapping[str, Sequence[float | None]] | None = None,
+        count: int = 1,
+        pending: Any = None,
+        fixed: Mapping[str, Any] | None = None,
+        candidates: Any = None,
+        acquisition: AcquisitionName = "ei",
+        seed: int = 0,
+        version: int | None = None,
+    ) -> ServedSuggestion:
+        """As `Model.suggest`."""
+        body = {key: value for key, value in locals().items() if key not in ("self", "name")}
+        body |= {key: self._at(name, body[key], version)["x"] for key in ("pending", "candidates")}
+        if isinstance(constraints, Mapping):
+            body["constraints"] = {key: _open_ended(ends) for key, ends in constraints.items()}
+        answer = self._http.call("POST", "/suggest", {"model": name, **body}, safe=True)
+        arrays = (np.array(answer[key]) for key in ("mean", "variance", "feasibility"))
+        return ServedSuggestion(answer["x"], *arrays, model=name, version=answer["version"])
+
     def observe(
         self,
         name: str,
         x: Any,
-        y: Any,
+        y: Any = None,
         *,
         noise_variance: Any = None,
+        noise_std: Any = None,
         base_version: int | None = None,
         idempotency_key: str | None = None,
+        **reading: Unpack[ReadingArguments],
     ) -> Observed:
-        """Serve a version that has seen `y` at `x`; with `base_version`, only if that serves."""
-        values = {"y": y, "noise_variance": noise_variance}
-        for field, value in values.items():
-            if hasattr(value, "to_dict"):  # A data frame or its row, whose labels JSON would lose.
-                values[field] = in_output_order(value, self.model(name)["outputs"], field)
-        body = self._at(name, x) | values | {"base_version": base_version}
-        answer = self._http.call("POST", "/observe", body, headers=keyed(idempotency_key))
+        """As `Model.observe`, in a new version; with `base_version`, only if that one serves."""
+        values, headers = {"y": y, "noise_variance": noise_variance}, keyed(idempotency_key)
+        if y is None and isinstance(x, str | os.PathLike):
+            form = {"model": name, "base_version": base_version, "noise_std": noise_std}
+            form = without_none({**form, "noise_variance": noise_variance, **reading})
+            data = {key: _form_values(value) for key, value in form.items()}
+            answer = self._http.send_file("/observe", x, data=data, headers=headers)
+        else:
+            require_no_table_keywords(noise_std, reading)
+            for field, value in values.items():
+                if hasattr(
+                    value, "to_dict"
+                ):  # A data frame or its row: JSON would lose the labels.
+                    values[field] = in_output_order(value, self.model(name)["outputs"], field)
+            body = self._at(name, x) | values | {"base_version": base_version}
+            answer = self._http.call("POST", "/observe", body, headers=headers)
         announce(answer["warnings"])
         if job := answer["redistillation"]:
             answer["redistillation"] = job_from(self._http, job)
-        return Observed(**{item.name: answer[item.name] for item in fields(Observed)})
+        answer["surprise"] = np.array(answer.get("surprise", []), float)
+        names = (item.name for item in fields(Observed) if item.name in answer)
+        return Observed(**{key: answer[key] for key in names})
+
+    def rows(self, name: str, *, version: int | None = None) -> dict[str, list[Any]]:
+        """As `Model.rows`."""
+        answer = self._http.call("GET", route("models", name, "rows"), params={"version": version})
+        return {key: answer[key] for key in ("id", "x", "y", "noise_variance")}
 
     def redistill(
-        self, name: str, *, refit: bool = False, **options: Unpack[OptionArguments]
+        self,
+        name: str,
+        *,
+        refit: bool = False,
+        forget: Sequence[int] | None = None,
+        bounds: Any = None,
+        **options: Unpack[OptionArguments],
     ) -> Job:
         """Queue what `Model.redistill` does, for the serving version."""
-        body = {"refit": refit, "options": options}
+        if hasattr(bounds, "tolist") or hasattr(bounds, "lb"):
+            bounds = _stated_bounds(bounds, self._inputs(name, None))
+        body = without_none(
+            {"refit": refit, "forget": forget, "bounds": bounds, "options": options}
+        )
         path = route("models", name, "redistill")
         return job_from(self._http, self._http.call("POST", path, body, headers=keyed(None)))
 
@@ -274,12 +332,15 @@ class Client:
     def _at(self, name: str, x: Any, version: int | None = None) -> dict[str, Any]:
         # A data frame or its row, whose labels JSON would lose, is read as a local model reads it.
         if hasattr(x, "columns") or hasattr(x, "to_dict"):
-            # From the route that a token for predictions may also read.
-            path = route("v2", "models", name, *(() if version is None else ("versions", version)))
-            columns = self._http.call("GET", path)["columns"]
-            inputs = Inputs(tuple(Input.parse(column, "columns") for column in columns))
+            inputs = self._inputs(name, version)
             x = inputs.decode(inputs.encode(x))
         return {"model": name, "x": x, "version": version}
+
+    def _inputs(self, name: str, version: int | None) -> Inputs:
+        """From the route that a token for predictions may also read."""
+        path = route("v2", "models", name, *(() if version is None else ("versions", version)))
+        columns = self._http.call("GET", path)["columns"]
+        return Inputs(tuple(Input.parse(column, "columns") for column in columns))
 
 
 def _plain_bounds(bounds: Any, source: Any) -> Any:
@@ -289,11 +350,22 @@ def _plain_bounds(bounds: Any, source: Any) -> Any:
     if isinstance(source, str | os.PathLike):
         raise InvalidInput("bounds: with a file, give {input: [low, high]}, or a list of pairs")
     inputs = source.inputs if isinstance(source, Dataset) else parse_spec(source).inputs
+    return _stated_bounds(bounds, inputs)
+
+
+def _stated_bounds(bounds: Any, inputs: Inputs) -> dict[str, list[float | None]]:
     return {
         name: [None if np.isnan(end) else end for end in ends]
         for name, ends in zip(inputs.names, parse_bounds(bounds, inputs).tolist(), strict=True)
         if not np.isnan(ends).all()
     }
+
+
+def _open_ended(ends: Any) -> Any:
+    """JSON has no infinity."""
+    if not isinstance(ends, Iterable) or isinstance(ends, str):
+        return ends
+    return [None if end == (np.inf if i else -np.inf) else end for i, end in enumerate(ends)]
 
 
 def _form_values(value: Any) -> list[str]:

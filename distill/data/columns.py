@@ -32,12 +32,7 @@ def infer_inputs(
     """
     labels, columns = _split(x, field, rows)
     names = named(names, labels, len(columns), "input_names") or default_names(len(columns))
-    if categories is not None and not isinstance(categories, Mapping):
-        raise InvalidInput(f"categories: expected {{input: [levels]}}, got {brief(categories)}")
-    categories = categories or {}
-    for name in categories:
-        if name not in names:
-            raise InvalidInput(f"categories: {unknown('input', name, names)}")
+    categories = _stated_categories(categories, names)
     items, arrays = [], []
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         arrays.append(cells(column, field))
@@ -58,6 +53,39 @@ def infer_inputs(
         where = f"levels of {brief(item.name)}: characters in a level"
         limits.require(longest, limits.NAME_CHARACTERS, where)
     return inputs, inputs.encode(dict(zip(names, arrays, strict=True)), field)
+
+
+def without_rows(x: Any, names: Any, categories: Any) -> Inputs | None:
+    """The inputs that `names` and `categories` state, if `x` has no rows and they have names."""
+    if isinstance(x, Mapping) or frames.is_frame(x):
+        own = frames.labels(x) if frames.is_frame(x) else list(x)
+        empty = not any(np.size(x[label]) for label in own)
+        names = list(map(str, own)) if names is None else names
+    else:
+        empty = not cells(x, "x").size
+    if names is None or not empty:
+        return None
+    names = checked_names(names, len(np.atleast_1d(np.array(names, object))), "input_names") or ()
+    stated = _stated_categories(categories, names)
+    if unlisted := [name for name, levels in stated.items() if levels is None]:
+        raise InvalidInput(f"categories[{unlisted[0]!r}]: without rows, its levels must be listed")
+    return Inputs(
+        tuple(
+            _categorical(name, stated[name], f"categories[{name!r}]")
+            if name in stated
+            else Input(name=name)
+            for name in names
+        )
+    )
+
+
+def _stated_categories(categories: Any, names: Sequence[str]) -> Mapping[str, Any]:
+    if categories is not None and not isinstance(categories, Mapping):
+        raise InvalidInput(f"categories: expected {{input: [levels]}}, got {brief(categories)}")
+    for name in categories or {}:
+        if name not in names:
+            raise InvalidInput(f"categories: {unknown('input', name, names)}")
+    return categories or {}
 
 
 def named(
@@ -133,7 +161,8 @@ def _transposed(records: Sequence[Any], field: str) -> dict[Any, list[Any]]:
 
 def _require_size(rows: int, columns: int, field: str) -> None:
     if not rows:
-        raise InvalidInput(f"{field}: has no rows")
+        advice = "; to start without any, give `input_names` and `output_names`" * (field == "x")
+        raise InvalidInput(f"{field}: has no rows{advice}")
     limits.require(columns, limits.INPUTS, f"inputs in {field}")
     limits.require(rows, limits.ROWS, f"rows in {field}")
     limits.require(rows * columns, limits.CELLS, f"values in {field}")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.data import frames
-from distill.data.columns import infer_inputs, labels_of, named
+from distill.data.columns import infer_inputs, labels_of, named, without_rows
 from distill.data.identifiers import has_identifier_levels, is_identifier_name, lookalikes
 from distill.data.inputs import Level, default_names, require_names
 from distill.data.marks import fractions_in, log_names, marked, require_positive_outputs
@@ -27,11 +27,12 @@ class Dataset:
     `noise_variance` is one number, one for each output, or shaped like `y`; else it is fitted.
     Of several outputs, a row may lack some: None or NaN in `y`. The GP sees the logarithms of the
     inputs and outputs that `log` names. `integer` names inputs that are whole numbers.
+    `x` and `y` may be empty, given `input_names` and `output_names`.
 
     Attributes:
         x: n x d, a level as its index.
         y: n x p.
-        noise_variance: n x p, or None.
+        noise_variance: n x p, or None; without rows, 1 x p.
         row_numbers: where each row came from: its index, or its place in a file, from 1.
         row_unit: what those count: "index", or a file's own, such as "line".
         warnings: what was dropped or assumed, and what looks like a mistake.
@@ -54,9 +55,19 @@ class Dataset:
             labels = tuple(map(str, y))
             y = in_output_order(y, labels, "y")
         values = floats(y, "y", gaps=True)
-        self.inputs, self.x = infer_inputs(
-            x, "x", names=input_names, categories=categories, rows=len(values) if values.ndim else 1
-        )
+        rows = len(values) if values.ndim else 1
+        named_outputs = labels if output_names is None else output_names
+        if (
+            not rows
+            and named_outputs is not None
+            and (empty := without_rows(x, input_names, categories))
+        ):
+            self.inputs, self.x = empty, np.empty((0, len(empty)))
+            values = np.empty((0, len(np.atleast_1d(np.array(named_outputs, object)))))
+        else:
+            self.inputs, self.x = infer_inputs(
+                x, "x", names=input_names, categories=categories, rows=rows
+            )
         self.y = targets(values, len(self.x), "y")
         outputs = self.y.shape[1]
         limits.require(outputs, limits.OUTPUTS, "outputs")
@@ -66,12 +77,14 @@ class Dataset:
         self.inputs, self.log_outputs = marked(self.inputs, self.output_names, log, integer)
         self.inputs.require_positive(self.x, "x")
         require_positive_outputs(self.y, self.output_names, self.log_outputs, "y")
-        for name in np.array(self.output_names, object)[np.isnan(self.y).all(axis=0)]:
+        for name in np.array(self.output_names, object)[np.isnan(self.y).all(axis=0) & bool(rows)]:
             raise InvalidInput(f"y[{name!r}]: is missing in every row; leave that output out")
         self.noise_variance = None
         if noise_variance is not None:
             noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")
-            self.noise_variance = noise_like(noise, self.y, "noise_variance")
+            self.noise_variance = noise_like(
+                noise, self.y if rows else np.ones((1, outputs)), "noise_variance"
+            )
         self.row_numbers: NDArray[np.int64] = np.arange(len(self.x))
         self.row_unit = "index"
         self.warnings = (
@@ -113,7 +126,7 @@ class Dataset:
                     "identifier or free text; leave it out, or list its levels in `categories`"
                 )
             warnings += lookalikes(item.levels or (), where)
-            if is_identifier_name(item.name) and (column % 1 == 0).all():
+            if len(column) and is_identifier_name(item.name) and (column % 1 == 0).all():
                 warnings.append(f"{where} is an input, but is named like an identifier")
         return warnings
 
@@ -123,7 +136,7 @@ class Dataset:
         return [
             f"{brief(name)} is both an input and an output; leave it out of x"
             for name, column in zip(self.output_names, self.y.T, strict=True)
-            if name in inputs and np.array_equal(inputs[name], column)
+            if name in inputs and len(column) and np.array_equal(inputs[name], column)
         ]
 
 

@@ -44,9 +44,9 @@ class Arrays:
             raise BadFile(f"the model file's {name!r} is not finite")
         return array.astype(np.float64, copy=False)
 
-    def points(self, name: str, inputs: Inputs) -> Floats:
+    def points(self, name: str, inputs: Inputs, least: int = 1) -> Floats:
         x: Floats = self.take(name, None, len(inputs))
-        self.require(len(x) > 0 and has_known_levels(x, inputs), name)
+        self.require(len(x) >= least and has_known_levels(x, inputs), name)
         return x
 
     def variances(self, name: str, count: int) -> Floats:

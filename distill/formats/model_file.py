@@ -15,6 +15,7 @@ from distill.data.stored import Arrays, prefixed
 from distill.errors import BadFile, InvalidInput
 from distill.options import Options
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.ledger import Ledger, LedgerRecord
 from distill.pipeline.observations import Observations
 from distill.posterior.box import Box
 from distill.posterior.units import Units
@@ -67,6 +68,7 @@ class _Manifest(Record):
     distilled: int = Field(ge=0)
     options: Options
     fidelity: Fidelity
+    ledger: LedgerRecord | None = None  # Version 1 has none.
 
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
@@ -75,7 +77,10 @@ def dumps(model: Distillation, observations: Observations) -> bytes:
         teacher, student = (model.shared or model.teachers[i]).stored(), model.students[i].stored()
         arrays |= prefixed(i, prefixed("teacher", teacher.arrays) | student.arrays)
         outputs.append(_Output(name=name, **teacher.fields, **student.fields))
+    ledger = model.ledger.stored()
+    arrays |= prefixed("ledger", ledger.arrays)
     manifest = _Manifest(
+        ledger=LedgerRecord(**ledger.fields),
         inputs=model.units.inputs.items,
         outputs=tuple(outputs),
         distilled=model.distilled,
@@ -122,14 +127,20 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
             shared.outputs if shared else [_TEACHERS[output.teacher].restored(output, inputs, kept)]
         )
     arrays.require(stated == names[: len(stated)] and len(teachers) == len(names), "report")
+    if manifest.ledger:
+        ledger = Ledger.restored(manifest.ledger, teachers[: len(students)], arrays.under("ledger"))
+    else:
+        ledger = Ledger.matching(teachers[: len(students)], manifest.distilled)
+    arrays.require(ledger.fitted <= manifest.distilled, "ledger")
     return Distillation(
         units,
         names,
         tuple(teachers),
         tuple(students),
         manifest.distilled,
-        manifest.options,
+        manifest.options.settled(False),
         manifest.fidelity,
+        ledger,
         shared,
     )
 

@@ -44,6 +44,14 @@ class OutputScaling(Record):
     shift: float = 0.0
     scale: Positive = 1.0
 
+    @classmethod
+    def of(cls, y: Floats) -> Self:
+        if not y.size:
+            return cls()
+        if not np.ptp(y):
+            return cls(shift=float(y.flat[0]), scale=abs(float(y.flat[0])) or 1.0)
+        return cls(shift=float(y.mean()), scale=float(y.std()))
+
 
 class Prior(Record):
     """Methods with `xp` take points from `scaled`. All answer in the user's output units."""

@@ -12,8 +12,9 @@ from distill.formats.files import is_stream
 from distill.formats.files import write as write_file
 from distill.hosting.hosted import HostedModel, keeps_its_teacher, plots_of, trust_in
 from distill.hosting.preview import preview
-from distill.hosting.sources import DatasetDocument, TableChoices, check_source
+from distill.hosting.sources import DatasetDocument, ResultChoices, TableChoices, check_source
 from distill.model import OutOfDomain
+from distill.optimize.goal import AcquisitionName, Wish
 from distill.options import Options
 from distill.pipeline.observations import Observations
 from distill.records import Record, brief, explain, unknown
@@ -32,10 +33,12 @@ __all__ = [  # noqa: RUF022
     "trust_in",
     # What is to be distilled.
     "DatasetDocument",
+    "ResultChoices",
     "TableChoices",
     "check_source",
     "preview",
     # The types in the public calls' signatures.
+    "AcquisitionName",
     "GraphName",
     "Job",
     "Levels",
@@ -43,6 +46,7 @@ __all__ = [  # noqa: RUF022
     "OutOfDomain",
     "Precision",
     "RuntimeName",
+    "Wish",
     # Refusing a caller's input in the library's own words.
     "Record",
     "brief",

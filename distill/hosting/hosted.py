@@ -3,6 +3,7 @@
 Users need none of this, so it is not on `Model`.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -21,8 +22,13 @@ from distill.exports.onnx_file import onnx_file
 from distill.exports.subject import File
 from distill.formats import model_file
 from distill.hosting.costs import Costs
+from distill.hosting.sources import ResultChoices
 from distill.model import Model, verdict_on
+from distill.optimize.goal import Goal, Wish
+from distill.optimize.suggestion import Suggestion
 from distill.pipeline.observations import Observations
+from distill.pipeline.observing import News
+from distill.pipeline.results import Results, parse_results
 from distill.report.fidelity import Fidelity
 from distill.report.text import tables
 from distill.report.verdict import Trust, Verdict, judge
@@ -113,9 +119,48 @@ class HostedModel(Model):
                 )
         return self
 
-    def require_redistillable(self, refit: bool, options: Mapping[str, Any]) -> None:
+    def observed(self, x: Any, y: Any, noise: Any) -> tuple[Self, News]:
+        """`observe`, with what it would warn of beside it."""
+        return self._observe(x, y, noise)
+
+    def numbered_from(self, news: News, least: int) -> Self:
+        """With its last observations, `news`, at numbers that no other version has used."""
+        earlier = self._observations[: -len(news.rows)]
+        if earlier.next_number >= least:
+            return self
+        return self.with_observations(earlier.followed_by(news.rows, least))
+
+    def receipt(self, news: News) -> dict[str, Any]:
+        """The `ids`, `surprise` and `warnings` of its last observations, as JSON."""
+        ids = self._ids[-len(news.rows) :].tolist()
+        surprise = [[None if math.isnan(z) else z for z in row] for row in news.surprise.tolist()]
+        return {"ids": ids, "surprise": surprise, "warnings": news.warnings(ids, self.output_names)}
+
+    @property
+    def surprising(self) -> list[int]:
+        return self._surprising
+
+    @property
+    def refits_itself(self) -> bool:
+        """Whether the service is to fit its hyperparameters again now."""
+        return bool(self._distillation.options.auto_refit) and self.refit_due
+
+    def require_redistillable(
+        self, refit: bool, forget: Any, bounds: Any, options: Mapping[str, Any]
+    ) -> None:
         """Raise what `redistill` would refuse, without importing torch."""
-        self._redistillation_options(refit, options)
+        self._revision(refit, forget, bounds, options)
+
+    def goal(self, wish: Wish) -> Goal:
+        """Raises what `suggest` would refuse."""
+        return Goal.of(wish, self._distillation)
+
+    def suggested(self, goal: Goal) -> Suggestion:
+        return self._suggest(goal)
+
+    def parse_results(self, content: bytes, filename: str, form: ResultChoices) -> Results:
+        noises = (form.noise_variance or None, form.noise_std or None)
+        return parse_results(content, filename, self._distillation, *noises, form.reading)
 
     @cached_property
     def costs(self) -> Costs:
@@ -134,13 +179,11 @@ class HostedModel(Model):
         counts.require_drawable(shape, self.costs.outputs, count)
         return self.costs.drawing(shape, count)
 
-    def read_points(
-        self, path: str, *, decimal: str | None, sheet: str | None, encoding: str | None
-    ) -> "Points":
+    def read_points(self, path: str, **reading: Any) -> "Points":
         """The rows of a table file, with its columns matched to the inputs by name."""
         from distill.tables import read_points  # Late, since pandas is large.
 
-        return read_points(path, self._inputs, decimal=decimal, sheet=sheet, encoding=encoding)
+        return read_points(path, self._inputs, **reading)
 
     def onnx_file(
         self, graph: GraphName, precision: Precision, dtype: Precision, levels: Levels | None
@@ -161,9 +204,14 @@ class HostedModel(Model):
         return {**self.describe(), "verdict": asdict(self.verdict), "tables": figures}
 
 
-def trust_in(fidelity: Mapping[str, Any], *, observed: int, stale: bool) -> Trust:
-    """The verdict in one word, from a stored report, so that no model need be loaded."""
-    return judge(Fidelity.parse(fidelity, "fidelity"), observed=observed, stale=stale).trust
+def trust_in(described: Mapping[str, Any]) -> Trust:
+    """The verdict in one word, from a stored description, so that no model need be loaded."""
+    return judge(
+        Fidelity.parse(described["fidelity"], "fidelity"),
+        observed=described["observations_since_fit"],
+        stale=described["stale"],
+        surprising=described["surprising"],
+    ).trust
 
 
 def keeps_its_teacher(fidelity: Mapping[str, Any]) -> bool:

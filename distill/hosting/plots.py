@@ -84,10 +84,12 @@ def _compare(
     through: Floats | None,
     most_rows: int,
 ) -> Plots:
+    distillation = distillation.scaled_to(observations)
     kept, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
     outliers = distillation.fidelity.outputs[output].teacher.outliers
     units = distillation.units
-    observed = observations.seen(units).rows(output, kept.noise_variance, outliers)
+    seen = distillation.ledger.remembered(observations).seen(units)
+    observed = seen.rows(output, kept.noise_variance, outliers)
     teacher = kept.observing(observed)
     limits.require(teacher.size, most_rows, "rows of a teacher to plot")
     rows = teacher.rows or observed  # Of a sparse teacher, only these are known.

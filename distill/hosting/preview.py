@@ -47,6 +47,7 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
         used = [
             {"name": name, "role": "ignore", "examples": cells}
             | ({"role": "noise_variance"} if name in choices.noise_variance else {})
+            | ({"role": "noise_std"} if name in choices.noise_std else {})
             | by_name.get(name, {})
             for name, cells in examples
         ]
@@ -58,12 +59,12 @@ def _examples(
     content: bytes, filename: str, choices: TableChoices
 ) -> list[tuple[str, list[str]]] | None:
     """Each column's name and first cells, as written; None if the file is no plain table."""
-    from distill.tables import formats, spec_in, table  # Late, since pandas is large.
+    from distill.tables import formats, roles, spec_in, table  # Late, since pandas is large.
 
     if spec_in(content, filename, encoding=choices.encoding) is not None:
         return None
     with table.refusals_of(filename):
-        read = formats.read_content(content, choices.sheet, encoding=choices.encoding)
+        read = formats.read_content(content, roles.Choices(**choices.reading))
     if isinstance(read, Dataset):
         return None
     return [

@@ -43,10 +43,33 @@ class DatasetDocument(Record):
         return dataset
 
 
-class TableChoices(Record):
+class Reading(Record):
+    """How a file's cells are read."""
+
+    decimal: str | None = Field(None, description="The decimal mark, '.' or ','.")
+    sheet: str | None = Field(None, description="A workbook's sheet.")
+    encoding: str | None = Field(None, description="A text file's encoding, such as 'cp1251'.")
+    skip_rows: int | None = Field(None, ge=0, description="The lines above the table.")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Reading.model_fields))
+
+
+class ResultChoices(Reading):
+    """How to read a table of results: the keywords of `Model.observe`."""
+
+    REPEATABLE: ClassVar = ("noise_variance", "noise_std")
+
+    noise_variance: tuple[str, ...] = Field((), description="The column of each row's variance.")
+    noise_std: tuple[str, ...] = Field((), description="That of its standard deviation or error.")
+
+
+class TableChoices(Reading):
     """How to read a table: the keywords of `distill.read_table`."""
 
     REPEATABLE: ClassVar = (
+        "inputs",
         "target",
         "ignore",
         "categorical",
@@ -54,20 +77,20 @@ class TableChoices(Record):
         "log",
         "integer",
         "noise_variance",
+        "noise_std",
         "missing",
     )
 
+    inputs: tuple[str, ...] = Field((), description="An input. By default all without a role.")
     target: tuple[str, ...] = Field((), description="An output. By default the last column.")
     ignore: tuple[str, ...] = Field((), description="A column to leave out.")
     categorical: tuple[str, ...] = Field((), description="A column whose values are levels.")
     keep: tuple[str, ...] = Field((), description="An input that looks like an identifier.")
     log: tuple[str, ...] = Field((), description="A column that the GP sees as its logarithm.")
     integer: tuple[str, ...] = Field((), description="An input of whole numbers.")
-    noise_variance: tuple[str, ...] = Field((), description="The column of each row's noise.")
+    noise_variance: tuple[str, ...] = Field((), description="The column of each row's variance.")
+    noise_std: tuple[str, ...] = Field((), description="That of its standard deviation or error.")
     missing: tuple[str, ...] | None = Field(None, description="A value that means missing.")
-    decimal: str | None = Field(None, description="The decimal mark, '.' or ','.")
-    sheet: str | None = Field(None, description="A workbook's sheet.")
-    encoding: str | None = Field(None, description="A text file's encoding, such as 'cp1251'.")
 
     @field_validator(*REPEATABLE)
     @classmethod

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from botorch.models.model import Model
+from botorch.models.model import FantasizeMixin, Model
 from botorch.posteriors.gpytorch import GPyTorchPosterior
 from botorch.posteriors.transformed import TransformedPosterior
+from botorch.sampling.pathwise.posterior_samplers import DrawMatheronPaths
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from linear_operator.operators import DenseLinearOperator
 from numpy.typing import NDArray
@@ -17,8 +18,12 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
 from distill.data.levels import Codes, as_indices
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, UnsupportedModel
+from distill.gp.rows import Rows
+from distill.interop.botorch_news import News, stacked
+from distill.interop.botorch_paths import Paths
 from distill.posterior.base import Posterior
+from distill.posterior.conditioned import Conditioned
 from distill.posterior.units import Units
 from distill.records import brief
 
@@ -26,15 +31,22 @@ from distill.records import brief
 _NUGGET = 1e-9
 
 
-class BoTorchModel(Model):  # type: ignore[misc]
+class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
     """Computes in float64 torch, on the device of the points, so autograd reaches them."""
 
+    likelihood = None  # `fantasize` asks only whether it has a fixed noise for each row.
+
     def __init__(
-        self, posteriors: Sequence[Posterior[Any]], noise: Floats, units: Units, codes: Codes
+        self,
+        posteriors: Sequence[Posterior[Any]],
+        noise: Floats,
+        units: Units,
+        codes: Codes,
+        news: News | None = None,
     ) -> None:
         super().__init__()
         self._posteriors, self._noise, self._units, self._codes = posteriors, noise, units, codes
-        self._box = units.box
+        self._box, self._news = units.box, news
         # Each keeps tensors, and autograd cannot use those that were made in inference mode.
         self._ops: dict[tuple[torch.device, bool], TorchOps] = {}
 
@@ -44,11 +56,45 @@ class BoTorchModel(Model):  # type: ignore[misc]
 
     @property
     def batch_shape(self) -> torch.Size:
-        return torch.Size()
+        return self._news.batch_shape if self._news else torch.Size()
 
     def subset_output(self, idcs: list[int]) -> "BoTorchModel":
-        posteriors = [self._posteriors[i] for i in idcs]
-        return BoTorchModel(posteriors, self._noise[idcs], self._of(idcs), self._codes)
+        posteriors, news = [self._posteriors[i] for i in idcs], self._news and self._news.of(idcs)
+        return BoTorchModel(posteriors, self._noise[idcs], self._of(idcs), self._codes, news)
+
+    def condition_on_observations(
+        self, X: torch.Tensor, Y: torch.Tensor, noise: torch.Tensor | None = None
+    ) -> "BoTorchModel":
+        """Given `Y` (`... x k x p`) at `X`. `noise` is like `Y`; by default the model's own."""
+        x, xp = self._seen(X), self._xp(X)
+        if Y.shape[-2:] != (X.shape[-2], self.num_outputs) or not Y.isfinite().all():
+            expected = f"finite numbers, ... x {X.shape[-2]} x {self.num_outputs}"
+            raise InvalidInput(f"Y: expected {expected}, got the shape {tuple(Y.shape)}")
+        logs = xp.constant(self._units.mask) > 0
+        if ((positive := torch.where(logs, Y.double(), 1.0)) <= 0).any():
+            raise InvalidInput("Y: an output that is listed in `log` must be above 0")
+        if noise is None:
+            noise = xp.constant(self._noise)
+        elif logs.any():
+            noise = torch.where(logs, torch.log1p(noise / positive**2), noise)
+        noise = noise.double().expand(*noise.shape[:-2], *Y.shape[-2:])
+        news = News(x, torch.where(logs, positive.log(), Y.double()), noise)
+        news = self._news.then(news) if self._news else news
+        given = news if news.x.shape[-2] else None
+        model = BoTorchModel(self._posteriors, self._noise, self._units, self._codes, given)
+        model._ops = self._ops
+        return model
+
+    def paths(self, sample_shape: torch.Size, **_: Any) -> Paths:
+        """What BoTorch's `draw_matheron_paths` gives for this model."""
+        posteriors = self._posteriors
+        if self._news:
+            if self.batch_shape:
+                raise UnsupportedModel("sample paths are not drawn from a batch of fantasies")
+            x, y, noise = map(self._xp(self._news.x).numpy, self._news)
+            rows = (Rows(x, y[:, j], noise[:, j]).merged() for j in range(self.num_outputs))
+            posteriors = list(map(Conditioned, posteriors, rows))
+        return Paths(posteriors, self._units, self._seen, sample_shape)
 
     def posterior(
         self,
@@ -58,36 +104,31 @@ class BoTorchModel(Model):  # type: ignore[misc]
         posterior_transform: Any = None,
     ) -> Any:
         """The joint posterior of each batch of `X`: `... x q x d`."""
-        d = len(self._box.inputs)
-        if X.ndim < 2 or X.shape[-1] != d:
-            raise InvalidInput(f"X: expected ... x q x {d}, got {tuple(X.shape)}")
-        if not X.isfinite().all():
-            raise InvalidInput("X: expected finite numbers, got NaN or infinity")
-        xp = self._ops.setdefault((X.device, torch.is_inference_mode_enabled()), TorchOps(X.device))
-        self._units.inputs.require_positive(xp.numpy(X), "X")
-        x = self._units.seen(xp, as_indices(xp, X.double(), self._codes, d))
-        outside = self._box.offset(NUMPY, xp.numpy(x)) != 0
-        self._require_levels(X, outside)
-        inside = not outside.any()
+        x, xp, news = self._seen(X), self._xp(X), self._news
+        x = stacked(news.x, x) if news else x
+        inside = not (self._box.offset(NUMPY, xp.numpy(x)) != 0).any()
         stated = isinstance(observation_noise, torch.Tensor)
         if not stated:
             observation_noise = xp.constant(self._noise * bool(observation_noise))
-        noise = torch.as_tensor(observation_noise).expand(*X.shape[:-1], self.num_outputs)
+        noise = torch.as_tensor(observation_noise)
+        noise = noise.expand(*noise.shape[:-2], X.shape[-2], self.num_outputs)
         chosen = list(range(self.num_outputs)) if output_indices is None else output_indices
         normals = []
         for i in chosen:
             at = self._posteriors[i].at(xp, x, inside=inside)
-            added = noise[..., i]
-            if stated and self._units.logs[i]:  # It is in the user's units.
-                added = torch.log1p(added * torch.exp(-2 * at.mean[..., 0]))
-            diagonal = (1 + _NUGGET) * at.variance[..., 0] + added
-            if X.shape[-2] == 1:
+            mean, diagonal = at.mean[..., 0], (1 + _NUGGET) * at.variance[..., 0]
+            if x.shape[-2] == 1:
                 covariance = diagonal[..., None]
             else:
                 covariance = self._posteriors[i].covariance(xp, at, at)
                 covariance = covariance.diagonal_scatter(diagonal, dim1=-2, dim2=-1)
-            lazy = DenseLinearOperator(covariance.to(X.dtype))
-            normals.append(MultivariateNormal(at.mean[..., 0].to(X.dtype), lazy))
+            if news:
+                mean, covariance = news.update(i, mean, covariance)
+            added = noise[..., i]
+            if stated and self._units.logs[i]:  # It is in the user's units.
+                added = torch.log1p(added * torch.exp(-2 * mean))
+            lazy = DenseLinearOperator((covariance + torch.diag_embed(added)).to(X.dtype))
+            normals.append(MultivariateNormal(mean.to(X.dtype), lazy))
         joint = normals[0]
         if len(normals) > 1:
             joint = MultitaskMultivariateNormal.from_independent_mvns(normals)
@@ -97,6 +138,23 @@ class BoTorchModel(Model):  # type: ignore[misc]
         if posterior_transform is None:
             return posterior
         return posterior_transform(posterior=posterior, X=X)
+
+    def _xp(self, X: torch.Tensor) -> TorchOps:
+        key = (X.device, torch.is_inference_mode_enabled())
+        return self._ops.setdefault(key, TorchOps(X.device))
+
+    def _seen(self, X: torch.Tensor) -> torch.Tensor:
+        """Checked, and in the GP's units."""
+        d, xp = len(self._box.inputs), self._xp(X)
+        if X.ndim < 2 or X.shape[-1] != d:
+            raise InvalidInput(f"X: expected ... x q x {d}, got {tuple(X.shape)}")
+        if not X.isfinite().all():
+            raise InvalidInput("X: expected finite numbers, got NaN or infinity")
+        self._units.inputs.require_positive(xp.numpy(X), "X")
+        x: torch.Tensor = self._units.seen(xp, as_indices(xp, X.double(), self._codes, d))
+        if self._box.inputs.categorical:
+            self._require_levels(X, self._box.offset(NUMPY, xp.numpy(x)) != 0)
+        return x
 
     def _of(self, outputs: Sequence[int]) -> Units:
         return replace(self._units, logs=tuple(self._units.logs[i] for i in outputs))
@@ -112,6 +170,9 @@ class BoTorchModel(Model):  # type: ignore[misc]
                     f"got {value}. To search over levels, use optimize_acqf_mixed",
                     code="unknown_level",
                 )
+
+
+DrawMatheronPaths.register(BoTorchModel)(BoTorchModel.paths)
 
 
 def _in_users_units(posterior: Any, units: Units, xp: TorchOps) -> Any:

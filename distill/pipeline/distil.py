@@ -1,12 +1,13 @@
 """The whole distillation: for each output a teacher, a student, a report and the gate."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from distill import machine
 from distill.backends.numpy_ops import NUMPY
@@ -17,7 +18,9 @@ from distill.data.dataset import Dataset
 from distill.options import Options
 from distill.pipeline import sharing, teaching
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.ledger import Ledger
 from distill.pipeline.observations import Observations
+from distill.pipeline.revision import Revision
 from distill.pipeline.sharing import Sharing
 from distill.pipeline.task import Task
 from distill.pipeline.teaching import Teaching
@@ -50,6 +53,8 @@ class _Result:
     warnings: list[tuple[str, ...]]
     teacher_latency: Latency
     timing_points: Floats
+    ids: NDArray[np.intp]
+    misfits: NDArray[np.intp]
 
 
 def distil(task: Task, listener: Listener) -> Distillation:
@@ -61,41 +66,44 @@ def distil(task: Task, listener: Listener) -> Distillation:
             return teaching.as_given(source.teachers[i], box, run)
         if len(groups[i]) > 1:
             return sharing.from_dataset(source, box, run)
-        return teaching.from_dataset(source, i, box, run)
+        return teaching.from_dataset(source, i, task.units, run)
 
     notes = list(source.warnings) if isinstance(source, Dataset) else []
     x = source.x if isinstance(source, Dataset) else source.teachers[0].support
-    if box.excess(NUMPY, x).all():
+    if len(x) and box.excess(NUMPY, x).all():
         notes.append("no training row lies inside the bounds, which are [low, high] for each input")
     groups = _groups(source.output_names, run.options)
     results = _each(groups, teach, [None] * len(groups), box, share, run)
-    return _assemble(results, task.units, 0, notes, run)
+    if isinstance(source, Dataset):
+        ledger = Ledger(len(source), tuple(result.ids.astype(np.int64) for result in results))
+    else:
+        ledger = Ledger.matching(source.teachers)
+    return _assemble(results, task.units, 0, ledger, notes, run)
 
 
 def distil_again(
-    model: Distillation,
-    observations: Observations,
-    options: Options,
-    refit: bool,
-    listener: Listener,
+    revision: Revision, observations: Observations, listener: Listener
 ) -> Distillation:
-    run, share, box = Run(options, listener), _FITTING if refit else _CONDITIONING, model.box
-    observations = observations.seen(model.units)
+    model, options, ledger = revision.model, revision.options, revision.model.ledger
+    run, share = Run(options, listener), _FITTING if revision.refit else _CONDITIONING
+    seen = ledger.remembered(observations).seen(model.units)
 
     def teach(i: int, run: Run) -> Teaching | Sharing:
         if model.shared:
-            observed = observations.rows(slice(None), np.nan)
-            return sharing.with_observations(model.shared, observed, refit, box, run)
-        observed, before = observations.rows(i, np.nan), model.fidelity.outputs[i].teacher
-        positions = observations.of_output(i)
-        return teaching.with_observations(
-            model.teachers[i], observed, positions, before, refit, box, run
-        )
+            return sharing.with_observations(revision, seen, run)
+        return teaching.with_observations(revision, seen, i, run)
 
-    news, groups = observations.x[model.distilled :], _groups(model.output_names, options)
-    previous = [Previous(student, model.options, news) for student in model.students]
-    results = _each(groups, teach, previous, box, share, run)
-    return _assemble(results, model.units, len(observations), (), run)
+    news, groups = seen.x[model.distilled :], _groups(model.output_names, options)
+    previous = [
+        Previous(student, model.options, news) if revision.same_bounds else None
+        for student in model.students
+    ]
+    results = _each(groups, teach, previous, model.box, share, run)
+    if revision.refit:
+        misfits = ledger.of(seen)[np.concatenate([result.misfits for result in results])]
+        explained = np.union1d(ledger.explained, np.setdiff1d(ledger.surprising(seen), misfits))
+        ledger = replace(ledger, fitted=len(seen), explained=explained)
+    return _assemble(results, model.units, len(seen), ledger, revision.notes, run)
 
 
 def _groups(names: tuple[str, ...], options: Options) -> list[tuple[str, ...]]:
@@ -147,11 +155,17 @@ def _learn(
         require_faithful(output, likely_causes(output, review, scorer, run), run.options)
         notes.append((*review.warnings, *misses(output, run.options)))
     x = scorer.sampler.uniform(1000, run.rng("timing"))
-    return _Result(taught.kept, student, outputs, notes, latency(taught.teacher.moments, x), x)
+    speed = latency(taught.teacher.moments, x)
+    return _Result(taught.kept, student, outputs, notes, speed, x, taught.ids, taught.misfits)
 
 
 def _assemble(
-    results: list[_Result], units: Units, distilled: int, notes: Sequence[str], run: Run
+    results: list[_Result],
+    units: Units,
+    distilled: int,
+    ledger: Ledger,
+    notes: Sequence[str],
+    run: Run,
 ) -> Distillation:
     students = tuple(result.student for result in results)
     measured, box = (output for result in results for output in result.fidelities), units.box
@@ -181,7 +195,9 @@ def _assemble(
     run.part(1, 1, "done")
     shared = kept if isinstance(kept := results[0].kept, SharedTeacher) else None
     teachers: Any = shared.outputs if shared else tuple(result.kept for result in results)
-    return Distillation(units, names, teachers, students, distilled, run.options, fidelity, shared)
+    return Distillation(
+        units, names, teachers, students, distilled, run.options, fidelity, ledger, shared
+    )
 
 
 def _in_users_units(units: Units, output: OutputFidelity, log: bool) -> OutputFidelity:

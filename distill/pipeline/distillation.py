@@ -1,6 +1,6 @@
 """The result of training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from distill.backends.ops import Floats
 from distill.options import Options
+from distill.pipeline.ledger import Ledger
 from distill.pipeline.observations import Observations
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
@@ -16,7 +17,10 @@ from distill.posterior.units import Units
 from distill.report.fidelity import Fidelity
 from distill.report.verdict import Memory
 from distill.students.base import Student
+from distill.students.kernel import KernelStudent
 from distill.teachers.base import Teacher
+from distill.teachers.exact import ExactTeacher
+from distill.teachers.review import TeacherReport
 from distill.teachers.shared import SharedTeacher
 
 
@@ -35,11 +39,20 @@ class Distillation:
     distilled: int
     options: Options
     fidelity: Fidelity
+    ledger: Ledger
     shared: SharedTeacher | None = None
 
     @property
     def box(self) -> Box:
         return self.units.box
+
+    @property
+    def reports(self) -> list[TeacherReport]:
+        return [output.teacher for output in self.fidelity.outputs]
+
+    @cached_property
+    def keeps_rows(self) -> bool:
+        return all(teacher.rows is not None for teacher in self.teachers)
 
     @cached_property
     def noise_variances(self) -> Floats:
@@ -65,13 +78,31 @@ class Distillation:
         students = sum(student.cost.numbers for student in self.students)
         return Memory(student=8 * students, teacher=8 * teachers)
 
+    @cached_property
+    def unscaled(self) -> list[int]:
+        """The outputs that had no row when they were distilled, and so have no scale yet."""
+        return [i for i, one in enumerate(self.reports) if one.fitted is False and one.rows == 0]
+
+    def scaled_to(self, observations: Observations) -> "Distillation":
+        """With `unscaled` priors at the level and spread of what has been observed."""
+        teachers, students = list(self.teachers), list(self.students)
+        seen = self.ledger.remembered(observations).seen(self.units)
+        for i in self.unscaled:
+            if isinstance(teacher := teachers[i], ExactTeacher) and not self.shared:
+                teachers[i] = teacher = teacher.scaled_to(seen.y[seen.of_output(i), i])
+                students[i] = KernelStudent(teacher.posterior)
+        return replace(self, teachers=tuple(teachers), students=tuple(students))
+
     def posteriors(self, observations: Observations) -> tuple[Posterior[Any], ...]:
         """Each student's, once it has seen those of the `observations` that are pending."""
-        if not len(pending := observations[self.distilled :]):
+        return self.given(observations[self.distilled :].seen(self.units))
+
+    def given(self, seen: Observations) -> tuple[Posterior[Any], ...]:
+        """Each student's posterior, given these rows in the GP's units."""
+        if not len(seen):
             return tuple(student.posterior for student in self.students)
         columns: Any = [slice(None)] if self.shared else range(len(self.students))
-        pending = pending.seen(self.units)
-        news = (pending.rows(i, self.noise_variances[i]) for i in columns)
+        news = (seen.rows(i, self.noise_variances[i]) for i in columns)
         return tuple(
             student.conditioned(rows) if len(rows.y) else student.posterior
             for student, rows in zip(self.students, news, strict=True)

@@ -24,7 +24,10 @@ def memory_to_train(source: Dataset | Spec, options: Options) -> int:
 
 
 def memory_to_redistill(model: Distillation, observations: Observations, options: Options) -> int:
-    teachers, seen = enumerate(model.factorised), observations.seen(model.units)
+    teachers, seen = (
+        enumerate(model.factorised),
+        model.ledger.remembered(observations).seen(model.units),
+    )
     return _largest((one.observing(seen.rows(i, 0.0)) for i, one in teachers), options)
 
 

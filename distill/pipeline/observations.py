@@ -1,7 +1,7 @@
 """The measurements that a model has been given since its original data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from distill.posterior.units import Units
 from distill.teachers.review import Outliers
 
 _FORMAT, _VERSION = "gp-distill observations", 1
+LARGEST_NUMBER = 2**50  # Stored as floats, and read by programs whose only numbers are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,45 +24,76 @@ class Observations:
     """`x` is k x d, encoded. `y` and `noise` are k x p; a noise of NaN is the model's own.
 
     A `y` of NaN was not measured. They are kept in the user's units.
+
+    Attributes:
+        numbers: from which their ids follow. NaN, as version 1 left it, stands for the position.
+        surprising: 1 for each that lay far from its prediction, else 0.
     """
 
     x: Floats
     y: Floats
     noise: Floats
+    numbers: Floats
+    surprising: Floats
+
+    @classmethod
+    def of(cls, x: Floats, y: Floats, noise: Floats) -> Self:
+        return cls(x, y, noise, np.full(len(x), np.nan), np.zeros(len(x)))
 
     @classmethod
     def none(cls, inputs: int, outputs: int) -> Self:
-        return cls(np.empty((0, inputs)), np.empty((0, outputs)), np.empty((0, outputs)))
+        return cls.of(np.empty((0, inputs)), np.empty((0, outputs)), np.empty((0, outputs)))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Observations"]) -> Self:
-        columns = zip(*((part.x, part.y, part.noise) for part in parts), strict=True)
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(np.concatenate(column) for column in columns))
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice) -> Self:
-        return type(self)(self.x[rows], self.y[rows], self.noise[rows])
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def numbered(self) -> NDArray[np.int64]:
+        return np.where(np.isnan(self.numbers), np.arange(len(self)), self.numbers).astype(np.int64)
+
+    @property
+    def next_number(self) -> int:
+        last = self.numbers[-1] if len(self) else np.nan
+        return len(self) if np.isnan(last) else int(last) + 1
+
+    def followed_by(self, rows: "Observations", least: int = 0) -> Self:
+        """With `rows`, which take the next numbers, from `least` on."""
+        numbers = max(self.next_number, least) + np.arange(len(rows), dtype=np.float64)
+        return self.concatenate([self, replace(rows, numbers=numbers)])
+
+    def flagged(self, rows: NDArray[np.bool_]) -> Self:
+        return replace(self, surprising=rows.astype(np.float64))
+
+    def blanked(self, rows: NDArray[np.bool_]) -> Self:
+        return replace(self, y=np.where(rows[:, None], np.nan, self.y))
 
     def seen(self, units: Units) -> Self:
         """In the GP's units."""
-        return type(self)(units.inputs.logged(self.x), *units.measured(self.y, self.noise))
+        y, noise = units.measured(self.y, self.noise)
+        return type(self)(units.inputs.logged(self.x), y, noise, self.numbers, self.surprising)
 
-    def of_output(self, output: int | slice) -> NDArray[np.intp]:
+    def of_output(self, output: int | slice, without: Outliers | None = None) -> NDArray[np.intp]:
         """The positions of those that measured it."""
         gaps = np.isnan(self.y[:, output])
-        return np.flatnonzero(~(gaps if gaps.ndim == 1 else gaps.any(axis=1)))
+        kept = np.flatnonzero(~(gaps if gaps.ndim == 1 else gaps.any(axis=1)))
+        return np.setdiff1d(kept, without.observations).astype(int) if without else kept
 
     def rows(
         self, output: int | slice, default_noise: float | Floats, without: Outliers | None = None
     ) -> Rows:
-        noise, kept = self.noise[:, output], self.of_output(output)
+        noise = self.noise[:, output]
         rows = Rows(self.x, self.y[:, output], np.where(np.isnan(noise), default_noise, noise))
-        return rows[np.setdiff1d(kept, without.observations).astype(int) if without else kept]
+        return rows[self.of_output(output, without)]
 
     def arrays(self) -> dict[str, Floats]:
-        return {"observed/x": self.x, "observed/y": self.y, "observed/noise": self.noise}
+        return {f"observed/{name}": column for name, column in vars(self).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
@@ -70,7 +102,14 @@ class Observations:
         noise = arrays.take("observed/noise", *y.shape, nan=True)
         if (noise < 0).any():
             raise BadFile("the model file has an observation with negative noise")
-        return cls(x, y, noise)
+        arrays.require(not np.isnan(y).all(axis=1).any(), "observed/y")
+        if "observed/numbers" not in arrays:
+            return cls.of(x, y, noise)
+        numbers = arrays.take("observed/numbers", len(x), nan=True)
+        stated = np.nan_to_num(numbers)
+        whole = (stated % 1 == 0) & (stated >= 0) & (stated < LARGEST_NUMBER)
+        arrays.require(bool(whole.all()), "observed/numbers")
+        return cls(x, y, noise, numbers, arrays.take("observed/surprising", len(x)))
 
     def to_bytes(self) -> bytes:
         return container.pack(_FORMAT, _VERSION, None, self.arrays())

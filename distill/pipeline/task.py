@@ -17,6 +17,7 @@ from distill.gp.rows import count_distinct
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.posterior.units import Units
+from distill.records import brief
 from distill.teachers.any_posterior import AnyPosterior
 from distill.teachers.base import Teacher
 from distill.teachers.spec import Spec, parse_spec
@@ -56,6 +57,8 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
     if isinstance(source, Dataset):
         x = source.x
         _require_exact_rows_to_agree(source)
+        if not len(x):
+            _require_enough_without_rows(source, stated, options)
         if options.shared_kernel:
             _require_shareable(source)
         else:
@@ -79,8 +82,14 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
         require_trainable(options, source.teachers)
         x = inputs.unlogged(np.concatenate([teacher.support for teacher in source.teachers]))
         stated = np.where(np.isnan(stated), source.bounds, stated)
-    units = Units(inputs, complete_bounds(stated, inputs, x), source.log_outputs)
-    return Task(_as_seen(source, units) if isinstance(source, Dataset) else source, units, options)
+    units = Units(
+        inputs,
+        complete_bounds(stated, inputs, x if len(x) else np.ones((1, len(inputs)))),
+        source.log_outputs,
+    )
+    if isinstance(source, Dataset):
+        return Task(_as_seen(source, units) if len(x) else source, units, options.settled(True))
+    return Task(source, units, options.settled(False))
 
 
 def _as_seen(data: Dataset, units: Units) -> Dataset:
@@ -131,6 +140,22 @@ def require_trainable(options: Options, teachers: Sequence[Teacher]) -> None:
         )
 
 
+def _require_enough_without_rows(data: Dataset, bounds: Floats, options: Options) -> None:
+    inputs = data.inputs
+    if lacking := [inputs.names[i] for i in inputs.numeric if np.isnan(bounds[i]).any()]:
+        raise InvalidInput(
+            "bounds: a dataset that has no rows needs [low, high] for each numeric input, and "
+            f"lacks them for {brief(lacking)}"
+        )
+    if options.shared_kernel or options.method != "fkl":
+        name = "shared_kernel" if options.shared_kernel else "method"
+        raise InvalidInput(f"options.{name}: needs rows, and the dataset has none")
+    if data.noise_variance is not None and data.noise_variance[0, list(data.log_outputs)].any():
+        raise InvalidInput(
+            "noise_variance: that of a `log` output depends on its value; give it with each row"
+        )
+
+
 def _require_shareable(data: Dataset) -> None:
     require_every_output(data.y)
     if data.noise_variance is not None and data.noise_variance.any():
@@ -143,7 +168,7 @@ def _require_shareable(data: Dataset) -> None:
 
 
 def _require_exact_rows_to_agree(data: Dataset) -> None:
-    if data.noise_variance is None:
+    if data.noise_variance is None or not len(data):
         return
     for y, noise in zip(data.y.T, data.noise_variance.T, strict=True):
         rows = np.flatnonzero((noise == 0) & ~np.isnan(y))

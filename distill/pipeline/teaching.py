@@ -1,6 +1,6 @@
 """One output's teacher: fitted to a dataset, taken from a spec, or brought up to date."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,13 +12,17 @@ from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.observations import Observations
+from distill.pipeline.revision import Revision
 from distill.posterior.box import Box
+from distill.posterior.units import Units
 from distill.records import brief
 from distill.run import Run
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.fit.logarithms import better_as_logs
-from distill.teachers.fit.search import fit_prior, with_noise
+from distill.teachers.fit.search import fit_prior, guess_prior, with_noise
 from distill.teachers.many_rows import within
 from distill.teachers.outliers import finding
 from distill.teachers.outliers.screening import Mask
@@ -32,36 +36,53 @@ from distill.teachers.review import (
 )
 
 STAGE = "conditioning the teacher"
+NO_POSITIONS = np.empty(0, np.intp)
 _MOST_OUTLIERS_NAMED = 10_000  # The report is one JSON document, and is kept small.
 
 
 class Teaching(NamedTuple):
-    """`kept` is what the model stores: the teacher before any observation, made lean."""
+    """`kept` is what the model stores: the teacher before any observation, made lean.
+
+    Attributes:
+        ids: of the dataset's rows that `kept` has.
+        misfits: the positions of the observations that its other rows do not explain.
+    """
 
     teacher: Teacher
     review: Review
     kept: Teacher
+    ids: NDArray[np.intp] = NO_POSITIONS
+    misfits: NDArray[np.intp] = NO_POSITIONS
 
 
-def from_dataset(data: Dataset, output: int, box: Box, run: Run) -> Teaching:
-    stated = data.noise_variance
+def from_dataset(data: Dataset, output: int, units: Units, run: Run) -> Teaching:
+    stated, box = data.noise_variance, units.box
+    if not len(data):
+        return _without_rows(np.nan if stated is None else stated[0, output], box, run)
     noise = np.full(len(data), np.nan) if stated is None else stated[:, output]
-    rows, numbers, found = Rows(data.x, data.y[:, output], noise), data.row_numbers, None
+    rows, ids, found = Rows(data.x, data.y[:, output], noise), np.arange(len(data)), None
     if (gaps := np.isnan(rows.y)).any():
-        rows, numbers = rows[~gaps], numbers[~gaps]
+        rows, ids = rows[~gaps], ids[~gaps]
     if run.options.robust:
         out = finding.among_rows(rows, box, run.part(0.0, 0.5, "looking for outliers"))
-        named = numbers[out][:_MOST_OUTLIERS_NAMED].tolist()
+        named = data.row_numbers[ids[out][:_MOST_OUTLIERS_NAMED]].tolist()
         found = Outliers(count=int(out.sum()), unit=data.row_unit, rows=tuple(named))
-        rows, run = rows[~out], run.part(0.5, 1.0)
+        rows, ids, run = rows[~out], ids[~out], run.part(0.5, 1.0)
     gp, run = fitted(rows, box, run.part(0.0, 0.8)), run.part(0.8, 1.0, STAGE)
     teacher = within(gp, limits.EXACT_ROWS, box, run)
     review = _naming(teacher.review(box, run), found)
-    if logs := list(_advice_on_logs(data, output, rows, box, run)):
-        review = replace(review, shows_outliers=False).cautioned(logs)  # They would explain both.
-    elif review.unevenness and stated is None:
-        review = review.cautioned([_advice_on_noise(review.unevenness, box)])
-    return Teaching(teacher, review.warned(concerns(review, gp.prior, rows.y)), teacher.lean())
+    review = _advised(review, rows, stated is None, units, output, data.output_names[output], run)
+    review = judged(review, gp.prior, rows.y, can_be_fitted(rows.y))
+    return Teaching(teacher, review, teacher.lean(), ids if teacher.rows else NO_POSITIONS)
+
+
+def _without_rows(noise: float, box: Box, run: Run) -> Teaching:
+    prior, used, _ = guess_prior(box, run.options, noise)
+    none = Rows(np.empty((0, len(box.inputs))), np.empty(0), np.empty(0))
+    teacher = ExactTeacher(
+        prior=prior, data=none, noise_variance=used, fitted_noise=used * bool(np.isnan(noise))
+    )
+    return Teaching(teacher, judged(teacher.review(box, run), prior, none.y, False), teacher)
 
 
 def fitted(rows: Rows, box: Box, run: Run) -> ExactTeacher:
@@ -81,32 +102,34 @@ def as_given(given: Teacher, box: Box, run: Run) -> Teaching:
     return Teaching(teacher, teacher.review(box, run), teacher.kept())
 
 
-def with_observations(
-    kept: Teacher,
-    observed: Rows,
-    positions: NDArray[np.intp],
-    before: TeacherReport,
-    refit: bool,
-    box: Box,
-    run: Run,
-) -> Teaching:
-    """`observed.noise` is NaN where it is the model's own. `positions` count all observations."""
-    robust = run.options.robust
+def with_observations(revision: Revision, seen: Observations, output: int, run: Run) -> Teaching:
+    """`seen` is in the GP's units."""
+    model, refit, robust = revision.model, revision.refit, run.options.robust
+    kept, before, box = model.teachers[output], model.reports[output], model.box
+    observed, positions = seen.rows(output, np.nan), seen.of_output(output)
 
     def outlying(teacher: Teacher) -> Mask:
         none = np.zeros(len(observed.y), bool)
-        return finding.among_observations(teacher.lean(), observed, box, run) if robust else none
+        if not robust or before.fitted is False:  # A kernel that is a guess can judge no row.
+            return none
+        return finding.among_observations(teacher.lean(), observed, box, run)
 
     out = outlying(kept)
     if refit:
-        kept = kept.refitted(observed[~out], box, run.part(0.0, 0.8, "fitting the teacher"))
+        fitting = run.part(0.0, 0.8, "fitting the teacher")
+        kept = kept.refitted(observed[~out], box, fitting, afresh=is_afresh(model, before, seen))
         if out.any():  # The new hyperparameters may explain what the old ones could not.
             out &= outlying(kept)
     run, noise = run.part(0.8, 1.0, STAGE), np.nan_to_num(observed.noise, nan=kept.noise_variance)
     teacher = within(
         kept.observing(replace(observed, noise=noise)[~out]), limits.SPEC_ROWS, box, run
     )
-    review = teacher.review(box, run, before).cautioned(before.cautions)
+    review, rows = teacher.review(box, run, before), teacher.rows
+    if refit and rows and len(rows.y) and before.fitted is not None:
+        is_fitted, name = bool(getattr(kept, "fitted_noise", 0)), model.output_names[output]
+        review = _advised(review, rows, is_fitted, model.units, output, name, run)
+    else:
+        review = review.cautioned(before.cautions)
     if refit and isinstance(kept, ExactTeacher):
         review = review.warned(_kept_noise(kept, review.report))
     if before.outliers is not None or robust:
@@ -117,7 +140,29 @@ def with_observations(
         review = review.warned(
             ["robust screened only the observations; to screen the original rows, train anew"]
         )
-    return Teaching(teacher, review, kept)
+    if rows and teacher.prior and before.fitted is not None:
+        is_fitted = before.fitted or (refit and can_be_fitted(rows.y))
+        review = judged(review, teacher.prior, rows.y, is_fitted)
+    return Teaching(teacher, review, kept, misfits=misfits_among(positions[~out], [review]))
+
+
+def is_afresh(model: Distillation, before: TeacherReport, seen: Observations) -> bool:
+    """Whether a refit chooses the kernel anew: once the table has doubled, at each power of 2."""
+    then, now = (model.ledger.table + count for count in (model.ledger.fitted, len(seen)))
+    doubled = now.bit_length() > then.bit_length() and now >= 2 * model.ledger.table
+    return before.fitted is False or bool(before.fitted and doubled)
+
+
+def misfits_among(positions: NDArray[np.intp], reviews: Sequence[Review]) -> NDArray[np.intp]:
+    """Of the observations that are the reviewed teacher's last rows."""
+    marks = [one.misfits for one in reviews if one.misfits is not None]
+    if not marks or not len(positions):
+        return positions
+    return np.asarray(positions[np.any(marks, axis=0)[-len(positions) :]])
+
+
+def can_be_fitted(y: Floats) -> bool:
+    return len(y) >= FEWEST_ROWS_TO_FIT and bool(np.ptp(y))
 
 
 def _naming(review: Review, found: Outliers | None) -> Review:
@@ -128,8 +173,16 @@ def _naming(review: Review, found: Outliers | None) -> Review:
     return replace(review, report=report, warnings=warnings)
 
 
-def concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
-    """Warnings about a teacher that was fitted to `y`."""
+def judged(review: Review, prior: Prior, y: Floats, is_fitted: bool) -> Review:
+    """With the warnings about a teacher of a dataset, whose rows have `y`."""
+    review = replace(review, report=review.report.model_copy(update={"fitted": is_fitted}))
+    return review.warned(_concerns(review, prior, y))
+
+
+def _concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
+    if not len(y):
+        yield "there are no rows, so the model is its prior: its mean and its std are guesses"
+        return
     if len(y) >= FEWEST_ROWS_TO_FIT:
         yield from doubts(review.report.held_out, review.report.size)
     if not np.ptp(y):
@@ -142,6 +195,8 @@ def concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
             f"{len(y)} rows are too few to fit a kernel, so its starting values are kept and the "
             "std is a guess; refit once there are more"
         )
+    elif not review.report.fitted:
+        yield "the kernel still has its starting values, so the std is a guess; refit to fit it"
     elif review.report.outliers is None and review.shows_outliers:
         yield (
             "a few rows lie far from all others and make much of the teacher's error; if they may "
@@ -149,15 +204,23 @@ def concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
         )
 
 
-def _advice_on_logs(data: Dataset, output: int, rows: Rows, box: Box, run: Run) -> Iterator[str]:
-    items, names = data.inputs.items, [*data.input_names, data.output_names[output]]
-    columns = [i for i in data.inputs.numeric if not (items[i].log or items[i].date)]
-    columns += [len(items)] * (not data.log_outputs[output])
-    for i in better_as_logs(rows, columns, box, run):
-        yield (
-            f"{brief(names[i])} spans decades, and the GP would fit its logarithm far better; "
-            "list it in `log`"
-        )
+def _advised(
+    review: Review, rows: Rows, noise_is_fitted: bool, units: Units, j: int, name: str, run: Run
+) -> Review:
+    """With cautions about the scales or the noise of output `j`."""
+    items, names = units.inputs.items, [*units.inputs.names, name]
+    columns = [i for i in units.inputs.numeric if not (items[i].log or items[i].date)]
+    columns += [len(items)] * (not units.logs[j])
+    logs = [
+        f"{brief(names[i])} spans decades, and the GP would fit its logarithm far better; "
+        "list it in `log`"
+        for i in better_as_logs(rows, columns, units.box, run)
+    ]
+    if logs:
+        return replace(review, shows_outliers=False).cautioned(logs)  # They would explain both.
+    if review.unevenness and noise_is_fitted:
+        return review.cautioned([_advice_on_noise(review.unevenness, units.box)])
+    return review
 
 
 def _advice_on_noise(uneven: Unevenness, box: Box) -> str:

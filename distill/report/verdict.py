@@ -1,6 +1,6 @@
 """A fidelity report in plain words: whether to trust the model, and whether distilling paid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -16,6 +16,7 @@ Trust: TypeAlias = Literal["yes", "caution", "no"]
 _CLOSE_KL: float = Options.model_fields["target_kl"].default
 _WRONG_KL: float = Options.model_fields["max_kl"].default
 _POOR_CORRELATION_ERROR = 0.1  # Well over what training stops at.
+_IDS_SHOWN = 10
 _CLEAR_GAIN = 1.25  # A smaller ratio of two timings may be chance.
 
 _HEADLINES: dict[Trust, str] = {
@@ -46,10 +47,20 @@ class Verdict:
 
 
 def judge(
-    report: Figures, memory: Memory | None = None, *, observed: int = 0, stale: bool = False
+    report: Figures,
+    memory: Memory | None = None,
+    *,
+    observed: int = 0,
+    stale: bool = False,
+    surprising: Sequence[int] = (),
 ) -> Verdict:
-    """`observed` counts the observations made since `report`, and `stale` says they are many."""
+    """`observed` counts the observations made since `report`, and `stale` says they are many.
+
+    `surprising` has the ids of those, old or new, that lay far from their predictions.
+    """
     findings: list[tuple[Trust, str]] = []
+    if surprising:
+        findings.append(("caution", _surprise(surprising)))
     concerns = [(one.name, *c) for one in report.outputs for c in _concerns(one, report.target_kl)]
     for level in _HEADLINES:
         notes = [(name, text) for name, trust, text in concerns if trust == level]
@@ -111,11 +122,30 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
             f"correlations between nearby points are off by {output.correlation_error:.2g}, "
             "which affects draws, covariances and observing",
         )
-    if teacher.rows is not None and teacher.rows < FEWEST_ROWS_TO_FIT:
+    if teacher.rows == 0:
+        yield "no", "the model was distilled without rows, so its kernel and its std are guesses"
+    elif teacher.rows is not None and teacher.rows < FEWEST_ROWS_TO_FIT:
         yield "caution", f"the teacher has too few rows ({teacher.rows}) to be checked against them"
+    elif teacher.held_out is None:
+        yield "caution", "the teacher was not checked against held-out rows, so check it yourself"
     else:
+        if teacher.fitted is False:
+            yield "caution", "the teacher's kernel has not been fitted, so its std is a guess"
         yield from (("caution", doubt) for doubt in doubts(teacher.held_out, teacher.size))
     yield from (("caution", caution) for caution in teacher.cautions)
+
+
+def _surprise(ids: Sequence[int]) -> str:
+    listed = ", ".join(map(str, ids[:_IDS_SHOWN])) + ", ..." * (len(ids) > _IDS_SHOWN)
+    if len(ids) == 1:
+        return (
+            f"The row with the id {listed} is surprising: it lay far from its prediction, and no "
+            "refit has explained it. If it is a mistake, forget it."
+        )
+    return (
+        f"The rows with the ids {listed} are surprising: they lay far from their predictions, and "
+        "no refit has explained them. If they are mistakes, forget them."
+    )
 
 
 def _overconfident(output: OutputFidelity) -> bool:
@@ -136,9 +166,7 @@ def _praise(report: Figures) -> str:
         )
     scores = [output.teacher.held_out for output in report.outputs]
     explained = [score.r2 for score in scores if score and score.r2 is not None]
-    if len(explained) < len(scores):
-        return f"{text} How well the teacher fits its data was not measured."
-    if min(explained) < POOR_R2:
+    if len(explained) < len(scores) or min(explained) < POOR_R2:
         return text
     share = f"{'at least ' * (len(scores) > 1)}{min(min(explained), 0.999):.1%}"
     return f"{text} The teacher explains {share} of the variance of held-out rows."

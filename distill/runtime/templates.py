@@ -31,6 +31,14 @@ class Templates:
         self.box, self.units = box, units
         self._tracers: dict[str, tuple[Reusable, Symbol]] = {}
         self._latest: dict[Question, _Template] = {}
+        self._plain: tuple[tuple[int, ...], Templates] | None = None
+
+    def plain(self, students: tuple[int, ...]) -> "Templates":
+        """For only these students, in the GP's units. The latest are kept."""
+        if self._plain is None or self._plain[0] != students:
+            self._plain = students, (made := Templates(self.box))
+            return made
+        return self._plain[1]
 
     def prepared(
         self, posteriors: Sequence[Posterior[Any]], question: Question

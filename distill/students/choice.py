@@ -46,6 +46,8 @@ def choose_student(
     scorer: Scorer, previous: Previous | None, run: Run, shared: SharedTeacher | None = None
 ) -> tuple[Student[Any], Curve]:
     """For the scorer's teacher, or for the `shared` one whose `unit` that is."""
+    if (rows := scorer.teacher.rows) and not len(rows.y):
+        return KernelStudent(whole(scorer)), ()  # A prior takes its scale from the first rows.
     news = previous.news if previous else scorer.teacher.support[:0]
     scoring = run.part(0.0, _SCORING, "scoring measurement points")
     course = Course(scorer, news, replace(scoring, deadline=run.at(_ATTEMPTS / 2)))

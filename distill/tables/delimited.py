@@ -50,6 +50,14 @@ def read_delimited(content: bytes) -> Table:
     return table
 
 
+def blanked(content: bytes, lines: int) -> bytes:
+    """With its first lines emptied, so that the others keep their numbers."""
+    *first, rest = re.split(rb"\r\n?|\n", content, maxsplit=lines) if lines else [content]
+    if len(first) < lines:
+        raise InvalidInput(f"skip_rows: is {lines:,}, which leaves nothing of the file")
+    return b"\n" * lines + rest if lines else content
+
+
 def split(content: bytes, delimiter: str) -> Iterator[Block]:
     stream, number = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), 1
     while text := stream.read(_BLOCK_BYTES):

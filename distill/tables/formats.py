@@ -11,15 +11,17 @@ from distill import limits
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
 from distill.records import brief
-from distill.tables.delimited import read_delimited
+from distill.tables.delimited import blanked, read_delimited
 from distill.tables.encoding import as_utf8
 from distill.tables.json_shapes import is_json, read_json
 from distill.tables.parquet import read_parquet
+from distill.tables.roles import Choices
 from distill.tables.table import Table, refusals_of
 from distill.tables.workbook import read_workbook
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHERS = {
+    b"\x89PNG": "a PNG picture",
     b"%PDF": "a PDF document",
     b"\x93NUMPY": "a NumPy array",
     b"\x89HDF": "an HDF5 file",
@@ -29,7 +31,11 @@ _OTHERS = {
     b"\x80\x04\x95": "a pickle, which is never opened",
     b"\x80\x05\x95": "a pickle, which is never opened",
 }
-_MARKUP = re.compile(rb"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
+_TEXTS = {
+    rb"\s*<(\?xml[^>]*>\s*<)?(!doctype )?svg": "an SVG picture",
+    rb"\s*<(\?xml|!doctype|html|table)": "a web page or XML",
+    rb"(\s*+%.*+)*+\s*@relation\s": "an ARFF file",
+}
 
 
 def content_of(path: str | os.PathLike[str]) -> bytes:
@@ -45,28 +51,31 @@ def content_of(path: str | os.PathLike[str]) -> bytes:
             raise InvalidInput(f"cannot be read: {error.strerror}") from None
 
 
-def read_content(
-    content: bytes, sheet: str | None = None, *, encoding: str | None = None
-) -> Table | Dataset:
+def read_content(content: bytes, choices: Choices) -> Table | Dataset:
     """The file's cells, or a whole dataset if the file says which columns are which."""
     limits.require(len(content), limits.FILE_BYTES, "bytes")
+    sheet, encoding, skipped = choices.sheet, choices.encoding, choices.skip_rows or 0
     if content.startswith(b"\x1f\x8b"):
         content = _gunzip(content)
     is_parquet = content.startswith(b"PAR1") and b"\x00" in content
     if encoding is not None and (is_parquet or content.startswith(_WORKBOOKS)):
         raise InvalidInput("encoding: only a text file has one, not a workbook or Parquet")
     if content.startswith(_WORKBOOKS):
-        return read_workbook(content, sheet)
+        return read_workbook(content, sheet, skipped)
     if sheet is not None:
         raise InvalidInput("sheet: only a workbook has sheets")
     if is_parquet:
+        if skipped:
+            raise InvalidInput("skip_rows: Parquet has nothing above its header; leave it out")
         return read_parquet(content)
     for start, kind in _OTHERS.items():
         if content.startswith(start):
             raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
     text, warnings = as_utf8(content, encoding)
-    if _MARKUP.match(text):
-        raise InvalidInput("is a web page or XML; save the table as CSV, Excel, Parquet or JSON")
+    text = blanked(text, skipped)
+    for pattern, kind in _TEXTS.items():
+        if re.match(pattern, text, re.IGNORECASE):
+            raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
     read = read_json(text) if is_json(text) else read_delimited(text)
     read.warnings += warnings
     return read

@@ -70,9 +70,11 @@ def gather(blocks: Iterator[Block], unit: str, *, spaced: bool = False) -> Table
         numbers.append(block.numbers[live & fits])
         require_size(sum(map(len, numbers)), layout.width)
         cells, starts = block.cells.values, block.cells.offsets.to_numpy()[:-1][live & fits]
-        empty = pc.binary_length(cells).to_numpy() == 0
+        empty = np.append(pc.binary_length(cells).to_numpy() == 0, True)
+        ends = block.cells.offsets.to_numpy()[1:][live & fits]
         for position, column in enumerate(chunks):
-            column.append(cells.take(pa.array(starts + position, mask=empty[starts + position])))
+            at = np.where(starts + position < ends, starts + position, -1)
+            column.append(cells.take(pa.array(at, mask=empty[at])))
 
     rows, gaps = np.concatenate(numbers), np.concatenate(blanks)
     columns = [pa.chunked_array(column, pa.string()) for column in chunks]
@@ -113,7 +115,7 @@ def _classified(block: Block, layout: Layout) -> tuple[NDArray[np.bool_], ...]:
     """Which rows below the header are blank, hold content, have its width, and are comments."""
     text, below = block.joined(), block.numbers >= layout.start
     blank = below & (pc.binary_length(text).to_numpy() == 0)
-    fits = block.cells.value_lengths().to_numpy() >= layout.width
+    fits = block.cells.value_lengths().to_numpy() >= layout.width - layout.optional
     fits &= pc.count_substring(text, _JOINT).to_numpy() < layout.width
     comment = below & _matches(text, _MARK) & ~_matches(text, _MISSING_FIRST)
     if 0 not in layout.numeric:  # Among words, "#12" and "#ff0000" are values.
@@ -153,8 +155,8 @@ def _ragged(row: Row, layout: Layout, unit: str) -> InvalidInput:
     other = "the header has" if layout.header else "the other rows have"
     return InvalidInput(
         f"rows are ragged: {unit} {row.number} has {counted(len(row.cells), 'value')}, but {other} "
-        f"{layout.width}: {brief(row.cells)}; correct the {unit}, or start it with # if it is a "
-        "comment"
+        f"{layout.width}: {brief(row.cells)}; correct the {unit}, start it with # if it is a "
+        "comment, or give `skip_rows` if the table starts further down"
     )
 
 

@@ -3,10 +3,12 @@
 The columns that hold numbers show where the data starts: above it, they hold words.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from distill.data.identifiers import is_notes_name
 from distill.errors import InvalidInput
 from distill.records import brief
 from distill.tables import looks
@@ -34,6 +36,7 @@ class Layout:
     start: int
     numeric: list[int]
     warnings: tuple[str, ...] = ()
+    optional: int = 0  # Of the last columns, which are for notes, and which a row may leave off.
 
 
 def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
@@ -97,6 +100,8 @@ class _HeaderSearch:
         start = next(below, self._first).number
         skipped = max(row.number for row in words if row.number < start)
         layout = Layout(header.cells[:width], width, skipped + 1, list(self._tests))
+        if all(map(is_notes_name, header.cells[self._width : width])):
+            layout.optional = width - self._width
         if fitting and fitting[-1].number == header.number - 1 and not self._spaced:
             both = f"{self._unit}s {header.number - 1} and {header.number} could both be the header"
             taken = f"the names were taken from the second, {brief(layout.header)}"
@@ -138,13 +143,11 @@ class _HeaderSearch:
         """In a spaced table, "time (s)" is one name; a row with yet more words is a title."""
         if not self._spaced or len(cells) <= self._width:
             return cells
-        names: list[str] = []
-        for cell in cells:
-            if names and cell[:1] + cell[-1:] in ("()", "[]"):
-                names[-1] += f" {cell}"
-            else:
-                names.append(cell)
-        return names if len(names) == self._width else []
+        text = " ".join(cells[cells[0].endswith(":") :])  # As in "Data: y x".
+        for name in (r"\S+(?: \(\S*\)| \[\S*\])?", r"\S.*? [(\[]\S*[)\]]|\S.*"):
+            if len(names := re.findall(name, text)) == self._width:
+                return names
+        return []
 
     def _fits(self, names: list[str]) -> bool:
         """Whether `names` could be the header, as a title padded with empty cells could not."""
@@ -184,7 +187,7 @@ class _HeaderSearch:
             taken = f"{self._unit} {top.number} was taken as the header, though it has numbers"
             layout.warnings = (f"{taken}; if it is data, add a header above it",)
         elif comments:
-            layout.header = self._commented_header(comments[-1].cells)
+            layout.header = self._commented_header(comments)
         return layout
 
     def _could_be_data(self, row: Row) -> bool:
@@ -209,8 +212,9 @@ class _HeaderSearch:
         fractions = bool(below) and not any(all(map(str.isdecimal, row)) for row in below)
         return (numbered and not top.cells[0]) or ((numbered or ascending) and fractions)
 
-    def _commented_header(self, cells: list[str]) -> list[str] | None:
-        first = cells[0].lstrip("#/% " if self._spaced else "#/ ")
+    def _commented_header(self, comments: list[Row]) -> list[str] | None:
+        cells, marked = comments[-1].cells, sum(row.cells[0][0] == "%" for row in comments) > 1
+        first = cells[0].lstrip("#/% " if self._spaced or marked else "#/ ")  # Not of "% fat".
         names = self._names(cells[1:] if self._spaced and not first else [first or "#", *cells[1:]])
         fits = extent(names) == self._width and not any(map(is_numeral, names))
         return names[: self._width] if fits else None

@@ -1,5 +1,6 @@
 """What the user asked of each column, and which columns that leaves as targets and inputs."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,19 +8,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from distill import limits
+from distill.data.identifiers import is_notes_name
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.records import brief, require_whole
 from distill.tables.numerals import MARKS, SAMPLE_ROWS, is_numeral
-from distill.tables.suspects import is_notes_name
 from distill.tables.table import Table
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
 Roles: TypeAlias = dict[str, list[int]]
 
-ROLES = ("target", "ignore", "categorical", "keep", "log", "integer", "noise_variance")
+NOISES = ("noise_variance", "noise_std")
+ROLES = ("inputs", "target", "ignore", "categorical", "keep", "log", "integer", *NOISES)
 _CLASHES = (
-    *(("target", other) for other in ("noise_variance", "ignore", "categorical")),
-    *(("noise_variance", other) for other in ("ignore", "categorical")),
+    *itertools.combinations(("target", *NOISES, "ignore", "inputs"), 2),
+    *itertools.product(("target", *NOISES), ["categorical"]),
     ("keep", "ignore"),
 )
 
@@ -28,6 +30,7 @@ _CLASHES = (
 class Choices:
     """The options of `read_table`. Those that may be one value or several become lists."""
 
+    inputs: Any = None
     target: Any = None
     ignore: Any = None
     categorical: Any = None
@@ -35,14 +38,17 @@ class Choices:
     log: Any = None
     integer: Any = None
     noise_variance: Any = None
+    noise_std: Any = None
     missing: Any = None
     decimal: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    skip_rows: int | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, *MARKS):
             raise InvalidInput(f"decimal: expected '.' or ',', got {brief(self.decimal)}")
+        require_whole(self.skip_rows or 0, "skip_rows", 0)
         vars(self).update({name: _listed(getattr(self, name)) for name in (*ROLES, "missing")})
 
 
@@ -53,21 +59,26 @@ def assign(table: Table, choices: Choices) -> Roles:
     for one, other in _CLASHES:
         if both := set(found[one]) & set(found[other]):
             raise InvalidInput(f"{table.label(min(both))} is in both `{one}` and `{other}`")
-    if beside := [i for i in _side_table(table) if not any(i in given for given in found.values())]:
+    if all(found[role] for role in NOISES):
+        raise InvalidInput("noise_variance, noise_std: give only one of them")
+    noise, named = found["noise_variance"] or found["noise_std"], found["inputs"]
+    beside = [i for i in _side_table(table) if not any(i in given for given in found.values())]
+    if beside and not named:
         table.warn(
             f"left out the short table beside the data, from {table.label(beside[0])}; list a "
             "column of it in `keep` if it is an input"
         )
-    taken = {*found["target"], *found["noise_variance"], *found["ignore"], *beside}
+    taken = {*found["target"], *noise, *found["ignore"], *named, *beside}
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
     targets = found["target"] or [_last(table, [i for i in free if i not in found["categorical"]])]
-    inputs = [column for column in free if column not in targets]
-    if (noise := len(found["noise_variance"])) not in (0, 1, len(targets)):
-        raise InvalidInput(f"noise_variance: has {noise} columns for {len(targets)} targets")
+    inputs = named or [column for column in free if column not in targets]
+    if len(noise) not in (0, 1, len(targets)):
+        field = "noise_std" if found["noise_std"] else "noise_variance"
+        raise InvalidInput(f"{field}: has {len(noise)} columns for {len(targets)} targets")
     limits.require(len(targets), limits.OUTPUTS, "targets")
     if len(inputs) > 2 * limits.INPUTS:  # Most will not be left out, so none is read.
         limits.require(len(inputs), limits.INPUTS, "inputs", "List some in `ignore`.")
-    return found | {"target": targets, "input": inputs}
+    return found | {"target": targets, "input": inputs, "noise": noise}
 
 
 def _listed(given: Any) -> list[Any]:

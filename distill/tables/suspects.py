@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from distill.data.identifiers import has_identifier_levels, is_identifier_name, words
+from distill.data import identifiers as names
+from distill.data.identifiers import is_identifier_name, is_notes_name, words
 from distill.records import brief
 
 _FEWEST_ROWS = 3  # Fewer values show no pattern.
@@ -20,13 +21,6 @@ _LEAST_SERIAL = 100_000  # Shorter whole numbers of one length are more often me
 _FAR = 3  # Times the range of the other values: no tail of theirs reaches so far.
 _PLAIN_CODE = -99  # From here down, nines among positive values are a code even once.
 _ROUNDING = 1e-4  # Of a total that was saved with fewer digits than its terms.
-_NUMBERING = {"index", "no", "nr", "num", "number", "sno", "code", "key", "unnamed", "rownames"}
-_NUMBERED = {"row", "run", "sample", "trial", "obs", "observation", "record", "case", "experiment"}
-_NOTES = {"note", "comment", "remark", "description"}
-_TIMES = {
-    *("t", "time", "timestamp", "timestep", "step", "date", "year", "yr", "month", "week", "day"),
-    *("hour", "minute", "second", "epoch", "iteration", "cycle", "period", "age"),
-}
 _NINES = re.compile(r"9{2,}(\.9+)?|[09]\.99+")
 
 
@@ -38,10 +32,6 @@ class Suspicion(NamedTuple):
 
 
 _NAMED = Suspicion("is named like an identifier", sure=False)
-
-
-def is_notes_name(name: str) -> bool:
-    return _mentions(name, _NOTES)
 
 
 def suspicion(name: str | None, values: pd.Series) -> Suspicion | None:
@@ -94,7 +84,7 @@ def _of_text(name: str, known: pd.Series) -> Suspicion | None:
     counts = known.value_counts().loc[lambda counts: counts > 0]
     levels, rows = len(counts), len(known)
     varied = f"has {levels:,} different values in {rows:,} rows, like an identifier or free text"
-    if has_identifier_levels(levels, rows):
+    if names.has_identifier_levels(levels, rows):
         return Suspicion(varied, sure=True)
     prose = np.mean([len(level.split()) for level in counts.index]) >= _WORDS_OF_PROSE
     if prose or is_notes_name(name):
@@ -110,7 +100,7 @@ def _of_text(name: str, known: pd.Series) -> Suspicion | None:
 def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
     said = words(name or "")
     is_id = is_identifier_name(name or "")
-    is_counter = bool(said) and set(said) <= _NUMBERING | _NUMBERED
+    is_counter = bool(said) and set(said) <= names.NUMBERING | names.NUMBERED
     distinct = len(known) > 1 and known.is_unique
     low, high = known.min(), known.max()
     counting = distinct and high - low < _SPAN_OF_A_COUNT * len(known)
@@ -118,17 +108,15 @@ def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
         return Suspicion("numbers the rows, like an index or an identifier", sure=True)
     if is_id or is_counter:
         return _NAMED
-    if not distinct or len(known) < _FEWEST_ROWS or _mentions(name or "", _TIMES):
+    if not distinct or len(known) < _FEWEST_ROWS or names.is_time_name(name or ""):
         return None
     if counting and (len(known) >= _FEWEST_OF_A_RUN or low in (0, 1)):
         return Suspicion(f"counts from {low:.0f} to {high:.0f}, like an index", sure=False)
     same_length = low >= _LEAST_SERIAL and len(f"{low:.0f}") == len(f"{high:.0f}")
     close = high - low < _SPAN_OF_A_SUBSET * len(known)
     ascending = close and known.is_monotonic_increasing and known.diff().min() == 1
-    if len(known) >= _MANY_VALUES and (ascending or same_length or _NUMBERING & set(said[-1:])):
+    if len(known) >= _MANY_VALUES and (
+        ascending or same_length or names.NUMBERING & set(said[-1:])
+    ):
         return Suspicion("has another whole number in every row, like an identifier", sure=False)
     return None
-
-
-def _mentions(name: str, nouns: set[str]) -> bool:
-    return any(word.removesuffix("s") in nouns for word in words(name))

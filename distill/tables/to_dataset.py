@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.data.dataset import Dataset
+from distill.data.doubts import SPREAD, doubt_about, is_spread_name
 from distill.data.identifiers import lookalikes, words
 from distill.data.inputs import require_distinct
 from distill.errors import InvalidInput
@@ -24,12 +25,14 @@ from distill.tables.values import Values
 
 _EXACT_DIGITS = 15  # What float64 holds of any code.
 _EMPTIEST_SHOWN = 5  # So that the warning fits on a line or two.
+_SERIALS = (20_000, 80_000)  # Days since 1900, from the 1950s to 2100.
 _COSTLY = 0.2  # Of the rows. To lose more is likely worse than to lose a column.
 
 
 def read_table(
     path: str | os.PathLike[str],
     *,
+    inputs: Columns = None,
     target: Columns = None,
     ignore: Columns = (),
     categorical: Columns = (),
@@ -37,17 +40,18 @@ def read_table(
     log: Columns = (),
     integer: Columns = (),
     noise_variance: Columns = None,
+    noise_std: Columns = None,
     missing: Iterable[str | float] | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    skip_rows: int | None = None,
 ) -> Dataset:
     """Read delimited text, Excel, Parquet or JSON. The dataset's `warnings` say what was assumed.
 
     A column is given by its name, whatever the letter case and spacing, or by its position from 0.
-    `target` is by default the last, and all that have no other role are inputs. `keep` takes a
-    column as it is, though it looks like an identifier or holds a code such as -999.
-    docs/data-files.md has every option.
+    `target` is by default the last, and `inputs` all that have no other role. `keep` takes a
+    column as it is, though it looks like an identifier. docs/data-files.md has every option.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
     return parse_table(content_of(path), filename=os.fspath(path), **options)
@@ -57,7 +61,7 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
     """`read_table`, with its `options`, for a file's `content`. Messages call it `filename`."""
     with refusals_of(filename):
         choices = Choices(**options)
-        read = read_content(content, choices.sheet, encoding=choices.encoding)
+        read = read_content(content, choices)
         if isinstance(read, Table):
             return _dataset(read, choices)
         for field in (*ROLES, "missing"):
@@ -74,7 +78,7 @@ def _dataset(table: Table, choices: Choices) -> Dataset:
         chosen = ", ".join(table.names[column] for column in roles["target"])
         table.warn(f"{table.without_header()}; the target is {chosen}")
     outputs = {i: _Column(table, i, choices, roles).target() for i in roles["target"]}
-    noise = {i: _Column(table, i, choices, roles).noise() for i in roles["noise_variance"]}
+    noise = {i: _Column(table, i, choices, roles).noise() for i in roles["noise"]}
     left_out: list[str] = []
     read = {i: _Column(table, i, choices, roles).input(left_out) for i in roles["input"]}
     if not (inputs := {i: values for i, values in read.items() if values is not None}):
@@ -108,6 +112,7 @@ class _Column(Values):
     def __init__(self, table: Table, column: int, choices: Choices, roles: Roles) -> None:
         super().__init__(table, column, choices)
         self._roles, self._named, self._kept = roles, bool(choices.target), column in roles["keep"]
+        self._name = table.names[column]
 
     def target(self) -> pd.Series:
         if self._named:
@@ -116,25 +121,37 @@ class _Column(Values):
         values = self._numbers("target", advice)
         if (doubt := self._suspicion(values)) and doubt.sure:
             self.table.warn(f"{self.label} is the target, but {doubt.reason}; {advice}")
+        elif is_spread_name(self._name):
+            self.table.warn(f"{self.label} is the target, but {SPREAD}; {advice}")
         return values
 
     def noise(self) -> pd.Series:
-        values = self._numbers("noise_variance")
+        is_std = self.column in self._roles["noise_std"]
+        values = self._numbers("noise_std" if is_std else "noise_variance")
         if (negative := values < 0).any():
-            cause = f"a variance cannot be negative, got {values[negative.argmax()]:g}"
+            cause = f"a {'std' if is_std else 'variance'} cannot be negative, got {values.min():g}"
             raise InvalidInput(f"{self.place(negative.argmax())}: {cause}")
-        return values
+        if is_spread_name(self._name) and not (is_std or self._kept):
+            self.table.warn(f"{self.label} was read as a variance, but {SPREAD}")
+        return values**2 if is_std else values
 
     def input(self, left_out: list[str]) -> pd.Series | None:
         """The values, or None with the reason added to `left_out`."""
         if self.column in self._roles["categorical"]:
             return self._categorical()
         values = self._uncoded()
-        named = {"date", "day", "datum"}.intersection(words(self.table.names[self.column]))
+        named = {"date", "day", "datum"}.intersection(words(self._name))
         if named and (times := from_digits(values)) is not None:
             self.warn(f"read numbers such as {values.max():.0f} as dates")
             values = times
+        elif named and values.dtype == np.float64 and values.dropna().between(*_SERIALS).all():
+            self.warn("read as plain numbers what may be a spreadsheet's dates; save them as dates")
+        if self._roles["inputs"]:
+            return values
+        names = ([self.table.names[i] for i in self._roles[role]] for role in ("input", "target"))
         doubt, label = self._suspicion(values), self.label
+        if not (doubt or self._kept) and (reason := doubt_about(self._name, values, *names)):
+            doubt = suspects.Suspicion(reason, sure=False)
         # A lone column of numbers is the input, whatever it looks like.
         lone = len(self._roles["input"]) == 1 and values.dtype == np.float64 and values.count()
         if doubt and doubt.sure and not lone:
@@ -142,7 +159,7 @@ class _Column(Values):
             left_out.append(f"left out {label}, which {doubt.reason}; {fix}")
             return None
         if doubt and (doubt.sure or not lone):
-            fix = "list it in `ignore` or `keep`"
+            fix = "list it in `ignore` or `keep`, or name the `inputs`"
             self.table.warn(f"{label} is an input, but {doubt.reason}; {fix}")
         return values
 

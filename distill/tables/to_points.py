@@ -1,7 +1,8 @@
-"""From a table file to the points at which a model is asked."""
+"""From a table file to the points at which a model is asked, or was measured."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,53 +20,61 @@ from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
 
 _NAMES_SHOWN = 30  # Enough to spot a misspelt one, in a message that can still be read.
+_NUMBER = Input(name="number")
 
 
-@dataclass(frozen=True)
-class Points:
-    """The rows of a file, in its order.
+class Points(NamedTuple):
+    """The N rows of a file that are `complete`, which has a boolean for every row of data."""
 
-    A row with a missing input cannot be predicted, and is not in `x`. To keep answers beside their
-    rows, write an empty answer wherever `complete` is false.
-
-    Attributes:
-        x: N x d, encoded, for the N complete rows.
-        complete: one boolean for every row of data in the file.
-        warnings: what was assumed, and which rows are incomplete.
-    """
-
-    x: Floats
+    x: Floats  # N x d, encoded
+    others: Floats  # N x (outputs and noises), NaN where one is missing
     complete: NDArray[np.bool_]
     warnings: tuple[str, ...]
 
 
-def read_points(
-    path: str | os.PathLike[str],
-    inputs: Inputs,
-    *,
-    decimal: str | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-) -> Points:
+def read_points(path: str | os.PathLike[str], inputs: Inputs, **options: Any) -> Points:
     """Read a table's columns by the names of a model's `inputs`, ignoring any others."""
-    content = content_of(path)
-    with refusals_of(os.fspath(path)):
-        table = read_content(content, sheet, encoding=encoding)
+    return parse_points(content_of(path), os.fspath(path), inputs, (), (), **options)
+
+
+def parse_points(
+    content: bytes,
+    filename: str,
+    inputs: Inputs,
+    outputs: Sequence[str],
+    noise: Sequence[str],
+    **options: Any,
+) -> Points:
+    """With `outputs`, a row needs one of them too. `options` are those of `read_table`."""
+    with refusals_of(filename):
+        table = read_content(content, choices := Choices(**options))
         if not isinstance(table, Table):
             raise InvalidInput("is a dataset with `x` and `y`; give a table of the inputs")
-        choices = Choices(decimal=decimal)
+        if outputs and not any(map(table.matches, outputs)):
+            raise InvalidInput(f"lacks the outputs {brief(outputs)}; it has {brief(table.names)}")
         columns = (Values(table, column, choices) for column in _columns(table, inputs))
         x = np.stack(list(map(_encoded, columns, inputs.items)), axis=1)
-        complete = np.asarray(~np.isnan(x).any(axis=1))
+        others = np.full((len(x), len(outputs) + len(noise)), np.nan)
+        for j, name in enumerate([*outputs, *noise]):
+            if table.matches(name) or j >= len(outputs):
+                others[:, j] = _encoded(Values(table, table.find(name, "noise"), choices), _NUMBER)
+            else:
+                table.warn(f"the file has no column {brief(name)}, so that was not measured")
+        unmeasured = np.isnan(others[:, : len(outputs)]).all(axis=1) & bool(outputs)
+        complete = np.asarray(~np.isnan(x).any(axis=1) & ~unmeasured)
         if not complete.any():
             empty = [name for name, gap in zip(inputs.names, np.isnan(x[0]), strict=True) if gap]
-            raise InvalidInput(f"every row lacks an input; the first lacks {brief(empty)}")
+            lacked = "an input" if empty else "a result"
+            raise InvalidInput(
+                f"every row lacks {lacked}; the first lacks {brief(empty or outputs)}"
+            )
     if not complete.all():
-        count = f"{(~complete).sum():,} of {counted(len(table), 'row')}"
-        table.warn(f"no prediction for {count} with missing inputs: {table.places(~complete)}")
-    if table.blank_rows:
+        count = f"{(~complete).sum():,} of {counted(len(table), 'row')} with missing"
+        left = f"left out {count} values" if outputs else f"no prediction for {count} inputs"
+        table.warn(f"{left}: {table.places(~complete)}")
+    if table.blank_rows and not outputs:
         table.warn(f"skipped {counted(table.blank_rows, 'blank row')} between the points")
-    return Points(x if complete.all() else x[complete], complete, table.warnings)
+    return Points(x if complete.all() else x[complete], others[complete], complete, table.warnings)
 
 
 def _columns(table: Table, inputs: Inputs) -> list[int]:
@@ -99,6 +108,8 @@ def _encoded(values: Values, item: Input) -> Floats:
     if item.date and (times := from_digits(read)) is not None:
         read = times
     known = read.notna().to_numpy()
+    if not known.any():
+        return np.full(len(read), np.nan)
     if read.dtype == "category" or (read.dtype != np.float64 and not item.date):
         row, wanted = int(known.argmax()), "a date" if item.date else "a number"
         raise InvalidInput(f"{values.place(row)}: expected {wanted}, got {brief(str(read[row]))}")

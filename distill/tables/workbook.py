@@ -11,7 +11,7 @@ import orjson
 from distill import limits
 from distill.errors import InvalidInput, TooLarge
 from distill.records import brief, unknown
-from distill.tables.delimited import split
+from distill.tables.delimited import blanked, split
 from distill.tables.grid import gather
 from distill.tables.table import Table, require_size
 
@@ -22,13 +22,16 @@ _SECONDS = 300  # Several times what a sheet at the limits takes.
 _ADVICE = "Clear any cells far from the table, or save it as CSV."
 
 
-def read_workbook(content: bytes, sheet: str | None) -> Table:
+def read_workbook(content: bytes, sheet: str | None, skipped: int) -> Table:
     size = len(content)
     if content.startswith(b"PK"):
         try:
-            size = sum(member.file_size for member in ZipFile(io.BytesIO(content)).infolist())
+            members = ZipFile(io.BytesIO(content)).infolist()
         except (BadZipFile, ValueError, NotImplementedError):
             raise InvalidInput("is a damaged or incomplete workbook; save it again") from None
+        if members and all(member.filename.endswith(".npy") for member in members):
+            raise InvalidInput("is a NumPy .npz archive; give its arrays to distill.Dataset")
+        size = sum(member.file_size for member in members)
     limits.require(size, limits.FILE_BYTES, "bytes once unpacked", _ADVICE)
     memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, _MOST_MEMORY)
     rows, _, last_line = _convert(content, sheet, memory).rstrip().rpartition(b"\n")
@@ -37,7 +40,7 @@ def read_workbook(content: bytes, sheet: str | None) -> Table:
         cause = unknown("sheet", sheet, report["sheets"]) if sheet else "has no visible sheet"
         raise InvalidInput(cause)
     require_size(report["rows"], report["columns"])
-    table = gather(split(rows, ","), "row")
+    table = gather(split(blanked(rows, skipped), ","), "row")
     table.pointed = {int(i) for i, row in report["fractions"].items() if row >= table.rows[0]}
     if others := report["others"]:
         table.warn(

@@ -79,10 +79,10 @@ class Teacher(ABC):
         """A new teacher that has seen these rows too, with its hyperparameters unchanged."""
         raise UnsupportedModel("this model's teacher cannot take in observations")
 
-    def refitted(self, observed: Rows, box: Box, run: Run) -> "Teacher":
+    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> "Teacher":
         """With its hyperparameters fitted again, to `rows` and to these, which it does not keep.
 
-        `observed.noise` is NaN where it is the teacher's own.
+        `observed.noise` is NaN where it is the teacher's own. `afresh` also tries other kernels.
         """
         raise UnsupportedModel("refit: this model's teacher does not keep its training rows")
 

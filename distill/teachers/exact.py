@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from distill import limits
@@ -13,7 +14,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
 from distill.data.stored import Arrays, Stored
-from distill.gp.prior import Prior
+from distill.gp.prior import OutputScaling, Prior
 from distill.gp.rows import Rows, count_distinct
 from distill.posterior.base import RESOLUTION
 from distill.posterior.box import Box
@@ -31,7 +32,10 @@ _NEARLY_EXACT = 1e-8  # Noise, as a share of the prior's variance, under which r
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExactTeacher(ProcessTeacher):
-    """`folded` is the `Fit`'s, for the rows that were there when its kernel was fitted."""
+    """`folded` is the `Fit`'s, for the rows that were there when its kernel was fitted.
+
+    Without rows it is its prior, in the form of one unit with no weight.
+    """
 
     stored_as = "rows"
 
@@ -44,10 +48,13 @@ class ExactTeacher(ProcessTeacher):
 
     @property
     def support(self) -> Floats:
-        return self._merged.x
+        return self._merged.x if len(self.data.y) else np.array([self.prior.input_scaling.shift])
 
     @cached_property
     def posterior(self) -> KernelPosterior:
+        if not len(self.data.y):
+            zero = np.zeros((1, 1))
+            return KernelPosterior(self.prior, self.support, zero[0], zero, zero[0], zero[:, :0])
         prior, rows = self.prior, _well_ordered(self.prior, self._merged)
         whitener, noise = whiten_prior(prior, rows.x, rows.noise)
         weights, no_factor = (rows.y - prior.means(rows.x)) @ whitener, np.empty((len(noise), 0))
@@ -59,6 +66,8 @@ class ExactTeacher(ProcessTeacher):
 
     def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
         self.require_check()
+        if not len(self.data.y):
+            return self._review("exact", 0, None)
         # With levels alone, a new row repeats an input, so repeats may vouch for one another.
         left_out = held_out.exactly(self.posterior, self.data, together=bool(box.inputs.numeric))
         if left_out and self.folded is not None:
@@ -76,7 +85,23 @@ class ExactTeacher(ProcessTeacher):
     def observing(self, rows: Rows) -> Self:
         return replace(self, data=self.data.join(rows), check=None)
 
-    def refitted(self, observed: Rows, box: Box, run: Run) -> Self:
+    def keeping(self, rows: NDArray[np.bool_], observed: NDArray[np.bool_]) -> Self:
+        """With only these of its rows. `observed` says the same of those that came later."""
+        folded = self.folded
+        if folded is not None:
+            kept = np.append(rows, observed)[: len(folded)]
+            folded = folded[: len(kept)][kept]
+        return replace(self, data=self.data[rows], folded=folded, check=None)
+
+    def scaled_to(self, y: Floats) -> Self:
+        """With the level and spread of `y`, and a fitted noise in proportion."""
+        scaling, old = OutputScaling.of(y), self.fitted_noise or 0.0
+        new = old * (scaling.scale / self.prior.output_scaling.scale) ** 2
+        prior = self.prior.model_copy(update={"output_scaling": scaling})
+        noise = new if old else self.noise_variance
+        return replace(self, prior=prior, noise_variance=noise, fitted_noise=new)
+
+    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> Self:
         """Only the part of the noise that is known to have been fitted is fitted again."""
         from distill.teachers.fit.search import refit_prior  # Late: predicting needs no torch.
 
@@ -85,7 +110,7 @@ class ExactTeacher(ProcessTeacher):
         own = max(self.noise_variance - old, 0.0)
         rows = stated.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
         fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
-        prior, new, folded = refit_prior(self.prior, old, rows, fitted, box, run)
+        prior, new, folded = refit_prior(self.prior, old, rows, fitted, box, run, afresh=afresh)
         if not old:
             return replace(self, prior=prior, check=None, folded=folded)
         data = replace(stated, noise=stated.noise + new)
@@ -105,7 +130,7 @@ class ExactTeacher(ProcessTeacher):
 
     @classmethod
     def restored(cls, record: ProcessRecord, inputs: Inputs, arrays: Arrays) -> Self:
-        x = arrays.points("x", inputs)
+        x = arrays.points("x", inputs, least=0)
         folded = arrays.take("folded", None, 3) if "folded" in arrays else None
         arrays.require(folded is None or bool((folded[:, 1:] >= 0).all()), "folded")
         return cls(

@@ -48,7 +48,7 @@ class GroupedTeacher(ExactTeacher):
             return Review(before.model_copy(update={"size": self.size}))
         return self._review("grouped", len(self.source.y) if self.source else None, self.left_out)
 
-    def refitted(self, observed: Rows, box: Box, run: Run) -> Self:
+    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> Self:
         raise UnsupportedModel("refit: this model's teacher does not keep its training rows")
 
     def lean(self) -> Self:

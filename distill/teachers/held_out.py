@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
@@ -12,6 +13,8 @@ from distill.posterior.kernel import KernelPosterior
 from distill.teachers.review import LeaveOneOut, Unevenness
 from distill.teachers.robust_scale import usual_size
 
+SURPRISING = 5.0  # Standard deviations, which chance exceeds once in two million rows.
+_NOTABLE = 3.0  # Likewise, once in a few hundred.
 _FEWEST_INPUTS = 3  # With fewer, what is left after leaving one out has no spread.
 _FEWEST_ROWS_TO_SEE_OUTLIERS = 30  # With fewer, one row often makes much of the error.
 _GLARING = 5.0  # Times the usual error.
@@ -78,6 +81,11 @@ class LeftOut:
                     Unevenness(max(sizes) / min(sizes), i if i < self.x.shape[1] else None)
                 )
         return max(found, key=lambda one: one.ratio, default=None)
+
+    def misfits(self) -> NDArray[np.bool_]:
+        """Rows that the others do not explain. One that has widened the noise still stands out."""
+        size = np.abs(self.y - self.mean) / np.sqrt(self.latent + self.noise)
+        return np.asarray(size > np.clip(_GLARING * usual_size(size), _NOTABLE, SURPRISING))
 
     def shows_outliers(self) -> bool:
         """Whether a few rows make much of the error, and one is off by more than y's spread."""

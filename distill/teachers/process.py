@@ -123,4 +123,5 @@ class ProcessTeacher(Teacher):
         )
         if left_out is None:
             return Review(report, warnings)
-        return Review(report, warnings, left_out.shows_outliers(), left_out.unevenness())
+        misfits = left_out.misfits() if kind == "exact" else None
+        return Review(report, warnings, left_out.shows_outliers(), left_out.unevenness(), misfits)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from distill.records import Record
@@ -50,6 +52,9 @@ class TeacherReport(Record):
     held_out: LeaveOneOut | None
     outliers: Outliers | None = Field(None, description="Null unless the teacher is robust.")
     cautions: tuple[str, ...] = Field((), description="Ways in which it does not suit its rows.")
+    fitted: bool | None = Field(
+        None, description="False while its kernel has its starting values; null if it was given."
+    )
 
     @property
     def is_function(self) -> bool:
@@ -65,12 +70,16 @@ class Unevenness(NamedTuple):
 
 @dataclass(frozen=True)
 class Review:
-    """`shows_outliers` says that a few rows make much of the held-out error."""
+    """`shows_outliers` says that a few rows make much of the held-out error.
+
+    `misfits` marks those of an exact teacher's rows that its others do not explain.
+    """
 
     report: TeacherReport
     warnings: tuple[str, ...] = ()
     shows_outliers: bool = False
     unevenness: Unevenness | None = None
+    misfits: NDArray[np.bool_] | None = None
 
     def warned(self, warnings: Iterable[str]) -> Self:
         return replace(self, warnings=(*self.warnings, *warnings))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
@@ -89,7 +90,12 @@ class SharedTeacher:
                 "noise_variance": self.unit.noise_variance * scale**2,
                 "held_out": own and own.score(),
             }
-            yield Review(review.report.model_copy(update=changes), review.warnings * (not j))
+            report = review.report.model_copy(update=changes)
+            yield Review(
+                report,
+                review.warnings * (not j),
+                misfits=own.misfits() if isinstance(own, held_out.LeftOut) else None,
+            )
 
     def observing(self, rows: Rows) -> Self:
         """`rows.y` and `rows.noise` are k x p; a noise of NaN is the model's own."""
@@ -97,14 +103,17 @@ class SharedTeacher:
         unit = self.unit.observing(Rows(rows.x, np.zeros(len(noise)), noise))
         return type(self)(unit, np.concatenate([self.y, rows.y]), self.scales)
 
-    def refitted(self, observed: Rows, box: Box, run: Run) -> Self:
+    def keeping(self, rows: NDArray[np.bool_]) -> Self:
+        return type(self)(self.unit.keeping(rows, rows[:0]), self.y[rows], self.scales)
+
+    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> Self:
         """As `Teacher.refitted`."""
         varying = np.ptp(np.concatenate([self.y, observed.y]), axis=0) > 0
         if not varying.any():
             return self
         own, new = self.scales.standardised(self.y), self.scales.rows(observed)
         gp = replace(self.unit, data=replace(self.unit.data, y=own[:, varying]))
-        gp = gp.refitted(replace(new, y=new.y[:, varying]), box, run)
+        gp = gp.refitted(replace(new, y=new.y[:, varying]), box, run, afresh=afresh)
         kept = self.of(gp, self.y, self.scales)
         return replace(kept, scales=kept.observing(observed).rescaled().scales)
 

@@ -53,9 +53,9 @@ class Access:
             return
         if not (self._predict_token and hmac.compare_digest(given.strip(), self._predict_token)):
             raise Unauthorized("Authorization: the token is wrong")
-        if not (path in ("/predict", "/sample", "/v2") or path.startswith("/v2/")):
+        if not (path in ("/predict", "/sample", "/suggest", "/v2") or path.startswith("/v2/")):
             raise Forbidden(
-                "Authorization: this token may only predict, at /predict, /sample and /v2",
+                "Authorization: this token may only predict: /predict, /sample, /suggest and /v2",
                 code="predict_only",
             )
 

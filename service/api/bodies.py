@@ -51,12 +51,16 @@ async def read(request: Request) -> list[bytes]:
     return [piece async for piece in pieces]
 
 
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
 @asynccontextmanager
 async def upload(request: Request) -> AsyncIterator[Upload]:
     context = Context.of(request)
     limit, room = context.settings.max_upload_bytes, context.traffic.uploads
     pieces = _stream(request, limit, "DISTILL_MAX_UPLOAD_BYTES", room)
-    multipart = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+    multipart = is_form(request)
     try:
         async with _spool_form(request, pieces) if multipart else _spool(pieces) as spooled:
             yield spooled

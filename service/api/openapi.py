@@ -84,3 +84,15 @@ def document(app: FastAPI, *, with_token: bool) -> dict[str, Any]:
     if with_token:
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return whole
+
+
+def or_form(
+    extra: dict[str, Any], fields: type[BaseModel], json_text: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """`extra`, whose body may also be a form with a `file` and these `fields`."""
+    form = schema_of(fields)
+    text = {name: {"type": "string", "description": "As JSON text."} for name in json_text}
+    form["properties"] = {"file": BINARY, **form["properties"], **text}
+    form["required"].append("file")
+    extra["requestBody"]["content"]["multipart/form-data"] = {"schema": form}
+    return extra

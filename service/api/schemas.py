@@ -6,9 +6,9 @@ Those that a child process reads too are in `service.jobs.submission` and `servi
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
-from distill.hosting import Record, RuntimeName
+from distill.hosting import Record, ResultChoices, RuntimeName
 from service.jobs.submission import ServiceOptions
 from service.serving.requests import AtPoints, VersionNumber
 from service.storage.jobs import JobState, Kind
@@ -23,12 +23,21 @@ class ObserveRequest(AtPoints):
     base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
 
 
+class ObserveForm(ResultChoices):
+    """The fields that come with an uploaded table of results."""
+
+    model: str
+    base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
+
+
 class ServingRequest(Record):
     version: VersionNumber
 
 
 class RedistillRequest(Record):
     refit: StrictBool = Field(False, description="Fit the teacher's hyperparameters again too.")
+    forget: tuple[StrictInt, ...] | None = Field(None, description="The ids of rows to leave out.")
+    bounds: Any = Field(None, description="{input: [low, high]}. The others stay.")
     options: ServiceOptions | None = Field(None, description="Changes to the model's own.")
 
 
@@ -77,6 +86,7 @@ class ModelAnswer(BaseModel):
     categories: dict[str, list[Any]] = Field(description="Each categorical input's levels.")
     fidelity: dict[str, Any]
     observations_since_fit: int
+    surprising: list[int] = Field(description="The ids of rows far from their predictions.")
 
 
 class ModelPage(BaseModel):
@@ -123,10 +133,28 @@ class SampleAnswer(_FromVersion):
     samples: list[Any] = Field(description="count x N x p, latent.")
 
 
+class SuggestAnswer(_FromVersion):
+    x: list[dict[str, Any]] = Field(description="`count` points, as {input: value}.")
+    mean: list[list[float]] = Field(description="count x p.")
+    variance: list[list[float]] = Field(description="count x p, latent.")
+    feasibility: list[float] = Field(description="The probability that every constraint holds.")
+
+
+class RowsAnswer(_FromVersion):
+    id: list[int]
+    x: list[list[Any]] = Field(description="N x d.")
+    y: list[list[float | None]] = Field(description="N x p; null where it was not measured.")
+    noise_variance: list[list[float | None]] = Field(description="N x p.")
+
+
 class ObserveAnswer(_FromVersion):
+    ids: list[int] = Field(description="Of the new rows.")
+    surprise: list[list[float | None]] = Field(
+        description="N x p: each distance from the prediction, in its standard deviations."
+    )
     observations_since_fit: int
     stale: bool = Field(description="Whether it is time to distil again.")
-    redistillation: JobAnswer | None = Field(description="If it is stale, the job for that.")
+    redistillation: JobAnswer | None = Field(description="If it is stale or due a refit, that job.")
     warnings: list[str]
 
 

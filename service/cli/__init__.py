@@ -45,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
 def parser() -> argparse.ArgumentParser:
     # They take a second to load, and Ctrl-C meanwhile must not show a traceback.
     from distill.hosting import runtime_name
-    from service.cli import jobs, models, predict, services, train
+    from service.cli import jobs, loop, models, predict, services, train
 
     whole: argparse.ArgumentParser = _Parser(
         prog="gp-distill",
@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
     about = f"{version('gp-distill')} (runtime: {runtime_name()})"
     whole.add_argument("--version", action="version", version=about)
     commands = whole.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, predict, models, services, jobs):
+    for module in (train, predict, loop, models, services, jobs):
         module.add_commands(commands)
     return whole
 

@@ -47,6 +47,13 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
+    parser.add_argument("--sheet", help="a workbook's sheet")
+    parser.add_argument("--encoding", help="a text file's encoding, such as 'cp1251'")
+    parser.add_argument("--skip-rows", metavar="N", type=int, help="the lines above the table")
+
+
 def require_writable(flag: str, output: Path | None, *others: str | Path | None) -> None:
     """Found out now, and not after the work. `others` are the command's other files."""
     if output is None or is_stream(output):

@@ -1,4 +1,4 @@
-"""The `MODEL` of `predict`, `inspect` and `export`: a file, or a name in a service."""
+"""The `MODEL` of a subcommand: a file, or a name in a service."""
 
 import argparse
 import os
@@ -30,7 +30,7 @@ class ModelArgument:
     def load(self) -> HostedModel:
         if self.file:
             return HostedModel.of(load(self.model))
-        with self._client() as client:
+        with self.client() as client:
             return HostedModel.of(client.download(self.model, version=self.version))
 
     def load_described(self) -> tuple[HostedModel, dict[str, Any]]:
@@ -38,7 +38,7 @@ class ModelArgument:
         if self.file:
             model = self.load()
             return model, model.describe()
-        with self._client() as client:
+        with self.client() as client:
             description = client.model(self.model, version=self.version)
             downloaded = client.download(self.model, version=described_version(description))
             return HostedModel.of(downloaded), description
@@ -48,7 +48,7 @@ class ModelArgument:
         return self.url is not None or self.version is not None
 
     @contextmanager
-    def _client(self) -> Iterator[Client]:
+    def client(self) -> Iterator[Client]:
         try:
             with Client(self.url) as client:
                 yield client
@@ -64,9 +64,9 @@ def described_version(description: dict[str, Any]) -> int:
     return int(description["version"] or description["versions"][-1])
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, *, versions: bool = True) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, or else a served model")
-    parser.add_argument(
-        "--version", metavar="N", type=int, help="of a served model (default: the serving one)"
-    )
+    if versions:
+        about = "of a served model (default: the serving one)"
+        parser.add_argument("--version", metavar="N", type=int, help=about)
     add_url(parser)

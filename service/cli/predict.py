@@ -1,19 +1,15 @@
 """`gp-distill predict`: a table of points in, CSV out."""
 
-import csv
-import sys
 from typing import Any
 
 import numpy as np
 
 from distill.hosting import OutOfDomain, Precision
 from service.cli import terminal
-from service.cli.arguments import Commands, add_precision, command
+from service.cli.arguments import Commands, add_precision, add_reading, command
 from service.cli.model_argument import ModelArgument, add_model
-from service.logs import printable
 
 _COLUMNS = ("mean", "variance", "noise_variance")
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_A_TIME = 65_536  # As Python's floats, all rows at once would take gigabytes.
 
 
@@ -22,6 +18,7 @@ def predict(
     decimal: str | None,
     sheet: str | None,
     encoding: str | None,
+    skip_rows: int | None,
     variance: bool,
     precision: Precision,
     out_of_domain: OutOfDomain,
@@ -29,7 +26,9 @@ def predict(
 ) -> None:
     """Predict at the rows of a table, and write CSV to standard output."""
     loaded = ModelArgument(**flags).load()
-    points = loaded.read_points(file, decimal=decimal, sheet=sheet, encoding=encoding)
+    points = loaded.read_points(
+        file, decimal=decimal, sheet=sheet, encoding=encoding, skip_rows=skip_rows
+    )
     prediction = loaded.predict_encoded(
         points.x, variance=variance, precision=precision, out_of_domain=out_of_domain
     )
@@ -52,11 +51,10 @@ def predict(
             strict=False,
         )
     )
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*(map(_as_text, header) if len(outputs) > 1 else columns), "in_domain"])
     # An empty row for each that could not be predicted keeps answers beside their rows.
     empty = [""] * (len(header) + 1)
-    writer.writerows(next(answers) if complete else empty for complete in points.complete)
+    rows = (next(answers) if complete else empty for complete in points.complete)
+    terminal.show_csv([*(header if len(outputs) > 1 else columns), "in_domain"], rows)
 
 
 def add_commands(commands: Commands) -> None:
@@ -76,12 +74,4 @@ def add_commands(commands: Commands) -> None:
         default="flag",
         help="for rows outside the bounds",
     )
-    parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
-    parser.add_argument("--sheet", help="a workbook's sheet")
-    parser.add_argument("--encoding", help="a text file's encoding, such as 'cp1251'")
-
-
-def _as_text(cell: str) -> str:
-    """So that a spreadsheet or a terminal shows it, and does not run it."""
-    cell = printable(cell)
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+    add_reading(parser)

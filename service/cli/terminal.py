@@ -4,17 +4,21 @@ Names and messages come from files and from other users, so nothing leaves here 
 character in it.
 """
 
+import csv
 import json
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeAlias
 
+from distill.errors import DistillWarning
 from service.logs import printable
 
 Advance: TypeAlias = Callable[[str, float, float | None], None]
 
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _LINE_EVERY = 0.1  # Of the whole, within one stage, so that a log gets few lines.
 
 
@@ -35,12 +39,35 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
+def show_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(as_text, header))
+    writer.writerows(rows)
+
+
+def as_text(cell: object) -> object:
+    """So that a spreadsheet or a terminal shows a name or a level, and does not run it."""
+    if not isinstance(cell, str):
+        return cell
+    cell = printable(cell)
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
 def note(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
 def warn(message: str) -> None:
     note(f"gp-distill: warning: {message}")
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """The library's, as this command's own."""
+    with warnings.catch_warnings(record=True, action="always", category=DistillWarning) as caught:
+        yield
+    for one in caught:
+        warn(str(one.message))
 
 
 @contextmanager

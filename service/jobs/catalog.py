@@ -31,6 +31,7 @@ from service.storage.versions import Loaded, Origin, Version
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 60  # So that each refused observation does not start a job that fails again.
+_NO_RECEIPT: dict[str, Any] = {"ids": [], "surprise": [], "warnings": []}  # As version 1 kept.
 _RETRY_GROWTH = 2  # So that failed re-distillations number only the logarithm of the observations.
 
 
@@ -38,13 +39,15 @@ _RETRY_GROWTH = 2  # So that failed re-distillations number only the logarithm o
 class ObservedVersion:
     """The version that holds an observation, and its re-distillation if it needs one.
 
-    `loaded` is None if an earlier request with the same key made the version.
+    `loaded` is None if an earlier request with the same key made the version. `receipt` has the
+    `ids`, `surprise` and `warnings` of the new rows.
     """
 
     head: Head
     row: Version
     loaded: Loaded | None
     redistillation: JobRow | None
+    receipt: dict[str, Any]
 
 
 class Catalog:
@@ -81,9 +84,8 @@ class Catalog:
             self._enqueue(connection, job, key)
         return job
 
-    def request_redistillation(
-        self, name: str, *, refit: bool, options: dict[str, Any], key: Key | None
-    ) -> JobRow:
+    def request_redistillation(self, name: str, key: Key | None, **order: Any) -> JobRow:
+        """`order` has the fields of a `Redistillation` that a caller chooses."""
         with self.database.write() as connection:
             if job_id := idempotency.recall(connection, key):
                 return jobs.find(connection, job_id)
@@ -97,9 +99,7 @@ class Catalog:
                     code="already_redistilling",
                 )
             _supersede(connection, name, "a re-distillation that was asked for took its place")
-            job = _create_redistillation(
-                connection, row, automatic=False, refit=refit, options=options
-            )
+            job = _create_redistillation(connection, row, automatic=False, **order)
             self._enqueue(connection, job, key)
         return job
 
@@ -138,14 +138,14 @@ class Catalog:
                     )
             job = jobs.succeed(connection, job, row.version, warnings)
             if job.kind == "redistill":
-                self._redistill_if_stale(connection, row)
+                self._redistill_if_due(connection, row)
         return job
 
     def upload(self, name: str, model: HostedModel, *, activate: bool) -> tuple[Head, Version]:
         with self._storing(name, model) as (connection, student):
             row = _start_afresh(connection, name, model, student, "upload", activate)
             if activate:
-                self._redistill_if_stale(connection, row)
+                self._redistill_if_due(connection, row)
             return models.find(connection, name), row
 
     def observe(
@@ -162,39 +162,40 @@ class Catalog:
     def _observe(
         self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
     ) -> ObservedVersion:
-        def conditioned(base: Loaded) -> HostedModel:
-            model = base.model.observe(x, y, noise_variance=noise)
+        def conditioned(base: Loaded) -> tuple[HostedModel, Any]:
+            model, news = base.model.observed(x, y, noise)
             costs, advice = model.costs, "Distil it again, and observe less in between."
             needed = costs.model_bytes + costs.graph_bytes
             limits.require(needed, self._memory, "bytes of memory for this model", advice)
-            return model.tried(model.observations_since_fit - base.row.observations_since_fit)
+            return model.tried(model.observations_since_fit - base.row.observations_since_fit), news
 
         # Before the transaction, which this would hold up. A refusal is met again within it,
         # unless the request turns out to be a repeat.
-        name, model = near.row.model, None
+        name, made = near.row.model, None
         with suppress(DistillError):
-            model = conditioned(near)
+            made = conditioned(near)
         with self.database.write() as connection:
             earlier = idempotency.recall(connection, key)
             models.lock(connection, name)
             head = models.find(connection, name)
             if earlier:
-                row = Version(**earlier)
-                return ObservedVersion(
-                    head, row, None, _last_redistillation(connection, name) if row.stale else None
-                )
+                receipt, row = earlier.pop("receipt", _NO_RECEIPT), Version(**earlier)
+                job = _last_redistillation(connection, name) if _is_due(row) else None
+                return ObservedVersion(head, row, None, job, receipt)
             parent = versions.find(connection, head)
             if base_version not in (None, parent.version):
                 raise Conflict(
                     f"base_version: {base_version} is not serving; {parent.version} is",
                     code="version_conflict",
                 )
-            if model is None or near.row != parent:
-                model = conditioned(versions.load(connection, parent, near=near))
+            if made is None or near.row != parent:
+                made = conditioned(versions.load(connection, parent, near=near))
+            model = made[0].numbered_from(made[1], head.observed)
+            receipt, observed = model.receipt(made[1]), model.observations.next_number
             batch = batches.append(
                 connection, name, parent.batch, model.observations[parent.observations :]
             )
-            head = models.next_version(connection, name, serve=True)
+            head = models.next_version(connection, name, serve=True, observed=observed)
             row = versions.add(
                 connection,
                 head,
@@ -204,14 +205,14 @@ class Catalog:
                 batch=batch,
                 parent=parent.version,
             )
-            idempotency.remember(connection, key, vars(row))
-            job = self._redistill_if_stale(connection, row)
-        return ObservedVersion(head, row, Loaded(row, model), job)
+            idempotency.remember(connection, key, vars(row) | {"receipt": receipt})
+            job = self._redistill_if_due(connection, row)
+        return ObservedVersion(head, row, Loaded(row, model), job, receipt)
 
     def _relieve(self, name: str) -> None:
         """A model that takes no more observations would never be distilled again by itself."""
         with self._changing(name) as (connection, head):
-            self._redistill_if_stale(connection, versions.find(connection, head), full=True)
+            self._redistill_if_due(connection, versions.find(connection, head), full=True)
 
     def serve(self, name: str, version: int) -> Head:
         with self._changing(name) as (connection, head):
@@ -280,11 +281,13 @@ class Catalog:
         idempotency.remember(connection, key, job.id)
         log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
 
-    def _redistill_if_stale(
+    def _redistill_if_due(
         self, connection: sa.Connection, row: Version, *, full: bool = False
     ) -> JobRow | None:
         """The job that is to refresh the serving version `row`, or the one that did not."""
-        if not row.stale or not keeps_its_teacher(versions.describe(connection, row)["fidelity"]):
+        if not _is_due(row) or not keeps_its_teacher(
+            versions.describe(connection, row)["fidelity"]
+        ):
             return None
         last = _last_redistillation(connection, row.model)
         if last and (last.active or _too_soon_after(last, row, full)):
@@ -292,6 +295,10 @@ class Catalog:
         job = _create_redistillation(connection, row, automatic=True)
         self._enqueue(connection, job)
         return job
+
+
+def _is_due(row: Version) -> bool:
+    return row.stale or row.refit_due
 
 
 def _start_afresh(
@@ -302,7 +309,8 @@ def _start_afresh(
     origin: Origin,
     activate: bool,
 ) -> Version:
-    head = models.next_version(connection, name, serve=activate)
+    observed = model.observations.next_number
+    head = models.next_version(connection, name, serve=activate, observed=observed)
     if activate:
         _supersede(connection, name, f"version {head.last_version}, a newer model, is serving")
     batch = batches.append(connection, name, None, model.observations)
@@ -348,7 +356,7 @@ def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
         and ended.state != "succeeded"
         and ended.code != "superseded"
         and request.student == row.student
-        and row.observations_since_fit < _RETRY_GROWTH * request.pending
+        and row.observations_since_fit < _RETRY_GROWTH * max(request.pending, 1)
     )
 
 

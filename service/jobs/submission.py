@@ -117,6 +117,8 @@ class Redistillation(Record):
     format: Literal[1] = 1
     automatic: bool
     refit: bool = False
+    forget: tuple[int, ...] = ()
+    bounds: Any = None
     options: dict[str, Any] = Field(default_factory=dict)
     student: str
     pending: int

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import distill
+from distill.hosting import HostedModel
 from service.jobs import submission
 from service.processes import children
 from service.processes.children import Facts, Frame, OnProgress
@@ -24,10 +25,16 @@ def redistil(request: Facts, content: bytes, report: OnProgress) -> Frame:
     order = submission.Redistillation.parse(request, "request")
     # An uploaded model may have had another method.
     options: dict[str, Any] = order.options | {"method": "fkl"}
-    model = distill.Model.from_bytes(content).redistill(
-        refit=order.refit, progress=lambda step: report(asdict(step)), **options
+    model = HostedModel.from_bytes(content)
+    revised = model.redistill(
+        # As it is now, since rows may have come while the job waited.
+        refit=order.refit or (order.automatic and model.refits_itself),
+        forget=order.forget,
+        bounds=order.bounds,
+        progress=lambda step: report(asdict(step)),
+        **options,
     )
-    return {}, model.to_bytes()
+    return {}, revised.to_bytes()
 
 
 if __name__ == "__main__":

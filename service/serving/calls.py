@@ -1,4 +1,4 @@
-"""A request for predictions or draws, from its bytes to its answer's.
+"""A request for predictions, draws or suggestions, from its bytes to its answer's.
 
 The API process runs this for small calls and a helper process for large ones, so nothing here
 knows of either.
@@ -19,7 +19,12 @@ from distill.errors import InvalidInput
 from distill.hosting import HostedModel
 from service.documents import parse_object, single_values, to_json
 from service.serving import tensors
-from service.serving.requests import PredictionOptions, PredictRequest, SampleRequest
+from service.serving.requests import (
+    PredictionOptions,
+    PredictRequest,
+    SampleRequest,
+    SuggestRequest,
+)
 from service.serving.tensors import Floats
 
 ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
@@ -226,6 +231,26 @@ class _SampleCall(Call):
         return self._asked.count, model.seconds_to_sample(shape[:-1], self._asked.count)
 
 
+class _SuggestCall(Call):
+    def __init__(self, content: bytes) -> None:
+        self._asked = SuggestRequest.parse(parse_object(content or b"{}"), "")
+        self.model, self.version, self.effort_key = self._asked.model, self._asked.version, None
+
+    def points(self, model: HostedModel) -> Floats:
+        """It has none yet, so this only checks it, and gives the shape of its answer's."""
+        self._goal = model.goal(self._asked)
+        return np.empty((self._asked.count, len(model.inputs)))
+
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        found = model.suggested(self._goal)
+        arrays = {name: getattr(found, name) for name in ("mean", "variance", "feasibility")}
+        _require_finite(arrays)
+        return Answer(to_json({"model": self.model, "version": version, "x": found.x, **arrays}))
+
+    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        return 2, math.inf  # A search holds the interpreter lock, however short it is.
+
+
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
     match kind:
         case "query":
@@ -234,6 +259,8 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
             return InferenceCall(content, **details)
         case "sample":
             return _SampleCall(content)
+        case "suggest":
+            return _SuggestCall(content)
     asked = PredictRequest.parse(parse_object(content or b"{}"), "")
     return _JsonCall(asked, asked.x)
 

@@ -50,8 +50,9 @@ class Dispatcher:
             if answer is not None:
                 return answer
         else:
-            seconds = await self._estimate(kind, pieces, details)
+            seconds = math.inf if kind == "suggest" else await self._estimate(kind, pieces, details)
         lane = self.lanes.large_calls if seconds <= lanes.LARGE_SECONDS else self.lanes.long_calls
+        lane = self.lanes.suggestions if kind == "suggest" else lane
         work = partial(self._in_helper, {"kind": kind, "details": details}, pieces)
         async with attended():
             return await self.helpers.run(work, lane)

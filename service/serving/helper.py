@@ -7,7 +7,7 @@ unless it has it already.
 
 from collections import OrderedDict
 
-from distill.hosting import HostedModel, TableChoices, plots_of, preview
+from distill.hosting import HostedModel, ResultChoices, TableChoices, plots_of, preview
 from service.documents import to_json
 from service.jobs import submission
 from service.processes import children
@@ -29,6 +29,14 @@ def check(request: Facts, content: bytes, report: OnProgress) -> Frame:
 def columns(request: Facts, content: bytes, report: OnProgress) -> Frame:
     choices = TableChoices.parse(request["choices"], "")
     return {}, to_json(preview(content, request["filename"], choices))
+
+
+def results(request: Facts, content: bytes, report: OnProgress) -> Frame:
+    """`content` is a model file of `model_bytes`, and then a table."""
+    split, choices = request["model_bytes"], ResultChoices.parse(request["choices"], "")
+    model = HostedModel.from_bytes(content[:split])
+    read = model.parse_results(content[split:], request["filename"], choices)
+    return {}, to_json(read._asdict())
 
 
 def plots(request: Facts, content: bytes, report: OnProgress) -> Frame:
@@ -55,4 +63,5 @@ def answer(request: Facts, content: bytes, report: OnProgress) -> Frame:
 
 
 if __name__ == "__main__":
-    children.serve({task.__name__: task for task in (check, columns, plots, read, answer)})
+    tasks = (check, columns, results, plots, read, answer)
+    children.serve({task.__name__: task for task in tasks})

@@ -33,6 +33,7 @@ class Lanes:
         self.large_uploads = anyio.CapacityLimiter(_AT_A_TIME)
         self.large_calls = anyio.CapacityLimiter(_AT_A_TIME)
         self.long_calls = anyio.CapacityLimiter(_AT_A_TIME)
+        self.suggestions = anyio.CapacityLimiter(_AT_A_TIME)
         self.warming = anyio.CapacityLimiter(_AT_A_TIME)
         self._computing = anyio.CapacityLimiter(_THREADS)
 

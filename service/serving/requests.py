@@ -1,11 +1,11 @@
-"""The fields of a request for predictions or draws."""
+"""The fields of a request for predictions, draws or suggestions."""
 
 from typing import Annotated, Any
 
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
-from distill.hosting import OutOfDomain, Precision, Record
+from distill.hosting import OutOfDomain, Precision, Record, Wish
 from service.storage.models import LARGEST_VERSION
 
 VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
@@ -44,3 +44,8 @@ class SampleRequest(AtPoints):
     # Its limit is checked with the call's others, which are `too_large` rather than invalid.
     count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.DRAWS})
     seed: StrictInt = Field(0, ge=0, lt=2**63)
+
+
+class SuggestRequest(Wish):
+    model: str
+    version: VersionNumber | None = Field(None, description="By default the serving one.")

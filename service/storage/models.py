@@ -19,13 +19,17 @@ _has_versions = sa.exists().where(versions.c.model == models.c.name)
 
 @dataclass(frozen=True)
 class Head:
-    """A model's row. `revision` counts its changes, and `deletions` those that lost a version."""
+    """A model's row. `revision` counts its changes, and `deletions` those that lost a version.
+
+    `observed` is above the number of every observation of any version, rolled back or not.
+    """
 
     name: str
     serving: int | None
     last_version: int
     revision: int
     deletions: int
+    observed: int
 
 
 def is_name(name: str) -> bool:
@@ -63,16 +67,16 @@ def page(connection: sa.Connection, *, after: str | None, limit: int) -> list[He
     return [Head(*row) for row in connection.execute(query.order_by(models.c.name).limit(limit))]
 
 
-def next_version(connection: sa.Connection, name: str, *, serve: bool) -> Head:
+def next_version(connection: sa.Connection, name: str, *, serve: bool, observed: int = 0) -> Head:
     """Take the next number, as `last_version`, in a model that is locked or new."""
     if not heads(connection, [name]):
         connection.execute(
             models.insert().values(name=name, last_version=0, revision=0, deletions=0)
         )
     number = models.c.last_version + 1
-    return _change(
-        connection, name, last_version=number, serving=number if serve else models.c.serving
-    )
+    most = sa.case((models.c.observed > observed, models.c.observed), else_=observed)
+    serving = number if serve else models.c.serving
+    return _change(connection, name, last_version=number, serving=serving, observed=most)
 
 
 def serve(connection: sa.Connection, name: str, version: int | None) -> Head:

@@ -48,7 +48,7 @@ chunks = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
-# A row outlives its model, so that a version's number is never given twice.
+# A row outlives its model, so that no version's number and no row's id is given twice.
 models = sa.Table(
     "models",
     metadata,
@@ -57,6 +57,7 @@ models = sa.Table(
     sa.Column("last_version", sa.Integer, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("deletions", sa.Integer, nullable=False),
+    sa.Column("observed", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 students = sa.Table(
@@ -89,6 +90,8 @@ versions = sa.Table(
     sa.Column("observations_since_fit", sa.Integer, nullable=False),
     sa.Column("stale", sa.Boolean, nullable=False),
     _created_at(),
+    sa.Column("refit_due", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("surprising", sa.JSON, nullable=False, server_default="[]"),
 )
 
 jobs = sa.Table(

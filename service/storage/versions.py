@@ -1,6 +1,6 @@
 """Immutable versions: a student, and the observations that it has seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
@@ -13,6 +13,8 @@ from service.storage.models import Head
 from service.storage.tables import students, versions
 
 Origin: TypeAlias = Literal["distill", "redistill", "observe", "upload"]
+
+_MOST_SURPRISING = 100  # The newest. Each observation makes a version, whose row must stay small.
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Version:
     observations_since_fit: int
     stale: bool
     created_at: float
+    refit_due: bool = False
+    surprising: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -95,9 +99,11 @@ def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
         raise NotFound(f"model: {row.model!r} has just been deleted", code="unknown_model")
     return {
         **stored,
+        "options": {"auto_refit": False, **stored["options"]},
         "observations": row.observations,
         "observations_since_fit": row.observations_since_fit,
         "stale": row.stale,
+        "surprising": row.surprising,
     }
 
 
@@ -149,6 +155,8 @@ def add(
         "observations": len(model.observations),
         "observations_since_fit": model.observations_since_fit,
         "stale": model.stale,
+        "refit_due": model.refits_itself,
+        "surprising": model.surprising[-_MOST_SURPRISING:],
     }
     return Version(*connection.execute(versions.insert().returning(*versions.c), values).one())
 

@@ -128,7 +128,7 @@ def test_long_names_and_levels_are_refused_but_open_in_a_stored_model():
     model._distillation = replace(
         old,
         output_names=(long,),
-        box=replace(old.box, inputs=Inputs((Input(name="x0", levels=(long,)),))),
+        units=replace(old.units, inputs=Inputs((Input(name="x0", levels=(long,)),))),
         fidelity=old.fidelity.model_copy(update={"outputs": outputs}),
     )
     opened = distill.Model.from_bytes(model.to_bytes()).redistill()

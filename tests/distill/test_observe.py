@@ -68,7 +68,7 @@ def test_one_point_takes_a_flat_y_of_its_outputs(mixed):
 @pytest.mark.parametrize(
     ("x", "y", "options", "message"),
     [
-        ([0, 0], np.nan, {}, "y: expected a finite number"),
+        ([0, 0], np.nan, {}, r"y\[0\]: expected a finite number"),
         ([[0, 0], [1, 1]], [1], {}, "y: has 1 rows, but x has 2"),
         ([0, 0], [[1, 2]], {}, "y: expected 1 output"),
         ([0, 0], 1, {"noise_variance": -1}, "noise_variance: a variance cannot be negative"),

@@ -28,7 +28,7 @@ _SECOND_PART = (0.5, 0.1)  # Its lengthscale, likewise. Rows are closer where in
 
 def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[Hyperparameters]:
     if not inputs.numeric:
-        return [Hyperparameters(k.Categorical().resolve(inputs, "kernel"), 0.1)]
+        return [first_start(inputs)]
     d = len(inputs.numeric)
     readings = [_SMOOTH, _DETAILED] + [_FINE] * (d <= _MOST_INPUTS_FOR_A_FINE_START)
     starts = [
@@ -43,6 +43,14 @@ def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[
         build = _periodic if family == "periodic" else _seasonal
         starts += [(build(seasons[: i + 1], inputs), 0.01) for i in range(len(seasons))]
     return [Hyperparameters(_with_levels(kernel, inputs), noise) for kernel, noise in starts]
+
+
+def first_start(inputs: Inputs) -> Hyperparameters:
+    """What suits most functions, and needs no rows."""
+    if not inputs.numeric:
+        return Hyperparameters(k.Categorical().resolve(inputs, "kernel"), _SMOOTH[1])
+    kernel = k.Matern(nu=2.5, lengthscale=(_SMOOTH[0] * math.sqrt(len(inputs.numeric)),))
+    return Hyperparameters(_with_levels(kernel, inputs), _SMOOTH[1])
 
 
 def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:

@@ -12,14 +12,14 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
 from distill.errors import TrainingFailed
-from distill.gp.kernels import Kernel
+from distill.gp.kernels import Kernel, Sum
 from distill.gp.prior import ConstantMean, InputScaling, OutputScaling, Prior
 from distill.gp.rows import Rows
 from distill.options import Options
 from distill.posterior.box import Box
 from distill.run import Run
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
-from distill.teachers.fit.families import family_starts, tree_starts, with_detail
+from distill.teachers.fit.families import family_starts, first_start, tree_starts, with_detail
 from distill.teachers.fit.few_rows import are_few, cross_validated
 from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
@@ -62,7 +62,7 @@ class Fit(NamedTuple):
 def fit_prior(rows: Rows, box: Box, run: Run, *, validated: bool = True) -> Fit:
     """With a new row's noise. `rows.noise` is stated for all, or is NaN and fitted."""
     inputs, kernel = box.inputs, run.options.kernel
-    input_scaling, output_scaling = input_scaling_of(rows.x, box), output_scaling_of(rows)
+    input_scaling, output_scaling = input_scaling_of(rows.x, box), OutputScaling.of(rows.y)
     scale = output_scaling.scale
     fitted = np.isnan(rows.noise)
     centred = Rows(rows.x, rows.y - output_scaling.shift, np.nan_to_num(rows.noise))
@@ -93,12 +93,23 @@ def fit_prior(rows: Rows, box: Box, run: Run, *, validated: bool = True) -> Fit:
     return Fit(prior, best.noise * scale**2 if fitted.all() else float(rows.noise.mean()), folded)
 
 
+def guess_prior(box: Box, options: Options, noise: float) -> Fit:
+    """For no rows at all. `noise` is stated, or NaN."""
+    inputs, scaling = box.inputs, input_scaling_of(box.bounds.mean(axis=1)[None], box)
+    if isinstance(options.kernel, str):
+        kernel = first_start(inputs).kernel
+    else:
+        kernel = tree_starts(options.kernel, inputs, np.array(scaling.scale), 1.0)[-1].kernel
+    prior = Prior(kernel=kernel, input_scaling=scaling)
+    return Fit(prior, _NOISE_OF_A_HANDFUL if math.isnan(noise) else noise)
+
+
 def rough_loss(rows: Rows, box: Box, run: Run) -> float:
     """Minus the log probability of `rows.y` under a quickly fitted Matern kernel and noise."""
-    output, fitted = output_scaling_of(rows), np.ones(len(rows.y), bool)
+    output, fitted = OutputScaling.of(rows.y), np.ones(len(rows.y), bool)
     centred = Rows(rows.x, rows.y - output.shift, np.zeros(len(rows.y)))
     sample = _standardised(centred, fitted, input_scaling_of(rows.x, box), output.scale, 1.0)
-    start = family_starts("matern52", box.inputs, sample)[0]
+    start = first_start(box.inputs)
     best = maximise(start, sample, _BUDGETS["fast"].iterations, run)
     return best.loss + len(sample.y) * math.log(output.scale)
 
@@ -109,9 +120,16 @@ def with_noise(rows: Rows, prior: Prior, default: float) -> Rows:
 
 
 def refit_prior(
-    prior: Prior, noise: float, rows: Rows, fitted: NDArray[np.bool_], box: Box, run: Run
+    prior: Prior,
+    noise: float,
+    rows: Rows,
+    fitted: NDArray[np.bool_],
+    box: Box,
+    run: Run,
+    *,
+    afresh: bool = False,
 ) -> Fit:
-    """A fit from the present values. The kernel keeps its form, and a linear mean stays.
+    """A fit from the present values. A linear mean stays, and the kernel's form unless `afresh`.
 
     `rows.noise` is stated. The rows in `fitted` also have `noise`, which is fitted again.
     """
@@ -130,7 +148,11 @@ def refit_prior(
     sample = _standardised(replace(rows, y=residual), fitted, scaling, scale, bulk)
     starts = tree_starts(prior.kernel.times(old_scale**2), box.inputs, stretch, scale)
     starts[0] = replace(starts[0], noise=max(noise / scale**2, 1e-6 * bulk), origin=starts[1])
-    best = _race(starts, sample, run.part(0.0, 0.8))
+    two_parts = False
+    if afresh and isinstance(family := run.options.kernel, str):
+        starts[1:] = family_starts(family, box.inputs, sample)
+        two_parts = _may_have_two_parts(sample, box.inputs, run.options)
+    best = _race(starts, sample, run.part(0.0, 0.8), box.inputs if two_parts else None)
     best, folded = _validated(best, sample, scale, box.inputs, run.part(0.8, 1.0))
     mean, ratio = prior.mean, old_scale / scale
     if isinstance(mean, ConstantMean):
@@ -149,6 +171,8 @@ def _validated(
     budget = _BUDGETS[run.options.effort]
     if not are_few(best, sample) or len(sample.y) > budget.final_rows or run.out_of_time:
         return best, None
+    if sample.bulk < 1:  # A fold without the far rows would be fitted in their units.
+        return best, None
     # With levels alone, a new row repeats an input, so repeats may vouch for one another.
     best, folded = cross_validated(best, sample, bool(inputs.numeric), budget.iterations, run)
     return best, (np.transpose(folded) * [scale, scale**2, scale**2])[sample.of_rows]
@@ -165,7 +189,7 @@ def _race(
     heat = sample[_subset(sample.x, budget.heat_rows, run)]
     ranked, detailed = _round(starts, heat, run.part(0.0, 0.35)), []
     if inputs and not run.out_of_time:
-        plain = next(result for result in ranked if not result.kernel.periods)
+        plain = next(result for result in ranked if _is_plain(result.kernel))
         start, rival = with_detail(plain, inputs), ranked[0].loss
         detailed = [r for r in _round([start], heat, run.part(0.35, 0.4), rival) if r.loss < rival]
     if n > budget.heat_rows and not run.out_of_time:
@@ -196,6 +220,10 @@ def _round(
             results.append(maximise(start, sample, iterations, part, rival))
             rival = min(rival, results[-1].loss)
     return sorted(results, key=lambda result: result.loss)
+
+
+def _is_plain(kernel: Kernel) -> bool:
+    return not kernel.periods and not any(isinstance(node, Sum) for node in kernel.walk())
 
 
 def _may_have_two_parts(sample: Standardised, inputs: Inputs, options: Options) -> bool:
@@ -268,10 +296,3 @@ def input_scaling_of(x: Floats, box: Box | None) -> InputScaling:
     if box is not None:
         shift[list(box.inputs.categorical)], scale[list(box.inputs.categorical)] = 0.0, 1.0
     return InputScaling(shift=tuple(shift.tolist()), scale=tuple(scale.tolist()))
-
-
-def output_scaling_of(rows: Rows) -> OutputScaling:
-    y = rows.y
-    if not np.ptp(y):
-        return OutputScaling(shift=float(y.flat[0]), scale=abs(float(y.flat[0])) or 1.0)
-    return OutputScaling(shift=float(y.mean()), scale=float(y.std()))

@@ -27,12 +27,7 @@ _JSON_TEXT = ("bounds", "options")
 def _documentation() -> dict[str, Any]:
     examples = {"dataset": openapi.DATASET_EXAMPLE, "gp": openapi.SPEC_EXAMPLE}
     extra = openapi.json_body(DistillBody, keyed=True, **examples)
-    form = openapi.schema_of(UploadForm)
-    text = {name: {"type": "string", "description": "As JSON text."} for name in _JSON_TEXT}
-    form["properties"] = {"file": openapi.BINARY, **form["properties"], **text}
-    form["required"].append("file")
-    extra["requestBody"]["content"]["multipart/form-data"] = {"schema": form}
-    return extra
+    return openapi.or_form(extra, UploadForm, _JSON_TEXT)
 
 
 @router.post("/distill", status_code=202, openapi_extra=_documentation())

@@ -27,7 +27,15 @@ from service.api.routing import (
     new_router,
     read_json,
 )
-from service.api.schemas import ModelAnswer, ModelPage, ServingRequest, VersionAnswer, VersionPage
+from service.api.schemas import (
+    ModelAnswer,
+    ModelPage,
+    RowsAnswer,
+    ServingRequest,
+    VersionAnswer,
+    VersionPage,
+)
+from service.documents import to_json
 from service.errors import NotFound
 from service.jobs.submission import Name
 from service.storage import models, versions
@@ -76,6 +84,18 @@ async def list_versions(
     found = await context.query(versions.page, name, after=after, limit=limit + 1)
     listed = [VersionAnswer.model_validate(row) for row in found[:limit]]
     return VersionPage(versions=listed, next=listed[-1].version if len(found) > limit else None)
+
+
+@router.get("/models/{name}/rows", response_model=RowsAnswer)
+async def list_rows(request: Request, name: ModelName, version: VersionInQuery = None) -> Response:
+    """Every row that the model keeps, with the id by which it can be forgotten."""
+    context = Context.of(request)
+    loaded = (await context.registry.get(name, version)).loaded
+
+    def listed() -> bytes:
+        return to_json({"model": name, "version": loaded.row.version, **loaded.model.rows()})
+
+    return Response(await context.lanes.in_thread(listed), media_type="application/json")
 
 
 @router.put(

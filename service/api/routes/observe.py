@@ -1,6 +1,9 @@
 """New observations, and distilling again to take them in."""
 
 import asyncio
+from functools import partial
+from itertools import chain
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -12,7 +15,17 @@ from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routes.jobs import NO_WORKER, accepted, present
 from service.api.routing import ModelName, new_router, read_json
-from service.api.schemas import JobAnswer, ObserveAnswer, ObserveRequest, RedistillRequest
+from service.api.schemas import (
+    JobAnswer,
+    ObserveAnswer,
+    ObserveForm,
+    ObserveRequest,
+    RedistillRequest,
+)
+from service.api.waiting import attended
+from service.documents import parse_object
+from service.storage import blobs
+from service.storage.idempotency import Key
 
 router = new_router("observations")
 
@@ -20,17 +33,24 @@ router = new_router("observations")
 _MOST_VALUES = limits.PENDING_OBSERVATIONS * (limits.INPUTS + 2 * limits.SEPARATE_OUTPUTS)
 
 
-@router.post(
-    "/observe",
-    openapi_extra=openapi.json_body(
-        ObserveRequest, keyed=True, measured={**openapi.POINTS_EXAMPLE, "y": [0.18, 0.77]}
-    ),
-)
+def _documentation() -> dict[str, Any]:
+    example = {**openapi.POINTS_EXAMPLE, "y": [0.18, 0.77]}
+    extra = openapi.json_body(ObserveRequest, keyed=True, measured=example)
+    return openapi.or_form(extra, ObserveForm)
+
+
+@router.post("/observe", openapi_extra=_documentation())
 async def observe(request: Request) -> ObserveAnswer:
-    """Serve a new version that has seen these measurements. It is stored before the answer."""
-    context = Context.of(request)
-    asked, content = await read_json(request, ObserveRequest, _count_first)
-    key = bodies.idempotency_key(request, "observe", content)
+    """Serve a new version that has seen these measurements. It is stored before the answer.
+
+    They come as JSON, or as a form whose `file` is a table with the model's names for its columns.
+    """
+    context, notes = Context.of(request), []
+    if bodies.is_form(request):
+        asked, key, notes = await _read_table(request)
+    else:
+        asked, content = await read_json(request, ObserveRequest, _count_first)
+        key = bodies.idempotency_key(request, "observe", content)
     # The database orders observers. This only keeps those of one process from taking a thread each.
     async with context.observing.setdefault(asked.model, asyncio.Lock()):
         near = (await context.registry.get(asked.model)).loaded
@@ -44,15 +64,17 @@ async def observe(request: Request) -> ObserveAnswer:
             key,
         )
         context.registry.changed(observed.head, observed.loaded)
-    row = observed.row
+    row, receipt = observed.row, observed.receipt
     job = observed.redistillation and await present(context, observed.redistillation)
     return ObserveAnswer(
         model=row.model,
         version=row.version,
         observations_since_fit=row.observations_since_fit,
         stale=row.stale,
+        ids=receipt["ids"],
+        surprise=receipt["surprise"],
         redistillation=job,
-        warnings=_drift_warnings(job) if job else [],
+        warnings=[*notes, *receipt["warnings"], *(_drift_warnings(job, row.stale) if job else [])],
     )
 
 
@@ -67,16 +89,33 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     asked, content = await read_json(request, RedistillRequest)
     options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
     model = (await context.registry.get(name)).loaded.model
-    # Raises what the job would.
-    model.require_redistillable(asked.refit, options | {"method": "fkl"})
+    order = {"refit": asked.refit, "forget": asked.forget or (), "bounds": asked.bounds}
+    check = partial(model.require_redistillable, **order, options=options | {"method": "fkl"})
+    await context.lanes.in_thread(check)  # Raises what the job would.
+    key = bodies.idempotency_key(request, "redistill", content)
     job = await run_in_threadpool(
-        context.catalog.request_redistillation,
-        name,
-        refit=asked.refit,
-        options=options,
-        key=bodies.idempotency_key(request, "redistill", content),
+        context.catalog.request_redistillation, name, key, **order, options=options
     )
     return await accepted(request, job, response)
+
+
+async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str]]:
+    """In a helper, as every table is."""
+    context = Context.of(request)
+    async with bodies.upload(request) as upload:
+        assert upload.form is not None
+        form = ObserveForm.parse(bodies.given_fields(upload.form, ObserveForm.REPEATABLE), "")
+        key = await run_in_threadpool(bodies.idempotency_key, request, "observe", upload)
+        model = (await context.registry.get(form.model)).loaded.model
+        file = await context.lanes.in_thread(model.student_file)
+        choices = form.model_dump(exclude={"model", "base_version"})
+        order = {"model_bytes": len(file), "filename": upload.filename, "choices": choices}
+        content = chain([file], blobs.pieces(upload.file))
+        async with attended(request):
+            lane = context.lanes.large_uploads
+            read = parse_object((await context.helpers.ask_any("results", order, content, lane))[1])
+    notes = read.pop("warnings")
+    return ObserveRequest(model=form.model, base_version=form.base_version, **read), key, notes
 
 
 def _count_first(pieces: list[bytes]) -> None:
@@ -89,8 +128,10 @@ def _count_first(pieces: list[bytes]) -> None:
         )
 
 
-def _drift_warnings(job: JobAnswer) -> list[str]:
+def _drift_warnings(job: JobAnswer, stale: bool) -> list[str]:
     drifting = "answers may drift from the teacher's until the model is distilled again"
+    if not stale:
+        drifting = "the kernel may not suit the new rows until the model is refitted"
     if NO_WORKER in job.warnings:
         return [f"{drifting}: {NO_WORKER}"]
     if job.state in ("failed", "cancelled"):

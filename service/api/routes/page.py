@@ -129,11 +129,8 @@ async def _plots(request: Request, loaded: Loaded, output: int, through: Point =
 
 def _judged(model: ModelAnswer) -> dict[str, Any]:
     described = model.model_dump()
-    trust = trust_in(
-        model.fidelity, observed=model.observations_since_fit, stale=described["stale"]
-    )
     shown = {field: described[field] for field in ("name", "serving", "inputs", "outputs")}
-    return {**shown, "trust": trust}
+    return {**shown, "trust": trust_in(described)}
 
 
 def _json(body: bytes) -> Response:

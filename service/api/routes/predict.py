@@ -1,12 +1,12 @@
-"""Predictions and function draws. Nothing here touches the database once a model is loaded."""
+"""Predictions, draws and suggestions. Nothing here touches the database once a model is loaded."""
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from service.api import answering, bodies, openapi
 from service.api.routing import new_router, require_known_query
-from service.api.schemas import PredictAnswer, SampleAnswer
-from service.serving.requests import PredictRequest, SampleRequest
+from service.api.schemas import PredictAnswer, SampleAnswer, SuggestAnswer
+from service.serving.requests import PredictRequest, SampleRequest, SuggestRequest
 
 router = new_router("predictions")
 
@@ -50,3 +50,16 @@ async def predict(request: Request) -> Response:
 async def sample(request: Request) -> Response:
     """Draws of the latent function. Draw i depends only on the version, the seed and i."""
     return await answering.respond(request, "sample", await bodies.read(request))
+
+
+@router.post(
+    "/suggest",
+    response_model=SuggestAnswer,
+    openapi_extra=openapi.json_body(
+        SuggestRequest, best={"model": "bracket", "minimize": "sag", "count": 2}
+    ),
+)
+async def suggest(request: Request) -> Response:
+    """The points to measure next. They depend only on the version and the request."""
+    require_known_query(request, ())
+    return await answering.respond(request, "suggest", await bodies.read(request))

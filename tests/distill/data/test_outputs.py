@@ -39,7 +39,7 @@ def test_a_column_is_no_row_though_its_index_spells_the_outputs_name():
         (FRAME.rename(columns={"sag": "Sag"}), "expected the outputs"),
         (FRAME.rename(columns={"note": "sag"}), "expected the outputs"),
         ({"sag": [1, 1], "wear": [2]}, "the same number of values"),
-        ([{"sag": 1, "wear": 2}, {"sag": None, "wear": 2}], r"y\[1\]\['sag'\]"),
+        ([{"sag": 1, "wear": 2}, {"sag": "a", "wear": 2}], r"y\[1\]\['sag'\]"),
     ],
 )
 def test_refusals(given, cause):

@@ -74,7 +74,7 @@ def test_every_array_is_checked_even_under_a_valid_checksum(request, kind, point
     x = points_in(model, 1)
     manifest, tensors = opened(model.observe(x, model.predict(x).mean, noise_variance=1).to_bytes())
     for name, array in tensors.items():
-        if array.size and name != "observed/noise":  # Where NaN stands for the model's own.
+        if array.size and name not in ("observed/noise", "observed/numbers"):  # NaN is a default.
             with pytest.raises(distill.DistillError, match="model file"):
                 distill.Model.from_bytes(sealed(manifest, {**tensors, name: damage(array)}))
 

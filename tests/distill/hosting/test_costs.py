@@ -25,7 +25,8 @@ def test_the_estimate_counts_the_factors_of_pending_observations(model):
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert 0.8 * held < model.costs.model_bytes < 2 * held
+    costs = model.costs
+    assert 0.8 * held < costs.model_bytes + costs.graph_bytes + costs.draw_bytes < 2 * held
 
 
 def test_a_model_is_freed_without_the_garbage_collector(model):

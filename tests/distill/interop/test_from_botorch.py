@@ -251,13 +251,10 @@ class Optimistic(SingleTaskGP):
 
 
 REFUSED = {
-    "Log: a spec can express only Standardize": lambda: gp(outcome_transform=Log()),
-    "Log: ": lambda: gp(outcome_transform=ChainedOutcomeTransform(a=Log(), b=Standardize(1))),
-    "Warp: a spec can express only affine": lambda: gp(
-        x=UNIT, input_transform=transforms.Warp(3, [0])
-    ),
+    "Log: ": lambda: gp(outcome_transform=ChainedOutcomeTransform(a=Standardize(1), b=Log())),
+    "Warp: a spec can express only": lambda: gp(x=UNIT, input_transform=transforms.Warp(3, [0])),
     "Log10": lambda: gp(
-        input_transform=transforms.ChainedInputTransform(a=transforms.Log10([0]), b=Normalize(3))
+        input_transform=transforms.ChainedInputTransform(a=Normalize(3), b=transforms.Log10([0]))
     ),
     "Round": lambda: gp(input_transform=transforms.Round([1])),
     "MultiTaskGP: correlates": lambda: MultiTaskGP(MIXED[:, :2], Y, 0),

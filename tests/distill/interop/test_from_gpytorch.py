@@ -377,7 +377,7 @@ REFUSED = {
     "Shifted: overrides ExactGP.__call__": lambda: exact(cls=Shifted),
     r"batch of GPs, of shape \(3, 2\)": lambda: exact(y=YS.T.repeat(3, 1, 1)),
     r"batch of GPs, of shape \(2,\)": lambda: exact(kernels.RBFKernel(batch_shape=TWO)),
-    r"spec.y\[0\]: .* NaN": lambda: exact(y=Y * torch.nan),
+    "every training target is NaN": lambda: exact(y=Y * torch.nan),
     "has 3 noises for 14": lambda: exact(
         likelihood=likelihoods.FixedNoiseGaussianLikelihood(torch.ones(3))
     ),

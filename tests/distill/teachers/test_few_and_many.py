@@ -57,14 +57,21 @@ def test_pure_noise_is_never_trusted_even_when_distilled_again(levels):
 def test_repeats_of_levels_are_left_out_one_at_a_time():
     rng = np.random.default_rng(0)
     x, y = np.arange(12)[:, None] % 3, rng.normal(size=12)
-    spec = {"kernel": {"type": "categorical"}, "x": x, "y": y, "noise_variance": rng.uniform(0.1, 1, 12)}
+    spec = {
+        "kernel": {"type": "categorical"},
+        "x": x,
+        "y": y,
+        "noise_variance": rng.uniform(0.1, 1, 12),
+    }
 
     def without(i):
         rest = {key: np.delete(spec[key], i, axis=0) for key in ("x", "y", "noise_variance")}
         return oracle.moments(spec | rest, x[[i]])[0][0]
 
     errors = y - [without(i) for i in range(12)]
-    assert teacher_of(distill.train(spec)).held_out.rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert teacher_of(distill.train(spec)).held_out.rmse == pytest.approx(
+        np.sqrt(np.mean(errors**2))
+    )
 
 
 def test_more_rows_of_a_detailed_function_give_a_better_teacher(monkeypatch):
@@ -79,7 +86,9 @@ def test_more_rows_of_a_detailed_function_give_a_better_teacher(monkeypatch):
         for n in (300, 330, 2_000)
     ]
     assert [teacher_of(model).kind for model in models] == ["exact", "grouped", "grouped"]
-    largest = distill.Model.from_bytes(models[-1].to_bytes()).observe(x[2_000], y[2_000]).redistill()
+    largest = (
+        distill.Model.from_bytes(models[-1].to_bytes()).observe(x[2_000], y[2_000]).redistill()
+    )
     few, more, all_ = (on_fresh_rows(m, x[2_001:], y[2_001:]) for m in (*models[:2], largest))
     assert few[0] - 0.01 < more[0] < all_[0] - 0.03
     assert 0.92 < all_[1] < 0.98

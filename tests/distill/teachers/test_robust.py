@@ -76,7 +76,7 @@ def test_clean_data_gives_the_same_model(y):
     with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
         plain = distill.train(data, kernel="matern52")
     assert named(model) == []
-    assert model.fidelity.warnings == ()
+    assert all("one noise level" in warning for warning in model.fidelity.warnings)
     np.testing.assert_array_equal(model.predict(X).mean, plain.predict(X).mean)
 
 

@@ -44,7 +44,9 @@ def test_a_posteriors_model_is_served_and_observes_but_is_not_distilled_again(se
     source, name = distill.from_posterior(posterior, noise_variance=0.1), new_name()
     with pytest.raises(distill.DistillError, match="only in this process"):
         service.client.distill(source, name)
-    service.client.upload(samples.quietly(distill.train, source, [0, 1], **samples.TINY_NETWORK), name)
+    service.client.upload(
+        samples.quietly(distill.train, source, [0, 1], **samples.TINY_NETWORK), name
+    )
     observed = service.client.observe(name, np.linspace(0, 1, 12), np.zeros(12))
     assert (observed.stale, observed.redistillation) == (True, None)
     with pytest.raises(distill.DistillError, match="does not keep its teacher"):

@@ -1,4 +1,4 @@
-"""Leave `alembic_version` to other applications.
+"""Give observations ids, and leave `alembic_version` to other applications.
 
 `bring_up_to_date` has made our own table already, since Alembic reads it before it runs this.
 """
@@ -11,6 +11,26 @@ down_revision = "1"
 
 
 def upgrade() -> None:
+    _count_observations()
+    op.add_column(
+        "versions", sa.Column("refit_due", sa.Boolean, nullable=False, server_default=sa.false())
+    )
+    op.add_column("versions", sa.Column("surprising", sa.JSON, nullable=False, server_default="[]"))
+    _leave_the_shared_table()
+
+
+def _count_observations() -> None:
+    """Those that are stored are numbered by their positions, and later ones go on from there."""
+    op.add_column(
+        "models", sa.Column("observed", sa.BigInteger, nullable=False, server_default="0")
+    )
+    op.execute(
+        "UPDATE models SET observed = "
+        "(SELECT coalesce(max(observations), 0) FROM versions WHERE model = models.name)"
+    )
+
+
+def _leave_the_shared_table() -> None:
     connection, shared = op.get_bind(), sa.table("alembic_version", sa.column("version_num"))
     if not sa.inspect(connection).has_table(shared.name):
         return

@@ -1,0 +1,108 @@
+"""Problems for a whole optimisation loop. Each output is minimised, or held below 0."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.problems import HARTMANN_MINIMUM, branin, hartmann
+from distill.backends.ops import Floats
+
+_BRANIN_MINIMUM = 5 / (4 * np.pi)
+_GRAMACY_MINIMUM = 0.5997880  # Gramacy et al., 2016, with its two constraints.
+_BRANIN_CURRIN_VOLUME = 59.360119  # Daulton et al., 2020, under the reference point (18, 6).
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`function` takes the unit cube, but for a last input of so many `levels`, and gives N x p.
+
+    The first `objectives` columns are minimised, and the others are constraints.
+    """
+
+    function: Callable[[Floats], Floats]
+    inputs: int
+    first: int
+    steps: int
+    best: float
+    noise: float = 0.0
+    objectives: int = 1
+    reference: tuple[float, ...] = ()
+    levels: int = 0
+    pool: Floats | None = field(default=None, repr=False)
+
+    def start(self, rng: np.random.Generator) -> Floats:
+        if self.pool is not None:
+            return rng.choice(self.pool, self.first, replace=False)
+        x = rng.random((self.first, self.inputs))
+        if self.levels:
+            x[:, -1] = np.arange(self.first) % self.levels
+        return x
+
+    def measured(self, x: Floats, rng: np.random.Generator) -> Floats:
+        y = self.function(x)
+        return y + self.noise * rng.standard_normal(y.shape)
+
+    def left(self, x: Floats) -> Floats:
+        assert self.pool is not None
+        return np.asarray(self.pool[~(self.pool[:, None] == x).all(-1).any(-1)])
+
+    def regret(self, x: Floats) -> float:
+        """Of the truly best feasible point that was tried; or the hypervolume that is missing."""
+        y = self.function(x)
+        if self.reference:
+            a, b = np.minimum(y, self.reference)[np.argsort(y[:, 0])].T
+            heights = self.reference[1] - np.minimum.accumulate(b)
+            return float(self.best - np.diff(a, append=self.reference[0]) @ heights)
+        feasible = (y[:, 1:] <= 0).all(axis=1)
+        return float(y[feasible, 0].min(initial=y[:, 0].max()) - self.best)
+
+
+def _branin(x: Floats) -> Floats:
+    return branin(x[:, :2] * 15 - [5, 0])[:, None]
+
+
+def _gramacy(x: Floats) -> Floats:
+    a, b = x.T
+    wavy = 1.5 - a - 2 * b - np.sin(2 * np.pi * (a**2 - 2 * b)) / 2
+    return np.column_stack([a + b, wavy, a**2 + b**2 - 1.5])
+
+
+def _mixed(x: Floats) -> Floats:
+    """Each level moves, scales and lifts Branin's function."""
+    level = x[:, 2:].astype(int)
+    moved = _branin(x[:, :2] + np.array([0.1, 0.0, -0.1])[level])
+    return np.asarray(moved * np.array([0.7, 1.0, 1.3])[level] + np.array([4.0, 0.0, 2.0])[level])
+
+
+def _branin_currin(x: Floats) -> Floats:
+    a, b = x.T
+    ratio = np.polyval([2300, 1900, 2092, 60], a) / np.polyval([100, 500, 4, 20], a)
+    return np.column_stack([_branin(x), -np.expm1(-0.5 / np.maximum(b, 1e-12)) * ratio])
+
+
+def _strongest_concrete(data: Path) -> Loop:
+    table = np.loadtxt(data / "concrete.csv", delimiter=",", skiprows=1)
+    x, first = np.unique(table[:, :-1], axis=0, return_index=True)
+    x, y = (x - x.min(0)) / np.ptp(x, axis=0), -table[first, -1:]
+
+    def looked_up(points: Floats) -> Floats:
+        return np.asarray(y[np.abs(points[:, None] - x).sum(-1).argmin(-1)])
+
+    return Loop(looked_up, 8, 10, 20, y.min(), pool=x)
+
+
+def loops(data: Path) -> dict[str, Loop]:
+    six = (lambda x: hartmann(x)[:, None], 6, 12, 28, HARTMANN_MINIMUM)
+    return {
+        "Branin": Loop(_branin, 2, 5, 20, _BRANIN_MINIMUM),
+        "Hartmann-6": Loop(*six),
+        "Hartmann-6 with noise": Loop(*six, noise=0.1),
+        "Constrained": Loop(_gramacy, 2, 6, 14, _GRAMACY_MINIMUM),
+        "Mixed": Loop(_mixed, 3, 9, 16, _BRANIN_MINIMUM, levels=3),
+        "Two objectives": Loop(
+            _branin_currin, 2, 6, 14, _BRANIN_CURRIN_VOLUME, objectives=2, reference=(18.0, 6.0)
+        ),
+        "A pool of concrete mixes": _strongest_concrete(data),
+    }

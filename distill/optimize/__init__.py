@@ -1,0 +1,1 @@
+"""Where to measure next. Nothing here needs torch."""

@@ -1,0 +1,46 @@
+"""The part of objective space that no known point dominates, as boxes. All is minimised."""
+
+import numpy as np
+
+from distill.backends.ops import Floats
+
+_MARGIN = 0.1  # Of the front's extent, so that its ends can be improved on too.
+_MOST_BOXES = 256  # Two objectives need one for each point of the front. Small ones matter little.
+
+
+def front(values: Floats) -> Floats:
+    """The rows of N x m that no other is as good as in every column."""
+    left, kept = values[np.argsort(values.sum(axis=1), kind="stable")], []
+    while len(left):
+        kept.append(left[0])
+        left = left[(left < left[0]).any(axis=1)]
+    return np.array(kept).reshape(-1, values.shape[1])
+
+
+def reference(values: Floats, scales: Floats) -> Floats:
+    """The worst that is still worth having: a little beyond the front's worst in each column."""
+    best = front(values)
+    extent = np.ptp(best, axis=0)
+    return np.asarray(best.max(axis=0) + _MARGIN * np.where(extent > 0, extent, scales))
+
+
+def boxes(values: Floats, limit: Floats, scales: Floats) -> tuple[Floats, Floats]:
+    """The lower and upper corners, B x m, of what is left below `limit`. They do not overlap."""
+    low, high = np.full((1, len(limit)), -np.inf), limit[None].copy()
+    points = front(values[(values < limit).all(axis=1)])
+    floor = np.min([*points, limit], axis=0) - scales
+    for point in points[np.argsort(points[:, 0])]:
+        hit = (point < high).all(axis=1)
+        lows, highs, rest = [low[~hit]], [high[~hit]], low[hit]
+        for j, value in enumerate(point):  # Cut off what is better in this column, and go on.
+            below = rest[:, j] < value
+            lows.append(rest[below])
+            highs.append(high[hit][below])
+            highs[-1][:, j] = value
+            rest[:, j] = np.maximum(rest[:, j], value)
+        low, high = np.vstack(lows), np.vstack(highs)
+        if len(low) > _MOST_BOXES:
+            volumes = np.log((high - np.maximum(low, floor)) / scales).sum(axis=1)
+            largest = np.argsort(-volumes)[:_MOST_BOXES]
+            low, high = low[largest], high[largest]
+    return low, high

@@ -1,0 +1,174 @@
+"""What a point is worth, from its means and stds, N x k. Higher is better.
+
+Objectives are signed so that all are minimised. Each score also gives its slopes, N x k.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TypeAlias
+
+import numpy as np
+from scipy import special
+
+from distill.backends.ops import Floats
+from distill.optimize import gaussian, pareto
+from distill.optimize.gaussian import Sloped
+
+Score: TypeAlias = Callable[[Floats, Floats], Sloped]
+
+_SURE = float(special.ndtri(0.95))  # A design that is recommended keeps each constraint so surely.
+_PENALTIES = (1e2, 1e4, 1e7)  # A steep one alone would stall the search where it first meets it.
+_BLUR = 1e-3  # Of an output's scale: it gives a known mean a slope behind the front.
+
+
+@dataclass(frozen=True, eq=False)
+class Aims:
+    """Of each of k outputs, in the GP's units. `signs` and `ends` are as in `Goal`."""
+
+    signs: Floats
+    ends: Floats
+    scales: Floats
+    noise: Floats
+    logs: Floats
+
+    @cached_property
+    def objectives(self) -> list[int]:
+        return list(np.flatnonzero(self.signs).tolist())
+
+    @cached_property
+    def constrained(self) -> list[int]:
+        return list(np.flatnonzero(np.isfinite(self.ends).any(axis=1)).tolist())
+
+    def signed(self, means: Floats) -> Floats:
+        """The objectives of the rows with these means."""
+        return np.asarray((self.signs * means)[:, self.objectives])
+
+    def feasible(self, means: Floats) -> Floats:
+        """The same, of those that keep the constraints."""
+        kept = (self.ends[:, 0] <= means) & (means <= self.ends[:, 1])
+        return self.signed(means[kept.all(axis=1)])
+
+    def feasibility(self, mean: Floats, std: Floats) -> Sloped:
+        """The log of the probability that every constraint holds."""
+        own = self.constrained
+        low, high = self.ends[own].T
+        value, *slopes = gaussian.log_between(low, high, mean[:, own], std[:, own])
+        return _among(own, mean.shape, value.sum(axis=1), *slopes)
+
+    def limit(self, values: Floats) -> Floats:
+        """The worst of each objective that is worth having. A constraint on it says so best."""
+        own = self.objectives
+        stated = np.where(self.signs > 0, self.ends[:, 1], -self.ends[:, 0])[own]
+        return np.where(np.isfinite(stated), stated, pareto.reference(values, self.scales[own]))
+
+
+def improvement(aims: Aims, known: Floats) -> list[Score]:
+    """The log of the expected improvement on the `known` means, or of their hypervolume.
+
+    Means rather than measurements allow for noise. With no feasible row, it seeks one.
+    """
+    if not len(values := aims.feasible(known)):
+        return [aims.feasibility]
+    own = aims.objectives
+
+    def volume(mean: Floats, std: Floats) -> Sloped:
+        return _volume(aims, corners, mean, std)
+
+    def single(mean: Floats, std: Floats) -> Sloped:
+        sign = aims.signs[own]
+        value, by_mean, by_std = gaussian.log_improvement(
+            values.min(), sign * mean[:, own], std[:, own]
+        )
+        return _among(own, mean.shape, value[:, 0], sign * by_mean, by_std)
+
+    def learnt(mean: Floats, std: Floats) -> Sloped:
+        """Huang et al.'s factor: where the std is far below the noise, a row tells little."""
+        if not (noise := aims.noise[own]).all():
+            return np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(mean.shape)
+        s = std[:, own]
+        total = np.sqrt(s * s + noise)
+        share = s * s / (total * (total + np.sqrt(noise)))
+        slope = np.sqrt(noise) * s / (total**3 * share)
+        return _among(own, mean.shape, np.log(share).mean(axis=1), 0 * s, slope / len(own))
+
+    if len(own) > 1:
+        corners = pareto.boxes(values, aims.limit(values), aims.scales[own])
+    parts = [single if len(own) == 1 else volume, learnt]
+    return [_total(*parts, *[aims.feasibility] * bool(aims.constrained))]
+
+
+def best_mean(aims: Aims, known: Floats, chosen: Floats) -> list[Score]:
+    """The best mean that surely keeps the constraints, in stages that hold it to them ever harder.
+
+    With several objectives, it is the mean that adds most to the hypervolume of those `chosen`.
+    """
+    own, half = aims.objectives, aims.logs / 2  # A log-normal's mean grows with its variance.
+
+    def single(mean: Floats, std: Floats) -> Sloped:
+        weights = -aims.signs / aims.scales * np.ones(mean.shape)
+        return (weights * (mean + half * std * std)).sum(axis=1), weights, weights * aims.logs * std
+
+    def volume(mean: Floats, std: Floats) -> Sloped:
+        blur = _BLUR * aims.scales * np.ones(mean.shape)
+        value, by_mean, _ = _volume(aims, corners, mean + half * std * std, blur)
+        return value, by_mean, by_mean * aims.logs * std
+
+    def penalty(weight: float) -> Score:
+        def score(mean: Floats, std: Floats) -> Sloped:
+            over = np.maximum(mean + _SURE * std - aims.ends[:, 1], 0) / aims.scales
+            under = np.maximum(aims.ends[:, 0] - mean + _SURE * std, 0) / aims.scales
+            slope = -2 * weight / aims.scales
+            value = -weight * (over * over + under * under).sum(axis=1)
+            return value, slope * (over - under), slope * _SURE * (over + under)
+
+        return score
+
+    if len(own) > 1:
+        values = aims.feasible(known)
+        limit = aims.limit(values if len(values) else aims.signed(known))
+        corners = pareto.boxes(aims.signed(chosen), limit, aims.scales[own])
+    worth = single if len(own) == 1 else volume
+    return [_total(worth, penalty(one)) for one in _PENALTIES] if aims.constrained else [worth]
+
+
+def uncertainty(aims: Aims) -> list[Score]:
+    """The log of the variances of the objectives, or of all outputs, each in its own scale."""
+    weights = (np.abs(aims.signs) if aims.objectives else 1.0) / aims.scales**2
+
+    def score(mean: Floats, std: Floats) -> Sloped:
+        total = (weights * std * std).sum(axis=1)
+        return np.log(total), np.zeros(mean.shape), 2 * weights * std / total[:, None]
+
+    return [_total(score, aims.feasibility) if aims.constrained else score]
+
+
+def _volume(aims: Aims, corners: tuple[Floats, Floats], mean: Floats, std: Floats) -> Sloped:
+    """Outputs are independent, so a box adds the product of what each adds along its side."""
+    own = aims.objectives
+    at = (aims.signs[own] * mean[:, None, own], std[:, None, own])
+    low, high = (gaussian.log_improvement(corner, *at) for corner in corners)
+    sides, by_mean, by_std = gaussian.log_difference(high, low)
+    each = sides.sum(axis=2)
+    largest = each.max(axis=1, keepdims=True)
+    shares = np.exp(each - largest)
+    total = shares.sum(axis=1, keepdims=True)
+    by_mean, by_std = (np.einsum("nb,nbm->nm", shares / total, one) for one in (by_mean, by_std))
+    value = (largest + np.log(total))[:, 0]
+    return _among(own, mean.shape, value, aims.signs[own] * by_mean, by_std)
+
+
+def _among(columns: list[int], shape: tuple[int, ...], value: Floats, *slopes: Floats) -> Sloped:
+    """With slopes of 0 for the other outputs."""
+    if len(columns) == shape[1]:
+        return value, slopes[0], slopes[1]
+    both = np.zeros((2, *shape))
+    both[:, :, columns] = slopes
+    return value, both[0], both[1]
+
+
+def _total(*parts: Score) -> Score:
+    def add(a: Sloped, b: Sloped) -> Sloped:
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+    return lambda mean, std: reduce(add, (part(mean, std) for part in parts))
