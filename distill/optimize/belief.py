@@ -45,7 +45,8 @@ class Belief:
         variances = [prior.variances(x)[0] if prior else 1.0 for prior in priors]
         scales = np.sqrt([variance or 1.0 for variance in variances])
         noise, logs = self.model.noise_variances[own], self.model.units.mask[own].astype(float)
-        return Aims(goal.signs[own], goal.ends[own], scales, noise, logs)
+        widening = np.array([teachers[j].widening for j in own])
+        return Aims(goal.signs[own], goal.ends[own], scales, noise, logs, widening)
 
     def pretending(self, z: Floats) -> Self:
         """That these points were measured exactly, and were just as it expects."""

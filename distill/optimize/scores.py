@@ -19,6 +19,7 @@ Score: TypeAlias = Callable[[Floats, Floats], Sloped]
 
 _SURE = float(special.ndtri(0.95))  # A design that is recommended keeps each constraint so surely.
 _PENALTIES = (1e2, 1e4, 1e7)  # A steep one alone would stall the search where it first meets it.
+_TRUST_IN_THE_NOISE = 0.5  # A power. On few rows, much of a fitted noise is only its prior.
 _BLUR = 1e-3  # Of an output's scale: it gives a known mean a slope behind the front.
 
 
@@ -31,6 +32,7 @@ class Aims:
     scales: Floats
     noise: Floats
     logs: Floats
+    widening: Floats
 
     @cached_property
     def objectives(self) -> list[int]:
@@ -69,7 +71,7 @@ def improvement(aims: Aims, known: Floats) -> list[Score]:
     Means rather than measurements allow for noise. With no feasible row, it seeks one.
     """
     if not len(values := aims.feasible(known)):
-        return [aims.feasibility]
+        return [_unwidened(aims, aims.feasibility)]
     own = aims.objectives
 
     def volume(mean: Floats, std: Floats) -> Sloped:
@@ -84,18 +86,18 @@ def improvement(aims: Aims, known: Floats) -> list[Score]:
 
     def learnt(mean: Floats, std: Floats) -> Sloped:
         """Huang et al.'s factor: where the std is far below the noise, a row tells little."""
-        if not (noise := aims.noise[own]).all():
+        if not (noise := (aims.noise / aims.widening)[own]).all():
             return np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(mean.shape)
-        s = std[:, own]
+        s, weight = std[:, own], _TRUST_IN_THE_NOISE / len(own)
         total = np.sqrt(s * s + noise)
         share = s * s / (total * (total + np.sqrt(noise)))
         slope = np.sqrt(noise) * s / (total**3 * share)
-        return _among(own, mean.shape, np.log(share).mean(axis=1), 0 * s, slope / len(own))
+        return _among(own, mean.shape, weight * np.log(share).sum(axis=1), 0 * s, weight * slope)
 
     if len(own) > 1:
         corners = pareto.boxes(values, aims.limit(values), aims.scales[own])
     parts = [single if len(own) == 1 else volume, learnt]
-    return [_total(*parts, *[aims.feasibility] * bool(aims.constrained))]
+    return [_unwidened(aims, _total(*parts, *[aims.feasibility] * bool(aims.constrained)))]
 
 
 def best_mean(aims: Aims, known: Floats, chosen: Floats) -> list[Score]:
@@ -141,6 +143,17 @@ def uncertainty(aims: Aims) -> list[Score]:
         return np.log(total), np.zeros(mean.shape), 2 * weights * std / total[:, None]
 
     return [_total(score, aims.feasibility) if aims.constrained else score]
+
+
+def _unwidened(aims: Aims, score: Score) -> Score:
+    """A fit to few rows is widened by its worst errors, and a search would only wander on that."""
+    share = aims.widening**-0.5
+
+    def narrower(mean: Floats, std: Floats) -> Sloped:
+        value, by_mean, by_std = score(mean, share * std)
+        return value, by_mean, share * by_std
+
+    return narrower
 
 
 def _volume(aims: Aims, corners: tuple[Floats, Floats], mean: Floats, std: Floats) -> Sloped:

@@ -25,7 +25,7 @@ from distill.teachers.shared import SharedTeacher
 
 _POINTS = 4_096  # For each KL, whose average is then good to about a tenth.
 _CANDIDATES = 1_024  # Of the search's worst points, among which each output has its own.
-_SECONDS_OF_TIMING = 0.02  # Hundreds of calls for one point.
+_CALLS_OF_TIMING, _SECONDS_OF_TIMING = 25, 0.01  # Either settles a median.
 _RELEVANCE_POINTS = 256  # For each input; enough to rank them.
 _LOPSIDED = 3  # Times the KL near the data, which is usually the larger of the two.
 _NEARLY_EXACT = 1e-6  # Noise, as a share of the prior's variance: a thousandth of its std.
@@ -145,7 +145,7 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
 
     def microseconds(points: Floats) -> float:
         times: list[float] = []
-        while sum(times) < _SECONDS_OF_TIMING:
+        while len(times) < _CALLS_OF_TIMING and sum(times) < _SECONDS_OF_TIMING:
             start = time.thread_time()
             predict(points)
             times.append(time.thread_time() - start)

@@ -66,6 +66,11 @@ class Teacher(ABC):
         """Its training rows, if it keeps them."""
         return None
 
+    @property
+    def widening(self) -> float:
+        """The factor by which its variances were raised, to cover the errors on held-out rows."""
+        return 1.0
+
     def means(self, x: Floats, xp: Ops = NUMPY) -> Floats:
         """The first of `moments`, which may cost much less."""
         return self.moments(x, xp)[0]

@@ -40,7 +40,7 @@ class ExactTeacher(ProcessTeacher):
     stored_as = "rows"
 
     data: Rows
-    folded: Floats | None = None
+    folded: held_out.Folds | None = None
 
     @property
     def rows(self) -> Rows:
@@ -64,6 +64,10 @@ class ExactTeacher(ProcessTeacher):
     def units(self) -> KernelPosterior:
         return self.posterior
 
+    @property
+    def widening(self) -> float:
+        return self.folded.widening if self.folded else 1.0
+
     def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
         self.require_check()
         if not len(self.data.y):
@@ -71,7 +75,7 @@ class ExactTeacher(ProcessTeacher):
         # With levels alone, a new row repeats an input, so repeats may vouch for one another.
         left_out = held_out.exactly(self.posterior, self.data, together=bool(box.inputs.numeric))
         if left_out and self.folded is not None:
-            left_out = left_out.starting_with(self.folded)
+            left_out = left_out.starting_with(self.folded.rows)
         return self._review("exact", len(self.data.y), left_out, *self._raised_noise())
 
     def at_support(self) -> tuple[Floats, Floats]:
@@ -89,8 +93,8 @@ class ExactTeacher(ProcessTeacher):
         """With only these of its rows. `observed` says the same of those that came later."""
         folded = self.folded
         if folded is not None:
-            kept = np.append(rows, observed)[: len(folded)]
-            folded = folded[: len(kept)][kept]
+            kept = np.append(rows, observed)[: len(folded.rows)]
+            folded = folded._replace(rows=folded.rows[: len(kept)][kept])
         return replace(self, data=self.data[rows], folded=folded, check=None)
 
     def scaled_to(self, y: Floats) -> Self:
@@ -125,14 +129,20 @@ class ExactTeacher(ProcessTeacher):
         return factor_bytes(self.data.x, limits.SPEC_ROWS, copied)
 
     def stored(self) -> Stored:
-        folded = {} if self.folded is None else {"folded": self.folded}
+        folded = {}
+        if self.folded:
+            folded = {"folded": self.folded.rows, "widening": np.array([self.widening])}
         return self._stored(0.0, x=self.data.x, y=self.data.y, noise=self.data.noise, **folded)
 
     @classmethod
     def restored(cls, record: ProcessRecord, inputs: Inputs, arrays: Arrays) -> Self:
         x = arrays.points("x", inputs, least=0)
-        folded = arrays.take("folded", None, 3) if "folded" in arrays else None
-        arrays.require(folded is None or bool((folded[:, 1:] >= 0).all()), "folded")
+        folded = None
+        if "folded" in arrays:
+            folded = held_out.Folds(
+                arrays.take("folded", None, 3), arrays.take("widening", 1).item()
+            )
+            arrays.require(bool((folded.rows[:, 1:] >= 0).all()) and folded.widening >= 1, "folded")
         return cls(
             prior=record.prior,
             data=Rows(x, arrays.take("y", len(x)), arrays.variances("noise", len(x))),

@@ -1,7 +1,7 @@
 """How well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,13 @@ _GLARING_SHARE = 1 / 3  # Of the squared error. Less does little harm to the fit
 _PARTS, _FEWEST_IN_A_PART = 4, 10  # Of the rows along an input, whose errors are compared.
 _UNEVEN = 3.0  # Times the usual error of another part: a tenth of the variance.
 _CHANCE = 1e-3
+
+
+class Folds(NamedTuple):
+    """What fitting again without each fold has shown."""
+
+    rows: Floats  # n x 3: each row's error, and the latent and noise variance that it was given.
+    widening: float  # The factor on the teacher's variances that those errors called for.
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag, lapack
+from scipy.linalg import blas, block_diag, lapack
 from scipy.optimize import OptimizeResult, minimize
 
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.kernels import Kernel
 from distill.gp.node import Parameter
@@ -27,6 +29,9 @@ _LEAST_SPREAD_OF_A_MEAN = 1.0  # Of tied log lengthscales, however many there ar
 # A fit stops when the last few iterations each gained under this many nats, in all or a row.
 _SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
 _CATCHING_UP = 30  # Or when it would take more iterations than these to reach its rival.
+# On few rows, torch's dispatch takes longer than the kernel's matrix does once for each parameter.
+_VALUES_OF_A_CALL, _VALUES_OF_AUTOGRAD = 3_000, 60_000  # Of that matrix, which take as long.
+_STEP = 1e-6  # Of a logarithm. The slopes are then good to five digits.
 _REMEMBERED_STEPS = 30  # Most kernels have fewer parameters, so L-BFGS is then as good as BFGS.
 
 
@@ -114,16 +119,20 @@ class _Objective:
 
     def __init__(self, start: Hyperparameters, sample: Standardised, device: torch.device) -> None:
         self.best = Hyperparameters(start.kernel, start.noise, start.mean)
-        self._kernel = start.kernel
+        self._kernel, self._sample = start.kernel, sample
         self._x, self._y, self._stated, self._fitted = (
             torch.tensor(values, device=device)
             for values in (sample.x, sample.y, sample.noise, sample.fitted)
         )
+        n = len(sample.y)
+        self._right = torch.cat([self._y.reshape(n, -1), self._y.new_ones(n, 1)], 1)
         self.parameters: list[Parameter] = []
         start.kernel.fitted(self.parameters.append)
         limits = (_LEAST_FITTED_NOISE * sample.bulk, _MOST_FITTED_NOISE)
         self.parameters.append(Parameter(start.noise, *_NOISE_PRIOR, limits))
         self._sizes = [np.size(one.value) for one in self.parameters]
+        work = sum(self._sizes) * (n * n + _VALUES_OF_A_CALL)
+        self._is_small = device.type == "cpu" and work < _VALUES_OF_AUTOGRAD
         table = [(one.centre, one.unit, *one.limits) for one in self.parameters]
         self._centre, self._unit, low, high = np.repeat(table, self._sizes, axis=0).T
         self._precision = block_diag(*(_precision(one, start.tie) for one in self.parameters))
@@ -132,41 +141,61 @@ class _Objective:
         self.start = np.log(np.clip(values, low, high)) / self._unit
 
     def __call__(self, point: Floats) -> tuple[float, Floats]:
-        n, logs = len(self._y), self._y.new_tensor(point * self._unit, requires_grad=True)
+        n, logs = len(self._y), point * self._unit
+        found = self._by_differences(logs) if self._is_small else self._by_autograd(logs)
+        if found is None:
+            # Finite, so that the line search steps back rather than giving up.
+            return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
+        evidence, gradient = found
+        offset = logs - self._centre
+        pull = self._precision @ offset
+        loss = evidence.loss + offset @ pull / 2 + len(point)
+        if loss < self.best.loss:
+            self.best = Hyperparameters(
+                self._kernel_at(logs), math.exp(logs[-1]), evidence.mean, loss
+            )
+        return loss / n, np.nan_to_num(gradient + pull) * self._unit / n
+
+    def _by_autograd(self, point: Floats) -> "tuple[_Evidence, Floats] | None":
+        logs = self._y.new_tensor(point, requires_grad=True)
         *values, fitted_noise = logs.exp().split(self._sizes)
-        y = self._y.reshape(n, -1)
         remaining = iter(values)
         gram = Gram(self._kernel.fitted(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
         diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
-        solution = _solve(gram.upper(diagonal), torch.cat([y, y.new_ones(n, 1)], 1))
-        if solution is None or not solution.log_root.isfinite():
-            # Finite, so that the line search steps back rather than giving up.
-            return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
-        of_y, of_ones = solution.solved[:, :-1], solution.solved[:, -1:]
-        mean = of_y.sum(0) / of_ones.sum()  # The best constant mean, in closed form.
-        alpha = of_y - mean * of_ones
-        squares = ((y - mean) * alpha).sum(0)
-        # Outputs that share the kernel each have their best variance too, and count as one in all.
-        variance = torch.ones_like(squares) if self._y.ndim == 1 else squares / n + _JITTER
-        fit = 0.5 * (squares / variance + n * variance.log()).mean() + solution.log_root
-        # Twice d loss / d K, which is cheaper than differentiating through the factorisation.
-        slope = solution.inverse.addmm_(alpha / variance, alpha.T, alpha=-1 / len(variance))
-        gradient = gram.gradient(logs, slope, diagonal).cpu().numpy()
-        offset = point * self._unit - self._centre
-        pull = self._precision @ offset
-        loss = float(fit) + offset @ pull / 2 + len(point)
-        if loss < self.best.loss:
-            kernel = self._with_numbers(values)
-            self.best = Hyperparameters(kernel, fitted_noise.item(), float(mean.mean()), loss)
-        return loss / n, np.nan_to_num(gradient + pull) * self._unit / n
+        upper, right = gram.upper(diagonal), self._right
+        if not upper.is_cuda:
+            upper, right = upper.numpy(), right.numpy()
+        if (evidence := _evidence(upper, right, self._y.ndim > 1)) is None:
+            return None
+        slope = torch.as_tensor(evidence.slope)
+        return evidence, gram.gradient(logs, slope, diagonal).cpu().numpy()
 
-    def _with_numbers(self, values: list[torch.Tensor]) -> Kernel:
-        remaining = iter(values)
+    def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":
+        """Of the kernel's matrix, which is smooth in its parameters however badly conditioned."""
+        sample = self._sample
+        steps = _STEP * self._unit * np.eye(len(logs) + 1, len(logs), -1)[:-1]
+        with np.errstate(all="ignore"):
+            gram, *moved = (
+                self._kernel_at(at).between(NUMPY, sample.x, sample.x) for at in logs + steps
+            )
+            fitted, least = sample.fitted * math.exp(logs[-1]), _JITTER * gram.diagonal()
+            matrix = gram + np.diag(np.maximum(sample.noise + fitted, least))
+            if (evidence := _evidence(matrix, self._right.numpy(), sample.y.ndim > 1)) is None:
+                return None
+        halves = evidence.slope.diagonal() / 2
+        weights = np.triu(evidence.slope, 1) + np.diag(halves)
+        changes = (np.array(moved) - gram).reshape(len(moved), -1) @ weights.ravel()
+        of_noise = halves @ (fitted * (sample.noise + fitted > least))
+        return evidence, np.append(changes / (_STEP * self._unit[:-1]), of_noise)
+
+    def _kernel_at(self, logs: Floats) -> Kernel:
+        remaining = iter(np.exp(logs).tolist())
 
         def plain(parameter: Parameter) -> Any:
-            numbers = next(remaining).tolist()
-            return tuple(numbers) if isinstance(parameter.value, tuple) else numbers[0]
+            if isinstance(parameter.value, tuple):
+                return tuple(islice(remaining, len(parameter.value)))
+            return next(remaining)
 
         return self._kernel.fitted(plain)
 
@@ -180,25 +209,40 @@ def _precision(parameter: Parameter, tie: float | None) -> Floats:
     return (np.eye(d) - 1 / d) / tie**2 + 1 / (d**2 * of_the_mean)
 
 
-class _Solution(NamedTuple):
-    solved: torch.Tensor
-    log_root: torch.Tensor  # Of the determinant.
-    inverse: torch.Tensor  # Only its upper triangle counts.
+class _Evidence(NamedTuple):
+    loss: float  # Minus its logarithm.
+    mean: float
+    slope: Any  # Twice d loss / d K, in the upper triangle. It is cheaper than autograd's.
 
 
-def _solve(upper: torch.Tensor, right: torch.Tensor) -> _Solution | None:
-    """None unless the matrix of this triangle, which is overwritten, is positive definite."""
-    if upper.is_cuda:
+def _evidence(upper: Any, right: Any, shared: bool) -> _Evidence | None:
+    """None unless the matrix of this triangle, which is overwritten, is positive definite.
+
+    `right` is y's columns and one of ones. All are NumPy's arrays, or torch's on a GPU.
+    """
+    on_cpu, n, y = isinstance(upper, np.ndarray), len(right), right[:, :-1]
+    xp: Any = np if on_cpu else torch
+    if on_cpu:  # LAPACK in place and on one triangle takes two thirds of torch's time.
+        factor, failed = lapack.dpotrf(upper.T, lower=True, overwrite_a=True)
+    else:
         factor, failed = torch.linalg.cholesky_ex(upper.triu() + upper.triu(1).T)
-        if failed:
-            return None
-        solved, log_root = torch.cholesky_solve(right, factor), factor.diagonal().log().sum()
-        return _Solution(solved, log_root, torch.cholesky_inverse(factor))
-    # LAPACK in place and on one triangle takes two thirds of torch's time.
-    factor, failed = lapack.dpotrf(upper.numpy().T, lower=True, overwrite_a=True)
-    if failed:
+    if failed or not math.isfinite(log_root := float(xp.log(factor.diagonal()).sum())):
         return None
-    solved = torch.from_numpy(lapack.dpotrs(factor, right.numpy(), lower=True)[0])
-    log_root = torch.from_numpy(factor).diagonal().log().sum()
-    inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
-    return _Solution(solved, log_root, torch.from_numpy(inverse))
+    if on_cpu:
+        solved = lapack.dpotrs(factor, right, lower=True)[0]
+    else:
+        solved = torch.cholesky_solve(right, factor)
+    of_y, of_ones = solved[:, :-1], solved[:, -1:]
+    mean = of_y.sum(0) / of_ones.sum()  # The best constant mean, in closed form.
+    alpha = of_y - mean * of_ones
+    squares = ((y - mean) * alpha).sum(0)
+    # Outputs that share the kernel each have their best variance too, and count as one in all.
+    variance = squares / n + _JITTER if shared else xp.ones_like(squares)
+    loss = float(0.5 * (squares / variance + n * xp.log(variance)).mean()) + log_root
+    alpha = alpha / xp.sqrt(variance * len(variance))
+    if on_cpu:
+        inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        slope = blas.dsyrk(-1.0, alpha, 1.0, inverse, lower=True, overwrite_c=True).T
+    else:
+        slope = torch.cholesky_inverse(factor).addmm_(alpha, alpha.T, alpha=-1)
+    return _Evidence(loss, float(mean.mean()), slope)

@@ -49,30 +49,34 @@ def are_few(best: Hyperparameters, sample: Standardised) -> bool:
 
 def cross_validated(
     best: Hyperparameters, sample: Standardised, together: bool, iterations: int, run: Run
-) -> tuple[Hyperparameters, Folded]:
-    """A fit of the same form as `best`. Rows with one input stay `together` in a fold, or not."""
+) -> tuple[Hyperparameters, Folded, float]:
+    """A fit of the same form as `best`, and the factor by which its variances were widened.
+
+    Rows with one input stay `together` in a fold, or not.
+    """
     inputs = np.unique(sample.x, axis=0, return_inverse=True)[1].ravel()
     fold = (inputs if together and inputs.max() >= _FOLDS else np.arange(len(inputs))) % _FOLDS
     several = any(one.tied and np.size(one.value) > 1 for one in _parameters(best))
     ties, start = _TIES if several else _TIES[-1:], best.origin or best
     results: dict[float, Folded] = {}
+    fits = [start] * _FOLDS  # Each fold goes on from its own fit under the closer tie.
     for i, tie in enumerate(ties):
         columns, part = np.empty((3, len(fold))), run.part(i / len(ties), (i + 1) / len(ties))
         for k in range(_FOLDS):
             kept, left = sample[np.flatnonzero(fold != k)], sample[np.flatnonzero(fold == k)]
             share = part.part(k / _FOLDS, (k + 1) / _FOLDS)
-            fit = maximise(replace(start, tie=tie), kept, iterations, share)
-            columns[:, fold == k] = _predicted(fit, kept, left)
+            fits[k] = maximise(replace(fits[k], tie=tie), kept, iterations, share)
+            columns[:, fold == k] = _predicted(fits[k], kept, left)
         results[tie] = Folded(*columns)
     tie, folded = min(results.items(), key=lambda pair: pair[1].loss)
-    fits = (
+    whole = (
         maximise(replace(one, tie=tie), sample, iterations, run.part(1, 1)) for one in (start, best)
     )
-    fit, factor = min(fits, key=lambda one: one.loss), folded.widening
+    fit, factor = min(whole, key=lambda one: one.loss), folded.widening
     # Where all noise is fitted, this leaves the mean as it is.
     wider = replace(fit, kernel=fit.kernel.times(factor), noise=factor * fit.noise)
     noise = folded.noise + (factor - 1) * (folded.noise - sample.noise)
-    return wider, Folded(folded.error, factor * folded.latent, noise)
+    return wider, Folded(folded.error, factor * folded.latent, noise), factor
 
 
 def _predicted(fit: Hyperparameters, kept: Standardised, left: Standardised) -> Folded:

@@ -21,6 +21,7 @@ from distill.run import Run
 from distill.teachers.fit.evidence import Hyperparameters, Standardised, maximise
 from distill.teachers.fit.families import family_starts, first_start, tree_starts, with_detail
 from distill.teachers.fit.few_rows import are_few, cross_validated
+from distill.teachers.held_out import Folds
 from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
 # Of the variance of the bulk of y: exact rows still need an invertible kernel matrix.
@@ -52,11 +53,11 @@ _BUDGETS = {
 
 
 class Fit(NamedTuple):
-    """`folded` has each row's error and variances from a fit without it, if the rows are few."""
+    """It has `folded` if the rows are few."""
 
     prior: Prior
     noise: float
-    folded: Floats | None = None  # n x 3
+    folded: Folds | None = None
 
 
 def fit_prior(rows: Rows, box: Box, run: Run, *, validated: bool = True) -> Fit:
@@ -167,15 +168,18 @@ def refit_prior(
 
 def _validated(
     best: Hyperparameters, sample: Standardised, scale: float, inputs: Inputs, run: Run
-) -> tuple[Hyperparameters, Floats | None]:
+) -> tuple[Hyperparameters, Folds | None]:
     budget = _BUDGETS[run.options.effort]
     if not are_few(best, sample) or len(sample.y) > budget.final_rows or run.out_of_time:
         return best, None
     if sample.bulk < 1:  # A fold without the far rows would be fitted in their units.
         return best, None
     # With levels alone, a new row repeats an input, so repeats may vouch for one another.
-    best, folded = cross_validated(best, sample, bool(inputs.numeric), budget.iterations, run)
-    return best, (np.transpose(folded) * [scale, scale**2, scale**2])[sample.of_rows]
+    best, folded, widening = cross_validated(
+        best, sample, bool(inputs.numeric), budget.iterations, run
+    )
+    rows = (np.transpose(folded) * [scale, scale**2, scale**2])[sample.of_rows]
+    return best, Folds(rows, widening)
 
 
 def _race(
