@@ -82,6 +82,13 @@ def test_a_rollout_on_the_downloaded_file_follows_the_pendulum(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["optuna_sampler.py", "ax_node.py"])
+def test_another_optimiser_finds_the_minimum_through_the_service(name, tmp_path):
+    with Service(data=tmp_path) as service:
+        assert numbers_after("best", output_of(*example(name), url=service.url))[0] < 0.05
+
+
+@pytest.mark.slow
 def test_the_demo_avoids_a_taken_port_and_ends_by_itself(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -43,10 +43,14 @@ class Pair:
 
 @dataclass(frozen=True)
 class Slice(Pair):
-    """At the values `x` of one input. `measured` is NaN but where a training row lies."""
+    """At the values `x` of one input. `measured` is NaN but where a training row lies.
+
+    It is `averaged` if some of those rows repeat an input.
+    """
 
     x: Floats
     measured: Floats
+    averaged: bool
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,8 @@ def _compare(
     teacher = kept.observing(observed)
     limits.require(teacher.size, most_rows, "rows of a teacher to plot")
     rows = teacher.rows or observed  # Of a sparse teacher, only these are known.
-    rows = rows.merged() if len(rows.y) else rows
+    distinct, counts = np.unique(rows.x, axis=0, return_counts=True)
+    rows, repeated = rows.merged() if len(rows.y) else rows, distinct[counts > 1]
     runtime = Runtime(distillation.posteriors(observations), box)
 
     def both(x: Floats) -> tuple[Moments, Moments]:
@@ -110,7 +115,8 @@ def _compare(
         values, measured = _along(i, through, box, rows)
         x = np.tile(through, (len(values), 1))
         x[:, i] = values
-        slices.append(Slice(*both(x), units.shown(x)[:, i], measured))
+        averaged = bool(np.delete(repeated == through, i, axis=1).all(axis=1).any())
+        slices.append(Slice(*both(x), units.shown(x)[:, i], measured, averaged))
     x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
     return Plots(units.shown(through), slices, Pair(*both(x)))
 

@@ -55,6 +55,8 @@ def read_content(content: bytes, choices: Choices) -> Table | Dataset:
     """The file's cells, or a whole dataset if the file says which columns are which."""
     limits.require(len(content), limits.FILE_BYTES, "bytes")
     sheet, encoding, skipped = choices.sheet, choices.encoding, choices.skip_rows or 0
+    if not content:
+        raise InvalidInput("is empty, so it has no rows; save the table in it first")
     if content.startswith(b"\x1f\x8b"):
         content = _gunzip(content)
     is_parquet = content.startswith(b"PAR1") and b"\x00" in content

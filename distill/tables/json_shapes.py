@@ -1,6 +1,7 @@
 """JSON files: a table in any of its usual shapes, the API's `dataset` object, or a GP spec."""
 
 import contextlib
+import difflib
 import inspect
 import re
 from collections import Counter
@@ -39,7 +40,7 @@ def spec_in(content: bytes, filename: str, *, encoding: str | None = None) -> An
         return None
     with refusals_of(filename):
         text, _ = as_utf8(content, encoding)
-        document = _load(text) if re.search(rb'"(kernel|spec_version)"', text) else None
+        document = _load(text) if re.search(rb'"(kernel|spec_version|type)"', text) else None
         if isinstance(document, dict) and _is_spec(document.get("gp")):
             return _only_field(document, "gp")
     return document if _is_spec(document) else None
@@ -88,6 +89,8 @@ def _is_spec(document: Any) -> bool:
     if not isinstance(first, dict):
         return False
     kernel = first.get("kernel")
+    for name in difflib.get_close_matches("kernel", first.keys() - {"kernel"}) * ("y" in first):
+        kernel = kernel or (first[name] if isinstance(first[name], dict) else None)  # Misspelt.
     if isinstance(kernel, dict):
         return not kernel or not all(map(str.isdigit, kernel))
     return "spec_version" in first or (isinstance(kernel, str) and isinstance(first.get("x"), list))

@@ -18,7 +18,8 @@ from distill.records import brief
 from distill.tables import suspects
 from distill.tables.date_formats import from_digits
 from distill.tables.formats import content_of, read_content
-from distill.tables.numerals import is_numeral
+from distill.tables.looks import is_value
+from distill.tables.numerals import SAMPLE_ROWS, is_numeral
 from distill.tables.roles import ROLES, Choices, Columns, Roles, assign
 from distill.tables.table import Table, counted, refusals_of
 from distill.tables.values import Values
@@ -118,6 +119,10 @@ class _Column(Values):
         if self._named:
             return self._numbers("target")
         advice = "it is the last column, so name the output in `target`"
+        if not any(
+            is_value(str(cell)) for cells in self.table.columns for cell in cells[:SAMPLE_ROWS]
+        ):
+            advice = "no column seems to hold numbers, and a model predicts numbers"
         values = self._numbers("target", advice)
         if (doubt := self._suspicion(values)) and doubt.sure:
             self.table.warn(f"{self.label} is the target, but {doubt.reason}; {advice}")

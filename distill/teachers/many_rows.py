@@ -32,7 +32,10 @@ _LEAST_NOISE = 1e-10  # Of a row's prior variance, so that one factorisation suc
 
 def within(teacher: Teacher, most_rows: int, box: Box, run: Run) -> Teacher:
     """`teacher`, or an approximation if it would have to factorise more rows than these."""
-    if not isinstance(gp := teacher, ExactTeacher) or count_distinct(gp.data.x, most_rows):
+    if (
+        not isinstance(gp := teacher, ExactTeacher)
+        or count_distinct(gp.data.x, most_rows) is not None
+    ):
         return teacher
     prior, count = gp.prior, int(_GROUPS[run.options.effort] * limits.EXACT_ROWS)
     sparse = sparse_teacher(prior, gp.data, gp.noise_variance, gp.fitted_noise, run.part(0, 0.3))

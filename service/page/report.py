@@ -12,7 +12,7 @@ from distill.hosting import HostedModel, plots_of
 from service.page.assets import ASSETS, POLICY
 
 # Each after those that it imports. They become one module, so no two may define the same name.
-_MODULES = ("dom", "format", "plots", "figures", "report", "standalone")
+_MODULES = ("dom", "format", "wording", "plots", "figures", "report", "standalone")
 _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
 _DOCUMENT = """<!doctype html>

@@ -107,7 +107,7 @@ async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, lis
         form = ObserveForm.parse(bodies.given_fields(upload.form, ObserveForm.REPEATABLE), "")
         key = await run_in_threadpool(bodies.idempotency_key, request, "observe", upload)
         model = (await context.registry.get(form.model)).loaded.model
-        file = await context.lanes.in_thread(model.student_file)
+        file = await context.lanes.in_thread(model.to_bytes)
         choices = form.model_dump(exclude={"model", "base_version"})
         order = {"model_bytes": len(file), "filename": upload.filename, "choices": choices}
         content = chain([file], blobs.pieces(upload.file))

@@ -22,13 +22,26 @@ export const token = {
   forget: () => sessionStorage.removeItem(TOKEN),
 };
 
+/** For an Idempotency-Key. `randomUUID` would need HTTPS. */
+export const freshKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/** A browser refuses to send a file that was changed, and then blames the network. */
+export async function requireUnchanged(file) {
+  try {
+    await file.slice(0, 1).arrayBuffer();
+  } catch {
+    throw new Error(`${file.name} has changed or moved since you chose it. Choose it again.`);
+  }
+}
+
 /** Paths are relative, so that the page also works under a proxy's prefix. */
-export async function send(path, { query = {}, ...options } = {}) {
+export async function send(path, { query = {}, key, ...options } = {}) {
   const given = Object.entries(query).filter(([, value]) => (value ?? null) !== null);
   const url = given.length ? `${path}?${new URLSearchParams(given)}` : path;
   // A header holds bytes, and the service compares the token's in UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.get() ?? ""));
   const headers = bytes ? { Authorization: `Bearer ${bytes}` } : {};
+  if (key) headers["Idempotency-Key"] = key;
   let response;
   try {
     response = await fetch(url, { ...options, headers, cache: "no-store" });
@@ -52,10 +65,14 @@ export async function call(path, options) {
 export async function download(path, query) {
   const response = await send(path, { query });
   const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
-  const href = URL.createObjectURL(await response.blob());
+  save(await response.blob(), name);
+  return JSON.parse(response.headers.get("Model-Warnings") ?? "[]");
+}
+
+export function save(blob, name) {
+  const href = URL.createObjectURL(blob);
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  return JSON.parse(response.headers.get("Model-Warnings") ?? "[]");
 }
 
 export function pause(seconds) {

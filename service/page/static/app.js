@@ -3,6 +3,7 @@
 import { token } from "./api.js";
 import { heading } from "./controls.js";
 import { field, fill, h, problem, waiting } from "./dom.js";
+import { forgetDraft } from "./draft.js";
 import { homeView } from "./home.js";
 import { jobView } from "./job.js";
 import { modelView } from "./model.js";
@@ -76,6 +77,7 @@ function askForToken({ detail: refusal }) {
 
 signOut.addEventListener("click", () => {
   token.forget();
+  forgetDraft();
   refresh();
 });
 addEventListener("needs-token", askForToken);

@@ -1,6 +1,7 @@
 // What the views share: links between them, buttons that call the service, and paged lists.
 
-import { fill, h, problem } from "./dom.js";
+import { fill, h, keepingFocus, problem } from "./dom.js";
+import { inPageWords } from "./wording.js";
 
 const TONES = { succeeded: "yes", failed: "no", running: "busy" };
 
@@ -23,7 +24,7 @@ export async function attempt(button, place, work) {
   try {
     await work();
   } catch (error) {
-    fill(place, problem(error.message));
+    fill(place, problem(inPageWords(error.message))).scrollIntoView({ block: "nearest" });
   }
   button.ariaBusy = null;
 }
@@ -41,9 +42,33 @@ export function paged(first, key, load, draw) {
   const more = action("Show more", trouble, async () => add(await load(next)));
   function add(page) {
     [items, next] = [[...items, ...page[key]], page.next];
-    more.hidden = next === null;
-    fill(list, draw(items));
+    keepingFocus(all, () => {
+      more.hidden = next === null;
+      fill(list, draw(items));
+    });
   }
+  const all = h("div.stack", list, h("div.actions", more), trouble);
   add(first);
-  return [list, more, trouble];
+  return all;
+}
+
+/** A place to choose a file. One that is dropped anywhere in the view comes to `take` too. */
+export function dropZone(label, invitation, take, signal) {
+  const picker = h("input", { type: "file", "aria-label": label });
+  picker.addEventListener("change", () => {
+    if (picker.files[0]) take(picker.files[0]);
+    picker.value = ""; // Or the same file could not be chosen again once it is mended.
+  });
+  const kinds = h("span", "CSV, Excel, Parquet or JSON");
+  const zone = h("label.drop", picker, h("strong", invitation), kinds);
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    const listener = (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      zone.classList.toggle("over", type === "dragover");
+      if (type === "drop" && event.dataTransfer.files[0]) take(event.dataTransfer.files[0]);
+    };
+    addEventListener(type, listener, { signal });
+  }
+  return zone;
 }

@@ -18,8 +18,20 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** If `change` takes the focus from within `place`, it goes to the same control, or the heading. */
+export function keepingFocus(place, change) {
+  const nameOf = (element) => element.tagName + (element.ariaLabel ?? element.textContent);
+  const focused = document.activeElement;
+  const heading = place.closest("section")?.querySelector("h2");
+  const wasWithin = place.contains(focused);
+  change();
+  if (!wasWithin || focused.checkVisibility()) return;
+  const twins = [...place.querySelectorAll(focused.tagName)].filter((one) => one.checkVisibility());
+  (twins.find((one) => nameOf(one) === nameOf(focused)) ?? heading)?.focus({ preventScroll: true });
+}
+
 export function card(title, ...children) {
-  return h("section.card", { "aria-label": title }, h("h2", title), children);
+  return h("section.card", { "aria-label": title }, h("h2", { tabindex: -1 }, title), children);
 }
 
 export function field(label, control, hint) {
@@ -45,7 +57,7 @@ export function table(headings, rows) {
       cells.map((cell, i) => h("td", { "data-label": headings[i] }, cell)),
     ),
   );
-  return h("table.list", h("thead", head), h("tbody", body));
+  return h("div.wide", h("table.list", h("thead", head), h("tbody", body)));
 }
 
 export function problem(message, ...rest) {

@@ -1,6 +1,6 @@
 // The cards of a report that show one output at a time.
 
-import { card, choice, field, fill, h, problem, waiting } from "./dom.js";
+import { card, choice, field, fill, h, keepingFocus, problem, waiting } from "./dom.js";
 import { counted, inputsOf, listed, shown } from "./format.js";
 import { bandsPlot, diagonalPlot, klPlot } from "./plots.js";
 
@@ -9,7 +9,7 @@ const SLOW_ROWS = 4000;
 
 /**
  * `load(output, through)` gives the comparison of an output's teacher and student.
- * Gives the `element`, and `slice(through)`, which draws it again through another point.
+ * Gives the `element`, and `slice(through, inside)`, which draws it again through another point.
  */
 export function figures(model, load) {
   const inputs = inputsOf(model);
@@ -18,16 +18,19 @@ export function figures(model, load) {
   const outputChoice = choice(model.outputs, 0, { onchange: () => show() });
   const foremost = model.inputs.indexOf(ranked(reports[0])[0]?.[0]);
   const inputChoice = choice(model.inputs, Math.max(foremost, 0), { onchange: () => drawAlong() });
-  let comparison, through, latest;
+  const subjects = Array.from({ length: 4 }, () => h("p.subject"));
+  let comparison, through, latest, isOutside;
 
   async function show() {
     const output = outputChoice.selectedIndex;
     const report = reports[output];
+    for (const subject of subjects)
+      fill(subject, `Of ${report.log ? "the logarithm of " : ""}${report.name}`);
     fill(curve, trainingCurve(report, model.fidelity.target_kl));
     fill(relevance, relevanceBars(report));
     const { size } = report.teacher;
     const slow = size > SLOW_ROWS ? ` With ${counted(size, "row")}, that can take a minute.` : "";
-    fill(along, waiting(`Asking the teacher…${slow}`));
+    keepingFocus(along, () => fill(along, waiting(`Asking the teacher…${slow}`)));
     for (const place of [means, stds]) fill(place, waiting("Asking the teacher…"));
     comparison = null;
     const mine = (latest = load(output, through));
@@ -61,7 +64,13 @@ export function figures(model, load) {
       model.observations_since_fit > 0 && "Both have seen the observations.",
     ];
     const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex], isLog);
-    fill(along, plot, h("p.note", notes.filter(Boolean).join(" ")));
+    const outside = "Your point is outside the bounds, where fidelity was not measured.";
+    fill(
+      along,
+      plot,
+      h("p.note", notes.filter(Boolean).join(" ")),
+      isOutside && h("div.notice.caution", h("p", outside)),
+    );
   }
 
   const choices = h(
@@ -74,17 +83,28 @@ export function figures(model, load) {
     card("Teacher and student", choices, along),
     h(
       "div.pairs",
-      card("Mean", means, h("p.note", "At points near the data and across the bounds.")),
-      card("Standard deviation", stds, h("p.note", "Under the line is overconfident.")),
-      card("Training curve", curve),
-      card("Relevance of the inputs", relevance),
+      card(
+        "Mean",
+        subjects[0],
+        means,
+        h("p.note", "At points near the data and across the bounds."),
+      ),
+      card(
+        "Standard deviation",
+        subjects[1],
+        stds,
+        h("p.note", "Under the line is overconfident."),
+      ),
+      card("Training curve", subjects[2], curve),
+      card("Relevance of the inputs", subjects[3], relevance),
     ),
   );
   show();
 
-  function slice(point) {
-    through = point;
+  function slice(point, inside) {
+    [through, isOutside] = [point, !inside];
     show();
+    element.querySelector("h2").focus({ preventScroll: true });
     element.scrollIntoView();
   }
 

@@ -26,8 +26,11 @@ export function date(days) {
   return text.replace(/(T00:00)?(:00)?\.000Z$/, "");
 }
 
-export function span([low, high], isDate = false) {
-  const digits = digitsFor(Math.max(-low, high), (high - low) / 10) + 1;
+export function span(
+  [low, high],
+  isDate = false,
+  digits = digitsFor(Math.max(-low, high), (high - low) / 10) + 1,
+) {
   const [from, to] = [low, high].map((end) => (isDate ? date(end) : number(end, digits)));
   return low === high ? from : `${from} to ${to}`;
 }
@@ -67,5 +70,6 @@ export function inputsOf(model) {
 export function shown(input, value) {
   if (input.levels) return String(input.levels[value]);
   const [low, high] = input.bounds;
-  return input.isDate ? date(value) : number(value, digitsFor(value, (high - low) / 100));
+  const step = (input.isLog ? value : high - low) / 100;
+  return input.isDate ? date(value) : number(value, digitsFor(value, step));
 }

@@ -1,8 +1,8 @@
 // The first view: a file to distil, the models, and the jobs.
 
 import { call, pause } from "./api.js";
-import { heading, isActive, modelLink, paged, stateBadge } from "./controls.js";
-import { card, fill, h, table } from "./dom.js";
+import { heading, modelLink, paged, stateBadge } from "./controls.js";
+import { card, fill, h, keepingFocus, table } from "./dom.js";
 import { moment } from "./format.js";
 import { purpose } from "./report.js";
 import { uploadCard } from "./upload.js";
@@ -13,31 +13,47 @@ const REFRESH_SECONDS = 2;
 export async function homeView({ signal }) {
   const loadModels = (after) => call("page/models", { query: { limit: 50, after }, signal });
   const loadJobs = (after) => call("jobs", { query: { limit: 10, after }, signal });
-  const [models, jobs] = [h("div"), h("div")];
-  let drawn;
+  const [models, jobs, stale] = [h("div"), h("div"), h("div")];
+  const drawn = new Map();
 
-  // Only when a job's state changes, since drawing takes the focus from a link in the lists.
+  // Only what has changed, since drawing a list again folds up its further pages.
+  function redraw(place, state, content) {
+    if (drawn.get(place) !== JSON.stringify(state))
+      keepingFocus(place, () => fill(place, content()));
+    drawn.set(place, JSON.stringify(state));
+  }
+
   async function update() {
-    const latest = await loadJobs();
-    const states = latest.jobs.map((job) => job.id + job.state).join();
-    if (states !== drawn) {
-      fill(models, paged(await loadModels(), "models", loadModels, modelList));
-      fill(jobs, latest.jobs.length > 0 && card("Jobs", paged(latest, "jobs", loadJobs, jobList)));
-      drawn = states;
-    }
-    return latest.jobs.some(isActive);
+    const [named, latest] = await Promise.all([loadModels(), loadJobs()]);
+    redraw(models, named, () => paged(named, "models", loadModels, modelList));
+    const states = latest.jobs.map((job) => job.id + job.state);
+    redraw(
+      jobs,
+      states,
+      () => states.length > 0 && card("Jobs", paged(latest, "jobs", loadJobs, jobList)),
+    );
+    fill(stale);
   }
 
-  async function follow(active) {
-    while (active && !signal.aborted) {
-      await pause(REFRESH_SECONDS);
-      active = await update().catch(() => true);
+  // Other programs change the lists too, so there is no time at which they are known to be still.
+  async function follow() {
+    while ((await pause(REFRESH_SECONDS), !signal.aborted)) {
+      if (document.hidden) continue;
+      await update().catch((error) =>
+        fill(stale, h("p.note", `These lists may be out of date. ${error.message}`)),
+      );
     }
   }
 
-  follow(await update());
+  await update();
+  follow();
   const aim = "Turn a table or a Gaussian process into a fast model, and see how well it fits.";
-  return [heading("Distil a GP", h("p", aim)), uploadCard(signal), card("Models", models), jobs];
+  return [
+    heading("Distil a GP", h("p", aim)),
+    await uploadCard(signal),
+    card("Models", stale, models),
+    jobs,
+  ];
 }
 
 function modelList(models) {

@@ -2,12 +2,14 @@
 
 import { call, pause } from "./api.js";
 import { action, heading, isActive, modelLink, stateBadge } from "./controls.js";
-import { card, fill, h, problem, warnings } from "./dom.js";
+import { card, fill, h, keepingFocus, problem, warnings } from "./dom.js";
+import { forgetDraft } from "./draft.js";
 import { moment, number } from "./format.js";
 import { klPlot } from "./plots.js";
-import { forgetDraft } from "./upload.js";
+import { inPageWords } from "./wording.js";
 
 const POLL_SECONDS = 0.5;
+const WATCHED = "gp-distill job"; // What this tab has seen of the last one, which outlasts a reload.
 
 export async function jobView({ signal }, id) {
   const load = (wait) => call(`jobs/${id}`, { query: { wait }, signal });
@@ -20,24 +22,38 @@ export async function jobView({ signal }, id) {
   );
   const progress = card("Progress", now, bar, stages, h("div.actions", cancel), trouble);
   const kl = card("KL from the teacher", plot);
-  let [curve, seen, began] = [[], {}, 0];
+  let [watched, seen] = [JSON.parse(sessionStorage.getItem(WATCHED)), {}];
+
+  function record() {
+    if (watched?.id !== id || watched.attempt !== job.attempt) {
+      watched = { id, attempt: job.attempt, began: null, curve: [], stages: [] };
+    }
+    if (job.state === "running" && job.stage !== watched.stages.at(-1))
+      watched.stages.push(job.stage);
+    if (job.kl !== null && job.kl !== watched.curve.at(-1)?.[1]) {
+      watched.began ??= Date.now();
+      watched.curve.push([(Date.now() - watched.began) / 1000, job.kl]);
+    }
+    sessionStorage.setItem(WATCHED, JSON.stringify(watched));
+  }
 
   function show(latest) {
     if (seen.state && !isActive(seen)) return; // An answer from before it was cancelled.
     job = latest;
+    record();
+    const { curve } = watched;
     const differs = (...keys) => keys.some((key) => String(job[key]) !== String(seen[key]));
-    if (differs("attempt")) {
-      curve = [];
-      fill(stages);
-      fill(plot, h("p.empty", "It is drawn once there is a student. Lower is closer."));
+    if (differs("stage", "state", "attempt"))
+      fill(
+        stages,
+        watched.stages.map((stage) => h("li", stage)),
+      );
+    if (differs("kl", "attempt")) {
+      const none = h("p.empty", "It is drawn once there is a student. Lower is closer.");
+      const last = h("p.note", `Latest: ${number(curve.at(-1)?.[1], 2)}`);
+      keepingFocus(plot, () => fill(plot, curve.length ? [klPlot(curve, "Seconds"), last] : none));
     }
-    if (differs("stage", "attempt") && job.state === "running") stages.append(h("li", job.stage));
-    if (differs("kl") && job.kl !== null) {
-      if (!curve.length) began = performance.now();
-      curve.push([(performance.now() - began) / 1000, job.kl]);
-      fill(plot, klPlot(curve, "Seconds"), h("p.note", `Latest: ${number(job.kl, 2)}`));
-    }
-    if (differs("warnings")) fill(notes, warnings(job.warnings));
+    if (differs("warnings")) fill(notes, warnings(job.warnings.map(inPageWords)));
     if (differs("state", "stage", "attempt")) {
       fill(state, stateBadge(job));
       fill(now, sentence(job));
@@ -45,7 +61,7 @@ export async function jobView({ signal }, id) {
     }
     bar.value = job.progress;
     stages.classList.toggle("live", job.state === "running");
-    cancel.hidden = !isActive(job);
+    keepingFocus(progress, () => (cancel.hidden = !isActive(job)));
     kl.hidden = !isActive(job) && !curve.length;
     seen = job;
   }
@@ -83,9 +99,14 @@ function sentence({ state, stage, attempt }) {
 }
 
 function ending(job) {
-  const again = h("p", h("a", { href: "#/" }, "Change the file or the settings, and start again"));
+  const [href, way] =
+    job.kind === "redistill"
+      ? [modelLink(job.name), "Back to the model"]
+      : ["#/", "Change the file or the settings, and start again"];
+  const again = h("p", h("a", { href }, way));
   const kept = "Nothing was published, so what was serving still is.";
-  if (job.state === "failed") return problem(`The job failed: ${job.error}`, h("p", kept), again);
+  if (job.state === "failed")
+    return problem(`The job failed: ${inPageWords(job.error)}`, h("p", kept), again);
   if (job.state === "cancelled") {
     const cause = `The job was cancelled${job.error ? `: ${job.error}` : ""}. ${kept}`;
     return h("div.notice", { role: "status" }, h("p", cause), again);

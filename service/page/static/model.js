@@ -5,8 +5,12 @@ import { action, heading, modelLink, paged } from "./controls.js";
 import { card, fill, h, problem, table, warnings } from "./dom.js";
 import { figures } from "./figures.js";
 import { counted, moment } from "./format.js";
+import { nextCard } from "./next.js";
 import { pointCard } from "./point.js";
 import { allFigures, overview, purpose } from "./report.js";
+import { resultsCard } from "./results.js";
+import { rowsCard } from "./rows.js";
+import { inPageWords } from "./wording.js";
 
 const ORIGINS = {
   distill: "distilled",
@@ -14,6 +18,9 @@ const ORIGINS = {
   observe: "observed",
   upload: "uploaded",
 };
+
+// The answer to the last results, for the view of the version that they made.
+let recorded = null;
 
 export async function modelView({ signal, refresh }, name, asked) {
   const path = `models/${name}`;
@@ -26,13 +33,27 @@ export async function modelView({ signal, refresh }, name, asked) {
   const version = head.version ?? head.versions.at(-1);
   const trouble = h("div");
 
-  async function serve(other) {
-    await call(`${path}/serving`, { method: "PUT", body: JSON.stringify({ version: other }) });
+  // These two are listed however many newer versions there are.
+  const pinned = await Promise.all(
+    [...new Set([serving ?? version, version])].map((number) =>
+      call(`${path}/versions`, { query: { limit: 1, after: number + 1 }, signal }),
+    ),
+  );
+
+  function showServing() {
     if (location.hash === modelLink(name)) refresh();
     else location.hash = modelLink(name);
   }
 
-  function versionList(rows) {
+  async function serve(other) {
+    await call(`${path}/serving`, { method: "PUT", body: JSON.stringify({ version: other }) });
+    showServing();
+  }
+
+  function versionList(listed) {
+    const all = [...listed, ...pinned.flatMap((page) => page.versions)];
+    const rows = [...new Map(all.map((row) => [row.version, row])).values()];
+    rows.sort((a, b) => b.version - a.version);
     const lines = rows.map((row) => [
       h("a", { href: modelLink(name, row.version) }, `Version ${row.version}`),
       ORIGINS[row.origin] +
@@ -66,15 +87,32 @@ export async function modelView({ signal, refresh }, name, asked) {
   const plots = figures(model, (output, through) =>
     call(`page/${path}/plots`, { query: { version, output, through }, signal }),
   );
+  const observed = (answer) => {
+    recorded = answer;
+    showServing();
+  };
+  const results = version === serving ? resultsCard(model, name, observed, signal) : null;
+  const news = recorded?.model === name && receipt(recorded);
+  recorded = null;
   return [
     title,
+    news,
     overview(model),
     plots.element,
-    pointCard(model, { name, version, serving }, plots.slice),
+    pointCard(model, { name, version, pinned: Boolean(asked) || version !== serving }, plots.slice),
+    nextCard(model, { name, version }, results?.enter),
+    results?.element,
+    rowsCard(model, { name, version, serving }, signal),
     versions,
     downloads(path, version),
     allFigures(model),
   ];
+}
+
+function receipt({ ids, warnings: notes, redistillation: job }) {
+  const follow = job && [" ", h("a", { href: `#/jobs/${job.id}` }, "It is being distilled again.")];
+  const said = h("p", `Recorded ${counted(ids.length, "row")}.`, follow);
+  return [h("div.notice", { role: "status" }, said), warnings(notes.map(inPageWords))];
 }
 
 function downloads(path, version) {

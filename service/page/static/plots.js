@@ -5,7 +5,10 @@ import { DAY_SECONDS, date, digitsFor, number, shown } from "./format.js";
 
 export const BAND = 1.96; // Standard deviations on each side of the mean, for 95%.
 const FONT = "12px system-ui, sans-serif";
-const LABEL_CHARACTERS = 40;
+const [LABEL_CHARACTERS, SIDE_LABEL_CHARACTERS] = [40, 30];
+const LEVEL_CHARACTERS = 18;
+const [CHARACTER_WIDTH, SIDE_AXIS_WIDTH] = [7, 90]; // In pixels, and at the most.
+const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
 const MOST_LOG = 46; // uPlot draws no logarithmic axis beyond about 1e22.
 
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
@@ -41,13 +44,18 @@ export function bandsPlot(slice, input, output, isLog) {
   const logY = isLog && spansDecades(data.slice(1).flat());
   const xAxis = axis(input.name, logX);
   if (input.isDate) {
-    xAxis.space = 130;
+    xAxis.space = 150;
     xAxis.values = (_, ticks) => ticks.map((tick) => date(tick / unit));
   }
   if (separate) {
-    const room = (plot) => Math.max(Math.floor(plot.width / slice.x.length / 9), 2);
+    const texts = slice.x.map((value) => cut(shown(input, value), LEVEL_CHARACTERS));
+    const longest = CHARACTER_WIDTH * Math.max(...texts.map((text) => text.length));
+    const isCrowded = (plot) => (plot.width - SIDE_AXIS_WIDTH) / (texts.length + 0.2) < longest + 8;
     xAxis.splits = () => data[0];
-    xAxis.values = (plot) => slice.x.map((value) => cut(shown(input, value), room(plot)));
+    xAxis.values = () => texts;
+    xAxis.space = 1;
+    xAxis.rotate = (plot) => (isCrowded(plot) ? -90 : 0);
+    xAxis.size = (plot) => (isCrowded(plot) ? longest + 14 : 28);
   }
   const [first, last] = [data[0][0], data[0].at(-1)];
   const margin = !separate ? 0 : input.levels ? 0.6 : Math.abs(first) || 1;
@@ -60,7 +68,8 @@ export function bandsPlot(slice, input, output, isLog) {
     return `${where}: teacher ${at(slice.teacher)}, student ${at(slice.student)}`;
   };
   const keys = [key("teacher", "Teacher: the GP"), key("student", "Student: this model")];
-  if (measured.length) keys.push(key("measured", "Measured"));
+  if (measured.length)
+    keys.push(key("measured", slice.averaged ? "Average of the rows there" : "Measured"));
   return figure(`${output} along ${input.name}, teacher and student`, data, keys, readout, {
     height: 320,
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
@@ -175,10 +184,13 @@ function figure(label, data, keys, readout, options) {
     legend: { show: false },
     padding: [8, 16, 0, 0],
   };
+  const repaint = () => plot?.redraw();
+  DARK.addEventListener("change", repaint);
   const observer = new ResizeObserver(([{ contentRect }]) => {
     const { width } = contentRect;
     if (!canvas.isConnected) {
       observer.disconnect();
+      DARK.removeEventListener("change", repaint);
       plot?.destroy();
     } else if (plot) plot.setSize({ width, height });
     else if (width) plot = new uPlot({ ...all, width }, data, canvas);
@@ -204,7 +216,13 @@ function axis(label, logarithmic = false) {
     font: FONT,
     stroke: colour("muted"),
     size: 28,
-    space: 70,
+    // Room for the longest label that these ends can call for.
+    space: (_, __, low, high) => {
+      const texts = logarithmic
+        ? []
+        : [low, high].map((end) => number(end, digitsFor(end, (high - low) / 10) + 1));
+      return Math.max(70, ...texts.map((text) => 16 + CHARACTER_WIDTH * text.length));
+    },
     grid: logarithmic ? { ...grid, ...decades } : grid,
     ticks: { show: false },
     values,
@@ -213,8 +231,9 @@ function axis(label, logarithmic = false) {
 }
 
 function sideAxis(label, logarithmic) {
-  const size = (_, texts) => 14 + 7 * Math.max(2, ...(texts ?? []).map((text) => text.length));
-  return { ...axis(label, logarithmic), space: 36, size };
+  const size = (_, texts) =>
+    14 + CHARACTER_WIDTH * Math.max(2, ...(texts ?? []).map((text) => text.length));
+  return { ...axis(cut(label, SIDE_LABEL_CHARACTERS), logarithmic), space: 36, size };
 }
 
 /** With room around them, also where they are all equal but for rounding. */

@@ -1,19 +1,20 @@
 // A form to try one point, and the curl and Python that ask the same.
 
 import { call, token } from "./api.js";
-import { attempt } from "./controls.js";
-import { card, choice, field, fill, h, table } from "./dom.js";
-import { date, digitsFor, inputsOf, number, span } from "./format.js";
+import { card, field, fill, h, problem, table } from "./dom.js";
+import { digitsFor, inputsOf, number, span } from "./format.js";
 import { BAND } from "./plots.js";
+import { controlFor, hintFor, valueOf } from "./values.js";
+import { inPageWords } from "./wording.js";
 
-const NUMERAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
-
-/** `slice` is given the point, as a JSON row, to plot through. */
-export function pointCard(model, { name, version, serving }, slice) {
+/**
+ * `slice` is given the point, as a JSON row, to plot through, and whether it is inside the bounds.
+ * The lines to copy name the version if it is `pinned`, and otherwise ask whichever is serving.
+ */
+export function pointCard(model, { name, version, pinned }, slice) {
   const inputs = inputsOf(model);
-  const controls = inputs.map((input) =>
-    input.levels ? choice(input.levels, 0) : h("input", { required: true, value: middle(input) }),
-  );
+  const controls = inputs.map((input) => controlFor(input));
+  let latest = null;
   const [answer, curl, python] = [h("div", { "aria-live": "polite" }), h("code"), h("code")];
   const values = () => inputs.map((input, i) => valueOf(input, controls[i]));
 
@@ -23,14 +24,13 @@ export function pointCard(model, { name, version, serving }, slice) {
     return `[{${pairs.map((pair) => pair.join(": ")).join(", ")}}]`;
   }
 
-  function body(pinned) {
-    return `{"model": "${name}", ${pinned ? `"version": ${version}, ` : ""}"x": ${point()}}`;
+  function body(versioned) {
+    return `{"model": "${name}", ${versioned ? `"version": ${version}, ` : ""}"x": ${point()}}`;
   }
 
   // JSON's strings and numbers are Python's too.
   function writeLines() {
     const url = new URL(".", location.href).href.replace(/\/$/, "");
-    const pinned = version !== serving;
     const header = token.get() ? ' \\\n  -H "Authorization: Bearer $DISTILL_TOKEN"' : "";
     curl.textContent = `curl ${quoted(`${url}/predict`)}${header} \\\n  -d ${quoted(body(pinned))}`;
     python.textContent = [
@@ -41,44 +41,38 @@ export function pointCard(model, { name, version, serving }, slice) {
     ].join("\n");
   }
 
+  /** Gives the prediction, unless it was refused or the point has changed since. */
   async function predict() {
-    fill(answer, result(model, await call("predict", { method: "POST", body: body(true) })));
+    const mine = (latest = call("predict", { method: "POST", body: body(true) }));
+    const found = await mine.catch((error) => error);
+    if (mine !== latest) return null;
+    const failed = found instanceof Error;
+    fill(answer, failed ? problem(inPageWords(found.message)) : result(model, found));
+    answer.scrollIntoView({ block: "nearest" });
+    return failed ? null : found;
   }
 
   const submit = h("button.primary", "Predict");
-  const onclick = () => form.reportValidity() && slice(JSON.stringify(values()));
+  const onclick = async () => {
+    const found = form.reportValidity() && (await predict());
+    if (found) slice(JSON.stringify(values()), found.in_domain[0]);
+  };
   const through = h("button", { type: "button", onclick }, "Plot through this point");
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(submit, answer, predict);
+    predict();
   };
   const oninput = () => {
+    latest = null;
     fill(answer); // It would no longer be this point's.
     writeLines();
   };
-  const fields = inputs.map((input, i) =>
-    field(input.name, controls[i], input.bounds && span(input.bounds, input.isDate)),
-  );
+  const fields = inputs.map((input, i) => field(input.name, controls[i], hintFor(input)));
   const buttons = h("div.actions", submit, inputs.length > 1 && through);
   const form = h("form.stack", { onsubmit, oninput }, h("div.fields.small", fields), buttons);
   writeLines();
   const lines = h("div.pairs", snippet("curl", curl), snippet("Python", python));
   return card("Try a point", form, answer, lines);
-}
-
-/** Text that is no number is sent as it is, for the service to read as a date or to refuse. */
-function valueOf(input, control) {
-  if (input.levels) return input.levels[control.selectedIndex];
-  const text = control.value.trim();
-  return NUMERAL.test(text) && Number.isFinite(Number(text)) ? Number(text) : text;
-}
-
-function middle({ bounds: [low, high], isDate, isLog, isWhole }) {
-  const value = isLog ? Math.sqrt(low * high) : (low + high) / 2;
-  if (isWhole && !isDate) return Math.round(value);
-  if (isLog && low < high) return Number(value.toPrecision(digitsFor(value, (value - low) / 3)));
-  if (isDate) return date(high - low > 2 ? Math.round(value) : value);
-  return low === high ? low : Number(value.toPrecision(digitsFor(value, (high - low) / 3)));
 }
 
 function quoted(text) {

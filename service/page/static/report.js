@@ -2,6 +2,7 @@
 
 import { card, h, warnings } from "./dom.js";
 import { listed, number, scaled } from "./format.js";
+import { inPageWords } from "./wording.js";
 
 const MARKS = { yes: "✓", caution: "!", no: "✕" };
 
@@ -24,7 +25,7 @@ export function overview({ verdict, fidelity }) {
       h(
         "div",
         h("h2", verdict.headline),
-        verdict.reasons.map((reason) => h("p", reason)),
+        verdict.reasons.map((reason) => h("p", inPageWords(reason))),
         h("p.payoff", verdict.payoff),
       ),
     ),
@@ -39,7 +40,7 @@ export function overview({ verdict, fidelity }) {
       compared("1,000 points", student.thousand_points, teacher.thousand_points, time),
       compared("Memory", verdict.memory.student, verdict.memory.teacher, bytes),
     ),
-    warnings(fidelity.warnings),
+    warnings(fidelity.warnings.map(inPageWords)),
   ];
 }
 

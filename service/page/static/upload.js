@@ -1,78 +1,68 @@
 // From a file to a job: see how its columns were read, choose their roles, and start.
 
-import { call } from "./api.js";
-import { attempt } from "./controls.js";
-import { card, choice, field, fill, h, problem, table, waiting, warnings } from "./dom.js";
+import { call, freshKey, requireUnchanged } from "./api.js";
+import { columnFields, columnTable, fixedTable, unsettled } from "./columns.js";
+import { attempt, dropZone } from "./controls.js";
+import { card, choice, field, fill, h, keepingFocus, problem, waiting, warnings } from "./dom.js";
+import { lastDraft, saveDraft, startDraft } from "./draft.js";
 import { exampleFile } from "./example.js";
-import { counted, span } from "./format.js";
+import { counted, listed } from "./format.js";
+import { inPageWords } from "./wording.js";
 
-// But for `input`, these are fields of POST /distill.
-const ROLES = {
-  input: "Input",
-  categorical: "Categorical input",
-  target: "Target",
-  noise_variance: "Noise variance",
-  ignore: "Ignored",
-};
 const LISTS = ["missing", "keep"];
 const EFFORTS = ["fast", "balanced", "thorough"];
 
-// It outlives the view, so that a job that failed can be started again with other choices.
-let draft = null;
-
-export function uploadCard(signal) {
-  const place = h("div", draft);
-  const take = (file) => file && fill(place, (draft = draftOf(file)));
-  const picker = h("input", { type: "file", "aria-label": "A table or a GP spec" });
-  picker.addEventListener("change", () => {
-    take(picker.files[0]);
-    picker.value = ""; // Or the same file could not be chosen again once it is mended.
-  });
-  const zone = h(
-    "label.drop",
-    picker,
-    h("strong", "Drop a table or a GP spec here, or choose a file"),
-    h("span", "CSV, Excel, Parquet or JSON"),
-  );
-  for (const type of ["dragover", "dragleave", "drop"]) {
-    const listener = (event) => {
-      if (!event.dataTransfer.types.includes("Files")) return;
-      event.preventDefault();
-      zone.classList.toggle("over", type === "dragover");
-      if (type === "drop") take(event.dataTransfer.files[0]);
-    };
-    addEventListener(type, listener, { signal });
-  }
+export async function uploadCard(signal) {
+  const { draft, file } = await lastDraft();
+  const lost = draft && h("p.note", `Choose ${draft.file} again, to go on with your choices.`);
+  const place = h("div", file ? formOf({ draft, file }) : lost);
+  const take = (chosen) => fill(place, formOf(startDraft(chosen)));
+  const words = ["A table or a GP spec", "Drop a table or a GP spec here, or choose a file"];
   const onclick = () => take(exampleFile());
   const example = h("button.link", { type: "button", onclick }, "Try an example");
-  return card("New model", zone, h("p.note", "No data at hand? ", example), place);
+  const note = h("p.note", "No data at hand? ", example);
+  return card("New model", dropZone(...words, take, signal), note, place);
 }
 
-export function forgetDraft(jobId) {
-  if (draft?.dataset.job === jobId) draft = null;
-}
-
-function draftOf(file) {
-  const chosen = new Map(); // A column's field. The service decides for all others.
-  const [status, columns, trouble] = [h("div"), h("div"), h("div")];
-  const reading = {
-    sheet: h("input", { onchange: () => read(chosen.clear()) }),
-    encoding: h("input", { onchange: () => read(chosen.clear()) }),
-    decimal: h("input", { onchange: read, maxlength: 1 }),
-    missing: h("input", { onchange: read }),
-    keep: h("input", { onchange: read }),
-  };
-  const name = h("input", { required: true, maxlength: 128, value: nameOf(file) });
+function formOf({ draft, file }) {
+  const chosen = new Map(draft.columns);
+  const [status, columns, existing, trouble] = Array.from({ length: 4 }, () => h("div"));
+  // Enter reads the file anew. It must not also start a job on what has not been seen.
+  const onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), read());
+  const reading = Object.fromEntries(
+    ["sheet", "encoding", "skip_rows", "decimal", ...LISTS].map((key) => [
+      key,
+      h("input", { onchange: read, onkeydown }),
+    ]),
+  );
+  const name = h("input", {
+    required: true,
+    maxlength: 128,
+    value: nameOf(file),
+    oninput: checkName,
+  });
   const effort = choice(EFFORTS, EFFORTS.indexOf("balanced"));
   const bounds = h("input", { placeholder: '{"load": [0, 5]}' });
   const options = h("input", { placeholder: '{"robust": true}' });
+  const controls = { ...reading, name, effort, bounds, options };
+  for (const [key, value] of Object.entries(draft.fields)) controls[key].value = value;
   const start = h("button.primary", "Start distilling");
-  let busy = false;
-  let changed = false;
+  const replace = h("input", { type: "checkbox" });
+  let [latest, changed, dropped] = [null, false, []];
 
-  function form() {
+  // Another key makes it another submission. Without a change, sending it twice makes one job.
+  function save() {
+    const values = Object.entries(controls).map(([key, control]) => [key, control.value]);
+    const now = { columns: [...chosen], fields: Object.fromEntries(values) };
+    if (JSON.stringify(now) === JSON.stringify({ columns: draft.columns, fields: draft.fields }))
+      return;
+    saveDraft(Object.assign(draft, structuredClone(now), { key: freshKey() }));
+  }
+
+  async function form() {
+    await requireUnchanged(file);
     const body = new FormData();
-    for (const [column, role] of chosen) body.append(role, column);
+    for (const pair of columnFields(chosen)) body.append(...pair);
     for (const [key, input] of Object.entries(reading)) {
       for (const value of LISTS.includes(key) ? input.value.split(";") : [input.value]) {
         if (value.trim()) body.append(key, value.trim());
@@ -83,74 +73,92 @@ function draftOf(file) {
   }
 
   // One reading at a time: choices made meanwhile are sent together after it.
-  async function read() {
+  function read() {
     changed = true;
-    if (busy) return;
-    busy = true;
+    latest ??= readUntilSettled().finally(() => (latest = null));
+  }
+
+  async function readUntilSettled() {
     columns.ariaBusy = "true";
     fill(status, waiting(`Reading ${file.name}…`));
     let answer;
-    while (changed) {
+    for (dropped = []; changed; dropStrangers(answer.columns)) {
       changed = false;
-      answer = await call("page/columns", { method: "POST", body: form() }).catch((error) => ({
-        error: error.message + (error.status ? "" : " If the file has changed, choose it again."),
-        passing: error.status !== 422,
-      }));
+      save();
+      answer = await form()
+        .then((body) => call("page/columns", { method: "POST", body }))
+        .catch((error) => ({
+          error: error.message,
+          passing: error.status >= 500 || error.status === 0,
+        }));
     }
-    busy = false;
     columns.ariaBusy = null;
-    show(answer);
+    keepingFocus(columns, () => show(answer));
   }
 
-  function show({ kind, fixed, rows, columns: found = [], warnings: notes, error, passing }) {
+  // Another sheet or encoding may have other columns. Those that it shares keep their roles.
+  function dropStrangers(found) {
+    for (const column of found ? [...chosen.keys()] : []) {
+      if (found.some((one) => one.name === column)) continue;
+      chosen.delete(column);
+      dropped.push(column);
+      changed = true;
+    }
+  }
+
+  function show({ kind, fixed, rows, columns: found = [], warnings: notes = [], error, passing }) {
     const what =
       kind === "spec" ? `a GP spec on ${counted(rows, "point")}` : counted(rows ?? 0, "row");
     fill(status, h("h3", file.name, !error && h("span", `: ${what}`)));
-    const focused = [...columns.querySelectorAll("select")].indexOf(document.activeElement);
-    const lines = found.map((column) => [
-      h("strong", column.name),
-      fixed ? ROLES[column.role] : roleChoice(column),
-      readAs(column),
-      ...(fixed ? [] : [h("span.note", column.examples.join(" · "))]),
-    ]);
-    const headings = ["Column", "Role", "Read as", ...(fixed ? [] : ["First cells"])];
-    const hint = "Until you choose one or more targets, the last column is the target.";
+    const fault = unsettled(chosen, found) ?? error;
+    const again = passing && h("button", { type: "button", onclick: read }, "Try again");
+    const gone = dropped.length
+      ? [`The choices for ${listed(dropped)} were dropped, since no such column is read now.`]
+      : [];
     fill(
       columns,
-      error &&
-        problem(error, passing && h("button", { type: "button", onclick: read }, "Try again")),
-      lines.length > 0 && [table(headings, lines), !fixed && h("p.note", hint)],
-      warnings(notes),
+      fault && problem(inPageWords(fault), again),
+      found.length > 0 && (fixed ? fixedTable(found) : columnTable(found, chosen, read)),
+      warnings([...gone, ...notes.map(inPageWords)]),
     );
-    columns.querySelectorAll("select")[focused]?.focus();
-    start.disabled = Boolean(error);
+    start.disabled = Boolean(fault);
   }
 
-  function roleChoice(column) {
-    const roles = Object.keys(ROLES);
-    const asked = chosen.get(column.name);
-    const leftOut = asked === "keep" || (!asked && column.role === "ignore");
-    const onchange = ({ target }) => {
-      const role = roles[target.selectedIndex];
-      chosen.delete(column.name);
-      if (role !== "input" || leftOut) chosen.set(column.name, role === "input" ? "keep" : role);
-      read();
-    };
-    const current = Math.max(roles.indexOf(column.role ?? asked), 0);
-    return choice(Object.values(ROLES), current, {
-      onchange,
-      "aria-label": `Role of ${column.name}`,
-    });
+  /** Whether a model of that name exists. Replacing what serves must be asked for. */
+  async function checkName(event) {
+    if (event) replace.checked = false;
+    const asked = name.value.trim();
+    const model = await call(`models/${encodeURIComponent(asked)}`).catch(() => null);
+    if (asked !== name.value.trim()) return false;
+    const exists = model?.name === asked;
+    const agree = h("label.check", replace, `Replace ${asked} with a new version`);
+    const said = h(
+      "p",
+      `A model named ${asked} exists. Its versions are kept, but this one would serve.`,
+    );
+    fill(existing, exists && h("div.notice.caution", said, agree));
+    return exists;
   }
 
   async function submit() {
-    const body = form();
+    await latest;
+    if (start.disabled) return;
+    save();
+    if (!replace.checked && draft.sent !== draft.key && (await checkName())) {
+      throw new Error("Choose another name, or tick the box to replace that model.");
+    }
+    const body = await form();
     body.append("name", name.value.trim());
     body.append("bounds", bounds.value.trim());
     const all = { effort: EFFORTS[effort.selectedIndex], ...optionsIn(options.value) };
     body.append("options", JSON.stringify(all));
-    const job = await call("distill", { method: "POST", body });
-    element.dataset.job = job.id;
+    saveDraft(Object.assign(draft, { sent: draft.key }));
+    const job = await call("distill", { method: "POST", body, key: draft.key });
+    if (job.id === draft.job && ["failed", "cancelled"].includes(job.state)) {
+      draft.key = freshKey(); // Its end has been seen, so this is a new try.
+      return submit();
+    }
+    saveDraft(Object.assign(draft, { job: job.id }));
     location.hash = `#/jobs/${job.id}`;
   }
 
@@ -158,18 +166,23 @@ function draftOf(file) {
     event.preventDefault();
     attempt(start, trouble, submit);
   };
-  const element = h(
+  start.disabled = true;
+  read();
+  checkName();
+  return h(
     "form.stack.draft",
-    { onsubmit },
+    { onsubmit, oninput: save },
     status,
     columns,
     h(
       "div.fields",
-      field("Model name", name, "A name that exists gets a new version."),
+      field("Model name", name),
       field("Effort", effort, "How long a network may train."),
     ),
+    existing,
     h(
       "details",
+      { open: [...Object.values(reading), bounds, options].some((control) => control.value) },
       h("summary", "More settings"),
       h(
         "div.fields",
@@ -177,6 +190,7 @@ function draftOf(file) {
         field("Options", options, "As JSON."),
         field("Sheet", reading.sheet, "Of a workbook."),
         field("Encoding", reading.encoding, "Of a text file, such as cp1250."),
+        field("Skip rows", reading.skip_rows, "The lines above the table."),
         field("Decimal mark", reading.decimal, "A point or a comma."),
         field("Missing", reading.missing, "Further values that mean it, with ; between."),
         field("Keep", reading.keep, "Columns to take just as they are, with ; between."),
@@ -185,14 +199,6 @@ function draftOf(file) {
     trouble,
     h("div.actions", start),
   );
-  start.disabled = true;
-  read();
-  return element;
-}
-
-function readAs({ role, levels, range, date }) {
-  if (role === "categorical") return counted(levels, "level");
-  return range ? `${date ? "dates" : "numbers"}, ${span(range, date)}` : "";
 }
 
 function nameOf(file) {

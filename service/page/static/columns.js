@@ -1,0 +1,112 @@
+// A table's columns: the role and the marks that each is given, and the fields that say so.
+// `chosen` maps a column's name to its `{role, of, log, integer}`. The service decides the rest.
+
+import { choice, h, table } from "./dom.js";
+import { counted, span } from "./format.js";
+
+// But for `input`, these are fields of POST /distill.
+const ROLES = {
+  input: "Input",
+  categorical: "Categorical input",
+  target: "Target",
+  noise_std: "Noise std",
+  noise_variance: "Noise variance",
+  ignore: "Ignored",
+};
+const MARKS = { log: "Log", integer: "Whole number" };
+const MARKS_OF = { input: ["log", "integer"], target: ["log"] };
+
+const isNoise = (role) => role?.startsWith("noise");
+const having = (chosen, test) => [...chosen].filter(([, { role }]) => test(role));
+const targetsIn = (chosen) => having(chosen, (role) => role === "target").map(([name]) => name);
+
+/** `[field, column]` pairs. Noise columns come in the order of their targets. */
+export function columnFields(chosen) {
+  const fields = [...chosen].flatMap(([name, { role, ...marks }]) => [
+    ...(role && !isNoise(role) ? [[role === "input" ? "keep" : role, name]] : []),
+    ...Object.keys(MARKS).flatMap((mark) => (marks[mark] ? [[mark, name]] : [])),
+  ]);
+  const noises = having(chosen, isNoise);
+  const paired = targetsIn(chosen).flatMap((name) => noises.filter(([, { of }]) => of === name));
+  const sent = unsettled(chosen) ? [] : paired.length ? paired : noises;
+  return [...fields, ...sent.map(([name, { role }]) => [role, name])];
+}
+
+/** What must still be chosen, as a sentence. `found` are the columns as they were read. */
+export function unsettled(chosen, found = []) {
+  const [targets, noises] = [targetsIn(chosen), having(chosen, isNoise)];
+  if (found.some(({ name, role }) => role === "target" && chosen.get(name)?.role === "input")) {
+    return "Choose which column is the target.";
+  }
+  if (new Set(noises.map(([, { role }]) => role)).size > 1) {
+    return "Noise columns must be all stds or all variances.";
+  }
+  if (!noises.length || (noises.length === 1 && !targets.includes(noises[0][1].of))) return null;
+  const hasOne = (name) => noises.filter(([, { of }]) => of === name).length === 1;
+  if (noises.length === targets.length && targets.every(hasOne)) return null;
+  return "Give each target a noise column of its own, or one to every target.";
+}
+
+/** `changed` is called once `chosen` has. */
+export function columnTable(found, chosen, changed) {
+  const roleOf = (column) => chosen.get(column.name)?.role ?? column.role ?? "input";
+  const targets = found.filter((column) => roleOf(column) === "target").map(({ name }) => name);
+
+  function set(name, choices) {
+    chosen.set(name, { ...chosen.get(name), ...choices });
+    changed();
+  }
+
+  // Whatever is shown as a target stays one, though it was only the default.
+  function setRole(column, role) {
+    for (const name of targets) chosen.set(name, { ...chosen.get(name), role: "target" });
+    const unfit = Object.keys(MARKS).filter((mark) => !MARKS_OF[role]?.includes(mark));
+    set(column.name, { role, ...Object.fromEntries(unfit.map((mark) => [mark, false])) });
+  }
+
+  function controls(column) {
+    const { name } = column;
+    const [role, own, roles] = [roleOf(column), chosen.get(name) ?? {}, Object.keys(ROLES)];
+    const which = choice(Object.values(ROLES), roles.indexOf(role), {
+      "aria-label": `Role of ${name}`,
+      onchange: () => setRole(column, roles[which.selectedIndex]),
+    });
+    const of = choice(
+      ["of every target", ...targets.map((target) => `of ${target}`)],
+      targets.indexOf(own.of) + 1,
+      {
+        "aria-label": `Target of ${name}`,
+        onchange: () => set(name, { of: targets[of.selectedIndex - 1] }),
+      },
+    );
+    const marks = (column.date ? [] : (MARKS_OF[role] ?? [])).map((mark) => {
+      const box = h("input", {
+        type: "checkbox",
+        checked: Boolean(own[mark]),
+        "aria-label": `${MARKS[mark]}: ${name}`,
+        onchange: () => set(name, { [mark]: box.checked }),
+      });
+      return h("label.check", box, MARKS[mark]);
+    });
+    return h("div.actions", which, isNoise(role) && targets.length > 1 && of, marks);
+  }
+
+  const lines = found.map((column) => [
+    h("strong", column.name),
+    controls(column),
+    readAs(column),
+    h("span.note", column.examples.join(" · ")),
+  ]);
+  return table(["Column", "Role", "Read as", "First cells"], lines);
+}
+
+/** Of a file that says itself which columns are which. */
+export function fixedTable(found) {
+  const lines = found.map((one) => [h("strong", one.name), ROLES[one.role], readAs(one)]);
+  return table(["Column", "Role", "Read as"], lines);
+}
+
+function readAs({ role, levels, range, date }) {
+  if (role === "categorical") return counted(levels, "level");
+  return range ? `${date ? "dates" : "numbers"}, ${span(range, date)}` : "";
+}

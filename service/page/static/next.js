@@ -1,0 +1,118 @@
+// "What should I try next?": suggestions, as a table to download or to fill in.
+
+import { call, save } from "./api.js";
+import { action, attempt } from "./controls.js";
+import { card, choice, field, fill, h, table } from "./dom.js";
+import { digitsFor, inputsOf, number, shown } from "./format.js";
+import { numberIn, written } from "./values.js";
+
+const AIMS = { "": "No aim", minimize: "Minimise", maximize: "Maximise" };
+const SEARCHES = {
+  ei: "Seek an improvement",
+  mean: "The best as far as is known",
+  variance: "Learn the function",
+};
+
+/** `enter` is given the suggested points, to have their results entered. */
+export function nextCard(model, { name, version }, enter) {
+  const inputs = inputsOf(model);
+  const outputs = model.outputs.map((output, i) => ({
+    output,
+    aim: choice(Object.values(AIMS), i ? 0 : 1, { "aria-label": `Aim for ${output}` }),
+    ends: ["least", "most"].map((end) => h("input", { "aria-label": `${output} at ${end}` })),
+  }));
+  const search = choice(Object.values(SEARCHES), 0);
+  const count = h("input", { type: "number", required: true, min: 1, value: 1 });
+  const [answer, trouble] = [h("div.stack", { "aria-live": "polite" }), h("div")];
+  let edits = 0;
+
+  async function suggest() {
+    const aimed = (key) =>
+      outputs
+        .filter(({ aim }) => Object.keys(AIMS)[aim.selectedIndex] === key)
+        .map(({ output }) => output);
+    const limits = outputs
+      .map(({ output, ends }) => [
+        output,
+        ends.map(({ value }) => (value.trim() ? numberIn(value) : null)),
+      ])
+      .filter(([, ends]) => ends.some((end) => end !== null));
+    const body = JSON.stringify({
+      model: name,
+      version,
+      minimize: aimed("minimize"),
+      maximize: aimed("maximize"),
+      constraints: Object.fromEntries(limits),
+      acquisition: Object.keys(SEARCHES)[search.selectedIndex],
+      count: count.valueAsNumber,
+    });
+    const before = edits;
+    const found = await call("suggest", { method: "POST", body });
+    if (edits !== before) return suggest();
+    const points = found.x.map((point) => inputs.map((input) => point[input.name]));
+    const download = () => save(new Blob([asCsv(model, points, found)]), `${name}-next.csv`);
+    const buttons = h(
+      "div.actions",
+      action("Download as CSV", trouble, download),
+      enter && action("Enter their results", trouble, () => enter(points)),
+    );
+    fill(answer, asTable(model, points, found, limits.length > 0), buttons);
+  }
+
+  const submit = h("button.primary", "Suggest");
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(submit, trouble, suggest);
+  };
+  const oninput = () => {
+    edits += 1;
+    fill(answer); // It would no longer be this question's.
+  };
+  const form = h(
+    "form.stack",
+    { onsubmit, oninput },
+    table(
+      ["Output", "Objective", "At least", "At most"],
+      outputs.map(({ output, aim, ends }) => [h("strong", output), aim, ...ends]),
+    ),
+    h("div.fields", field("How many", count), field("Kind of search", search)),
+    h("div.actions", submit),
+  );
+  return card("What should I try next?", form, trouble, answer);
+}
+
+function asTable(model, points, { mean, variance, feasibility }, constrained) {
+  const inputs = inputsOf(model);
+  const lines = points.map((point, k) => [
+    ...point.map((value, i) => (inputs[i].levels ? String(value) : shown(inputs[i], value))),
+    ...mean[k].map((centre, j) => {
+      const std = Math.sqrt(variance[k][j]);
+      return `${number(centre, Math.max(digitsFor(centre, std), 3))} ± ${number(std, 2)}`;
+    }),
+    ...(constrained ? [`${Math.round(100 * feasibility[k])}%`] : []),
+  ]);
+  const expected = model.outputs.map((output) => `${output}, mean ± std`);
+  return table(
+    [...model.inputs, ...expected, ...(constrained ? ["Within the limits"] : [])],
+    lines,
+  );
+}
+
+/** With an empty column for each output, so that the same file can bring the results back. */
+function asCsv(model, points, { mean, variance, feasibility }) {
+  const inputs = inputsOf(model);
+  const moments = model.outputs.flatMap((output) => [`${output}_mean`, `${output}_variance`]);
+  const lines = points.map((point, k) => [
+    ...point.map((value, i) => written(inputs[i], value)),
+    ...model.outputs.map(() => ""),
+    ...mean[k].flatMap((centre, j) => [centre, variance[k][j]]),
+    feasibility[k],
+  ]);
+  // A spreadsheet would run text that starts like a formula.
+  const cell = (value) =>
+    typeof value === "string" && value
+      ? `"${value.replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`
+      : value;
+  const all = [[...model.inputs, ...model.outputs, ...moments, "feasibility"], ...lines];
+  return `\ufeff${all.map((line) => line.map(cell).join(",")).join("\r\n")}\r\n`;
+}

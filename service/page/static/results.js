@@ -1,0 +1,64 @@
+// New measurements for the serving version: typed in, or dropped as a table.
+
+import { call, freshKey, requireUnchanged } from "./api.js";
+import { action, attempt, dropZone } from "./controls.js";
+import { card, fill, h, table } from "./dom.js";
+import { inputsOf } from "./format.js";
+import { controlFor, numberIn, valueOf } from "./values.js";
+
+/** Gives the `element`, and `enter(points)`. `observed` is given the service's answer. */
+export function resultsCard(model, name, observed, signal) {
+  const inputs = inputsOf(model);
+  const [list, trouble] = [h("div"), h("div")];
+  let [lines, key] = [[], freshKey()];
+
+  function add(point = []) {
+    const x = inputs.map((input, i) => controlFor(input, point[i]));
+    const cells = [...x, ...model.outputs.map(() => h("input"))];
+    const names = [...model.inputs, ...model.outputs];
+    cells.forEach((cell, i) => (cell.ariaLabel = `Result ${lines.length + 1}: ${names[i]}`));
+    lines.push(cells);
+    fill(list, table(names, lines));
+    submit.hidden = false;
+    return cells[point.length];
+  }
+
+  const isMeasured = (cells) => cells.slice(inputs.length).some(({ value }) => value.trim());
+
+  async function record() {
+    const done = lines.filter(isMeasured);
+    if (!done.length) throw new Error("Enter a measured value in at least one row.");
+    const x = done.map((cells) => inputs.map((input, i) => valueOf(input, cells[i])));
+    const y = done.map((cells) =>
+      cells.slice(inputs.length).map(({ value }) => (value.trim() ? numberIn(value) : null)),
+    );
+    const body = JSON.stringify({ model: name, x, y });
+    observed(await call("observe", { method: "POST", body, key }));
+  }
+
+  async function send(file) {
+    await requireUnchanged(file);
+    const body = new FormData();
+    body.append("model", name);
+    body.append("file", file);
+    observed(await call("observe", { method: "POST", body, key: freshKey() }));
+  }
+
+  function enter(points) {
+    lines = lines.filter(isMeasured);
+    points.map(add)[0].focus();
+  }
+
+  const submit = h("button.primary", { hidden: true }, "Record the results");
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(submit, trouble, record);
+  };
+  const more = action("Add a row", trouble, () => add().focus());
+  const oninput = () => (key = freshKey());
+  const form = h("form.stack", { onsubmit, oninput }, list, h("div.actions", submit, more));
+  const words = ["A table of results", "Drop a table of results here, or choose a file"];
+  const zone = dropZone(...words, (file) => attempt(zone, trouble, () => send(file)), signal);
+  const note = "Columns are matched by their names. Leave empty what was not measured.";
+  return { element: card("New results", form, zone, h("p.note", note), trouble), enter };
+}

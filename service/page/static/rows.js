@@ -1,0 +1,48 @@
+// The rows that a version has seen, the surprising ones first, and a way to forget them.
+
+import { call, freshKey } from "./api.js";
+import { action, paged } from "./controls.js";
+import { card, fill, h, problem, table, waiting } from "./dom.js";
+import { counted, inputsOf, number } from "./format.js";
+import { written } from "./values.js";
+
+const AT_A_TIME = 10;
+
+export function rowsCard(model, { name, version, serving }, signal) {
+  const [inputs, surprising] = [inputsOf(model), new Set(model.surprising)];
+  const [place, trouble] = [h("div", waiting("Loading…")), h("div")];
+  const cell = (value) => (typeof value === "string" ? value : number(value, 6));
+
+  async function forget(id) {
+    const body = JSON.stringify({ forget: [id] });
+    const job = await call(`models/${name}/redistill`, { method: "POST", body, key: freshKey() });
+    location.hash = `#/jobs/${job.id}`;
+  }
+
+  function show({ id: ids, x, y }) {
+    if (!ids.length) return h("p.empty", "It keeps no rows.");
+    const isOdd = (k) => surprising.has(ids[k]);
+    const order = [...ids.keys()].sort((a, b) => isOdd(b) - isOdd(a) || b - a);
+    const line = (k) => [
+      [String(ids[k]), isOdd(k) && [" ", h("span.badge.caution", "surprising")]],
+      ...x[k].map((value, i) => cell(written(inputs[i], value))),
+      ...y[k].map(cell),
+      version === serving &&
+        action("Forget", trouble, () => forget(ids[k]), { "aria-label": `Forget row ${ids[k]}` }),
+    ];
+    const from = (start) => ({
+      rows: order.slice(start, start + AT_A_TIME),
+      next: start + AT_A_TIME < order.length ? start + AT_A_TIME : null,
+    });
+    const draw = (rows) =>
+      table(["Id", ...model.inputs, ...model.outputs, "Mistaken?"], rows.map(line));
+    const note = `${counted(ids.length, "row")}, the newest first. Rolling back brings a forgotten one back.`;
+    return [h("p.note", note), paged(from(0), "rows", from, draw)];
+  }
+
+  call(`models/${name}/rows`, { query: { version }, signal }).then(
+    (rows) => fill(place, show(rows)),
+    (error) => fill(place, problem(error.message)),
+  );
+  return card("Rows", place, trouble);
+}

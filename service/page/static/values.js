@@ -1,0 +1,54 @@
+// Controls for a point's values, which take back whatever their hints show.
+
+import { choice, h } from "./dom.js";
+import { date, DAY_SECONDS, digitsFor, span } from "./format.js";
+
+const NUMERAL = /^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const TRUTHS = new Map([
+  ["false", 0],
+  ["true", 1],
+]);
+
+export function controlFor(input, value = input.levels?.[0] ?? middle(input)) {
+  if (input.levels) return choice(input.levels, input.levels.indexOf(value));
+  return h("input", { required: true, value: written(input, value) });
+}
+
+export function valueOf(input, control) {
+  return input.levels ? input.levels[control.selectedIndex] : numberIn(control.value);
+}
+
+/** Text that is no number is left as it is, for the service to read as a date or to refuse. */
+export function numberIn(typed) {
+  const text = typed.trim();
+  const value = NUMERAL.test(text)
+    ? Number(text.replaceAll(",", ""))
+    : TRUTHS.get(text.toLowerCase());
+  return Number.isFinite(value) ? value : text;
+}
+
+/** A value of `input` as `predict` takes it, with a date as its text. */
+export function written(input, value) {
+  return input.isDate && typeof value === "number" ? date(value) : value;
+}
+
+/** The bounds, rounded inwards. */
+export function hintFor({ bounds, isDate, isLog }) {
+  if (!bounds) return null;
+  const [low, high] = bounds;
+  if (low === high) return String(isDate ? date(low) : low);
+  const tenth = (size) => 10 ** Math.floor(Math.log10(size) - 2);
+  const days = high - low > 10 ? 1 : 1 / DAY_SECONDS;
+  const [fine, coarse] = isDate
+    ? [days, days]
+    : [tenth(isLog ? low : high - low), tenth(high - low)];
+  const ends = [Math.ceil(low / fine - 1e-7) * fine, Math.floor(high / coarse + 1e-7) * coarse];
+  return span(ends, isDate, 15);
+}
+
+function middle({ bounds: [low, high], isDate, isLog, isWhole }) {
+  const value = isLog ? Math.sqrt(low * high) : (low + high) / 2;
+  if (isWhole || (isDate && high - low > 2)) return Math.round(value);
+  if (isDate || low === high) return value;
+  return Number(value.toPrecision(digitsFor(value, ((isLog ? value : high) - low) / 3)));
+}

@@ -1,0 +1,71 @@
+"""The acquisition's formulas, against quadrature, sampling and finite differences."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import integrate, special, stats
+
+from distill.optimize import gaussian, pareto, scores
+
+ONE = np.ones(1)
+
+
+@pytest.mark.parametrize("z", [-3e4, -2e3, -500, -30, -3, -0.1, 0, 0.4, 6, 50])
+def test_log_improvement_is_the_integral_of_the_probability_far_into_the_tail(z):
+    step, top = 1 / max(1, -z), special.log_ndtr(z)
+    area = integrate.quad(lambda t: np.exp(special.log_ndtr(z - step * t) - top), 0, 100, limit=99)
+    expected = top + np.log(2 * step * area[0])
+    assert gaussian.log_improvement(1 + 2 * z * ONE, ONE, 2 * ONE)[0] == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("ends", [(-np.inf, 1), (1, np.inf), (-1, 2), (60, 61), (-61, -60)])
+def test_the_probability_of_an_interval_holds_in_both_tails(ends):
+    low, high = ends if ends[0] < 0 else (-ends[1], -ends[0])
+    expected = special.logsumexp(stats.norm.logcdf([high, low]), b=[1, -1])
+    assert gaussian.log_between(*np.array(ends)[:, None], 0 * ONE, ONE)[0] == pytest.approx(
+        expected
+    )
+
+
+def aims_of(signs):
+    ends = np.array([[-np.inf, np.inf], [-np.inf, 2.0], [-1.0, 1.5], [-np.inf, np.inf]])
+    scales, noise = np.array([1, 2, 1, 3.0]), np.full(4, 0.1)
+    return scores.Aims(np.array(signs, float), ends, scales, noise, np.eye(4)[0], scales)
+
+
+@given(st.integers(0, 999), st.sampled_from([(1, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 1)]))
+def test_every_score_has_the_slopes_of_its_values(seed, signs):
+    rng, aims = np.random.default_rng(seed), aims_of(signs)
+    known, at = (
+        rng.normal(size=(6, 4)),
+        np.stack([rng.normal(size=(5, 4)), rng.random((5, 4)) + 0.2]),
+    )
+    direction = 1e-6 * rng.normal(size=at.shape)
+    every = scores.improvement(aims, known) + scores.uncertainty(aims)
+    for score in every + scores.best_mean(aims, known, known[:2])[:1]:
+        change = (score(*(at + direction))[0] - score(*(at - direction))[0]) / 2
+        assert_allclose((score(*at)[1:] * direction).sum(axis=(0, 2)), change, rtol=1e-3, atol=1e-9)
+
+
+@given(st.integers(0, 999), st.integers(2, 4))
+def test_each_point_that_nothing_dominates_lies_in_exactly_one_box(seed, m):
+    rng = np.random.default_rng(seed)
+    values, points = rng.integers(6, size=(9, m)) * 1.0, rng.uniform(-1, 6, (400, m))
+    low, high = pareto.boxes(values, np.full(m, 4.5), np.ones(m))
+    boxes = ((low < points[:, None]) & (points[:, None] < high)).all(axis=2).sum(axis=1)
+    dominated = (values <= points[:, None]).all(axis=2).any(axis=1)
+    assert (boxes == (~dominated & (points < 4.5).all(axis=1))).all()
+
+
+def test_the_expected_hypervolume_improvement_is_that_of_samples():
+    ends, ones = np.array([[-np.inf, 9.0], [-np.inf, 9.0]]), np.ones(2)
+    aims = scores.Aims(ones, ends, ones, 0 * ones, 0 * ones, ones)
+    front, rng = np.array([[1.0, 5], [2, 3], [4, 1]]), np.random.default_rng(0)
+    y, z = rng.normal([2.5, 2.5], [1, 1.5], (10**6, 2)), rng.uniform(-4, 9, (10**6, 2))
+    gained = (y <= z).all(axis=1) & ~(front <= z[:, None]).all(axis=2).any(axis=1)
+    value = scores.improvement(aims, front)[0](np.array([[2.5, 2.5]]), np.array([[1, 1.5]]))[0]
+    assert np.exp(value) == pytest.approx(13**2 * gained.mean(), rel=0.03)

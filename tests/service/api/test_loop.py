@@ -1,0 +1,115 @@
+"""Suggestions, ids, surprises, forgetting and refits, through the real server."""
+
+import csv
+import io
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import distill
+from tests.service import samples
+from tests.service.harness import PATIENCE, environment, new_name, refused
+
+pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
+
+X = np.linspace(0, 3, 20)
+Y = np.sin(2 * X) + 0.01 * np.random.default_rng(0).standard_normal(20)
+
+
+@pytest.fixture(scope="module")
+def sine():
+    return distill.train(distill.Dataset({"t": X}, {"lift": Y}), kernel="rbf")
+
+
+def settled(client, name):
+    deadline = time.monotonic() + PATIENCE
+    while any(job.state in ("queued", "running") for job in client.jobs(name=name)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return client.model(name)
+
+
+def test_a_suggestion_is_the_local_models_and_the_predict_token_may_ask(guarded):
+    model = samples.two_outputs()
+    name, wish = guarded.add(model), {"minimize": "lift", "count": 2, "fixed": {"c": 0.5}}
+    with distill.Client(guarded.url, "the-token-that-only-predicts") as client:
+        found = client.suggest(name, constraints={"=drag": [-np.inf, 9]}, **wish)
+        with pytest.raises(distill.DistillError, match="may only predict"):
+            client.rows(name)
+    local = model.suggest(constraints={"=drag": [None, 9]}, **wish)
+    assert (found.x, found.version) == (local.x, 1)
+    assert_allclose(found.feasibility, local.feasibility)
+    body = {"model": name, "minimize": "lift"}
+    refused(guarded.http.post("/suggest", json=body | {"count": 999}), 413, "too_large", "count")
+    body["maximize"] = "lift"
+    refused(guarded.http.post("/suggest", json=body), 422, "invalid_input", "is in both")
+
+
+def test_a_slip_is_named_refitted_forgotten_and_brought_back_by_a_rollback(service, sine):
+    client, name = service.client, service.add(sine)
+    with pytest.warns(distill.DistillWarning, match=r"row 1 \(id 21\)"):
+        slip = client.observe(name, [0.5, 1.0], [0.84, 90.9], idempotency_key="slip")
+    p = sine.predict([0.5, 1.0])
+    expected = np.abs([[0.84], [90.9]] - p.mean) / np.sqrt(p.variance + p.noise_variance)
+    assert (slip.ids, slip.stale) == ([20, 21], False)
+    assert_allclose(slip.surprise, expected, rtol=1e-3)
+    again = client.observe(name, [0.5, 1.0], [0.84, 90.9], idempotency_key="slip")
+    assert (again.version, again.ids) == (slip.version, slip.ids)
+    slip.redistillation.wait()
+    assert client.model(name)["surprising"] == [21]
+
+    job = client.redistill(name, forget=[21, 0], bounds={"t": [0, 4]})
+    assert client.observe(name, [2.0], [np.sin(4)]).ids == [22]
+    job.wait()
+    described = settled(client, name)
+    assert (described["surprising"], described["bounds"]) == ([], [[0, 4]])
+    assert client.rows(name)["id"] == [*range(1, 21), 22]
+    assert client.predict(name, [1.0]).mean.item() == pytest.approx(np.sin(2), abs=0.02)
+    forget = service.http.post(f"/models/{name}/redistill", json={"forget": [99]})
+    refused(forget, 422, "unknown_row", "no row has the id 99")
+
+    client.serve(name, slip.version)
+    assert client.rows(name)["id"] == list(range(22))
+    assert client.observe(name, [2.0], [-0.75]).ids == [23]  # 22 is another row's for good.
+    assert client.download(name).rows()["id"][-2:] == [21, 23]
+
+
+def test_a_cold_start_refits_itself_unless_it_is_told_not_to(service):
+    client, names = service.client, [new_name(), new_name()]
+    data = distill.Dataset([], [], input_names=["t"], output_names=["lift"])
+    for name, auto_refit in zip(names, (True, False), strict=True):
+        client.distill(data, name, bounds=[0, 3], auto_refit=auto_refit).wait()
+        for _ in range(3):
+            x = client.suggest(name, acquisition="variance", count=5).x
+            client.observe(name, x, [np.sin(5 * point["t"]) for point in x])
+            settled(client, name)
+    errors = [np.abs(client.predict(name, X).mean[:, 0] - np.sin(5 * X)).max() for name in names]
+    assert errors[0] < 0.05 < errors[1]
+    assert [bool(client.model(name)["fidelity"]["warnings"]) for name in names] == [False, True]
+
+
+def test_the_command_line_closes_the_loop_with_tables(service, sine, tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "service", *map(str, arguments)]
+        done = subprocess.run(command, env=environment(url=service.url), capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return list(csv.DictReader(io.StringIO(done.stdout.decode())))
+
+    name, table, file = service.add(sine), tmp_path / "day.csv", tmp_path / "m.distill"
+    (point,) = run("suggest", name, "--maximize=lift", "--acquisition=mean")
+    assert float(point["t"]) == pytest.approx(np.pi / 4, abs=0.02)
+    table.write_text(f"T;Lift;sd\n{point['t']};1.0;0.5\n")
+    run("observe", name, table, "--noise-std=sd")
+    assert service.client.rows(name)["noise_variance"][-1] == [0.25]
+    run("redistill", name, "--forget=0")
+    assert [int(row["id"]) for row in run("rows", name)] == list(range(1, 21))
+    sine.save(file)
+    run("observe", file, table, "-o", file)
+    assert distill.load(file).rows()["y"][-1] == [1.0]
+    table.write_text("t,drag\n1,2\n")
+    with pytest.raises(distill.DistillError, match="day.csv: lacks the outputs"):
+        service.client.observe(name, table)
