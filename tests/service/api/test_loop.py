@@ -111,5 +111,5 @@ def test_the_command_line_closes_the_loop_with_tables(service, sine, tmp_path):
     run("observe", file, table, "-o", file)
     assert distill.load(file).rows()["y"][-1] == [1.0]
     table.write_text("t,drag\n1,2\n")
-    with pytest.raises(distill.DistillError, match="day.csv: lacks the outputs"):
+    with pytest.raises(distill.DistillError, match=r"day\.csv: lacks the outputs"):
         service.client.observe(name, table)

@@ -16,74 +16,20 @@ from tests.service import samples
 from tests.service.harness import Service, environment, new_name
 from tests.service.page import awkward
 from tests.service.page.awkward import LEVELS, OUTPUT, QUOTES, SCRIPT
+from tests.service.page.steps import (
+    PHONE,
+    assert_drawn,
+    assert_fits,
+    button,
+    column,
+    downloaded,
+    drop,
+    region,
+    start,
+    tab_to,
+)
 
-PHONE = {"width": 360, "height": 700}
 TOKEN = "the-token-of-the-page"
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def drop(page, name, text):
-    transfer = page.evaluate_handle(
-        "([name, text]) => { const t = new DataTransfer(); t.items.add(new File([text], name));"
-        " return t; }",
-        [name, text],
-    )
-    page.get_by_text("Drop a table").dispatch_event("drop", {"dataTransfer": transfer})
-
-
-def start(page, **settings):
-    """Start the job of the file that was dropped, and give its model's name."""
-    page.get_by_label("Model name").fill(name := new_name())
-    if settings and not page.get_by_label("Options").is_visible():
-        page.get_by_text("More settings").click()
-    for label, value in settings.items():
-        page.get_by_label(label).fill(json.dumps(value))
-    button(page, "Start distilling").click()
-    return name
-
-
-def column(page, name):
-    """Its row among the file's columns. The list of models may mention the name too."""
-    return page.get_by_role("row").filter(has=page.get_by_label(f"Role of {name}"))
-
-
-def tab_to(page, target):
-    expect(target).to_be_visible()
-    for _ in range(60):
-        if target.evaluate("element => element === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    raise AssertionError(f"the keyboard does not reach {target}")
-
-
-def assert_drawn(page, count=3):
-    """That many plots show the student's orange, and the page is no wider than its window."""
-    expect(page.locator("canvas")).to_have_count(count)
-    orange = page.locator("canvas").evaluate_all(
-        """all => all.map(canvas => {
-            const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-            return data.some((red, i) => i % 4 === 0 && red > 200 && data[i + 2] < 50);
-        })"""
-    )
-    assert all(orange)
-    assert_fits(page)
-
-
-def assert_fits(page):
-    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-
-
-def downloaded(page, label):
-    with page.expect_download() as download:
-        button(page, label).click()
-    return download.value
 
 
 def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
@@ -266,7 +212,9 @@ def test_a_bad_version_says_so_and_is_rolled_back(page, service):
     button(page, "Roll back to version 1").click()
     expect(page.get_by_text("version 1, serving")).to_be_visible()
     assert service.client.model(name)["serving"] == 1
-    page.get_by_role("combobox", name="Output").select_option(label="=drag")
+    region(page, "Teacher and student").get_by_role("combobox", name="Output").select_option(
+        label="=drag"
+    )
     expect(page.get_by_role("img", name="=drag along")).to_be_visible()
     region(page, "Try a point").get_by_role("textbox").first.fill("50")
     button(page, "Predict").click()
@@ -285,8 +233,9 @@ def test_a_date_as_the_only_input(page, service):
     assert_drawn(page)
     page.get_by_role("img", name="level along day").press("ArrowRight")
     expect(page.get_by_text("day = 2023-12-28")).to_be_visible()
-    expect(page.get_by_role("textbox")).to_have_value("2024-02-07")
-    page.get_by_role("textbox").fill("2024-02-01")
+    day = region(page, "Try a point").get_by_role("textbox")
+    expect(day).to_have_value("2024-02-07")
+    day.fill("2024-02-01")
     button(page, "Predict").click()
     mean = float(page.locator("[data-label=Mean]").inner_text())
     assert abs(mean - awkward.dated().predict(["2024-02-01"]).mean.item()) < 1e-3

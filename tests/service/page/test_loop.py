@@ -1,0 +1,76 @@
+"""A whole loop on the page, in each browser, behind a proxy's prefix, and on PostgreSQL."""
+
+import csv
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.service.harness import Service
+from tests.service.page.steps import assert_drawn, button, downloaded, region, start
+from tests.service.proxy import behind_nginx
+
+
+@pytest.fixture
+def address(request, tmp_path):
+    if request.param == "proxy":
+        with behind_nginx(tmp_path) as (url, _):
+            yield f"{url}/"
+    elif request.param == "postgresql":
+        with Service(database=request.getfixturevalue("postgres_url")) as service:
+            yield service.url
+    else:
+        yield request.getfixturevalue("service").url
+
+
+def sag(load):
+    return np.cos(load) + 0.01 * np.sin(40 * load)
+
+
+@pytest.mark.parametrize(
+    ("browser", "address"),
+    [
+        ("chromium", "plain"),
+        pytest.param("chromium", "proxy", marks=pytest.mark.slow),
+        pytest.param("chromium", "postgresql", marks=pytest.mark.slow),
+        pytest.param("firefox", "plain", marks=pytest.mark.slow),
+    ],
+    indirect=True,
+)
+def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
+    table = tmp_path / "beams.csv"
+    table.write_text("load,sag\n" + "".join(f"{x},{sag(x)}\n" for x in np.linspace(0, 5, 24)))
+    page.goto(address)
+    page.get_by_label("A table or a GP spec").set_input_files(table)
+    expect(page.get_by_text("24 rows")).to_be_visible()
+    name = start(page, Options={"kernel": "rbf", "auto_refit": False})
+    expect(region(page, "Verdict")).to_contain_text("You can trust")
+    assert_drawn(page)
+
+    page.get_by_label("How many").fill("2")
+    page.get_by_label("sag at most").fill("-0.5")
+    button(page, "Suggest").click()
+    expect(page.locator("[data-label='Within the limits']")).to_have_count(2)
+    downloaded(page, "Download as CSV").save_as(table)
+    rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
+    assert float(rows[0]["load"]) == pytest.approx(np.pi, abs=0.2)
+    button(page, "Enter their results").click()
+    expect(page.get_by_label("Result 1: sag")).to_be_focused()
+    page.keyboard.type("-100\n")
+    expect(page.get_by_text("press Forget beside it")).to_be_visible()
+    expect(region(page, "Verdict")).to_contain_text("Use this model with care")
+    expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("24 surprising")
+    page.screenshot(path=tmp_path / "slip.png", full_page=True)
+    button(page, "Forget row 24").click()
+    expect(page.get_by_text("version 3, serving")).to_be_visible()
+    expect(region(page, "Verdict")).to_contain_text("You can trust")
+
+    with table.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(row | {"sag": sag(float(row["load"]))} for row in rows)
+    page.get_by_label("A table of results").set_input_files(table)
+    expect(page.get_by_text("Recorded 2 rows")).to_be_visible()
+    expect(region(page, "Rows")).to_contain_text("26 rows")
+    expect(page.locator("code").first).to_contain_text(f"{address.rstrip('/')}/predict")
+    assert downloaded(page, "Model file").suggested_filename == f"{name}-v4.distill"
