@@ -12,7 +12,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 import distill
-from distill.client import Job, Observed, ServedPrediction
+from distill.client import Job, Observed, ServedPrediction, ServedSuggestion
 from distill.options import Options
 from distill.report.fidelity import Fidelity
 from distill.run import Progress
@@ -23,7 +23,7 @@ from service.settings import Settings
 RECORD = Path(__file__).with_name("public.txt")
 
 # Users are handed these, but need not name them.
-RESULTS = (Job, Observed, ServedPrediction, Progress)
+RESULTS = (Job, Observed, ServedPrediction, ServedSuggestion, Progress)
 # What the library's own parts hand one another on a dataset. The manual leaves it out.
 INTERNAL = {"Dataset": {"inputs", "log_outputs", "row_numbers", "row_unit"}}
 

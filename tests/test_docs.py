@@ -46,6 +46,11 @@ LIMITS = {
     "DRAWS": "Draws in one call",
     "DRAW_VALUES": "Draws x points",
     "PENDING_OBSERVATIONS": "Observations",
+    "SUGGESTIONS": "Suggestions in one call",
+    "PENDING_POINTS": "Pending points",
+    "CANDIDATES": "Candidates",
+    "CANDIDATES_SCORED": "Candidates x suggestions",
+    "OBJECTIVES": "Objectives",
 }
 
 
@@ -181,6 +186,7 @@ def test_the_public_interface_is_the_recorded_one():
     [
         ("f(a, b=1, *, c=2, d=3)", True),
         ("f(a, b=1, *, d=3, c=2)", True),
+        ("f(a=None, b=1, *, c=2, **more)", True),
         ("f(a, b=1, *, c=2, d)", False),
         ("f(a, d=3, b=1, *, c=2)", False),
         ("f(a, b=1, *, c=3)", False),

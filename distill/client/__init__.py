@@ -1,6 +1,6 @@
 """A client of the HTTP service. See docs/http.md."""
 
-from distill.client.answers import Job, Observed, ServedPrediction
+from distill.client.answers import Job, Observed, ServedPrediction, ServedSuggestion
 from distill.client.calls import Client
 
-__all__ = ["Client", "Job", "Observed", "ServedPrediction"]
+__all__ = ["Client", "Job", "Observed", "ServedPrediction", "ServedSuggestion"]

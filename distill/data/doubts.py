@@ -32,6 +32,8 @@ def doubt_about(
     known, is_text = values.dropna(), values.dtype == "category"
     if is_spread_name(name) and not is_text:
         return SPREAD
+    if (name.lower(), *map(str.lower, targets)) == ("y", "x"):
+        return "is named like the result"
     if len(inputs) == 1:
         return None
     if len(known) > 2 and known.nunique() == 1:

@@ -143,7 +143,8 @@ class _HeaderSearch:
         """In a spaced table, "time (s)" is one name; a row with yet more words is a title."""
         if not self._spaced or len(cells) <= self._width:
             return cells
-        text = " ".join(cells[cells[0].endswith(":") :])  # As in "Data: y x".
+        labelled = cells[0].endswith(":") and [cells] == [row.cells for row in self._above]
+        text = " ".join(cells[labelled:])  # As in "Data: y x", if nothing else could be the header.
         for name in (r"\S+(?: \(\S*\)| \[\S*\])?", r"\S.*? [(\[]\S*[)\]]|\S.*"):
             if len(names := re.findall(name, text)) == self._width:
                 return names

@@ -155,17 +155,16 @@ class _Column(Values):
             return values
         names = ([self.table.names[i] for i in self._roles[role]] for role in ("input", "target"))
         doubt, label = self._suspicion(values), self.label
-        if not (doubt or self._kept) and (reason := doubt_about(self._name, values, *names)):
-            doubt = suspects.Suspicion(reason, sure=False)
+        reason = None if self._kept else doubt_about(self._name, values, *names)
         # A lone column of numbers is the input, whatever it looks like.
         lone = len(self._roles["input"]) == 1 and values.dtype == np.float64 and values.count()
         if doubt and doubt.sure and not lone:
             fix = "list it in `keep` if it is an input"
             left_out.append(f"left out {label}, which {doubt.reason}; {fix}")
             return None
-        if doubt and (doubt.sure or not lone):
+        if reason := doubt.reason if doubt and (doubt.sure or not lone) else reason:
             fix = "list it in `ignore` or `keep`, or name the `inputs`"
-            self.table.warn(f"{label} is an input, but {doubt.reason}; {fix}")
+            self.table.warn(f"{label} is an input, but {reason}; {fix}")
         return values
 
     def _uncoded(self) -> pd.Series:

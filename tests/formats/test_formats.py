@@ -44,6 +44,17 @@ def test_each_model_file(folder):
         assert_answers(distill.Model.from_bytes(content), folder, name)
 
 
+def test_rows_keep_their_ids_or_are_given_some():
+    old, new = (
+        distill.Model.from_bytes(gzip.decompress((Path(__file__).parent / name).read_bytes()))
+        for name in ("v1/network.distill.gz", "v2/loop.distill.gz")
+    )
+    assert old.describe()["options"]["auto_refit"] is False
+    assert old.rows()["id"] == list(range(8))
+    assert samples.quietly(old.redistill, forget=[2, 7]).rows()["id"] == [0, 1, 3, 4, 5, 6]
+    assert (new.rows()["id"], new.describe()["surprising"]) == ([0, 2, 3, 4, 5, 6, 8, 9], [9])
+
+
 def test_a_gp_spec(folder):
     model = samples.quietly(distill.train, json.loads((folder / "spec.json").read_text()))
     assert_answers(model, folder, "kernel")
@@ -65,4 +76,7 @@ def test_a_database_with_its_observations_and_its_queue(folder, tmp_path):
         assert catalog.repeated(Key("distill", "k", "its hash")).id == queued.id
         envelope = submission.Accepted.parse(queued.request, "request").envelope
         assert submission.check(upload, envelope).name == "m"
-        assert catalog.observe(loaded, POINTS[1], [0, 0], None, 2, None).row.version == 3
+        assert loaded.model.rows()["id"] == list(range(8))
+        catalog.serve("m", 1)
+        observed = catalog.observe(loaded, POINTS[1], [0, 0], None, 1, None)
+        assert (observed.row.version, observed.receipt["ids"]) == (3, [8])

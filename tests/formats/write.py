@@ -89,6 +89,33 @@ def write_database(folder, model):
         return observed.loaded.model
 
 
+def in_a_loop():
+    """With a log and a whole input, gaps, a fit on folds, forgotten rows and a surprising one."""
+    y = [[np.exp(row[0]), None if i == 2 else row[2]] for i, row in enumerate(_ROWS)]
+    x = [[load + 0.1, alloy, round(5 * phase)] for load, alloy, phase in _ROWS]
+    data = distill.Dataset(x, y, log=["x0", "y0"], integer=["x2"])
+    model = samples.quietly(distill.train, data).observe(POINTS[:2], [[1.2, 0], [5, None]])
+    model = samples.quietly(model.redistill, forget=[1, 7], bounds={"x0": [0.1, 4]})
+    return samples.quietly(model.observe, x[0], [1, 1e3])
+
+
+def without_rows():
+    names = {"input_names": _SHARED["input_names"], "output_names": ["sag"]}
+    data = distill.Dataset([], [], categories={"alloy": ["brass", "steel"]}, **names)
+    return samples.quietly(distill.train, data, [[0, 2], None, [0, 1]]).observe(
+        POINTS[:2], [30, 50]
+    )
+
+
+def of_a_function():
+    def posterior(x):
+        return np.sin(x[..., :1]), np.exp(-((x[..., :1] - x[..., :1].mT) ** 2))[:, None]
+
+    source = distill.from_posterior(posterior, [[0, "brass", 0], [1, "steel", 1]])
+    bounds = [[0, 2], None, [0, 1]]
+    return samples.quietly(distill.train, source, bounds, **samples.TINY_NETWORK | {"width": 4})
+
+
 def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
@@ -101,6 +128,7 @@ def main(folder):
     curves = distill.Dataset(_ROWS, np.sin(np.arange(14)).reshape(7, 2))
     shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
     models["shared"] = shared.observe(POINTS[1], [1, 0])
+    models |= {"loop": in_a_loop(), "prior": without_rows(), "posterior": of_a_function()}
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
     with tempfile.TemporaryDirectory() as data:

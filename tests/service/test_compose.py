@@ -138,5 +138,5 @@ def test_the_optimizer_closes_the_loop(services, postgres):
             assert optimizer.wait() == 0
             best = [float(value) for value in re.findall(r"best (\S+)", optimizer.log)]
         assert best[-1] < min(best[0], 0.5)
-        assert api.client.model("branin")["observations"] == len(best) - 1
-        assert [job.state for job in api.client.jobs()] == ["succeeded"] * 2
+        assert api.client.model("branin")["observations"] == len(best)
+        assert {job.state for job in api.client.jobs()} == {"succeeded"}

@@ -39,7 +39,8 @@ export async function send(path, { query = {}, key, ...options } = {}) {
   const given = Object.entries(query).filter(([, value]) => (value ?? null) !== null);
   const url = given.length ? `${path}?${new URLSearchParams(given)}` : path;
   // A header holds bytes, and the service compares the token's in UTF-8.
-  const bytes = String.fromCharCode(...new TextEncoder().encode(token.get() ?? ""));
+  const sent = token.get();
+  const bytes = String.fromCharCode(...new TextEncoder().encode(sent ?? ""));
   const headers = bytes ? { Authorization: `Bearer ${bytes}` } : {};
   if (key) headers["Idempotency-Key"] = key;
   let response;
@@ -53,7 +54,10 @@ export async function send(path, { query = {}, key, ...options } = {}) {
   const { error, code } = await response.json().catch(() => ({}));
   const message = error ?? `The answer was ${response.status}, from a proxy before the service.`;
   const refusal = new Refusal(message, response.status, code);
-  if (refusal.needsToken) dispatchEvent(new CustomEvent("needs-token", { detail: refusal }));
+  // Of several calls with one wrong token, only the first asks for another.
+  if (refusal.needsToken && sent === token.get()) {
+    dispatchEvent(new CustomEvent("needs-token", { detail: refusal }));
+  }
   throw refusal;
 }
 

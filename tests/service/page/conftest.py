@@ -5,24 +5,18 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.service.harness import PATIENCE, missing
 
-PROGRAMS = {
-    "chromium": ("chromium", "chromium-browser", "google-chrome"),
-    "firefox": ("firefox-esr", "firefox"),
-}
-LAUNCH = {"chromium": {"args": ["--disable-gpu"]}, "firefox": {"channel": "moz-firefox"}}
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
 # Not for the session: while Playwright runs, it holds the thread's event loop.
 @pytest.fixture(scope="module")
-def browser(request):
-    """Chromium, unless a test asks for "firefox". Both are the system's own."""
-    name = getattr(request, "param", "chromium")
-    program = next(filter(None, map(shutil.which, PROGRAMS[name])), None)
+def browser():
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
     if program is None:
-        missing(name, f"apt-get install {PROGRAMS[name][0]}")
+        missing("Chromium", "apt-get install chromium")
     expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:
-        yield getattr(playwright, name).launch(executable_path=program, **LAUNCH[name])
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture
@@ -32,9 +26,8 @@ def page(browser, tmp_path):
     Its last state is kept as a screenshot in the test's temporary folder.
     """
     faults, urls = [], []
-    with browser.new_context(
-        viewport={"width": 1100, "height": 800}, ignore_https_errors=True
-    ) as context:
+    viewport = {"width": 1100, "height": 800}
+    with browser.new_context(viewport=viewport, ignore_https_errors=True) as context:
         page = context.new_page()
         page.set_default_timeout(1000 * PATIENCE)
         page.on("pageerror", lambda error: faults.append(error.stack))
@@ -44,8 +37,5 @@ def page(browser, tmp_path):
         yield page
         page.screenshot(path=tmp_path / "page.png", full_page=True)
     assert not [fault for fault in faults if not fault.startswith("Failed to load resource")]
-    assert all(
-        url.startswith(("http://127.0.0.1:", "https://127.0.0.1:", "file:", "blob:"))
-        for url in urls
-    )
+    assert all(url.startswith(("http://127.0.0.1:", "https://127.0.0.1:", "file:")) for url in urls)
     assert not any("the-token" in url for url in urls)

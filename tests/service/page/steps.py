@@ -30,7 +30,7 @@ def start(page, **settings):
     """Start the job of the file that was dropped, and give its model's name."""
     page.get_by_label("Model name").fill(name := new_name())
     if settings and not page.get_by_label("Options").is_visible():
-        page.get_by_text("More settings").click()
+        page.get_by_text("More settings", exact=True).click()
     for label, value in settings.items():
         page.get_by_label(label).fill(json.dumps(value))
     button(page, "Start distilling").click()

@@ -60,7 +60,7 @@ def test_another_sheet_keeps_the_roles_and_starts_nothing(page, service, tmp_pat
     page.goto(service.url)
     page.get_by_label("A table or a GP spec").set_input_files(tmp_path / f"{name}.xlsx")
     give(page, "b", "Target")
-    page.get_by_text("More settings").click()
+    page.get_by_text("More settings", exact=True).click()
     page.get_by_label("Sheet").fill("later")
     page.keyboard.press("Enter")
     expect(page.get_by_text("The choices for d were dropped")).to_be_visible()

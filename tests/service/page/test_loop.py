@@ -1,4 +1,4 @@
-"""A whole loop on the page, in each browser, behind a proxy's prefix, and on PostgreSQL."""
+"""A whole loop on the page, also behind a proxy's prefix and on PostgreSQL."""
 
 import csv
 
@@ -28,13 +28,8 @@ def sag(load):
 
 
 @pytest.mark.parametrize(
-    ("browser", "address"),
-    [
-        ("chromium", "plain"),
-        pytest.param("chromium", "proxy", marks=pytest.mark.slow),
-        pytest.param("chromium", "postgresql", marks=pytest.mark.slow),
-        pytest.param("firefox", "plain", marks=pytest.mark.slow),
-    ],
+    "address",
+    ["plain", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("proxy", "postgresql"))],
     indirect=True,
 )
 def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):

@@ -58,7 +58,7 @@ def test_an_earlier_answer_that_arrives_last_is_dropped(page, service):
     page.goto(f"{service.url}/#/models/{service.add(samples.one_point())}")
     form, held = region(page, "Try a point"), []
     page.route("**/predict", lambda route: held.append(route), times=1)
-    for value in ("0", "9"):
+    for value in ("0", "99"):
         form.get_by_role("textbox").fill(value)
         page.keyboard.press("Enter")
     expect(form.get_by_text("outside the bounds")).to_be_visible()
