@@ -101,11 +101,15 @@ def recorded():
 
 
 def extends(line, earlier):
-    """Whether the call `line` is `earlier` with more keywords, all optional."""
+    """Whether the call `line` is `earlier` with more keywords, all optional, or more defaults."""
     (name, *now), (earlier_name, *before) = (re.split(r"\(|, |\)$", one) for one in (line, earlier))
+    now = [bare if (bare := part.partition("=")[0]) in before else part for part in now]
     added = [part for part in now if part not in before]
     kept = [part for part in now if part in before]
-    optional = all(part == "*" or ("=" in part and "*" in now[: now.index(part)]) for part in added)
+    optional = all(
+        part == "*" or part.startswith("**") or ("=" in part and "*" in now[: now.index(part)])
+        for part in added
+    )
     return name == earlier_name and optional and [*filter(None, kept)] == [*filter(None, before)]
 
 

@@ -163,9 +163,7 @@ class _Objective:
         gram = Gram(self._kernel.fitted(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
         diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
-        upper, right = gram.upper(diagonal), self._right
-        if not upper.is_cuda:
-            upper, right = upper.numpy(), right.numpy()
+        upper, right = (a if a.is_cuda else a.numpy() for a in (gram.upper(diagonal), self._right))
         if (evidence := _evidence(upper, right, self._y.ndim > 1)) is None:
             return None
         slope = torch.as_tensor(evidence.slope)

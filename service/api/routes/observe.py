@@ -45,7 +45,7 @@ async def observe(request: Request) -> ObserveAnswer:
 
     They come as JSON, or as a form whose `file` is a table with the model's names for its columns.
     """
-    context, notes = Context.of(request), []
+    context, notes = Context.of(request), list[str]()
     if bodies.is_form(request):
         asked, key, notes = await _read_table(request)
     else:
