@@ -51,6 +51,10 @@ class Record(BaseModel):
             raise InvalidInput(explain(error.errors(), field)) from None
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def unknown(kind: str, name: object, known: Sequence[object]) -> str:
     """Say that `name` is not a known `kind`, and what would have been."""
     name = name.item() if isinstance(name, np.generic) else name

@@ -16,7 +16,7 @@ from distill.data import frames
 from distill.data.dates import days
 from distill.data.numbers import cells, floats, is_missing, is_number, require_positive
 from distill.errors import InvalidInput
-from distill.records import Record, brief, unknown
+from distill.records import Record, brief, counted, unknown
 
 Level: TypeAlias = str | int | float
 
@@ -173,7 +173,7 @@ class Inputs:
             array = array.reshape(-1, d) if d == 1 or not array.size else array.reshape(1, -1)
         if array.shape[-1] != d:
             raise InvalidInput(
-                f"{field}: expected {d} input{'s' * (d != 1)} a point ({', '.join(self.names)}), "
+                f"{field}: expected {counted(d, 'input')} a point ({', '.join(self.names)}), "
                 f"got {array.shape[-1]}"
             )
         return array

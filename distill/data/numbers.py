@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.records import brief, counted
 
 # Variances square a value and kernels square it again, which must stay finite in float64.
 LARGEST = 1e75
@@ -159,7 +159,7 @@ def _cell(field: str, where: tuple[Any, ...]) -> str:
 def _raggedness(value: Any, field: str) -> str:
     def size(row: Any) -> str:
         nested = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
-        return f"{len(row)} value{'s' * (len(row) != 1)}" if nested else "a bare value"
+        return counted(len(row), "value") if nested else "a bare value"
 
     if isinstance(value, list | tuple):
         for index, row in enumerate(value):

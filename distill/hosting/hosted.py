@@ -20,6 +20,7 @@ from distill.errors import BadFile, InvalidInput
 from distill.exports.c_file import c_file
 from distill.exports.onnx_file import onnx_file
 from distill.exports.subject import File
+from distill.files import content_of
 from distill.formats import model_file
 from distill.hosting.costs import Costs
 from distill.hosting.sources import ResultChoices
@@ -181,9 +182,9 @@ class HostedModel(Model):
 
     def read_points(self, path: str, **reading: Any) -> "Points":
         """The rows of a table file, with its columns matched to the inputs by name."""
-        from distill.tables import read_points  # Late, since pandas is large.
+        from distill.tables import parse_points  # Late, since pandas is large.
 
-        return read_points(path, self._inputs, **reading)
+        return parse_points(content_of(path), path, self._inputs, **reading)
 
     def onnx_file(
         self, graph: GraphName, precision: Precision, dtype: Precision, levels: Levels | None

@@ -8,6 +8,7 @@ from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
 from distill.errors import InvalidInput
+from distill.files import refusals_of
 from distill.hosting.sources import TableChoices
 from distill.teachers.spec import parse_spec
 
@@ -59,11 +60,11 @@ def _examples(
     content: bytes, filename: str, choices: TableChoices
 ) -> list[tuple[str, list[str]]] | None:
     """Each column's name and first cells, as written; None if the file is no plain table."""
-    from distill.tables import formats, roles, spec_in, table  # Late, since pandas is large.
+    from distill.tables import formats, roles, spec_in  # Late, since pandas is large.
 
     if spec_in(content, filename, encoding=choices.encoding) is not None:
         return None
-    with table.refusals_of(filename):
+    with refusals_of(filename):
         read = formats.read_content(content, roles.Choices(**choices.reading))
     if isinstance(read, Dataset):
         return None

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
+from distill.files import content_of
 from distill.options import Options
 from distill.pipeline.memory import memory_to_train, require_memory
 from distill.pipeline.task import prepare
@@ -111,8 +112,6 @@ class TableChoices(Reading):
         return spec
 
     def read_file(self, path: str) -> Any:
-        from distill.tables.formats import content_of
-
         return self.read(content_of(path), path)
 
 

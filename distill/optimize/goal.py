@@ -16,7 +16,7 @@ from distill.data.numbers import cells, is_number
 from distill.errors import InvalidInput
 from distill.optimize.space import Space
 from distill.pipeline.distillation import Distillation
-from distill.records import Record, brief, unknown
+from distill.records import Record, brief, counted, unknown
 
 AcquisitionName: TypeAlias = Literal["ei", "mean", "variance"]
 
@@ -77,8 +77,8 @@ class Goal:
         if wish.count > size:
             source = "the inputs" if candidates is None else "the candidates"
             raise InvalidInput(
-                f"count: is {wish.count}, but {source} leave only {size} different "
-                f"point{'s' * (size != 1)}, given `fixed` and `pending`"
+                f"count: is {wish.count}, but {source} leave only "
+                f"{counted(size, 'different point')}, given `fixed` and `pending`"
             )
         return cls(wish, signs, ends, space, pending, candidates)
 

@@ -11,6 +11,7 @@ from distill.data import counts
 from distill.data.inputs import Level
 from distill.data.numbers import floats
 from distill.errors import InvalidInput
+from distill.files import content_of
 from distill.pipeline.distillation import Distillation
 
 
@@ -42,8 +43,6 @@ def read_results(
 ) -> Results:
     if not isinstance(path, str | os.PathLike):
         raise InvalidInput("y: is required, unless x is the path of a table")
-    from distill.tables.formats import content_of  # Late, since pandas is large.
-
     content = content_of(path)
     return parse_results(content, os.fspath(path), model, noise_variance, noise_std, reading)
 
@@ -57,7 +56,7 @@ def parse_results(
     reading: Mapping[str, Any],
 ) -> Results:
     """A noise is a number, or names one column, or one for each output."""
-    from distill.tables import parse_points
+    from distill.tables import parse_points  # Late, since pandas is large.
 
     for name in reading.keys() - ReadingArguments.__optional_keys__:
         raise TypeError(f"observe() got an unexpected keyword argument {name!r}")

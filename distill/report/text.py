@@ -1,6 +1,6 @@
 """The figures in words."""
 
-from distill.records import brief
+from distill.records import brief, counted
 from distill.report.figures import Figures, OutputFidelity, is_whole
 from distill.teachers.review import TeacherReport
 
@@ -74,7 +74,7 @@ def _source(teacher: TeacherReport) -> str:
         )
     source = f"{teacher.kind} GP"
     if teacher.rows is not None:
-        source += f" on {teacher.rows:,} row{'s' * (teacher.rows != 1)}"
+        source += f" on {counted(teacher.rows, 'row')}"
     if teacher.kind != "exact":
         source += (
             f" with {teacher.size:,} {'groups' if teacher.kind == 'grouped' else 'inducing points'}"

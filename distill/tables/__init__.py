@@ -6,6 +6,6 @@ the header and the data. `values` gives each column its type, and `roles` its pa
 
 from distill.tables.json_shapes import spec_in
 from distill.tables.to_dataset import parse_table, read_table
-from distill.tables.to_points import Points, parse_points, read_points
+from distill.tables.to_points import Points, parse_points
 
-__all__ = ["Points", "parse_points", "parse_table", "read_points", "read_table", "spec_in"]
+__all__ = ["Points", "parse_points", "parse_table", "read_table", "spec_in"]

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.records import brief, counted
 from distill.tables import looks
 from distill.tables.layout import Layout, Row, find_layout
 from distill.tables.numerals import MISSING, is_numeral
-from distill.tables.table import Table, counted, require_size
+from distill.tables.table import Table, require_size
 
 # The header is sought cell by cell in Python, so only among the first rows.
 _HEAD_ROWS = 400  # Besides comments: enough for the data to outnumber any preamble.

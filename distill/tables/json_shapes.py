@@ -15,10 +15,11 @@ import pyarrow as pa
 from distill import limits
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
+from distill.files import refusals_of
 from distill.records import brief, unknown
 from distill.tables.encoding import as_utf8
 from distill.tables.grid import Block, gather
-from distill.tables.table import Table, refusals_of, require_size, unreadable
+from distill.tables.table import Table, require_size, unreadable
 
 _DATASET_FIELDS = tuple(inspect.signature(Dataset).parameters)
 # Comments and Markdown fences are not JSON, but are refused best as JSON.

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from distill.data.identifiers import is_notes_name
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.records import brief, counted
 from distill.tables import looks
 from distill.tables.looks import extent, filled, known
 from distill.tables.numerals import MISSING, is_numeral
-from distill.tables.table import counted
 
 _Tests = dict[int, Callable[[str], bool]]
 

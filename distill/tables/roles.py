@@ -64,10 +64,8 @@ def assign(table: Table, choices: Choices) -> Roles:
     noise, named = found["noise_variance"] or found["noise_std"], found["inputs"]
     beside = [i for i in _side_table(table) if not any(i in given for given in found.values())]
     if beside and not named:
-        table.warn(
-            f"left out the short table beside the data, from {table.label(beside[0])}; list a "
-            "column of it in `keep` if it is an input"
-        )
+        left = f"left out the short table beside the data, from {table.label(beside[0])}"
+        table.warn(f"{left}; list a column of it in `keep` if it is an input")
     taken = {*found["target"], *noise, *found["ignore"], *named, *beside}
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
     targets = found["target"] or [_last(table, [i for i in free if i not in found["categorical"]])]

@@ -115,8 +115,7 @@ def _of_integers(name: str | None, known: pd.Series) -> Suspicion | None:
     same_length = low >= _LEAST_SERIAL and len(f"{low:.0f}") == len(f"{high:.0f}")
     close = high - low < _SPAN_OF_A_SUBSET * len(known)
     ascending = close and known.is_monotonic_increasing and known.diff().min() == 1
-    if len(known) >= _MANY_VALUES and (
-        ascending or same_length or names.NUMBERING & set(said[-1:])
-    ):
+    numbering = names.NUMBERING & set(said[-1:])
+    if len(known) >= _MANY_VALUES and (ascending or same_length or numbering):
         return Suspicion("has another whole number in every row, like an identifier", sure=False)
     return None

@@ -1,9 +1,7 @@
 """A file's cells, in named columns, before any of them has a type or a role."""
 
-import contextlib
 import re
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -88,10 +86,8 @@ class Table:
         """The one column called `name`, or at that position, counted from 0."""
         found = self.matches(name) if isinstance(name, str) else []
         if len(found) > 1:
-            raise InvalidInput(
-                f"{field}: {brief(name)} could be any of {brief([self.names[i] for i in found])}; "
-                "give the exact name, or rename the columns"
-            )
+            cause = f"{brief(name)} could be any of {brief([self.names[i] for i in found])}"
+            raise InvalidInput(f"{field}: {cause}; give the exact name, or rename the columns")
         if found:
             return found[0]
         if isinstance(name, str) and self.header is None and re.fullmatch(r"-?[0-9]{1,6}", name):
@@ -121,19 +117,6 @@ def require_size(rows: int, columns: int) -> None:
     limits.require(columns, limits.COLUMNS, "columns")
     limits.require(rows, limits.ROWS, "rows", "Take a sample of them.")
     limits.require(rows * columns, limits.CELLS, "cells", "Keep fewer rows or columns.")
-
-
-@contextlib.contextmanager
-def refusals_of(filename: str) -> Iterator[None]:
-    """Put the file's name before any refusal."""
-    try:
-        yield
-    except InvalidInput as error:
-        raise type(error)(f"{filename or 'file'}: {error}", code=error.code) from None
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _folded(name: str) -> str:

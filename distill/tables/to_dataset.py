@@ -14,14 +14,15 @@ from distill.data.doubts import SPREAD, doubt_about, is_spread_name
 from distill.data.identifiers import lookalikes, words
 from distill.data.inputs import require_distinct
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.files import content_of, refusals_of
+from distill.records import brief, counted
 from distill.tables import suspects
 from distill.tables.date_formats import from_digits
-from distill.tables.formats import content_of, read_content
+from distill.tables.formats import read_content
 from distill.tables.looks import is_value
 from distill.tables.numerals import SAMPLE_ROWS, is_numeral
 from distill.tables.roles import ROLES, Choices, Columns, Roles, assign
-from distill.tables.table import Table, counted, refusals_of
+from distill.tables.table import Table
 from distill.tables.values import Values
 
 _EXACT_DIGITS = 15  # What float64 holds of any code.
@@ -119,9 +120,8 @@ class _Column(Values):
         if self._named:
             return self._numbers("target")
         advice = "it is the last column, so name the output in `target`"
-        if not any(
-            is_value(str(cell)) for cells in self.table.columns for cell in cells[:SAMPLE_ROWS]
-        ):
+        cells = (cell for column in self.table.columns for cell in column[:SAMPLE_ROWS])
+        if not any(is_value(str(cell)) for cell in cells):
             advice = "no column seems to hold numbers, and a model predicts numbers"
         values = self._numbers("target", advice)
         if (doubt := self._suspicion(values)) and doubt.sure:
@@ -222,10 +222,8 @@ def _complete_rows(table: Table, *parts: dict[int, pd.Series]) -> NDArray[np.boo
     if dropped.all():
         raise InvalidInput(f"every row has a missing value ({where}); {advice}")
     remedy = f"; to keep them, {advice}" if dropped.mean() > _COSTLY else ""
-    table.warn(
-        f"dropped {dropped.sum():,} of {counted(len(table), 'row')} with missing values "
-        f"({where}): {table.places(dropped)}{remedy}"
-    )
+    share = f"{dropped.sum():,} of {counted(len(table), 'row')}"
+    table.warn(f"dropped {share} with missing values ({where}): {table.places(dropped)}{remedy}")
     return ~dropped
 
 

@@ -1,6 +1,5 @@
 """From a table file to the points at which a model is asked, or was measured."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +9,14 @@ from numpy.typing import NDArray
 from distill.backends.ops import Floats
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.records import brief
+from distill.files import refusals_of
+from distill.records import brief, counted
 from distill.tables.date_formats import from_digits
-from distill.tables.formats import content_of, read_content
+from distill.tables.formats import read_content
 from distill.tables.numerals import is_numeral
 from distill.tables.roles import Choices
 from distill.tables.suspects import missing_code
-from distill.tables.table import Table, counted, refusals_of
+from distill.tables.table import Table
 from distill.tables.values import Values
 
 _NAMES_SHOWN = 30  # Enough to spot a misspelt one, in a message that can still be read.
@@ -32,20 +32,15 @@ class Points(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_points(path: str | os.PathLike[str], inputs: Inputs, **options: Any) -> Points:
-    """Read a table's columns by the names of a model's `inputs`, ignoring any others."""
-    return parse_points(content_of(path), os.fspath(path), inputs, (), (), **options)
-
-
 def parse_points(
     content: bytes,
     filename: str,
     inputs: Inputs,
-    outputs: Sequence[str],
-    noise: Sequence[str],
+    outputs: Sequence[str] = (),
+    noise: Sequence[str] = (),
     **options: Any,
 ) -> Points:
-    """With `outputs`, a row needs one of them too. `options` are those of `read_table`."""
+    """Columns are matched by name, and others ignored. With `outputs`, a row needs one of them."""
     with refusals_of(filename):
         table = read_content(content, choices := Choices(**options))
         if not isinstance(table, Table):
@@ -64,10 +59,8 @@ def parse_points(
         complete = np.asarray(~np.isnan(x).any(axis=1) & ~unmeasured)
         if not complete.any():
             empty = [name for name, gap in zip(inputs.names, np.isnan(x[0]), strict=True) if gap]
-            lacked = "an input" if empty else "a result"
-            raise InvalidInput(
-                f"every row lacks {lacked}; the first lacks {brief(empty or outputs)}"
-            )
+            what = "an input" if empty else "a result"
+            raise InvalidInput(f"every row lacks {what}; the first lacks {brief(empty or outputs)}")
     if not complete.all():
         count = f"{(~complete).sum():,} of {counted(len(table), 'row')} with missing"
         left = f"left out {count} values" if outputs else f"no prediction for {count} inputs"

@@ -43,10 +43,8 @@ def read_workbook(content: bytes, sheet: str | None, skipped: int) -> Table:
     table = gather(split(blanked(rows, skipped), ","), "row")
     table.pointed = {int(i) for i, row in report["fractions"].items() if row >= table.rows[0]}
     if others := report["others"]:
-        table.warn(
-            f"read only the sheet {brief(report['sheet'])}, not {brief(others)}; to read another, "
-            "name it in `sheet` or save it as a file of its own"
-        )
+        read = f"read only the sheet {brief(report['sheet'])}, not {brief(others)}"
+        table.warn(f"{read}; to read another, name it in `sheet` or save it as a file of its own")
     return table
 
 
@@ -64,6 +62,5 @@ def _convert(content: bytes, sheet: str | None, memory: int) -> bytes:
         raise TooLarge(f"the sheet has too many cells to be read. {_ADVICE}")
     if b"PasswordError" in child.stderr:
         raise InvalidInput("is protected by a password; save it without one")
-    raise InvalidInput(
-        "is not a workbook that can be read; save it again, or unpack it if it is a zip archive"
-    )
+    advice = "save it again, or unpack it if it is a zip archive"
+    raise InvalidInput(f"is not a workbook that can be read; {advice}")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
-from distill.tables import read_points, read_table, spec_in
+from distill.tables import parse_points, read_table, spec_in
 from distill.tables.encoding import as_utf8
 from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
 
@@ -107,7 +107,7 @@ def test_another_code_page_is_named_as_the_warning_says(tmp_path, encoding, name
     assert "read as Windows-1252" in warning and "`encoding`" in warning
     dataset = read_table(path, encoding=encoding)
     assert (names_in(dataset), dataset.warnings) == (names, ())
-    points = read_points(path, Inputs((Input(name=names[0]),)), encoding=encoding)
+    points = parse_points(path.read_bytes(), "", Inputs((Input(name=names[0]),)), encoding=encoding)
     assert points.x.ravel().tolist() == [0.5, 1.5, 2.5]
 
 
