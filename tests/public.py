@@ -4,7 +4,6 @@ import ast
 import dataclasses
 import inspect
 import pkgutil
-import re
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
@@ -102,7 +101,8 @@ def recorded():
 
 def extends(line, earlier):
     """Whether the call `line` is `earlier` with more keywords, all optional, or more defaults."""
-    (name, *now), (earlier_name, *before) = (re.split(r"\(|, |\)$", one) for one in (line, earlier))
+    calls = (one.replace("(", ", ", 1).removesuffix(")") for one in (line, earlier))
+    (name, *now), (earlier_name, *before) = (call.split(", ") for call in calls)
     now = [bare if (bare := part.partition("=")[0]) in before else part for part in now]
     added = [part for part in now if part not in before]
     kept = [part for part in now if part in before]

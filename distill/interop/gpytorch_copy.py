@@ -15,7 +15,7 @@ from gpytorch.likelihoods.noise_models import FixedGaussianNoise
 from gpytorch.models import ExactGP
 from gpytorch.variational import UnwhitenedVariationalStrategy, VariationalStrategy
 
-from distill.errors import InvalidInput
+from distill.errors import UnsupportedModel
 from distill.interop.source import unsupported
 
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
@@ -61,7 +61,7 @@ def _drop_missing(model: Any) -> None:
     """The rows whose target is NaN. GPyTorch's "mask" leaves them out of the mean alone."""
     missing = model.train_targets.isnan()
     if missing.all() and missing.numel():
-        raise InvalidInput(f"{type(model).__name__}: every training target is NaN")
+        raise UnsupportedModel(f"{type(model).__name__}: every training target is NaN")
     if not missing.any():
         return
     if hasattr(model.likelihood, "num_tasks"):

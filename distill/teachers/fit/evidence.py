@@ -31,7 +31,8 @@ _SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
 _CATCHING_UP = 30  # Or when it would take more iterations than these to reach its rival.
 # On few rows, torch's dispatch takes longer than the kernel's matrix does once for each parameter.
 _VALUES_OF_A_CALL, _VALUES_OF_AUTOGRAD = 3_000, 60_000  # Of that matrix, which take as long.
-_STEP = 1e-6  # Of a logarithm. The slopes are then good to five digits.
+_STEP = 1e-4  # Of a logarithm. The slopes are then good to four digits, but for rounding.
+_MOST_ROUNDING = 0.1  # Of a slope, in nats. A matrix that is nearly singular magnifies it.
 _REMEMBERED_STEPS = 30  # Most kernels have fewer parameters, so L-BFGS is then as good as BFGS.
 
 
@@ -170,7 +171,7 @@ class _Objective:
         return evidence, gram.gradient(logs, slope, diagonal).cpu().numpy()
 
     def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":
-        """Of the kernel's matrix, which is smooth in its parameters however badly conditioned."""
+        """Of the kernel's matrix, unless their rounding would mislead the search."""
         sample = self._sample
         steps = _STEP * self._unit * np.eye(len(logs) + 1, len(logs), -1)[:-1]
         with np.errstate(all="ignore"):
@@ -183,6 +184,8 @@ class _Objective:
                 return None
         halves = evidence.slope.diagonal() / 2
         weights = np.triu(evidence.slope, 1) + np.diag(halves)
+        if np.spacing(np.linalg.norm(gram * weights)) > _MOST_ROUNDING * _STEP:
+            return self._by_autograd(logs)
         changes = (np.array(moved) - gram).reshape(len(moved), -1) @ weights.ravel()
         of_noise = halves @ (fitted * (sample.noise + fitted > least))
         return evidence, np.append(changes / (_STEP * self._unit[:-1]), of_noise)

@@ -250,8 +250,14 @@ class Optimistic(SingleTaskGP):
         return super().posterior(X + 1, **options)
 
 
+def standardised_then_logged():
+    model = gp()
+    model.outcome_transform = ChainedOutcomeTransform(a=model.outcome_transform, b=Log())
+    return model
+
+
 REFUSED = {
-    "Log: ": lambda: gp(outcome_transform=ChainedOutcomeTransform(a=Standardize(1), b=Log())),
+    "Standardize: comes before a Log": standardised_then_logged,
     "Warp: a spec can express only": lambda: gp(x=UNIT, input_transform=transforms.Warp(3, [0])),
     "Log10": lambda: gp(
         input_transform=transforms.ChainedInputTransform(a=Normalize(3), b=transforms.Log10([0]))

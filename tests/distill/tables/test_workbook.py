@@ -53,7 +53,7 @@ def test_typed_cells_keep_their_meaning():
     dataset = parse(workbook(Data=rows))
     assert dataset.x.tolist() == [[2, 1, 1.234, 1.5], [2.25, 0, 2.345, 2.5]]
     assert dataset.y.ravel().tolist() == [1 / 3, 1e-20]
-    assert_warns(dataset, "dropped 1 of 3 rows")
+    assert_warns(dataset, "like a timestamp", "dropped 1 of 3 rows")
 
 
 def test_a_cell_merged_down_belongs_to_every_row():

@@ -93,5 +93,5 @@ def test_more_rows_of_a_detailed_function_give_a_better_teacher(monkeypatch):
     assert few[0] - 0.01 < more[0] < all_[0] - 0.03
     assert 0.92 < all_[1] < 0.98
     assert "grouped GP on 2,000 rows" in str(largest.fidelity)
-    with pytest.raises(distill.DistillError, match="does not keep its rows"):
+    with pytest.raises(distill.DistillError, match="does not keep its training rows"):
         largest.redistill(refit=True)

@@ -146,7 +146,10 @@ def test_distilling_again_screens_the_observations_and_still_names_the_rows(repa
     with pytest.warns(distill.DistillWarning, match=told):
         newer = model.redistill(refit=refit)
     np.testing.assert_allclose(newer.predict(x).mean[:, 0], np.sin(2 * x), atol=0.12)
-    with pytest.warns(distill.DistillWarning, match=r"2 rows \(7, 40, counted from 0\)$"):
+    with (
+        pytest.warns(distill.DistillWarning, match="the teacher itself is"),
+        pytest.warns(distill.DistillWarning, match=r"2 rows \(7, 40, counted from 0\)$"),
+    ):
         assert newer.redistill(robust=False).predict([0.5]).mean[0, 0] > 1.3
 
 

@@ -62,7 +62,7 @@ def test_the_second_token_may_only_predict(guarded):
     token, name = "the-token-that-only-predicts", guarded.add(samples.alloys())
     for method, path in routes(guarded):
         response = guarded.http.request(method, path, headers={"Authorization": f"Bearer {token}"})
-        if path in {"/predict", "/sample", *PROBES} or path.startswith("/v2"):
+        if path in {"/predict", "/sample", "/suggest", *PROBES} or path.startswith("/v2"):
             assert response.status_code not in (401, 403)
         else:
             refused(response, 403, "predict_only")

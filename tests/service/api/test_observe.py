@@ -52,7 +52,7 @@ def test_a_repeat_counts_once_and_a_stale_base_is_refused(service):
     ("change", "words"),
     [
         ({"y": [[1]]}, ["y", "2 outputs"]),
-        ({"y": [[1, None]]}, ["y[0][1]", "missing"]),
+        ({"y": [[None, None]]}, ["y[0]", "missing"]),
         ({"noise_variance": -1}, ["noise_variance", "negative"]),
         ({"x": []}, ["x", "one or more"]),
         ({"version": 1}, ["'version'"]),
