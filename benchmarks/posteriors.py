@@ -134,7 +134,12 @@ def measure(name: str) -> list[str]:
     outside = model.predict(beyond)
     ratios = outside.std[:, 0] / np.sqrt(moments(teacher, beyond)[1])
     torch.set_num_threads(1)
-    row = [nats(kl), nats(model.fidelity.kl_domain), f"{ratios[~outside.in_domain].min():.2f}"]
+    row = [
+        nats(kl),
+        nats(model.fidelity.kl_domain),
+        f"{model.fidelity.outputs[0].correlation_error:.3f}",
+    ]
+    row.append(f"{ratios[~outside.in_domain].min():.2f}")
     for points in (x[:1], x):
         with threadpool_limits(1):
             times = microseconds(
@@ -147,7 +152,8 @@ def measure(name: str) -> list[str]:
 def main() -> None:
     results = arguments(__doc__, data=False).parse_args().results
     warnings.simplefilter("ignore")
-    headings = ["Teacher", "KL on fresh points", "The report's", "Least std ratio outside"]
+    headings = ["Teacher", "KL on fresh points", "The report's", "Correlation error"]
+    headings += ["Least std ratio outside"]
     print_table(
         [*headings, "Speed-up, 1 point", "1,000 points", "Seconds to distil"],
         ([name, *results.get(f"posteriors/{name}", partial(measure, name))] for name in MODELS),

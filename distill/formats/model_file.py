@@ -26,6 +26,7 @@ from distill.students.base import Student
 from distill.students.compact.student import CompactRecord, CompactStudent
 from distill.students.kernel import KernelStudent
 from distill.students.shared import SharedRecord, SharedStudent
+from distill.students.warped.student import WarpedRecord, WarpedStudent
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.function import AbsentTeacher
@@ -43,6 +44,7 @@ _TEACHERS: dict[str, Any] = {
 _STUDENTS: dict[str, type[Student[Any]]] = {
     "anchored": AnchoredStudent,
     "network": CompactStudent,
+    "warped": WarpedStudent,
     "comparison": BaselineStudent,
 }
 
@@ -51,6 +53,7 @@ class _Output(ProcessRecord):
     name: str
     anchored: AnchoredRecord | None = None
     network: CompactRecord | None = None
+    warped: WarpedRecord | None = None
     comparison: BaselineRecord | None = None
     shared: SharedRecord | None = None  # Then it is the only one, and stands for all.
 

@@ -23,6 +23,7 @@ from distill.students.plan import Plan, Result
 from distill.students.projection import SIZES, whole
 from distill.students.scorer import Scorer
 from distill.students.shared import SharedStudent
+from distill.students.warped.plan import WarpedPlan
 from distill.teachers.shared import SharedTeacher
 
 # A student is worth its error, and the time to try it, only if it saves a third of the operations
@@ -129,5 +130,7 @@ class _Ladder:
         for plan in sorted([*fewer, CompactPlan(self._course)], key=lambda plan: -plan.operations):
             if self._least <= plan.operations <= _WORTHWHILE * plans[0].operations:
                 plans.insert(0, plan)
+        if self._course.scorer.teacher.prior is None:
+            plans = sorted([*plans, WarpedPlan(self._course)], key=lambda plan: plan.operations)
         least = self._least if self.ends_whole else 0.0  # Otherwise one must be left to serve.
         return [plan for plan in plans if least <= plan.operations < self._most]

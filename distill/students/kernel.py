@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 
+from distill.backends.ops import Floats
 from distill.data.stored import Arrays, Stored, prefixed
 from distill.gp.prior import Prior
 from distill.posterior.box import Box
@@ -28,9 +29,12 @@ class KernelStudent(Student[KernelPosterior]):
     @classmethod
     def restored(cls, record: None, prior: Prior, box: Box, arrays: Arrays) -> Self:
         arrays = arrays.under("kernel")
-        points = arrays.points("points", box.inputs)
-        m = len(points)
-        noise, whitener = arrays.variances("noise", m), arrays.take("whitener", m, m)
-        arrays.require(not np.tril(whitener, -1).any(), "whitener")
-        weights, factor = arrays.take("weights", m), arrays.take("factor", m, None)
-        return cls(KernelPosterior(prior, points, noise, whitener, weights, factor))
+        return cls(restored_units(prior, arrays.points("points", box.inputs), arrays))
+
+
+def restored_units(prior: Prior, points: Floats, arrays: Arrays) -> KernelPosterior:
+    arrays.require((m := len(points)) > 0, "points")
+    noise, whitener = arrays.variances("noise", m), arrays.take("whitener", m, m)
+    arrays.require(not np.tril(whitener, -1).any(), "whitener")
+    weights, factor = arrays.take("weights", m), arrays.take("factor", m, None)
+    return KernelPosterior(prior, points, noise, whitener, weights, factor)
