@@ -6,8 +6,13 @@ import distill
 from distill.students.anchored.plans import anchored_plans
 from distill.students.choice import _Ladder
 from distill.students.compact.plan import CompactPlan
+from distill.students.warped.plan import WarpedPlan
 
-PLANS = {"anchored": lambda course: anchored_plans(course)[0][-1], "compact": CompactPlan}
+PLANS = {
+    "anchored": lambda course: anchored_plans(course)[0][-1],
+    "compact": CompactPlan,
+    "warped": WarpedPlan,
+}
 
 
 def trained_as(kind, source, *bounds, **options):

@@ -23,6 +23,7 @@ from distill.posterior.mean_units import MeanUnits, Shifted
 from distill.posterior.nearness import MARKS, Nearness
 from distill.posterior.proximity import Proximity
 from distill.posterior.several import Scales, Several
+from distill.posterior.warped import Warp, WarpedNetwork, warped_prior
 from distill.posterior.whitening import whiten_prior
 from tests import oracle
 
@@ -43,7 +44,7 @@ def layers(rng, *widths):
     return tuple(Layer(rng.normal(size=(a, b)) / a**0.5, rng.normal(size=b)) for a, b in shapes)
 
 
-def kernel_posterior(rng, prior):
+def kernel_posterior(rng, prior, points=points):
     m = int(rng.integers(1, 70))
     x = points(rng, m)
     whitener, noise = whiten_prior(prior, x, np.full(m, 0.1))
@@ -74,6 +75,13 @@ def anchored_network(rng, activation):
     )
 
 
+def warped_network(rng, activation):
+    e, prior = EMBEDDING.width, warped_prior(EMBEDDING.width, rng.uniform(0.5, 5), OUTPUT)
+    warp = Warp(np.eye(e) / 2, layers(rng, e, int(rng.integers(1, 70)), e), activation)
+    units = kernel_posterior(rng, prior, lambda rng, m: rng.normal(size=(m, e)))
+    return WarpedNetwork(EMBEDDING, warp, units)
+
+
 def mean_units(rng, prior, outputs):
     m = int(rng.integers(1, 150))
     weights = rng.normal(size=(m, outputs)) / m
@@ -102,7 +110,7 @@ class RandomModel:
 
 @st.composite
 def models(draw):
-    kind = draw(st.sampled_from(["kernel", "compact", "anchored", "several", "linear"]))
+    kind = draw(st.sampled_from(["kernel", "compact", "anchored", "warped", "several", "linear"]))
     rng = np.random.default_rng(seed := draw(st.integers(0, 10_000)))
     factors = [draw(oracle.kernel_trees), *[{"type": "categorical"}] * draw(st.booleans())]
     tree = {"kernel": {"type": "product", "kernels": factors}}
@@ -111,6 +119,8 @@ def models(draw):
     student = kernel_posterior(rng, prior)
     if kind == "compact":
         student = Blend(compact_network(rng, activation), student, BOX)
+    elif kind == "warped":
+        student = Blend(warped_network(rng, activation), student, BOX)
     elif kind == "linear":
         last = LastLayer(rng.normal(size=14), rng.normal(size=(14, 5)))
         student = LinearPosterior(EMBEDDING, layers(rng, EMBEDDING.width, 13), activation, last, 1)

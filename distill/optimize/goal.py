@@ -78,7 +78,7 @@ class Goal:
             source = "the inputs" if candidates is None else "the candidates"
             raise InvalidInput(
                 f"count: is {wish.count}, but {source} leave only "
-                f"{counted(size, 'different point')}, given `fixed` and `pending`"
+                f"{counted(int(size), 'different point')}, given `fixed` and `pending`"
             )
         return cls(wish, signs, ends, space, pending, candidates)
 

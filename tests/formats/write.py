@@ -25,6 +25,8 @@ from tests.service import samples
 
 POINTS = [[0.3, "steel", 0.1], [1.7, "brass", 0.9], [9.0, "brass", -4.0]]
 
+_TINY = {key: value for key, value in samples.TINY_NETWORK.items() if key != "features"}
+_TINY["width"] = 4
 _SHARED = {"input_names": ["load", "alloy", "phase"], "noise_variance": 0.05}
 _ROWS = [[i / 3, ("steel", "brass")[i % 2], i * i % 7 / 7] for i in range(7)]
 SPEC = [
@@ -107,28 +109,27 @@ def without_rows():
     )
 
 
-def of_a_function():
+def of_a_function(kind):
     def posterior(x):
         return np.sin(x[..., :1]), np.exp(-((x[..., :1] - x[..., :1].mT) ** 2))[:, None]
 
     source = distill.from_posterior(posterior, [[0, "brass", 0], [1, "steel", 1]])
-    bounds = [[0, 2], None, [0, 1]]
-    return samples.quietly(distill.train, source, bounds, **samples.TINY_NETWORK | {"width": 4})
+    return samples.quietly(trained_as, kind, source, [[0, 2], None, [0, 1]], **_TINY)
 
 
 def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
-    models, tiny = {"kernel": kernel}, {**samples.TINY_NETWORK, "width": 4}
-    del tiny["features"]
+    models = {"kernel": kernel}
     for name, kind in (("network", "compact"), ("anchored", "anchored")):
-        network = samples.quietly(trained_as, kind, SPEC, **tiny)
+        network = samples.quietly(trained_as, kind, SPEC, **_TINY)
         models[name] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
     models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
     curves = distill.Dataset(_ROWS, np.sin(np.arange(14)).reshape(7, 2))
     shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
     models["shared"] = shared.observe(POINTS[1], [1, 0])
-    models |= {"loop": in_a_loop(), "prior": without_rows(), "posterior": of_a_function()}
+    models |= {"loop": in_a_loop(), "prior": without_rows()}
+    models |= {"posterior": of_a_function("anchored"), "warped": of_a_function("warped")}
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
     with tempfile.TemporaryDirectory() as data:

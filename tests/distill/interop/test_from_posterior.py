@@ -13,6 +13,7 @@ from distill.hosting import plots_of
 from distill.options import Options
 from distill.pipeline.task import prepare
 from tests import oracle
+from tests.networks import trained_as
 
 SPEC = oracle.spec_for(
     {"type": "matern", "nu": 2.5, "lengthscale": [1.5, 3.0], "variance": 4.0}, 25, 2
@@ -48,6 +49,21 @@ def test_a_function_becomes_an_ordinary_model(model):
     assert "known by its answers" in str(model.fidelity)
     assert model.observe(x[0], [0.0]).predict(x[0]).variance < answer.variance[0]
     assert model.to_onnx(dtype="float32")
+
+
+def test_a_gp_on_bent_coordinates_is_followed_with_its_correlations():
+    def bent(x):
+        return function(np.stack([x[..., 0] ** 3 / 4, np.tanh(x.sum(-1)) * 2], -1))
+
+    rows, rng = np.asarray(SPEC["x"]), np.random.default_rng(1)
+    source = distill.from_posterior(bent, rows, 0.05)
+    model = distill.Model.from_bytes(trained_as("warped", source, BOUNDS).to_bytes())
+    x = rng.uniform(-2, 2, (300, 2))
+    answer, (mean, covariance) = model.predict(x, covariance=True), bent(x[None])
+    variance = covariance[0, 0].diagonal()
+    assert oracle.kl(answer, mean[0, :, 0], variance).mean() < 0.02
+    error = (answer.covariance[0] - covariance[0, 0]) / np.sqrt(np.outer(variance, variance))
+    assert np.abs(error).mean() < 0.05
 
 
 def test_outside_the_bounds_it_is_cautious(model):
