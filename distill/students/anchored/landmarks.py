@@ -22,6 +22,9 @@ _LEAST_SPACING = 1e-3
 # Of the posterior's std at the rows. The std changes no faster than the prior's functions do, so
 # no dip is narrower than that, and finer units would only put ripples into the variance's slope.
 _NARROWEST_DIP = 8
+# Rows of one noise have stds within this factor of the usual. Where this share have less, as single
+# rows have among groups, their dips are the ones to resolve.
+_ALIKE, _SHARPEST = 3, 0.05
 
 
 class Landmarks:
@@ -79,8 +82,8 @@ class Landmarks:
         squares = NUMPY.squared_distance(centres[: _SAMPLE // 4], centres)
         gaps = np.where(squares > 0, squares, np.inf).min(axis=1)
         reach = np.linalg.norm(self.embedding(NUMPY, self._sample) * metric, axis=1).max()
-        dip = _NARROWEST_DIP * np.exp(np.median(self._marks[:, 0]) / 2)
-        spacing = max(np.sqrt(np.median(gaps)), dip)
+        sharp, usual = np.exp(np.quantile(self._marks[:, 0], [_SHARPEST, 0.5]) / 2)
+        spacing = max(np.sqrt(np.median(gaps)), _NARROWEST_DIP * min(usual, _ALIKE * sharp))
         return float(np.clip(spacing, _LEAST_SPACING * reach, reach)) or 1.0
 
     @cached_property
