@@ -76,9 +76,19 @@ export function nextCard(model, { name, version }, enter) {
       outputs.map(({ output, aim, ends }) => [h("strong", output), aim, ...ends]),
     ),
     h("div.fields", field("How many", count), field("Kind of search", search)),
+    reachOf(inputs),
     h("div.actions", submit),
   );
   return card("What should I try next?", form, trouble, answer);
+}
+
+/** Bounds that nobody stated reach past the rows, perhaps to what cannot be tried. */
+function reachOf(inputs) {
+  const ranges = inputs
+    .filter((input) => !input.levels)
+    .map((input) => `${input.name} ${input.bounds.map((end) => shown(input, end)).join(" to ")}`);
+  const text = `It searches the model's bounds: ${ranges.join(", ")}.`;
+  return ranges.length > 0 && h("p.note", text, " To change them, distil with Bounds set.");
 }
 
 function asTable(model, points, { mean, variance, feasibility }, constrained) {
