@@ -284,9 +284,10 @@ class Categorical(_Stationary):
         return math.inf
 
     def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        lengths = xp.constant(self.lengthscale)
         terms = (
-            (xp.equal(xp.columns(a, [i]), xp.across(xp.columns(b, [i]))) - 1) / lengthscale
-            for i, lengthscale in zip(self.positions, self.lengthscale, strict=True)
+            (xp.equal(xp.columns(a, [i]), xp.across(xp.columns(b, [i]))) - 1) / lengths[..., [k]]
+            for k, i in enumerate(self.positions)
         )
         return xp.exp(reduce(operator.add, terms))
 

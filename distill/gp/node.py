@@ -112,7 +112,7 @@ class Node(Record):
     def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
         """With each parameter as `value_of` it, which is asked in a fixed order.
 
-        While a fit runs, the values are torch's tensors.
+        While a fit runs, the values are torch's tensors, or arrays with a leading axis of trials.
         """
         parameters = self._parameters()
         if free_variance:

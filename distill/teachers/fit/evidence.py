@@ -30,7 +30,7 @@ _LEAST_SPREAD_OF_A_MEAN = 1.0  # Of tied log lengthscales, however many there ar
 _SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
 _CATCHING_UP = 30  # Or when it would take more iterations than these to reach its rival.
 # On few rows, torch's dispatch takes longer than the kernel's matrix does once for each parameter.
-_VALUES_OF_A_CALL, _VALUES_OF_AUTOGRAD = 3_000, 60_000  # Of that matrix, which take as long.
+_MOST_FOR_DIFFERENCES = 500  # Rows times parameters, where the two take about as long.
 _STEP = 1e-4  # Of a logarithm. The slopes are then good to four digits, but for rounding.
 _MOST_ROUNDING = 0.1  # Of a slope, in nats. A matrix that is nearly singular magnifies it.
 _REMEMBERED_STEPS = 30  # Most kernels have fewer parameters, so L-BFGS is then as good as BFGS.
@@ -132,8 +132,7 @@ class _Objective:
         limits = (_LEAST_FITTED_NOISE * sample.bulk, _MOST_FITTED_NOISE)
         self.parameters.append(Parameter(start.noise, *_NOISE_PRIOR, limits))
         self._sizes = [np.size(one.value) for one in self.parameters]
-        work = sum(self._sizes) * (n * n + _VALUES_OF_A_CALL)
-        self._is_small = device.type == "cpu" and work < _VALUES_OF_AUTOGRAD
+        self._is_small = device.type == "cpu" and n * sum(self._sizes) < _MOST_FOR_DIFFERENCES
         table = [(one.centre, one.unit, *one.limits) for one in self.parameters]
         self._centre, self._unit, low, high = np.repeat(table, self._sizes, axis=0).T
         self._precision = block_diag(*(_precision(one, start.tie) for one in self.parameters))
@@ -174,10 +173,11 @@ class _Objective:
         """Of the kernel's matrix, unless their rounding would mislead the search."""
         sample = self._sample
         steps = _STEP * self._unit * np.eye(len(logs) + 1, len(logs), -1)[:-1]
+        values = iter(np.split(np.exp(logs + steps)[:, None], np.cumsum(self._sizes), axis=2))
+        x = np.broadcast_to(sample.x, (len(steps), *sample.x.shape))
         with np.errstate(all="ignore"):
-            gram, *moved = (
-                self._kernel_at(at).between(NUMPY, sample.x, sample.x) for at in logs + steps
-            )
+            grams = self._kernel.fitted(lambda _: next(values)).between(NUMPY, x, x)
+            gram, moved = grams[0], grams[1:]
             fitted, least = sample.fitted * math.exp(logs[-1]), _JITTER * gram.diagonal()
             matrix = gram + np.diag(np.maximum(sample.noise + fitted, least))
             if (evidence := _evidence(matrix, self._right.numpy(), sample.y.ndim > 1)) is None:
@@ -186,7 +186,7 @@ class _Objective:
         weights = np.triu(evidence.slope, 1) + np.diag(halves)
         if np.spacing(np.linalg.norm(gram * weights)) > _MOST_ROUNDING * _STEP:
             return self._by_autograd(logs)
-        changes = (np.array(moved) - gram).reshape(len(moved), -1) @ weights.ravel()
+        changes = (moved - gram).reshape(len(moved), -1) @ weights.ravel()
         of_noise = halves @ (fitted * (sample.noise + fitted > least))
         return evidence, np.append(changes / (_STEP * self._unit[:-1]), of_noise)
 

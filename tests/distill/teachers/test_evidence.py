@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -61,3 +63,20 @@ def test_a_start_that_cannot_catch_up_is_given_up():
         return len(reports)
 
     assert iterations(-1e4) < iterations(np.inf) / 2
+
+
+LEVELS = [{"type": "categorical", "lengthscale": [0.6, 2.0]}]
+LEVELS.append({"type": "embedded", "dims": [2], "points": [[0, 0], [1, 0], [0.3, 2]]})
+
+
+@pytest.mark.parametrize(
+    "kernel", [*KERNELS, *({"type": "product", "kernels": [RBF, one]} for one in LEVELS)]
+)
+def test_both_ways_to_a_gradient_agree(kernel):
+    x = np.column_stack([X, np.arange(26) % 3, np.arange(26) % 2])
+    inputs = distill.Dataset(x, SAMPLE.y, categories={"x2": [0, 1, 2], "x3": [0, 1]}).inputs
+    first = Hyperparameters(Prior.parse({"kernel": kernel}, "").kernel.resolve(inputs, ""), 0.2)
+    objective = _Objective(first, replace(SAMPLE, x=x), torch.device("cpu"))
+    logs = np.log(np.hstack([one.value for one in objective.parameters]))
+    ours, theirs = objective._by_differences(logs)[1], objective._by_autograd(logs)[1]
+    np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3)
