@@ -72,9 +72,10 @@ def judged(
 ) -> News:
     """In float64, since a network's rounding can be many times the std beside an exact row."""
     seen, parts = rows.seen(model.units), []
+    inside = bool(((model.box.low <= seen.x) & (seen.x <= model.box.high)).all())
     with np.errstate(all="ignore"):
         for posterior in posteriors:
-            at = posterior.at(NUMPY, seen.x)
+            at = posterior.at(NUMPY, seen.x, inside=inside)
             parts.append((at.mean, at.variance))
         mean, variance = (np.hstack(column) for column in zip(*parts, strict=True))
         noise = np.where(np.isnan(seen.noise), model.noise_variances, seen.noise)
