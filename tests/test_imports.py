@@ -19,6 +19,8 @@ TRAINING = tuple(
         "students.descent",
         "students.anchored",
         "students.compact",
+        "students.warped.plan",
+        "students.warped.units",
         "baselines",
         "pipeline.distil",
         "interop",

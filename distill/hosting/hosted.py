@@ -14,13 +14,13 @@ import numpy as np
 from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.data import counts
+from distill.data.content import content_of
 from distill.data.inputs import Inputs
 from distill.data.levels import Levels
 from distill.errors import BadFile, InvalidInput
 from distill.exports.c_file import c_file
 from distill.exports.onnx_file import onnx_file
 from distill.exports.subject import File
-from distill.files import content_of
 from distill.formats import model_file
 from distill.hosting.costs import Costs
 from distill.hosting.sources import ResultChoices

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from distill.backends.ops import Floats
+from distill.data.content import refusals_of
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
 from distill.errors import InvalidInput
-from distill.files import refusals_of
 from distill.hosting.sources import TableChoices
 from distill.teachers.spec import parse_spec
 

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, field_validator
 
+from distill.data.content import content_of
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.files import content_of
 from distill.options import Options
 from distill.pipeline.memory import memory_to_train, require_memory
 from distill.pipeline.task import prepare

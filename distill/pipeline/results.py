@@ -8,10 +8,10 @@ import numpy as np
 
 from distill.backends.ops import Floats
 from distill.data import counts
+from distill.data.content import content_of
 from distill.data.inputs import Level
 from distill.data.numbers import floats
 from distill.errors import InvalidInput
-from distill.files import content_of
 from distill.pipeline.distillation import Distillation
 
 

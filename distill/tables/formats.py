@@ -2,9 +2,9 @@
 
 import re
 
+from distill.data.content import unpacked
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
-from distill.files import unpacked
 from distill.tables.delimited import blanked, read_delimited
 from distill.tables.encoding import as_utf8
 from distill.tables.json_shapes import is_json, read_json

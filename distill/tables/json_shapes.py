@@ -13,9 +13,9 @@ import orjson
 import pyarrow as pa
 
 from distill import limits
+from distill.data.content import refusals_of
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
-from distill.files import refusals_of
 from distill.records import brief, unknown
 from distill.tables.encoding import as_utf8
 from distill.tables.grid import Block, gather

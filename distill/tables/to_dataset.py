@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.data.content import content_of, refusals_of
 from distill.data.dataset import Dataset
 from distill.data.doubts import SPREAD, doubt_about, is_spread_name
 from distill.data.identifiers import lookalikes, words
 from distill.data.inputs import require_distinct
 from distill.errors import InvalidInput
-from distill.files import content_of, refusals_of
 from distill.records import brief, counted
 from distill.tables import suspects
 from distill.tables.date_formats import from_digits

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
+from distill.data.content import refusals_of
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.files import refusals_of
 from distill.records import brief, counted
 from distill.tables.date_formats import from_digits
 from distill.tables.formats import read_content

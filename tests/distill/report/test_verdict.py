@@ -36,7 +36,7 @@ def report(*, ratio=None, score=GOOD_SCORE, student=(10, 100), **changes):
     ("changes", "trust", "words"),
     [
         ({}, "yes", "follows its teacher closely"),
-        ({"score": None}, "caution", "was not measured"),
+        ({"score": None}, "caution", "was not checked"),
         ({"kl_domain": 0.02}, "caution", "Output 'b': the student only roughly follows"),
         ({"kl_data": 0.002, "target_met": False}, "caution", "missed your target"),
         ({"correlation_error": 0.3}, "caution", "correlations"),
