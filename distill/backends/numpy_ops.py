@@ -75,7 +75,7 @@ class NumpyOps(Ops):
         return np.einsum("...i,...i->...", x, x)[..., None]
 
     def columns(self, x: Tensor, which: Sequence[int]) -> Tensor:
-        return x.take(which, axis=-1)
+        return x[..., list(which)]
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
         return np.concatenate(parts, axis=-1)

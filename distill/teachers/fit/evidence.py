@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property
+from itertools import accumulate, islice, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,8 +120,9 @@ class _Objective:
     """
 
     def __init__(self, start: Hyperparameters, sample: Standardised, device: torch.device) -> None:
-        self.best = Hyperparameters(start.kernel, start.noise, start.mean)
-        self._kernel, self._sample = start.kernel, sample
+        self._first, self._sample = start, sample
+        self._least = math.inf
+        self._found: tuple[Floats, float] | None = None  # Its logarithms and its mean.
         self._x, self._y, self._stated, self._fitted = (
             torch.tensor(values, device=device)
             for values in (sample.x, sample.y, sample.noise, sample.fitted)
@@ -140,27 +142,32 @@ class _Objective:
         values = np.hstack([one.value for one in self.parameters])
         self.start = np.log(np.clip(values, low, high)) / self._unit
 
+    @property
+    def best(self) -> Hyperparameters:
+        if self._found is None:
+            return Hyperparameters(self._first.kernel, self._first.noise, self._first.mean)
+        logs, mean = self._found
+        return Hyperparameters(self._kernel_at(logs), math.exp(logs[-1]), mean, self._least)
+
     def __call__(self, point: Floats) -> tuple[float, Floats]:
         n, logs = len(self._y), point * self._unit
         found = self._by_differences(logs) if self._is_small else self._by_autograd(logs)
         if found is None:
             # Finite, so that the line search steps back rather than giving up.
-            return min(self.best.loss / n, 1e3) + 10.0, np.zeros_like(point)
+            return min(self._least / n, 1e3) + 10.0, np.zeros_like(point)
         evidence, gradient = found
         offset = logs - self._centre
         pull = self._precision @ offset
         loss = evidence.loss + offset @ pull / 2 + len(point)
-        if loss < self.best.loss:
-            self.best = Hyperparameters(
-                self._kernel_at(logs), math.exp(logs[-1]), evidence.mean, loss
-            )
+        if loss < self._least:
+            self._least, self._found = loss, (logs, evidence.mean)
         return loss / n, np.nan_to_num(gradient + pull) * self._unit / n
 
     def _by_autograd(self, point: Floats) -> "tuple[_Evidence, Floats] | None":
         logs = self._y.new_tensor(point, requires_grad=True)
         *values, fitted_noise = logs.exp().split(self._sizes)
         remaining = iter(values)
-        gram = Gram(self._kernel.fitted(lambda _: next(remaining)), self._x)
+        gram = Gram(self._first.kernel.fitted(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
         diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
         upper, right = (a if a.is_cuda else a.numpy() for a in (gram.upper(diagonal), self._right))
@@ -171,24 +178,31 @@ class _Objective:
 
     def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":
         """Of the kernel's matrix, unless their rounding would mislead the search."""
-        sample = self._sample
-        steps = _STEP * self._unit * np.eye(len(logs) + 1, len(logs), -1)[:-1]
-        values = iter(np.split(np.exp(logs + steps)[:, None], np.cumsum(self._sizes), axis=2))
-        x = np.broadcast_to(sample.x, (len(steps), *sample.x.shape))
+        sample, (steps, parts, x, triangle) = self._sample, self._trials
+        tried = np.exp(logs + steps)
+        values = (tried[..., part] for part in parts)
         with np.errstate(all="ignore"):
-            grams = self._kernel.fitted(lambda _: next(values)).between(NUMPY, x, x)
+            grams = self._first.kernel.fitted(lambda _: next(values)).between(NUMPY, x, x)
             gram, moved = grams[0], grams[1:]
             fitted, least = sample.fitted * math.exp(logs[-1]), _JITTER * gram.diagonal()
             matrix = gram + np.diag(np.maximum(sample.noise + fitted, least))
             if (evidence := _evidence(matrix, self._right.numpy(), sample.y.ndim > 1)) is None:
                 return None
-        halves = evidence.slope.diagonal() / 2
-        weights = np.triu(evidence.slope, 1) + np.diag(halves)
+        weights = evidence.slope * triangle
         if np.spacing(np.linalg.norm(gram * weights)) > _MOST_ROUNDING * _STEP:
             return self._by_autograd(logs)
         changes = (moved - gram).reshape(len(moved), -1) @ weights.ravel()
-        of_noise = halves @ (fitted * (sample.noise + fitted > least))
+        of_noise = weights.diagonal() @ (fitted * (sample.noise + fitted > least))
         return evidence, np.append(changes / (_STEP * self._unit[:-1]), of_noise)
+
+    @cached_property
+    def _trials(self) -> tuple[Floats, list[slice], Floats, Floats]:
+        """Their steps, each parameter's columns, the rows, and what an entry of a slope counts."""
+        x, count = self._sample.x, len(self._unit)
+        steps = _STEP * self._unit * np.eye(count, k=-1)[:, None]
+        parts = list(starmap(slice, pairwise(accumulate(self._sizes, initial=0))))
+        triangle = np.tri(len(x)).T - np.eye(len(x)) / 2
+        return steps, parts, np.broadcast_to(x, (count, *x.shape)), triangle
 
     def _kernel_at(self, logs: Floats) -> Kernel:
         remaining = iter(np.exp(logs).tolist())
@@ -198,7 +212,7 @@ class _Objective:
                 return tuple(islice(remaining, len(parameter.value)))
             return next(remaining)
 
-        return self._kernel.fitted(plain)
+        return self._first.kernel.fitted(plain)
 
 
 def _precision(parameter: Parameter, tie: float | None) -> Floats:
