@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 import uuid
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +34,6 @@ T = TypeVar("T")
 
 _WORKERS, _REPLICAS, _NAMES = 3, 2, 10
 _NOISE = 0.25
-# Few enough that the student stays the whole teacher, and so exact.
 _OBSERVATIONS_A_MODEL = 250
 # So fast that a re-distillation's version is stale, at 64 observations, before it is published.
 _ROWS_A_CALL, _CALL_SECONDS = 10, 0.1
@@ -139,7 +139,8 @@ class Callers:
     def __init__(self, cluster: Cluster) -> None:
         self._call = cluster.call
         self._prefix = f"chaos-{uuid.uuid4().hex[:8]}"
-        self._blank = distill.train(spec(0))
+        # No smaller student meets this target, so each stays the whole teacher, and exact.
+        self._blank = distill.train(spec(0), features="kernel", target_kl=0)
         self._answerable: list[str] = []
         self.enough = threading.Event()
         self.jobs: dict[str, float] = {}
@@ -285,6 +286,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=33)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
+    warnings.simplefilter("ignore", distill.DistillWarning)  # Its made-up values are surprising.
     kind, size = "PostgreSQL" if given.database else "SQLite", (given.jobs, given.kills, given.seed)
     name = "chaos/" + "-".join(map(str, (kind, *size)))
     figures = given.results.get(name, lambda: measure(given.database, *size))
