@@ -20,7 +20,8 @@ def test_a_worker_is_counted_throughout_a_job_that_outlasts_its_timeout(database
         until(lambda: service.http.get("/ready").json()["workers"])
         end = time.monotonic() + 2 * WORKER_TIMEOUT
         while time.monotonic() < end:
-            assert service.http.get("/ready").json()["workers"] == 1
+            ready = service.http.get("/ready").json()
+            assert ready == {"ready": True, "workers": 1, "runtime": "native"}
             time.sleep(0.2)
         running = service.job(job.id)
         assert (running["state"], running["warnings"]) == ("running", [])
