@@ -31,7 +31,12 @@ from distill.pipeline.ledger import Ids
 from distill.pipeline.listing import listing
 from distill.pipeline.memory import memory_to_redistill, memory_to_train, require_memory
 from distill.pipeline.observations import Observations
-from distill.pipeline.results import ReadingArguments, read_results, require_no_table_keywords
+from distill.pipeline.results import (
+    ReadingArguments,
+    read_observations,
+    read_results,
+    require_no_table_keywords,
+)
 from distill.pipeline.revision import Revision, is_refit_due, revise
 from distill.pipeline.task import (
     prepare,
@@ -392,7 +397,7 @@ class Model:
 
     def _observe(self, x: Any, y: Any, noise: Any) -> tuple[Self, observing.News]:
         model, seen = self._distillation, self._observations
-        rows = observing.read(model, self.observations_since_fit, x, y, noise)
+        rows = read_observations(model, self.observations_since_fit, x, y, noise)
         guessing = model.reports[0].fitted is False and (
             model.ledger.table + len(seen) < FEWEST_ROWS_TO_FIT
         )

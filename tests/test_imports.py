@@ -23,6 +23,7 @@ TRAINING = tuple(
         "students.warped.units",
         "baselines",
         "pipeline.distil",
+        "pipeline.stages",
         "interop",
     )
 )

@@ -1,19 +1,13 @@
-"""The whole distillation: for each output a teacher, a student, a report and the gate."""
+"""Distils a task, or a revision of a model, and assembles the result with its report."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from distill import machine
 from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats
-from distill.backends.threads import at_most_threads
-from distill.baselines.training import compared
 from distill.data.dataset import Dataset
 from distill.options import Options
 from distill.pipeline import sharing, teaching
@@ -22,39 +16,22 @@ from distill.pipeline.ledger import Ledger
 from distill.pipeline.observations import Observations
 from distill.pipeline.revision import Revision
 from distill.pipeline.sharing import Sharing
+from distill.pipeline.stages import GroupResult, distil_groups
 from distill.pipeline.task import Task
 from distill.pipeline.teaching import Teaching
-from distill.posterior.box import Box
 from distill.posterior.units import Units
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency, OutputFidelity, Worst
-from distill.report.measure import latency, likely_causes, measure, misses, require_faithful
+from distill.report.measure import latency
 from distill.report.notes import gathered
 from distill.run import Progress, Run
 from distill.runtime.runner import Runtime
-from distill.students.base import Student
-from distill.students.choice import Previous, choose_student
-from distill.students.scorer import Scorer
-from distill.teachers.base import Teacher
+from distill.students.choice import Previous
 from distill.teachers.shared import SharedTeacher
 
 Listener = Callable[[Progress], None] | None
 
 _FITTING, _CONDITIONING = 0.35, 0.05  # The teacher's usual share of the time.
-
-
-@dataclass(frozen=True)
-class _Result:
-    """Of one student. The lists have an item for each of its outputs."""
-
-    kept: Teacher | SharedTeacher
-    student: Student[Any]
-    fidelities: list[OutputFidelity]
-    warnings: list[tuple[str, ...]]
-    teacher_latency: Latency
-    timing_points: Floats
-    ids: NDArray[np.intp]
-    misfits: NDArray[np.intp]
 
 
 def distil(task: Task, listener: Listener) -> Distillation:
@@ -73,7 +50,7 @@ def distil(task: Task, listener: Listener) -> Distillation:
     if len(x) and box.excess(NUMPY, x).all():
         notes.append("no training row lies inside the bounds, which are [low, high] for each input")
     groups = _groups(source.output_names, run.options)
-    results = _each(groups, teach, [None] * len(groups), box, share, run)
+    results = distil_groups(groups, teach, [None] * len(groups), box, share, run)
     if isinstance(source, Dataset):
         ledger = Ledger(len(source), tuple(result.ids.astype(np.int64) for result in results))
     else:
@@ -98,7 +75,7 @@ def distil_again(
         Previous(student, model.options, news) if revision.same_bounds else None
         for student in model.students
     ]
-    results = _each(groups, teach, previous, model.box, share, run)
+    results = distil_groups(groups, teach, previous, model.box, share, run)
     if revision.refit:
         misfits = ledger.of(seen)[np.concatenate([result.misfits for result in results])]
         explained = np.union1d(ledger.explained, np.setdiff1d(ledger.surprising(seen), misfits))
@@ -111,56 +88,8 @@ def _groups(names: tuple[str, ...], options: Options) -> list[tuple[str, ...]]:
     return [names] if options.shared_kernel else [(name,) for name in names]
 
 
-# An optimizer's loop may well call from inside `no_grad` or `inference_mode`.
-@torch.inference_mode(False)
-@torch.enable_grad()
-def _each(
-    groups: Sequence[Sequence[str]],
-    teach: Callable[[int, Run], Teaching | Sharing],
-    previous: Sequence[Previous | None],
-    box: Box,
-    share: float,
-    run: Run,
-) -> list[_Result]:
-    """`share` is the teacher's, of each group's time."""
-    _ = run.device  # A missing device is refused before any work.
-    parts = (run.part(i / len(groups), (i + 1) / len(groups)) for i in range(len(groups)))
-    with at_most_threads(machine.threads()):
-        return [
-            _learn(groups[i], teach(i, part.part(0, share)), box, previous[i], part.part(share, 1))
-            for i, part in enumerate(parts)
-        ]
-
-
-def _learn(
-    names: Sequence[str], taught: Teaching | Sharing, box: Box, previous: Previous | None, run: Run
-) -> _Result:
-    teacher: Teacher
-    if isinstance(taught, Sharing):
-        shared, teacher, reviews = taught.teacher, taught.teacher.unit, taught.reviews
-    else:
-        shared, teacher, reviews = None, taught.teacher, [taught.review]
-    scorer, steps = Scorer.of(teacher, box, run), 0
-    if run.options.method == "fkl":
-        student, curve = choose_student(scorer, previous, run.part(0, 0.95), shared)
-    else:
-        assert teacher.rows is not None, "a task is checked for this"
-        (student, steps), curve = compared(scorer, teacher.rows, run.part(0, 0.95)), ()
-    measuring = run.part(0.95, 1, "measuring fidelity")
-    outputs = measure(names, student, curve, scorer, reviews, measuring, shared)
-    if steps:  # A comparison method's KL is known only at its last step.
-        outputs = [one.model_copy(update={"curve": ((steps, one.kl),)}) for one in outputs]
-    notes = []
-    for output, review in zip(outputs, reviews, strict=True):
-        require_faithful(output, likely_causes(output, review, scorer, run), run.options)
-        notes.append((*review.warnings, *misses(output, run.options)))
-    x = scorer.sampler.uniform(1000, run.rng("timing"))
-    speed = latency(taught.teacher.moments, x)
-    return _Result(taught.kept, student, outputs, notes, speed, x, taught.ids, taught.misfits)
-
-
 def _assemble(
-    results: list[_Result],
+    results: list[GroupResult],
     units: Units,
     distilled: int,
     ledger: Ledger,

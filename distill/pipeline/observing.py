@@ -6,14 +6,8 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.data import counts
-from distill.data.marks import require_positive_outputs
-from distill.data.numbers import floats, noise_like, targets
-from distill.data.outputs import in_output_order
-from distill.errors import InvalidInput
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
-from distill.pipeline.task import require_every_output, require_one_relative_noise
 from distill.posterior.base import Posterior
 from distill.records import brief
 from distill.teachers.held_out import SURPRISING
@@ -38,33 +32,6 @@ class News(NamedTuple):
             )
         more = len(flagged) - _NAMED
         return notes + [f"{more:,} more of these rows are surprising too"] * (more > 0)
-
-
-def read(model: Distillation, waiting: int, x: Any, y: Any, noise: Any) -> Observations:
-    """`waiting` observations have not been distilled in yet."""
-    names, inputs = model.output_names, model.units.inputs
-    p = len(names)
-    for given, width in ((x, len(inputs)), (y, p), (noise, p)):
-        counts.require_observable(counts.points_shape(given, width), waiting)
-    x = inputs.encode(x)
-    counts.require_observable(x.shape[:-1], waiting)  # Some forms show no size until read.
-    if x.ndim != 2 or not len(x):
-        raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
-    y = floats(in_output_order(y, names, "y"), "y", gaps=True)
-    y = targets(y.reshape(1, p) if len(x) == 1 and y.shape == (p,) else y, len(x), "y")
-    if y.shape[1] != p:
-        raise InvalidInput(
-            f"y: expected {p} outputs a point ({', '.join(names)}), got {y.shape[1]}"
-        )
-    require_positive_outputs(y, names, model.units.logs, "y")
-    if model.shared:
-        require_every_output(y)
-    if noise is None:
-        return Observations.of(x, y, np.full(y.shape, np.nan))
-    noise = noise_like(in_output_order(noise, names, "noise_variance"), y, "noise_variance")
-    if model.shared:
-        require_one_relative_noise(model.units.measured(y, noise)[1], model.noise_variances)
-    return Observations.of(x, y, noise)
 
 
 def judged(
