@@ -14,6 +14,7 @@ from distill.data.inputs import Level, default_names, require_names
 from distill.data.marks import fractions_in, log_names, marked, require_positive_outputs
 from distill.data.numbers import floats, noise_like, targets
 from distill.data.outputs import in_output_order
+from distill.data.reading import TableReading
 from distill.errors import InvalidInput
 from distill.records import brief
 
@@ -36,6 +37,8 @@ class Dataset:
         row_numbers: where each row came from: its index, or its place in a file, from 1.
         row_unit: what those count: "index", or a file's own, such as "line".
         warnings: what was dropped or assumed, and what looks like a mistake.
+        doubts: the warnings that leave the data in doubt, and so keep the verdict from green.
+        reading: how the table was read; a model reads later tables in the same way.
     """
 
     def __init__(
@@ -87,6 +90,8 @@ class Dataset:
             )
         self.row_numbers: NDArray[np.int64] = np.arange(len(self.x))
         self.row_unit = "index"
+        self.reading = TableReading()
+        self.doubts: tuple[str, ...] = ()
         self.warnings = (
             *self._check_identifiers(categories or {}),
             *self._check_leaks(),
