@@ -5,6 +5,7 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
 PINS := build/pins
 CORE := $(wildcard distill/backends/native/core/*.[ch])
+VERSIONS := $(patsubst tests/versions/%.txt,.venv/versions/%/installed.txt,$(wildcard tests/versions/*.txt))
 
 # On Linux, PyPI's torch is the CUDA build of several gigabytes, so it comes last: after a wheel
 # that is installed or that pip finds locally, and after PyTorch's own index of CPU builds.
@@ -18,7 +19,7 @@ install_torch = \
 		'- On an Intel Mac, or macOS 13 or earlier, use the container image.' \
 		'docs/containers.md has the commands.'; exit 1; }
 
-.PHONY: demo test test-slow test-sanitized test-package lint install install-dev pins
+.PHONY: demo test test-slow test-sanitized test-package lint install install-dev versions pins
 
 demo: .venv/runtime.stamp
 	$(BIN)/python examples/demo.py
@@ -53,6 +54,9 @@ install: .venv/runtime.stamp
 
 install-dev: .venv/dev.stamp
 
+# Other releases of some packages, for the tests that check them. See tests/versions/__init__.py.
+versions: $(VERSIONS)
+
 # Pin the newest versions that pyproject.toml allows. Both files come from one environment, so
 # that they agree.
 pins:
@@ -83,3 +87,8 @@ $(BIN)/pip:
 .venv/dev.stamp: requirements-dev.txt .venv/runtime.stamp
 	$(BIN)/pip install --quiet --requirement requirements.txt --requirement requirements-dev.txt
 	@touch $@
+
+.venv/versions/%/installed.txt: tests/versions/%.txt | $(BIN)/pip
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) --requirement $<
+	@cp $< $@
