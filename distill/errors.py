@@ -1,13 +1,23 @@
 """Every refusal, each with a stable code."""
 
 
+def printable(text: str) -> str:
+    """Spell out control characters as `repr` does, so that a user's text cannot steer a terminal.
+
+    Line breaks are spelt out too, since they could forge a line of a report or a log.
+    """
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class DistillError(Exception):
     """A refusal. The message names the cause and `code` is a stable word for programs."""
 
     code = "error"
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(printable(message))
         if code is not None:
             self.code = code
 

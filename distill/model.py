@@ -15,7 +15,7 @@ from distill.data import counts
 from distill.data.levels import Levels, has_known_levels
 from distill.data.marks import log_names
 from distill.data.numbers import floats, require_finite
-from distill.errors import BadFile, DistillWarning, InvalidInput, missing_extra
+from distill.errors import BadFile, DistillWarning, InvalidInput, missing_extra, printable
 from distill.exports.c_file import c_file
 from distill.exports.casadi_function import casadi_function
 from distill.exports.onnx_file import onnx_file
@@ -573,4 +573,4 @@ def verdict_on(model: Model) -> Verdict:
 def _warn(messages: Sequence[str]) -> None:
     """At the line that called a public function."""
     for message in messages:
-        warnings.warn(message, DistillWarning, stacklevel=3)
+        warnings.warn(printable(message), DistillWarning, stacklevel=3)

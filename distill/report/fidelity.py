@@ -1,5 +1,6 @@
 """The fidelity report as users hold it: figures that print themselves."""
 
+from distill.errors import printable
 from distill.report.figures import Figures
 from distill.report.html import card
 from distill.report.text import tables
@@ -19,7 +20,7 @@ class Fidelity(Figures):
             lines += ["", title, *(f"  {label:<13} {text}" for label, text in rows)]
         if self.warnings:
             lines += ["", *(f"Warning: {warning}" for warning in self.warnings)]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
         return f"{judge(self)}\n\n{self}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from distill.errors import printable
 from distill.options import Options
 from distill.report.figures import Figures, OutputFidelity, is_whole
 from distill.report.notes import gathered
@@ -43,7 +44,8 @@ class Verdict:
     memory: Memory | None
 
     def __str__(self) -> str:
-        return "\n".join([f"{self.headline}.", *(f"- {r}" for r in self.reasons), self.payoff])
+        lines = [f"{self.headline}.", *(f"- {reason}" for reason in self.reasons), self.payoff]
+        return "\n".join(map(printable, lines))
 
 
 def judge(
