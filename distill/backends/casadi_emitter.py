@@ -1,7 +1,8 @@
 """A graph as a CasADi function of one point, which CasADi differentiates by itself."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import casadi
@@ -48,12 +49,20 @@ _PLAIN: dict[Op, Callable[..., Any]] = {
 }
 
 
-def to_casadi(graph: Graph, name: str, outputs: Sequence[str]) -> Any:
-    """Of a graph in float64. Each value is a column."""
+def to_casadi(
+    graph: Graph, name: str, outputs: Sequence[str], allowed: Mapping[int, Sequence[float]]
+) -> Any:
+    """Convert a graph in float64 to a function whose input and `outputs` are columns.
+
+    The outputs are NaN unless each input in `allowed` holds one of the numbers listed for it.
+    """
     values: list[Any] = []
     for step in graph.steps:
         values.append(_value(step, *(values[i] for i in step.operands)))
     results = [casadi.densify(values[graph.outputs[output].step]) for output in outputs]
+    for position, numbers in allowed.items():
+        known = casadi.sum1(values[0][position] == casadi.DM(numbers))
+        results = [result + casadi.if_else(known, 0, math.nan) for result in results]
     return casadi.Function(name, [values[0]], results, ["x"], list(outputs))
 
 

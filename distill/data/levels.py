@@ -1,6 +1,8 @@
-"""Levels that are numbers, which a graph or a tensor may give by index or by value."""
+"""Levels that are numbers, which a graph or a tensor may give by value or by index."""
 
+from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,31 +17,45 @@ Levels: TypeAlias = Literal["index", "value"]
 # For each input that is given by value, by its position: the index that each value stands for.
 Codes: TypeAlias = Mapping[int, Mapping[float, int]]
 
-_SHOWN = 5  # Levels in a warning, so that it fits on a line or two.
-
 
 def codes_for(inputs: Inputs, levels: Levels | None) -> Codes:
-    """It leaves out text, and numbers that are their own indices, as nothing changes for them."""
-    return {i: _codes(inputs.items[i]) for i in _ambiguous(inputs)} if levels == "value" else {}
+    """Return the codes of the inputs whose levels go by value and differ from their indices.
+
+    Unless `levels` is "index", levels that are all distinct numbers go by value. Other levels go
+    by index, and are refused if one of their numbers could be taken for another level's index.
+    """
+    if levels == "index":
+        return {}
+    tables = {i: _codes(inputs.items[i], levels) for i in inputs.categorical}
+    return {i: table for i, table in tables.items() if table}
 
 
-def index_warnings(inputs: Inputs) -> list[str]:
-    """What someone who has not chosen `levels` must be told. Its length is bounded."""
-    if not (found := _ambiguous(inputs)):
-        return []
-    item, others = inputs.items[found[0]], len(found) - 1
-    values = [f"{value:g}" for value in map(_value, item.levels or ()) if value is not None]
-    shown = ", ".join(values[:_SHOWN] + ["..."] * (len(values) > _SHOWN))
-    more = f" and {others} more" * bool(others)
-    return [
-        f"a level is read as its index from 0, not as the number that it is, in {brief(item.name)} "
-        f"({shown}){more}; set levels to 'value' to give the numbers themselves, or to 'index' "
-        "to confirm"
-    ]
+def values_taken(inputs: Inputs, codes: Codes) -> dict[int, list[float]]:
+    """Return the numbers that each categorical input accepts, by the input's position."""
+    return {i: list(codes.get(i, range(inputs.level_counts[i]))) for i in inputs.categorical}
+
+
+def indices_of(x: Floats, inputs: Inputs, levels: Levels | None, field: str) -> Floats:
+    """Return `x` (`... x d`) with each level as its index. Raise for a number that is no level."""
+    codes = codes_for(inputs, levels)
+    x = x.copy() if codes else x
+    for position, taken in values_taken(inputs, codes).items():
+        column, item = x[..., position], inputs.items[position]
+        if not (known := np.isin(column, taken)).all():
+            expected = "one" if position in codes else "the index, from 0, of one"
+            raise InvalidInput(
+                f"{field}: {brief(item.name)} takes {expected} of the levels {brief(item.levels)}, "
+                f"got {column[~known][0]}",
+                code="unknown_level",
+            )
+        if position in codes:
+            values, indices = np.array(sorted(codes[position].items())).T
+            x[..., position] = indices[np.searchsorted(values, column)]
+    return x
 
 
 def as_indices(xp: Ops, x: Tensor, codes: Codes, width: int) -> Tensor:
-    """`x` with each value in `codes` as its level's index, and with -1 for what is no level."""
+    """Replace each value in `codes` by its level's index, and what is no level by -1."""
     for position, table in codes.items():
         column = np.eye(width)[position]
         found = xp.equal(xp.columns(x, [position]), xp.constant(list(table)))
@@ -49,7 +65,7 @@ def as_indices(xp: Ops, x: Tensor, codes: Codes, width: int) -> Tensor:
 
 
 def in_float32(codes: Codes, inputs: Inputs) -> Codes:
-    """For a graph whose input cannot tell a value from its rounding."""
+    """Round the values in `codes` to float32. Raise if two levels then have the same one."""
     single = {}
     for position, table in codes.items():
         with np.errstate(over="ignore"):
@@ -66,34 +82,34 @@ def has_known_levels(x: Floats, inputs: Inputs) -> bool:
     return all(np.isin(x[:, i], range(inputs.level_counts[i])).all() for i in inputs.categorical)
 
 
-def _ambiguous(inputs: Inputs) -> list[int]:
-    """The inputs with a level that is a number other than its index."""
-    return [
-        position
-        for position, item in enumerate(inputs.items)
-        if any(_value(level) not in (None, i) for i, level in enumerate(item.levels or ()))
-    ]
-
-
-def _codes(item: Input) -> dict[float, int]:
-    levels = item.levels or ()
-    exact = {value: i for i, value in enumerate(map(_value, levels)) if value is not None}
-    if len(exact) < len(levels):
+@lru_cache(256)  # The service asks on every call of the inference protocol.
+def _codes(item: Input, levels: Levels | None) -> dict[float, int]:
+    """Return the index for each value of one input, or nothing if the input goes by index."""
+    values = [_value(level) for level in item.levels or ()]
+    misplaced = [value for i, value in enumerate(values) if value not in (None, i)]
+    if not misplaced:
+        return {}
+    exact = {value: i for i, value in enumerate(values) if value is not None}
+    if len(exact) < len(values):
+        if levels is None and set(misplaced).isdisjoint(range(len(values))):
+            return {}
         raise InvalidInput(
-            f"levels: 'value' needs the levels of {brief(item.name)} to be distinct numbers, but "
-            f"they are {brief(levels)}; use 'index'"
+            f"levels: to go by value, the levels of {brief(item.name)} must be distinct numbers, "
+            f"but they are {brief(item.levels)}; set levels to 'index', and give each level as "
+            "its position in that list, from 0"
         )
     # A float32 tensor cannot hold 0.1, so its nearest number counts, if that is no other level's.
     with np.errstate(over="ignore"):
         single = np.array(list(exact), np.float32).tolist()
+    counts = Counter(single)
     rounded = {
         near: i
         for near, (value, i) in zip(single, exact.items(), strict=True)
-        if not value.is_integer() and near and single.count(near) == 1
+        if not value.is_integer() and near and counts[near] == 1
     }
     return rounded | exact
 
 
 def _value(level: Level) -> float | None:
-    """Text that spells a number counts, since `predict` takes that number for it too."""
+    """Return a level's number. Text that spells one counts, since `predict` accepts it too."""
     return float(level) if is_number(level) and abs(float(level)) <= LARGEST else None

@@ -23,8 +23,8 @@ _TINY = 1e-300
 _SHARE = 0.01  # Of the std and of the variance, which a check allows beyond that.
 
 _ARGUMENTS: dict[GraphName, str] = {
-    "predict": "x, mean, variance",
-    "gradient": "x, mean, variance, mean_gradient, variance_gradient",
+    "predict": "point, mean, variance",
+    "gradient": "point, mean, variance, mean_gradient, variance_gradient",
 }
 
 _FILE = Template("""\
@@ -32,6 +32,9 @@ _FILE = Template("""\
  *
  * x holds one point's $inputs inputs, and mean and variance (latent) its $outputs outputs.
  * Each gradient is $outputs x $inputs, by rows. A date is days since 1970-01-01.
+ * A categorical input takes the level itself if "levels" below is "value" and all its levels are
+ * distinct numbers, and otherwise the level's index in "categories", from 0.
+ * Any one of the results may share its array with x.
  * Both functions return 1 inside the bounds, and 0 outside, where the answer is a cautious one.
  *
  * ${name}_check returns 1 if this build gives the model's answers at a few points. Call it once.
@@ -60,11 +63,15 @@ typedef char ${name}_needs_a_double_of_64_bits[sizeof(double) >= 8 ? 1 : -1];
 $source
 
 int ${name}_predict(const double *x, double *mean, double *variance) {
+    double point[$inputs]; /* A result may overwrite x, which may be read twice. */
+    for (int i = 0; i < $inputs; i++) point[i] = x[i];
     return $predict;
 }
 
 int ${name}_gradient(const double *x, double *mean, double *variance,
         double *mean_gradient, double *variance_gradient) {
+    double point[$inputs]; /* A result may overwrite x, which may be read twice. */
+    for (int i = 0; i < $inputs; i++) point[i] = x[i];
     return $gradient;
 }
 
@@ -88,7 +95,7 @@ def c_file(subject: Subject, name: str, precision: Precision) -> File:
     fields: dict[str, Any] = {"name": name, "inputs": d, "outputs": len(subject.units.logs)}
     hands_over = any(posterior.hands_over for posterior in subject.posteriors)
     for kind, arguments in _ARGUMENTS.items():
-        calls, stacks = [], []
+        calls, stacks = [], [8 * d]
         # As in `Runtime`, only a point outside the bounds pays for what answers there.
         for where in ("inside", "anywhere") if hands_over else ("anywhere",):
             xp = Tracer(d, np.dtype(precision).type)
@@ -100,7 +107,7 @@ def c_file(subject: Subject, name: str, precision: Precision) -> File:
     fields |= _checks(subject, source, precision)
     facts = (f" * {key}: {_inert(value)}" for key, value in subject.facts.items())
     fields |= {"facts": "\n".join(facts), "constants": f"{source.array_bytes:,}"}
-    return File(_FILE.substitute(fields, source=source.text()).encode(), subject.warnings)
+    return File(_FILE.substitute(fields, source=source.text()).encode(), [])
 
 
 def _checks(subject: Subject, source: CSource, precision: Precision) -> dict[str, Any]:

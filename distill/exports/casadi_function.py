@@ -3,6 +3,7 @@
 from typing import Any
 
 from distill.backends.tracer import SmoothTracer
+from distill.data.levels import values_taken
 from distill.errors import missing_extra
 from distill.exports.subject import Subject, require_few_numbers
 
@@ -13,4 +14,6 @@ def casadi_function(subject: Subject) -> Any:
     except ModuleNotFoundError:
         raise missing_extra("as_casadi", "CasADi") from None
     graph = subject.graph(SmoothTracer(len(subject.box.inputs)), "predict")
-    return to_casadi(require_few_numbers(graph), "gp_distill", ["mean", "variance"])
+    # The function has no `in_domain`, so it gives NaN for a number that is no level.
+    allowed = values_taken(subject.box.inputs, subject.codes)
+    return to_casadi(require_few_numbers(graph), "gp_distill", ["mean", "variance"], allowed)

@@ -38,7 +38,7 @@ def onnx_file(subject: Subject, name: GraphName, precision: Precision, dtype: Pr
         "dtype": dtype,
         "requires": _NEEDS_FLOAT32 if single else _NEEDS_FLOAT64,
         "float32_kl": kl,
+        "warnings": warnings,
     }
-    facts["warnings"] += warnings
     metadata = {key: json.dumps(value) for key, value in facts.items()}
-    return File(to_onnx(graph, name, metadata), subject.warnings + warnings)
+    return File(to_onnx(graph, name, metadata), warnings)

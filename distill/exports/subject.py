@@ -11,7 +11,7 @@ from distill.backends.graph import Graph
 from distill.backends.ops import Floats
 from distill.backends.symbols import Op
 from distill.backends.tracer import Tracer
-from distill.data.levels import Codes, Levels, codes_for, in_float32, index_warnings
+from distill.data.levels import Codes, Levels, codes_for, in_float32
 from distill.gp.prior import Prior
 from distill.pipeline.distillation import Distillation
 from distill.posterior.base import Posterior
@@ -33,7 +33,7 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
-    """A model. With `levels` left out, a level is its index, and a warning says if that matters."""
+    """The model to export, and the caller's choice of how to give its `levels`."""
 
     distillation: Distillation
     posteriors: Sequence[Posterior[Any]]
@@ -55,17 +55,12 @@ class Subject:
 
     @property
     def warnings(self) -> list[str]:
-        return [] if self.levels else index_warnings(self.box.inputs)
+        return []
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What a file says of itself."""
-        by_index = self.levels != "value"
-        return {
-            **self.interface,
-            "levels": "index" if by_index else "value",
-            "warnings": index_warnings(self.box.inputs) if by_index else [],
-        }
+        """The description that every exported file carries."""
+        return {**self.interface, "levels": self.levels or ("value" if self.codes else "index")}
 
     @property
     def priors(self) -> list[Prior]:

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, mo
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.hosting import Record, brief, floats, unknown
+from distill.hosting import HostedModel, Record, brief, floats, unknown
 from service.documents import parse_object
 from service.errors import Malformed
 from service.serving.requests import PredictionOptions
@@ -105,8 +105,13 @@ def parse(content: bytes, header_length: str | None) -> tuple[InferRequest, memo
     return InferRequest.parse(parse_object(content[:split]), ""), memoryview(content)[split:]
 
 
+def points(request: InferRequest, raw: memoryview, model: HostedModel) -> Floats:
+    """Return the request's points, `... x N x d`, with each level as its index."""
+    return model.inputs.shaped(decode(request.inputs[0], raw), INPUT)
+
+
 def decode(tensor: InputTensor, raw: memoryview) -> Floats:
-    """As finite numbers."""
+    """Return the tensor's values as finite numbers, in its stated shape."""
     size, dtype = tensor.parameters.binary_data_size, np.dtype(_TYPES[tensor.datatype])
     if (size is None) == (tensor.data is None):
         raise InvalidInput("inputs[0]: give either `data` or `parameters.binary_data_size`")

@@ -1,3 +1,4 @@
+import ctypes
 import json
 import re
 import subprocess
@@ -102,6 +103,19 @@ def test_the_native_core_builds_with_clang_and_for_neon(compiler, tmp_path):
     assert b"portable_float32" in (tmp_path / "core.so").read_bytes()
 
 
+@pytest.mark.parametrize(("function", "count"), [("predict", 2), ("gradient", 4)])
+def test_any_result_may_overwrite_the_point(compact, function, count, tmp_path):
+    compact.export_c(tmp_path / "m.c")
+    call, sizes = getattr(library_of(tmp_path / "m.c"), f"model_{function}"), (1, 1, 2, 2)[:count]
+    for point in ([0.5, 1.0], [2.6, 1.0], [9.0, -9.0]):
+        (inside,), *expected = answers_of(call, [point], *sizes)
+        for shared in range(count):
+            x = np.array(point)
+            results = [x[:n] if i == shared else np.empty(n) for i, n in enumerate(sizes)]
+            assert call(*(ctypes.c_void_p(one.ctypes.data) for one in (x, *results))) == inside
+            assert np.array_equal(np.hstack(results), np.hstack(expected)[0])
+
+
 def test_the_check_notices_a_build_that_is_wrong(source):
     source.write_text(source.read_text().replace("tanhf(", "sinf("))
     assert library_of(source).beam_check() == 0
@@ -120,12 +134,11 @@ def test_users_names_stay_text(name, prefix, tmp_path):
     assert json.loads(re.search(r"^ \* inputs: (.*)", text, re.MULTILINE)[1]) == names
 
 
-def test_levels_go_by_index_with_a_warning_or_by_value(tmp_path):
+def test_levels_go_by_value_or_by_index(tmp_path):
     codes = {"kernel": {"type": "categorical"}, "noise_variance": 0, "x": [1, 2, 3]}
     model = distill.train(codes | {"y": [10, 20, 30]})
-    with pytest.warns(distill.DistillWarning, match="index"):
-        model.export_c(tmp_path / "index.c")
-    model.export_c(tmp_path / "value.c", levels="value")
+    model.export_c(tmp_path / "index.c", levels="index")
+    model.export_c(tmp_path / "value.c")
     for file, expected in (("index.c", 20), ("value.c", 10)):
         library = library_of(tmp_path / file)
         inside, mean, _ = answers_of(library.model_predict, [[1.0], [7.0]], 1, 1)

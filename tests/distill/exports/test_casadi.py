@@ -66,9 +66,11 @@ def test_generated_code_builds_and_agrees(compact, tmp_path):
         np.testing.assert_allclose(ours.full(), theirs.full(), rtol=1e-9)
 
 
-def test_levels_go_by_index_with_a_warning_or_by_value():
+def test_levels_go_by_value_or_by_index_and_what_is_no_level_gives_nan():
     codes = {"kernel": {"type": "categorical"}, "noise_variance": 0, "x": [1, 2, 3]}
     model = distill.train(codes | {"y": [10, 20, 30]})
-    with pytest.warns(distill.DistillWarning, match="index"):
-        assert float(model.as_casadi()(1)[0]) == pytest.approx(20)
-    assert float(model.as_casadi(levels="value")(1)[0]) == pytest.approx(10)
+    x = np.array([[0, 1, 1.5, 2, 3]])
+    for levels, expected in ((None, [0, 10, 0, 20, 30]), ("index", [10, 20, 0, 30, 0])):
+        mean, variance = (one.full()[0] for one in model.as_casadi(levels=levels)(x))
+        np.testing.assert_allclose(mean, [value or np.nan for value in expected])
+        assert np.array_equal(np.isnan(variance), np.isnan(mean))

@@ -7,10 +7,14 @@ import pytest
 import torch
 from botorch import optim
 from botorch.acquisition import PosteriorMean
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import distill
 from distill.backends.onnx_session import open_session
+from distill.data.inputs import Input, Inputs
+from distill.data.levels import indices_of
 from tests import oracle
 from tests.oracle import FLOAT64
 
@@ -88,15 +92,32 @@ def test_what_is_no_level_is_flagged_or_refused(coded, levels, wrong):
         assert refusal.value.code == "unknown_level"
 
 
-def test_left_out_it_is_the_index_with_a_warning(coded, tmp_path):
-    for call in (coded.as_botorch, coded.to_onnx, lambda: coded.export_onnx(tmp_path / "m")):
-        with pytest.warns(distill.DistillWarning, match=r"'x0' \(3, -2, 0.1, 1\)") as caught:
-            call()
-        assert [warning.filename for warning in caught] == [__file__]
-    assert (tmp_path / "m").read_bytes() == coded.to_onnx(levels="index")
-    index, value = (metadata(coded.to_onnx(levels=levels)) for levels in ("index", "value"))
-    assert (index["format_version"], index["levels"], len(index["warnings"])) == (1, "index", 1)
+def test_left_out_it_is_the_value(coded):
+    assert coded.to_onnx() == coded.to_onnx(levels="value")
+    mean = coded.as_botorch().posterior(torch.tensor(X[:, None])).mean
+    assert_allclose(mean.ravel(), oracle.moments(SPEC, X)[0], atol=FLOAT64)
+    index, value = (metadata(coded.to_onnx(levels=levels)) for levels in ("index", None))
+    assert (index["format_version"], index["levels"]) == (1, "index")
     assert (value["format_version"], value["levels"], value["warnings"]) == (2, "value", [])
+
+
+def test_numbers_among_text_go_by_index_unless_one_is_another_levels_index():
+    mean, _, inside = run(of_levels(["none", 5]).to_onnx(), [[1], [5]])
+    assert (mean[0, 0], inside.tolist()) == (pytest.approx(1), [True, False])
+    ambiguous = of_levels([1, 2, "more"])
+    for export in (ambiguous.to_onnx, ambiguous.as_botorch, ambiguous.as_casadi):
+        with pytest.raises(distill.DistillError, match="set levels to 'index'"):
+            export()
+    assert run(ambiguous.to_onnx(levels="index"), [[1]])[0].item() == pytest.approx(1)
+
+
+@given(st.lists(st.integers(-8, 8).map(lambda n: n / 2), min_size=1, max_size=6, unique=True))
+def test_a_tensor_of_values_is_read_as_predict_reads_it(levels):
+    inputs = Inputs((Input(name="a"), Input(name="level", levels=tuple(levels))))
+    x = np.array([[[7.0, level] for level in reversed(levels)]])
+    assert np.array_equal(indices_of(x, inputs, None, "x"), inputs.encode(x))
+    with pytest.raises(distill.DistillError, match=r"of the levels.*got 4\.5"):
+        indices_of(np.array([[0, 4.5]]), inputs, None, "x")
 
 
 @pytest.mark.parametrize("levels", [[0, 1, 2], ["a", "b"]])
