@@ -19,8 +19,8 @@ import distill
 from benchmarks.problems import KERNELS, Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.service import running_service
+from distill.backends.threads import limit_threads
 from distill.backends.torch_ops import TorchOps
-from distill.students.descent import one_thread
 from distill.students.targets import gaussian_kl
 
 _PAPER_STEPS, _PAPER_UNITS, _PAPER_POINTS = 15_000, 50, 100
@@ -33,7 +33,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-@one_thread()  # Two are several times slower, as torch's pool and SciPy's spin against each other.
+@limit_threads(1)  # With two, torch's pool and SciPy's spin against each other.
 def paper_recipe(spec: dict[str, Any]) -> None:
     """Watson et al.'s fKL training: the last layer from the data, fresh uniform points a step."""
     teacher, xp = posterior(spec), TorchOps(torch.device("cpu"))

@@ -25,6 +25,8 @@ SPELT_NUMBERS = 10_000_000  # Of a model in C or in CasADi, where each takes som
 DRAWS = 100_000
 DRAW_VALUES = 20_000_000
 PENDING_OBSERVATIONS = 2_048
+# In one call. Rows that are skipped as repeats count here, but not as pending.
+OBSERVED_ROWS = 25_000
 SUGGESTIONS = 256
 PENDING_POINTS = 1_024
 CANDIDATES = 1_000_000

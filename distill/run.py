@@ -37,12 +37,13 @@ class Run:
     span: tuple[float, float] = (0.0, 1.0)
     deadline: float | None = None  # As a share of `max_seconds`, if not the end of `span`.
     started: float = field(default_factory=time.monotonic)
+    cpu_only: bool = False  # It overrides `options.device`, as after a failure on the card.
 
     @cached_property
     def device(self) -> "torch.device":
         import torch  # Late, since predicting needs none.
 
-        option = self.options.device
+        option = "cpu" if self.cpu_only else self.options.device
         if option == "cuda" and not torch.cuda.is_available():
             raise InvalidInput(
                 "options.device: 'cuda' was asked for, but torch finds no CUDA device where "

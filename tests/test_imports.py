@@ -13,7 +13,7 @@ TRAINING = tuple(
     f"distill.{name}"
     for name in (
         "backends.torch_ops",
-        "backends.threads",
+        "backends.torch_settings",
         "run",
         "teachers.fit",
         "students.descent",
@@ -23,7 +23,7 @@ TRAINING = tuple(
         "students.warped.units",
         "baselines",
         "pipeline.distil",
-        "pipeline.stages",
+        "pipeline.fallback",
         "interop",
     )
 )

@@ -1,28 +1,101 @@
-"""Hold torch and the linear algebra libraries to a number of threads, for a while."""
+"""Limits the threads of torch and of NumPy's and SciPy's BLAS while a block of code runs.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Each of the three has a pool of its own, whose threads spin while they wait for work. On small
+matrices the pools gain nothing and take the cores from one another, and on a busy machine every
+product waits for a thread that is not running. So work is done on one thread unless its matrices
+are large.
+"""
 
-import torch
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+import scipy.linalg  # noqa: F401  # A library that is loaded after a limit is set would escape it.
 from threadpoolctl import ThreadpoolController
 
+from distill import machine
+
+# A factorisation of twice as many rows takes some 10 ms, far longer than it takes to wake a thread.
+ROWS_PER_THREAD = 500
+
+
+class _Pool(NamedTuple):
+    """A library's thread count, which holds either for the process or for the calling thread."""
+
+    get: Callable[[], int | None]
+    set: Callable[[int], object]
+    process_wide: bool
+
+
+_lock = threading.Lock()
+# For each Python thread that is inside `limit_threads`, its limits from the outermost inwards.
+_limits: dict[int, list[int]] = {}
+# Each library's count from before any limit. Calls that overlap share these, since a later call
+# would otherwise take an earlier one's limit for the user's setting, and restore that.
+_originals: dict[str, int] = {}
+
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """At most `count` for torch alone, which then gets its own number back."""
-    own = torch.get_num_threads()
-    torch.set_num_threads(min(own, count))
+def limit_threads(count: int) -> Iterator[None]:
+    """Use at most `count` threads in this block, and never more than the user had set.
+
+    An inner block replaces an outer block's limit, so it may raise it. Torch is limited only if it
+    has been imported. Several Python threads may call this at once.
+    """
+    caller = threading.get_ident()
     try:
+        with _lock:
+            _limits.setdefault(caller, []).append(count)
+            _apply(caller)
         yield
     finally:
-        torch.set_num_threads(own)
+        with _lock:
+            _limits[caller].pop()
+            if not _limits[caller]:
+                del _limits[caller]
+            _apply(caller)
+            if not _limits:
+                _originals.clear()
 
 
-@contextmanager
-def at_most_threads(count: int) -> Iterator[None]:
-    """A library that is set to fewer is left alone, and the others get their own number back."""
-    with torch_threads(count):
-        pools = ThreadpoolController()
-        over = [pool["filepath"] for pool in pools.info() if (pool["num_threads"] or 0) > count]
-        with pools.select(filepath=over).limit(limits=count):
-            yield
+def threads_for(rows: int) -> AbstractContextManager[None]:
+    """Limit the threads to as many as pay for linear algebra on a kernel matrix of `rows` rows."""
+    count = rows // ROWS_PER_THREAD
+    return limit_threads(min(count, machine.threads()) if count > 1 else 1)
+
+
+def _apply(caller: int) -> None:
+    """Set each pool to the lowest limit that holds for it, or else to its original count."""
+    pools, no_libraries = _loaded_pools(len(sys.modules))
+    for name, pool in pools.items():
+        if name not in _originals:
+            _originals[name] = pool.get() or 1
+    # From version 3.8, threadpoolctl reserves OpenBLAS for the Python thread that set it, until
+    # that thread leaves a `limit` block. This empty block ends the reservation and sets nothing.
+    with no_libraries.limit():
+        for name, pool in pools.items():
+            limits = [own[-1] for key, own in _limits.items() if pool.process_wide or key == caller]
+            count = min([_originals[name], *limits])
+            if pool.get() != count:
+                pool.set(count)
+
+
+@lru_cache(maxsize=1)
+def _loaded_pools(module_count: int) -> tuple[dict[str, _Pool], ThreadpoolController]:
+    """Find the pools by name, and give a controller that selects no library.
+
+    The search takes milliseconds, so it is repeated only when more modules have been imported.
+    """
+    controller, pools = ThreadpoolController(), {}
+    if hasattr(torch := sys.modules.get("torch"), "set_num_threads") and torch is not None:
+        pools["torch"] = _Pool(torch.get_num_threads, torch.set_num_threads, process_wide=False)
+    for library in controller.select(user_api="blas").lib_controllers:
+        info = library.info()
+        per_thread = info["internal_api"] == "mkl" or info.get("threading_layer") == "openmp"
+        pools[info["filepath"]] = _Pool(
+            library.get_num_threads, library.set_num_threads, process_wide=not per_thread
+        )
+    return pools, controller.select(filepath=[])

@@ -33,7 +33,7 @@ def train(rows: Embedded, run: Run) -> Fit:
     width, activation = options.width or _WIDTH, options.activation or "relu"
     widths = [rows.u.shape[1], *[width] * (options.depth or _DEPTH), 1]
     *hidden, head = layers = first_layers(widths, run.rng("weights"))
-    raw_std = torch.tensor(_FIRST_RAW_STD, requires_grad=True)
+    raw_std = head.new_tensor(_FIRST_RAW_STD, requires_grad=True)
     decay = (1 - _DROPOUT) / (2 * n)  # As in the notebook.
     optimizer = torch.optim.AdamW(
         [

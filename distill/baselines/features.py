@@ -26,8 +26,9 @@ def features(layers: Sequence[torch.Tensor], activation: Activation, u: Floats) 
 
     A layer's bias is its last row. Points run along the last axis, where products are quicker.
     """
-    ones = torch.ones(1, len(u), dtype=torch.float32)
-    h = torch.cat([torch.as_tensor(u.T, dtype=torch.float32), ones])
+    points = torch.from_numpy(u.T).float()
+    ones = points.new_ones(1, len(u))
+    h = torch.cat([points, ones])
     for layer in layers:
         h = torch.cat([activate(SINGLE, layer.T @ h, activation), ones])
     return h

@@ -39,8 +39,8 @@ class Learner:
         self._method, self._activation = options.method, options.activation or "leaky_relu"
         width, depth = options.width or _WIDTH, options.depth or _DEPTH
         self.layers = first_layers([inputs, *[width] * depth], run.rng("weights"))
-        self.log_precision = torch.zeros(width + 1, dtype=torch.float64, requires_grad=True)
-        self.log_noise = torch.tensor(math.log(noise), dtype=torch.float64, requires_grad=True)
+        self.log_precision = torch.from_numpy(np.zeros(width + 1)).requires_grad_()
+        self.log_noise = self.log_precision.new_tensor(math.log(noise), requires_grad=True)
 
     @property
     def parameters(self) -> list[torch.Tensor]:

@@ -34,7 +34,7 @@ class Regression:
         self.noise, self.precision = log_noise.exp(), log_precision.exp()
         moments = _moments(features, rows) / self.noise
         root = _cholesky(moments[:-1, :-1] + self.precision.diag())
-        identity = torch.eye(len(root), dtype=root.dtype)
+        identity = torch.eye(len(root), dtype=root.dtype, device=root.device)
         self.factor: torch.Tensor = torch.linalg.solve_triangular(root.T, identity, upper=True)
         whitened = moments[-1, :-1] @ self.factor
         self.mean: torch.Tensor = self.factor @ whitened
@@ -52,8 +52,8 @@ class Regression:
 
 def _moments(features: torch.Tensor, rows: Embedded) -> torch.Tensor:
     """`[Phi, y]' diag(rows.variance)^-1 [Phi, y]`, the only way in which the rows enter."""
-    y = torch.as_tensor(rows.y[None], dtype=features.dtype)
-    weights = torch.as_tensor(rows.variance**-0.5, dtype=features.dtype)
+    y = features.new_tensor(rows.y[None])
+    weights = features.new_tensor(rows.variance**-0.5)
     design = (torch.cat([features, y]) * weights).double()
     # It equals `design @ design.T`, but takes one large product to differentiate instead of two.
     half = design @ design.detach().T

@@ -6,7 +6,7 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.backends.threads import at_most_threads
+from distill.backends.threads import limit_threads
 from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
 from distill.baselines.student import BaselineStudent
@@ -67,7 +67,7 @@ def train_comparison(
 
     ratio = rows.noise / noise if noise and np.ptp(rows.noise) else np.ones(len(rows.y))
     seen = sample(rows, ratio.clip(1 / _MOST_WEIGHT))
-    with at_most_threads(1):  # The matrices are too small to share out.
+    with limit_threads(1):  # The matrices are too small to share out.
         if method == "last_layer":
             fit = dropout.train(seen, run)
         else:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from distill import machine
 from distill.backends.ops import Floats
-from distill.backends.threads import at_most_threads
+from distill.backends.threads import limit_threads, threads_for
+from distill.backends.torch_settings import training_settings
 from distill.baselines.training import compared
+from distill.pipeline.fallback import CpuFallback
 from distill.pipeline.sharing import Sharing
 from distill.pipeline.teaching import Teaching
 from distill.posterior.box import Box
@@ -27,7 +28,7 @@ from distill.teachers.shared import SharedTeacher
 
 @dataclass(frozen=True)
 class GroupResult:
-    """Of one student. The lists have an item for each of its outputs."""
+    """One student with its teacher and its report. The lists have an item for each output."""
 
     kept: Teacher | SharedTeacher
     student: Student[Any]
@@ -39,9 +40,6 @@ class GroupResult:
     misfits: NDArray[np.intp]
 
 
-# An optimizer's loop may well call from inside `no_grad` or `inference_mode`.
-@torch.inference_mode(False)
-@torch.enable_grad()
 def distil_groups(
     groups: Sequence[Sequence[str]],
     teach: Callable[[int, Run], Teaching | Sharing],
@@ -50,13 +48,22 @@ def distil_groups(
     share: float,
     run: Run,
 ) -> list[GroupResult]:
-    """`share` is the teacher's, of each group's time."""
-    _ = run.device  # A missing device is refused before any work.
-    parts = (run.part(i / len(groups), (i + 1) / len(groups)) for i in range(len(groups)))
-    with at_most_threads(machine.threads()):
+    """Distil each group of outputs in turn. The teacher gets `share` of a group's time.
+
+    The work runs on one thread, except where a step with large matrices asks for more.
+    """
+
+    def distil_group(i: int, part: Run) -> GroupResult:
+        taught = teach(i, part.part(0, share))
+        teacher = taught.teacher.unit if isinstance(taught, Sharing) else taught.teacher
+        with threads_for(teacher.size):
+            return _learn(groups[i], taught, box, previous[i], part.part(share, 1))
+
+    fallback, count = CpuFallback(run), len(groups)
+    with training_settings(), limit_threads(1):
         return [
-            _learn(groups[i], teach(i, part.part(0, share)), box, previous[i], part.part(share, 1))
-            for i, part in enumerate(parts)
+            fallback.call(partial(distil_group, i), run.part(i / count, (i + 1) / count))
+            for i in range(count)
         ]
 
 

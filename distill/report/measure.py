@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import limit_threads
 from distill.errors import TrainingFailed
 from distill.options import Options
 from distill.report.figures import Latency, OutputFidelity, StdRatio, Worst
@@ -152,7 +152,7 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
         return 1e6 * float(np.median(times))
 
     predict(x[:1])
-    with threadpool_limits(1):
+    with limit_threads(1):
         return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
 
 

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple, Self, TypeAlias
 
 import torch
 
 from distill.backends.ops import Floats, Tensor
-from distill.backends.threads import torch_threads
 from distill.backends.torch_ops import TorchOps
 from distill.options import Effort
 from distill.run import Run
@@ -86,13 +84,6 @@ class Watch:
 def tamed(kl: torch.Tensor) -> torch.Tensor:
     """The mean of `2 (sqrt(1 + kl) - 1)`: the KL where it is small, and gentler at first."""
     return 2 * ((1 + kl.clamp(min=-0.5)).sqrt().mean() - 1)
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The matrices are small: a second thread gains little, and costs tenfold on a busy machine."""
-    with torch_threads(1):
-        yield
 
 
 def descend(

@@ -9,6 +9,7 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops
 from distill.backends.single_precision import SingleProducts
+from distill.backends.threads import threads_for
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
 from distill.posterior.box import Box
@@ -27,7 +28,11 @@ _POINTS_PER_GROUP = 32  # Of a held-out set. Correlations vary little, so few gr
 
 @dataclass(frozen=True)
 class Scorer:
-    """A teacher, and where to ask it."""
+    """A teacher, and where to ask it.
+
+    A network's training runs on one thread and asks for its targets only when it needs them, so
+    the methods here take the threads that the teacher's size is worth.
+    """
 
     teacher: Teacher
     sampler: Sampler
@@ -48,7 +53,7 @@ class Scorer:
         for part in np.array_split(x, range(_PIECE, len(x), _PIECE) if training else 1):
             if answers and run.out_of_time:
                 break
-            with np.errstate(over="ignore", invalid="ignore"):
+            with threads_for(self.teacher.size), np.errstate(over="ignore", invalid="ignore"):
                 answers.append(self.teacher.moments(part, self._ops(run, training)))
         mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
@@ -59,7 +64,8 @@ class Scorer:
 
     def means(self, x: Floats, run: Run) -> Targets:
         """Targets without a variance, which is what costs O(n^2) a point."""
-        mean = self.teacher.means(x, run.xp)
+        with threads_for(self.teacher.size):
+            mean = self.teacher.means(x, run.xp)
         return Targets(x, mean, np.full(len(x), np.nan), variance_floor(self.prior, x, mean))
 
     def affordable(self, count: int) -> int:
@@ -69,7 +75,8 @@ class Scorer:
         return int(count * np.clip((LARGE / self.teacher.size) ** 2, _LEAST_SHARE, 1))
 
     def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
-        mean, covariance = self.teacher.joint(x, self._ops(run, training))
+        with threads_for(self.teacher.size):
+            mean, covariance = self.teacher.joint(x, self._ops(run, training))
         return Groups(x, mean, covariance, variance_floor(self.prior, x, mean))
 
     def held_out(self, count: int, purpose: str, run: Run) -> HeldOut:

@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 
 from distill import limits, machine
 from distill.backends.numpy_ops import NUMPY
+from distill.backends.threads import threads_for
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows, count_distinct
 from distill.posterior.box import Box
@@ -31,12 +32,18 @@ _LEAST_NOISE = 1e-10  # Of a row's prior variance, so that one factorisation suc
 
 
 def within(teacher: Teacher, most_rows: int, box: Box, run: Run) -> Teacher:
-    """`teacher`, or an approximation if it would have to factorise more rows than these."""
+    """Return `teacher`, or an approximation if it has more than `most_rows` distinct rows."""
     if (
         not isinstance(gp := teacher, ExactTeacher)
         or count_distinct(gp.data.x, most_rows) is not None
     ):
         return teacher
+    with threads_for(len(gp.data.y)):
+        return _approximation(gp, box, run)
+
+
+def _approximation(gp: ExactTeacher, box: Box, run: Run) -> Teacher:
+    """Choose a sparse GP, or an exact GP on groups or on a sample, by its held-out error."""
     prior, count = gp.prior, int(_GROUPS[run.options.effort] * limits.EXACT_ROWS)
     sparse = sparse_teacher(prior, gp.data, gp.noise_variance, gp.fitted_noise, run.part(0, 0.3))
     rng = run.rng("held-out rows")

@@ -32,6 +32,7 @@ def whiteners(correlation: Floats) -> Floats:
 def joint_kl(correlation: Tensor, whitener: Tensor) -> Tensor:
     """KL(student || teacher) a point, within groups whose means and variances agree."""
     g = correlation.shape[-1]
-    white = whitener @ (correlation + _NUGGET * torch.eye(g, device=whitener.device)) @ whitener.mT
+    nugget = _NUGGET * torch.eye(g, dtype=whitener.dtype, device=whitener.device)
+    white = whitener @ (correlation + nugget) @ whitener.mT
     trace = white.diagonal(dim1=-2, dim2=-1).sum(-1)
     return tamed((trace - g - torch.linalg.slogdet(white).logabsdet) / (2 * g))

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from distill.backends.threads import limit_threads
 from distill.gp.prior import OutputScaling
 from distill.options import Options
 from distill.posterior.anchored import AnchoredNetwork
@@ -19,7 +20,7 @@ from distill.students.anchored.landmarks import Landmarks
 from distill.students.anchored.moments import MomentsTrainer
 from distill.students.anchored.student import AnchoredStudent
 from distill.students.course import Course
-from distill.students.descent import Budget, one_thread
+from distill.students.descent import Budget
 from distill.students.mean import mean_units
 from distill.students.plan import Plan, Result
 from distill.students.projection import fallback
@@ -46,12 +47,12 @@ class AnchoredPlan(Plan):
     def attempt(self, run: Run, *, last_hope: bool) -> Result:
         course, run = self.course, run.part(0.0, 1.0, "training the network")
         budget = Budget.of(run.options.effort, warm=self.warm)
-        with one_thread():
+        with limit_threads(1):
             trainer = MomentsTrainer(self.network, self.mean, self.warm, course, run)
             network, watch = trainer.train(budget, last_hope=last_hope)
 
         def finish(run: Run) -> AnchoredStudent:
-            with one_thread():
+            with limit_threads(1):
                 part = run.part(0.0, 1.0, "training its correlations")
                 whole = with_correlations(network, course, budget, part)
             outer = fallback(course.scorer, run)

@@ -70,7 +70,8 @@ def _whitened_kl(mean: torch.Tensor, covariance: torch.Tensor) -> torch.Tensor:
     """KL(N(mean, covariance) || N(0, I)) for each of a batch."""
     trace = covariance.diagonal(dim1=-2, dim2=-1).sum(-1)
     # A student that is still far too wide loses its small eigenvalues to float32's rounding.
-    jitter = 1e-6 * trace.detach()[:, None, None] * torch.eye(GROUP_SIZE, device=trace.device)
+    identity = torch.eye(GROUP_SIZE, dtype=trace.dtype, device=trace.device)
+    jitter = 1e-6 * trace.detach()[:, None, None] * identity
     log_determinant = torch.linalg.slogdet(covariance + jitter).logabsdet
     kl: torch.Tensor = (trace + mean.square().sum((-2, -1)) - GROUP_SIZE - log_determinant) / 2
     return kl

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from distill.backends.ops import Tensor
+from distill.backends.threads import limit_threads
 from distill.backends.torch_ops import TorchOps
 from distill.posterior.blend import Blend
 from distill.posterior.compact import CompactNetwork
@@ -23,7 +24,7 @@ from distill.students.compact.start import (
 )
 from distill.students.compact.student import CompactStudent
 from distill.students.course import Course
-from distill.students.descent import Budget, Watch, descend, one_thread
+from distill.students.descent import Budget, Watch, descend
 from distill.students.plan import Plan, Result
 from distill.students.projection import fallback
 
@@ -49,7 +50,7 @@ class CompactPlan(Plan):
 
     def attempt(self, run: Run, *, last_hope: bool) -> Result:
         course, run = self._course, run.part(0.0, 1.0, "training the network")
-        with one_thread():
+        with limit_threads(1):
             watch = self._trained(run, last_hope)
 
         def finish(run: Run) -> CompactStudent:

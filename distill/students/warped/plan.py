@@ -12,6 +12,7 @@ import torch
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Tensor
+from distill.backends.threads import limit_threads
 from distill.backends.torch_ops import TorchOps
 from distill.gp.prior import OutputScaling
 from distill.posterior.blend import Blend
@@ -23,7 +24,7 @@ from distill.students.anchored.fkl import joint_kl, marginal_kl, whiteners
 from distill.students.anchored.layers import as_layers, first_matrices
 from distill.students.coordinates import embedding_for, farthest_first
 from distill.students.course import Course
-from distill.students.descent import Budget, Watch, descend, one_thread
+from distill.students.descent import Budget, Watch, descend
 from distill.students.plan import Plan, Result
 from distill.students.projection import fallback
 from distill.students.warped.student import WarpedStudent
@@ -59,7 +60,7 @@ class WarpedPlan(Plan):
 
     def attempt(self, run: Run, *, last_hope: bool) -> Result:
         course, run = self._course, run.part(0.0, 1.0, "training the network")
-        with one_thread():
+        with limit_threads(1):
             watch = self._trained(run, last_hope)
 
         def finish(run: Run) -> WarpedStudent:

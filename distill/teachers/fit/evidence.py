@@ -13,6 +13,7 @@ from scipy.optimize import OptimizeResult, minimize
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import threads_for
 from distill.gp.kernels import Kernel
 from distill.gp.node import Parameter
 from distill.posterior.whitening import LEAST_NOISE
@@ -90,7 +91,7 @@ class Hyperparameters:
 def maximise(
     start: Hyperparameters, sample: Standardised, iterations: int, run: Run, rival: float = math.inf
 ) -> Hyperparameters:
-    """It gives up once it gains too slowly to catch up with the loss `rival`."""
+    """Fit from `start` by L-BFGS-B. The fit stops early if it cannot catch the loss `rival`."""
     objective = _Objective(start, sample, run.device)
     history, settled = [math.inf] * _PATIENCE, max(_SETTLED, _SETTLED_PER_ROW * len(sample.y))
 
@@ -101,15 +102,16 @@ def maximise(
         if gain < max(settled, (history[-1] - rival) / _CATCHING_UP) or run.out_of_time:
             raise StopIteration
 
-    minimize(
-        objective,
-        objective.start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=objective.limits,
-        callback=stop_when_settled,
-        options={"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": _REMEMBERED_STEPS},
-    )
+    with threads_for(len(sample.y)):
+        minimize(
+            objective,
+            objective.start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=objective.limits,
+            callback=stop_when_settled,
+            options={"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": _REMEMBERED_STEPS},
+        )
     return replace(objective.best, origin=start.origin or start)
 
 
@@ -173,7 +175,7 @@ class _Objective:
         upper, right = (a if a.is_cuda else a.numpy() for a in (gram.upper(diagonal), self._right))
         if (evidence := _evidence(upper, right, self._y.ndim > 1)) is None:
             return None
-        slope = torch.as_tensor(evidence.slope)
+        slope = torch.as_tensor(evidence.slope, device=logs.device)
         return evidence, gram.gradient(logs, slope, diagonal).cpu().numpy()
 
     def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":

@@ -61,7 +61,7 @@ class Fit(NamedTuple):
 
 
 def fit_prior(rows: Rows, box: Box, run: Run, *, validated: bool = True) -> Fit:
-    """With a new row's noise. `rows.noise` is stated for all, or is NaN and fitted."""
+    """Fit a prior and a new row's noise variance. `rows.noise` is NaN where it is to be fitted."""
     inputs, kernel = box.inputs, run.options.kernel
     input_scaling, output_scaling = input_scaling_of(rows.x, box), OutputScaling.of(rows.y)
     scale = output_scaling.scale
@@ -91,7 +91,7 @@ def fit_prior(rows: Rows, box: Box, run: Run, *, validated: bool = True) -> Fit:
         input_scaling=input_scaling,
         output_scaling=output_scaling,
     )
-    return Fit(prior, best.noise * scale**2 if fitted.all() else float(rows.noise.mean()), folded)
+    return Fit(prior, best.noise * scale**2 if fitted.any() else float(rows.noise.mean()), folded)
 
 
 def guess_prior(box: Box, options: Options, noise: float) -> Fit:
@@ -136,7 +136,7 @@ def refit_prior(
     """
     z = prior.scaled(NUMPY, rows.x)
     residual = (rows.y.T - prior.mean_at(NUMPY, z)[:, 0]).T
-    if not np.ptp(residual) or len(residual) < FEWEST_ROWS_TO_FIT:
+    if len(residual) < FEWEST_ROWS_TO_FIT or not np.ptp(residual):
         return Fit(prior, noise)
     # The fit's weak priors suit standardised data, which a spec's own scaling need not give.
     scale, old_scale = float(residual.std()), prior.output_scaling.scale
