@@ -11,6 +11,7 @@ import numpy as np
 from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import limit_threads, threads_for
 from distill.data import counts
 from distill.data.levels import Levels, has_known_levels
 from distill.data.marks import log_names
@@ -27,10 +28,10 @@ from distill.optimize.suggestion import Suggestion, named_points
 from distill.options import OptionArguments, Options
 from distill.pipeline import observing
 from distill.pipeline.distillation import Distillation
-from distill.pipeline.ledger import Ids
 from distill.pipeline.listing import listing
 from distill.pipeline.memory import memory_to_redistill, memory_to_train, require_memory
 from distill.pipeline.observations import Observations
+from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import (
     ReadingArguments,
     read_observations,
@@ -54,7 +55,6 @@ from distill.runtime.draws import Draws
 from distill.runtime.graphs import GraphName, Precision
 from distill.runtime.runner import Runtime
 from distill.runtime.templates import Templates
-from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
 if TYPE_CHECKING:
     from distill.interop.botorch_model import BoTorchModel
@@ -158,7 +158,7 @@ class Model:
         out_of_domain: OutOfDomain = "flag",
         threads: int | None = None,
     ) -> Prediction:
-        """`predict` for numbers as the ONNX graphs take them, with a level as its index."""
+        """`predict` for points in which each level is given as its index."""
         self._require_answerable(x, gradient, covariance)
         x = self._inputs.shaped(floats(x, "x"), "x")
         if not has_known_levels(x.reshape(-1, self._width), self._inputs):
@@ -218,12 +218,15 @@ class Model:
         *,
         noise_variance: Any = None,
         noise_std: Any = None,
+        repeats: Repeats = "skip",
         **reading: Unpack[ReadingArguments],
     ) -> Self:
         """A model that has also seen `y` (N values, or N x p) at `x`. Hyperparameters stay.
 
-        Without `y`, `x` is the path of a table with the model's names for its columns. A noise may
-        then name a column, and `reading` is as for `read_table`. A surprising value is warned of.
+        Without `y`, `x` is a data frame or the path of a table, with the model's names for its
+        columns. A noise may then name a column, and `reading` is as for `read_table`. Rows that
+        repeat an earlier table or batch are skipped, unless `repeats` is "keep". A warning names
+        each surprising row.
         """
         if y is None:
             x, y, noise_variance, notes = read_results(
@@ -232,9 +235,8 @@ class Model:
             _warn(notes)
         else:
             require_no_table_keywords(noise_std, reading)
-        model, news = self._observe(x, y, noise_variance)
-        if news.rows.surprising.any():
-            _warn(news.warnings(model._ids[-len(news.rows) :].tolist(), self.output_names))
+        model, news = self._observe(x, y, noise_variance, repeats)
+        _warn(news.warnings(model._ids_of(news), self._distillation))
         return model
 
     def rows(self) -> dict[str, list[Any]]:
@@ -244,8 +246,9 @@ class Model:
     def redistill(
         self,
         *,
-        refit: bool = False,
+        refit: bool | None = None,
         forget: Sequence[int] | None = None,
+        confirm: Sequence[int] | None = None,
         bounds: Any = None,
         progress: Callable[[Progress], None] | None = None,
         **options: Unpack[OptionArguments],
@@ -253,12 +256,14 @@ class Model:
         """Distil again, starting from this student, with every observation given to the teacher.
 
         Args:
-            refit: also fit the teacher's hyperparameters again, but keep a stated noise.
+            refit: also fit the teacher's hyperparameters again, but keep a stated noise. By
+                default that happens only where `forget` or `confirm` calls for it.
             forget: the ids of `rows` to leave out from now on.
+            confirm: the ids of surprising rows that are right.
             bounds: as for `train`. Those that are not stated stay.
             options: replace the last ones.
         """
-        revision = self._revision(refit, forget, bounds, options)
+        revision = self._revision(refit, forget, confirm, bounds, options)
         needed = memory_to_redistill(revision.model, self._observations, revision.options)
         require_memory(needed)
         from distill.pipeline.distil import distil_again
@@ -284,16 +289,11 @@ class Model:
             from distill.interop.botorch_model import BoTorchModel
         except ModuleNotFoundError:
             raise missing_extra("as_botorch", "BoTorch") from None
-        subject = self._subject(levels)
-        _warn(subject.warnings)
-        return BoTorchModel(self._outputs, self._noise[0], self._units, subject.codes)
+        return BoTorchModel(self._outputs, self._noise[0], self._units, self._subject(levels).codes)
 
     def as_casadi(self, *, levels: Levels | None = None) -> Any:
         """This model as a `casadi.Function` from `x` (d) to `mean` and `variance` (p)."""
-        subject = self._subject(levels)
-        function = casadi_function(subject)
-        _warn(subject.warnings)
-        return function
+        return casadi_function(self._subject(levels))
 
     def save(self, path: FilePath) -> None:
         files.write(path, self.to_bytes())
@@ -338,9 +338,7 @@ class Model:
         levels: Levels | None = None,
     ) -> None:
         """Write one C99 file, observations included, whose functions start with `name`."""
-        file = c_file(self._subject(levels), name, precision)
-        _warn(file.warnings)
-        files.write(path, file.content)
+        files.write(path, c_file(self._subject(levels), name, precision).content)
 
     def to_bytes(self) -> bytes:
         """The model file."""
@@ -377,6 +375,7 @@ class Model:
     ) -> Self:
         inputs, pending = distillation.box.inputs, len(observations) - distillation.distilled
         units = distillation.units
+        gaps = np.isnan(observations.y[~distillation.ledger.is_forgotten(observations)])
         if not (
             0 <= pending <= limits.PENDING_OBSERVATIONS
             and observations.x.shape[1] == len(inputs)
@@ -384,26 +383,27 @@ class Model:
             and has_known_levels(observations.x, inputs)
             and not (observations.x[:, units.inputs.logs] <= 0).any()
             and not (observations.y[:, units.mask] <= 0).any()
-            and not (distillation.shared and np.isnan(observations.y).any())
+            and not (gaps.any(axis=1) if distillation.shared else gaps.all(axis=1)).any()
         ):
             raise BadFile("the model file is not valid: its observations do not fit the rest")
         return cls(distillation, observations, templates)
 
     def _revision(
-        self, refit: bool, forget: Any, bounds: Any, options: Mapping[str, Any]
+        self, refit: bool | None, forget: Any, confirm: Any, bounds: Any, options: Mapping[str, Any]
     ) -> Revision:
-        model, seen = self._distillation, self._observations
-        return revise(model, seen, refit=refit, forget=forget, bounds=bounds, options=options)
+        changes = {"refit": refit, "forget": forget, "confirm": confirm, "bounds": bounds}
+        return revise(self._distillation, self._observations, **changes, options=options)
 
-    def _observe(self, x: Any, y: Any, noise: Any) -> tuple[Self, observing.News]:
+    @limit_threads(1)
+    def _observe(self, x: Any, y: Any, noise: Any, repeats: Repeats) -> tuple[Self, observing.News]:
         model, seen = self._distillation, self._observations
-        rows = read_observations(model, self.observations_since_fit, x, y, noise)
-        guessing = model.reports[0].fitted is False and (
-            model.ledger.table + len(seen) < FEWEST_ROWS_TO_FIT
-        )
-        news = observing.judged(rows, model, self._posteriors, flag=not guessing)
+        sent = read_observations(model, 0, x, y, noise)
+        news = observing.screen(sent, model, seen, self._posteriors, repeats)
+        if not len(news.rows):
+            return self, news
         return type(self)(model, seen.followed_by(news.rows), self._templates), news
 
+    @limit_threads(1)
     def _suggest(self, goal: Goal) -> Suggestion:
         from distill.optimize.suggest import suggest  # Late, since SciPy's optimisers are large.
 
@@ -411,10 +411,10 @@ class Model:
         answer = self.predict_encoded(x)
         return Suggestion(named_points(self._inputs, x), answer.mean, answer.variance, feasibility)
 
-    @property
-    def _ids(self) -> Ids:
-        """Of the observations."""
-        return self._distillation.ledger.of(self._observations)
+    def _ids_of(self, news: observing.News) -> list[int]:
+        """Return the ids of `news`, which are this model's last observations."""
+        ids = self._distillation.ledger.of(self._observations)
+        return list(ids[len(ids) - len(news.rows) :].tolist())
 
     @property
     def _surprising(self) -> list[int]:
@@ -484,7 +484,8 @@ class Model:
             prediction._logs = self._units.mask
         if covariance:
             moments = (part.reshape(noise.shape) for part in parts[:2])
-            prediction.covariance = covariances(self._outputs, self._units, x, *moments)
+            with threads_for(len(points)):
+                prediction.covariance = covariances(self._outputs, self._units, x, *moments)
         return prediction
 
     def _require_answerable(self, x: Any, gradient: bool, covariance: bool) -> None:

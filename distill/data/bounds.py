@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.data.inputs import Inputs
@@ -13,6 +14,9 @@ from distill.records import brief
 
 # Of the data's range, on each side: new points often fall just beyond the outermost rows.
 DEFAULT_MARGIN = 0.05
+# A gap of this many widths of the known range is more often a slip, such as a wrong unit or a lost
+# decimal point, than a real step into new ground.
+FAR_WIDTHS = 2.0
 
 
 def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
@@ -54,11 +58,13 @@ def parse_bounds(given: Any, inputs: Inputs, field: str = "bounds") -> Floats:
 
 
 def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
-    """Fill what is unstated from the range of the data `x`, widened by the default margin."""
-    ends = np.stack([x.min(axis=0), x.max(axis=0)])
-    low, high = inputs.logged(ends)
-    margin = DEFAULT_MARGIN * (high - low)
-    widened = np.where(margin > 0, inputs.unlogged(np.stack([low - margin, high + margin])), ends)
+    """Fill the unstated ends from the range of the rows `x`, widened by the default margin.
+
+    The margin stops at 0, since an amount that is never negative in the rows usually cannot be.
+    """
+    ends = range_of(x).T
+    widened = _with_margin(ends, inputs)
+    widened = widened.clip(np.where(ends[0] >= 0, 0, -np.inf), np.where(ends[1] <= 0, 0, np.inf))
     # A count gets no margin, which could take it below 0. Rounding first forgives an exponential.
     whole = np.stack([np.floor(ends[0].round(6)), np.ceil(ends[1].round(6))])
     widened = np.where([item.integer for item in inputs.items], whole, widened)
@@ -67,6 +73,44 @@ def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
         bounds[position] = 0, inputs.level_counts[position] - 1
     _require_ordered(bounds, inputs, "bounds", ", and one of them comes from the data; state both")
     return bounds
+
+
+def range_of(x: Floats) -> Floats:
+    """Return the least and the greatest value of each input, d x 2."""
+    return np.column_stack([x.min(axis=0), x.max(axis=0)])
+
+
+def is_default_margin(bounds: Floats, inputs: Inputs, x: Floats) -> NDArray[np.bool_]:
+    """Say of each end of `bounds` whether it lies exactly the default margin past the rows `x`."""
+    widened = _with_margin(range_of(x).T, inputs).T
+    return np.asarray(np.abs(bounds - widened) <= 1e-9 * np.ptp(widened, axis=1, keepdims=True))
+
+
+def far_outside(x: Floats, known: Floats) -> NDArray[np.bool_]:
+    """Mark the values of `x` (N x d) that a wide gap parts from the `known` ranges (d x 2).
+
+    A value that is accepted widens the range for the next, so a series that moves on step by step
+    is never marked. An input that has had only one value is judged by the size of that value.
+    """
+    far = np.zeros(x.shape, bool)
+    for i, (low, high) in enumerate(known):
+        if low == high == 0:
+            continue
+        for sign, start, end in ((1, low, high), (-1, -high, -low)):
+            values = sign * x[:, i]
+            steps = np.append(end, np.sort(values[values > end]))
+            widths = np.maximum(steps[:-1] - start, abs(end) if low == high else 0)
+            gaps = np.flatnonzero(np.diff(steps) > FAR_WIDTHS * widths)
+            if len(gaps):
+                far[:, i] |= values > steps[gaps[0]]
+    return far
+
+
+def _with_margin(ends: Floats, inputs: Inputs) -> Floats:
+    """Widen the 2 x d `ends`, in the logarithm for a `log` input."""
+    low, high = inputs.logged(ends)
+    margin = DEFAULT_MARGIN * (high - low)
+    return np.where(margin > 0, inputs.unlogged(np.stack([low - margin, high + margin])), ends)
 
 
 def _is_lows_then_highs(array: Any, inputs: int, field: str) -> bool:

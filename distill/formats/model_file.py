@@ -5,18 +5,21 @@ Each teacher and student says how it is stored. This module only knows which kin
 
 from typing import Any
 
+import numpy as np
 from pydantic import Field, field_validator
 
 from distill import limits
 from distill.baselines.student import BaselineRecord, BaselineStudent
 from distill.data import container
 from distill.data.inputs import Input, Inputs, require_distinct
+from distill.data.reading import TableReading
 from distill.data.stored import Arrays, prefixed
 from distill.errors import BadFile, InvalidInput
 from distill.options import Options
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.ledger import Ledger, LedgerRecord
 from distill.pipeline.observations import Observations
+from distill.pipeline.origin import Origin
 from distill.posterior.box import Box
 from distill.posterior.units import Units
 from distill.records import Record, unknown
@@ -35,7 +38,7 @@ from distill.teachers.inducing import InducingTeacher
 from distill.teachers.process import ProcessRecord
 from distill.teachers.shared import SharedTeacher
 
-FORMAT, VERSION = "gp-distill model", 2
+FORMAT, VERSION = "gp-distill model", 3
 
 _TEACHERS: dict[str, Any] = {
     kind.stored_as: kind for kind in (ExactTeacher, GroupedTeacher, InducingTeacher, AbsentTeacher)
@@ -72,10 +75,17 @@ class _Manifest(Record):
     options: Options
     fidelity: Fidelity
     ledger: LedgerRecord | None = None  # Version 1 has none.
+    reading: TableReading = TableReading()
+    doubts: tuple[str, ...] = ()
 
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
-    arrays, outputs = {"bounds": model.units.bounds, **observations.arrays()}, []
+    """Write the model file, in which nothing is left of the values of forgotten observations."""
+    bounds, origin = model.units.bounds, model.origin
+    observations = observations.erased(model.ledger.is_forgotten(observations), bounds[:, 0])
+    arrays, outputs = {"bounds": bounds, **observations.arrays()}, []
+    if origin.unstated_ends is not None:
+        arrays["unstated_ends"] = origin.unstated_ends
     for i, name in enumerate(model.output_names[: len(model.students)]):
         teacher, student = (model.shared or model.teachers[i]).stored(), model.students[i].stored()
         arrays |= prefixed(i, prefixed("teacher", teacher.arrays) | student.arrays)
@@ -89,6 +99,8 @@ def dumps(model: Distillation, observations: Observations) -> bytes:
         distilled=model.distilled,
         options=model.options,
         fidelity=model.fidelity,
+        reading=origin.reading,
+        doubts=origin.doubts,
     )
     return container.pack(FORMAT, VERSION, manifest.model_dump(mode="json"), arrays)
 
@@ -135,6 +147,10 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
     else:
         ledger = Ledger.matching(teachers[: len(students)], manifest.distilled)
     arrays.require(ledger.fitted <= manifest.distilled, "ledger")
+    ends = None
+    if "unstated_ends" in arrays:
+        ends = arrays.take("unstated_ends", len(inputs), 2, nan=True)
+        arrays.require(bool(np.isnan(ends[list(inputs.categorical)]).all()), "unstated_ends")
     return Distillation(
         units,
         names,
@@ -144,6 +160,7 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
         manifest.options.settled(False),
         manifest.fidelity,
         ledger,
+        Origin(manifest.reading, manifest.doubts, ends),
         shared,
     )
 

@@ -6,7 +6,7 @@ None of it is public. Importing it loads neither torch nor pandas.
 from typing import TYPE_CHECKING, Any
 
 from distill import machine
-from distill.data.levels import Levels
+from distill.data.levels import Levels, indices_of
 from distill.data.numbers import floats
 from distill.formats.files import is_stream
 from distill.formats.files import write as write_file
@@ -17,6 +17,7 @@ from distill.model import OutOfDomain
 from distill.optimize.goal import AcquisitionName, Wish
 from distill.options import Options
 from distill.pipeline.observations import Observations
+from distill.pipeline.repeats import Repeats
 from distill.records import Record, brief, explain, unknown
 from distill.runtime.engines import RuntimeName, runtime_name
 from distill.runtime.graphs import GraphName, Precision
@@ -45,6 +46,7 @@ __all__ = [  # noqa: RUF022
     "Options",
     "OutOfDomain",
     "Precision",
+    "Repeats",
     "RuntimeName",
     "Wish",
     # Refusing a caller's input in the library's own words.
@@ -52,6 +54,7 @@ __all__ = [  # noqa: RUF022
     "brief",
     "explain",
     "floats",
+    "indices_of",
     "unknown",
     # The machine, and a user's files on it.
     "is_stream",

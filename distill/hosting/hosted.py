@@ -13,6 +13,7 @@ import numpy as np
 
 from distill import limits
 from distill.backends.numpy_ops import NUMPY
+from distill.backends.threads import limit_threads
 from distill.data import counts
 from distill.data.content import content_of
 from distill.data.inputs import Inputs
@@ -29,6 +30,7 @@ from distill.optimize.goal import Goal, Wish
 from distill.optimize.suggestion import Suggestion
 from distill.pipeline.observations import Observations
 from distill.pipeline.observing import News
+from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import Results, parse_results
 from distill.report.fidelity import Fidelity
 from distill.report.text import tables
@@ -96,6 +98,7 @@ class HostedModel(Model):
     def without_graphs(self) -> Self:
         return type(self)(self._distillation, self._observations)
 
+    @limit_threads(1)
     def tried(self, new: int = limits.PENDING_OBSERVATIONS) -> Self:
         """This model, once it has answered at its bounds and at its `new` last observations.
 
@@ -120,22 +123,23 @@ class HostedModel(Model):
                 )
         return self
 
-    def observed(self, x: Any, y: Any, noise: Any) -> tuple[Self, News]:
-        """`observe`, with what it would warn of beside it."""
-        return self._observe(x, y, noise)
+    def observed(self, x: Any, y: Any, noise: Any, repeats: Repeats = "skip") -> tuple[Self, News]:
+        """Observe, and return what was added in place of warning about it."""
+        return self._observe(x, y, noise, repeats)
 
     def numbered_from(self, news: News, least: int) -> Self:
         """With its last observations, `news`, at numbers that no other version has used."""
-        earlier = self._observations[: -len(news.rows)]
+        earlier = self._observations[: len(self._observations) - len(news.rows)]
         if earlier.next_number >= least:
             return self
         return self.with_observations(earlier.followed_by(news.rows, least))
 
     def receipt(self, news: News) -> dict[str, Any]:
-        """The `ids`, `surprise` and `warnings` of its last observations, as JSON."""
-        ids = self._ids[-len(news.rows) :].tolist()
+        """Describe `news`, which are this model's last observations, as JSON."""
+        ids = self._ids_of(news)
         surprise = [[None if math.isnan(z) else z for z in row] for row in news.surprise.tolist()]
-        return {"ids": ids, "surprise": surprise, "warnings": news.warnings(ids, self.output_names)}
+        warnings = news.warnings(ids, self._distillation)
+        return {"ids": ids, "surprise": surprise, "skipped": news.skipped, "warnings": warnings}
 
     @property
     def surprising(self) -> list[int]:
@@ -147,10 +151,15 @@ class HostedModel(Model):
         return bool(self._distillation.options.auto_refit) and self.refit_due
 
     def require_redistillable(
-        self, refit: bool, forget: Any, bounds: Any, options: Mapping[str, Any]
+        self,
+        refit: bool | None,
+        forget: Any,
+        bounds: Any,
+        options: Mapping[str, Any],
+        confirm: Any = None,
     ) -> None:
         """Raise what `redistill` would refuse, without importing torch."""
-        self._revision(refit, forget, bounds, options)
+        self._revision(refit, forget, confirm, bounds, options)
 
     def goal(self, wish: Wish) -> Goal:
         """Raises what `suggest` would refuse."""

@@ -11,6 +11,7 @@ import orjson
 
 from distill import limits
 from distill.backends.ops import Floats
+from distill.backends.threads import threads_for
 from distill.errors import DistillError
 from distill.formats import model_file
 from distill.gp.rows import Rows
@@ -102,7 +103,8 @@ def _compare(
     runtime = Runtime(distillation.posteriors(observations), box)
 
     def both(x: Floats) -> tuple[Moments, Moments]:
-        with np.errstate(all="ignore"):  # What overflows is a gap in the plot.
+        # What overflows is a gap in the plot.
+        with np.errstate(all="ignore"), threads_for(teacher.size):
             mean, variance = teacher.moments(x)
             means, variances, _ = runtime.run(x, threads=1)
             student = Moments(means[:, output], np.sqrt(variances[:, output]))

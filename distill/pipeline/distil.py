@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.options import Options
 from distill.pipeline import sharing, teaching
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.ledger import Ledger
 from distill.pipeline.observations import Observations
+from distill.pipeline.origin import Origin
 from distill.pipeline.revision import Revision
 from distill.pipeline.sharing import Sharing
 from distill.pipeline.stages import GroupResult, distil_groups
 from distill.pipeline.task import Task
 from distill.pipeline.teaching import Teaching
+from distill.posterior.box import Box
 from distill.posterior.units import Units
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency, OutputFidelity, Worst
@@ -45,17 +48,16 @@ def distil(task: Task, listener: Listener) -> Distillation:
             return sharing.from_dataset(source, box, run)
         return teaching.from_dataset(source, i, task.units, run)
 
-    notes = list(source.warnings) if isinstance(source, Dataset) else []
+    notes = source.warnings if isinstance(source, Dataset) else ()
     x = source.x if isinstance(source, Dataset) else source.teachers[0].support
-    if len(x) and box.excess(NUMPY, x).all():
-        notes.append("no training row lies inside the bounds, which are [low, high] for each input")
     groups = _groups(source.output_names, run.options)
     results = distil_groups(groups, teach, [None] * len(groups), box, share, run)
     if isinstance(source, Dataset):
         ledger = Ledger(len(source), tuple(result.ids.astype(np.int64) for result in results))
     else:
         ledger = Ledger.matching(source.teachers)
-    return _assemble(results, task.units, 0, ledger, notes, run)
+    doubts = [*task.origin.doubts, *_beside_the_bounds(x, box)]
+    return _assemble(results, task.units, 0, ledger, task.origin, notes, doubts, run)
 
 
 def distil_again(
@@ -70,17 +72,36 @@ def distil_again(
             return sharing.with_observations(revision, seen, run)
         return teaching.with_observations(revision, seen, i, run)
 
-    news, groups = seen.x[model.distilled :], _groups(model.output_names, options)
+    used = np.flatnonzero(~np.isnan(seen.y).all(axis=1))
+    news = seen.x[used[used >= model.distilled]]
+    groups = _groups(model.output_names, options)
     previous = [
-        Previous(student, model.options, news) if revision.same_bounds else None
+        Previous(student, model.options, news) if revision.warm_start else None
         for student in model.students
     ]
     results = distil_groups(groups, teach, previous, model.box, share, run)
     if revision.refit:
         misfits = ledger.of(seen)[np.concatenate([result.misfits for result in results])]
-        explained = np.union1d(ledger.explained, np.setdiff1d(ledger.surprising(seen), misfits))
-        ledger = replace(ledger, fitted=len(seen), explained=explained)
-    return _assemble(results, model.units, len(seen), ledger, revision.notes, run)
+        explained = np.setdiff1d(ledger.surprising(seen), np.append(misfits, ledger.withheld))
+        ledger = replace(
+            ledger, fitted=len(seen), explained=np.union1d(ledger.explained, explained)
+        )
+    supports = [one.support for one in model.factorised if one.rows is None or len(one.rows.y)]
+    x = np.vstack([*supports, seen.x[used]])
+    doubts = [*model.origin.doubts, *_beside_the_bounds(x, model.box)]
+    if ledger.fit_saw_forgotten:
+        doubts.append(
+            "the hyperparameters were kept, though they may have been fitted to rows that are now "
+            "forgotten; if those rows were mistakes, distil again with refit"
+        )
+    return _assemble(results, model.units, len(seen), ledger, model.origin, (), doubts, run)
+
+
+def _beside_the_bounds(x: Floats, box: Box) -> list[str]:
+    """Return a doubt if none of the rows `x` is inside, as when the bounds are transposed."""
+    if len(x) and box.excess(NUMPY, x).all():
+        return ["no training row lies inside the bounds, which are [low, high] for each input"]
+    return []
 
 
 def _groups(names: tuple[str, ...], options: Options) -> list[tuple[str, ...]]:
@@ -93,7 +114,9 @@ def _assemble(
     units: Units,
     distilled: int,
     ledger: Ledger,
+    origin: Origin,
     notes: Sequence[str],
+    doubts: Sequence[str],
     run: Run,
 ) -> Distillation:
     students = tuple(result.student for result in results)
@@ -107,6 +130,7 @@ def _assemble(
     )
     worst = max(outputs, key=lambda output: output.kl)
     warnings = zip(names, (own for result in results for own in result.warnings), strict=True)
+    of_outputs = ((name, note) for name, own in warnings for note in own)
     fidelity = Fidelity(
         kl_data=max(output.kl_data for output in outputs),
         kl_domain=max(output.kl_domain for output in outputs),
@@ -119,13 +143,14 @@ def _assemble(
         teacher_latency_us=theirs,
         speedup=theirs.one_point / ours.one_point,
         seconds=run.seconds,
-        warnings=(*notes, *gathered((name, note) for name, own in warnings for note in own)),
+        warnings=(*dict.fromkeys([*notes, *doubts]), *gathered(of_outputs)),
+        doubts=tuple(doubts),
     )
     run.part(1, 1, "done")
     shared = kept if isinstance(kept := results[0].kept, SharedTeacher) else None
     teachers: Any = shared.outputs if shared else tuple(result.kept for result in results)
     return Distillation(
-        units, names, teachers, students, distilled, run.options, fidelity, ledger, shared
+        units, names, teachers, students, distilled, run.options, fidelity, ledger, origin, shared
     )
 
 

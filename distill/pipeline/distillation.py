@@ -6,11 +6,15 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
+from distill.data.bounds import range_of
+from distill.data.reading import TableReading
 from distill.options import Options
 from distill.pipeline.ledger import Ledger
 from distill.pipeline.observations import Observations
+from distill.pipeline.origin import Origin
 from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.posterior.units import Units
@@ -20,7 +24,7 @@ from distill.students.base import Student
 from distill.students.kernel import KernelStudent
 from distill.teachers.base import Teacher
 from distill.teachers.exact import ExactTeacher
-from distill.teachers.review import TeacherReport
+from distill.teachers.review import FEWEST_ROWS_TO_FIT, TeacherReport
 from distill.teachers.shared import SharedTeacher
 
 
@@ -30,6 +34,9 @@ class Distillation:
 
     Each output has a teacher and a student. If they are `shared`, those teachers are its
     `outputs`, and there is one student for all.
+
+    Attributes:
+        origin: what is known of the first table, besides its rows.
     """
 
     units: Units
@@ -40,11 +47,31 @@ class Distillation:
     options: Options
     fidelity: Fidelity
     ledger: Ledger
+    origin: Origin
     shared: SharedTeacher | None = None
 
     @property
     def box(self) -> Box:
         return self.units.box
+
+    @property
+    def reading(self) -> TableReading:
+        return self.origin.reading
+
+    def search_bounds(self, observations: Observations) -> Floats:
+        """Return where suggestions may lie, d x 2 in the user's units.
+
+        A stated end of the bounds holds. An unstated one is drawn in to the outermost row, since
+        nothing says that a setting beyond it can be run.
+        """
+        bounds, ends = self.units.bounds, self.origin.unstated_ends
+        if ends is None:
+            return bounds
+        ends = np.where(np.isnan(ends), bounds, ends)
+        reach = range_of(np.vstack([ends.T, self.ledger.trusted(observations).x]))
+        reach = reach.clip(bounds[:, :1], bounds[:, 1:])
+        # With one end stated beyond all rows, their range leaves no room to search.
+        return np.where(ends[:, :1] >= ends[:, 1:], bounds, reach)
 
     @property
     def reports(self) -> list[TeacherReport]:
@@ -82,6 +109,16 @@ class Distillation:
     def unscaled(self) -> list[int]:
         """The outputs that had no row when they were distilled, and so have no scale yet."""
         return [i for i, one in enumerate(self.reports) if one.fitted is False and one.rows == 0]
+
+    def guessing(self, observations: Observations) -> NDArray[np.bool_]:
+        """Mark the outputs with an unfitted kernel and, `observations` included, too few rows."""
+        pending = (~np.isnan(observations.y[self.distilled :])).sum(axis=0)
+        return np.array(
+            [
+                report.fitted is False and (report.rows or 0) + count < FEWEST_ROWS_TO_FIT
+                for report, count in zip(self.reports, pending, strict=True)
+            ]
+        )
 
     def scaled_to(self, observations: Observations) -> "Distillation":
         """With `unscaled` priors at the level and spread of what has been observed."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from distill.teachers.base import Teacher
 
 Ids: TypeAlias = NDArray[np.int64]
 
+_LISTS = ("forgotten", "explained", "withheld")
+
 
 def _none() -> Ids:
     return np.empty(0, np.int64)
@@ -25,6 +27,7 @@ def _none() -> Ids:
 class LedgerRecord(Record):
     table: int = Field(ge=0, le=LARGEST_NUMBER)
     fitted: int = Field(ge=0, le=LARGEST_NUMBER)
+    fit_saw_forgotten: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,11 @@ class Ledger:
     Attributes:
         ids: for each student, those of the first table's rows that its teacher keeps.
         fitted: how many observations there were when the hyperparameters were last fitted.
-        forgotten: observations stay stored, so that versions can share them, and are passed over.
-        explained: observations that were surprising until a refit.
+        forgotten: rows that are passed over. An observation among them keeps its place, so that
+            versions can share the others, but its values are erased from the model file.
+        explained: observations that were surprising until a refit or the user accepted them.
+        withheld: observations far outside the bounds, which the last refit left out.
+        fit_saw_forgotten: whether the hyperparameters may owe something to a forgotten row.
     """
 
     table: int
@@ -43,6 +49,8 @@ class Ledger:
     fitted: int = 0
     forgotten: Ids = field(default_factory=_none)
     explained: Ids = field(default_factory=_none)
+    withheld: Ids = field(default_factory=_none)
+    fit_saw_forgotten: bool = False
 
     @classmethod
     def matching(cls, teachers: Sequence[Teacher], fitted: int = 0) -> Self:
@@ -60,11 +68,25 @@ class Ledger:
     def of(self, observations: Observations) -> Ids:
         return self.table + observations.numbered()
 
+    def is_forgotten(self, observations: Observations) -> NDArray[np.bool_]:
+        return np.isin(self.of(observations), self.forgotten)
+
     def remembered(self, observations: Observations) -> Observations:
-        """With those that were forgotten as if they had measured nothing."""
-        if not len(self.forgotten):
+        """Blank the observations that the teacher is not to see: forgotten and withheld ones."""
+        unused = np.concatenate([self.forgotten, self.withheld])
+        if not len(unused):
             return observations
-        return observations.blanked(np.isin(self.of(observations), self.forgotten))
+        return observations.blanked(np.isin(self.of(observations), unused))
+
+    def unconfirmed(self, observations: Observations) -> Ids:
+        """Return the ids of the observations far outside the bounds that are still in doubt."""
+        far = self.of(observations)[observations.far > 0]
+        return np.intersect1d(far, self.surprising(observations))
+
+    def trusted(self, observations: Observations) -> Observations:
+        """Select the observations whose inputs show where the user works."""
+        unused = np.concatenate([self.forgotten, self.unconfirmed(observations)])
+        return observations[~np.isin(self.of(observations), unused)]
 
     def surprising(self, observations: Observations) -> Ids:
         flagged = self.of(observations)[observations.surprising > 0]
@@ -72,9 +94,9 @@ class Ledger:
 
     def stored(self) -> Stored:
         lists = {f"of/{i}": ids for i, ids in enumerate(self.ids)}
-        lists |= {"forgotten": self.forgotten, "explained": self.explained}
+        lists |= {name: getattr(self, name) for name in _LISTS}
         arrays = {name: ids.astype(np.float64) for name, ids in lists.items()}
-        return Stored({"table": self.table, "fitted": self.fitted}, arrays)
+        return Stored({name: getattr(self, name) for name in LedgerRecord.model_fields}, arrays)
 
     @classmethod
     def restored(cls, record: LedgerRecord, teachers: Sequence[Teacher], arrays: Arrays) -> Self:
@@ -86,5 +108,6 @@ class Ledger:
 
         counts = (len(teacher.rows.y) if teacher.rows else 0 for teacher in teachers)
         ids = tuple(take(f"of/{i}", count, record.table) for i, count in enumerate(counts))
-        others = (take(name, None, 2 * LARGEST_NUMBER) for name in ("forgotten", "explained"))
-        return cls(record.table, ids, record.fitted, *others)
+        end = 2 * LARGEST_NUMBER
+        lists: dict[str, Any] = {name: take(name, None, end) for name in _LISTS if name in arrays}
+        return cls(ids=ids, **dict(record), **lists)

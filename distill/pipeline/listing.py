@@ -6,11 +6,12 @@ import numpy as np
 
 from distill.backends.ops import Floats
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.ledger import Ids
 from distill.pipeline.observations import Observations
 
 
-def listing(model: Distillation, observations: Observations) -> dict[str, list[Any]]:
-    """As JSON, in the user's units, with None for what was not measured."""
+def first_table(model: Distillation) -> tuple[Ids, Observations]:
+    """Return the ids and the values, in the user's units, of the rows that the teachers keep."""
     units, ledger = model.units, model.ledger
     ids = np.unique(np.concatenate(ledger.ids))
     x = np.empty((len(ids), len(units.inputs)))
@@ -21,18 +22,20 @@ def listing(model: Distillation, observations: Observations) -> dict[str, list[A
             x[at], y[at, j], noise[at, j] = rows.x, rows.y, rows.noise
     x, y = _as_typed(units.inputs.unlogged(x), units.inputs.logs), units.values(y)
     y = _as_typed(y, np.flatnonzero(units.mask).tolist())
-    noise = _in_users_units(model, y, noise)
+    return ids, Observations.of(x, y, _in_users_units(model, y, noise))
 
-    later = ledger.remembered(observations)
+
+def listing(model: Distillation, observations: Observations) -> dict[str, list[Any]]:
+    """List every row as JSON, in the user's units, with None for what was not measured."""
+    (ids, table), kept = first_table(model), ~model.ledger.is_forgotten(observations)
+    later = observations[kept]
     own = _in_users_units(model, later.y, model.noise_variances)
-    kept = ~np.isnan(later.y).all(axis=1)
-    ids = np.concatenate([ids, ledger.of(later)[kept]])
-    x, y = np.vstack([x, later.x[kept]]), np.vstack([y, later.y[kept]])
-    noise = np.vstack([noise, np.where(np.isnan(later.noise), own, later.noise)[kept]])
+    noise = np.vstack([table.noise, np.where(np.isnan(later.noise), own, later.noise)])
+    y = np.vstack([table.y, later.y])
     gaps = np.isnan(y)
     return {
-        "id": ids.tolist(),
-        "x": units.inputs.decode(x),
+        "id": np.concatenate([ids, model.ledger.of(observations)[kept]]).tolist(),
+        "x": model.units.inputs.decode(np.vstack([table.x, later.x])),
         "y": np.where(gaps, None, y).tolist(),  # type: ignore[call-overload]
         "noise_variance": np.where(gaps, None, noise).tolist(),  # type: ignore[call-overload]
     }

@@ -15,7 +15,7 @@ from distill.gp.rows import Rows
 from distill.posterior.units import Units
 from distill.teachers.review import Outliers
 
-_FORMAT, _VERSION = "gp-distill observations", 1
+_FORMAT, _VERSION = "gp-distill observations", 2
 LARGEST_NUMBER = 2**50  # Stored as floats, and read by programs whose only numbers are.
 
 
@@ -27,7 +27,9 @@ class Observations:
 
     Attributes:
         numbers: from which their ids follow. NaN, as version 1 left it, stands for the position.
-        surprising: 1 for each that lay far from its prediction, else 0.
+        surprising: 1 for each that lay far from its prediction, or is `far`; else 0.
+        far: 1 for each with an input far outside the bounds and the earlier rows; else 0.
+        starts: 1 for the first row of each call to `observe`; else 0.
     """
 
     x: Floats
@@ -35,10 +37,12 @@ class Observations:
     noise: Floats
     numbers: Floats
     surprising: Floats
+    far: Floats
+    starts: Floats
 
     @classmethod
     def of(cls, x: Floats, y: Floats, noise: Floats) -> Self:
-        return cls(x, y, noise, np.full(len(x), np.nan), np.zeros(len(x)))
+        return cls(x, y, noise, np.full(len(x), np.nan), *np.zeros((3, len(x))))
 
     @classmethod
     def none(cls, inputs: int, outputs: int) -> Self:
@@ -52,7 +56,7 @@ class Observations:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     def numbered(self) -> NDArray[np.int64]:
@@ -64,20 +68,26 @@ class Observations:
         return len(self) if np.isnan(last) else int(last) + 1
 
     def followed_by(self, rows: "Observations", least: int = 0) -> Self:
-        """With `rows`, which take the next numbers, from `least` on."""
-        numbers = max(self.next_number, least) + np.arange(len(rows), dtype=np.float64)
-        return self.concatenate([self, replace(rows, numbers=numbers)])
-
-    def flagged(self, rows: NDArray[np.bool_]) -> Self:
-        return replace(self, surprising=rows.astype(np.float64))
+        """Append `rows` as one batch. They take the next numbers, from `least` on."""
+        count = np.arange(len(rows), dtype=np.float64)
+        numbers, starts = max(self.next_number, least) + count, (count == 0).astype(np.float64)
+        return self.concatenate([self, replace(rows, numbers=numbers, starts=starts)])
 
     def blanked(self, rows: NDArray[np.bool_]) -> Self:
         return replace(self, y=np.where(rows[:, None], np.nan, self.y))
 
+    def erased(self, rows: NDArray[np.bool_], point: Floats) -> Self:
+        """Leave nothing of these rows but their place, with `point` for their inputs."""
+        x, noise = (
+            np.where(rows[:, None], point, self.x),
+            np.where(rows[:, None], np.nan, self.noise),
+        )
+        return replace(self.blanked(rows), x=x, noise=noise)
+
     def seen(self, units: Units) -> Self:
         """In the GP's units."""
         y, noise = units.measured(self.y, self.noise)
-        return type(self)(units.inputs.logged(self.x), y, noise, self.numbers, self.surprising)
+        return replace(self, x=units.inputs.logged(self.x), y=y, noise=noise)
 
     def of_output(self, output: int | slice, without: Outliers | None = None) -> NDArray[np.intp]:
         """The positions of those that measured it."""
@@ -102,14 +112,17 @@ class Observations:
         noise = arrays.take("observed/noise", *y.shape, nan=True)
         if (noise < 0).any():
             raise BadFile("the model file has an observation with negative noise")
-        arrays.require(not np.isnan(y).all(axis=1).any(), "observed/y")
         if "observed/numbers" not in arrays:
             return cls.of(x, y, noise)
         numbers = arrays.take("observed/numbers", len(x), nan=True)
         stated = np.nan_to_num(numbers)
         whole = (stated % 1 == 0) & (stated >= 0) & (stated < LARGEST_NUMBER)
         arrays.require(bool(whole.all()), "observed/numbers")
-        return cls(x, y, noise, numbers, arrays.take("observed/surprising", len(x)))
+        flags = (
+            arrays.take(name, len(x)) if name in arrays else np.zeros(len(x))
+            for name in ("observed/surprising", "observed/far", "observed/starts")
+        )
+        return cls(x, y, noise, numbers, *flags)
 
     def to_bytes(self) -> bytes:
         return container.pack(_FORMAT, _VERSION, None, self.arrays())

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from distill.data.bounds import complete_bounds, parse_bounds
+from distill.data.bounds import parse_bounds
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.options import Options
 from distill.pipeline.distillation import Distillation
-from distill.pipeline.ledger import Ids
+from distill.pipeline.edits import with_bounds, with_unstated_ends, without_rows
+from distill.pipeline.ledger import Ids, Ledger
 from distill.pipeline.observations import Observations
 from distill.pipeline.task import require_consistent, require_trainable
-from distill.posterior.units import Units
 from distill.records import brief
 from distill.teachers.exact import ExactTeacher
 from distill.teachers.review import FEWEST_ROWS_TO_FIT
@@ -25,49 +25,67 @@ _GROWTH = 1.25
 
 @dataclass(frozen=True)
 class Revision:
-    """`model` has the new bounds and has forgotten its rows. Its students are still the old."""
+    """`model` has the new bounds and has forgotten its rows. Its students are still the old.
+
+    Attributes:
+        from_scratch: whether the refit must ignore the old hyperparameters, since a forgotten row
+            shaped them.
+        warm_start: whether training may start from the old students.
+    """
 
     model: Distillation
     options: Options
     refit: bool
-    same_bounds: bool
-    notes: tuple[str, ...]
+    from_scratch: bool
+    warm_start: bool
 
 
 def revise(
     model: Distillation,
     observations: Observations,
     *,
-    refit: bool,
+    refit: bool | None,
     forget: Any,
+    confirm: Any,
     bounds: Any,
     options: Mapping[str, Any],
 ) -> Revision:
-    """Refuse everything that can be known to be wrong before any training."""
+    """Apply the user's changes, and refuse all that can be known to be wrong before training."""
     model.teachers[0].require_present()
-    updated, units, ledger = _options(model, options), _units(model.units, bounds), model.ledger
+    updated, old = _options(model, options), model
     if refit and not model.keeps_rows:
         raise UnsupportedModel(
             "refit: a sparse, grouped or variational teacher does not keep its training rows, so "
             "its hyperparameters cannot be fitted again; distil the whole dataset anew"
         )
-    ids, notes = _known(forget, model, observations), []
-    fitted = observations[: ledger.fitted]
-    if model.keeps_rows and not refit:
-        # A model that began without rows has no hyperparameters to keep. Nor is it any use to
-        # forget a mistake and keep a fit that was made for its sake.
-        unfitted = not ledger.table and any(one.fitted is False for one in model.reports)
-        for_a_mistake = np.isin(ledger.of(fitted)[fitted.surprising > 0], ids).any()
-        refit = unfitted or bool(updated.auto_refit and for_a_mistake)
-        shaped_the_fit = (ids < ledger.table).any() or np.isin(ids, ledger.of(fitted)).any()
-        if shaped_the_fit and not refit and any(one.fitted for one in model.reports):
-            notes.append(
-                "the hyperparameters were fitted with rows that are now forgotten; if those were "
-                "mistakes, distil again with refit"
-            )
-    revised = replace(_without(model, observations, ids), units=units)
-    same_bounds = np.array_equal(units.bounds, model.units.bounds)
-    return Revision(revised, updated, refit, same_bounds, tuple(notes))
+    forgotten = np.setdiff1d(_ids(forget, "forget", model, observations), model.ledger.forgotten)
+    confirmed = _ids(confirm, "confirm", model, observations)
+    model = without_rows(model, observations, forgotten)
+    model = with_bounds(model, parse_bounds(bounds, model.units.inputs))
+    ledger = _confirming(model, observations, confirmed)
+
+    shaped = model.keeps_rows and _shaped_the_fit(forgotten, old, observations)
+    readmitted = np.intersect1d(ledger.withheld, ledger.explained)
+    if refit is False and len(readmitted):
+        raise InvalidInput(
+            f"refit: the last refit left out row {readmitted[0]}, so taking it in needs another"
+        )
+    if refit is None:
+        refit = bool(len(readmitted)) or (shaped and _was_fitted_to_its_rows(old))
+    elif not _was_fitted_to_its_rows(old):
+        shaped = shaped and refit  # The user keeps hyperparameters that they gave.
+    # A model that began without rows has no hyperparameters to keep.
+    refit = refit or (not ledger.table and any(one.fitted is False for one in model.reports))
+    shaped = shaped or ledger.fit_saw_forgotten
+    ledger = replace(ledger, fit_saw_forgotten=shaped and not refit)
+    if refit:
+        ledger = replace(ledger, withheld=ledger.unconfirmed(observations))
+        model = with_unstated_ends(model)
+
+    # A student's weights and basis functions hold traces of every row that it has seen.
+    unseen = np.isin(forgotten, ledger.of(observations)[model.distilled :]).all()
+    warm_start = bool(unseen) and np.array_equal(model.units.bounds, old.units.bounds)
+    return Revision(replace(model, ledger=ledger), updated, refit, shaped and refit, warm_start)
 
 
 def is_refit_due(model: Distillation, observations: Observations) -> bool:
@@ -75,7 +93,10 @@ def is_refit_due(model: Distillation, observations: Observations) -> bool:
     rows, then = ledger.table + len(observations), ledger.table + ledger.fitted
     if rows < FEWEST_ROWS_TO_FIT or rows <= then or not model.keeps_rows:
         return False
-    since = ledger.of(observations)[ledger.fitted :]
+    if (model.guessing(observations[:0]) & ~model.guessing(observations)).any():
+        return True  # An output that was measured late now has enough rows to be fitted.
+    # A refit would leave a row far outside the bounds out, so that row is no reason for one.
+    since = ledger.of(observations)[ledger.fitted :][observations.far[ledger.fitted :] == 0]
     return rows >= _GROWTH * then or bool(np.isin(ledger.surprising(observations), since).any())
 
 
@@ -90,51 +111,50 @@ def _options(model: Distillation, changes: Mapping[str, Any]) -> Options:
     return updated
 
 
-def _units(units: Units, bounds: Any) -> Units:
-    """What is not stated stays."""
-    stated = parse_bounds(bounds, units.inputs)
-    stated = np.where(np.isnan(stated), units.bounds, stated)
-    return replace(units, bounds=complete_bounds(stated, units.inputs, units.bounds.T))
-
-
-def _known(forget: Any, model: Distillation, observations: Observations) -> Ids:
-    """Those that are not forgotten already."""
-    forget = forget.tolist() if hasattr(forget, "tolist") else forget
-    given = list(forget) if isinstance(forget, list | tuple | set | range) else [forget]
+def _ids(given: Any, field: str, model: Distillation, observations: Observations) -> Ids:
+    if given is None:
+        return np.empty(0, np.int64)
+    given = given.tolist() if hasattr(given, "tolist") else given
+    ids = list(given) if isinstance(given, list | tuple | set | range) else [given]
     ledger = model.ledger
     known = set(np.concatenate([*ledger.ids, ledger.of(observations), ledger.forgotten]).tolist())
-    for one in given if forget is not None else ():
+    for one in ids:
         if not isinstance(one, Integral) or isinstance(one, bool):
-            raise InvalidInput(f"forget: expected the ids of rows, got {brief(one)}")
+            raise InvalidInput(f"{field}: expected the ids of rows, got {brief(one)}")
         if one not in known and not model.keeps_rows and 0 <= int(one) < ledger.table:
             raise UnsupportedModel(
-                f"forget: row {one} is of the first table, which a sparse or grouped teacher does "
+                f"{field}: row {one} is of the first table, which a sparse or grouped teacher does "
                 "not keep; correct the table, and distil it anew"
             )
         if one not in known:
-            message = f"forget: no row has the id {brief(one)}; `rows` lists them"
+            message = f"{field}: no row has the id {brief(one)}; `rows` lists them"
             raise InvalidInput(message, code="unknown_row")
-    return np.setdiff1d(np.array([] if forget is None else given, np.int64), ledger.forgotten)
+    return np.array(ids, np.int64)
 
 
-def _without(model: Distillation, observations: Observations, ids: Ids) -> Distillation:
-    if not len(ids):
-        return model
-    ledger, observed = model.ledger, model.ledger.of(observations)
-    before, kept = ledger.remembered(observations), [~np.isin(own, ids) for own in ledger.ids]
-    ledger = replace(
-        ledger,
-        ids=tuple(own[rows] for own, rows in zip(ledger.ids, kept, strict=True)),
-        forgotten=np.union1d(ledger.forgotten, ids),
+def _confirming(model: Distillation, observations: Observations, ids: Ids) -> Ledger:
+    """Accept these rows, and any row far outside the old bounds that the new bounds hold."""
+    ledger, (low, high) = model.ledger, model.units.bounds.T
+    if len(both := np.intersect1d(ids, ledger.forgotten)):
+        raise InvalidInput(f"confirm: row {both[0]} is forgotten; observe it again instead")
+    inside = ledger.of(observations)[((low <= observations.x) & (observations.x <= high)).all(1)]
+    covered = np.intersect1d(inside, ledger.unconfirmed(observations))
+    return replace(ledger, explained=np.union1d(ledger.explained, np.append(ids, covered)))
+
+
+def _shaped_the_fit(ids: Ids, model: Distillation, observations: Observations) -> bool:
+    """Say whether the hyperparameters may depend on any of these rows."""
+    ledger = model.ledger
+    if any(report.fitted is False for report in model.reports):
+        return bool(len(ids))  # An unfitted prior takes its level and spread from every row.
+    fitted = np.setdiff1d(ledger.of(observations)[: ledger.fitted], ledger.withheld)
+    return bool((ids < ledger.table).any() or np.isin(ids, fitted).any())
+
+
+def _was_fitted_to_its_rows(model: Distillation) -> bool:
+    """Say whether that is known. The hyperparameters of a given GP may have been set by hand."""
+    return (
+        model.reports[0].fitted is not None
+        or model.ledger.fitted > 0
+        or any(isinstance(one, ExactTeacher) and one.fitted_noise for one in model.teachers)
     )
-    if model.shared:
-        if not (kept[0].any() or len(ledger.remembered(observations).of_output(0))):
-            raise InvalidInput("forget: a model with shared_kernel must keep a row")
-        shared = model.shared.keeping(kept[0])
-        return replace(model, ledger=ledger, shared=shared, teachers=shared.outputs)
-    teachers = list(model.teachers)
-    for i, (teacher, report) in enumerate(zip(teachers, model.reports, strict=True)):
-        if isinstance(teacher, ExactTeacher) and teacher.rows:
-            later = ~np.isin(observed[before.of_output(i, report.outliers)], ids)
-            teachers[i] = teacher.keeping(kept[i], later)
-    return replace(model, ledger=ledger, teachers=tuple(teachers))

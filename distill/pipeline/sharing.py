@@ -7,16 +7,14 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.data.dataset import Dataset
-from distill.gp.prior import OutputScaling
 from distill.gp.rows import Rows
 from distill.pipeline import teaching
 from distill.pipeline.observations import Observations
 from distill.pipeline.revision import Revision
 from distill.posterior.box import Box
-from distill.posterior.several import Scales
 from distill.run import Run
 from distill.teachers.review import Review
-from distill.teachers.shared import SharedTeacher
+from distill.teachers.shared import SharedTeacher, scales_of
 
 
 class Sharing(NamedTuple):
@@ -31,8 +29,7 @@ class Sharing(NamedTuple):
 
 def from_dataset(data: Dataset, box: Box, run: Run) -> Sharing:
     noise = np.full(len(data), np.nan if data.noise_variance is None else 0.0)
-    scalings = [OutputScaling.of(y) for y in data.y.T]
-    scales = Scales(*np.array([(one.shift, one.scale) for one in scalings]).T)
+    scales = scales_of(data.y)
     varying = np.ptp(data.y, axis=0) > 0  # A constant says nothing about the kernel.
     y = scales.standardised(data.y)[:, varying if varying.any() else [0]]
     gp = teaching.fitted(Rows(data.x, y, noise), box, run.part(0.0, 0.8))
@@ -48,13 +45,15 @@ def with_observations(revision: Revision, seen: Observations, run: Run) -> Shari
     assert kept is not None
     limits.require(kept.observing(observed).unit.size, limits.SPEC_ROWS, "rows with shared_kernel")
     if revision.refit:
-        afresh = teaching.is_afresh(model, before, seen)
-        kept = kept.refitted(
-            observed, box, run.part(0.0, 0.8, "fitting the teacher"), afresh=afresh
+        afresh, part = (
+            teaching.is_afresh(model, before, seen),
+            run.part(0, 0.8, "fitting the teacher"),
         )
+        kept = kept.refitted(observed, box, part, afresh=afresh, from_scratch=revision.from_scratch)
     teacher, run = kept.observing(observed), run.part(0.8, 1.0, teaching.STAGE)
     just_fitted = revision.refit and any(map(teaching.can_be_fitted, teacher.y.T))
-    reviews = _judged(teacher, before.fitted is not False or just_fitted, box, run)
+    still_fitted = before.fitted is not False and not revision.from_scratch
+    reviews = _judged(teacher, still_fitted or just_fitted, box, run)
     misfits = teaching.misfits_among(seen.of_output(slice(None)), reviews)
     return Sharing(teacher, reviews, kept, misfits=misfits)
 

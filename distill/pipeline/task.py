@@ -10,11 +10,12 @@ import numpy as np
 
 from distill import limits
 from distill.backends.ops import Floats
-from distill.data.bounds import complete_bounds, parse_bounds
+from distill.data.bounds import complete_bounds, parse_bounds, range_of
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput, TooLarge, UnsupportedModel
 from distill.gp.rows import count_distinct
 from distill.options import Options
+from distill.pipeline.origin import Origin
 from distill.posterior.box import Box
 from distill.posterior.units import Units
 from distill.records import brief
@@ -34,6 +35,7 @@ class Task:
     source: Dataset | Spec
     units: Units
     options: Options
+    origin: Origin
 
     @property
     def box(self) -> Box:
@@ -82,14 +84,16 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
         require_trainable(options, source.teachers)
         x = inputs.unlogged(np.concatenate([teacher.support for teacher in source.teachers]))
         stated = np.where(np.isnan(stated), source.bounds, stated)
-    units = Units(
-        inputs,
-        complete_bounds(stated, inputs, x if len(x) else np.ones((1, len(inputs)))),
-        source.log_outputs,
-    )
-    if isinstance(source, Dataset):
-        return Task(_as_seen(source, units) if len(x) else source, units, options.settled(True))
-    return Task(source, units, options.settled(False))
+    rows = x if len(x) else np.ones((1, len(inputs)))
+    units = Units(inputs, complete_bounds(stated, inputs, rows), source.log_outputs)
+    unstated_ends = np.where(np.isnan(stated), range_of(rows), np.nan)
+    unstated_ends[list(inputs.categorical)] = np.nan  # A level without rows may be tried too.
+    whole = [item.integer for item in inputs.items]
+    unstated_ends[whole] = np.where(np.isnan(stated), units.bounds, np.nan)[whole]
+    if not isinstance(source, Dataset):
+        return Task(source, units, options.settled(False), Origin(unstated_ends=unstated_ends))
+    origin = Origin(source.reading, source.doubts, unstated_ends)
+    return Task(_as_seen(source, units) if len(x) else source, units, options.settled(True), origin)
 
 
 def _as_seen(data: Dataset, units: Units) -> Dataset:

@@ -38,6 +38,10 @@ from distill.teachers.review import (
 STAGE = "conditioning the teacher"
 NO_POSITIONS = np.empty(0, np.intp)
 _MOST_OUTLIERS_NAMED = 10_000  # The report is one JSON document, and is kept small.
+_OUTLYING_ROWS = (
+    "a few rows lie far from all others and make much of the teacher's error; if they may be "
+    "mistakes, the option `robust` leaves them out and names them"
+)
 
 
 class Teaching(NamedTuple):
@@ -106,6 +110,8 @@ def with_observations(revision: Revision, seen: Observations, output: int, run: 
     """`seen` is in the GP's units."""
     model, refit, robust = revision.model, revision.refit, run.options.robust
     kept, before, box = model.teachers[output], model.reports[output], model.box
+    # A given GP keeps the form of its kernel and its mean, which a fit from scratch would choose.
+    from_scratch = revision.from_scratch and before.fitted is not None
     observed, positions = seen.rows(output, np.nan), seen.of_output(output)
 
     def outlying(teacher: Teacher) -> Mask:
@@ -117,7 +123,11 @@ def with_observations(revision: Revision, seen: Observations, output: int, run: 
     out = outlying(kept)
     if refit:
         fitting = run.part(0.0, 0.8, "fitting the teacher")
-        kept = kept.refitted(observed[~out], box, fitting, afresh=is_afresh(model, before, seen))
+        if from_scratch and isinstance(kept, ExactTeacher):
+            kept = kept.fitted_from_scratch(observed[~out], box, fitting)
+        else:
+            afresh = is_afresh(model, before, seen)
+            kept = kept.refitted(observed[~out], box, fitting, afresh=afresh)
         if out.any():  # The new hyperparameters may explain what the old ones could not.
             out &= outlying(kept)
     run, noise = run.part(0.8, 1.0, STAGE), np.nan_to_num(observed.noise, nan=kept.noise_variance)
@@ -129,7 +139,8 @@ def with_observations(revision: Revision, seen: Observations, output: int, run: 
         is_fitted, name = bool(getattr(kept, "fitted_noise", 0)), model.output_names[output]
         review = _advised(review, rows, is_fitted, model.units, output, name, run)
     else:
-        review = review.cautioned(before.cautions)
+        # Outlying rows are looked for again below, since they may have been forgotten.
+        review = review.cautioned(one for one in before.cautions if one != _OUTLYING_ROWS)
     if refit and isinstance(kept, ExactTeacher):
         review = review.warned(_kept_noise(kept, review.report))
     if before.outliers is not None or robust:
@@ -141,7 +152,7 @@ def with_observations(revision: Revision, seen: Observations, output: int, run: 
             ["robust screened only the observations; to screen the original rows, train anew"]
         )
     if rows and teacher.prior and before.fitted is not None:
-        is_fitted = before.fitted or (refit and can_be_fitted(rows.y))
+        is_fitted = (before.fitted and not from_scratch) or (refit and can_be_fitted(rows.y))
         review = judged(review, teacher.prior, rows.y, is_fitted)
     return Teaching(teacher, review, kept, misfits=misfits_among(positions[~out], [review]))
 
@@ -176,7 +187,10 @@ def _naming(review: Review, found: Outliers | None) -> Review:
 def judged(review: Review, prior: Prior, y: Floats, is_fitted: bool) -> Review:
     """With the warnings about a teacher of a dataset, whose rows have `y`."""
     review = replace(review, report=review.report.model_copy(update={"fitted": is_fitted}))
-    return review.warned(_concerns(review, prior, y))
+    review = review.warned(_concerns(review, prior, y))
+    if is_fitted and review.shows_outliers and review.report.outliers is None:
+        return review.cautioned([_OUTLYING_ROWS])
+    return review
 
 
 def _concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
@@ -197,11 +211,6 @@ def _concerns(review: Review, prior: Prior, y: Floats) -> Iterator[str]:
         )
     elif not review.report.fitted:
         yield "the kernel still has its starting values, so the std is a guess; refit to fit it"
-    elif review.report.outliers is None and review.shows_outliers:
-        yield (
-            "a few rows lie far from all others and make much of the teacher's error; if they may "
-            "be mistakes, the option `robust` leaves them out and names them"
-        )
 
 
 def _advised(

@@ -79,6 +79,9 @@ class Figures(Record):
         None, description="The one-point predictions that repay `seconds`; null if none do."
     )
     warnings: tuple[str, ...]
+    doubts: tuple[str, ...] = Field(
+        (), description="The warnings about the data that keep the verdict from being green."
+    )
 
     @model_validator(mode="before")
     @classmethod

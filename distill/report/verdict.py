@@ -60,7 +60,7 @@ def judge(
 
     `surprising` has the ids of those, old or new, that lay far from their predictions.
     """
-    findings: list[tuple[Trust, str]] = []
+    findings: list[tuple[Trust, str]] = [("caution", _said(doubt)) for doubt in report.doubts]
     if surprising:
         findings.append(("caution", _surprise(surprising)))
     concerns = [(one.name, *c) for one in report.outputs for c in _concerns(one, report.target_kl)]
@@ -141,12 +141,12 @@ def _surprise(ids: Sequence[int]) -> str:
     listed = ", ".join(map(str, ids[:_IDS_SHOWN])) + ", ..." * (len(ids) > _IDS_SHOWN)
     if len(ids) == 1:
         return (
-            f"The row with the id {listed} is surprising: it lay far from its prediction, and no "
-            "refit has explained it. If it is a mistake, forget it."
+            f"The row with the id {listed} is surprising: it lay far from its prediction or far "
+            "outside the bounds. Forget it if it is a mistake, and confirm it if it is right."
         )
     return (
-        f"The rows with the ids {listed} are surprising: they lay far from their predictions, and "
-        "no refit has explained them. If they are mistakes, forget them."
+        f"The rows with the ids {listed} are surprising: they lay far from their predictions or "
+        "far outside the bounds. Forget those that are mistakes, and confirm those that are right."
     )
 
 

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import threads_for
 from distill.data.inputs import Inputs
 from distill.data.stored import Arrays, Stored
 from distill.gp.prior import OutputScaling, Prior
@@ -122,6 +123,32 @@ class ExactTeacher(ProcessTeacher):
             prior=prior, data=data, noise_variance=own + new, fitted_noise=new, folded=folded
         )
 
+    def fitted_from_scratch(self, observed: Rows, box: Box, run: Run) -> Self:
+        """Fit a prior to its rows and to `observed`, as if they had been the first table.
+
+        Unlike `refitted`, this keeps nothing of the old prior, not even its scaling.
+        """
+        # Late, since predicting needs no torch.
+        from distill.teachers.fit.search import fit_prior, guess_prior, with_noise
+
+        data, own = self.data, np.nan if self.fitted_noise else self.noise_variance
+        if self.fitted_noise:
+            data = replace(data, noise=np.full(len(data.y), np.nan))
+        elif len(data.y):
+            if not np.ptp(data.noise):  # It may have been raised to a floor of the old scale.
+                data = replace(data, noise=np.minimum(data.noise, own))
+            own = float(data.noise.mean())
+        rows = data.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
+        fit = fit_prior(rows, box, run) if len(rows.y) else guess_prior(box, run.options, own)
+        noise = fit.noise if np.isnan(own) else own
+        return type(self)(
+            prior=fit.prior,
+            data=with_noise(data, fit.prior, noise),
+            noise_variance=noise,
+            fitted_noise=noise if self.fitted_noise else 0.0,
+            folded=fit.folded,
+        )
+
     def numbers(self, size: int) -> int:
         return size * (len(self.data.x.T) + 2 + size)
 
@@ -188,5 +215,6 @@ def _well_ordered(prior: Prior, rows: Rows) -> Rows:
         std = np.sqrt(np.where(variance > 0, variance, 1.0))
         gram /= std
         gram /= std[:, None]
-    order = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)[1] - 1
+    with threads_for(len(gram)):
+        order = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)[1] - 1
     return Rows(rows.x[order], rows.y[order], rows.noise[order])

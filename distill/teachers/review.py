@@ -85,9 +85,11 @@ class Review:
         return replace(self, warnings=(*self.warnings, *warnings))
 
     def cautioned(self, cautions: Iterable[str]) -> Self:
-        """With warnings that the verdict repeats, and that outlast a re-distillation."""
-        report = self.report.model_copy(update={"cautions": tuple(cautions)})
-        return replace(self.warned(report.cautions), report=report)
+        """Add warnings that the verdict repeats, and that last until the next refit."""
+        every = tuple(dict.fromkeys([*self.report.cautions, *cautions]))
+        warnings = tuple(dict.fromkeys([*self.warnings, *every]))
+        report = self.report.model_copy(update={"cautions": every})
+        return replace(self, report=report, warnings=warnings)
 
 
 def doubts(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:

@@ -24,6 +24,12 @@ from distill.teachers.process import ProcessRecord
 from distill.teachers.review import FEWEST_ROWS_TO_FIT, Review
 
 
+def scales_of(y: Floats) -> Scales:
+    """Return the level and the spread of each column of `y`."""
+    scalings = [OutputScaling.of(column) for column in y.T]
+    return Scales(*np.array([(one.shift, one.scale) for one in scalings]).T)
+
+
 @dataclass(frozen=True, eq=False)
 class SharedTeacher:
     """Output j is `shift_j + scale_j f_j`, where the `f_j` are independent draws of one GP.
@@ -91,11 +97,11 @@ class SharedTeacher:
                 "held_out": own and own.score(),
             }
             report = review.report.model_copy(update=changes)
-            yield Review(
-                report,
-                review.warnings * (not j),
-                misfits=own.misfits() if isinstance(own, held_out.LeftOut) else None,
-            )
+            warnings = () if j else review.warnings  # They are about the kernel, so said once.
+            if isinstance(own, held_out.LeftOut):
+                yield Review(report, warnings, own.shows_outliers(), misfits=own.misfits())
+            else:
+                yield Review(report, warnings)
 
     def observing(self, rows: Rows) -> Self:
         """`rows.y` and `rows.noise` are k x p; a noise of NaN is the model's own."""
@@ -106,15 +112,23 @@ class SharedTeacher:
     def keeping(self, rows: NDArray[np.bool_]) -> Self:
         return type(self)(self.unit.keeping(rows, rows[:0]), self.y[rows], self.scales)
 
-    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> Self:
-        """As `Teacher.refitted`."""
-        varying = np.ptp(np.concatenate([self.y, observed.y]), axis=0) > 0
+    def refitted(
+        self, observed: Rows, box: Box, run: Run, *, afresh: bool, from_scratch: bool
+    ) -> Self:
+        """Fit the kernel and the scales again, as `ExactTeacher` does for one output."""
+        y = np.concatenate([self.y, observed.y])
+        scales = scales_of(y) if from_scratch else self.scales
+        varying = np.ptp(y, axis=0) > 0
         if not varying.any():
-            return self
-        own, new = self.scales.standardised(self.y), self.scales.rows(observed)
+            return replace(self, scales=scales)
+        own, new = scales.standardised(self.y), scales.rows(observed)
         gp = replace(self.unit, data=replace(self.unit.data, y=own[:, varying]))
-        gp = gp.refitted(replace(new, y=new.y[:, varying]), box, run, afresh=afresh)
-        kept = self.of(gp, self.y, self.scales)
+        new = replace(new, y=new.y[:, varying])
+        if from_scratch:
+            gp = gp.fitted_from_scratch(new, box, run)
+        else:
+            gp = gp.refitted(new, box, run, afresh=afresh)
+        kept = self.of(gp, self.y, scales)
         return replace(kept, scales=kept.observing(observed).rescaled().scales)
 
     def lean(self) -> Self:

@@ -96,11 +96,6 @@ def test_a_refit_explains_what_only_the_kernel_had_wrong():
     assert model.redistill(refit=True).describe()["surprising"] == []
 
 
-def test_forgetting_a_row_of_the_fit_says_so(sine):
-    with pytest.warns(distill.DistillWarning, match="fitted with rows that are now forgotten"):
-        assert sine.redistill(forget=[3]).rows()["id"] == [i for i in range(20) if i != 3]
-
-
 @pytest.mark.parametrize("forget", [[20], [-1], ["3"], [1.5], [True]])
 def test_what_is_no_id_is_refused(sine, forget):
     with pytest.raises(distill.DistillError, match="forget: "):
@@ -119,7 +114,7 @@ def test_new_bounds_follow_a_series(sine):
 
 def test_the_warning_of_an_unfitted_kernel_lasts_until_it_is_fitted():
     model = quietly(distill.train, distill.Dataset(X[::6], Y[::6]))
-    model = quietly(model.observe, X, Y)
+    model = quietly(model.observe, X, Y, repeats="keep")
     with pytest.warns(distill.DistillWarning, match="still has its starting values"):
         model = model.redistill()
     assert "has not been fitted" in repr(model)

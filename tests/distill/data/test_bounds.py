@@ -16,10 +16,10 @@ X = np.array([[0.0, 0, 10], [20, 1, 30]])
 @pytest.mark.parametrize(
     ("given", "load", "day"),
     [
-        (None, [-1, 21], [9, 31]),
+        (None, [0, 21], [9, 31]),
         ({"load": (0, 5)}, [0, 5], [9, 31]),
         ({"load": np.array([0, 5]), "day": [None, "1970-03-01"]}, [0, 5], [9, 59]),
-        ([[None, 50], None, ["1970-01-01", 40]], [-1, 50], [0, 40]),
+        ([[None, 50], None, ["1970-01-01", 40]], [0, 50], [0, 40]),
     ],
 )
 def test_what_is_unstated_comes_from_the_data_with_a_margin(given, load, day):

@@ -73,8 +73,9 @@ def test_every_array_is_checked_even_under_a_valid_checksum(request, kind, point
     model = request.getfixturevalue(kind)
     x = points_in(model, 1)
     manifest, tensors = opened(model.observe(x, model.predict(x).mean, noise_variance=1).to_bytes())
+    may_be_nan = ("observed/noise", "observed/numbers", "unstated_ends")
     for name, array in tensors.items():
-        if array.size and name not in ("observed/noise", "observed/numbers"):  # NaN is a default.
+        if array.size and name not in may_be_nan:
             with pytest.raises(distill.DistillError, match="model file"):
                 distill.Model.from_bytes(sealed(manifest, {**tensors, name: damage(array)}))
 

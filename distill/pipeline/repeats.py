@@ -1,0 +1,97 @@
+"""Recognises the rows of a table that the model has been given before.
+
+Users keep one sheet, add rows to it, and observe the whole sheet again. Counting the old rows twice
+would shrink the variance on no evidence. A real replicate can also equal an earlier row, so a row
+counts as a copy only if the batch that it first came in has come again too.
+"""
+
+from collections import defaultdict
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distill.backends.ops import Floats
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.listing import first_table
+from distill.pipeline.observations import Observations
+
+Repeats: TypeAlias = Literal["skip", "keep"]
+Cells: TypeAlias = NDArray[np.bool_]
+
+_SAME = 1e-13  # Relative. A spreadsheet keeps 15 digits, and a logarithm and back loses one more.
+_FEWEST_TO_RECOGNISE = 3  # Fewer distinct results may all be equal to earlier ones by chance.
+
+
+def copied_cells(model: Distillation, earlier: Observations, new: Observations) -> Cells:
+    """Mark the values of `new.y` that only repeat earlier rows.
+
+    A row may be a copy in part, when a second output has been filled in since it was first sent.
+    """
+    if len(new) == 1:
+        return np.zeros(new.y.shape, bool)
+    table, kept = first_table(model)[1], ~model.ledger.is_forgotten(earlier)
+    known = Observations.concatenate([table, earlier[kept]])
+    batch = np.append(np.full(len(table), -1), np.cumsum(earlier.starts)[kept])
+    candidates = _equal_rows(known, new)
+    if not candidates:
+        return np.zeros(new.y.shape, bool)
+    found = np.zeros(len(known), bool)
+    for own in (np.flatnonzero(batch == one) for one in np.unique(batch[list(candidates)])):
+        recurs = _paired(own, candidates, known, new)[0]
+        found[own] = _came_again(known.y[own], recurs)
+    everything = np.arange(len(known))
+    if _came_again(known.y, _paired(everything, candidates, known, new)[0]):
+        found[:] = True
+    return _paired(everything[found], candidates, known, new)[1]
+
+
+def _came_again(y: Floats, recurs: NDArray[np.bool_]) -> bool:
+    """Say whether a batch was sent again: whole, or with a few rows corrected or deleted.
+
+    A pass/fail or coarsely rounded result repeats by chance, so a part of a batch is recognised
+    only if most of its results differ from each other.
+    """
+    if recurs.all():
+        return True
+    distinct = len(np.unique(np.nan_to_num(y[recurs], nan=np.inf), axis=0))
+    return distinct >= _FEWEST_TO_RECOGNISE and 2 * distinct > len(y)
+
+
+def _equal_rows(known: Observations, new: Observations) -> dict[int, NDArray[np.intp]]:
+    """Map each known row to the new rows that have its inputs and all of its results."""
+    with np.errstate(over="ignore"):  # Rounded inputs only narrow the search.
+        old_keys, new_keys = ((rows.x + 0.0).astype(np.float32) for rows in (known, new))
+    groups = defaultdict[bytes, list[int]](list)
+    for row, key in enumerate(new_keys):
+        groups[key.tobytes()].append(row)
+    at_input = {key: np.array(rows) for key, rows in groups.items()}
+    old_values, new_values = (np.hstack([rows.x, rows.y]) for rows in (known, new))
+    equal = {}
+    for row in np.flatnonzero(np.isin(old_keys[:, 0], new_keys[:, 0])).tolist():
+        if (rows := at_input.get(old_keys[row].tobytes())) is not None:
+            values = old_values[row]
+            same = np.abs(new_values[rows] - values) <= _SAME * np.abs(values)
+            if len(rows := rows[(same | np.isnan(values)).all(axis=1)]):
+                equal[row] = rows
+    return equal
+
+
+def _paired(
+    rows: NDArray[np.intp],
+    candidates: dict[int, NDArray[np.intp]],
+    known: Observations,
+    new: Observations,
+) -> tuple[NDArray[np.bool_], Cells]:
+    """Pair each of the known `rows` with at most one new row, and use no new value twice.
+
+    Returns which of those rows found a partner, and the cells of `new.y` that they account for.
+    """
+    recurs, used = np.zeros(len(rows), bool), np.zeros(new.y.shape, bool)
+    for i, row in enumerate(rows.tolist()):
+        if (partners := candidates.get(row)) is not None:
+            measured = ~np.isnan(known.y[row])
+            if len(free := partners[~(used[partners] & measured).any(axis=1)]):
+                used[free[0]] |= measured
+                recurs[i] = True
+    return recurs, used
