@@ -1,6 +1,8 @@
 """Requests on the wire: JSON, time-outs, retries, and refusals as exceptions."""
 
+import ipaddress
 import math
+import socket
 import time
 import uuid
 import weakref
@@ -55,7 +57,10 @@ class Transport:
         address, headers = _address(url), {"Authorization": f"Bearer {token}"} if token else {}
         self._timeout, self._retries = timeout, retries
         try:
-            self._http = httpx.Client(base_url=address, headers=headers)
+            # With a transport of its own, httpx ignores the environment's proxies. A proxy could
+            # not reach this machine's loopback, and would be handed the token and the rows.
+            direct = httpx.HTTPTransport() if _is_this_machine(address.host) else None
+            self._http = httpx.Client(base_url=address, headers=headers, transport=direct)
         except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
             message = f"the environment's proxy or certificates cannot be used ({error})"
             raise InvalidInput(message) from None
@@ -202,6 +207,19 @@ def _address(url: str) -> httpx.URL:
         if address.scheme in ("http", "https") and host and 0 <= (address.port or 0) < 2**16:
             return address
     raise InvalidInput(f"url: expected http://HOST:PORT, got {brief(url)}")
+
+
+def _is_this_machine(host: str) -> bool:
+    """Say whether `host` spells loopback, or the address 0.0.0.0 that `serve` may log."""
+    if host.removesuffix(".").rpartition(".")[2] == "localhost":
+        return True
+    try:
+        # The socket library also knows the short spellings, such as 127.1.
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+    except (OSError, ValueError):
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def _refusal(response: httpx.Response) -> DistillError:

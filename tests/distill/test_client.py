@@ -1,6 +1,7 @@
 """The client against a real service, and against a faulty one. tests/service uses it too."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -164,6 +165,25 @@ def test_only_what_is_safe_is_repeated(tmp_path):
         with pytest.raises(distill.DistillError, match="away"):
             client.distill(tmp_path / "data.csv", name="m")
     assert [b"the whole file" in body for body in bodies[1:]] == [True] * 3
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_this_machine_is_never_called_through_a_proxy(service, monkeypatch, variable):
+    proxied, port = [], httpx.URL(service.url).port
+
+    def note(request, _):
+        proxied.append(request.path)
+        return 200, b'{"ready": true}'
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with faulty(note) as proxy:
+        monkeypatch.setenv(variable, proxy)
+        # The last is a name that cannot exist, so that only the proxy answers for it.
+        for host in ("127.0.0.1", "LOCALHOST", "[::ffff:127.0.0.1]", "0.0.0.0", "gp.invalid"):
+            with distill.Client(f"http://{host}:{port}", "secret", retries=0) as client:
+                assert client.ready() or ":" in host  # A machine may lack IPv6.
+    assert proxied == [f"http://gp.invalid:{port}/ready"]
 
 
 def test_no_service_a_silent_one_and_another_program():
