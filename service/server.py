@@ -25,7 +25,6 @@ import uvicorn
 from threadpoolctl import threadpool_limits
 
 from distill.errors import DistillError, InvalidInput
-from distill.hosting import machine
 from service import logs
 from service.api.app import create_app
 from service.api.connection import Connection
@@ -75,7 +74,7 @@ class _Server(uvicorn.Server):
     def answer_at(self, listener: socket.socket) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # A full collection would otherwise walk all that was imported.
-        with closing(self._context.helpers), threadpool_limits(machine.threads()):
+        with closing(self._context.helpers), threadpool_limits(1):
             self.run(sockets=[listener])
 
 
@@ -125,17 +124,28 @@ def _listen(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         address = socket.getaddrinfo(settings.host, settings.port, family, socket.SOCK_STREAM)[0][4]
-        if not (ipaddress.ip_address(address[0]).is_loopback or settings.token or settings.open):
-            raise InvalidInput(
-                f"--host: at {settings.host} other machines could use and delete every model; set "
-                "DISTILL_TOKEN, or pass --open if that is what you want"
-            )
+        _require_token_if_reachable(settings, ipaddress.ip_address(address[0]).is_loopback)
         return socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise DistillError(
             f"cannot listen at {settings.host}, port {settings.port} ({error}); choose another "
             "with --host or --port"
         ) from None
+
+
+def _require_token_if_reachable(settings: Settings, loopback: bool) -> None:
+    """Refuse to serve other machines, directly or through a proxy, without a token or `open`."""
+    if settings.token or settings.open:
+        return
+    ways_in = [] if loopback else [f"--host: at {settings.host}"]
+    for name in ("allowed_hosts", "allowed_origins", "root_path"):
+        if getattr(settings, name):
+            ways_in.append(f"DISTILL_{name.upper()}: through a proxy,")
+    if ways_in:
+        raise InvalidInput(
+            f"{ways_in[0]} other machines could use and delete every model; set DISTILL_TOKEN, or "
+            "pass --open if that is what you want"
+        )
 
 
 def _run_supervised(name: str) -> None:

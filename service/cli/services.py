@@ -40,7 +40,7 @@ def add_commands(commands: Commands) -> None:
         "--open",
         action="store_true",
         default=None,
-        help="let other machines in without a token (otherwise set DISTILL_TOKEN)",
+        help="let other machines or a proxy in without a token (otherwise set DISTILL_TOKEN)",
     )
     _add_storage(parser)
     _add_storage(command(commands, worker))

@@ -32,7 +32,7 @@ def behind_nginx(folder, **settings):
     files = "-keyout gp.example.org.key -out gp.example.org.crt"
     command = f"openssl req -x509 -newkey rsa:2048 -nodes {names} {files}"
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    with Service(data=folder / "data", root_path="/gp/", **settings) as service:
+    with Service(data=folder / "data", root_path="/gp/", open=True, **settings) as service:
         text = (ROOT / "examples/nginx.conf").read_text().replace("/etc/ssl", str(folder))
         text = text.replace("127.0.0.1:8000", service.url.removeprefix("http://"))
         (folder / "site.conf").write_text(text.replace("listen 443", f"listen 127.0.0.1:{port}"))
