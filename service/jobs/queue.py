@@ -70,8 +70,12 @@ class Queue:
         self._client.destroy()
 
     def _workflows(self, states: list[str]) -> list[WorkflowStatus]:
+        """List our own workflows. DBOS also gives those that belong to no named application."""
         with refusing_when_unusable():
-            return self._client.list_workflows(status=states, load_input=False, load_output=False)
+            found = self._client.list_workflows(
+                name=_WORKFLOW, status=states, load_input=False, load_output=False
+            )
+        return [workflow for workflow in found if workflow.application_name == _APPLICATION]
 
 
 def consume(database: Database, worker: str, work: Callable[[str], None]) -> Callable[[], float]:
@@ -95,6 +99,9 @@ def consume(database: Database, worker: str, work: Callable[[str], None]) -> Cal
             "log_level": "WARNING",
         }
     )
+
+    # Otherwise DBOS also takes work from every queue that belongs to no named application.
+    DBOS.listen_queues(get_args(Kind))
 
     # A step, since a job may queue its follow-up, which DBOS forbids in a workflow's own body.
     @DBOS.workflow(name=_WORKFLOW)
