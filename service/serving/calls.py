@@ -189,6 +189,7 @@ class InferenceCall(_PredictionCall):
         self, content: bytes, name: str, version: int | None, header_length: str | None
     ) -> None:
         asked, self._raw = tensors.parse(content, header_length)
+        self._asked = asked
         self.tensor = asked.inputs[0]
         known = (*ALWAYS, *GRADIENTS, "covariance")
         self._binary = wanted = asked.binary_by_output(default=ALWAYS, known=known)
@@ -204,7 +205,7 @@ class InferenceCall(_PredictionCall):
         self._id = {} if asked.id is None else {"id": asked.id}
 
     def points(self, model: HostedModel) -> Floats:
-        return model.inputs.shaped(tensors.decode(self.tensor, self._raw), tensors.INPUT)
+        return tensors.points(self._asked, self._raw, model)
 
     def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)

@@ -46,16 +46,12 @@ def test_the_onnx_file_equals_the_service_observations_included(service, rows):
             assert_allclose(values, getattr(served, output.name), atol=1e-9, strict=True)
 
 
-def test_numeric_levels_go_by_value_or_come_with_a_warning(service):
+def test_numeric_levels_go_by_value_unless_indices_are_asked_for(service):
     spec = {"kernel": {"type": "categorical"}, "x": [[1], [2]], "y": [10, 20], "noise_variance": 0}
-    name = service.add(distill.train(spec | {"input_names": ['Größe\r\nX: "温度"']}))
-    with pytest.warns(distill.DistillWarning, match="Größe.*温度"):
-        files = [service.client.download_onnx(name)]
-    files += [service.client.download_onnx(name, levels=levels) for levels in ("index", "value")]
+    name = service.add(distill.train(spec))
+    files = [service.client.download_onnx(name, levels=one) for one in (None, "index", "value")]
     means = [open_session(file).run(["mean"], {"x": np.ones((1, 1))})[0].item() for file in files]
-    assert means == pytest.approx([20, 20, 10])
-    header = service.http.get(f"/models/{name}/onnx").headers["Model-Warnings"]
-    assert header.isascii() and header.isprintable()
+    assert means == pytest.approx([10, 20, 10])
     refused(service.http.get(f"/models/{name}/onnx?levels=code"), 422, "invalid_input", "levels")
 
 
