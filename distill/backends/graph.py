@@ -58,6 +58,13 @@ class Graph:
         named = {name: Output(position[value], shape) for name, (value, shape) in outputs.items()}
         return cls(tuple(steps), named)
 
+    def symbols(self) -> list[Symbol]:
+        """Return each step as a symbol, from which a larger graph can be made."""
+        symbols: list[Symbol] = []
+        for op, operands, width, dtype, detail in self.steps:
+            symbols.append(Symbol(op, tuple(symbols[i] for i in operands), width, dtype, detail))
+        return symbols
+
 
 def digest(array: NDArray[Any]) -> tuple[Any, ...]:
     return array.shape, hashlib.sha256(array.ravel().data).digest()

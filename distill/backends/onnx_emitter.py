@@ -1,5 +1,10 @@
-"""A graph as an ONNX model, in the forms that ONNX Runtime carries out quickest."""
+"""A graph as an ONNX model, in the forms that ONNX Runtime carries out quickest.
 
+A runtime's optimiser rewrites some patterns using float32 numbers, even in a float64 graph. This
+module emits none of them: see `_product` and `_arithmetic`.
+"""
+
+import math
 from collections.abc import Mapping
 from functools import partial, reduce
 from typing import Any
@@ -15,6 +20,7 @@ _OPSET, _IR_VERSION = 17, 8  # The oldest format with this opset, so that older 
 _FEWEST_VALUES_FED = 2**15  # Feeding an array costs a microsecond a call, and its product twenty.
 _STRIP = 128  # Columns of a triangle. Narrower strips skip more zeros, but take more calls.
 _LARGEST_EXPONENT = 700.0  # Whose power of e is finite in float64.
+_FLOAT32 = np.finfo(np.float32)
 
 _PLAIN = {
     Op.ADD: "Add",
@@ -38,11 +44,15 @@ def to_onnx(
     name: str,
     metadata: Mapping[str, str] | None = None,
     feed: dict[str, Any] | None = None,
+    condition: str | None = None,
 ) -> bytes:
-    """One file, which is self-contained unless `feed` is there to take its large matrices.
+    """Serialise `graph` as one ONNX file. Its parameters are inputs, named by `parameter_name`.
 
-    Those become inputs, which a session reads where they are instead of keeping a copy. So do a
-    graph's parameters, under the names of `parameter_name`.
+    Args:
+        feed: receives the large matrices, which become inputs too, so that a session reads them
+            where they are instead of keeping a copy. Without it, the file is self-contained.
+        condition: names a boolean output that the file does not give. At a point where it is
+            false, the other outputs are NaN or false.
     """
     emitter = _Emitter(graph, for_any_runtime=feed is None)
     x = graph.steps[0]
@@ -52,7 +62,9 @@ def to_onnx(
         for step in graph.steps
         if step.op is Op.PARAMETER
     ]
-    outputs = [emitter.output(name, output) for name, output in graph.outputs.items()]
+    given = {name: output for name, output in graph.outputs.items() if name != condition}
+    valid = graph.outputs[condition] if condition else None
+    outputs = [emitter.output(name, output, valid) for name, output in given.items()]
     used, constants = {name for node in emitter.nodes.values() for name in node.input}, []
     for key, array in emitter.constants.items():
         if key not in used:
@@ -87,9 +99,14 @@ class _Emitter:
         for step in graph.steps:
             self._names.append(self._step(step, *(self._names[i] for i in step.operands)))
 
-    def output(self, name: str, output: Output) -> Any:
+    def output(self, name: str, output: Output, valid: Output | None) -> Any:
         step, value = self._steps[output.step], self._names[output.step]
         shape: Any = step.detail.shape if output.shape is None else ("N", *output.shape)
+        if valid is not None and output.shape == ():
+            value = self._node("And", value, self._names[valid.step])
+        elif valid is not None and output.shape:
+            column = self._node("Unsqueeze", self._names[valid.step], self._small([1]))
+            value = self._node("Where", column, value, self._small([[math.nan]]))
         if output.shape is not None and len(output.shape) > 1:
             value = self._node("Reshape", value, self._small([0, *output.shape]))
         self.nodes[name,] = helper.make_node("Identity", [value], [name])
@@ -101,7 +118,6 @@ class _Emitter:
             case Op.INPUT:
                 return x
             case Op.CONSTANT:
-                # It has two axes, since ONNX Runtime folds a scalar factor in as a float32.
                 return self._constant(f"c{len(self._names)}", step.detail)
             case Op.PARAMETER:
                 return parameter_name(step)
@@ -111,6 +127,8 @@ class _Emitter:
                 return node("Cast", x, to=_type(step.dtype))
             case Op.EQUAL:
                 return node("Cast", node("Equal", x, *rest), to=_type(step.dtype))
+            case Op.ADD | Op.SUBTRACT | Op.MULTIPLY | Op.DIVIDE if not single:
+                return self._arithmetic(step.op, x, rest[0])
             case Op.SIGMOID:
                 return self._sigmoid(x, single)
             case Op.SILU:
@@ -123,15 +141,15 @@ class _Emitter:
             case Op.INVERSE_SQUARE:
                 return node("Mul", node("Reciprocal", x), node("Reciprocal", x))
             case Op.PRODUCT if step.detail:
-                return self._times_transpose(x, rest[0])
+                return self._times_transpose(x, rest[0], single)
             case Op.PRODUCT if len(rest) > 1:
                 return node("Gemm", x, *rest)
             case Op.PRODUCT:
-                return node("MatMul", x, *rest)
+                return self._product(x, rest[0], single)
             case Op.TRIANGULAR if rest[0] not in self.constants:
                 return node("Gemm", x, *rest, transB=int(step.detail))
             case Op.TRIANGULAR:
-                return self._triangular(x, rest[0], step.detail)
+                return self._triangular(x, rest[0], step.detail, single)
             case Op.SUM_SQUARES:
                 return node("ReduceSumSquare", x, axes=[1])
             case Op.DISTANCE:
@@ -158,11 +176,36 @@ class _Emitter:
         one = self._small([[1.0]])
         return self._node("Div", one, self._node("Add", self._node("Exp", exponent), one))
 
-    def _times_transpose(self, x: str, name: str) -> str:
+    def _product(self, x: str, matrix: str, single: bool) -> str:
+        """Multiply by a matrix, with `Gemm` in float64.
+
+        ONNX Runtime folds a scalar factor beside a `MatMul` into a float32 attribute.
+        """
+        return self._node("MatMul" if single else "Gemm", x, matrix)
+
+    def _arithmetic(self, op: Op, a: str, b: str) -> str:
+        """Add, subtract, multiply or divide in float64.
+
+        ONNX Runtime drops a scalar term or factor that would be 0 or 1 in float32, such as the
+        factor 1 + 1e-8. Such a step is written with a scalar that it keeps.
+        """
+        if op in (Op.ADD, Op.MULTIPLY) and a in self.constants:
+            a, b = b, a
+        scalar, additive = self.constants.get(b), op in (Op.ADD, Op.SUBTRACT)
+        neutral, node = 0.0 if additive else 1.0, self._node
+        value = scalar.item() if scalar is not None and scalar.size == 1 else math.nan
+        if not abs(value - neutral) <= (_FLOAT32.tiny if additive else _FLOAT32.eps).item():
+            return node(_PLAIN[op], a, b)
+        if additive:
+            return node("Sub", self._small([[value if op is Op.ADD else -value]]), node("Neg", a))
+        excess = value - 1 if op is Op.MULTIPLY else (1 - value) / value
+        return node("Add", a, node("Mul", a, self._small([[excess]])))
+
+    def _times_transpose(self, x: str, name: str, single: bool) -> str:
         matrix = self.constants.get(name)
         if self._for_any_runtime and matrix is not None and len(matrix) == len(matrix.T):
             # OpenVINO takes a square matrix for its transpose if a graph uses it both ways.
-            return self._node("MatMul", x, self._constant(f"{name}_transposed", matrix.T))
+            return self._product(x, self._constant(f"{name}_transposed", matrix.T), single)
         return self._node("Gemm", x, name, transB=1)
 
     def _distance(self, x: str, centres: str, width: int) -> str:
@@ -176,16 +219,21 @@ class _Emitter:
 
         return reduce(partial(self._node, "Add"), map(square, range(width)))
 
-    def _triangular(self, x: str, name: str, transposed: bool) -> str:
+    def _triangular(self, x: str, name: str, transposed: bool, single: bool) -> str:
         """In strips that skip the zeros. A product and its transpose share them."""
         upper, node = self.constants[name], self._node
         m = len(upper)
         spans = [(start, min(start + _STRIP, m)) for start in range(0, m, _STRIP)]
         strips = {(a, b): self._constant(f"{name}_{a}", upper[:b, a:b].T) for a, b in spans}
         if not transposed:
-            parts = [self._times_transpose(self._slice(x, 0, b, m), strips[a, b]) for a, b in spans]
+            parts = [
+                self._times_transpose(self._slice(x, 0, b, m), strips[a, b], single)
+                for a, b in spans
+            ]
             return node("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
-        total, *parts = (node("MatMul", self._slice(x, *span, m), strips[span]) for span in spans)
+        total, *parts = (
+            self._product(self._slice(x, *span, m), strips[span], single) for span in spans
+        )
         for (a, b), part in zip(spans[1:], parts, strict=True):
             earlier = node("Add", total, self._slice(part, 0, a))
             total = node("Concat", earlier, self._slice(part, a, b), axis=1)

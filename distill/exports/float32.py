@@ -1,58 +1,122 @@
-"""What it costs to compute all of a model in float32, its input included."""
+"""A model's graph in float32 alone, its input included, and a measure of what that costs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from distill.backends.float_pairs import in_pairs
 from distill.backends.graph import Graph
 from distill.backends.numpy_ops import blocks
 from distill.backends.onnx_session import compiled
 from distill.backends.ops import Floats
+from distill.backends.symbols import Op
+from distill.backends.tracer import Tracer
 from distill.errors import InvalidInput
+from distill.exports.precision_check import with_precision_check
 from distill.exports.subject import Subject
 from distill.posterior.units import Units, as_gaussian
+from distill.runtime.graphs import GraphName
 from distill.students.targets import MOST_UNDER_HALF, Targets, variance_floor
 
-_POINTS = 1_000  # Near the data, and again across the bounds.
+_POINTS = 1_000  # Near the data, again across the bounds, and at most so many of the rows.
+_HARMLESS_KL = 0.01  # The default `target_kl`: a mean that is off by a seventh of its std.
+# Pairs take about 40 times the steps and 5 times the numbers, so larger graphs are not rewritten.
+_MOST_STEPS_IN_PAIRS, _MOST_NUMBERS_IN_PAIRS = 3_000, 2**23
 _ADVICE = (
-    "Float32 suits a teacher with some noise and inputs near their range's size. Try features "
-    "'neural', or keep dtype 'float64' and a runtime that has true doubles"
+    "Float32 keeps 7 digits of each input and output. Subtract any large offset from them, or keep "
+    "dtype 'float64' and use a runtime that has true doubles"
 )
 
 
-def rounding_of(subject: Subject, graph: Graph) -> tuple[float, list[str]]:
-    """The KL from the model to `graph`, and any warning. It is refused as a student would be."""
-    options, x = subject.distillation.options, subject.points(_POINTS)
+@dataclass(frozen=True)
+class Float32Graph:
+    """A graph with its precision check, and its `kl` from the model.
+
+    Attributes:
+        pairs: whether it holds its inner values as pairs of float32.
+    """
+
+    graph: Graph
+    pairs: bool
+    kl: float
+    warnings: list[str]
+
+
+class _Rounding(NamedTuple):
+    """How a graph's answers differ from the model's, for the worst output."""
+
+    kl: float  # The larger of the averages near the data and across the bounds.
+    worst_kl: float  # At any one point.
+    share_under_half: float  # Of the points, at which its std is under half the model's.
+
+
+def float32_graph(subject: Subject, name: GraphName) -> Float32Graph:
+    """Trace the model in plain float32 if that is right at every point tried, and else in pairs.
+
+    Raises:
+        InvalidInput: if the graph is too far from the model even so.
+    """
+
+    def traced(dtype: type) -> Graph:
+        xp = Tracer(len(subject.box.inputs), np.float32, dtype)
+        return with_precision_check(subject.graph(xp, name, dtype="float32"))
+
+    x, pairs = np.vstack([subject.points(_POINTS), subject.rows(_POINTS)]), False
+    with np.errstate(all="ignore"):  # The measure finds whatever overflows.
+        rounding = _rounding(subject, graph := traced(np.float32), x)
+        if not rounding.worst_kl <= _HARMLESS_KL and _suits_pairs(double := traced(np.float64)):
+            rounding, pairs = _rounding(subject, graph := in_pairs(double), x), True
+    return Float32Graph(graph, pairs, rounding.kl, _judge(rounding, subject))
+
+
+def _suits_pairs(graph: Graph) -> bool:
+    numbers = sum(step.detail.size for step in graph.steps if step.op is Op.CONSTANT)
+    return len(graph.steps) <= _MOST_STEPS_IN_PAIRS and numbers <= _MOST_NUMBERS_IN_PAIRS
+
+
+def _judge(rounding: _Rounding, subject: Subject) -> list[str]:
+    """Refuse a graph that is too coarse. If `max_kl` is null, return a warning instead."""
+    options = subject.distillation.options
+    allowed = min(max(options.target_kl, _HARMLESS_KL), options.max_kl or np.inf)
+    finite = np.isfinite(rounding.worst_kl)
+    if not finite:
+        cause = "its answers are not finite"
+    elif rounding.kl > allowed:
+        cause = f"its KL from the model is {rounding.kl:.2g}, above {allowed:g}"
+    elif (share := rounding.share_under_half) > MOST_UNDER_HALF:
+        cause = f"its std is under half the model's at {share:.0%} of the points"
+    else:
+        return []
+    message = f"dtype: float32 is too coarse for this model: {cause}. {_ADVICE}"
+    if finite and options.max_kl is None:
+        return [message]
+    raise InvalidInput(message, code="needs_float64")
+
+
+def _rounding(subject: Subject, graph: Graph, x: Floats) -> _Rounding:
+    """Measure `graph` at the GP's points `x`: those of `Subject.points`, and then rows."""
     means, variances = subject.moments(x)
-    with np.errstate(all="ignore"):
-        ours = _moments(graph, subject.as_given(x).astype(np.float32), variances, subject.units)
-        kls, shares = [], []
-        for j, prior in enumerate(subject.priors):
-            floor = variance_floor(prior, x, means[:, j])
-            model = Targets(x, means[:, j], variances[:, j] + floor, floor)
-            mean, variance = (values[:, j] for values in ours)
-            kls.append(model.kl(mean, variance).reshape(2, -1).mean(axis=1).max())
-            shares.append(np.mean(model.std_ratio(variance) < 0.5))
-    kl, share = float(np.max(kls)), float(np.max(shares))
-    if not np.isfinite(kl):
-        raise _refusal("its answers are not finite")
-    if options.max_kl is not None and kl > options.max_kl:
-        raise _refusal(f"its KL from the model is {kl:.2g}, above max_kl = {options.max_kl:g}")
-    if options.max_kl is not None and share > MOST_UNDER_HALF:
-        raise _refusal(f"its std is under half the model's at {share:.0%} of the points")
-    warning = (
-        f"in float32, the file's KL from the model is {kl:.2g}, above target_kl = "
-        f"{options.target_kl:g}"
-    )
-    return kl, [warning] * (kl > options.target_kl)
+    ours = _moments(graph, subject.as_given(x).astype(np.float32), variances, subject.units)
+    figures = []
+    for j, prior in enumerate(subject.priors):
+        floor = variance_floor(prior, x, means[:, j])
+        model = Targets(x, means[:, j], variances[:, j] + floor, floor)
+        mean, variance = (values[:, j] for values in ours)
+        kls, under_half = model.kl(mean, variance), model.std_ratio(variance) < 0.5
+        averages = kls[: 2 * _POINTS].reshape(2, -1).mean(axis=1)
+        figures.append([averages.max(), kls.max(), under_half.mean()])
+    return _Rounding(*np.max(figures, axis=0).tolist())
 
 
 def _moments(graph: Graph, x: Floats, variances: Floats, units: Units) -> tuple[Floats, Floats]:
-    """The GP's, whatever the outputs are. A graph of the mean gets the model's `variances`."""
+    """Run `graph`, and return the GP's moments. One of the mean alone gets `variances`."""
     run, parts = compiled(graph), []
     for rows in blocks(len(x), max(step.width for step in graph.steps)):
         named = dict(zip(graph.outputs, run(x[rows]), strict=True))
         finite = all(np.isfinite(values).all() for values in named.values())
         if "features" in named:
-            features, weights, factor = named.values()
+            features, weights, factor, _ = named.values()
             mean = (features * weights).sum(axis=-1)
             variance = np.square(features.swapaxes(0, 1) @ factor).sum(axis=-1).T
         elif "variance" in named:
@@ -64,8 +128,3 @@ def _moments(graph: Graph, x: Floats, variances: Floats, units: Units) -> tuple[
     columns = zip(*parts, strict=True)
     mean, variance = (np.concatenate(column, dtype=np.float64) for column in columns)
     return mean, variance
-
-
-def _refusal(cause: str) -> InvalidInput:
-    message = f"dtype: float32 is too coarse for this model: {cause}. {_ADVICE}"
-    return InvalidInput(message, code="needs_float64")

@@ -8,6 +8,7 @@ import numpy as np
 
 from distill import limits
 from distill.backends.graph import Graph
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.symbols import Op
 from distill.backends.tracer import Tracer
@@ -18,7 +19,7 @@ from distill.posterior.base import Posterior
 from distill.posterior.box import Box
 from distill.posterior.units import Units
 from distill.run import Run
-from distill.runtime.graphs import GraphName, trace
+from distill.runtime.graphs import GraphName, Precision, trace
 from distill.runtime.runner import Runtime
 from distill.students.sampler import Sampler
 from distill.teachers.stand_in import prior_of
@@ -68,22 +69,29 @@ class Subject:
         run = Run(self.distillation.options)
         return [prior_of(teacher, self.box, run) for teacher in self.distillation.teachers]
 
-    def graph(self, xp: Tracer, name: GraphName, *, inside: bool = False) -> Graph:
-        codes = in_float32(self.codes, self.box.inputs) if xp.x.dtype is np.float32 else self.codes
+    def graph(
+        self, xp: Tracer, name: GraphName, *, inside: bool = False, dtype: Precision = "float64"
+    ) -> Graph:
+        """Trace the model in the user's units, for a caller whose points are of this `dtype`."""
+        codes = in_float32(self.codes, self.box.inputs) if dtype == "float32" else self.codes
         return trace(
             xp, self.posteriors, self.box, name, inside=inside, codes=codes, units=self.units
         )
 
     def points(self, count: int) -> Floats:
-        """In the GP's units: so many near the data, and as many across the bounds."""
-        teacher, rng = self.distillation.teachers[0], np.random.default_rng(0)
-        sampler = Sampler(
-            self.box, np.vstack([teacher.anchors, self.observed]), self.priors[0], rng
-        )
+        """Return `count` points near the data and as many across the bounds, in GP units."""
+        rng = np.random.default_rng(0)
+        sampler = Sampler(self.box, self._row_inputs, self.priors[0], rng)
         return np.vstack([sampler.data(count, rng), sampler.uniform(count, rng)])
 
+    def rows(self, most: int) -> Floats:
+        """Return up to `most` of the rows inside the bounds, where the variance is least."""
+        x = self._row_inputs
+        x = x[~self.box.offset(NUMPY, x).any(axis=1)]
+        return np.random.default_rng(0).permutation(x)[:most]
+
     def moments(self, x: Floats) -> list[Floats]:
-        """In float64 and in the GP's units, each N x p."""
+        """Return the mean and the variance in float64 and in the GP's units, each N x p."""
         return Runtime(self.posteriors, self.box).run(x, precision="float64")[:2]
 
     def as_given(self, x: Floats) -> Floats:
@@ -93,6 +101,10 @@ class Subject:
             values = {index: value for value, index in table.items()}
             x[:, position] = [values[index] for index in x[:, position].astype(int).tolist()]
         return x
+
+    @property
+    def _row_inputs(self) -> Floats:
+        return np.vstack([self.distillation.teachers[0].anchors, self.observed])
 
 
 def require_few_numbers(graph: Graph) -> Graph:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ from distill.records import brief
 
 # Of each variance, so that a batch with a repeated point can be factorised at any scale of y.
 _NUGGET = 1e-9
+# Of the prior's variance. Someone who chose float32 expects to resolve no less, whatever the noise.
+_LEAST_VARIANCE_IN_FLOAT32 = 1e-8
 
 
 class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
@@ -103,7 +106,10 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         observation_noise: bool | torch.Tensor = False,
         posterior_transform: Any = None,
     ) -> Any:
-        """The joint posterior of each batch of `X`: `... x q x d`."""
+        """Return the joint posterior of each batch of `X`: `... x q x d`.
+
+        It has the type of `X`, or float64 if an offset in y would leave float32 too few digits.
+        """
         x, xp, news = self._seen(X), self._xp(X), self._news
         x = stacked(news.x, x) if news else x
         inside = not (self._box.offset(NUMPY, xp.numpy(x)) != 0).any()
@@ -113,7 +119,7 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         noise = torch.as_tensor(observation_noise)
         noise = noise.expand(*noise.shape[:-2], X.shape[-2], self.num_outputs)
         chosen = list(range(self.num_outputs)) if output_indices is None else output_indices
-        normals = []
+        normals, dtype = [], X.dtype if X.dtype is torch.float64 or self._suits_float32 else x.dtype
         for i in chosen:
             at = self._posteriors[i].at(xp, x, inside=inside)
             mean, diagonal = at.mean[..., 0], (1 + _NUGGET) * at.variance[..., 0]
@@ -127,17 +133,27 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
             added = noise[..., i]
             if stated and self._units.logs[i]:  # It is in the user's units.
                 added = torch.log1p(added * torch.exp(-2 * mean))
-            lazy = DenseLinearOperator((covariance + torch.diag_embed(added)).to(X.dtype))
-            normals.append(MultivariateNormal(mean.to(X.dtype), lazy))
+            lazy = DenseLinearOperator((covariance + torch.diag_embed(added)).to(dtype))
+            normals.append(MultivariateNormal(mean.to(dtype), lazy))
         joint = normals[0]
         if len(normals) > 1:
             joint = MultitaskMultivariateNormal.from_independent_mvns(normals)
         posterior = GPyTorchPosterior(joint)
         if any((units := self._of(chosen)).logs):
-            posterior = _in_users_units(posterior, units, TorchOps(X.device, X.dtype))
+            posterior = _in_users_units(posterior, units, TorchOps(X.device, dtype))
         if posterior_transform is None:
             return posterior
         return posterior_transform(posterior=posterior, X=X)
+
+    @cached_property
+    def _suits_float32(self) -> bool:
+        """Whether each mean is near enough to 0 that float32 rounds it by far less than its std."""
+        for posterior, noise in zip(self._posteriors, self._noise, strict=True):
+            at = posterior.at(NUMPY, self._box.bounds.T)
+            least = noise + _LEAST_VARIANCE_IN_FLOAT32 * posterior.magnitude(NUMPY, at)
+            if (np.finfo(np.float32).eps * np.abs(at.mean) > np.sqrt(least) / 10).any():
+                return False
+        return True
 
     def _xp(self, X: torch.Tensor) -> TorchOps:
         key = (X.device, torch.is_inference_mode_enabled())

@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import threads_for
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
 
@@ -27,16 +28,17 @@ def whiten(
     its terms' `magnitude`. The matrix is overwritten, to keep to one n x n array, so `gram` is
     called again for each try.
     """
-    for jitter in _JITTERS:
-        matrix = np.ascontiguousarray(gram())
-        diagonal = matrix.diagonal().copy()
-        if not np.isfinite(diagonal).all():
-            break
-        used = raised(noise, jitter, np.abs(diagonal) if magnitude is None else magnitude)
-        np.fill_diagonal(matrix, diagonal + used)
-        factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=True)
-        if not failed:
-            return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T, used
+    with threads_for(len(noise)):
+        for jitter in _JITTERS:
+            matrix = np.ascontiguousarray(gram())
+            diagonal = matrix.diagonal().copy()
+            if not np.isfinite(diagonal).all():
+                break
+            used = raised(noise, jitter, np.abs(diagonal) if magnitude is None else magnitude)
+            np.fill_diagonal(matrix, diagonal + used)
+            factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=True)
+            if not failed:
+                return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T, used
     raise TrainingFailed(
         "the kernel matrix overflows or is not positive definite; check the kernel's parameters "
         "and the scale of the inputs"
@@ -63,5 +65,6 @@ def raised(noise: Floats, share: float, variance: Floats) -> Floats:
 
 def square_root(covariance: Floats) -> Floats:
     """`R` with `R R' = covariance`, less the negative eigenvalues that rounding leaves."""
-    values, vectors = np.linalg.eigh(covariance)
+    with threads_for(len(covariance)):
+        values, vectors = np.linalg.eigh(covariance)
     return np.ascontiguousarray(vectors[:, values > 0] * np.sqrt(values[values > 0]))

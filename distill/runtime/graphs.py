@@ -14,7 +14,7 @@ from distill.backends.ops import Tensor
 from distill.backends.symbols import Symbol, constant
 from distill.backends.tracer import Tracer
 from distill.data.levels import Codes, as_indices
-from distill.posterior.base import Posterior
+from distill.posterior.base import LastLayer, Posterior
 from distill.posterior.box import Box
 from distill.posterior.units import Units
 
@@ -57,7 +57,7 @@ def trace(
     x = units.seen(xp, x) if units else x
     if name == "features":
         each = [one for posterior in posteriors for one in posterior.each]
-        return Graph.of(xp.x, _features(xp, x, each))
+        return Graph.of(xp.x, _features(xp, x, each, box))
     logs = bool(units and any(units.logs))  # A log-normal's mean needs the variance.
     question = Question(name != "mean" or logs, gradient=name == "gradient", inside=inside)
     values = answers(xp, x, posteriors, question)
@@ -128,22 +128,39 @@ def _in_domain(xp: Tracer, x: Symbol, box: Box) -> Symbol:
     return xp.within(x, *ends)
 
 
-def _features(xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]]) -> _Outputs:
-    """Outputs with fewer features or a lower rank than others are padded with zeros."""
-    layers = [posterior.last_layer() for posterior in posteriors]
+def _features(xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]], box: Box) -> _Outputs:
+    """Stack the outputs' features and last layers, padded with zeros to one size."""
+    rows_of_features, layers = zip(*(_anywhere(xp, x, one, box) for one in posteriors), strict=True)
     width, rank = np.max([layer.factor.shape for layer in layers], axis=0).tolist()
     limits.require(len(layers) * width * rank, _MOST_IN_A_FILE, "numbers in the last layers")
     means, factors = np.zeros((len(layers), width)), np.zeros((len(layers), width, rank))
     features = []
-    for i, (posterior, layer) in enumerate(zip(posteriors, layers, strict=True)):
+    for i, (own, layer) in enumerate(zip(rows_of_features, layers, strict=True)):
         rows, columns = layer.factor.shape
         means[i, :rows], factors[i, :rows, :columns] = layer.mean, layer.factor
-        features += [posterior.features(xp, x), *[np.zeros((1, width - rows))] * (rows < width)]
+        features += [own, *[np.zeros((1, width - rows))] * (rows < width)]
     return {
         "features": (_joined(xp, features), (len(layers), width)),
         "last_layer_mean": (constant(means, xp.x.dtype), None),
         "last_layer_factor": (constant(factors, xp.x.dtype), None),
     }
+
+
+def _anywhere(
+    xp: Tracer, x: Symbol, posterior: Posterior[Any], box: Box
+) -> tuple[Tensor, LastLayer]:
+    """Return features and a last layer that give the posterior's moments outside the bounds too.
+
+    A network's own features hold only inside. Outside they are 0, and two more carry the mean and
+    the std.
+    """
+    features, layer = posterior.features(xp, x), posterior.last_layer()
+    if not posterior.hands_over:
+        return features, layer
+    at, inside = posterior.at(xp, x), xp.equal(box.excess(xp, x), 0.0)
+    beyond = (1 - inside) * xp.concat([at.mean, xp.sqrt(at.variance)])
+    layer = layer.with_feature(mean=1, std=0).with_feature(mean=0, std=1)
+    return xp.concat([inside * features, beyond]), layer
 
 
 def _joined(xp: Tracer, values: Sequence[Tensor]) -> Symbol:

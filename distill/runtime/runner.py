@@ -11,6 +11,7 @@ from distill import machine
 from distill.backends.graph import Graph
 from distill.backends.onnx_session import compiled
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.threads import limit_threads
 from distill.backends.tracer import Tracer
 from distill.data.numbers import require_finite
 from distill.posterior.base import Posterior
@@ -122,6 +123,7 @@ class Runtime:
     def _runner(self, question: Question) -> _Runner:
         return self._runners.get(question) or self._open(question)
 
+    @limit_threads(1)  # The first prediction after `observe` conditions the posterior here.
     def _open(self, question: Question) -> _Runner:
         prepared = self._templates.prepared(self._posteriors, question)
         runner = self._runners[question] = _Runner(*prepared, self._block)

@@ -2,13 +2,18 @@
 
 import json
 import sys
+from functools import cache
 
 import numpy as np
 import onnx
 import pytest
 
 import distill
-from distill.backends.onnx_session import open_session
+from distill.backends.graph import Graph
+from distill.backends.onnx_session import compiled, open_session
+from distill.backends.symbols import Op
+from distill.backends.tracer import Tracer
+from distill.exports.precision_check import with_precision_check
 from tests import oracle
 
 sys.modules["openvino_telemetry"] = None  # It would report to its makers as it is imported.
@@ -22,17 +27,26 @@ def in_openvino(file, x):
     import openvino
 
     core = openvino.Core()
-    compiled = core.compile_model(core.read_model(file), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return list(compiled(x).to_tuple())
+    run = core.compile_model(core.read_model(file), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return list(run(x).to_tuple())
 
 
 def metadata_of(file):
     return {one.key: json.loads(one.value) for one in onnx.load_from_string(file).metadata_props}
 
 
-def smooth(noise, **options):
+def assert_has_no_float64(file):
+    onnx.checker.check_model(proto := onnx.load_from_string(file), full_check=True)
+    inferred = onnx.shape_inference.infer_shapes(proto, strict_mode=True).graph
+    values = [*inferred.input, *inferred.value_info, *inferred.output]
+    types = {one.type.tensor_type.elem_type for one in values}
+    assert onnx.TensorProto.DOUBLE not in types | {one.data_type for one in inferred.initializer}
+
+
+@cache
+def smooth(noise):
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 2.0}, rows=150, inputs=2, noise=noise)
-    return spec, distill.train(spec, [[-2, 2], [-2, 2]], features="kernel", **options)
+    return spec, distill.train(spec, [[-2, 2], [-2, 2]], features="kernel")
 
 
 @pytest.mark.parametrize("runtime", [in_onnx_runtime, in_openvino])
@@ -53,37 +67,71 @@ def test_the_file_answers_as_the_model_does(model, points_in, runtime):
 @pytest.mark.parametrize("graph", ["predict", "gradient", "mean", "features"])
 def test_no_tensor_is_float64(mixed, graph):
     file = mixed.observe([0.0, 1, 0.0], [1.0, 1.0]).to_onnx(graph=graph, dtype="float32")
-    onnx.checker.check_model(proto := onnx.load_from_string(file), full_check=True)
-    inferred = onnx.shape_inference.infer_shapes(proto, strict_mode=True).graph
-    values = [*inferred.input, *inferred.value_info, *inferred.output]
-    types = {one.type.tensor_type.elem_type for one in values}
-    assert onnx.TensorProto.DOUBLE not in types | {one.data_type for one in inferred.initializer}
+    assert_has_no_float64(file)
     assert metadata_of(file)["dtype"] == "float32"
 
 
-def test_a_model_with_little_noise_is_refused_since_openvino_would_be_wrong(tmp_path):
+@pytest.mark.parametrize("graph", ["predict", "gradient", "mean", "features"])
+def test_a_model_with_little_noise_is_right_in_pairs(graph):
     spec, model = smooth(1e-9)
-    x, doubles = np.random.default_rng(0).uniform(-1, 1, (200, 2)), model.to_onnx()
-    mean, variance = oracle.moments(spec, x)
-    errors = (in_openvino(doubles, x)[0][:, 0] - mean) / np.sqrt(variance)
-    assert np.median(np.abs(errors)) > 1
-    assert "true float64" in metadata_of(doubles)["requires"]
-    for graph in ("predict", "mean", "features"):
-        with pytest.raises(distill.DistillError, match=r"float32 is too coarse.*max_kl") as caught:
-            model.export_onnx(tmp_path / "m.onnx", graph, dtype="float32")
-        assert caught.value.code == "needs_float64"
-    assert not list(tmp_path.iterdir())
+    x = np.vstack([spec["x"][:50], np.random.default_rng(0).uniform(-2, 2, (50, 2))])
+    x, file = x.astype(np.float32), model.to_onnx(graph=graph, dtype="float32")
+    assert metadata_of(file)["float32_pairs"]
+    assert_has_no_float64(file)
+    outputs, exact = in_onnx_runtime(file, x), model.predict(x, gradient=True)
+    if graph == "features":
+        features, weights, factor = outputs
+        outputs = [
+            features[:, 0] @ weights.T,
+            np.square(features[:, 0] @ factor[0]).sum(1)[:, None],
+        ]
+    assert np.abs((outputs[0] - exact.mean) / exact.std).max() < 0.1
+    if graph != "mean":
+        np.testing.assert_allclose(outputs[1], exact.variance, rtol=0.01)
+    if graph == "gradient":
+        np.testing.assert_allclose(outputs[3], exact.mean_gradient, atol=1e-5)
+        np.testing.assert_allclose(outputs[4], exact.variance_gradient, rtol=0.01, atol=1e-11)
 
 
-def test_the_recorded_kl_is_what_other_points_give_and_a_large_one_warns():
-    model = smooth(1e-5, max_kl=None)[1]
-    with pytest.warns(distill.DistillWarning, match="in float32.*above target_kl"):
+def test_openvino_gets_nan_from_doubles_and_the_gps_answers_from_pairs():
+    spec, model = smooth(1e-9)
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 2)).astype(np.float32)
+    x[0, 0] = 0  # The precision check has a branch for this.
+    *moments, in_domain = in_openvino(model.to_onnx(), x.astype(float))
+    assert np.isnan(moments).all() and not in_domain.any()
+    mean, variance = oracle.moments(spec, x.astype(float))
+    ours, spread, in_domain = in_openvino(model.to_onnx(dtype="float32"), x)
+    assert np.abs((ours[:, 0] - mean) / np.sqrt(variance)).max() < 0.1
+    np.testing.assert_allclose(spread[:, 0], variance, rtol=0.02)
+    assert in_domain.all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits"), [(np.float64, 24), (np.float32, 11), (np.float32, 8), (np.float32, 24)]
+)
+def test_the_check_notices_a_matrix_with_fewer_bits(dtype, bits):
+    xp = Tracer(1, dtype, dtype)
+    graph = with_precision_check(Graph.of(xp.x, {}))
+    for i, step in enumerate(steps := list(graph.steps)):
+        if step.op is Op.CONSTANT and step.detail.shape == (2, 1):
+            fraction, exponent = np.frexp(step.detail)
+            steps[i] = step._replace(detail=np.ldexp(np.round(fraction * 2**bits), exponent - bits))
+    (precise,) = compiled(Graph(tuple(steps), graph.outputs))(np.array([[0], [3]], dtype))
+    assert precise.tolist() == [bits > np.finfo(dtype).nmant] * 2
+
+
+def test_without_max_kl_a_coarse_file_warns_and_records_the_kl_that_other_points_give():
+    spec = oracle.spec_for(
+        {"type": "rbf"}, inputs=2, noise=1e-4, mean={"type": "constant", "value": 1e6}
+    )
+    model = distill.train(spec | {"y": spec["y"] + 1e6}, [[-2, 2], [-2, 2]], max_kl=None)
+    with pytest.warns(distill.DistillWarning, match="float32 is too coarse"):
         file = model.to_onnx(dtype="float32")
     x = np.random.default_rng(5).uniform(-2, 2, (2_000, 2))
     mean, variance, _ = in_onnx_runtime(file, x.astype(np.float32))
     ours, exact = distill.Prediction(mean, variance, None, None), model.predict(x)
     kl = oracle.kl(ours, exact.mean[:, 0], exact.variance[:, 0]).mean()
-    assert 0.5 < metadata_of(file)["float32_kl"] / kl < 2
+    assert 0.5 < metadata_of(file)["float32_kl"] / kl < 20  # It is the larger of two averages.
 
 
 @pytest.mark.parametrize(("shift", "scale"), [(1e9, 1.0), (0.0, 1e30)])

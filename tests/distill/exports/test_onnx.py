@@ -50,7 +50,7 @@ def test_the_file_needs_nothing_but_onnx_runtime(mixed, points_in, tmp_path):
 
 @pytest.mark.parametrize("rows", [1, 7, 1000])
 def test_features_and_their_last_layer_reproduce_the_prediction(model, points_in, rows):
-    x = points_in(model, rows)
+    x = points_in(model, rows, reach=1.3)
     features, weights, factor = run(model, "features", x).values()
     mean = np.einsum("npf,pf->np", features, weights)
     variance = (np.einsum("npf,pfk->npk", features, factor) ** 2).sum(-1)
