@@ -55,10 +55,6 @@ class Subject:
         return codes_for(self.box.inputs, self.levels)
 
     @property
-    def warnings(self) -> list[str]:
-        return []
-
-    @property
     def facts(self) -> dict[str, Any]:
         """The description that every exported file carries."""
         return {**self.interface, "levels": self.levels or ("value" if self.codes else "index")}

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, StrictInt, mo
 
 from distill import limits
 from distill.errors import InvalidInput
-from distill.hosting import HostedModel, Record, brief, floats, unknown
+from distill.hosting import HostedModel, Levels, Record, brief, floats, indices_of, unknown
 from service.documents import parse_object
 from service.errors import Malformed
 from service.serving.requests import PredictionOptions
@@ -56,6 +56,9 @@ class OutputParameters(_Parameters):
 
 class RequestParameters(PredictionOptions, _Parameters):
     binary_data_output: bool = False
+    levels: Levels | None = Field(
+        None, description="Levels that are numbers go by value by default."
+    )
 
 
 class InputTensor(_Message):
@@ -107,7 +110,8 @@ def parse(content: bytes, header_length: str | None) -> tuple[InferRequest, memo
 
 def points(request: InferRequest, raw: memoryview, model: HostedModel) -> Floats:
     """Return the request's points, `... x N x d`, with each level as its index."""
-    return model.inputs.shaped(decode(request.inputs[0], raw), INPUT)
+    x = model.inputs.shaped(decode(request.inputs[0], raw), INPUT)
+    return indices_of(x, model.inputs, request.parameters.levels, INPUT)
 
 
 def decode(tensor: InputTensor, raw: memoryview) -> Floats:

@@ -38,7 +38,7 @@ async def server_metadata(request: Request) -> dict[str, Any]:
 
 @router.get(_MODEL)
 async def model_metadata(request: Request, name: ModelName) -> dict[str, Any]:
-    """The input `x` has a category as its index in that column's `levels`."""
+    """In `x`, a column takes one of its `levels` if all are numbers, and else a level's index."""
     return await _metadata(request, name, None)
 
 

@@ -8,6 +8,7 @@ import tritonclient.http as triton
 from numpy.testing import assert_allclose
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+import distill
 from tests.service import samples
 from tests.service.harness import refused
 
@@ -97,6 +98,23 @@ def test_nested_data_and_levels_by_index(service):
         f"/v2/models/{name}/infer", json={"inputs": [{**given, "data": [1, 3]}]}
     )
     refused(beyond, 422, "unknown_level")
+
+
+@pytest.mark.parametrize("copies", [1, 100_000])  # A helper process answers the larger call.
+def test_levels_that_are_numbers_go_by_value(service, client, copies):
+    spec = {"kernel": {"type": "categorical"}, "noise_variance": 0, "y": [10, 20, 30]}
+    name = service.add(distill.train(spec | {"x": [1, 2, 2.1]}))
+
+    def means(x, **parameters):
+        given = tensor(np.tile(np.float32(x), copies)[:, None])
+        return client.infer(name, given, parameters=parameters).as_numpy("mean")[: len(x), 0]
+
+    assert_allclose(means([1, 2, 2.1]), [10, 20, 30])
+    assert_allclose(means([0, 1, 2], levels="index"), [10, 20, 30])
+    with pytest.raises(InferenceServerException, match=r"one of the levels .*got 0"):
+        means([1, 0])
+    with pytest.raises(InferenceServerException, match="levels"):
+        means([1], levels="code")
 
 
 @pytest.mark.parametrize(
