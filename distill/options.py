@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeAlias, TypedDict, get_args
 import numpy as np
 from pydantic import Field, StrictBool, StrictInt, ValidatorFunctionWrapHandler, field_validator
 
+from distill import limits
 from distill.gp.kernels import Kernel, require_small
 from distill.records import NonNegative, Positive, Record, unknown
 
@@ -40,8 +41,12 @@ class Options(Record):
 
     effort: Effort = Field("balanced", description="The budget of training steps.")
     features: Features = Field("auto", description="The kind of feature layer.")
-    width: StrictInt | None = Field(None, ge=2, le=1024, description="Units in a hidden layer.")
-    depth: StrictInt | None = Field(None, ge=1, le=8, description="Hidden layers.")
+    width: StrictInt | None = Field(
+        None, ge=2, le=limits.LAYER_WIDTH, description="Units in a hidden layer."
+    )
+    depth: StrictInt | None = Field(
+        None, ge=1, le=limits.HIDDEN_LAYERS, description="Hidden layers."
+    )
     activation: Activation | None = Field(None, description="The hidden layers' activation.")
     target_kl: NonNegative = Field(0.01, description="Stop when both KLs reach this.")
     max_kl: Positive | None = Field(0.5, description="Fail above this; null turns the gate off.")

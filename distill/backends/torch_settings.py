@@ -7,6 +7,7 @@ would disturb the program's other threads.
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,10 +37,10 @@ def _full_float32_products() -> Iterator[None]:
     From version 2.9, torch has a setting for each back end beside the overall one. Nothing is
     written unless the program has lowered one of them.
     """
-    matmuls = (getattr(one, "matmul", None) for one in (torch.backends.cuda, torch.backends.mkldnn))
-    stated = [
-        (one, one.fp32_precision) for one in matmuls if one and hasattr(one, "fp32_precision")
-    ]
+    stated: list[tuple[Any, str]] = []
+    for backend in (torch.backends.cuda, torch.backends.mkldnn):
+        with suppress(AttributeError):
+            stated.append((backend.matmul, backend.matmul.fp32_precision))
     overall = "highest"
     with suppress(RuntimeError):  # Torch refuses to say once a back end has its own setting.
         overall = torch.get_float32_matmul_precision()

@@ -4,7 +4,8 @@ from typing import Self
 
 from pydantic import Field
 
-from distill.data.stored import Arrays, Stored, prefixed
+from distill import limits
+from distill.data.stored import LARGEST_STORED, Arrays, Stored, prefixed
 from distill.gp.prior import Prior
 from distill.options import Activation
 from distill.posterior.base import LastLayer
@@ -16,14 +17,14 @@ from distill.records import NonNegative, Record
 from distill.students.base import Cost, Student, numbers_in
 from distill.students.compact.student import CompactStudent
 from distill.students.kernel import KernelStudent
-from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
+from distill.students.layers import require_embedding, restored_layers, stored_layers
 
 
 class BaselineRecord(Record):
     embedding: Embedding
-    depth: int = Field(ge=1, le=MOST_LAYERS)
+    depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     activation: Activation
-    noise_variance: NonNegative
+    noise_variance: NonNegative = Field(le=LARGEST_STORED)
 
 
 class BaselineStudent(Student[Blend[LinearPosterior]]):
@@ -53,7 +54,7 @@ class BaselineStudent(Student[Blend[LinearPosterior]]):
     def restored(cls, record: BaselineRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
         outer = KernelStudent.restored(None, prior, box, arrays).posterior
         arrays, embedding = arrays.under("network"), record.embedding
-        arrays.require(embedding.fits(box.inputs))
+        require_embedding(embedding, box.inputs, arrays)
         hidden = restored_layers(embedding.width, record.depth, arrays)
         m = len(hidden[-1].bias) + 1
         weights = LastLayer(arrays.take("mean", m), arrays.take("factor", m, m))

@@ -10,6 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from distill import limits
 from distill.data.stored import Arrays
 from distill.errors import BadFile
 
@@ -29,7 +30,7 @@ def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
         checksum = tensors.pop("checksum").tobytes()
         if checksum != _checksum(tensors):
             raise BadFile("the model file is damaged: its checksum does not match")
-        header = json.loads(tensors.pop("manifest").tobytes())
+        header = _parsed(tensors.pop("manifest").tobytes())
         found, newer, content = header["format"], header["version"] > version, header["content"]
     except BadFile:
         raise
@@ -44,6 +45,17 @@ def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
             code="newer_format",
         )
     return content, Arrays(tensors)
+
+
+def _parsed(manifest: bytes) -> Any:
+    """Count the JSON's values before parsing it, since each becomes a Python object."""
+    values = sum(manifest.count(mark) for mark in (b",", b"[", b"{"))
+    if values > limits.JSON_VALUES:
+        raise BadFile(
+            f"the model file's manifest has {values:,} values, over the limit of "
+            f"{limits.JSON_VALUES:,}"
+        )
+    return json.loads(manifest)
 
 
 def _checksum(tensors: Mapping[str, NDArray[Any]]) -> bytes:

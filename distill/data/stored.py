@@ -11,6 +11,12 @@ from distill.data.inputs import Inputs
 from distill.data.levels import has_known_levels
 from distill.errors import BadFile
 
+# The largest numbers that training writes are variances, of up to 1e150, and a whitener's entries,
+# which are one over a standard deviation and so under 1e170.
+LARGEST_STORED = 1e200
+# An input is at most 1e75, and the default margin of a log input adds less than this.
+_LARGEST_INPUT = 1e100
+
 
 class Stored(NamedTuple):
     """`fields` go into the model file's JSON, and `arrays` beside it."""
@@ -31,8 +37,13 @@ class Arrays:
     def under(self, folder: str | int) -> "Arrays":
         return Arrays(self._arrays, f"{self._prefix}{folder}/")
 
-    def take(self, name: str, *shape: int | None, nan: bool = False) -> NDArray[Any]:
-        """`None` in `shape` stands for any length."""
+    def take(
+        self, name: str, *shape: int | None, nan: bool = False, largest: float = LARGEST_STORED
+    ) -> NDArray[Any]:
+        """Return an array in float64, if it has this `shape` and no number over `largest` in size.
+
+        `None` in `shape` stands for any length. NaN is refused unless `nan` is true.
+        """
         name = self._prefix + name
         array = self._arrays.get(name)
         if array is None or array.dtype not in (np.float32, np.float64):
@@ -42,10 +53,16 @@ class Arrays:
             raise BadFile(f"the model file's {name!r} has shape {array.shape}, expected {shape}")
         if np.isinf(array).any() or (not nan and np.isnan(array).any()):
             raise BadFile(f"the model file's {name!r} is not finite")
+        size = float(max(np.nanmax(array, initial=0), -np.nanmin(array, initial=0)))
+        if size > largest:
+            raise BadFile(
+                f"the model file's {name!r} has a number of size {size:.3g}, over the limit of "
+                f"{largest:g}"
+            )
         return array.astype(np.float64, copy=False)
 
     def points(self, name: str, inputs: Inputs, least: int = 1) -> Floats:
-        x: Floats = self.take(name, None, len(inputs))
+        x: Floats = self.take(name, None, len(inputs), largest=_LARGEST_INPUT)
         self.require(len(x) >= least and has_known_levels(x, inputs), name)
         return x
 
@@ -53,6 +70,14 @@ class Arrays:
         values: Floats = self.take(name, count)
         self.require(bool((values >= 0).all()), name)
         return values
+
+    def require_at_most(self, count: int, limit: int, what: str, name: str) -> None:
+        """Refuse the array `name` if its `count` of `what` is more than training ever makes."""
+        if count > limit:
+            raise BadFile(
+                f"the model file's {self._prefix + name!r} has {count:,} {what}, over the limit of "
+                f"{limit:,}"
+            )
 
     def require(self, condition: bool, part: str = "") -> None:
         if not condition:

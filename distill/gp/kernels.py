@@ -331,6 +331,7 @@ class Embedded(_Gaussian):
                 f"{field}.points: expected one input in `dims`, and for each of its levels a "
                 f"point of the same length; the inputs have {counts} levels"
             )
+        limits.require(len(self.points[0]), limits.LEVELS, f"coordinates in {field}.points")
         return resolved
 
 
@@ -462,9 +463,14 @@ Sum.model_rebuild()
 Product.model_rebuild()
 
 
-def require_small(tree: Any) -> None:
-    """Refuse a kernel tree, still as JSON, that is too deep or too large to parse."""
-    level, depth, nodes = [tree], 0, 0
+def require_small(tree: Any, *, fitted: bool = False) -> None:
+    """Refuse a kernel tree, still as JSON, that is too deep or too large to parse.
+
+    A fit may multiply the user's tree by a categorical kernel. The level and the two nodes that
+    this adds are not counted against a tree that was `fitted`.
+    """
+    level = [tree]
+    depth, nodes = (-1, -2) if fitted else (0, 0)
     while level:
         depth, nodes = depth + 1, nodes + len(level)
         limits.require(depth, limits.KERNEL_DEPTH, "kernel depth")

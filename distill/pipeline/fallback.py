@@ -46,9 +46,7 @@ class CpuFallback:
                     raise
                 if run.options.device == "cuda":
                     raise _refusal(error) from error
-                log.warning(
-                    "training failed on CUDA (%s), so it continues on the CPU", _cause(error)
-                )
+                log.warning("training failed on CUDA (%s); continuing on the CPU", _cause(error))
             # Only here has the traceback, which holds the card's tensors, been dropped.
             self._on_cpu = True
             with suppress(RuntimeError):

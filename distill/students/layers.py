@@ -1,4 +1,4 @@
-"""A network's layers in the model file."""
+"""A network's embedding and layers in the model file."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distill import limits
+from distill.data.inputs import Inputs
 from distill.data.stored import Arrays
+from distill.posterior.embedding import Embedding
 from distill.posterior.layers import Layer
 
-MOST_LAYERS = 64  # Far over what the options allow, so that only a damaged file has more.
+# A step of the optimiser moves a weight by about its rate, so training stays far below this.
+LARGEST_WEIGHT = 1e9
 
 
 def stored_layers(layers: Sequence[Layer]) -> dict[str, NDArray[Any]]:
@@ -21,11 +25,22 @@ def stored_layers(layers: Sequence[Layer]) -> dict[str, NDArray[Any]]:
     }
 
 
-def restored_layers(width: int, count: int, arrays: Arrays) -> tuple[Layer, ...]:
-    layers = []
-    for i in range(count):
-        weight = arrays.take(f"{i}/weight", width, None)
+def restored_layers(
+    inputs: int, depth: int, arrays: Arrays, head: int | None = None
+) -> tuple[Layer, ...]:
+    """Read `depth` hidden layers, and with `head`, a last layer of at most that many outputs."""
+    layers, width = [], inputs
+    for i, widest in enumerate([limits.LAYER_WIDTH] * depth + ([head] if head else [])):
+        weight = arrays.take(f"{i}/weight", width, None, largest=LARGEST_WEIGHT)
         width = weight.shape[1]
         arrays.require(width > 0, f"{i}/weight")
-        layers.append(Layer(weight, arrays.take(f"{i}/bias", width)))
+        arrays.require_at_most(width, widest, "columns", f"{i}/weight")
+        layers.append(Layer(weight, arrays.take(f"{i}/bias", width, largest=LARGEST_WEIGHT)))
     return tuple(layers)
+
+
+def require_embedding(embedding: Embedding, inputs: Inputs, arrays: Arrays) -> None:
+    """Refuse an embedding that is for other inputs, or has more periods than a kernel can."""
+    arrays.require(embedding.fits(inputs), "embedding")
+    most = limits.KERNEL_NODES * len(inputs)
+    arrays.require_at_most(len(embedding.periods), most, "periods", "embedding")

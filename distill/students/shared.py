@@ -14,6 +14,7 @@ from distill.posterior.mean_units import MeanUnits
 from distill.posterior.several import Scales, Several
 from distill.records import Record
 from distill.students.base import Cost, FeatureKind, Student
+from distill.students.kernel import restored_mean
 
 
 class SharedRecord(Record):
@@ -66,6 +67,6 @@ class SharedStudent(Student[Several]):
         arrays: Arrays,
     ) -> Self:
         """`record` comes with the restored `unit`, and the teacher's scales."""
-        (own, unit, scales), points = record, arrays.points("means/points", box.inputs)
-        weights = arrays.take("means/weights", len(points), own.outputs)
-        return cls.of(unit, MeanUnits(prior, points, weights, own.single_mean), scales)
+        own, unit, scales = record
+        mean = restored_mean(prior, box, arrays.under("means"), own.outputs, single=own.single_mean)
+        return cls.of(unit, mean, scales)

@@ -82,6 +82,7 @@ class InducingTeacher(ProcessTeacher):
     @classmethod
     def restored(cls, record: ProcessRecord, inputs: Inputs, arrays: Arrays) -> Self:
         x = arrays.points("x", inputs)
+        arrays.require_at_most(len(x), limits.INDUCING_POINTS, "rows", "x")
         mean, covariance = arrays.take("mean", len(x)), arrays.take("covariance", len(x), len(x))
         return cls(
             prior=record.prior,

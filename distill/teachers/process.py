@@ -6,11 +6,13 @@ from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from pydantic import Field, field_validator
 
 from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats, Ops
 from distill.data.inputs import Inputs
-from distill.data.stored import Arrays, Stored
+from distill.data.stored import LARGEST_STORED, Arrays, Stored
+from distill.gp.kernels import require_small
 from distill.gp.prior import InputScaling, OutputScaling, Prior
 from distill.posterior.base import Posterior
 from distill.records import NonNegative, Record
@@ -25,13 +27,20 @@ _ROWS_FOR_A_SPREAD = 256
 
 
 class ProcessRecord(Record):
-    """What the model file says of one, besides its arrays."""
+    """What the model file says of a teacher, besides its arrays."""
 
     prior: Prior
-    noise_variance: NonNegative
-    fitted_noise: NonNegative | None = None  # Version 1 does not say.
+    noise_variance: NonNegative = Field(le=LARGEST_STORED)
+    fitted_noise: NonNegative | None = Field(None, le=LARGEST_STORED)  # Version 1 does not say.
     teacher: str
-    jitter: NonNegative
+    jitter: NonNegative = Field(le=LARGEST_STORED)
+
+    @field_validator("prior", mode="before")
+    @classmethod
+    def _with_a_small_kernel(cls, prior: Any) -> Any:
+        if isinstance(prior, dict):
+            require_small(prior.get("kernel"), fitted=True)
+        return prior
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

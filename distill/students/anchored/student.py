@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
+from distill import limits
 from distill.data.stored import Arrays, Stored, prefixed
 from distill.gp.prior import OutputScaling, Prior
 from distill.options import Activation
@@ -19,8 +20,13 @@ from distill.posterior.mean_units import MeanUnits, Shifted
 from distill.posterior.nearness import MARKS, Nearness
 from distill.records import Positive, Record
 from distill.students.base import Cost, Student, numbers_in
-from distill.students.kernel import KernelStudent
-from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
+from distill.students.kernel import KernelStudent, restored_mean
+from distill.students.layers import (
+    LARGEST_WEIGHT,
+    require_embedding,
+    restored_layers,
+    stored_layers,
+)
 
 MOST_PARTS = 3  # Of a sum of kernels, the roughest. Each has radial units, and costs as much again.
 
@@ -28,11 +34,11 @@ MOST_PARTS = 3  # Of a sum of kernels, the roughest. Each has radial units, and 
 class AnchoredRecord(Record):
     embedding: Embedding
     parts: int = Field(ge=1, le=MOST_PARTS)
-    depth: int = Field(ge=1, le=MOST_LAYERS)
+    depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     activation: Activation
     output: OutputScaling | None
     usual_std: Positive
-    correlation_depth: int = Field(ge=1, le=MOST_LAYERS)
+    correlation_depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     smoothness: float
     single_mean: bool
 
@@ -86,11 +92,14 @@ class AnchoredStudent(Student[Posterior[Any]]):
     def restored(cls, record: AnchoredRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
         outer = KernelStudent.restored(None, prior, box, arrays).posterior
         arrays, e = arrays.under("anchored"), record.embedding.width
-        arrays.require(record.embedding.fits(box.inputs) and record.smoothness in (0.5, 1.5, 2.5))
+        require_embedding(record.embedding, box.inputs, arrays)
+        arrays.require(record.smoothness in (0.5, 1.5, 2.5))
         nearness = tuple(_nearness(e, arrays.under(f"nearness/{i}")) for i in range(record.parts))
         width = e + sum(part.width for part in nearness)
-        layers = restored_layers(width, record.depth + 1, arrays)
-        shaping = restored_layers(width, record.correlation_depth + 1, arrays.under("correlations"))
+        layers = restored_layers(width, record.depth, arrays, head=2)
+        shaping = restored_layers(
+            width, record.correlation_depth, arrays.under("correlations"), head=SHAPE_WIDTH
+        )
         arrays.require((len(layers[-1].bias), len(shaping[-1].bias)) == (2, SHAPE_WIDTH))
         correlations = Correlations(shaping, arrays.take("closeness", BANDS, e), record.smoothness)
         network = AnchoredNetwork(
@@ -102,13 +111,13 @@ class AnchoredStudent(Student[Posterior[Any]]):
             record.usual_std,
             correlations,
         )
-        points = arrays.points("mean/points", box.inputs)
-        weights = arrays.take("mean/weights", len(points), 1)
-        mean = MeanUnits(prior, points, weights, record.single_mean)
+        mean = restored_mean(prior, box, arrays.under("mean"), 1, single=record.single_mean)
         return cls.of(network, outer, mean, box)
 
 
 def _nearness(e: int, arrays: Arrays) -> Nearness:
     centres = arrays.take("centres", None, e)
     arrays.require(len(centres) > 0, "centres")
-    return Nearness(arrays.take("metric", e), centres, arrays.take("marks", len(centres), MARKS))
+    arrays.require_at_most(len(centres), limits.SPEC_ROWS, "rows", "centres")
+    marks = arrays.take("marks", len(centres), MARKS, largest=LARGEST_WEIGHT)
+    return Nearness(arrays.take("metric", e), centres, marks)

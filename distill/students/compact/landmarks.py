@@ -6,10 +6,10 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.posterior.embedding import Embedding
 from distill.posterior.proximity import Proximity
+from distill.students.compact.student import MIXES
 from distill.students.coordinates import farthest_first
 from distill.students.scorer import Scorer
 
-_MIXES = 8  # Sums of the radial units that the layers see. Each adds to a point's cost.
 _MOST_CANDIDATES = 10_000  # Choosing a unit takes a pass over them.
 _SOFTNESS = 0.05  # Of the squared distance between neighbouring units.
 
@@ -32,7 +32,7 @@ def new_proximity(
         candidates[np.resize(chosen, count)] / spacing,
         np.zeros((count, embedding.width)),
         np.full((count, 1), np.log(_SOFTNESS) / 3),
-        rng.standard_normal((count, _MIXES)) - 3 - copies,
+        rng.standard_normal((count, MIXES)) - 3 - copies,
     )
 
 

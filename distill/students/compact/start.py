@@ -13,16 +13,15 @@ from distill.posterior.compact import FIRST_LOADING, CompactNetwork
 from distill.posterior.layers import Layer
 from distill.run import Run
 from distill.students.compact.landmarks import moved_to, new_proximity
+from distill.students.compact.student import RADIAL_UNITS_PER_WIDTH, RANK
 from distill.students.coordinates import embedding_for
 from distill.students.scorer import Scorer
 from distill.students.targets import Targets
 
 _LARGE_TEACHER = 2_000  # Beyond it there is more detail to learn, and speed to spare.
 _FINE_TOLERANCE = 1e-3  # Of the output's std. A mean that must be closer needs more units.
-_RANK = 40  # Of the last layer's covariance. The remainder holds the rest.
 _SMOOTHEST = 2.5  # The largest `nu` that the remainder's Matern kernel has.
 _WIDENING_POINTS = 4_096  # Enough to settle one factor to a percent.
-_RADIAL_UNITS_PER_WIDTH = 4  # They then cost about what the layers do.
 _MOST_RADIAL_WEIGHTS = 128  # Per unit of width, so that many inputs get fewer radial units.
 _FIRST_GAIN, _HIDDEN_GAIN = 6.0, 2.0  # Times torch's default initial weights.
 
@@ -36,7 +35,7 @@ def new_network(scorer: Scorer, targets: Targets, run: Run) -> CompactNetwork:
     width = options.width or (128 if wide else 96)
     depth = options.depth or (4 if thorough else 3)
     embedding = embedding_for(scorer, targets.x)
-    units = min(_RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
+    units = min(RADIAL_UNITS_PER_WIDTH * width, _MOST_RADIAL_WEIGHTS * width // embedding.width)
     proximity = new_proximity(scorer, embedding, max(units, 2), rng)
 
     def layer(fan_in: int, fan_out: int, gain: float = 1.0) -> Layer:
@@ -45,7 +44,7 @@ def new_network(scorer: Scorer, targets: Targets, run: Run) -> CompactNetwork:
 
     first = layer(embedding.width + proximity.width, width, _FIRST_GAIN)
     first.weight[embedding.width :] *= 0.2
-    head = layer(width, FIRST_LOADING + min(_RANK, width))
+    head = layer(width, FIRST_LOADING + min(RANK, width))
     # The variance starts small, and mostly in the remainder.
     head.weight[:, 2:] *= 0.1
     head.bias[2:] *= 0.1

@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field
 
+from distill import limits
 from distill.data.stored import Arrays, Stored, prefixed
 from distill.gp.prior import OutputScaling, Prior
 from distill.options import Activation
@@ -15,12 +16,21 @@ from distill.posterior.proximity import Proximity
 from distill.records import Record
 from distill.students.base import Cost, Student, numbers_in
 from distill.students.kernel import KernelStudent
-from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
+from distill.students.layers import (
+    LARGEST_WEIGHT,
+    require_embedding,
+    restored_layers,
+    stored_layers,
+)
+
+RANK = 40  # Of the last layer's covariance, at most. The remainder holds the rest.
+MIXES = 8  # Sums of the radial units that the layers see. Each adds to a point's cost.
+RADIAL_UNITS_PER_WIDTH = 4  # They then cost about what the layers do.
 
 
 class CompactRecord(Record):
     embedding: Embedding
-    depth: int = Field(ge=1, le=MOST_LAYERS)
+    depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     activation: Activation
     smoothness: float
     output: OutputScaling
@@ -52,9 +62,12 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
     def restored(cls, record: CompactRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
         outer = KernelStudent.restored(None, prior, box, arrays).posterior
         arrays, e = arrays.under("network"), record.embedding.width
-        arrays.require(record.embedding.fits(box.inputs) and record.smoothness in (0.5, 1.5, 2.5))
+        require_embedding(record.embedding, box.inputs, arrays)
+        arrays.require(record.smoothness in (0.5, 1.5, 2.5))
         proximity = _restored_proximity(e, arrays)
-        *hidden, head = restored_layers(e + proximity.width, record.depth + 1, arrays)
+        *hidden, head = restored_layers(
+            e + proximity.width, record.depth, arrays, head=FIRST_LOADING + RANK
+        )
         arrays.require(len(head.bias) > FIRST_LOADING, f"{record.depth}/weight")
         inner = CompactNetwork(
             record.embedding,
@@ -71,12 +84,15 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
 
 def _restored_proximity(e: int, arrays: Arrays) -> Proximity:
     centres = arrays.take("centres", None, e)
+    most = RADIAL_UNITS_PER_WIDTH * limits.LAYER_WIDTH
+    arrays.require_at_most(len(centres), most, "rows", "centres")
     proximity = Proximity(
         arrays.take("metric", e),
         centres,
-        arrays.take("log_stretch", len(centres), e),
-        arrays.take("log_softness", len(centres), 1),
-        arrays.take("log_mix", len(centres), None),
+        arrays.take("log_stretch", len(centres), e, largest=LARGEST_WEIGHT),
+        arrays.take("log_softness", len(centres), 1, largest=LARGEST_WEIGHT),
+        arrays.take("log_mix", len(centres), None, largest=LARGEST_WEIGHT),
     )
     arrays.require(proximity.log_mix.size > 0, "log_mix")
+    arrays.require_at_most(proximity.log_mix.shape[1], MIXES, "columns", "log_mix")
     return proximity

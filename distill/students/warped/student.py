@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field
 
+from distill import limits
 from distill.data.stored import Arrays, Stored, prefixed
 from distill.gp.kernels import RationalQuadratic
 from distill.gp.prior import OutputScaling, Prior
@@ -15,12 +16,17 @@ from distill.posterior.warped import Warp, WarpedNetwork, warped_prior
 from distill.records import Positive, Record
 from distill.students.base import Cost, Student, numbers_in
 from distill.students.kernel import KernelStudent, restored_units
-from distill.students.layers import MOST_LAYERS, restored_layers, stored_layers
+from distill.students.layers import (
+    LARGEST_WEIGHT,
+    require_embedding,
+    restored_layers,
+    stored_layers,
+)
 
 
 class WarpedRecord(Record):
     embedding: Embedding
-    depth: int = Field(ge=1, le=MOST_LAYERS)
+    depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     activation: Activation
     alpha: Positive
     output: OutputScaling
@@ -54,9 +60,10 @@ class WarpedStudent(Student[Blend[WarpedNetwork]]):
     def restored(cls, record: WarpedRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
         outer = KernelStudent.restored(None, prior, box, arrays).posterior
         arrays, e = arrays.under("warped"), record.embedding.width
-        layers, points = restored_layers(e, record.depth + 1, arrays), arrays.under("kernel")
-        arrays.require(record.embedding.fits(box.inputs) and len(layers[-1].bias) == e)
-        warp = Warp(arrays.take("linear", e, e), layers, record.activation)
+        layers, points = restored_layers(e, record.depth, arrays, head=e), arrays.under("kernel")
+        require_embedding(record.embedding, box.inputs, arrays)
+        arrays.require(len(layers[-1].bias) == e)
+        warp = Warp(arrays.take("linear", e, e, largest=LARGEST_WEIGHT), layers, record.activation)
         own = warped_prior(e, record.alpha, record.output)
         units = restored_units(own, points.take("points", None, e), points)
         return cls(Blend(WarpedNetwork(record.embedding, warp, units), outer, box))
