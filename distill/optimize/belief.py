@@ -1,32 +1,46 @@
 """What a model predicts of the outputs that a goal concerns, in the GP's units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import blocks
 from distill.backends.ops import Floats
+from distill.optimize import fantasies
 from distill.optimize.goal import Goal
 from distill.optimize.scores import Aims, Score
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.posterior.base import Posterior
 from distill.runtime.runner import Runtime
 from distill.runtime.templates import Templates
 
 _LEAST_STD = 1e-12  # Of an output's scale.
-_VALUES_A_POINT = 1_024  # About the most that a score takes, with its boxes.
+_ARRAYS_OF_A_SCORE = 32  # A score holds about this many N x k arrays at once.
+_TINY = float(np.finfo(float).tiny)
+
+
+class _Fantasy(NamedTuple):
+    """Some outputs, conditioned on pending points, and which of them each other output follows."""
+
+    runtime: Runtime
+    conditioned: list[int]
+    follows: NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)
 class Belief:
-    """`seen` are the rows that its students have not distilled in, and those that it pretends."""
+    """The posterior of `outputs`, given the observations `seen` that are not yet distilled in."""
 
     model: Distillation
     outputs: list[int]
     seen: Observations
     templates: Templates
+    runtime: Runtime
+    fantasy: _Fantasy | None = None
 
     @classmethod
     def of(
@@ -36,7 +50,9 @@ class Belief:
         every = bool(model.shared) or not goal.signs.any()  # A shared student gives them all.
         outputs = np.flatnonzero(concerned | every).tolist()
         seen = observations[model.distilled :].seen(model.units)
-        return cls(model, outputs, seen, templates.plain(tuple(outputs)))
+        templates = templates.plain(tuple(outputs))
+        runtime = Runtime(_posteriors(model, outputs, seen), model.box, templates)
+        return cls(model, outputs, seen, templates, runtime)
 
     def aims(self, goal: Goal) -> Aims:
         teachers, own = self.model.teachers, self.outputs
@@ -48,39 +64,75 @@ class Belief:
         widening = np.array([teachers[j].widening for j in own])
         return Aims(goal.signs[own], goal.ends[own], scales, noise, logs, widening)
 
-    def pretending(self, z: Floats) -> Self:
-        """That these points were measured exactly, and were just as it expects."""
+    def pretending(self, z: Floats, means: Floats) -> Self:
+        """Return this belief as if the points `z` had been measured exactly, at their `means`.
+
+        That leaves every mean as it is, and lowers the variances. If conditioning all outputs
+        would cost too much, only some are conditioned: see `fantasies`.
+        """
         if not len(z):
             return self
-        y = np.full((len(z), len(self.model.output_names)), np.nan)
-        y[:, self.outputs] = self.means(z)
-        pretended = Observations.of(z, y, np.zeros(y.shape))
-        return replace(self, seen=Observations.concatenate([self.seen, pretended]))
+        points = np.vstack([self.seen.x, z])
+        most = fantasies.most_outputs(len(points))
+        if self.model.shared or len(self.outputs) <= most:
+            posteriors = self._given(self.outputs, z, means)
+            return replace(self, runtime=Runtime(posteriors, self.model.box, self.templates))
+        students = [self.model.students[j].posterior for j in self.outputs]
+        conditioned, follows = fantasies.representatives(students, points, most)
+        posteriors = self._given([self.outputs[i] for i in conditioned], z, means)
+        templates = self.templates.plain(tuple(conditioned))
+        runtime = Runtime(posteriors, self.model.box, templates)
+        return replace(self, fantasy=_Fantasy(runtime, conditioned, follows))
 
     def means(self, z: Floats) -> Floats:
         if not len(z):
             return np.empty((0, len(self.outputs)))
-        return self._runtime.run(z, True, False, "float64", 1)[0]
+        return self.runtime.run(z, False, False, "float64", 1)[0]
 
     def worth(self, score: Score, aims: Aims, z: Floats) -> Floats:
+        """Return the score of each point, in blocks, so that memory does not grow with `z`."""
         parts = []
-        for rows in blocks(len(z), _VALUES_A_POINT):
-            mean, variance, _ = self._runtime.run(z[rows], True, False, "float64", 1)
+        for rows in blocks(len(z), _ARRAYS_OF_A_SCORE * len(self.outputs) + z.shape[1]):
+            mean, variance = self._moments(z[rows], gradient=False)
             parts.append(score(mean, _std(variance, aims))[0])
         return np.nan_to_num(np.concatenate(parts), nan=-np.inf, neginf=-np.inf)
 
     def sloped(self, score: Score, aims: Aims, z: Floats) -> tuple[Floats, Floats]:
-        """The worth of each point, and its gradient."""
-        mean, variance, _, of_mean, of_variance = self._runtime.run(z, True, True, "float64", 1)
+        """Return the score of each point, and its gradient."""
+        mean, variance, of_mean, of_variance = self._moments(z, gradient=True)
         value, by_mean, by_std = score(mean, std := _std(variance, aims))
         gradient = by_mean[:, None] @ of_mean + (by_std / (2 * std))[:, None] @ of_variance
         return value, gradient[:, 0]
 
-    @cached_property
-    def _runtime(self) -> Runtime:
-        posteriors = self.model.given(self.seen)
-        own = posteriors if self.model.shared else [posteriors[j] for j in self.outputs]
-        return Runtime(own, self.model.box, self.templates)
+    def _moments(self, z: Floats, *, gradient: bool) -> list[Floats]:
+        """Return the means and variances, N x k, and if asked their gradients, N x k x d."""
+        mean, variance, _, *slopes = self.runtime.run(z, True, gradient, "float64", 1)
+        if self.fantasy is None:
+            return [mean, variance, *slopes]
+        runtime, conditioned, follows = self.fantasy
+        _, left, _, *slopes_left = runtime.run(z, True, gradient, "float64", 1)
+        before = np.maximum(variance[:, conditioned], _TINY)
+        share = left / before
+        if gradient:
+            of_share = slopes_left[1] - share[..., None] * slopes[1][:, conditioned]
+            of_share /= before[..., None]
+            slopes[1] = slopes[1] * share[:, follows, None]
+            slopes[1] += variance[..., None] * of_share[:, follows]
+        return [mean, variance * share[:, follows], *slopes]
+
+    def _given(self, outputs: list[int], z: Floats, means: Floats) -> Sequence[Posterior[Any]]:
+        """Return the posteriors of `outputs`, given exact measurements of `means` at `z`."""
+        y = np.full((len(z), len(self.model.output_names)), np.nan)
+        y[:, self.outputs] = means
+        pretended = Observations.of(z, y, np.zeros(y.shape))
+        return _posteriors(self.model, outputs, Observations.concatenate([self.seen, pretended]))
+
+
+def _posteriors(
+    model: Distillation, outputs: list[int], seen: Observations
+) -> Sequence[Posterior[Any]]:
+    posteriors = model.given(seen)
+    return posteriors if model.shared else [posteriors[j] for j in outputs]
 
 
 def _std(variance: Floats, aims: Aims) -> Floats:

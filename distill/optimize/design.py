@@ -7,6 +7,7 @@ from distill.backends.ops import Floats
 from distill.optimize.space import Space
 
 _AT_A_TIME = 64
+_MOST_DRAWS = 256  # The sequence ends, since very narrow bounds may hold no new point.
 
 
 def sequence(space: Space, seed: int, skip: int) -> Iterator[Floats]:
@@ -17,5 +18,5 @@ def sequence(space: Space, seed: int, skip: int) -> Iterator[Floats]:
     with warnings.catch_warnings(action="ignore"):  # That only powers of 2 are perfectly even.
         first = sobol.random(skip + _AT_A_TIME)[skip:]
     yield from space.spread(first)
-    while True:
+    for _ in range(_MOST_DRAWS):
         yield from space.spread(sobol.random(_AT_A_TIME))

@@ -17,20 +17,31 @@ def front(values: Floats) -> Floats:
     return np.array(kept).reshape(-1, values.shape[1])
 
 
-def reference(values: Floats, scales: Floats) -> Floats:
-    """The worst that is still worth having: a little beyond the front's worst in each column."""
-    best = front(values)
+def extended(best: Floats, values: Floats) -> Floats:
+    """Return the front `best` with `values` added, without comparing its own rows again."""
+    for point in values:
+        if not (best <= point).all(axis=1).any():
+            best = np.vstack([best[(best < point).any(axis=1)], point])
+    return best
+
+
+def reference(best: Floats, scales: Floats) -> Floats:
+    """Return the reference point: a little beyond the worst of the front `best` in each column."""
     extent = np.ptp(best, axis=0)
     return np.asarray(best.max(axis=0) + _MARGIN * np.where(extent > 0, extent, scales))
 
 
-def boxes(values: Floats, limit: Floats, scales: Floats) -> tuple[Floats, Floats]:
-    """The lower and upper corners, B x m, of what is left below `limit`. They do not overlap."""
+def boxes(best: Floats, limit: Floats, scales: Floats) -> tuple[Floats, Floats]:
+    """Return disjoint boxes that lie below `limit` and that no row of `best` dominates.
+
+    The result is their lower and upper corners, each B x m.
+    """
     low, high = np.full((1, len(limit)), -np.inf), limit[None].copy()
-    points = front(values[(values < limit).all(axis=1)])
-    floor = np.min([*points, limit], axis=0) - scales
+    points = best[(best < limit).all(axis=1)]
+    floor = np.vstack([points, limit]).min(axis=0) - scales
     for point in points[np.argsort(points[:, 0])]:
-        hit = (point < high).all(axis=1)
+        if not (hit := (point < high).all(axis=1)).any():
+            continue
         lows, highs, rest = [low[~hit]], [high[~hit]], low[hit]
         for j, value in enumerate(point):  # Cut off what is better in this column, and go on.
             below = rest[:, j] < value

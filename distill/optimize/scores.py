@@ -14,6 +14,7 @@ from scipy import special
 from distill.backends.ops import Floats
 from distill.optimize import gaussian, pareto
 from distill.optimize.gaussian import Sloped
+from distill.optimize.hypervolume import Boxes
 
 Score: TypeAlias = Callable[[Floats, Floats], Sloped]
 
@@ -58,29 +59,30 @@ class Aims:
         value, *slopes = gaussian.log_between(low, high, mean[:, own], std[:, own])
         return _among(own, mean.shape, value.sum(axis=1), *slopes)
 
-    def limit(self, values: Floats) -> Floats:
-        """The worst of each objective that is worth having. A constraint on it says so best."""
+    def limit(self, front: Floats) -> Floats:
+        """Return the hypervolume's reference point. A constraint on an objective states its own."""
         own = self.objectives
         stated = np.where(self.signs > 0, self.ends[:, 1], -self.ends[:, 0])[own]
-        return np.where(np.isfinite(stated), stated, pareto.reference(values, self.scales[own]))
+        return np.where(np.isfinite(stated), stated, pareto.reference(front, self.scales[own]))
 
 
-def improvement(aims: Aims, known: Floats) -> list[Score]:
-    """The log of the expected improvement on the `known` means, or of their hypervolume.
+def improvement(aims: Aims, front: Floats) -> list[Score]:
+    """Return the log of the expected improvement on `front`, or on its hypervolume.
 
-    Means rather than measurements allow for noise. With no feasible row, it seeks one.
+    `front` is the Pareto front of the feasible rows' means, which unlike measurements allow for
+    noise. If it is empty, the score is the probability of feasibility.
     """
-    if not len(values := aims.feasible(known)):
+    if not len(front):
         return [_unwidened(aims, aims.feasibility)]
     own = aims.objectives
 
     def volume(mean: Floats, std: Floats) -> Sloped:
-        return _volume(aims, corners, mean, std)
+        return _volume(aims, boxes, mean, std)
 
     def single(mean: Floats, std: Floats) -> Sloped:
         sign = aims.signs[own]
         value, by_mean, by_std = gaussian.log_improvement(
-            values.min(), sign * mean[:, own], std[:, own]
+            front.min(), sign * mean[:, own], std[:, own]
         )
         return _among(own, mean.shape, value[:, 0], sign * by_mean, by_std)
 
@@ -95,15 +97,16 @@ def improvement(aims: Aims, known: Floats) -> list[Score]:
         return _among(own, mean.shape, weight * np.log(share).sum(axis=1), 0 * s, weight * slope)
 
     if len(own) > 1:
-        corners = pareto.boxes(values, aims.limit(values), aims.scales[own])
+        boxes = Boxes.of(*pareto.boxes(front, aims.limit(front), aims.scales[own]))
     parts = [single if len(own) == 1 else volume, learnt]
     return [_unwidened(aims, _total(*parts, *[aims.feasibility] * bool(aims.constrained)))]
 
 
-def best_mean(aims: Aims, known: Floats, chosen: Floats) -> list[Score]:
-    """The best mean that surely keeps the constraints, in stages that hold it to them ever harder.
+def best_mean(aims: Aims, front: Floats, chosen: Floats) -> list[Score]:
+    """Return scores of the best mean, in stages with ever harder penalties on the constraints.
 
-    With several objectives, it is the mean that adds most to the hypervolume of those `chosen`.
+    With several objectives, the best mean adds most to the hypervolume of the means `chosen`. The
+    rows' `front` gives the reference point.
     """
     own, half = aims.objectives, aims.logs / 2  # A log-normal's mean grows with its variance.
 
@@ -113,7 +116,7 @@ def best_mean(aims: Aims, known: Floats, chosen: Floats) -> list[Score]:
 
     def volume(mean: Floats, std: Floats) -> Sloped:
         blur = _BLUR * aims.scales * np.ones(mean.shape)
-        value, by_mean, _ = _volume(aims, corners, mean + half * std * std, blur)
+        value, by_mean, _ = _volume(aims, boxes, mean + half * std * std, blur)
         return value, by_mean, by_mean * aims.logs * std
 
     def penalty(weight: float) -> Score:
@@ -127,9 +130,8 @@ def best_mean(aims: Aims, known: Floats, chosen: Floats) -> list[Score]:
         return score
 
     if len(own) > 1:
-        values = aims.feasible(known)
-        limit = aims.limit(values if len(values) else aims.signed(known))
-        corners = pareto.boxes(aims.signed(chosen), limit, aims.scales[own])
+        taken = pareto.front(aims.signed(chosen))
+        boxes = Boxes.of(*pareto.boxes(taken, aims.limit(front), aims.scales[own]))
     worth = single if len(own) == 1 else volume
     return [_total(worth, penalty(one)) for one in _PENALTIES] if aims.constrained else [worth]
 
@@ -156,19 +158,10 @@ def _unwidened(aims: Aims, score: Score) -> Score:
     return narrower
 
 
-def _volume(aims: Aims, corners: tuple[Floats, Floats], mean: Floats, std: Floats) -> Sloped:
-    """Outputs are independent, so a box adds the product of what each adds along its side."""
-    own = aims.objectives
-    at = (aims.signs[own] * mean[:, None, own], std[:, None, own])
-    low, high = (gaussian.log_improvement(corner, *at) for corner in corners)
-    sides, by_mean, by_std = gaussian.log_difference(high, low)
-    each = sides.sum(axis=2)
-    largest = each.max(axis=1, keepdims=True)
-    shares = np.exp(each - largest)
-    total = shares.sum(axis=1, keepdims=True)
-    by_mean, by_std = (np.einsum("nb,nbm->nm", shares / total, one) for one in (by_mean, by_std))
-    value = (largest + np.log(total))[:, 0]
-    return _among(own, mean.shape, value, aims.signs[own] * by_mean, by_std)
+def _volume(aims: Aims, boxes: Boxes, mean: Floats, std: Floats) -> Sloped:
+    own, signs = aims.objectives, aims.signs[aims.objectives]
+    value, by_mean, by_std = boxes.log_improvement(signs * mean[:, own], std[:, own])
+    return _among(own, mean.shape, value, signs * by_mean, by_std)
 
 
 def _among(columns: list[int], shape: tuple[int, ...], value: Floats, *slopes: Floats) -> Sloped:

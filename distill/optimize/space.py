@@ -122,18 +122,27 @@ class Space:
         return np.stack(moves, axis=1)
 
     def gaps(self, z: Floats, others: Floats) -> Floats:
-        """The distance to the nearest of `others`, in widths of the bounds; a level counts 1."""
+        """Return each point's distance to the nearest of `others`.
+
+        It is in widths of the model's bounds, and a different level counts 1.
+        """
         gaps, box = np.full(len(z), np.inf), self.units.box
+        if not len(others):
+            return gaps
         width = np.where(box.high > box.low, box.high - box.low, 1.0)
-        a, b = (((points - box.low) / width)[:, ~self.levels] for points in (z, others))
-        for rows in blocks(len(z) if len(others) else 0, len(others)):
-            squares = NUMPY.squared_distance(a[rows], b) if a.shape[1] else 0.0
+
+        def scaled(points: Floats) -> Floats:
+            return np.asarray(((points - box.low) / width)[:, ~self.levels])
+
+        centres = scaled(others)
+        for rows in blocks(len(z), len(others) + z.shape[1]):
+            squares = NUMPY.squared_distance(scaled(z[rows]), centres) if centres.size else 0.0
             for i in np.flatnonzero(self.levels):
                 squares = squares + (z[rows, i, None] != others[:, i])
             gaps[rows] = np.sqrt(np.min(squares, axis=1))
         return gaps
 
-    def repeats(self, z: Floats, others: Floats, *, exact: bool) -> bool:
-        """Whether the one point `z` is among `others`."""
-        slack = np.where(self.discrete | exact, 0.0, _SAME * self.width)
+    def repeats(self, z: Floats, others: Floats) -> bool:
+        """Return whether the one point `z` is practically the same as one of `others`."""
+        slack = np.where(self.discrete, 0.0, _SAME * self.width)
         return bool((np.abs(others - z) <= slack).all(axis=1).any())

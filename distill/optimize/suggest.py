@@ -1,14 +1,18 @@
 """Choose points one at a time, each as if those before it had been measured as expected."""
 
 from collections.abc import Iterable
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from distill import limits
 from distill.backends.ops import Floats
-from distill.optimize import design, scores
+from distill.errors import InvalidInput
+from distill.optimize import design, pareto, scores
 from distill.optimize.belief import Belief
 from distill.optimize.goal import Goal
+from distill.optimize.pool import Pool
 from distill.optimize.scores import Aims
 from distill.optimize.search import searched
 from distill.pipeline.distillation import Distillation
@@ -18,12 +22,15 @@ from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
 _LISTED = 4_096  # A space with no more points is searched whole.
 _BEST_ROWS = 8  # Around which the search looks closely.
+# A batch scores this many candidates again, counted once for each output. With one output, that is
+# all that the limits allow. Each of its points still scores at least the second number.
+_RESCORED, _LEAST_RESCORED = limits.CANDIDATES_SCORED, 512
 
 
 def suggest(
     goal: Goal, model: Distillation, observations: Observations, templates: Templates
 ) -> tuple[Floats, Floats]:
-    """The user's points, encoded, and the probability that each keeps the constraints."""
+    """Return the points, encoded and in the user's units, and their chances of feasibility."""
     belief, rows = Belief.of(goal, model, observations, templates), _rows(model, observations)
     batch, acquisition = _Batch(goal, belief, rows), goal.wish.acquisition
     guessing = len(rows) < FEWEST_ROWS_TO_FIT and model.reports[0].fitted is False
@@ -36,7 +43,7 @@ def suggest(
 
 
 class _Batch:
-    """Each call adds a point, and gives it in the user's units."""
+    """Each call of `fill` or `seek` adds a point, and returns it in the user's units."""
 
     def __init__(self, goal: Goal, belief: Belief, rows: Floats) -> None:
         space, inputs = goal.space, goal.space.units.inputs
@@ -44,49 +51,79 @@ class _Batch:
         self.aims, self._taken = belief.aims(goal), inputs.logged(goal.pending)
         # The rows are part of the seed, so that a loop does not try the same points at every step.
         self._rng = np.random.default_rng([goal.wish.seed, len(rows)])
-        self._pool = goal.candidates
-        if self._pool is None and space.size(rows[:0]) <= _LISTED:
-            self._pool = space.every_point()
-        self._seen_pool = None if self._pool is None else inputs.logged(self._pool)
-        # What is fixed, or outside the bounds, must not set a mark that no suggestion could reach.
-        self._marks = space.nearest(rows) if goal.candidates is None or space.fixed else rows
-        self._known = belief.means(self._marks)
+        listed = goal.candidates
+        if listed is None and space.size(rows[:0]) <= _LISTED:
+            listed = space.every_point()
+        self._pool = None if listed is None else Pool(listed, space, rows, self._taken)
 
     def fill(self) -> Floats:
-        space, taken = self._space, np.vstack([self._rows, self._taken])
-        if (pool := self._seen_pool) is None:
-            return self._take(enumerate(design.sequence(space, self._goal.wish.seed, len(taken))))
-        order = np.lexsort([self._rng.random(len(pool)), -space.gaps(pool, taken)])
-        return self._take((i, pool[i]) for i in order)
+        """Add a space-filling point."""
+        taken = np.vstack([self._rows, self._taken])
+        if self._pool is not None:
+            return self._take_listed(self._pool, self._pool.take_farthest(taken, self._rng))
+        return self._take(design.sequence(self._space, self._goal.wish.seed, len(taken)))
 
     def seek(self) -> Floats:
-        aims, known, expected = self.aims, self._known, self._belief.means(self._taken)
+        """Add the point at which the acquisition function is highest."""
+        aims, belief, expected = self.aims, self._belief, self._belief.means(self._taken)
         if (name := self._goal.wish.acquisition) == "mean":
-            belief, stages = self._belief, scores.best_mean(aims, known, expected)
-        elif name == "ei":
-            belief = self._belief.pretending(self._taken)
-            stages = scores.improvement(aims, np.vstack([known, expected]))
+            stages = scores.best_mean(aims, self._reference_front, expected)
         else:
-            belief, stages = self._belief.pretending(self._taken), scores.uncertainty(aims)
-        if (points := self._seen_pool) is None:
-            best = self._marks[_best_first(aims, known)[:_BEST_ROWS]]
-            points = searched(belief, stages, aims, self._space, best, self._rng)
-        order = np.argsort(-belief.worth(stages[-1], aims, points), kind="stable")
-        return self._take(((i, points[i]) for i in order), measured_too=name == "mean")
+            belief, stages = belief.pretending(self._taken, expected), scores.uncertainty(aims)
+        if name == "ei":
+            stages = scores.improvement(aims, pareto.extended(self._front, aims.feasible(expected)))
+        worth = partial(belief.worth, stages[-1], aims)
+        if self._pool is not None:
+            most = max(_RESCORED // (self._goal.wish.count * len(belief.outputs)), _LEAST_RESCORED)
+            best = self._pool.take_best(worth, most, measured_too=name == "mean")
+            return self._take_listed(self._pool, best)
+        points = searched(belief, stages, aims, self._space, self._best_rows, self._rng)
+        order = np.argsort(-worth(points), kind="stable")
+        return self._take(points[order], measured_too=name == "mean")
 
-    def _take(self, ranked: Iterable[tuple[int, Floats]], *, measured_too: bool = False) -> Floats:
-        """The first that is new; or if all have been measured, the first that is not taken."""
-        space, listed, chosen = self._space, self._pool is not None, None
-        for i, z in ranked:
-            if not space.repeats(z, self._taken, exact=listed):
-                if measured_too or not space.repeats(z, self._rows, exact=listed):
-                    chosen = i, z
+    @cached_property
+    def _marks(self) -> Floats:
+        """The rows, moved into the space, so that the best is one that a suggestion could beat."""
+        moved = self._goal.candidates is None or self._space.fixed
+        return self._space.nearest(self._rows) if moved else self._rows
+
+    @cached_property
+    def _known(self) -> Floats:
+        return self._belief.means(self._marks)
+
+    @cached_property
+    def _best_rows(self) -> Floats:
+        return self._marks[_best_first(self.aims, self._known)[:_BEST_ROWS]]
+
+    @cached_property
+    def _front(self) -> Floats:
+        return pareto.front(self.aims.feasible(self._known))
+
+    @cached_property
+    def _reference_front(self) -> Floats:
+        """The front of the feasible rows or, if there is none, of all rows."""
+        return self._front if len(self._front) else pareto.front(self.aims.signed(self._known))
+
+    def _take_listed(self, pool: Pool, position: int) -> Floats:
+        self._taken = np.vstack([self._taken, pool.z[position]])
+        return np.asarray(pool.x[position])
+
+    def _take(self, ranked: Iterable[Floats], *, measured_too: bool = False) -> Floats:
+        """Add the first point that is new; or if all have been measured, the first not taken."""
+        space, chosen = self._space, None
+        for z in ranked:
+            if not space.repeats(z, self._taken):
+                if measured_too or not space.repeats(z, self._rows):
+                    chosen = z
                     break
-                chosen = chosen or (i, z)
-        assert chosen is not None, "a goal is checked to leave enough points"
-        i, z = chosen
-        self._taken = np.vstack([self._taken, z])
-        return np.asarray(space.shown(z) if self._pool is None else self._pool[i])
+                chosen = z if chosen is None else chosen
+        if chosen is None:
+            raise InvalidInput(
+                f"count: is {self._goal.wish.count}, but the bounds are too narrow to hold so many "
+                "different points, given `fixed` and `pending`"
+            )
+        self._taken = np.vstack([self._taken, chosen])
+        return space.shown(chosen)
 
 
 def _rows(model: Distillation, observations: Observations) -> Floats:

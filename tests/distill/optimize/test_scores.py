@@ -45,8 +45,8 @@ def test_every_score_has_the_slopes_of_its_values(seed, signs):
         np.stack([rng.normal(size=(5, 4)), rng.random((5, 4)) + 0.2]),
     )
     direction = 1e-6 * rng.normal(size=at.shape)
-    every = scores.improvement(aims, known) + scores.uncertainty(aims)
-    for score in every + scores.best_mean(aims, known, known[:2])[:1]:
+    every = scores.improvement(aims, pareto.front(aims.feasible(known))) + scores.uncertainty(aims)
+    for score in every + scores.best_mean(aims, pareto.front(aims.signed(known)), known[:2])[:1]:
         change = (score(*(at + direction))[0] - score(*(at - direction))[0]) / 2
         assert_allclose((score(*at)[1:] * direction).sum(axis=(0, 2)), change, rtol=1e-3, atol=1e-9)
 
