@@ -1,10 +1,11 @@
 """The model inside an Ax `Client` as a GP spec, in Ax's own names and units.
 
 Ax passes parameters and metrics through transforms before its BoTorch model sees them. What those
-do to each parameter is measured, and the result is checked against `Client.predict`.
+do to each parameter is measured, and the result is checked against Ax's own predictions.
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +13,21 @@ from typing import Any
 import numpy as np
 from ax.core.observation import ObservationFeatures
 from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType, RangeParameter
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from distill.backends.ops import Floats
-from distill.errors import UnsupportedModel
+from distill.errors import DistillWarning, UnsupportedModel
+from distill.interop.ax_experiment import AxExperiment
 from distill.interop.check import checked_specs, pointing_on
 from distill.interop.drafts import Draft, behind_output_scaling, points_of
 from distill.interop.from_botorch import read_botorch
 from distill.interop.gpytorch_copy import exact_settings
-from distill.interop.source import Source, missing_data, unsupported
+from distill.interop.source import Source, unsupported
 
 _CHECKED = 48
+_ROUNDING = 1e-7  # Of a column's spread: a row that Ax has only rescaled comes back this close.
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class _Parameter:
 
     @property
     def levels(self) -> list[Any]:
-        return [str(value) if isinstance(value, bool) else value for value in self.values]
+        return list(map(_cell, self.values))
 
     @property
     def line(self) -> tuple[float, float]:
@@ -48,68 +54,112 @@ class _Parameter:
         slope = (high - low) / (self.table[1, 0] - self.table[0, 0])
         return low - slope * self.table[0, 0], slope
 
-    def restored(self, x: Floats) -> list[Any]:
-        """Its value in each of the model's rows."""
-        if not self.is_range:
-            gaps = np.abs(x[:, None, self.columns] - self.table).sum(axis=-1)
-            return [self.levels[i] for i in gaps.argmin(axis=1)]
-        values = self.line[0] + self.line[1] * x[:, self.columns[0]]
-        values = np.exp(values) if self.own.log_scale else values
-        return list((values.round() if _is_whole(self.own) else values).tolist())
-
     def drawn(self, rng: np.random.Generator) -> Any:
+        """Return a random value, which for a range is uniform in the model's own scale."""
         if not self.is_range:
             return self.values[rng.integers(len(self.values))]
-        (value,) = self.restored(np.full((1, self.columns[0] + 1), rng.uniform(*self.table[:, 0])))
+        value = self.line[0] + self.line[1] * rng.uniform(*self.table[:, 0])
+        value = math.exp(value) if self.own.log_scale else float(value)
+        value = round(value) if _is_whole(self.own) else value
         return self.own.cast(min(max(value, self.own.lower), self.own.upper))
 
 
 @pointing_on()
 def from_ax(client: Any) -> dict[str, Any] | list[dict[str, Any]]:
-    """The spec of what `client.predict` predicts, or a list with one for each metric.
+    """Return the spec of Ax's GP of all completed trials, or a list with one for each metric.
 
-    Raises `UnsupportedModel` unless it reproduces those predictions.
+    If the model that Ax last fitted holds exactly those trials, as they were measured, the spec
+    equals `client.predict`. Otherwise Ax fits a new one, without winsorising, and the client is
+    left as it was. Raises `UnsupportedModel` unless the spec reproduces that model's predictions.
     """
     if not hasattr(client, "configure_experiment"):
         raise unsupported(client, "from_ax reads an ax.api.client.Client")
-    # The client offers no public way to its model, and Ax's own tutorials take this one.
-    adapter = getattr(client._maybe_generation_strategy, "adapter", None)
-    surrogate = getattr(getattr(adapter, "generator", None), "surrogate", None)
-    if adapter is None or surrogate is None:
-        raise missing_data(client, "complete more trials, and call get_next_trials once more")
-    parameters = _parameters(client._experiment.search_space.parameters.values(), adapter)
-    rng, names = np.random.default_rng(0), [one.own.name for one in parameters]
+    experiment = AxExperiment.of(client)
+    source = _read(experiment, experiment.adapter) if experiment.adapter else None
+    source = source or _read(experiment, experiment.fitted_anew())
+    if source is None:
+        raise unsupported(client, "Ax leaves out or changes some of the completed trials")
+    specs = checked_specs([source])
+    if constraints := experiment.search_space.parameter_constraints:
+        message = (
+            f"the parameter constraints {constraints} are not carried over, so `suggest` may "
+            "propose points that break them; give it `candidates` that keep them"
+        )
+        warnings.warn(message, DistillWarning, stacklevel=3)
+    return specs
+
+
+def _read(experiment: AxExperiment, adapter: Any) -> Source | None:
+    """Return the GPs of `adapter`, or None unless their rows are the completed trials."""
+    every = experiment.search_space.parameters.values()
+    parameters, rng = _parameters(every, adapter), np.random.default_rng(0)
+    names = [one.own.name for one in parameters]
     points = [{one.own.name: one.drawn(rng) for one in parameters} for _ in range(_CHECKED)]
     with exact_settings():
-        sources = read_botorch(surrogate.model)
+        sources = read_botorch(adapter.generator.surrogate.model)
         inner = np.concatenate([one.moments(_seen(adapter, points)) for one in sources], axis=-1)
-        answers = client.predict(_completed(client, points))
+        # Unlike `Client.predict`, the adapter also answers where a parameter constraint is broken.
+        means, covariances = adapter.predict(_features(_completed(every, points)))
     drafts = [draft for source in sources for draft in source.drafts]
-    mean, std = np.array([[one[name] for name in adapter.outcomes] for one in answers]).T
+    mean = np.array([means[name] for name in adapter.outcomes])
+    variance = np.array([covariances[name][name] for name in adapter.outcomes])
     for j, name in enumerate(adapter.outcomes):
-        scale = std[j].max() / math.sqrt(inner[1, :, j].max())
+        scale = math.sqrt(variance[j].max() / inner[1, :, j].max())
         shifts = mean[j] - scale * inner[0, :, j]
         if np.ptp(shifts) > 1e-6 * (scale + np.abs(mean[j]).max()):
             raise UnsupportedModel(
                 f"Client: models the metric {name!r} through a transform that is not affine, as "
                 "it does for an outcome constraint"
             )
-        scaled = behind_output_scaling(drafts[j], float(shifts.mean()), scale)
-        drafts[j] = _in_parameters(scaled, parameters) | {"input_names": names, "output_name": name}
-    rows = [[str(v) if isinstance(v, bool) else v for v in point.values()] for point in points]
-    return checked_specs([Source(drafts, lambda _: (mean.T, std.T**2), np.array(rows, object))])
+        if "inducing" in drafts[j] or drafts[j]["mean"]["type"] != "constant":
+            raise UnsupportedModel("Client: from_ax reads an exact GP with a constant mean")
+        draft = behind_output_scaling(drafts[j], float(shifts.mean()), scale)
+        arms, y = experiment.measurements(name)
+        if len(y) != len(draft["y"]) or (order := _order(draft, _seen(adapter, arms), y)) is None:
+            return None
+        noise = np.asarray(draft["noise_variance"])
+        drafts[j] = _in_parameters(draft, parameters) | {
+            "x": _table(arms, names),
+            "y": y,
+            "noise_variance": noise[order] if noise.ndim else noise,
+            "input_names": names,
+            "output_name": name,
+        }
+    return Source(drafts, lambda _: (mean.T, variance.T), np.array(_table(points, names), object))
 
 
-def _completed(client: Any, points: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """With the parameters that Ax derives from the others."""
-    every = client._experiment.search_space.parameters.values()
-    derived = [one for one in every if one.name not in points[0]]
+def _order(draft: Draft, x: Floats, y: Floats) -> NDArray[np.intp] | None:
+    """Return the position of each measurement among the draft's rows, or None if one is missing."""
+    measured, held = np.column_stack([x, y]), np.column_stack([draft["x"], draft["y"]])
+    spread = np.ptp(measured, axis=0) + _ROUNDING * np.abs(measured).max(axis=0)
+    spread[spread == 0] = 1.0
+    gaps = cdist(measured / spread, held / spread, "chebyshev")
+    rows, order = linear_sum_assignment(gaps)
+    return np.asarray(order) if gaps[rows, order].max() <= _ROUNDING else None
+
+
+def _table(points: Sequence[dict[str, Any]], names: Sequence[str]) -> list[list[Any]]:
+    return [[_cell(point[name]) for name in names] for point in points]
+
+
+def _cell(value: Any) -> Any:
+    """Return a parameter's value as a spec holds it. A spec's levels are numbers or text."""
+    return str(value) if isinstance(value, bool) else value
+
+
+def _completed(parameters: Any, points: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the points with the parameters that Ax derives from the others."""
+    derived = [one for one in parameters if one.name not in points[0]]
     return [point | {one.name: one.compute(point) for one in derived} for point in points]
 
 
+def _features(points: Sequence[dict[str, Any]]) -> list[Any]:
+    return [ObservationFeatures(parameters=dict(point)) for point in points]
+
+
 def _seen(adapter: Any, points: Sequence[dict[str, Any]]) -> Floats:
-    features = [ObservationFeatures(parameters=dict(point)) for point in points]
-    return np.asarray(adapter.transform_observation_features(features), np.float64)
+    """Return the points as the columns that Ax gives its BoTorch model."""
+    return np.asarray(adapter.transform_observation_features(_features(points)), np.float64)
 
 
 def _parameters(every: Any, adapter: Any) -> list[_Parameter]:
@@ -130,11 +180,9 @@ def _parameters(every: Any, adapter: Any) -> list[_Parameter]:
 
 
 def _in_parameters(draft: Draft, parameters: Sequence[_Parameter]) -> Draft:
-    """A GP of the model's columns as one of the parameters."""
+    """Return `draft`, whose kernel reads the model's columns, with one that reads `parameters`."""
     x, scaling = points_of(draft), draft.get("input_scaling", {"shift": 0.0, "scale": 1.0})
     shift, scale = (np.broadcast_to(scaling[key], x.shape[1]) for key in ("shift", "scale"))
-    if "inducing" in draft or draft["mean"]["type"] != "constant":
-        raise UnsupportedModel("Client: from_ax reads an exact GP with a constant mean")
     shifts, scales = np.zeros(len(parameters)), np.ones(len(parameters))
     for i, one in enumerate(parameters):
         if one.is_range:
@@ -143,7 +191,6 @@ def _in_parameters(draft: Draft, parameters: Sequence[_Parameter]) -> Draft:
     ranges = [one for one in parameters if one.is_range]
     return draft | {
         "kernel": _kernel(draft["kernel"], parameters, shift, scale),
-        "x": [list(row) for row in zip(*(one.restored(x) for one in parameters), strict=True)],
         "input_scaling": {"shift": shifts, "scale": scales},
         "categories": {one.own.name: one.levels for one in parameters if not one.is_range},
         "log": [one.own.name for one in ranges if one.own.log_scale],

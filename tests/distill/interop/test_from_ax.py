@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distill
+from tests.versions import environment_with
 
 with warnings.catch_warnings(action="ignore"):
     from ax.api.client import Client
@@ -50,10 +53,32 @@ def fitted(trials=24, **optimization):
         mass = p["width"] / 100 + p["layers"] / 9 + p["coated"] + math.log(p["units"])
         client.complete_trial(client.attach_trial(p), {"cost": cost, "mass": mass})
     if trials:  # It fits as `get_next_trials` does, without the search that takes most of that.
-        client._generation_strategy_or_choose()._experiment = client._experiment
-        client._generation_strategy._maybe_transition_to_next_node()
-        client._generation_strategy._curr._fit(client._experiment)
+        fit(client)
     return client
+
+
+def fit(client):
+    client._generation_strategy_or_choose()._experiment = client._experiment
+    client._generation_strategy._maybe_transition_to_next_node()
+    client._generation_strategy._curr._fit(client._experiment)
+
+
+def campaign(objective="score", **experiment):
+    client = Client(random_seed=0)
+    ranges = [RangeParameterConfig(name, (0.0, 1.0), "float") for name in "ab"]
+    client.configure_experiment(ranges, **experiment)
+    client.configure_optimization(objective=objective)
+    client.configure_generation_strategy(initialization_budget=2, initialize_with_center=False)
+    return client
+
+
+def complete(client, x, y):
+    for (a, b), value in zip(x.tolist(), y, strict=True):
+        client.complete_trial(client.attach_trial({"a": a, "b": b}), {"score": value})
+
+
+X = np.random.default_rng(1).uniform(0, 0.5, (16, 2))
+Y = (X[:, 0] + np.sin(2 * X[:, 1])).tolist()
 
 
 @pytest.mark.parametrize("objective", ["-cost", "-cost, -mass"])
@@ -80,3 +105,59 @@ def test_what_a_spec_cannot_say_is_refused():
         distill.from_ax(fitted(0, objective="-cost"))
     with pytest.raises(distill.DistillError, match="reads an ax"):
         distill.from_ax(object())
+
+
+@pytest.mark.parametrize("fitted_after", [0, 12, 16])
+@pytest.mark.parametrize("third", [Y[3], -50.0])
+def test_the_rows_are_all_completed_trials_as_they_were_measured(fitted_after, third):
+    client, y = campaign(), [*Y[:3], third, *Y[4:]]
+    complete(client, X[:fitted_after], y[:fitted_after])
+    if fitted_after:
+        fit(client)
+    complete(client, X[fitted_after:], y[fitted_after:])
+    failed, running = (client.attach_trial({"a": a, "b": 0.9}) for a in (0.8, 0.9))
+    for index in (failed, running):
+        client.attach_data(index, {"score": 7.0})
+    client.mark_trial_failed(failed)
+    before = client._generation_strategy.adapter
+    spec = distill.from_ax(client)
+    assert (spec["x"], spec["y"]) == (X.tolist(), y)
+    assert client._generation_strategy.adapter is before
+
+
+def test_a_stated_sem_stays_with_its_row_and_a_progression_gives_its_last_value():
+    client, sem = campaign(), np.linspace(0.02, 0.1, 16)
+    for (a, b), *result in zip(X.tolist(), Y, sem.tolist(), strict=True):
+        index = client.attach_trial({"a": a, "b": b})
+        client.attach_data(index, {"score": (9.0, 1.0)}, progression=1)
+        client.complete_trial(index, {"score": tuple(result)}, progression=2 + index % 2)
+    fit(client)
+    rows = distill.train(distill.from_ax(client)).rows()
+    assert np.ravel(rows["y"]).tolist() == Y
+    assert_allclose(np.ravel(rows["noise_variance"]), sem**2, rtol=1e-6)
+
+
+def test_a_parameter_constraint_is_named_and_the_predictions_are_the_clients():
+    client = campaign(parameter_constraints=["a + b <= 1"])
+    complete(client, X, Y)
+    fit(client)
+    with pytest.warns(distill.DistillWarning, match=r"parameter constraints .*a.*b <= 1"):
+        model = distill.train(distill.from_ax(client), target_kl=1e-9)
+    points = [{"a": 0.7, "b": 0.2}, {"a": 0.1, "b": 0.8}]
+    mean, std = np.array([one["score"] for one in client.predict(points)]).T
+    assert_allclose(model.predict(points).mean[:, 0], mean, rtol=1e-6)
+    assert_allclose(model.predict(points).std[:, 0], std, rtol=1e-4)
+
+
+def test_an_infinite_result_is_refused_by_its_trial():
+    client = campaign()
+    complete(client, X[:4], [1.0, 2.0, math.inf, 3.0])
+    with pytest.raises(distill.DistillError, match="infinite in the completed trial 2"):
+        distill.from_ax(client)
+
+
+@pytest.mark.slow
+def test_all_of_this_holds_on_the_oldest_ax():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    done = subprocess.run(command, env=environment_with("ax-oldest"), capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
