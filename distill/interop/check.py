@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from distill.backends.ops import Floats
+from distill.backends.threads import threads_for
 from distill.data.inputs import Inputs, default_names
 from distill.data.numbers import LARGEST
 from distill.errors import InvalidInput, TooLarge, TrainingFailed, UnsupportedModel
@@ -46,11 +47,12 @@ def pointing_on() -> Iterator[None]:
 def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, Any]]:
     """Plain JSON: one spec, or a list of them if there are several outputs."""
     specs, inputs, teachers = _parsed(sources)
-    answers = [answer for source in sources for answer in _answers(source)]
-    for spec, teacher, (check, nudged) in zip(specs, teachers, answers, strict=True):
-        seen = replace(check, x=inputs.logged(inputs.encode(check.x)))
-        tolerance = _tolerance(teacher.lean(), seen, nudged)
-        spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
+    with threads_for(max(teacher.size for teacher in teachers)):
+        answers = [answer for source in sources for answer in _answers(source)]
+        for spec, teacher, (check, nudged) in zip(specs, teachers, answers, strict=True):
+            seen = replace(check, x=inputs.logged(inputs.encode(check.x)))
+            tolerance = _tolerance(teacher.lean(), seen, nudged)
+            spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
     return specs[0] if len(specs) == 1 else specs
 
 
@@ -64,7 +66,8 @@ def closest(sources: Sequence[Source]) -> Source:
         gaps = np.abs(mean - check.mean) + np.abs(np.sqrt(variance) - std)
         return float(np.max(gaps / (std + np.median(std) + np.finfo(float).tiny)))
 
-    return min(sources, key=error)
+    with threads_for(len(points_of(sources[0].drafts[0]))):
+        return min(sources, key=error)
 
 
 def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[ProcessTeacher]]:

@@ -10,6 +10,7 @@ from distill.backends.ops import Floats
 Draft: TypeAlias = dict[str, Any]
 # Only a draft has these keys: the positions of the `log` inputs, and whether its output is one.
 LOG_INPUTS, LOG_OUTPUT = "log_inputs", "log_output"
+_ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
 def plus(a: Draft, b: Draft) -> Draft:
@@ -64,7 +65,10 @@ def noise_fields(noise: Floats, fitted: float) -> Draft:
 def behind_input_scaling(draft: Draft, shift: Floats, scale: Floats) -> Draft:
     """`draft` is a GP of `(x - shift) / scale`; this is the same GP as a function of `x`."""
     scaling = _composed(draft.get("input_scaling"), shift, scale)
-    return with_points(draft, points_of(draft) * scale + shift) | {"input_scaling": scaling}
+    x = points_of(draft) * scale + shift
+    # Undoing the scaling can round a 0 to -1e-16, and a column of amounts must not turn negative.
+    x[np.abs(x) <= _ROUNDING * np.abs(shift)] = 0.0
+    return with_points(draft, x) | {"input_scaling": scaling}
 
 
 def behind_output_scaling(draft: Draft, shift: float, scale: float) -> Draft:

@@ -39,6 +39,7 @@ from distill.interop.gpytorch_copy import exact_settings, float64_copy
 from distill.interop.gpytorch_kernels import CORRELATED
 from distill.interop.gpytorch_models import drafts_of, nuggets
 from distill.interop.source import Source, recognise, unsupported
+from distill.interop.torch_inputs import training_inputs
 from distill.posterior.units import as_gaussian
 
 _FLOAT32 = np.finfo(np.float32)
@@ -88,6 +89,8 @@ def read_botorch(model: Any) -> list[Source]:
         drafts = [behind(draft, step) for draft in drafts]
     if original is not None:  # Undoing the scaling rounds, and codes of categories must not.
         drafts = [with_points(draft, original) for draft in drafts]
+    if hasattr(gp, "train_inputs") and "inducing" in drafts[0]:
+        drafts = [_bounded_by(draft, training_inputs(model)) for draft in drafts]
     for step in reversed(_outcome_steps(getattr(model, "outcome_transform", None))):
         if LOG_OUTPUT in drafts[0]:
             raise unsupported(step, f"comes before a Log, and {_ONLY_STANDARDIZE}")
@@ -115,6 +118,17 @@ def _with_outliers_noise(model: Any) -> list[Draft]:
     plain.likelihood = FixedNoiseGaussianLikelihood(noise).double()
     plain.likelihood.noise = noise  # Its constructor raises a small one.
     return [draft | {"prediction_noise_variance": usual} for draft in drafts_of(plain, None)]
+
+
+def _bounded_by(draft: Draft, x: Floats | None) -> Draft:
+    """Fill the unknown bounds with the range of `x`, which a variational GP's spec does not hold.
+
+    Its inducing points are only some of the rows, and training may have moved them anywhere.
+    """
+    if x is None:
+        return draft
+    box = draft.get("bounds", np.nan)
+    return draft | {"bounds": np.where(np.isnan(box), np.column_stack([x.min(0), x.max(0)]), box)}
 
 
 def _exponential(draft: Draft) -> Draft:

@@ -36,8 +36,9 @@ def float64_copy(model: ModuleT) -> ModuleT:
         twin = copy.deepcopy(model, replaced)
     except Exception as error:
         raise unsupported(model, f"cannot be copied for reading: {error}") from error
-    for module in list(twin.modules()):
-        _prepare(module)
+    with torch.device("cpu"):
+        for module in list(twin.modules()):
+            _prepare(module)
     return twin.cpu().double().eval()
 
 
@@ -80,6 +81,8 @@ def exact_settings() -> Iterator[None]:
     """Cholesky solves and unclamped variances, whatever the defaults or the user's settings."""
     with (
         torch.no_grad(),
+        torch.device("cpu"),
+        torch.autocast("cpu", enabled=False),
         settings.fast_computations(covar_root_decomposition=False, log_prob=False, solves=False),
         settings.max_cholesky_size(sys.maxsize),
         settings.fast_pred_var(False),

@@ -14,6 +14,7 @@ from distill.data.columns import checked_names
 from distill.data.inputs import default_names
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.interop.gpytorch_copy import exact_settings, float64_copy
+from distill.interop.torch_inputs import training_inputs
 from distill.teachers.any_posterior import AnyPosterior
 
 # Points that are asked together. As a batch, each group would copy the training rows.
@@ -29,10 +30,13 @@ def source_of(
     output_names: Sequence[str] | None,
 ) -> AnyPosterior:
     model = float64_copy(model)
-    own = _training_inputs(model)
+    own = training_inputs(model)
     x = own if x is None else x
     if x is None:
-        raise InvalidInput(f"x: this {type(model).__name__} does not keep its inputs; give them")
+        raise InvalidInput(
+            f"x: this {type(model).__name__} does not keep its training inputs in the units that "
+            "it takes; give them"
+        )
     rows = np.array(x.detach().cpu() if hasattr(x, "detach") else x, np.float64)
     if rows.ndim != 2:
         raise InvalidInput(f"x: expected the training inputs, n x d, got shape {rows.shape}")
@@ -132,20 +136,6 @@ def _blocks(normal: Any, count: int, g: int, batch_is_outputs: bool) -> tuple[Fl
 def _noise_of(likelihood: Any) -> Floats:
     """For each output: its own part, and the mean of one that rows or outputs share."""
     own = likelihood.task_noises if hasattr(likelihood, "raw_task_noises") else 0.0
-    shared = getattr(likelihood, "noise", torch.zeros(1)).mean(-1)
-    return np.ravel((own + shared).detach().numpy())
-
-
-def _training_inputs(model: Any) -> Floats | None:
-    """As `posterior` takes them. A variational GP has only its inducing points."""
-    if parts := getattr(model, "models", None):
-        found = [_training_inputs(part) for part in parts]
-        return None if any(x is None for x in found) else np.vstack(found)  # type: ignore[arg-type]
-    x = getattr(model, "_original_train_inputs", None)
-    if x is None and (held := getattr(getattr(model, "model", model), "train_inputs", None)):
-        x = held[0] if len(held) == 1 else None
-    if x is None:
-        x = next(
-            (m.inducing_points for m in model.modules() if hasattr(m, "inducing_points")), None
-        )
-    return None if x is None else x.detach().double().reshape(-1, *x.shape[-2:])[0].numpy()
+    shared = likelihood.noise.mean(-1) if hasattr(likelihood, "noise") else 0.0
+    total: Any = own + shared
+    return np.ravel(total.detach().numpy())

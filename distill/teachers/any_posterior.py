@@ -35,7 +35,7 @@ class AnyPosterior:
     categories: Mapping[str, Sequence[Level]] | None = None
 
     def spec(self, bounds: Any) -> Spec:
-        """Once the function has answered soundly near its rows and across the bounds."""
+        """Return the teachers, after checking the function near its rows and across the bounds."""
         rng, (inputs, x) = np.random.default_rng(0), self._rows(bounds)
         stated = parse_bounds(bounds, inputs)
         if x is None and np.isnan(stated).any():
@@ -64,7 +64,7 @@ class AnyPosterior:
             FunctionTeacher(function=function, output=j, kind=self.kind, x=x, noise_variance=one)
             for j, one in enumerate(noise[0].tolist())
         )
-        return Spec(inputs, names, teachers, box.bounds, (False,) * p)
+        return Spec(inputs, names, teachers, stated, (False,) * p)
 
     def _rows(self, bounds: Any) -> tuple[Inputs, Floats | None]:
         if self.x is not None:

@@ -4,6 +4,8 @@ import pytest
 import torch
 from botorch.models import ModelListGP, MultiTaskGP, SingleTaskGP, SingleTaskVariationalGP
 from botorch.models.map_saas import EnsembleMapSaasSingleTaskGP
+from botorch.models.model import ModelList
+from botorch.models.transforms import input as transforms
 from botorch.models.transforms.input import Warp
 from botorch.models.transforms.outcome import Log
 from numpy.testing import assert_allclose
@@ -154,6 +156,75 @@ def test_a_botorch_model_gives_its_own_moments_in_groups(build):
         assert_allclose(teacher.moments(GROUPS[:, 0])[1], covariance[:, 0, 0], atol=1e-6)
         assert teacher.noise_variance == pytest.approx(noisy[..., j].mean().item(), rel=1e-6)
         assert teacher.kind == ("mixture" if mixture else "posterior")
+
+
+RAW = torch.tensor([111.0, 2.0]) + X * torch.tensor([86.0, 30.0])
+BOX = torch.tensor([[100.0, 1.0], [200.0, 40.0]]).double()
+TRANSFORMS = {
+    "learned": lambda: transforms.Normalize(2),
+    "stated": lambda: transforms.Normalize(2, bounds=BOX),
+    "standardised": lambda: transforms.InputStandardize(2),
+    "warped": lambda: Warp(2, [0], bounds=BOX),
+    "chained": lambda: transforms.ChainedInputTransform(
+        a=transforms.Log10([1]), b=transforms.Normalize(2)
+    ),
+}
+
+
+def assert_has_the_range_of(x, gp):
+    bounds = prepare(distill.from_posterior(gp), options=Options()).units.bounds
+    low, high = x.min(0).values.numpy(), x.max(0).values.numpy()
+    assert_allclose(bounds.T, [low - 0.05 * (high - low), high + 0.05 * (high - low)], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("kind", [SingleTaskGP, SingleTaskVariationalGP])
+@pytest.mark.parametrize("training", [True, False])
+def test_the_bounds_are_the_datas_whatever_transforms_the_inputs(name, kind, training):
+    gp = kind(RAW, Y[:, :1], input_transform=TRANSFORMS[name]()).train(training)
+    assert_has_the_range_of(RAW, gp)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_bounds_follow_the_data_through_lists_updates_and_one_sided_transforms():
+    def gp(x, kind=SingleTaskGP, **flags):
+        normalize = transforms.Normalize(2, bounds=BOX, **flags)
+        return kind(x, Y[: len(x), :1], input_transform=normalize).eval()
+
+    unit = (RAW - BOX[0]) / (BOX[1] - BOX[0])
+    assert_has_the_range_of(RAW, ModelList(gp(RAW[:6]), gp(RAW[6:], SingleTaskVariationalGP)))
+    assert_has_the_range_of(RAW, gp(unit, transform_on_train=False))
+    assert_has_the_range_of(unit, gp(RAW, transform_on_eval=False))
+    updated = gp(RAW[:4])
+    updated.posterior(RAW)
+    assert_has_the_range_of(RAW, updated.condition_on_observations(RAW[4:], Y[4:, :1]))
+    updated.set_train_data(unit, Y[:, 0], strict=False)
+    assert_has_the_range_of(RAW, updated)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_variational_gps_spec_has_the_range_of_all_its_rows():
+    gp = SingleTaskVariationalGP(RAW, Y[:, :1], input_transform=transforms.InputStandardize(2))
+    gp.posterior(RAW)
+    assert_allclose(distill.from_botorch(gp)["bounds"], torch.stack(RAW.aminmax(dim=0), 1))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_inputs_that_cannot_be_recovered_are_asked_for():
+    class OnFeatures(gpytorch.Module):
+        def forward(self, x):
+            return self.layer(torch.tanh(x / 100))
+
+    deep = OnFeatures()
+    deep.layer = SingleTaskVariationalGP(X, Y[:, :1]).model
+    del deep.layer.train_inputs
+    filtered = SingleTaskVariationalGP(
+        RAW, Y[:, :1], input_transform=transforms.FilterFeatures(torch.tensor([1]))
+    )
+    for gp in (deep, filtered):
+        with pytest.raises(distill.DistillError, match=r"x: this .* give them"):
+            distill.from_posterior(gp, noise_variance=0.1)
 
 
 @pytest.mark.filterwarnings("ignore")
