@@ -209,7 +209,8 @@ class Model:
                 "variance" learns the function.
         """
         fields = {name: value for name, value in locals().items() if name != "self"}
-        return self._suggest(Goal.of(Wish.parse(fields, ""), self._distillation))
+        wish = Wish.parse(fields, "")
+        return self._suggest(Goal.of(wish, self._distillation, self._observations))
 
     def observe(
         self,

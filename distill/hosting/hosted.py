@@ -163,7 +163,7 @@ class HostedModel(Model):
 
     def goal(self, wish: Wish) -> Goal:
         """Raises what `suggest` would refuse."""
-        return Goal.of(wish, self._distillation)
+        return Goal.of(wish, self._distillation, self._observations)
 
     def suggested(self, goal: Goal) -> Suggestion:
         return self._suggest(goal)

@@ -16,6 +16,7 @@ from distill.data.numbers import cells, is_number
 from distill.errors import InvalidInput
 from distill.optimize.space import Space
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.observations import Observations
 from distill.records import Record, brief, counted, unknown
 
 AcquisitionName: TypeAlias = Literal["ei", "mean", "variance"]
@@ -62,12 +63,12 @@ class Goal:
     candidates: Floats | None
 
     @classmethod
-    def of(cls, wish: Wish, model: Distillation) -> Self:
-        """Refuse all that is unknown, contradictory or too large."""
+    def of(cls, wish: Wish, model: Distillation, observations: Observations) -> Self:
+        """Check `wish` and refuse what is unknown, contradictory or too large."""
         inputs = model.units.inputs
         limits.require(wish.count, limits.SUGGESTIONS, "count")
         signs, ends = _signs(wish, model), _ends(wish.constraints, model)
-        space = Space.of(model.units, _fixed(wish.fixed, inputs))
+        space = Space.of(model.units, model.search_bounds(observations), _fixed(wish.fixed, inputs))
         pending = _points(wish.pending, inputs, "pending", limits.PENDING_POINTS)
         candidates = None
         if wish.candidates is not None:
@@ -75,10 +76,15 @@ class Goal:
             candidates = _left(_points(wish.candidates, inputs, "candidates", most), pending, space)
         size = space.size(pending) if candidates is None else len(candidates)
         if wish.count > size:
-            source = "the inputs" if candidates is None else "the candidates"
+            source, advice = "the candidates", ""
+            if candidates is None:
+                source, advice = (
+                    "the inputs",
+                    ". Without stated `bounds`, they keep the rows' range",
+                )
             raise InvalidInput(
                 f"count: is {wish.count}, but {source} leave only "
-                f"{counted(int(size), 'different point')}, given `fixed` and `pending`"
+                f"{counted(int(size), 'different point')}, given `fixed` and `pending`{advice}"
             )
         return cls(wish, signs, ends, space, pending, candidates)
 

@@ -32,10 +32,11 @@ class Space:
     fixed: list[int]
 
     @classmethod
-    def of(cls, units: Units, fixed: Mapping[int, float]) -> Self:
-        bounds, box = units.bounds.copy(), units.box
+    def of(cls, units: Units, searched: Floats, fixed: Mapping[int, float]) -> Self:
+        """Search the d x 2 bounds `searched`. A fixed value need only be in the model's bounds."""
+        bounds, box = searched.copy(), units.box
         for i, item in enumerate(units.inputs.items):
-            (low, high), name = bounds[i], brief(item.name)
+            (low, high), name = units.bounds[i], brief(item.name)
             if i in fixed:
                 seen = math.log(fixed[i]) if item.log else fixed[i]
                 if not box.low[i] - box.tolerance[i] <= seen <= box.high[i] + box.tolerance[i]:
@@ -47,9 +48,11 @@ class Space:
                     raise InvalidInput(f"fixed[{name}]: is listed in `integer`, got {fixed[i]:g}")
                 bounds[i] = fixed[i]
             elif item.integer:
-                if math.ceil(low) > high:
+                # Round first, since a logarithm and back can turn 4 into 4.000000000000001.
+                least, most = np.clip(bounds[i].round(6), low, high)
+                if math.ceil(least) > most:
                     raise InvalidInput(f"the bounds of {name} hold no whole number")
-                bounds[i] = math.ceil(low), math.floor(high)
+                bounds[i] = math.ceil(least), math.floor(most)
         return cls(units, bounds, list(fixed))
 
     @cached_property

@@ -1,5 +1,6 @@
 """`Model.suggest`, against a dense GP on a grid, and in whole loops."""
 
+import itertools
 import subprocess
 import sys
 
@@ -138,6 +139,84 @@ def test_without_rows_it_fills_the_space_one_by_one_as_in_a_batch(empty):
     assert sorted(point["layers"] for point in x) == sorted([*range(1, 9)] * 2)
     assert np.histogram(np.log10([p["rate"] for p in x]), 4, (-5, -1))[0].tolist() == [4] * 4
     assert empty.observe(x[:2], [5, 7]).suggest(minimize="loss", pending=x[2:3]).x == x[3:4]
+
+
+@pytest.fixture(scope="module")
+def empty_grid():
+    space = SPACE | {"output_names": ["loss", "cost"], "log": [], "integer": ["rate", "layers"]}
+    return distill.train(distill.Dataset([], [], **space), {"rate": [1, 3], "layers": [1, 2]})
+
+
+@settings(max_examples=30)
+@given(
+    rows=st.integers(0, 6),
+    pending=st.integers(0, 2),
+    count=st.integers(1, 3),
+    listed=st.booleans(),
+    gap=st.booleans(),
+    wish=st.fixed_dictionaries(
+        {
+            "acquisition": st.sampled_from(["ei", "mean", "variance"]),
+            "minimize": st.sampled_from(["loss", "cost", ["loss", "cost"]]),
+            "constraints": st.sampled_from([None, {"cost": [None, 0]}]),
+            "fixed": st.sampled_from([{}, {"layers": 2}]),
+        }
+    ),
+)
+def test_a_finite_space_gives_new_points_from_no_or_few_rows(
+    empty_grid, rows, pending, count, listed, gap, wish
+):
+    grid = list(itertools.product([1, 2, 3], [1, 2], SPACE["categories"]["alloy"]))
+    model, pool = empty_grid, grid[:12] if listed else grid
+    if rows:  # The results are all equal, and with a gap `cost` has never been measured.
+        model = model.observe(grid[:rows], [[5.0, None if gap else 1.0]] * rows)
+    asked = {"pending": grid[4 : 4 + pending] or None, "candidates": pool if listed else None}
+    found = model.suggest(count=count, **asked, **wish)
+    x = {tuple(point.values()) for point in found.x}
+    assert len(x) == count
+    assert x <= set(pool) - set(asked["pending"] or ())
+    assert all(point.items() >= wish["fixed"].items() for point in found.x)
+    assert np.isfinite([found.mean, found.variance]).all()
+    assert ((found.feasibility >= 0) & (found.feasibility <= 1)).all()
+    if wish["acquisition"] != "mean":
+        assert not x & set(grid[:rows])
+
+
+def test_candidates_from_no_rows_are_each_the_farthest_from_those_before(empty):
+    pool = [[1e-3, layers, "tin"] for layers in range(1, 9)]
+    x = empty.suggest(candidates=pool, pending=pool[:1], count=2).x
+    assert [point["layers"] for point in x] in ([8, 4], [8, 5])
+
+
+def test_unstated_bounds_keep_suggestions_within_the_rows():
+    spec = BASE | {"y": (X[:, 0] - X[:, 1]).tolist(), "kernel": {"type": "rbf", "lengthscale": 3.0}}
+    model = distill.train(spec, {"x1": [None, 1.5]})
+    best = {"minimize": "y0", "acquisition": "mean"}
+    assert points(model.suggest(**best)).tolist() == [[X[:, 0].min(), 1.5]]
+    assert (points(model.suggest(acquisition="variance", count=4)) >= X.min(axis=0)).all()
+    beyond = X[:, 0].min() / 2  # The user may still ask for this, or measure there.
+    assert model.suggest(fixed={"x0": beyond}, **best).x[0]["x0"] == beyond
+    assert model.suggest(candidates=[[beyond, 1], [0.5, 1]], **best).x[0]["x0"] == beyond
+    observed = model.observe([[beyond, 0.5]], model.predict([beyond, 0.5]).mean)
+    assert observed.suggest(**best).x[0]["x0"] == beyond
+
+
+def test_unstated_bounds_keep_whole_numbers_untried_levels_and_constants():
+    rows = {"n": [3, 5, 10, 10], "alloy": ["tin"] * 4, "c": [2.5] * 4}
+    marks = {"log": ["n"], "integer": ["n"], "categories": {"alloy": ["tin", "zinc"]}}
+    kernel = {"type": "rbf", "dims": ["n"]}
+    spec = {"x": rows, "y": [1, 2, 3, 3], "noise_variance": 0.1, "kernel": kernel, **marks}
+    model = distill.train(spec | {"input_names": list(rows)})
+    x = {tuple(point.values()) for point in model.suggest(minimize="y0", count=16).x}
+    assert x == set(itertools.product(range(3, 11), ["tin", "zinc"], [2.5]))
+    with pytest.raises(distill.DistillError, match=r"only 16 different.*stated `bounds`"):
+        model.suggest(minimize="y0", count=17)
+
+
+def test_bounds_too_narrow_for_the_batch_are_refused():
+    nothing = distill.Dataset([], [], input_names=["a"], output_names=["y"])
+    with pytest.raises(distill.DistillError, match="too narrow"):
+        distill.train(nothing, {"a": [1, np.nextafter(1, 2)]}).suggest(count=3)
 
 
 def test_a_prior_takes_its_scale_from_the_first_rows(empty):
