@@ -20,7 +20,8 @@ from distill.runtime.graphs import GraphName
 from distill.students.targets import MOST_UNDER_HALF, Targets, variance_floor
 
 _POINTS = 1_000  # Near the data, again across the bounds, and at most so many of the rows.
-_HARMLESS_KL = 0.01  # The default `target_kl`: a mean that is off by a seventh of its std.
+_NEGLIGIBLE_KL = 1e-4  # At one point: a std that is off by 1%, or a mean by 1.4% of its std.
+_LEAST_ALLOWED_KL = 0.01  # The default `target_kl`. A stricter one may be out of float32's reach.
 # Pairs take about 40 times the steps and 5 times the numbers, so larger graphs are not rewritten.
 _MOST_STEPS_IN_PAIRS, _MOST_NUMBERS_IN_PAIRS = 3_000, 2**23
 _ADVICE = (
@@ -44,7 +45,7 @@ class Float32Graph:
 
 
 class _Rounding(NamedTuple):
-    """How a graph's answers differ from the model's, for the worst output."""
+    """How a graph's answers differ from the model's, for the worst output. NaN counts as inf."""
 
     kl: float  # The larger of the averages near the data and across the bounds.
     worst_kl: float  # At any one point.
@@ -65,8 +66,11 @@ def float32_graph(subject: Subject, name: GraphName) -> Float32Graph:
     x, pairs = np.vstack([subject.points(_POINTS), subject.rows(_POINTS)]), False
     with np.errstate(all="ignore"):  # The measure finds whatever overflows.
         rounding = _rounding(subject, graph := traced(np.float32), x)
-        if not rounding.worst_kl <= _HARMLESS_KL and _suits_pairs(double := traced(np.float64)):
-            rounding, pairs = _rounding(subject, graph := in_pairs(double), x), True
+        if rounding.worst_kl > _NEGLIGIBLE_KL and _suits_pairs(double := traced(np.float64)):
+            finer = _rounding(subject, paired := in_pairs(double), x)
+            # Pairs are slower, and do not help where the rounding of x or y itself is the error.
+            if 2 * finer.worst_kl < rounding.worst_kl:
+                graph, rounding, pairs = paired, finer, True
     return Float32Graph(graph, pairs, rounding.kl, _judge(rounding, subject))
 
 
@@ -78,7 +82,7 @@ def _suits_pairs(graph: Graph) -> bool:
 def _judge(rounding: _Rounding, subject: Subject) -> list[str]:
     """Refuse a graph that is too coarse. If `max_kl` is null, return a warning instead."""
     options = subject.distillation.options
-    allowed = min(max(options.target_kl, _HARMLESS_KL), options.max_kl or np.inf)
+    allowed = min(max(options.target_kl, _LEAST_ALLOWED_KL), options.max_kl or np.inf)
     finite = np.isfinite(rounding.worst_kl)
     if not finite:
         cause = "its answers are not finite"
@@ -106,7 +110,8 @@ def _rounding(subject: Subject, graph: Graph, x: Floats) -> _Rounding:
         kls, under_half = model.kl(mean, variance), model.std_ratio(variance) < 0.5
         averages = kls[: 2 * _POINTS].reshape(2, -1).mean(axis=1)
         figures.append([averages.max(), kls.max(), under_half.mean()])
-    return _Rounding(*np.max(figures, axis=0).tolist())
+    worst = np.max(figures, axis=0)
+    return _Rounding(*np.where(np.isnan(worst), np.inf, worst).tolist())
 
 
 def _moments(graph: Graph, x: Floats, variances: Floats, units: Units) -> tuple[Floats, Floats]:

@@ -41,7 +41,8 @@ def test_each_operation_keeps_thirteen_digits(name):
     assert np.abs(run(np.hstack([x, *parts]))[0]).max() < 1e-13
 
 
-@settings(max_examples=4)
+@pytest.mark.slow
+@settings(max_examples=15)
 @given(random_models.models())
 def test_any_graph_in_pairs_gives_the_same_answers(model):
     graph = trace(Tracer(4, np.float32), [model.observing(2)], random_models.BOX, "predict")

@@ -93,6 +93,22 @@ def test_a_model_with_little_noise_is_right_in_pairs(graph):
         np.testing.assert_allclose(outputs[4], exact.variance_gradient, rtol=0.01, atol=1e-11)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::distill.DistillWarning")  # Those of training on few rows.
+@pytest.mark.parametrize("seed", range(8))
+def test_ordinary_small_models_are_right_in_openvino(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 3, (rng.integers(10, 151), rng.integers(1, 9)))
+    y = (np.sin(x) if seed % 2 else x * x).sum(axis=1)
+    y += rng.choice([0, 0.001, 0.1]) * rng.normal(size=len(x))
+    model = distill.train(distill.Dataset(x, y), effort="fast")
+    points = rng.uniform(*model.bounds.T, (200, x.shape[1])).astype(np.float32)
+    mean, variance, _ = in_openvino(model.to_onnx(dtype="float32"), points)
+    exact = model.predict(points)
+    assert np.abs((mean - exact.mean) / exact.std).max() < 0.1
+    np.testing.assert_allclose(variance, exact.variance, rtol=0.1)
+
+
 def test_openvino_gets_nan_from_doubles_and_the_gps_answers_from_pairs():
     spec, model = smooth(1e-9)
     x = np.random.default_rng(0).uniform(-1, 1, (200, 2)).astype(np.float32)

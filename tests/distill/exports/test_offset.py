@@ -16,7 +16,9 @@ X = np.random.default_rng(0).uniform(-2.3, 2.3, (40, 2)).astype(np.float32).asty
 QUICK = {"width": 8, "effort": "fast", "target_kl": 1e9, "max_kl": None}
 
 
-@pytest.fixture(scope="module", params=["kernel", "compact", "anchored"])
+@pytest.fixture(
+    scope="module", params=["kernel", "compact", pytest.param("anchored", marks=pytest.mark.slow)]
+)
 def shifted(request):
     spec = SPEC | {"y": SPEC["y"] + OFFSET, "mean": {"type": "constant", "value": OFFSET}}
     spec["bounds"] = [[-2, 2], [-2, 2]]
