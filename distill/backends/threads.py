@@ -6,6 +6,7 @@ product waits for a thread that is not running. So work is done on one thread un
 are large.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -36,6 +37,11 @@ _limits: dict[int, list[int]] = {}
 # Each library's count from before any limit. Calls that overlap share these, since a later call
 # would otherwise take an earlier one's limit for the user's setting, and restore that.
 _originals: dict[str, int] = {}
+
+if hasattr(os, "register_at_fork"):  # A forked child must not inherit a lock that is held.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @contextmanager
