@@ -70,6 +70,7 @@ def fit(**options):
     return quietly(distill.train, DATA, kernel="rbf", **QUICK, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["anchored", "compact", "warped", "felbo_gp"])
 def test_a_network_trains_on_the_card_as_on_the_cpu(has_card, kind):
     with SimulatedCard() as card:
@@ -79,6 +80,7 @@ def test_a_network_trains_on_the_card_as_on_the_cpu(has_card, kind):
     np.testing.assert_allclose(answers(model), expected, rtol=0.02, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"shared_kernel": True}, {"sparse": True}])
 def test_a_teacher_is_fitted_and_refitted_on_the_card_as_on_the_cpu(has_card, monkeypatch, options):
     if options.get("sparse"):
