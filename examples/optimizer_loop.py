@@ -1,6 +1,7 @@
 """Bayesian optimisation in plain HTTP, from no rows: suggest, measure, observe.
 
 Start `gp-distill serve`, then run this. `DISTILL_URL` and `DISTILL_TOKEN` name another service.
+A second run carries on with the first one's results.
 """
 
 import math
@@ -20,7 +21,8 @@ def experiment(a, b):
 def main():
     url, token = os.environ.get("DISTILL_URL", "http://127.0.0.1:8000"), os.getenv("DISTILL_TOKEN")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    http = httpx.Client(base_url=url, headers=headers, timeout=60)
+    # With `trust_env` on, a proxy in the environment would be sent the token and the results.
+    http = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False)
 
     def post(path, **body):
         return http.post(path, json=body).raise_for_status().json()
@@ -29,9 +31,11 @@ def main():
         while job and job["state"] in ("queued", "running"):
             job = http.get(f"/jobs/{job['id']}?wait=20").raise_for_status().json()
 
-    nothing = {"x": [], "y": [], "input_names": ["a", "b"], "output_names": ["loss"]}
-    wait(post("/distill", name=NAME, dataset=nothing, bounds={"a": [-5, 10], "b": [0, 15]}))
-    best = math.inf
+    if http.get(f"/models/{NAME}").status_code == httpx.codes.NOT_FOUND:
+        nothing = {"x": [], "y": [], "input_names": ["a", "b"], "output_names": ["loss"]}
+        wait(post("/distill", name=NAME, dataset=nothing, bounds={"a": [-5, 10], "b": [0, 15]}))
+    measured = http.get(f"/models/{NAME}/rows").raise_for_status().json()["y"]
+    best = min((loss for (loss,) in measured), default=math.inf)
     for step in range(1, STEPS + 1):
         (point,) = post("/suggest", model=NAME, minimize="loss")["x"]
         loss = experiment(**point)

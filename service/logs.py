@@ -3,22 +3,16 @@
 A message begins with its fields, as in `job=ID model=NAME started attempt 1`.
 """
 
+import json
 import logging
 import re
 from datetime import UTC, datetime
 from typing import Any
 
-import orjson
+from distill.errors import printable
 
 _QUIET = ("alembic", "dbos", "uvicorn")
 _FIELD = re.compile(r"(job|model|worker|api)=(\S+) ")
-# Controls, line separators, marks that reverse the text's direction, and halves of characters.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """`text` as one line that can neither command a terminal nor pass for another line."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class _TextLines(logging.Formatter):
@@ -38,13 +32,14 @@ class _JsonLines(logging.Formatter):
             trace = self.formatException(record.exc_info)
             fields["traceback"] = trace.encode(errors="replace").decode()
         line = {
-            "time": datetime.fromtimestamp(record.created, UTC),
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(),
             "level": record.levelname.lower(),
             "logger": record.name,
             "process": record.process,
             "message": message,
         }
-        return orjson.dumps(line | fields).decode()
+        # The standard writer escapes all but printable ASCII, so no name can steer a terminal.
+        return json.dumps(line | fields, separators=(",", ":"))
 
 
 def configure(level: str, log_format: str) -> None:

@@ -93,8 +93,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Observed:
-    """The version that has seen an observation. If it is `stale` or due a refit,
-    `redistillation` is the job. `surprise` is N x p, with NaN for what was not measured.
+    """The version that has seen an observation.
+
+    Attributes:
+        redistillation: the job that distils it again, if it is `stale` or due a refit.
+        ids: those of the N rows that were added.
+        surprise: N x p, with NaN for what was not measured.
+        skipped: how many rows were not added, because the model had them already.
     """
 
     model: str
@@ -104,6 +109,7 @@ class Observed:
     redistillation: Job | None
     ids: list[int] = field(default_factory=list)
     surprise: Floats = field(default_factory=lambda: np.empty((0, 0)), compare=False)
+    skipped: int = 0
 
 
 def job_from(http: Transport, answer: Mapping[str, Any]) -> Job:

@@ -29,6 +29,7 @@ from distill.formats.files import FilePath
 from distill.model import Model, OutOfDomain
 from distill.optimize.goal import AcquisitionName
 from distill.options import OptionArguments
+from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import ReadingArguments, require_no_table_keywords
 from distill.prediction import Prediction
 from distill.runtime.graphs import GraphName, Precision
@@ -97,20 +98,22 @@ class Client:
         *,
         bounds: Any = None,
         activate: bool = True,
+        replace: bool = False,
         idempotency_key: str | None = None,
         **keywords: Unpack[_TableArguments],
     ) -> Job:
         """Queue a `Dataset`, a GP spec, or the path of a table or a spec.
 
         `keywords` are the options of `distill.train` and, for a table, those of `read_table`.
+        A model that has observations is refused, unless `replace` allows leaving them behind.
         """
         options = {key: value for key, value in keywords.items() if key not in _TABLE_KEYWORDS}
         table = {key: value for key, value in keywords.items() if key in _TABLE_KEYWORDS}
         headers, bounds = keyed(idempotency_key), _plain_bounds(bounds, source)
+        order = {"bounds": bounds, "options": options, "activate": activate, "replace": replace}
         if isinstance(source, str | os.PathLike):
             form = {key: _form_values(value) for key, value in table.items() if value is not None}
-            texts = {"bounds": bounds, "options": options, "activate": activate}
-            form |= {key: [dumps(value).decode()] for key, value in texts.items()}
+            form |= {key: [dumps(value).decode()] for key, value in order.items()}
             answer = self._http.send_file(
                 "/distill", source, data={"name": name, **form}, headers=headers
             )
@@ -120,7 +123,7 @@ class Client:
         if isinstance(source, AnyPosterior):
             raise InvalidInput("a posterior runs only in this process: `train` it, then `upload`")
         given = {"dataset": _dataset(source)} if isinstance(source, Dataset) else {"gp": source}
-        body = {"name": name, **given, "bounds": bounds, "options": options, "activate": activate}
+        body = {"name": name, **given, **order}
         job = job_from(self._http, self._http.call("POST", "/distill", body, headers=headers))
         if isinstance(source, Dataset):  # The service cannot know what `read_table` left out.
             announce([message for message in source.warnings if message not in job.warnings])
@@ -204,15 +207,17 @@ class Client:
         *,
         noise_variance: Any = None,
         noise_std: Any = None,
+        repeats: Repeats = "skip",
         base_version: int | None = None,
         idempotency_key: str | None = None,
         **reading: Unpack[ReadingArguments],
     ) -> Observed:
         """As `Model.observe`, in a new version; with `base_version`, only if that one serves."""
         values, headers = {"y": y, "noise_variance": noise_variance}, keyed(idempotency_key)
+        order = {"repeats": repeats, "base_version": base_version}
         if y is None and isinstance(x, str | os.PathLike):
-            form = {"model": name, "base_version": base_version, "noise_std": noise_std}
-            form = without_none({**form, "noise_variance": noise_variance, **reading})
+            noises = {"noise_variance": noise_variance, "noise_std": noise_std}
+            form = without_none({"model": name, **order, **noises, **reading})
             data = {key: _form_values(value) for key, value in form.items()}
             answer = self._http.send_file("/observe", x, data=data, headers=headers)
         else:
@@ -222,12 +227,12 @@ class Client:
                     value, "to_dict"
                 ):  # A data frame or its row: JSON would lose the labels.
                     values[field] = in_output_order(value, self.model(name)["outputs"], field)
-            body = self._at(name, x) | values | {"base_version": base_version}
+            body = self._at(name, x) | values | order
             answer = self._http.call("POST", "/observe", body, headers=headers)
         announce(answer["warnings"])
         if job := answer["redistillation"]:
             answer["redistillation"] = job_from(self._http, job)
-        answer["surprise"] = np.array(answer.get("surprise", []), float)
+        answer["surprise"] = np.array(answer["surprise"] or np.empty((0, 0)), float)
         names = (item.name for item in fields(Observed) if item.name in answer)
         return Observed(**{key: answer[key] for key in names})
 
@@ -240,17 +245,17 @@ class Client:
         self,
         name: str,
         *,
-        refit: bool = False,
+        refit: bool | None = None,
         forget: Sequence[int] | None = None,
+        confirm: Sequence[int] | None = None,
         bounds: Any = None,
         **options: Unpack[OptionArguments],
     ) -> Job:
         """Queue what `Model.redistill` does, for the serving version."""
         if hasattr(bounds, "tolist") or hasattr(bounds, "lb"):
             bounds = _stated_bounds(bounds, self._inputs(name, None))
-        body = without_none(
-            {"refit": refit, "forget": forget, "bounds": bounds, "options": options}
-        )
+        body = {"refit": refit, "forget": forget, "confirm": confirm}
+        body |= {"bounds": bounds, "options": options}
         path = route("models", name, "redistill")
         return job_from(self._http, self._http.call("POST", path, body, headers=keyed(None)))
 
@@ -311,9 +316,14 @@ class Client:
         announce(file.warnings)
         return file.content
 
-    def upload(self, model: Model | FilePath, name: str, *, activate: bool = True) -> int:
-        """Add a model, or a model file, as a new version of `name`, and give its number."""
-        path, params = route("models", name, "file"), {"activate": activate}
+    def upload(
+        self, model: Model | FilePath, name: str, *, activate: bool = True, replace: bool = False
+    ) -> int:
+        """Add a model, or a model file, as a new version of `name`, and give its number.
+
+        One that lacks the serving version's observations is refused, unless `replace` is true.
+        """
+        path, params = route("models", name, "file"), {"activate": activate, "replace": replace}
         if isinstance(model, Model):
             return int(
                 self._http.call("POST", path, content=model.to_bytes(), params=params)["version"]

@@ -10,7 +10,13 @@ from distill.data.levels import Levels, indices_of
 from distill.data.numbers import floats
 from distill.formats.files import is_stream
 from distill.formats.files import write as write_file
-from distill.hosting.hosted import HostedModel, keeps_its_teacher, plots_of, trust_in
+from distill.hosting.hosted import (
+    HostedModel,
+    first_observation_id,
+    keeps_its_teacher,
+    plots_of,
+    trust_in,
+)
 from distill.hosting.preview import preview
 from distill.hosting.sources import DatasetDocument, ResultChoices, TableChoices, check_source
 from distill.model import OutOfDomain
@@ -29,6 +35,7 @@ __all__ = [  # noqa: RUF022
     # A model.
     "HostedModel",
     "Observations",
+    "first_observation_id",
     "keeps_its_teacher",
     "plots_of",
     "trust_in",

@@ -28,7 +28,7 @@ from distill.hosting.sources import ResultChoices
 from distill.model import Model, verdict_on
 from distill.optimize.goal import Goal, Wish
 from distill.optimize.suggestion import Suggestion
-from distill.pipeline.observations import Observations
+from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.observing import News
 from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import Results, parse_results
@@ -59,9 +59,10 @@ class HostedModel(Model):
     def from_upload(cls, data: bytes) -> Self:
         """The model in a file, as it will come back from storage, once it has given an answer."""
         model = cls.from_bytes(cls.from_bytes(data).to_bytes())
-        box = (
-            model._distillation.box
-        )  # In the GP's units, since a log output may overflow honestly.
+        if model.next_id > LARGEST_NUMBER // 2:  # Later versions of its name count on from there.
+            raise BadFile("the model file is not valid: its ids leave no room for further rows")
+        # The answers are tried in the GP's units, since a log output may overflow honestly.
+        box = model._distillation.box
         if not np.isfinite(Runtime(model._posteriors, box).run(box.bounds.T)[:2]).all():
             raise BadFile(
                 "the model file is not valid: its answers at its own bounds are not finite"
@@ -127,12 +128,35 @@ class HostedModel(Model):
         """Observe, and return what was added in place of warning about it."""
         return self._observe(x, y, noise, repeats)
 
-    def numbered_from(self, news: News, least: int) -> Self:
-        """With its last observations, `news`, at numbers that no other version has used."""
+    @property
+    def next_id(self) -> int:
+        """The id that the next observation would get. It is above that of every row."""
+        return self._distillation.ledger.table + self._observations.next_number
+
+    def numbered_from(self, news: News, least_id: int) -> Self:
+        """Give `news`, which are this model's last observations, ids from `least_id` on."""
         earlier = self._observations[: len(self._observations) - len(news.rows)]
-        if earlier.next_number >= least:
+        least = least_id - self._distillation.ledger.table
+        if earlier.next_number >= least or not len(news.rows):
             return self
         return self.with_observations(earlier.followed_by(news.rows, least))
+
+    def accounts_for(self, other: "HostedModel") -> bool:
+        """Say whether this model has, or has forgotten, each observation that `other` keeps."""
+        own = self._observed_values()
+        return all(
+            values is None or (row_id in own and own[row_id] in (None, values))
+            for row_id, values in other._observed_values().items()
+        )
+
+    def _observed_values(self) -> dict[int, bytes | None]:
+        """Map each observation's id to its inputs and outputs, or to None if it is forgotten."""
+        ledger, seen = self._distillation.ledger, self._observations
+        values = np.nan_to_num(
+            np.hstack([seen.x, seen.y]), nan=np.inf
+        )  # NaNs vary in their bits.
+        rows = zip(ledger.of(seen).tolist(), values, ledger.is_forgotten(seen), strict=True)
+        return {row_id: None if gone else row.tobytes() for row_id, row, gone in rows}
 
     def receipt(self, news: News) -> dict[str, Any]:
         """Describe `news`, which are this model's last observations, as JSON."""
@@ -212,6 +236,11 @@ class HostedModel(Model):
         """`describe`, with the verdict and the report's tables."""
         figures = list(tables(self.fidelity, limits.OUTPUTS).items())
         return {**self.describe(), "verdict": asdict(self.verdict), "tables": figures}
+
+
+def first_observation_id(file: bytes) -> int:
+    """Return the id at which a model file's observations begin, after its first table's rows."""
+    return model_file.loads(file)[0].ledger.table
 
 
 def trust_in(described: Mapping[str, Any]) -> Trust:

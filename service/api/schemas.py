@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
-from distill.hosting import Record, ResultChoices, RuntimeName
+from distill.hosting import Record, Repeats, ResultChoices, RuntimeName
 from service.jobs.submission import ServiceOptions
 from service.serving.requests import AtPoints, VersionNumber
 from service.storage.jobs import JobState, Kind
@@ -16,10 +16,13 @@ from service.storage.versions import Origin
 
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
 
+_REPEATS = "What to do with rows that are an earlier table or batch over again."
+
 
 class ObserveRequest(AtPoints):
     y: Any = Field(description="N values, N x p, or {output name: values}.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
+    repeats: Repeats = Field("skip", description=_REPEATS)
     base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
 
 
@@ -27,6 +30,7 @@ class ObserveForm(ResultChoices):
     """The fields that come with an uploaded table of results."""
 
     model: str
+    repeats: Repeats = Field("skip", description=_REPEATS)
     base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
 
 
@@ -35,8 +39,14 @@ class ServingRequest(Record):
 
 
 class RedistillRequest(Record):
-    refit: StrictBool = Field(False, description="Fit the teacher's hyperparameters again too.")
+    refit: StrictBool | None = Field(
+        None,
+        description="Fit the hyperparameters again. By default, if a forgotten row shaped them.",
+    )
     forget: tuple[StrictInt, ...] | None = Field(None, description="The ids of rows to leave out.")
+    confirm: tuple[StrictInt, ...] | None = Field(
+        None, description="The ids of surprising rows that are no mistakes."
+    )
     bounds: Any = Field(None, description="{input: [low, high]}. The others stay.")
     options: ServiceOptions | None = Field(None, description="Changes to the model's own.")
 
@@ -148,7 +158,8 @@ class RowsAnswer(_FromVersion):
 
 
 class ObserveAnswer(_FromVersion):
-    ids: list[int] = Field(description="Of the new rows.")
+    ids: list[int] = Field(description="Of the new rows. With none, no version was made.")
+    skipped: int = Field(description="How many rows the model had already.")
     surprise: list[list[float | None]] = Field(
         description="N x p: each distance from the prediction, in its standard deviations."
     )

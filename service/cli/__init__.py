@@ -12,16 +12,21 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from distill.errors import DistillError, InvalidInput
+from distill.errors import DistillError, InvalidInput, printable
 from service.cli import terminal
-from service.logs import printable
 
 FAILED, MISTAKE, UNAVAILABLE, DENIED = 1, 2, 3, 4
 _BY_SIGNAL = 128  # A shell's status for a signal is this plus its number.
 _SIGPIPE = 13  # Which `signal` lacks on Windows.
 
 _STATUSES = {
-    MISTAKE: ("unknown_job", "unknown_model", "unknown_version", "not_serving"),
+    MISTAKE: (
+        "unknown_job",
+        "unknown_model",
+        "unknown_version",
+        "not_serving",
+        "model_has_observations",
+    ),
     UNAVAILABLE: (
         "unreachable",
         "timeout",

@@ -1,13 +1,9 @@
 """The arguments that several subcommands take, so that each means the same everywhere."""
 
 import argparse
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
-
-from distill.errors import InvalidInput
-from distill.hosting import is_stream
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -52,16 +48,3 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sheet", help="a workbook's sheet")
     parser.add_argument("--encoding", help="a text file's encoding, such as 'cp1251'")
     parser.add_argument("--skip-rows", metavar="N", type=int, help="the lines above the table")
-
-
-def require_writable(flag: str, output: Path | None, *others: str | Path | None) -> None:
-    """Found out now, and not after the work. `others` are the command's other files."""
-    if output is None or is_stream(output):
-        return
-    target = Path(os.path.realpath(output))
-    if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
-        message = f"{flag}: {output} is not a file in a folder that can be written to"
-        raise InvalidInput(message, code="file_error")
-    for other in filter(None, others):
-        if target == Path(os.path.realpath(other)):
-            raise InvalidInput(f"{flag}: {other} is also given for another use; choose a new name")

@@ -17,13 +17,25 @@ _UNSUCCESSFUL = ("failed", "cancelled")
 
 
 def submit(
-    name: str, wait: bool, activate: bool, url: str | None, as_json: bool, **flags: Any
+    name: str,
+    wait: bool,
+    activate: bool,
+    replace: bool,
+    url: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> int:
     """Have a service distil a table or a GP spec, and follow the job."""
     order = Order.of(flags)
     with Client(url) as client:
         job = client.distill(
-            order.file, name, bounds=order.bounds, activate=activate, **order.table, **order.options
+            order.file,
+            name,
+            bounds=order.bounds,
+            activate=activate,
+            replace=replace,
+            **order.table,
+            **order.options,
         )
         if wait:
             return _follow(job, url, as_json)
@@ -72,6 +84,9 @@ def add_commands(commands: Commands) -> None:
     )
     submitting.add_argument(
         "--no-activate", dest="activate", action="store_false", help="publish without serving"
+    )
+    submitting.add_argument(
+        "--replace", action="store_true", help="serve it even though the model has observations"
     )
     add_order(submitting, without=["method"])  # A service runs only the default.
     listing.add_argument("--name", help="only this model's")

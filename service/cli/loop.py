@@ -2,14 +2,16 @@
 
 import argparse
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 from distill.errors import InvalidInput
-from distill.hosting import AcquisitionName, HostedModel
+from distill.hosting import AcquisitionName, HostedModel, Repeats
 from service.cli import terminal
-from service.cli.arguments import Commands, add_json, add_reading, command, require_writable
+from service.cli.arguments import Commands, add_json, add_reading, command
 from service.cli.model_argument import ModelArgument, add_model
+from service.cli.outputs import require_writable
 from service.documents import parse_json
 
 
@@ -32,7 +34,7 @@ def suggest(model: str, version: int | None, url: str | None, as_json: bool, **w
     moments = [f"{name}_{part}" for name in loaded.output_names for part in ("mean", "variance")]
     rows = (
         [
-            *map(terminal.as_text, x.values()),
+            *_cells(loaded, x.values()),
             *(value for pair in zip(mean, variance, strict=True) for value in pair),
             p,
         ]
@@ -51,12 +53,14 @@ def observe(model: str, url: str | None, file: str, output: Path | None, **readi
     """Give a model the results in a table."""
     given = ModelArgument(model, None, url)
     with terminal.showing_warnings():
-        if target := _target(given, output):
+        if target := _target(given, output, file):
             given.load().observe(file, **reading).save(target)
             return
         with given.client() as client:
             observed = client.observe(model, file, **reading)
-    terminal.show(f"Version {observed.version} of {model} has the rows {observed.ids}.")
+    added = f"the rows {observed.ids}" if observed.ids else "no new rows"
+    skipped = f" Skipped as repeats: {observed.skipped:,}." if observed.skipped else ""
+    terminal.show(f"Version {observed.version} of {model} has {added}.{skipped}")
 
 
 def rows(as_json: bool, **flags: Any) -> None:
@@ -67,7 +71,7 @@ def rows(as_json: bool, **flags: Any) -> None:
         terminal.show_json(found)
         return
     lines = (
-        [i, *map(terminal.as_text, x), *y]
+        [i, *_cells(loaded, x), *y]
         for i, x, y in zip(found["id"], found["x"], found["y"], strict=True)
     )
     terminal.show_csv(["id", *loaded.input_names, *loaded.output_names], lines)
@@ -110,6 +114,12 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument(
             f"--noise-{name}", action="append", metavar="COLUMN", help=f"of each row's {about}"
         )
+    parser.add_argument(
+        "--repeats",
+        choices=get_args(Repeats),
+        default="skip",
+        help="rows that are an earlier table over again (default: skip)",
+    )
     add_reading(parser)
 
     parser = command(commands, rows)
@@ -117,7 +127,14 @@ def add_commands(commands: Commands) -> None:
     add_json(parser)
 
     parser = _changing(commands, redistill)
-    parser.add_argument("--refit", action="store_true", help="fit the hyperparameters again too")
+    parser.add_argument(
+        "--refit",
+        action=argparse.BooleanOptionalAction,
+        help="fit the hyperparameters again (default: if a forgotten row shaped them)",
+    )
+    parser.add_argument(
+        "--confirm", action="append", type=int, metavar="ID", help="a surprising row that is right"
+    )
     parser.add_argument("--forget", action="append", type=int, metavar="ID", help="repeatable")
     parser.add_argument("--bounds", metavar="JSON", help="such as '{\"load\": [0, 5]}'")
 
@@ -131,12 +148,20 @@ def _changing(commands: Commands, run: Any) -> argparse.ArgumentParser:
     return parser
 
 
-def _target(given: ModelArgument, output: Path | None) -> Path | None:
-    """Where a changed model file goes, which may be where it came from."""
+def _target(given: ModelArgument, output: Path | None, table: str | None = None) -> Path | None:
+    """Give the path for a changed model file, which may be its own. A served model has none."""
     if bool(given.file) != bool(output):
         raise InvalidInput(f"--output: is {'needed' if given.file else 'only'} for a model file")
-    require_writable("--output", output)
+    require_writable("--output", output, "model", table)
     return output
+
+
+def _cells(model: HostedModel, point: Iterable[Any]) -> list[object]:
+    """Spell a point's values so that a spreadsheet shows them, and `observe` reads them back."""
+    return [
+        terminal.as_date(value) if item.date else terminal.as_text(value)
+        for item, value in zip(model.inputs.items, point, strict=True)
+    ]
 
 
 def _json(text: str | None, flag: str) -> Any:

@@ -1,9 +1,8 @@
 """`gp-distill models`, `inspect` and `export`."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from distill import Client
 from distill.errors import InvalidInput
@@ -16,18 +15,16 @@ from service.cli.arguments import (
     add_precision,
     add_url,
     command,
-    require_writable,
 )
 from service.cli.model_argument import ModelArgument, add_model, described_version
+from service.cli.outputs import export_format, require_writable
 from service.cli.report import add_report, show_report, write_report
-
-_CALENDAR_DAYS = 700_000  # Before 1970, since Python's calendar starts at the year 1.
 
 
 def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     """Show a model's inputs, bounds, versions and fidelity."""
     given = ModelArgument(**flags)
-    require_writable("--report", report, given.file)
+    require_writable("--report", report, "report", given.file)
     model, description = given.load_described()
     if report:
         write_report(model, given.model, report)
@@ -42,7 +39,7 @@ def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
 
 def export(
     output: Path,
-    form: str | None,
+    form: Literal["onnx", "c"] | None,
     graph: GraphName | None,
     precision: Precision,
     dtype: Precision | None,
@@ -51,14 +48,12 @@ def export(
     **flags: Any,
 ) -> None:
     """Write a model as one self-contained ONNX or C file."""
-    given, in_c = (
-        ModelArgument(**flags),
-        form == "c" or (not form and output.suffix.lower() == ".c"),
-    )
+    given, form = ModelArgument(**flags), form or export_format(output)
+    in_c = form == "c"
     others = {"--graph": graph, "--dtype": dtype} if in_c else {"--name": function_name}
     if misplaced := [flag for flag, value in others.items() if value is not None]:
         raise InvalidInput(f"{misplaced[0]}: is only for --format {'onnx' if in_c else 'c'}")
-    require_writable("--output", output, given.file)
+    require_writable("--output", output, form, given.file)
     if in_c:
         name = output.stem if function_name is None else function_name
         file = given.load().c_file(name, precision, levels)
@@ -90,7 +85,7 @@ def add_commands(commands: Commands) -> None:
     add_model(parser)
     add_output(parser, "FILE")
     parser.add_argument(
-        "--format", dest="form", choices=("onnx", "c"), help="(default: c for FILE.c, else onnx)"
+        "--format", dest="form", choices=("onnx", "c"), help="(default: by FILE's ending)"
     )
     parser.add_argument("--graph", choices=get_args(GraphName), help="(default: predict)")
     parser.add_argument(
@@ -106,7 +101,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--levels",
         choices=get_args(Levels),
-        help="how the graph takes levels that are numbers (default: index)",
+        help="how the graph takes levels that are numbers (default: value)",
     )
 
     parser = command(commands, models)
@@ -138,9 +133,7 @@ def _inputs(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _end(value: float, is_date: bool) -> str:
-    if not is_date or abs(value) > _CALENDAR_DAYS:
-        return f"{value:.10g}"
-    return f"{datetime.fromtimestamp(0, UTC) + timedelta(days=value):%Y-%m-%dT%H:%M}"
+    return terminal.as_date(value, "minutes") if is_date else f"{value:.10g}"
 
 
 def _row(description: dict[str, Any]) -> tuple[object, ...]:

@@ -6,19 +6,23 @@ character in it.
 
 import csv
 import json
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
-from distill.errors import DistillWarning
-from service.logs import printable
+from distill.errors import DistillWarning, printable
 
 Advance: TypeAlias = Callable[[str, float, float | None], None]
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+# Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+_NOT_KEPT_AS_TEXT = re.compile(r"\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)", re.I)
+# Control characters, line separators, and the marks that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_CALENDAR_DAYS = 700_000  # Python's calendar starts at the year 1, about this long before 1970.
 _LINE_EVERY = 0.1  # Of the whole, within one stage, so that a log gets few lines.
 
 
@@ -46,11 +50,20 @@ def show_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def as_text(cell: object) -> object:
-    """So that a spreadsheet or a terminal shows a name or a level, and does not run it."""
+    """Spell a name or a level so that a spreadsheet or a terminal neither runs nor changes it."""
     if not isinstance(cell, str):
         return cell
-    cell = printable(cell)
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+    if _CONTROLS.search(cell):  # Other invisible characters, such as a joiner, are part of words.
+        cell = printable(cell)
+    return f"'{cell}" if _NOT_KEPT_AS_TEXT.match(cell) else cell
+
+
+def as_date(days: float, timespec: str = "auto") -> str:
+    """Spell days since 1970 in ISO 8601, since spreadsheets count their days from another year."""
+    if abs(days) > _CALENDAR_DAYS:
+        return f"{days:.10g}"
+    moment = datetime.fromisoformat("1970-01-01") + timedelta(days=days)
+    return moment.isoformat(timespec=timespec).removesuffix("T00:00:00")
 
 
 def note(line: str) -> None:

@@ -8,8 +8,9 @@ import distill
 from distill.errors import DistillWarning
 from distill.hosting import HostedModel, Options, TableChoices, check_source
 from service.cli import terminal
-from service.cli.arguments import Commands, add_json, add_output, command, require_writable
+from service.cli.arguments import Commands, add_json, add_output, command
 from service.cli.order import Order, add_order
+from service.cli.outputs import require_writable
 from service.cli.report import add_report, show_report, write_report
 
 
@@ -17,8 +18,8 @@ def train(output: Path, report: Path | None, as_json: bool, **flags: Any) -> Non
     """Distil a table or a GP spec into a model file, with no server."""
     order = Order.of(flags)
     options = Options.parse(order.options, "options")
-    require_writable("--output", output, order.file)
-    require_writable("--report", report, order.file, output)
+    require_writable("--output", output, "model", order.file)
+    require_writable("--report", report, "report", order.file, output)
     source = TableChoices.parse(order.table, "").read_file(order.file)
     check_source(source, order.bounds, options)  # Before torch takes seconds to load.
     with warnings.catch_warnings(), terminal.progress() as advance:

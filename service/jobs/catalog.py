@@ -7,7 +7,7 @@ can still publish finds a serving version that is its own base plus later observ
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -16,12 +16,13 @@ import sqlalchemy as sa
 
 from distill import limits
 from distill.errors import DistillError, TooLarge
-from distill.hosting import HostedModel, keeps_its_teacher, machine
+from distill.hosting import HostedModel, Repeats, keeps_its_teacher, machine
 from service.errors import Conflict, QueueFull, Unavailable
+from service.jobs import publishing
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
 from service.settings import Settings
-from service.storage import batches, blobs, idempotency, jobs, models, versions
+from service.storage import blobs, idempotency, jobs, models, versions
 from service.storage.database import Database, lock
 from service.storage.idempotency import Key
 from service.storage.jobs import JobRow
@@ -40,7 +41,7 @@ class ObservedVersion:
     """The version that holds an observation, and its re-distillation if it needs one.
 
     `loaded` is None if an earlier request with the same key made the version. `receipt` has the
-    `ids`, `surprise` and `warnings` of the new rows.
+    `ids`, `surprise` and `warnings` of the new rows, and the number `skipped` as repeats.
     """
 
     head: Head
@@ -72,6 +73,8 @@ class Catalog:
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             if job := self._admit(connection, key):
                 return job
+            if accepted.activate and not accepted.replace:
+                publishing.require_no_observation_lost(connection, accepted.name)
             request = accepted.model_dump(mode="json")
             job = jobs.create(
                 connection,
@@ -127,11 +130,14 @@ class Catalog:
             jobs.require_held(connection, job)
             warnings = list(model.fidelity.warnings)
             if job.kind == "redistill":
-                row = _carry_over(connection, job.name, model, student)
+                forgot = bool(Redistillation.parse(job.request, "request").forget)
+                row = publishing.carry_over(connection, job.name, model, student, forgot=forgot)
             else:
-                activate = Accepted.parse(job.request, "request").activate
-                row = _start_afresh(connection, job.name, model, student, "distill", activate)
-                if activate and versions.observed_since(connection, job.name, job.created_at):
+                asked = Accepted.parse(job.request, "request")
+                if asked.activate and not asked.replace:  # Observations may have come meanwhile.
+                    publishing.require_no_observation_lost(connection, job.name)
+                row = _start_afresh(connection, job.name, model, student, "distill", asked.activate)
+                if asked.activate and versions.observed_since(connection, job.name, job.created_at):
                     warnings.append(
                         "observations that arrived after this job was submitted belong to the "
                         "earlier versions, and this one has not seen them"
@@ -141,34 +147,51 @@ class Catalog:
                 self._redistill_if_due(connection, row)
         return job
 
-    def upload(self, name: str, model: HostedModel, *, activate: bool) -> tuple[Head, Version]:
+    def upload(
+        self, name: str, model: HostedModel, *, activate: bool, replace: bool = False
+    ) -> tuple[Head, Version]:
         with self._storing(name, model) as (connection, student):
+            if activate and not replace:
+                publishing.require_no_observation_lost(connection, name, model)
             row = _start_afresh(connection, name, model, student, "upload", activate)
             if activate:
                 self._redistill_if_due(connection, row)
             return models.find(connection, name), row
 
     def observe(
-        self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
+        self,
+        near: Loaded,
+        x: Any,
+        y: Any,
+        noise: Any,
+        base_version: int | None,
+        key: Key | None,
+        *,
+        repeats: Repeats = "skip",
     ) -> ObservedVersion:
         """Add to whichever version is serving now. `near` is one that was serving a moment ago."""
+
+        def conditioned(base: Loaded) -> tuple[HostedModel, Any]:
+            model, news = base.model.observed(x, y, noise, repeats)
+            costs, advice = model.costs, "Distil it again, and observe less in between."
+            needed = costs.model_bytes + costs.graph_bytes
+            limits.require(needed, self._memory, "bytes of memory for this model", advice)
+            return model.tried(model.observations_since_fit - base.row.observations_since_fit), news
+
         try:
-            return self._observe(near, x, y, noise, base_version, key)
+            return self._observe(near, conditioned, base_version, key)
         except TooLarge as refusal:
             if refusal.code == "too_many_observations":
                 self._relieve(near.row.model)
             raise
 
     def _observe(
-        self, near: Loaded, x: Any, y: Any, noise: Any, base_version: int | None, key: Key | None
+        self,
+        near: Loaded,
+        conditioned: Callable[[Loaded], tuple[HostedModel, Any]],
+        base_version: int | None,
+        key: Key | None,
     ) -> ObservedVersion:
-        def conditioned(base: Loaded) -> tuple[HostedModel, Any]:
-            model, news = base.model.observed(x, y, noise)
-            costs, advice = model.costs, "Distil it again, and observe less in between."
-            needed = costs.model_bytes + costs.graph_bytes
-            limits.require(needed, self._memory, "bytes of memory for this model", advice)
-            return model.tried(model.observations_since_fit - base.row.observations_since_fit), news
-
         # Before the transaction, which this would hold up. A refusal is met again within it,
         # unless the request turns out to be a repeat.
         name, made = near.row.model, None
@@ -190,21 +213,10 @@ class Catalog:
                 )
             if made is None or near.row != parent:
                 made = conditioned(versions.load(connection, parent, near=near))
-            model = made[0].numbered_from(made[1], head.observed)
-            receipt, observed = model.receipt(made[1]), model.observations.next_number
-            batch = batches.append(
-                connection, name, parent.batch, model.observations[parent.observations :]
-            )
-            head = models.next_version(connection, name, serve=True, observed=observed)
-            row = versions.add(
-                connection,
-                head,
-                model,
-                origin="observe",
-                student=parent.student,
-                batch=batch,
-                parent=parent.version,
-            )
+            model, row = made[0].numbered_from(made[1], head.next_id), parent
+            receipt = model.receipt(made[1])
+            if receipt["ids"]:  # If every row was a repeat, the serving version stays.
+                head, row = publishing.add_observed(connection, parent, model)
             idempotency.remember(connection, key, vars(row) | {"receipt": receipt})
             job = self._redistill_if_due(connection, row)
         return ObservedVersion(head, row, Loaded(row, model), job, receipt)
@@ -220,7 +232,8 @@ class Catalog:
             _supersede(connection, name, f"version {version} was chosen to serve")
             return models.serve(connection, name, version)
 
-    def delete_version(self, name: str, version: int) -> Head:
+    def delete_version(self, name: str, version: int, *, scrub: bool = True) -> Head:
+        """Delete a version. With `scrub`, a student's last one leaves no trace in a SQLite file."""
         with self._changing(name) as (connection, head):
             if version == head.serving:
                 raise Conflict(
@@ -230,24 +243,28 @@ class Catalog:
             unused = versions.delete(connection, versions.find(connection, head, version))
             head = models.count_deletion(connection, name)
         blobs.release(self.database, *unused)
+        if scrub and unused:
+            self.database.scrub()
         return head
 
     def delete_model(self, name: str) -> Head | None:
-        """Its unfinished jobs go too, or they would bring it back. None if it had only those."""
-        head, unused = None, []
+        """Erase a model's versions and all that its jobs hold. Gives None if it had only jobs.
+
+        Its unfinished jobs are cancelled, or they would bring it back.
+        """
+        head, unused, erased = None, [], []
         with self.database.write() as connection:
             models.lock(connection, name)
-            unfinished = jobs.active(connection, name) if models.is_name(name) else []
-            for job in unfinished:
-                with suppress(jobs.Lost):
-                    jobs.cancel(connection, job, "the model was deleted")
-            if not unfinished or versions.numbers(connection, name):
+            if models.is_name(name):
+                erased = jobs.erase(connection, name, "the model was deleted")
+            if not erased or versions.numbers(connection, name):
                 models.find(connection, name)
                 unused = versions.delete_all(connection, name)
+                idempotency.forget_observations(connection, name)
                 models.serve(connection, name, None)
                 head = models.count_deletion(connection, name)
-        blobs.release(self.database, *unused)
-        self.discard_uploads()
+        blobs.release(self.database, *unused, *(job.payload for job in erased))
+        self.database.scrub()
         return head
 
     @contextmanager
@@ -309,29 +326,10 @@ def _start_afresh(
     origin: Origin,
     activate: bool,
 ) -> Version:
-    observed = model.observations.next_number
-    head = models.next_version(connection, name, serve=activate, observed=observed)
+    row = publishing.start_afresh(connection, name, model, student, origin, activate)
     if activate:
-        _supersede(connection, name, f"version {head.last_version}, a newer model, is serving")
-    batch = batches.append(connection, name, None, model.observations)
-    return versions.add(connection, head, model, origin=origin, student=student, batch=batch)
-
-
-def _carry_over(connection: sa.Connection, name: str, model: HostedModel, student: str) -> Version:
-    """Serve the new student with all that the serving version has seen."""
-    parent = versions.find(connection, models.find(connection, name))
-    if (seen := batches.read(connection, parent.batch)) is not None:
-        model = model.with_observations(seen).tried()
-    head = models.next_version(connection, name, serve=True)
-    return versions.add(
-        connection,
-        head,
-        model,
-        origin="redistill",
-        student=student,
-        batch=parent.batch,
-        parent=parent.version,
-    )
+        _supersede(connection, name, f"version {row.version}, a newer model, is serving")
+    return row
 
 
 def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> JobRow:
@@ -350,12 +348,13 @@ def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
     """
     if full and (ended.seconds_since_finish or 0) > _RETRY_SECONDS:
         return False
+    if ended.request.get("student") != row.student:  # A deleted model's request is empty.
+        return False
     request = Redistillation.parse(ended.request, "request")
     return (
         request.automatic
         and ended.state != "succeeded"
         and ended.code != "superseded"
-        and request.student == row.student
         and row.observations_since_fit < _RETRY_GROWTH * max(request.pending, 1)
     )
 

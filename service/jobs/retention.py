@@ -40,5 +40,6 @@ def _delete_old_versions(catalog: Catalog, keep: int) -> None:
         surplus = versions.beyond_newest(connection, keep)
     for name, version in surplus:
         with suppress(Conflict, NotFound):  # It serves, or has just been deleted.
-            catalog.delete_version(name, version)
+            # Scrubbing rewrites the whole file, which is too slow to do once a minute.
+            catalog.delete_version(name, version, scrub=False)
             log.debug("model=%s version %d is deleted, being old", name, version)

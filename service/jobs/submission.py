@@ -14,6 +14,8 @@ from distill.hosting import DatasetDocument, Options, Record, TableChoices, brie
 from service.documents import parse_object
 from service.storage.models import NAME_PATTERN, is_name
 
+REPLACE = "Serve the new version even though it lacks the serving one's observations."
+
 
 def _require_name(name: str) -> str:
     if not is_name(name):
@@ -57,12 +59,14 @@ class DistillBody(_DistillFields):
     dataset: DatasetDocument | None = None
     gp: Any = Field(None, description="A GP spec, or a list with one for each output.")
     activate: StrictBool = Field(True, description="Whether the new version is to serve.")
+    replace: StrictBool = Field(False, description=REPLACE)
 
 
 class UploadForm(TableChoices, _DistillFields):
     """The fields that come with an uploaded table or GP spec."""
 
     activate: bool = Field(True, description="Whether the new version is to serve.")
+    replace: bool = Field(False, description=REPLACE)
 
 
 class Envelope(Record):
@@ -78,6 +82,7 @@ class Accepted(Record):
     format: Literal[1] = 1
     name: str
     activate: bool
+    replace: bool = False
     envelope: Envelope
     warnings: tuple[str, ...]
 
@@ -108,7 +113,13 @@ def check(content: bytes, envelope: Envelope, *, trained_here: bool = False) -> 
     submission = read(content, envelope)
     order, options = submission.order, submission.options
     warnings = check_source(submission.source, order.bounds, options, trained_here=trained_here)
-    return Accepted(name=order.name, activate=order.activate, envelope=envelope, warnings=warnings)
+    return Accepted(
+        name=order.name,
+        activate=order.activate,
+        replace=order.replace,
+        envelope=envelope,
+        warnings=warnings,
+    )
 
 
 class Redistillation(Record):
@@ -116,8 +127,9 @@ class Redistillation(Record):
 
     format: Literal[1] = 1
     automatic: bool
-    refit: bool = False
+    refit: bool | None = None
     forget: tuple[int, ...] = ()
+    confirm: tuple[int, ...] = ()
     bounds: Any = None
     options: dict[str, Any] = Field(default_factory=dict)
     student: str

@@ -28,8 +28,9 @@ def redistil(request: Facts, content: bytes, report: OnProgress) -> Frame:
     model = HostedModel.from_bytes(content)
     revised = model.redistill(
         # As it is now, since rows may have come while the job waited.
-        refit=order.refit or (order.automatic and model.refits_itself),
+        refit=(model.refits_itself or None) if order.automatic else order.refit,
         forget=order.forget,
+        confirm=order.confirm,
         bounds=order.bounds,
         progress=lambda step: report(asdict(step)),
         **options,

@@ -1,5 +1,6 @@
 """Connections, transactions and locks that mean the same on SQLite and PostgreSQL."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,9 +14,12 @@ from distill.errors import InvalidInput
 from service.errors import Unavailable
 from service.storage import migrations, sqlite
 
+log = logging.getLogger(__name__)
+
 _SQLITE = "sqlite:///"
 _BUSY = "the database is busy; try again"
 _MIGRATION_SECONDS = 300  # The lock's holder is idle while the library builds its indexes.
+_FIRST_ERASING_SCHEMA = 3  # Earlier releases left deleted rows in a SQLite file's free pages.
 _RETRY_SECONDS = 0.05  # Between tries for that lock, which is usually held for a moment.
 # PostgreSQL's codes for a right that is missing, and for having no schema to create a table in.
 _NOT_ALLOWED = ("42501", "3F000")
@@ -71,7 +75,24 @@ class Database:
         """Create the tables or bring them up to date. Any number of processes may try at once."""
         with self._naming_missing_rights(), self.write() as connection:
             lock(connection, "schema")
-            migrations.bring_up_to_date(connection, str(self))
+            found = migrations.bring_up_to_date(connection, str(self))
+        if found < _FIRST_ERASING_SCHEMA:
+            self.scrub()
+
+    def scrub(self) -> None:
+        """Rewrite a SQLite file, so that no byte of a deleted row is left in it.
+
+        `secure_delete` is not enough: a row that moves to another page can leave a copy behind.
+        """
+        if not self._is_sqlite:
+            return
+        try:
+            with self._turn(), self.read() as connection:
+                connection.exec_driver_sql("VACUUM")
+                # This does nothing unless an administrator has turned write-ahead logging on.
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+        except Unavailable as error:
+            log.warning("%s may still hold deleted data; run VACUUM on it (%s)", self, error)
 
     def migrate_library(self, migrate: Callable[[str], None]) -> None:
         """The same for a library's tables. `migrate` is given a URL, and connects by itself."""
@@ -147,7 +168,8 @@ def refusing_when_unusable() -> Iterator[None]:
 def lock(connection: sa.Connection, name: str) -> None:
     """Hold the lock `name` until the transaction ends.
 
-    Against deadlock, take them in this order: an idempotency key, the queue, a model, job rows.
+    Against deadlock, take them in this order: an idempotency key, the queue, a model,
+    retention, job rows.
     """
     if connection.dialect.name == "postgresql":  # A write on SQLite holds every lock already.
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_key(name))))

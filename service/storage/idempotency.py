@@ -44,6 +44,13 @@ def remember(connection: sa.Connection, key: Key | None, answer: Any) -> None:
         connection.execute(idempotency_keys.insert(), {**vars(key), "answer": answer})
 
 
+def forget_observations(connection: sa.Connection, model: str) -> None:
+    """Delete the remembered answers to observations of `model`, which can quote their values."""
+    lock(connection, "retention")
+    of_model = idempotency_keys.c.answer["model"].as_string() == model
+    connection.execute(idempotency_keys.delete().filter_by(route="observe").where(of_model))
+
+
 def expire(connection: sa.Connection, job_seconds: float) -> None:
     """A key that names a job goes no later than the job, which is kept for `job_seconds`."""
     lock(connection, "retention")

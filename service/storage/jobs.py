@@ -12,6 +12,7 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -195,6 +196,33 @@ def cancel(connection: sa.Connection, job: JobRow, reason: str | None = None) ->
     return _finish(
         connection, _active & (jobs.c.id == job.id), "cancelled", error=reason, code=code
     )
+
+
+def erase(connection: sa.Connection, name: str, reason: str) -> list[JobRow]:
+    """Cancel the jobs of `name`, and blank each field that can hold or quote its user's data.
+
+    The rows stay, so that whoever follows a job learns how it ended. Gives the jobs that still
+    had their data, whose uploads are now to be released.
+    """
+    lock(connection, "retention")  # It changes ended jobs too, and perhaps in another order.
+    has_data = (jobs.c.name == name) & (sa.cast(jobs.c.request, sa.Text) != "{}")
+    found = _select(connection, has_data)
+    for job in found:
+        if job.active:
+            with suppress(Lost):
+                cancel(connection, job, reason)
+        connection.execute(
+            jobs.update()
+            .where(jobs.c.id == job.id)
+            .values(
+                request={},
+                payload=None,
+                warnings=[],
+                stage="done",
+                error=sa.case((jobs.c.error.is_not(None), reason)),
+            )
+        )
+    return found
 
 
 def drop_uploads(connection: sa.Connection, seconds: float) -> list[str]:

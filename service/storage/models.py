@@ -21,7 +21,7 @@ _has_versions = sa.exists().where(versions.c.model == models.c.name)
 class Head:
     """A model's row. `revision` counts its changes, and `deletions` those that lost a version.
 
-    `observed` is above the number of every observation of any version, rolled back or not.
+    `next_id` is above the id of every row that any version has had, even a deleted one.
     """
 
     name: str
@@ -29,7 +29,7 @@ class Head:
     last_version: int
     revision: int
     deletions: int
-    observed: int
+    next_id: int
 
 
 def is_name(name: str) -> bool:
@@ -67,16 +67,16 @@ def page(connection: sa.Connection, *, after: str | None, limit: int) -> list[He
     return [Head(*row) for row in connection.execute(query.order_by(models.c.name).limit(limit))]
 
 
-def next_version(connection: sa.Connection, name: str, *, serve: bool, observed: int = 0) -> Head:
+def next_version(connection: sa.Connection, name: str, *, serve: bool, next_id: int = 0) -> Head:
     """Take the next number, as `last_version`, in a model that is locked or new."""
     if not heads(connection, [name]):
         connection.execute(
             models.insert().values(name=name, last_version=0, revision=0, deletions=0)
         )
     number = models.c.last_version + 1
-    most = sa.case((models.c.observed > observed, models.c.observed), else_=observed)
+    most = sa.case((models.c.next_id > next_id, models.c.next_id), else_=next_id)
     serving = number if serve else models.c.serving
-    return _change(connection, name, last_version=number, serving=serving, observed=most)
+    return _change(connection, name, last_version=number, serving=serving, next_id=most)
 
 
 def serve(connection: sa.Connection, name: str, version: int | None) -> Head:

@@ -33,7 +33,7 @@ def engine(path: str, *, begin: Literal["IMMEDIATE"] | None, **options: Any) -> 
         connection.execute("PRAGMA foreign_keys = ON")
         # With less, a power cut just after a commit can undo it.
         connection.execute("PRAGMA synchronous = EXTRA")
-        # Some builds overwrite what is deleted, and stall every writer while an upload goes.
-        connection.execute("PRAGMA secure_delete = OFF")
+        # Otherwise what a user has deleted stays readable in the file's free pages.
+        connection.execute("PRAGMA secure_delete = ON")
 
     return made

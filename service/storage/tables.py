@@ -57,7 +57,7 @@ models = sa.Table(
     sa.Column("last_version", sa.Integer, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("deletions", sa.Integer, nullable=False),
-    sa.Column("observed", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("next_id", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 students = sa.Table(

@@ -82,9 +82,11 @@ def read(catalog, query, *arguments):
         return query(connection, *arguments)
 
 
-def submit(catalog, key=None, *, activate=True):
+def submit(catalog, key=None, *, activate=True, replace=False):
     """Queue `ONE_POINT` as the model "m", as the API would."""
-    accepted = Accepted(name="m", activate=activate, envelope=Envelope(), warnings=())
+    accepted = Accepted(
+        name="m", activate=activate, replace=replace, envelope=Envelope(), warnings=()
+    )
     content = json.dumps({"name": "m", "gp": ONE_POINT}).encode()
     return catalog.submit(accepted, io.BytesIO(content), key)
 

@@ -105,6 +105,14 @@ def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
         ("export m -o m.c --dtype float32", "--dtype: is only for --format onnx"),
         ("export m -o m.onnx --name f", "--name: is only for --format c"),
         ("export m -o .", "--output"),
+        ("export m -o m.xlsx", "no export has the ending .xlsx"),
+        ("export m -o m.onx", "no export has the ending .onx"),
+        ("export m -o m.onnx --format c", "another format's ending; use .c"),
+        ("train data.csv -o m.ONNX", "use .distill, and make other formats from it"),
+        ("train data.csv -o out --report r.pdf", "use .html"),
+        ("inspect m --report r.csv", "use .html"),
+        ("observe m data.csv -o data.csv", "another use"),
+        ("redistill m -o m.pkl", "use .distill"),
         ("inspect data.csv", "not a gp-distill model"),
         ("predict m data.csv", "lacks the columns"),
         ("serve --port 70000", "--port"),
@@ -118,6 +126,20 @@ def test_a_mistake_is_one_line(run, tmp_path, line, words):
     status, out, error = run(line)
     assert (status, out, error.count("\n")) == (2, "", 1)
     assert words in error
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ALLOWED_HOSTS", "gp.example"),
+        ("ROOT_PATH", "/gp"),
+        ("ALLOWED_ORIGINS", "https://a.example"),
+    ],
+)
+def test_a_service_behind_a_proxy_needs_a_token(run, monkeypatch, name, value):
+    monkeypatch.setenv(f"DISTILL_{name}", value)
+    status, _, error = run("serve --port 0")
+    assert (status, f"DISTILL_{name}" in error, "DISTILL_TOKEN" in error) == (2, True, True)
 
 
 def test_a_busy_port_and_an_unusable_folder_are_named(run, tmp_path):
@@ -151,13 +173,11 @@ def test_a_full_disk_and_a_plain_locale_cause_no_traceback(tmp_path):
     assert (done.returncode, done.stderr.count(b"\n"), b"No space" in done.stderr) == (1, 1, True)
 
 
-def test_export_takes_levels_by_value_or_warns(run):
+def test_export_takes_levels_by_value_by_default(run):
     spec = {"kernel": {"type": "categorical"}, "x": [[1], [2]], "y": [10, 20], "noise_variance": 0}
     model = distill.train(spec)
     model.save("m")
-    status, _, said = run("export m -o index")
-    assert (status, said.startswith("gp-distill: warning: a level is read")) == (0, True)
-    assert run("export m -o value --levels value") == (0, "", "")
+    assert run("export m -o value") == run("export m -o index --levels index") == (0, "", "")
     for levels in ("index", "value"):
         assert Path(levels).read_bytes() == model.to_onnx(levels=levels)
 
@@ -173,6 +193,42 @@ def test_export_writes_c_by_the_suffix_or_the_flag_and_predict_the_mean_alone(ru
     Path("points.csv").write_text("x0\n0\n")
     header, row = run("predict m points.csv --no-variance")[1].split()
     assert (header, float(row.split(",")[0])) == ("mean,in_domain", pytest.approx(0.8))
+
+
+@pytest.mark.parametrize("mark_kept", [True, False])
+def test_suggestions_stay_text_and_come_back_in(run, mark_kept):
+    levels = ["-20C", "+Pd", "=A1", "@home", "1-2", "007", "a\tb", "no\xa0break", "304L"]
+    day = np.datetime64("2024-01-01") + np.arange(len(levels))
+    data = distill.Dataset(
+        {"-day": day, "bath": levels}, {"=y": np.arange(9.0)}, categories={"bath": levels}
+    )
+    samples.quietly(distill.train, data, kernel="rbf", effort="fast").save("m")
+    listed = list(csv.reader(io.StringIO(run("rows m")[1])))
+    assert listed[0] == ["id", "'-day", "bath", "'=y"]
+    assert [row[1] for row in listed[1:]] == day.astype(str).tolist()
+    shown = [*(f"'{level}" for level in levels[:6]), "a\\tb", *levels[7:]]
+    assert [row[2] for row in listed[1:]] == shown
+
+    Path("plan.csv").write_text("'-day,bath\n" + "".join(f"2024-01-20,{one}\n" for one in shown))
+    status, out, _ = run("suggest m --minimize==y --count 9 --candidates plan.csv")
+    header, *rows = out.splitlines() if mark_kept else out.replace("'", "").splitlines()
+    filled = [f"{header},=y", *(f"{row},{i}.5" for i, row in enumerate(rows))]
+    Path("filled.csv").write_text("\n".join(filled))
+    assert (status, run("observe m filled.csv -o m")[0]) == (0, 0)
+    added = distill.load("m").rows()
+    assert sorted(added["x"][9:]) == sorted([19742, level] for level in levels)
+    assert added["y"][9:] == [[i + 0.5] for i in range(9)]
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_no_name_in_the_log_can_command_the_terminal(log_format):
+    script = (
+        "import logging, sys; from service import logs; logs.configure('info', sys.argv[1]); "
+        r"logging.info('model=%s says %s', 'a\x9b2J', '\x1b]0;owned\x07\x7f\u202e\nforged')"
+    )
+    command = [sys.executable, "-c", script, log_format]
+    said = subprocess.run(command, env=environment(), capture_output=True, text=True).stderr
+    assert ("owned" in said, said.removesuffix("\n").isprintable()) == (True, True)
 
 
 def test_a_pipe_is_written_to_and_not_replaced(run):

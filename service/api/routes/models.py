@@ -37,7 +37,7 @@ from service.api.schemas import (
 )
 from service.documents import to_json
 from service.errors import NotFound
-from service.jobs.submission import Name
+from service.jobs.submission import REPLACE, Name
 from service.storage import models, versions
 from service.storage.models import Head
 from service.storage.versions import Version
@@ -123,7 +123,7 @@ async def download_onnx(
 ) -> Response:
     """One self-contained ONNX file, observations included.
 
-    Without `levels`, a level is its index, and the header `Model-Warnings` says if it matters.
+    Levels that are all numbers go by value, unless `levels` is `index`.
     """
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
@@ -168,6 +168,7 @@ async def upload_file(
     response: Response,
     name: NewModelName,
     activate: Annotated[bool, Query(description="Whether the new version is to serve.")] = True,
+    replace: Annotated[bool, Query(description=REPLACE)] = False,
 ) -> ModelAnswer:
     """Add a model file as a new version. It is the whole body, or the `file` of a form."""
     context = Context.of(request)
@@ -177,7 +178,7 @@ async def upload_file(
 
         def store() -> tuple[Head, Version]:
             model = HostedModel.from_upload(upload.read())
-            return context.catalog.upload(name, model, activate=activate)
+            return context.catalog.upload(name, model, activate=activate, replace=replace)
 
         head, row = await anyio.to_thread.run_sync(store, limiter=context.lanes.large_uploads)
     context.registry.changed(head)
@@ -194,7 +195,7 @@ async def delete_version(request: Request, name: ModelName, version: VersionInPa
 
 @router.delete("/models/{name}", status_code=204)
 async def delete_model(request: Request, name: ModelName) -> None:
-    """Delete every version, and cancel the model's jobs. Its numbers are never used again."""
+    """Erase every version and the jobs' data, and cancel those jobs. No number is used again."""
     context = Context.of(request)
     if head := await run_in_threadpool(context.catalog.delete_model, name):
         context.registry.changed(head)

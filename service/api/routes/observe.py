@@ -62,6 +62,7 @@ async def observe(request: Request) -> ObserveAnswer:
             asked.noise_variance,
             asked.base_version,
             key,
+            repeats=asked.repeats,
         )
         context.registry.changed(observed.head, observed.loaded)
     row, receipt = observed.row, observed.receipt
@@ -72,6 +73,7 @@ async def observe(request: Request) -> ObserveAnswer:
         observations_since_fit=row.observations_since_fit,
         stale=row.stale,
         ids=receipt["ids"],
+        skipped=receipt.get("skipped", 0),  # An answer that release 2 stored has none.
         surprise=receipt["surprise"],
         redistillation=job,
         warnings=[*notes, *receipt["warnings"], *(_drift_warnings(job, row.stale) if job else [])],
@@ -89,7 +91,8 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     asked, content = await read_json(request, RedistillRequest)
     options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
     model = (await context.registry.get(name)).loaded.model
-    order = {"refit": asked.refit, "forget": asked.forget or (), "bounds": asked.bounds}
+    order: dict[str, Any] = {"refit": asked.refit, "bounds": asked.bounds}
+    order |= {"forget": asked.forget or (), "confirm": asked.confirm or ()}
     check = partial(model.require_redistillable, **order, options=options | {"method": "fkl"})
     await context.lanes.in_thread(check)  # Raises what the job would.
     key = bodies.idempotency_key(request, "redistill", content)
@@ -100,7 +103,7 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
 
 
 async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str]]:
-    """In a helper, as every table is."""
+    """Have a helper read the form's table. Gives the request, its key and the table's warnings."""
     context = Context.of(request)
     async with bodies.upload(request) as upload:
         assert upload.form is not None
@@ -108,14 +111,15 @@ async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, lis
         key = await run_in_threadpool(bodies.idempotency_key, request, "observe", upload)
         model = (await context.registry.get(form.model)).loaded.model
         file = await context.lanes.in_thread(model.to_bytes)
-        choices = form.model_dump(exclude={"model", "base_version"})
+        own = form.model_dump(include={"model", "repeats", "base_version"})
+        choices = form.model_dump(exclude=set(own))
         order = {"model_bytes": len(file), "filename": upload.filename, "choices": choices}
         content = chain([file], blobs.pieces(upload.file))
         async with attended(request):
             lane = context.lanes.large_uploads
             read = parse_object((await context.helpers.ask_any("results", order, content, lane))[1])
     notes = read.pop("warnings")
-    return ObserveRequest(model=form.model, base_version=form.base_version, **read), key, notes
+    return ObserveRequest(**own, **read), key, notes
 
 
 def _count_first(pieces: list[bytes]) -> None:

@@ -12,7 +12,7 @@ let file = null;
 export function startDraft(chosen) {
   const before = choices();
   const kept = before?.file === chosen.name ? before : { columns: [], fields: {} };
-  const draft = { ...kept, file: chosen.name, id: freshKey(), key: freshKey() };
+  const draft = { ...kept, replace: false, file: chosen.name, id: freshKey(), key: freshKey() };
   file = chosen;
   saveDraft(draft);
   files("readwrite", (store) => store.put({ id: draft.id, file }, DRAFT));

@@ -109,9 +109,10 @@ export async function modelView({ signal, refresh }, name, asked) {
   ];
 }
 
-function receipt({ ids, warnings: notes, redistillation: job }) {
+function receipt({ ids, skipped, warnings: notes, redistillation: job }) {
   const follow = job && [" ", h("a", { href: `#/jobs/${job.id}` }, "It is being distilled again.")];
-  const said = h("p", `Recorded ${counted(ids.length, "row")}.`, follow);
+  const known = skipped > 0 && ` Skipped ${counted(skipped, "row")} that the model had already.`;
+  const said = h("p", `Recorded ${counted(ids.length, "row")}.`, known, follow);
   return [h("div.notice", { role: "status" }, said), warnings(notes.map(inPageWords))];
 }
 
@@ -119,11 +120,13 @@ function downloads(path, version) {
   const trouble = h("div");
   const file = (label, route, query) =>
     action(label, trouble, async () => {
-      const notes = await download(route, { version, ...query });
-      if (!notes.length) return;
-      const byValue = file(`${label}, with levels by value`, route, { ...query, levels: "value" });
-      const ofLevels = notes.some((note) => note.includes("set levels to"));
-      fill(trouble, warnings(notes), ofLevels && h("div.actions", byValue));
+      try {
+        fill(trouble, warnings(await download(route, { version, ...query })));
+      } catch (error) {
+        if (!error.message.includes("set levels to")) throw error;
+        const other = file(`${label}, with levels by index`, route, { ...query, levels: "index" });
+        fill(trouble, problem(error.message), h("div.actions", other));
+      }
     });
   const buttons = h(
     "div.actions",
@@ -138,6 +141,7 @@ function downloads(path, version) {
   );
   const note =
     "distill.load opens the model file, and as_casadi() on it gives a CasADi function. " +
-    "The ONNX files need only ONNX Runtime; for OpenVINO, take the one in float32.";
+    "The ONNX files need only ONNX Runtime; for OpenVINO, take the one in float32. " +
+    "Each of these files can reveal the training rows.";
   return card("Downloads", buttons, h("p.note", note), trouble);
 }

@@ -12,6 +12,8 @@ const SEARCHES = {
   mean: "The best as far as is known",
   variance: "Learn the function",
 };
+// Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+const NOT_KEPT_AS_TEXT = /^\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)/i;
 
 /** `enter` is given the suggested points, to have their results entered. */
 export function nextCard(model, { name, version }, enter) {
@@ -113,16 +115,18 @@ function asCsv(model, points, { mean, variance, feasibility }) {
   const inputs = inputsOf(model);
   const moments = model.outputs.flatMap((output) => [`${output}_mean`, `${output}_variance`]);
   const lines = points.map((point, k) => [
-    ...point.map((value, i) => written(inputs[i], value)),
+    ...point.map((value, i) => (inputs[i].levels ? asText(value) : written(inputs[i], value))),
     ...model.outputs.map(() => ""),
     ...mean[k].flatMap((centre, j) => [centre, variance[k][j]]),
     feasibility[k],
   ]);
-  // A spreadsheet would run text that starts like a formula.
   const cell = (value) =>
-    typeof value === "string" && value
-      ? `"${value.replace(/^(?=\s*[=+\-@])/, "'").replaceAll('"', '""')}"`
-      : value;
-  const all = [[...model.inputs, ...model.outputs, ...moments, "feasibility"], ...lines];
+    typeof value === "string" && value ? `"${value.replaceAll('"', '""')}"` : value;
+  const all = [[...model.inputs, ...model.outputs, ...moments, "feasibility"].map(asText), ...lines];
   return `\ufeff${all.map((line) => line.map(cell).join(",")).join("\r\n")}\r\n`;
+}
+
+/** A leading apostrophe keeps a name or a level as it is. The service reads it back without. */
+function asText(value) {
+  return typeof value === "string" && NOT_KEPT_AS_TEXT.test(value) ? `'${value}` : value;
 }

@@ -11,6 +11,8 @@ export function resultsCard(model, name, observed, signal) {
   const inputs = inputsOf(model);
   const [list, trouble] = [h("div"), h("div")];
   let [lines, key] = [[], freshKey()];
+  const again = h("input", { type: "checkbox", oninput: () => (key = freshKey()) });
+  const repeats = () => (again.checked ? "keep" : "skip");
 
   function add(point = []) {
     const x = inputs.map((input, i) => controlFor(input, point[i]));
@@ -32,7 +34,7 @@ export function resultsCard(model, name, observed, signal) {
     const y = done.map((cells) =>
       cells.slice(inputs.length).map(({ value }) => (value.trim() ? numberIn(value) : null)),
     );
-    const body = JSON.stringify({ model: name, x, y });
+    const body = JSON.stringify({ model: name, x, y, repeats: repeats() });
     observed(await call("observe", { method: "POST", body, key }));
   }
 
@@ -40,6 +42,7 @@ export function resultsCard(model, name, observed, signal) {
     await requireUnchanged(file);
     const body = new FormData();
     body.append("model", name);
+    body.append("repeats", repeats());
     body.append("file", file);
     observed(await call("observe", { method: "POST", body, key: freshKey() }));
   }
@@ -60,5 +63,6 @@ export function resultsCard(model, name, observed, signal) {
   const words = ["A table of results", "Drop a table of results here, or choose a file"];
   const zone = dropZone(...words, (file) => attempt(zone, trouble, () => send(file)), signal);
   const note = "Columns are matched by their names. Leave empty what was not measured.";
-  return { element: card("New results", form, zone, h("p.note", note), trouble), enter };
+  const keep = h("label.check", again, "Every row is a new run, even if it repeats earlier ones");
+  return { element: card("New results", form, zone, h("p.note", note), keep, trouble), enter };
 }

@@ -1,4 +1,4 @@
-// The rows that a version has seen, the surprising ones first, and a way to forget them.
+// The rows that a version has seen, the surprising ones first, and ways to forget or confirm them.
 
 import { call, freshKey } from "./api.js";
 import { action, paged } from "./controls.js";
@@ -13,10 +13,15 @@ export function rowsCard(model, { name, version, serving }, signal) {
   const [place, trouble] = [h("div", waiting("Loading…")), h("div")];
   const cell = (value) => (typeof value === "string" ? value : number(value, 6));
 
-  async function forget(id) {
-    const body = JSON.stringify({ forget: [id] });
+  async function redistill(order) {
+    const body = JSON.stringify(order);
     const job = await call(`models/${name}/redistill`, { method: "POST", body, key: freshKey() });
     location.hash = `#/jobs/${job.id}`;
+  }
+
+  function button(label, field, id) {
+    const run = () => redistill({ [field]: [id] });
+    return action(label, trouble, run, { "aria-label": `${label} row ${id}` });
   }
 
   function show({ id: ids, x, y }) {
@@ -27,8 +32,10 @@ export function rowsCard(model, { name, version, serving }, signal) {
       [String(ids[k]), isOdd(k) && [" ", h("span.badge.caution", "surprising")]],
       ...x[k].map((value, i) => cell(written(inputs[i], value))),
       ...y[k].map(cell),
-      version === serving &&
-        action("Forget", trouble, () => forget(ids[k]), { "aria-label": `Forget row ${ids[k]}` }),
+      version === serving && [
+        button("Forget", "forget", ids[k]),
+        isOdd(k) && [" ", button("Confirm", "confirm", ids[k])],
+      ],
     ];
     const from = (start) => ({
       rows: order.slice(start, start + AT_A_TIME),

@@ -47,15 +47,16 @@ function formOf({ draft, file }) {
   const controls = { ...reading, name, effort, bounds, options };
   for (const [key, value] of Object.entries(draft.fields)) controls[key].value = value;
   const start = h("button.primary", "Start distilling");
-  const replace = h("input", { type: "checkbox" });
+  const replace = h("input", { type: "checkbox", checked: draft.replace ?? false });
   let [latest, changed, dropped] = [null, false, []];
 
   // Another key makes it another submission. Without a change, sending it twice makes one job.
   function save() {
     const values = Object.entries(controls).map(([key, control]) => [key, control.value]);
-    const now = { columns: [...chosen], fields: Object.fromEntries(values) };
-    if (JSON.stringify(now) === JSON.stringify({ columns: draft.columns, fields: draft.fields }))
-      return;
+    const fields = Object.fromEntries(values);
+    const now = { columns: [...chosen], fields, replace: replace.checked };
+    const same = (key) => JSON.stringify(now[key]) === JSON.stringify(draft[key]);
+    if (Object.keys(now).every(same)) return;
     saveDraft(Object.assign(draft, structuredClone(now), { key: freshKey() }));
   }
 
@@ -132,9 +133,12 @@ function formOf({ draft, file }) {
     if (asked !== name.value.trim()) return false;
     const exists = model?.name === asked;
     const agree = h("label.check", replace, `Replace ${asked} with a new version`);
+    const lost = model?.observations
+      ? `, without its ${counted(model.observations, "observation")}`
+      : "";
     const said = h(
       "p",
-      `A model named ${asked} exists. Its versions are kept, but this one would serve.`,
+      `A model named ${asked} exists. Its versions are kept, but this one would serve${lost}.`,
     );
     fill(existing, exists && h("div.notice.caution", said, agree));
     return exists;
@@ -149,6 +153,7 @@ function formOf({ draft, file }) {
     }
     const body = await form();
     body.append("name", name.value.trim());
+    body.append("replace", replace.checked);
     body.append("bounds", bounds.value.trim());
     const all = { effort: EFFORTS[effort.selectedIndex], ...optionsIn(options.value) };
     body.append("options", JSON.stringify(all));

@@ -16,6 +16,9 @@ const PHRASES = [
   [/list (it|some|the column|the emptiest columns) in `ignore`/gi, "set $1 to Ignored"],
   [/the option `robust`/g, '{"robust": true} under Options'],
   [/distil again with forget=\[\d+\]/g, "press Forget beside it under Rows"],
+  [/Distil again with forget=\[\d+\] (.*) with confirm=\[\d+\]/g, "Under Rows, press Forget $1 Confirm"],
+  [/set `repeats` to 'keep'/g, "tick the box under New results, and send only those"],
+  [/or set `replace`/g, "or tick the box that replaces it"],
 ];
 const SETTINGS = {
   bounds: "Bounds",

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from distill.errors import InvalidInput
 from service.storage import tables
 
-HEAD = 2
+HEAD = 3
 VERSION_TABLE = "gp_distill_version"
 
 # Alembic's table, which is read here since importing Alembic takes 12 MB in every process.
@@ -20,7 +20,8 @@ _FIRST_TABLES = {
 }
 
 
-def bring_up_to_date(connection: sa.Connection, address: str) -> None:
+def bring_up_to_date(connection: sa.Connection, address: str) -> int:
+    """Create or upgrade the tables, and give the schema that they had."""
     present = set(sa.inspect(connection).get_table_names())
     if VERSION_TABLE not in present:
         if present >= _FIRST_TABLES:
@@ -35,6 +36,7 @@ def bring_up_to_date(connection: sa.Connection, address: str) -> None:
         )
     if found != str(HEAD):
         upgrade(connection)
+    return int(found)
 
 
 def upgrade(connection: sa.Connection, to: int = HEAD) -> None:

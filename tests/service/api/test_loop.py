@@ -2,15 +2,18 @@
 
 import csv
 import io
+import json
 import subprocess
 import sys
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import distill
+from service.cli import main
 from tests.service import samples
 from tests.service.harness import PATIENCE, environment, new_name, refused
 
@@ -76,6 +79,67 @@ def test_a_slip_is_named_refitted_forgotten_and_brought_back_by_a_rollback(servi
     assert client.rows(name)["id"] == list(range(22))
     assert client.observe(name, [2.0], [-0.75]).ids == [23]  # 22 is another row's for good.
     assert client.download(name).rows()["id"][-2:] == [21, 23]
+
+
+def test_a_name_with_observations_is_used_again_only_on_request(service, sine, tmp_path):
+    client, name = service.client, service.add(sine)
+    client.observe(name, [0.5], [0.84])
+    (spec := tmp_path / "gp.json").write_text(json.dumps(samples.ONE_POINT))
+    body = {"name": name, "gp": samples.ONE_POINT}
+    refused(service.http.post("/distill", json=body), 409, "model_has_observations", "`replace`")
+    for send in (lambda: client.distill(spec, name), lambda: client.upload(sine, name)):
+        with pytest.raises(distill.DistillError, match="serving with observations"):
+            send()
+    submit = ["submit", str(spec), "--name", name, "--url", service.url]
+    assert (main(submit), client.model(name)["versions"]) == (2, [1, 2])
+    assert main([*submit, "--replace"]) == 0
+    assert client.observe(name, [0.5], [0.8]).ids == [21]
+    assert client.upload(sine, name, replace=True) == 5
+
+
+def test_a_growing_sheet_adds_only_its_new_rows(service, sine, tmp_path):
+    client, name, sheet = service.client, service.add(sine), tmp_path / "sheet.csv"
+    frame = pd.DataFrame({"t": [*X, 0.4, 1.1], "lift": [*Y, np.sin(0.8), np.sin(2.2)]})
+    answers = []
+    for rows in (21, 22, 22):
+        frame[:rows].to_csv(sheet, index=False)
+        answers.append(client.observe(name, sheet))
+    answers.append(client.observe(name, frame))
+    assert [(one.version, one.ids, one.skipped, one.surprise.shape) for one in answers] == [
+        (2, [20], 20, (1, 1)),
+        (3, [21], 21, (1, 1)),
+        *[(3, [], 22, (0, 0))] * 2,
+    ]
+    body = {"model": name, "x": frame["t"].tolist(), "y": frame["lift"].tolist()}
+    key = {"Idempotency-Key": name}
+    first, second = (service.http.post("/observe", json=body, headers=key) for _ in range(2))
+    assert (first.json()["skipped"], first.json()) == (22, second.json())
+    other = service.add(samples.one_point())
+    sheet.write_text("x0,y0\n1,0.5\n2,0.25\n")
+    client.observe(other, sheet)
+    assert client.observe(other, sheet, repeats="keep").ids == [3, 4]
+    assert client.observe(other, [1, 2], [0.5, 0.25], repeats="keep").ids == [5, 6]
+
+
+def test_a_confirmed_row_stops_being_surprising_and_forgetting_refits(service, sine):
+    client, name = service.client, service.add(sine)
+    client.redistill(name, auto_refit=False).wait()
+    assert client.observe(name, [0.5], [1.5]).ids == client.model(name)["surprising"] == [20]
+    client.redistill(name, confirm=[20], refit=True).wait()
+    assert client.model(name)["surprising"] == []
+    noises = [client.model(name)["noise_variance"][0]]
+    client.redistill(name, forget=[20]).wait()
+    noises.append(client.model(name)["noise_variance"][0])
+    assert noises[0] > 0.005 and noises[1] < 0.0005
+
+
+def test_the_automatic_refit_does_without_an_output_that_has_no_rows(service):
+    client, name = service.client, new_name()
+    data = distill.Dataset([], [], input_names=["t"], output_names=["lift", "wear"])
+    client.distill(data, name, bounds=[0, 3], kernel="rbf").wait()
+    job = client.observe(name, X, [[y, None] for y in Y]).redistillation
+    assert job.wait().state == "succeeded"
+    assert client.predict(name, [1.0]).mean[0, 0] == pytest.approx(np.sin(2), abs=0.02)
 
 
 def test_a_cold_start_refits_itself_unless_it_is_told_not_to(service):

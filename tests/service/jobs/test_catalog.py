@@ -130,8 +130,10 @@ def test_what_arrives_meanwhile_is_carried_over_and_distilled_next(catalog, redi
     "overtake",
     [
         lambda catalog: catalog.serve("m", 1),
-        lambda catalog: catalog.upload("m", samples.one_point(), activate=True),
-        lambda catalog: catalog.publish(claim(catalog, submit(catalog)), samples.one_point()),
+        lambda catalog: catalog.upload("m", samples.one_point(), activate=True, replace=True),
+        lambda catalog: catalog.publish(
+            claim(catalog, submit(catalog, replace=True)), samples.one_point()
+        ),
         lambda catalog: catalog.delete_model("m"),
         lambda catalog: catalog.request_redistillation("m", refit=True, options={}, key=None),
     ],
@@ -166,7 +168,7 @@ def test_one_asked_for_redistillation_at_a_time(catalog):
 
 def test_a_new_distillation_says_that_it_left_observations_behind(catalog):
     catalog.upload("m", samples.network(), activate=True)
-    job = claim(catalog, submit(catalog))
+    job = claim(catalog, submit(catalog, replace=True))
     observe(catalog, 1)
     assert "has not seen them" in catalog.publish(job, samples.one_point()).warnings[-1]
 

@@ -69,10 +69,10 @@ def test_another_sheet_keeps_the_roles_and_starts_nothing(page, service, tmp_pat
 
 
 def test_a_model_is_replaced_only_on_request_and_a_repeat_makes_one_job(page, service):
-    name = service.add(samples.one_point())
+    name = service.add(samples.one_point().observe(1, 0.5))
     page.goto(service.url)
     drop(page, f"{name}.json", json.dumps(samples.ONE_POINT))
-    expect(page.get_by_text(f"A model named {name} exists")).to_be_visible()
+    expect(page.get_by_text(f"A model named {name} exists")).to_contain_text("its 1 observation")
     button(page, "Start distilling").click()
     expect(page.get_by_role("alert")).to_contain_text("Choose another name")
     assert service.client.jobs(name=name) == []
@@ -80,6 +80,8 @@ def test_a_model_is_replaced_only_on_request_and_a_repeat_makes_one_job(page, se
     page.route("**/distill", lambda route: (route.fetch(), route.abort()), times=1)
     button(page, "Start distilling").click()
     expect(page.get_by_role("alert")).to_contain_text("did not answer")
+    page.reload()
+    expect(page.get_by_label(f"Replace {name}")).to_be_checked()
     button(page, "Start distilling").click()
     expect(page.get_by_role("heading", name=name).first).to_be_focused()
     assert len(service.client.jobs(name=name)) == 1

@@ -56,6 +56,7 @@ def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
     expect(region(page, "Verdict")).to_contain_text("Use this model with care")
     expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("24 surprising")
     page.screenshot(path=tmp_path / "slip.png", full_page=True)
+    expect(button(page, "Confirm row 24")).to_be_visible()
     button(page, "Forget row 24").click()
     expect(page.get_by_text("version 3, serving")).to_be_visible()
     expect(region(page, "Verdict")).to_contain_text("You can trust")
@@ -67,5 +68,10 @@ def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
     page.get_by_label("A table of results").set_input_files(table)
     expect(page.get_by_text("Recorded 2 rows")).to_be_visible()
     expect(region(page, "Rows")).to_contain_text("26 rows")
+    page.get_by_label("A table of results").set_input_files(table)
+    expect(page.get_by_text("Recorded 0 rows. Skipped 2 rows")).to_be_visible()
     expect(page.locator("code").first).to_contain_text(f"{address.rstrip('/')}/predict")
     assert downloaded(page, "Model file").suggested_filename == f"{name}-v4.distill"
+    page.get_by_label("Every row is a new run").check()
+    page.get_by_label("A table of results").set_input_files(table)
+    expect(region(page, "Rows")).to_contain_text("28 rows")

@@ -1,0 +1,61 @@
+"""Checks of the files that a command is to write. They come before its work, which may be long."""
+
+import os
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from distill.errors import InvalidInput
+from distill.hosting import is_stream
+
+Content: TypeAlias = Literal["model", "report", "onnx", "c"]
+
+# What each content is called, and its endings with the usual one first.
+_CONTENTS: dict[Content, tuple[str, tuple[str, ...]]] = {
+    "model": ("a model file", (".distill",)),
+    "report": ("an HTML report", (".html", ".htm")),
+    "onnx": ("an ONNX file", (".onnx",)),
+    "c": ("a C file", (".c", ".h")),
+}
+# Whoever gives one of these endings expects that format. Others, as in "model.v2", promise none.
+_FORMAT_ENDINGS = {
+    *(ending for _, endings in _CONTENTS.values() for ending in endings),
+    *(".csv", ".tsv", ".txt", ".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".feather"),
+    *(".json", ".jsonl", ".yaml", ".yml", ".toml", ".xml", ".npy", ".npz", ".mat", ".h5", ".hdf5"),
+    *(".pkl", ".pickle", ".joblib", ".pt", ".pth", ".safetensors", ".tflite", ".pb", ".pmml"),
+    *(".py", ".m", ".js", ".so", ".dll", ".fmu", ".zip", ".gz", ".tar", ".bz2", ".xz"),
+    *(".pdf", ".md", ".tex", ".doc", ".docx", ".pptx", ".png", ".jpg", ".jpeg", ".svg"),
+}
+
+
+def require_writable(
+    flag: str, output: Path | None, content: Content, *others: str | Path | None
+) -> None:
+    """Raise unless `content` can be written to `output`. `others` are the command's other files."""
+    if output is None or is_stream(output):
+        return
+    target = Path(os.path.realpath(output))
+    if target.is_dir() or not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        message = f"{flag}: {output} is not a file in a folder that can be written to"
+        raise InvalidInput(message, code="file_error")
+    for other in filter(None, others):
+        if target == Path(os.path.realpath(other)):
+            raise InvalidInput(f"{flag}: {other} is also given for another use; choose a new name")
+    called, endings = _CONTENTS[content]
+    if (ending := output.suffix.lower()) in _FORMAT_ENDINGS and ending not in endings:
+        advice = ", and make other formats from it with `gp-distill export`"
+        raise InvalidInput(
+            f"{flag}: this writes {called}, but {output} has another format's ending; "
+            f"use {endings[0]}{advice if content == 'model' else ''}"
+        )
+
+
+def export_format(output: Path) -> Literal["onnx", "c"]:
+    """Give the format that the ending of `output` asks for. A name with no ending gets ONNX."""
+    ending = output.suffix.lower()
+    if ending in _CONTENTS["c"][1]:
+        return "c"
+    if ending in ("", *_CONTENTS["onnx"][1]) or is_stream(output):
+        return "onnx"
+    raise InvalidInput(
+        f"--output: no export has the ending {output.suffix}; use .onnx or .c, or give --format"
+    )
