@@ -84,7 +84,7 @@ class Model:
         self._units, self._inputs = distillation.units, distillation.units.inputs
         self._has_logs = any(self._units.logs)
         self._width = len(self._inputs)
-        self._all_numeric = not self._inputs.categorical
+        self._all_numeric = self._inputs.take_numbers_as_they_are
         self._noise = np.array([distillation.noise_variances])
         self._observations = observations
 
@@ -398,7 +398,7 @@ class Model:
     @limit_threads(1)
     def _observe(self, x: Any, y: Any, noise: Any, repeats: Repeats) -> tuple[Self, observing.News]:
         model, seen = self._distillation, self._observations
-        sent = read_observations(model, 0, x, y, noise)
+        sent = read_observations(model, x, y, noise)
         news = observing.screen(sent, model, seen, self._posteriors, repeats)
         if not len(news.rows):
             return self, news

@@ -12,6 +12,7 @@ from distill.data import frames
 from distill.data.dates import is_date
 from distill.data.inputs import Input, Inputs, Level, default_names, require_distinct
 from distill.data.numbers import cells, is_missing, is_number
+from distill.data.spellings import one_number_twice
 from distill.errors import InvalidInput
 from distill.records import brief, unknown
 
@@ -53,6 +54,21 @@ def infer_inputs(
         where = f"levels of {brief(item.name)}: characters in a level"
         limits.require(longest, limits.NAME_CHARACTERS, where)
     return inputs, inputs.encode(dict(zip(names, arrays, strict=True)), field)
+
+
+def named_columns(x: Any) -> dict[str, Any] | None:
+    """The columns of a data frame, a mapping or a list of mappings; None if they have no names."""
+    if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):
+        x = _transposed(x, "x")
+    if frames.is_frame(x) and labels_of(x):
+        labels = frames.labels(x)
+    elif isinstance(x, Mapping) and x:
+        labels = list(x)
+    else:
+        return None
+    require_distinct([str(label) for label in labels], "x: columns")
+    limits.require(len(labels), limits.COLUMNS, "columns in x")
+    return {str(label): x[label] for label in labels}
 
 
 def without_rows(x: Any, names: Any, categories: Any) -> Inputs | None:
@@ -199,6 +215,11 @@ def _infer(name: str, column: NDArray[Any], field: str, *, coded: bool) -> Input
     distinct = set(values)
     words = {value for value in distinct if isinstance(value, str) and not is_number(value)}
     if not words and not coded:
+        if pair := one_number_twice(sorted(value for value in distinct if isinstance(value, str))):
+            raise InvalidInput(
+                f"{where}: the texts {brief(pair[0])} and {brief(pair[1])} spell one number; give "
+                "numbers as numbers, or list the column in `categories` if they are levels"
+            )
         return Input(name=name)
     if words != distinct and not coded:
         row = next(row for row, value in enumerate(values) if value in words)

@@ -1,22 +1,28 @@
 """Training data for which a teacher is still to be fitted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
-from distill.data import frames
-from distill.data.columns import infer_inputs, labels_of, named, without_rows
-from distill.data.identifiers import has_identifier_levels, is_identifier_name, lookalikes
-from distill.data.inputs import Level, default_names, require_names
-from distill.data.marks import fractions_in, log_names, marked, require_positive_outputs
-from distill.data.numbers import floats, noise_like, targets
+from distill.backends.ops import Floats
+from distill.data.alignment import aligned
+from distill.data.columns import infer_inputs, labels_of, named, named_columns, without_rows
+from distill.data.inputs import Inputs, Level, default_names, require_names
+from distill.data.marks import (
+    fractions_in,
+    listed_names,
+    log_names,
+    marked,
+    require_positive_outputs,
+)
+from distill.data.numbers import cells, floats, noise_like, targets
 from distill.data.outputs import in_output_order
 from distill.data.reading import TableReading
+from distill.data.screening import Screening
 from distill.errors import InvalidInput
-from distill.records import brief
 
 
 class Dataset:
@@ -29,6 +35,11 @@ class Dataset:
     Of several outputs, a row may lack some: None or NaN in `y`. The GP sees the logarithms of the
     inputs and outputs that `log` names. `integer` names inputs that are whole numbers.
     `x` and `y` may be empty, given `input_names` and `output_names`.
+
+    The rows of pandas objects are paired by their index. Named columns of `x` follow the rules of
+    docs/data-files.md, as a file's do: y itself and identifiers are left out, and a standard error
+    becomes the noise. `inputs` states which of them are the inputs. `keep` names columns to take
+    as they are, though they look like an identifier or hold a value such as -999.
 
     Attributes:
         x: n x d, a level as its index.
@@ -52,52 +63,70 @@ class Dataset:
         categories: Mapping[str, Sequence[Level]] | None = None,
         log: Sequence[str] | None = None,
         integer: Sequence[str] | None = None,
+        inputs: Sequence[str] | None = None,
+        keep: Sequence[str] | None = None,
     ) -> None:
-        labels = labels_of(y)
-        if isinstance(y, Mapping) and y:
-            labels = tuple(map(str, y))
+        labels = tuple(map(str, y)) if isinstance(y, Mapping) and y else labels_of(y)
+        known = [*(labels or ()), *_texts(output_names)]
+        x, y, noise_variance = aligned(x, y, noise_variance, names=known)
+        if isinstance(y, Mapping) and labels:
             y = in_output_order(y, labels, "y")
         values = floats(y, "y", gaps=True)
         rows = len(values) if values.ndim else 1
         named_outputs = labels if output_names is None else output_names
-        if (
-            not rows
-            and named_outputs is not None
-            and (empty := without_rows(x, input_names, categories))
-        ):
-            self.inputs, self.x = empty, np.empty((0, len(empty)))
+        if not rows and named_outputs is not None:
             values = np.empty((0, len(np.atleast_1d(np.array(named_outputs, object)))))
+        self.y = targets(values, rows, "y")
+        limits.require(self.y.shape[1], limits.OUTPUTS, "outputs")
+        given = named(output_names, labels, self.y.shape[1], "output_names")
+        self.output_names = given or default_names(self.y.shape[1], "y")
+        require_names(self.output_names, "output_names")
+        outputs = dict(zip(self.output_names, self.y.T, strict=True))
+
+        screening = Screening(kept=_texts(keep))
+        columns = named_columns(x) if input_names is None else None
+        if inputs is not None and columns is None:
+            raise InvalidInput("inputs: chooses among named columns of x, without `input_names`")
+        stated = listed_names(inputs, list(columns or ()), "inputs", "column")
+        if columns and _have_rows(columns, rows):
+            marks = [*_texts(categories), *_texts(log), *_texts(integer)]
+            x = screening.chosen_columns(
+                columns, outputs, inputs=stated, marked=marks, has_noise=noise_variance is not None
+            )
+        elif columns and stated:
+            x = {name: columns[name] for name in stated}
+        if not rows and given and (empty := without_rows(x, input_names, categories)):
+            self.inputs, self.x = empty, np.empty((0, len(empty)))
         else:
             self.inputs, self.x = infer_inputs(
                 x, "x", names=input_names, categories=categories, rows=rows
             )
-        self.y = targets(values, len(self.x), "y")
-        outputs = self.y.shape[1]
-        limits.require(outputs, limits.OUTPUTS, "outputs")
-        given = named(output_names, labels, outputs, "output_names")
-        self.output_names = given or default_names(outputs, "y")
-        require_names(self.output_names, "output_names")
+        if rows != len(self.x):
+            raise InvalidInput(f"y: has {rows} rows, but x has {len(self.x)}")
+        listed_names(keep, [*(columns or self.input_names), *outputs], "keep", "column")
+        self.inputs = screening.merged(self.inputs, self.x, categories or ())
+        self._check_values(screening, outputs)
+        screening.check_copies(self.inputs, self.x, outputs, stated)
+
         self.inputs, self.log_outputs = marked(self.inputs, self.output_names, log, integer)
         self.inputs.require_positive(self.x, "x")
         require_positive_outputs(self.y, self.output_names, self.log_outputs, "y")
-        for name in np.array(self.output_names, object)[np.isnan(self.y).all(axis=0) & bool(rows)]:
-            raise InvalidInput(f"y[{name!r}]: is missing in every row; leave that output out")
-        self.noise_variance = None
+        self.noise_variance = screening.noise_variance
         if noise_variance is not None:
             noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")
             self.noise_variance = noise_like(
-                noise, self.y if rows else np.ones((1, outputs)), "noise_variance"
+                noise, self.y if rows else np.ones((1, len(outputs))), "noise_variance"
             )
-        self.row_numbers: NDArray[np.int64] = np.arange(len(self.x))
+        self.row_numbers: NDArray[np.int64] = np.arange(rows)
         self.row_unit = "index"
-        self.reading = TableReading()
-        self.doubts: tuple[str, ...] = ()
-        self.warnings = (
-            *self._check_identifiers(categories or {}),
-            *self._check_leaks(),
-            *_check_alignment(x, y),
-            *fractions_in(self.inputs, self.x),
+        self.reading = TableReading(
+            noise=screening.noise_columns,
+            kept=tuple(name for name in (*self.input_names, *outputs) if name in screening.kept),
+            serial_dates=tuple(screening.serial_dates),
         )
+        remember(self, self.reading)
+        self.doubts = tuple(screening.doubts)
+        self.warnings = (*screening.warnings, *self.doubts, *fractions_in(self.inputs, self.x))
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -118,36 +147,35 @@ class Dataset:
         inputs, outputs = list(self.input_names), list(self.output_names)
         return f"Dataset({len(self)} rows, inputs={inputs}, outputs={outputs})"
 
-    def _check_identifiers(self, stated: Mapping[str, Any]) -> list[str]:
-        """Refuse text that identifies the rows. Numbers that seem to may be a real input."""
-        warnings = []
-        for item, column in zip(self.inputs.items, self.x.T, strict=True):
-            if item.name in stated:
-                continue
-            where = f"x[{brief(item.name)}]"
-            if item.levels and has_identifier_levels(levels := len(np.unique(column)), len(self)):
-                raise InvalidInput(
-                    f"{where}: has {levels} different values in {len(self)} rows, like an "
-                    "identifier or free text; leave it out, or list its levels in `categories`"
-                )
-            warnings += lookalikes(item.levels or (), where)
-            if len(column) and is_identifier_name(item.name) and (column % 1 == 0).all():
-                warnings.append(f"{where} is an input, but is named like an identifier")
-        return warnings
-
-    def _check_leaks(self) -> list[str]:
-        """`Dataset(frame, frame["y"])` would give a model that only repeats one of its inputs."""
-        inputs = dict(zip(self.input_names, self.x.T, strict=True))
-        return [
-            f"{brief(name)} is both an input and an output; leave it out of x"
-            for name, column in zip(self.output_names, self.y.T, strict=True)
-            if name in inputs and len(column) and np.array_equal(inputs[name], column)
-        ]
+    def _check_values(self, screening: Screening, outputs: Mapping[str, Floats]) -> None:
+        for name, column in outputs.items():
+            if len(column) and np.isnan(column).all():
+                raise InvalidInput(f"y[{name!r}]: is missing in every row; leave that output out")
+            screening.check_codes(name, column, "y")
+        for i in self.inputs.numeric:
+            screening.check_codes(self.input_names[i], self.x[:, i], "x")
 
 
-def _check_alignment(x: Any, y: Any) -> list[str]:
-    if not (hasattr(x, "loc") and hasattr(y, "loc")) or x.index.equals(y.index):
-        return []
-    if set(frames.row_labels(x) or ()) != set(frames.row_labels(y) or ()):
-        return []
-    return ["x and y have the same index in different orders; their rows were paired by position"]
+def remember(dataset: Dataset, reading: TableReading) -> None:
+    """Give `dataset` the record of how it was read, and mark its dates that came as day numbers."""
+    dataset.reading = reading
+    dataset.inputs = Inputs(
+        tuple(
+            item.model_copy(update={"serial": item.date and item.name in reading.serial_dates})
+            for item in dataset.inputs.items
+        )
+    )
+
+
+def _texts(given: Any) -> list[str]:
+    """The names in an argument that has not been validated yet."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return [name for name in (given if several else [given]) if isinstance(name, str)]
+
+
+def _have_rows(columns: Mapping[str, Any], rows: int) -> bool:
+    """Whether each column has one value for each of `rows`, of which there are some."""
+    limits.require(rows, limits.ROWS, "rows in y")
+    limits.require(rows * len(columns), limits.CELLS, "values in x")
+    shapes = (cells(column, f"x[{name!r}]").shape for name, column in columns.items())
+    return rows > 0 and all(shape == (rows,) for shape in shapes)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from distill import limits
+
 
 def is_frame(value: Any) -> bool:
     return hasattr(value, "columns")
@@ -32,3 +34,10 @@ def row_labels(value: Any) -> list[Any] | None:
     """The index of a pandas frame or series."""
     index = getattr(value, "index", None)
     return index.tolist() if index is not None and hasattr(index, "tolist") else None
+
+
+def text_labels(value: Any) -> list[str]:
+    """The labels of a pandas series, if it could be one row of a frame and they its columns."""
+    could_be_a_row = hasattr(value, "iloc") and len(value) <= limits.COLUMNS
+    labels = row_labels(value) if could_be_a_row else None
+    return [label for label in labels or () if isinstance(label, str)]

@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.backends.ops import Floats
 from distill.data import frames
+from distill.data.content import refusals_of
 from distill.data.dates import days
+from distill.data.headings import match_all
 from distill.data.numbers import cells, floats, is_missing, is_number, require_positive
+from distill.data.spellings import level_meant
 from distill.errors import InvalidInput
 from distill.records import Record, brief, counted, unknown
 
@@ -24,7 +27,8 @@ Level: TypeAlias = str | int | float
 class Input(Record):
     """One input. With `levels` it is categorical; a `date` counts days since 1970-01-01 UTC.
 
-    The GP sees the logarithm of one that is `log`.
+    The GP sees the logarithm of one that is `log`. A `serial` date was trained from a
+    spreadsheet's day numbers, and so takes those too.
     """
 
     name: str
@@ -32,13 +36,14 @@ class Input(Record):
     date: bool = False
     log: bool = False
     integer: bool = False
+    serial: bool = False
 
     def encode(self, column: NDArray[Any], field: str) -> Floats:
         """One value a row, as numbers: a level becomes its index."""
         field = f"{field}[{self.name!r}]"
         if self.levels is not None:
             return self._indices(self.levels, column, field)
-        values = days(column, field) if self.date else floats(column, field)
+        values = days(column, field, serial=self.serial) if self.date else floats(column, field)
         if self.log:
             require_positive(values, field)
         return values
@@ -56,6 +61,8 @@ class Input(Record):
                 for spelling in (value, str(value), float(value) if is_number(value) else value):
                     if spelling in index:
                         return index[spelling]
+            if isinstance(value, str) and (meant := level_meant(value, levels)) is not None:
+                return index.setdefault(value, meant)
             raise InvalidInput(f"{field}: {unknown('level', value, levels)}", code="unknown_level")
 
         values = column.tolist()
@@ -109,6 +116,11 @@ class Inputs:
         return tuple(i for i, count in enumerate(self.level_counts) if count)
 
     @cached_property
+    def take_numbers_as_they_are(self) -> bool:
+        """Whether a point of numbers is its own encoding."""
+        return not any(item.levels or item.serial for item in self.items)
+
+    @cached_property
     def logs(self) -> list[int]:
         return [i for i, item in enumerate(self.items) if item.log]
 
@@ -157,9 +169,9 @@ class Inputs:
                 raise InvalidInput(f"{field}: in a list of points, each input takes one value")
             return self._from_columns(list(table.T), field).reshape(*array.shape, -1)
         array = self.shaped(array, field)
-        if not self.categorical and array.dtype.kind in "biuf":
+        if self.take_numbers_as_they_are and array.dtype.kind in "biuf":
             return self.require_positive(floats(array, field), field)
-        if not self.categorical and array.dtype.kind == "O":
+        if self.take_numbers_as_they_are and array.dtype.kind == "O":
             # Numbers as text, all at once. Column by column, dates are read and faults named.
             with contextlib.suppress(InvalidInput):
                 return self.require_positive(floats(array, field), field)
@@ -211,12 +223,14 @@ class Inputs:
         labels = frames.labels(frame)
         names = [str(label) for label in labels]
         require_distinct(names, f"{field}: columns")
-        if missing := [name for name in self.names if name not in names]:
+        with refusals_of(field):
+            found = match_all(self.names, names)
+        if missing := [name for name in self.names if name not in found]:
             unnamed = labels == list(range(len(labels))) or self.names == default_names(len(self))
-            if not unnamed or len(labels) != len(self) or len(missing) < len(self):
+            if not unnamed or len(labels) != len(self) or found:
                 raise InvalidInput(f"{field}: lacks the columns {missing}; it has {brief(names)}")
             return [frames.column(frame, label) for label in labels]
-        return [frames.column(frame, labels[names.index(name)]) for name in self.names]
+        return [frames.column(frame, labels[found[name]]) for name in self.names]
 
 
 def default_names(count: int, prefix: str = "x") -> tuple[str, ...]:

@@ -17,8 +17,8 @@ def marked(
     inputs: Inputs, outputs: Sequence[str], log: Any, integer: Any, field: str = ""
 ) -> tuple[Inputs, tuple[bool, ...]]:
     """`inputs` with their marks, and for each output whether it is `log`."""
-    logs = _names(log, (*inputs.names, *outputs), f"{field}log", "input or output")
-    whole = _names(integer, inputs.names, f"{field}integer", "input")
+    logs = listed_names(log, (*inputs.names, *outputs), f"{field}log", "input or output")
+    whole = listed_names(integer, inputs.names, f"{field}integer", "input")
     items = []
     for item in inputs.items:
         marks = {"log": item.name in logs, "integer": item.name in whole}
@@ -48,7 +48,8 @@ def fractions_in(inputs: Inputs, x: Floats) -> Iterator[str]:
             yield f"x[{brief(item.name)}] is listed in `integer`, but holds {odd[0]:.10g}"
 
 
-def _names(given: Any, known: Sequence[str], field: str, kind: str) -> list[Any]:
+def listed_names(given: Any, known: Sequence[str], field: str, kind: str) -> list[str]:
+    """One name or several as a list, each of which must be `known`."""
     if given is None:
         return []
     several = hasattr(given, "__iter__") and not isinstance(given, str)

@@ -131,9 +131,12 @@ def targets(value: Any, rows: int, field: str) -> Floats:
     return y
 
 
-def noise_like(value: Any, y: Floats, field: str) -> Floats:
-    """One noise variance, one for each output, or one for each value of `y`, as `n x p`."""
-    noise = floats(value, field, gaps=bool(np.isnan(y).any()))
+def noise_like(value: Any, y: Floats, field: str, *, gaps: bool = False) -> Floats:
+    """One noise variance, one for each output, or one for each value of `y`, as `n x p`.
+
+    With `gaps`, a measured value's noise may be NaN.
+    """
+    noise = floats(value, field, gaps=gaps or bool(np.isnan(y).any()))
     if noise.size == 1:
         noise = np.full(y.shape, noise.item())
     elif noise.ndim == 1 and noise.size == y.size and 1 in y.shape:
@@ -146,9 +149,9 @@ def noise_like(value: Any, y: Floats, field: str) -> Floats:
             f"{field}: expected one number, or one for each value of y {y.shape}, "
             f"got shape {noise.shape}"
         )
-    require_finite(noise := np.where(np.isnan(y), 0.0, noise), field)
+    require_finite(noise := np.where(np.isnan(y), 0.0, noise), field, gaps=gaps)
     if (noise < 0).any():
-        raise InvalidInput(f"{field}: a variance cannot be negative, got {noise.min():g}")
+        raise InvalidInput(f"{field}: a variance cannot be negative, got {np.nanmin(noise):g}")
     return noise
 
 

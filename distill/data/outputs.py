@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 
 from distill.data import frames
+from distill.data.content import refusals_of
+from distill.data.headings import match_all
+from distill.data.inputs import default_names
 from distill.data.numbers import floats
+from distill.data.spreads import spread_name, stem_of
 from distill.errors import InvalidInput
 from distill.records import brief
 
@@ -14,28 +18,41 @@ from distill.records import brief
 def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
     """`values` as `n x p` if they carry the outputs' `names`, and otherwise as they are.
 
-    A mapping must have those names. A data frame, or one row of it, that has none of them is left
-    to be read by position.
+    A mapping must have exactly those names. The columns of a data frame, or of one row of it, are
+    matched as a file's are. They go by position only where they or the outputs have no names.
     """
     if isinstance(values, list | tuple) and values and all(isinstance(v, Mapping) for v in values):
         rows = (in_output_order(row, names, f"{field}[{i}]") for i, row in enumerate(values))
         return np.concatenate(list(rows))
     if isinstance(values, Mapping):
         labels = list(values)
-    elif frames.is_frame(values):
-        labels = frames.labels(values)
-    else:  # A series is one row if its labels are text; numbers count the rows of one output.
-        labels = [label for label in frames.row_labels(values) or () if isinstance(label, str)]
-    spelled = [str(label) for label in labels]
-    if not isinstance(values, Mapping) and set(names).isdisjoint(spelled):
-        return values
-    extra = isinstance(values, Mapping) and len(labels) != len(names)
-    if extra or any(spelled.count(name) != 1 for name in names):
-        raise InvalidInput(f"{field}: expected the outputs {list(names)}, got {brief(spelled)}")
+        found = {str(label): i for i, label in enumerate(labels) if len(labels) == len(names)}
+    else:
+        labels = frames.labels(values) if frames.is_frame(values) else frames.text_labels(values)
+        with refusals_of(field):
+            found = _positions(names, [str(label) for label in labels], is_noise=field != "y")
+        unnamed = labels == list(range(len(labels))) or tuple(names) == default_names(
+            len(names), "y"
+        )
+        one_column = len(names) == 1 and (field != "y" or not frames.is_frame(values))
+        if not found and (unnamed or one_column):
+            return values
+    if any(name not in found for name in names):
+        got = brief([str(label) for label in labels])
+        raise InvalidInput(f"{field}: expected the outputs {list(names)}, got {got}")
     columns = [
-        np.atleast_1d(floats(values[labels[spelled.index(name)]], f"{field}[{name!r}]", gaps=True))
+        np.atleast_1d(floats(values[labels[found[name]]], f"{field}[{name!r}]", gaps=True))
         for name in names
     ]
     if any(column.ndim > 1 or column.shape != columns[0].shape for column in columns):
         raise InvalidInput(f"{field}: every output needs the same number of values")
     return np.column_stack(columns)
+
+
+def _positions(names: Sequence[str], labels: list[str], *, is_noise: bool) -> dict[str, int]:
+    """The position of each output among the `labels`. Its noise may be labelled as "sag_var"."""
+    found = match_all(names, labels)
+    if is_noise and not found:
+        stems = {name.stem: i for i, name in enumerate(map(spread_name, labels)) if name}
+        found = {name: stems[stem_of(name)] for name in names if stem_of(name) in stems}
+    return found

@@ -15,7 +15,6 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.threads import limit_threads
 from distill.data import counts
-from distill.data.content import content_of
 from distill.data.inputs import Inputs
 from distill.data.levels import Levels
 from distill.errors import BadFile, InvalidInput
@@ -31,7 +30,7 @@ from distill.optimize.suggestion import Suggestion
 from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.observing import News
 from distill.pipeline.repeats import Repeats
-from distill.pipeline.results import Results, parse_results
+from distill.pipeline.results import Results, parse_results, read_points
 from distill.report.fidelity import Fidelity
 from distill.report.text import tables
 from distill.report.verdict import Trust, Verdict, judge
@@ -215,9 +214,7 @@ class HostedModel(Model):
 
     def read_points(self, path: str, **reading: Any) -> "Points":
         """The rows of a table file, with its columns matched to the inputs by name."""
-        from distill.tables import parse_points  # Late, since pandas is large.
-
-        return parse_points(content_of(path), path, self._inputs, **reading)
+        return read_points(path, self._distillation, reading)
 
     def onnx_file(
         self, graph: GraphName, precision: Precision, dtype: Precision, levels: Levels | None

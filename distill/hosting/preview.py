@@ -44,12 +44,13 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
     for name, values in zip(source.output_names, outputs, strict=True):
         used.append({"name": name, "role": "target", "range": _range(values)})
     if examples is not None:
-        by_name = {column["name"]: column for column in used}
+        noises = source.reading.noise.values() if isinstance(source, Dataset) else ()
+        by_name = {column["name"]: column for column in used} | {
+            noise.column: {"role": "noise_variance" if noise.is_variance else "noise_std"}
+            for noise in noises
+        }
         used = [
-            {"name": name, "role": "ignore", "examples": cells}
-            | ({"role": "noise_variance"} if name in choices.noise_variance else {})
-            | ({"role": "noise_std"} if name in choices.noise_std else {})
-            | by_name.get(name, {})
+            {"name": name, "role": "ignore", "examples": cells} | by_name.get(name, {})
             for name, cells in examples
         ]
     fixed = examples is None
@@ -88,4 +89,6 @@ def _input(item: Input, values: Floats) -> dict[str, Any]:
 
 
 def _range(values: Floats | None) -> list[float] | None:
-    return None if values is None else [float(np.nanmin(values)), float(np.nanmax(values))]
+    if values is None or np.isnan(values).all():
+        return None
+    return [float(np.nanmin(values)), float(np.nanmax(values))]

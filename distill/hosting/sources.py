@@ -1,18 +1,23 @@
 """What is to be distilled, as it comes in JSON or in a file, and whether it can be."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
 
-from distill.data.content import content_of
-from distill.data.dataset import Dataset
-from distill.data.inputs import Input, Inputs
-from distill.errors import InvalidInput
+from distill import limits
+from distill.data.content import content_of, refusals_of
+from distill.data.dataset import Dataset, remember
+from distill.data.inputs import Inputs
+from distill.data.reading import MOST_ENTRIES, TableReading
+from distill.errors import InvalidInput, printable
 from distill.options import Options
 from distill.pipeline.memory import memory_to_train, require_memory
 from distill.pipeline.task import prepare
 from distill.records import Record
+
+# A doubt quotes a few names, each of them shortened.
+_Doubt = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 
 
 class DatasetDocument(Record):
@@ -25,22 +30,29 @@ class DatasetDocument(Record):
     log: tuple[str, ...] = Field((), description="Inputs and outputs that the GP sees as logs.")
     integer: tuple[str, ...] = Field((), description="Inputs that are whole numbers.")
     dates: tuple[str, ...] = Field((), description="Inputs given as days since 1970-01-01 UTC.")
+    inputs: list[str] | None = Field(None, description="Which named columns of x are inputs.")
+    keep: tuple[str, ...] = Field((), description="Columns that are taken as they are.")
+    reading: TableReading | None = Field(None, description="What reading its table settled.")
+    doubts: tuple[_Doubt, ...] = Field(
+        (), max_length=MOST_ENTRIES, description="What reading its table left unsettled."
+    )
 
     def dataset(self) -> Dataset:
-        try:
-            dataset = Dataset(**{name: value for name, value in self if name != "dates"})
-        except InvalidInput as error:
-            raise type(error)(f"dataset: {error}", code=error.code) from None
+        arguments = {k: v for k, v in self if k not in ("dates", "reading", "doubts")}
+        with refusals_of("dataset"):
+            dataset = Dataset(**arguments)
+        doubts = tuple(printable(doubt) for doubt in self.doubts if doubt not in dataset.doubts)
+        dataset.doubts, dataset.warnings = (*doubts, *dataset.doubts), (*doubts, *dataset.warnings)
         dates = [dataset.inputs.position(name, "dataset.dates") for name in self.dates]
         if np.isin(dates, [*dataset.inputs.categorical, *dataset.inputs.logs]).any():
             raise InvalidInput("dataset.dates: give a date as a number, its days since 1970-01-01")
         items = enumerate(dataset.inputs.items)
         dataset.inputs = Inputs(
             tuple(
-                Input(name=item.name, date=True, integer=item.integer) if i in dates else item
-                for i, item in items
+                item.model_copy(update={"date": True}) if i in dates else item for i, item in items
             )
         )
+        remember(dataset, self.reading or dataset.reading)
         return dataset
 
 
@@ -60,10 +72,16 @@ class Reading(Record):
 class ResultChoices(Reading):
     """How to read a table of results: the keywords of `Model.observe`."""
 
-    REPEATABLE: ClassVar = ("noise_variance", "noise_std")
+    REPEATABLE: ClassVar = ("noise_variance", "noise_std", "missing", "keep")
 
+    missing: tuple[str, ...] = Field((), description="A value that means missing.")
+    keep: tuple[str, ...] = Field((), description="A column whose codes, such as -999, are real.")
     noise_variance: tuple[str, ...] = Field((), description="The column of each row's variance.")
     noise_std: tuple[str, ...] = Field((), description="That of its standard deviation or error.")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return super().reading | {"missing": self.missing, "keep": tuple(filter(None, self.keep))}
 
 
 class TableChoices(Reading):
@@ -86,7 +104,7 @@ class TableChoices(Reading):
     target: tuple[str, ...] = Field((), description="An output. By default the last column.")
     ignore: tuple[str, ...] = Field((), description="A column to leave out.")
     categorical: tuple[str, ...] = Field((), description="A column whose values are levels.")
-    keep: tuple[str, ...] = Field((), description="An input that looks like an identifier.")
+    keep: tuple[str, ...] = Field((), description="A column that is taken as it is.")
     log: tuple[str, ...] = Field((), description="A column that the GP sees as its logarithm.")
     integer: tuple[str, ...] = Field((), description="An input of whole numbers.")
     noise_variance: tuple[str, ...] = Field((), description="The column of each row's variance.")

@@ -1,27 +1,39 @@
-"""Reads measured results, from arrays or from a table file, as a model's observations."""
+"""Reads a model's observations and points from arrays, data frames or table files."""
 
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from distill import limits
 from distill.backends.ops import Floats
-from distill.data import counts
+from distill.data import counts, frames
+from distill.data.alignment import aligned
+from distill.data.codes import is_code_here, suspected_codes
 from distill.data.content import content_of
+from distill.data.dates import nearest_days
 from distill.data.inputs import Level
 from distill.data.marks import require_positive_outputs
-from distill.data.numbers import floats, noise_like, targets
+from distill.data.numbers import floats, is_number, noise_like, targets
 from distill.data.outputs import in_output_order
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, TooLarge
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.pipeline.task import require_every_output, require_one_relative_noise
+from distill.records import brief
+
+if TYPE_CHECKING:
+    from distill.tables import Points, Trained
+
+_SAMPLE = 20  # Values that stand for a column's range when a code is told from a measurement.
 
 
 class ReadingArguments(TypedDict, total=False):
-    """How a file's cells are read, as in `read_table`."""
+    """How a table's cells are read, as in `read_table`."""
 
+    missing: str | float | Sequence[str | float] | None
+    keep: str | Sequence[str] | None
     decimal: str | None
     sheet: str | None
     encoding: str | None
@@ -29,7 +41,7 @@ class ReadingArguments(TypedDict, total=False):
 
 
 class Results(NamedTuple):
-    """As `observe` takes them."""
+    """A table's rows in the form that `observe` takes, and the warnings from reading it."""
 
     x: list[list[Level]]
     y: Floats
@@ -37,16 +49,16 @@ class Results(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_observations(
-    model: Distillation, waiting: int, x: Any, y: Any, noise: Any
-) -> Observations:
-    """`waiting` observations have not been distilled in yet."""
+def read_observations(model: Distillation, x: Any, y: Any, noise: Any) -> Observations:
+    """Check the arguments of `observe`, and encode them. A noise of NaN is the model's own."""
     names, inputs = model.output_names, model.units.inputs
     p = len(names)
     for given, width in ((x, len(inputs)), (y, p), (noise, p)):
-        counts.require_observable(counts.points_shape(given, width), waiting)
+        _require_few_enough(counts.points_shape(given, width))
+    has_frames = any(frames.is_frame(one) or frames.row_labels(one) for one in (x, y))
+    x, y, noise = aligned(x, y, noise, names=[*inputs.names, *names])
     x = inputs.encode(x)
-    counts.require_observable(x.shape[:-1], waiting)  # Some forms show no size until read.
+    _require_few_enough(x.shape[:-1])  # Some forms show no size until read.
     if x.ndim != 2 or not len(x):
         raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
     y = floats(in_output_order(y, names, "y"), "y", gaps=True)
@@ -55,12 +67,18 @@ def read_observations(
         raise InvalidInput(
             f"y: expected {p} outputs a point ({', '.join(names)}), got {y.shape[1]}"
         )
+    if has_frames or model.reading.codes or model.reading.missing:
+        _require_no_codes(model, x, y, suspect_others=has_frames)
+    for i, item in enumerate(inputs.items):
+        if item.date:
+            x[:, i] = nearest_days(x[:, i], *model.units.bounds[i])
     require_positive_outputs(y, names, model.units.logs, "y")
     if model.shared:
         require_every_output(y)
     if noise is None:
         return Observations.of(x, y, np.full(y.shape, np.nan))
-    noise = noise_like(in_output_order(noise, names, "noise_variance"), y, "noise_variance")
+    noise = in_output_order(noise, names, "noise_variance")
+    noise = noise_like(noise, y, "noise_variance", gaps=True)
     if model.shared:
         require_one_relative_noise(model.units.measured(y, noise)[1], model.noise_variances)
     return Observations.of(x, y, noise)
@@ -68,16 +86,35 @@ def read_observations(
 
 def require_no_table_keywords(noise_std: Any, reading: Mapping[str, Any]) -> None:
     if given := [*reading, *["noise_std"] * (noise_std is not None)]:
-        raise InvalidInput(f"{given[0]}: is only for the path of a table, which is given without y")
+        raise InvalidInput(f"{given[0]}: is only for a table, which is given without y")
+
+
+def as_file(frame: Any) -> bytes:
+    """A data frame of results as the content of a table file."""
+    from distill.tables import as_parquet  # Late, since pandas is large.
+
+    _require_few_enough(frame.shape[:1])
+    return as_parquet(frame)
+
+
+def read_points(path: Any, model: Distillation, reading: Mapping[str, Any]) -> "Points":
+    """The rows of a table file, with its columns matched to the model's inputs by name."""
+    from distill.tables import parse_points  # Late, since pandas is large.
+
+    return parse_points(content_of(path), os.fspath(path), _trained(model), **reading)
 
 
 def read_results(
-    path: Any, model: Distillation, noise_variance: Any, noise_std: Any, reading: Mapping[str, Any]
+    table: Any, model: Distillation, noise_variance: Any, noise_std: Any, reading: Mapping[str, Any]
 ) -> Results:
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidInput("y: is required, unless x is the path of a table")
-    content = content_of(path)
-    return parse_results(content, os.fspath(path), model, noise_variance, noise_std, reading)
+    """`parse_results` for the path of a table, or for a data frame."""
+    if frames.is_frame(table):
+        content, name = as_file(table), "x"
+    elif isinstance(table, str | os.PathLike):
+        content, name = content_of(table), os.fspath(table)
+    else:
+        raise InvalidInput("y: is required, unless x is a data frame or the path of a table")
+    return parse_results(content, name, model, noise_variance, noise_std, reading)
 
 
 def parse_results(
@@ -88,8 +125,8 @@ def parse_results(
     noise_std: Any,
     reading: Mapping[str, Any],
 ) -> Results:
-    """A noise is a number, or names one column, or one for each output."""
-    from distill.tables import parse_points  # Late, since pandas is large.
+    """The measurements in a table file. A noise is a number, or names a column for each or all."""
+    from distill.tables import parse_measurements  # Late, since pandas is large.
 
     for name in reading.keys() - ReadingArguments.__optional_keys__:
         raise TypeError(f"observe() got an unexpected keyword argument {name!r}")
@@ -98,17 +135,70 @@ def parse_results(
     noise = noise_variance if noise_std is None else noise_std
     named = [noise] if isinstance(noise, str) else noise
     named = named if isinstance(named, list | tuple) and named and isinstance(named[0], str) else []
-    inputs, names = model.units.inputs, model.output_names
-    if len(named) not in (0, 1, len(names)):
-        raise InvalidInput(f"noise: has {len(named)} columns for {len(names)} outputs")
-    points = parse_points(content, filename, inputs, names, named, **reading)
-    counts.require_observable(points.x.shape[:-1], 0)
-    y, columns = map(np.ascontiguousarray, np.hsplit(points.others, [len(names)]))
-    if named:
-        noise = columns * np.ones(y.shape)
-    if noise_std is not None:
+    if len(named) not in (0, 1, outputs := len(model.output_names)):
+        raise InvalidInput(f"noise: has {len(named)} columns for {outputs} outputs")
+    found = parse_measurements(
+        content,
+        filename,
+        _trained(model),
+        # Outputs that share a kernel cannot each have a noise of their own.
+        noise_columns=None if noise is None and not model.shared else named,
+        is_variance=noise_std is None,
+        **reading,
+    )
+    _require_few_enough(found.x.shape[:-1])
+    if named or noise is None:
+        noise = found.noise_variance
+    elif noise_std is not None:
         noise = _squared(noise, "noise_std")
-    return Results(inputs.decode(points.x), y, noise, points.warnings)
+    return Results(model.units.inputs.decode(found.x), found.y, noise, found.warnings)
+
+
+def _trained(model: Distillation) -> "Trained":
+    from distill.tables import Trained
+
+    return Trained(model.units.inputs, model.output_names, model.reading, _real_values(model))
+
+
+def _real_values(model: Distillation) -> dict[str, Floats]:
+    """Values across the range of each numeric input, and of each output whose rows are kept."""
+    units, inputs = model.units, model.units.inputs
+    values = {inputs.names[i]: np.linspace(*units.bounds[i], _SAMPLE) for i in inputs.numeric}
+    for name, teacher, log in zip(model.output_names, model.teachers, units.logs, strict=True):
+        if teacher.rows and len(teacher.rows.y):
+            y = np.quantile(teacher.rows.y, np.linspace(0, 1, _SAMPLE), method="nearest")
+            values[name] = np.exp(y) if log else y
+    return values
+
+
+def _require_no_codes(model: Distillation, x: Floats, y: Floats, *, suspect_others: bool) -> None:
+    """Refuse a value that the training table used for "missing", since arrays lose no rows.
+
+    With `suspect_others`, a value that only looks like a code is refused too, as it is in a file.
+    """
+    reading, inputs, real = model.reading, model.units.inputs, _real_values(model)
+    stated = [float(code) for code in reading.missing if is_number(code)]
+    columns = [("x", inputs.names[i], x[:, i]) for i in inputs.numeric]
+    columns += [("y", name, values) for name, values in zip(model.output_names, y.T, strict=True)]
+    for field, name, values in columns:
+        where, known, is_kept = f"{field}[{brief(name)}]", real.get(name), name in reading.kept
+        found = [code for code in reading.codes if is_code_here(code, known) and not is_kept]
+        if len(coded := values[np.isin(values, [*stated, *found])]):
+            cause = f"{coded[0]:.9g} meant a missing value in the model's training table"
+            raise InvalidInput(f"{where}: {cause}; leave that row out")
+        for code in suspected_codes(values, known) if suspect_others and not is_kept else ():
+            if code.certainty != "possible":
+                fix = "leave it out, or give one table with the column in `keep` if it is real"
+                raise InvalidInput(f"{where}: {code}; {fix}")
+
+
+def _require_few_enough(shape: tuple[int, ...]) -> None:
+    if (rows := int(np.prod(shape, dtype=object))) > limits.OBSERVED_ROWS:
+        raise TooLarge(
+            f"rows in one call to observe: {rows:,} is over the limit of "
+            f"{limits.OBSERVED_ROWS:,}. Send fewer at a time, or distil them as a dataset",
+            code="too_many_observations",
+        )
 
 
 def _squared(std: Any, field: str) -> Floats:

@@ -86,7 +86,7 @@ def gather(blocks: Iterator[Block], unit: str, *, spaced: bool = False) -> Table
     if not count:
         raise InvalidInput("has no rows of data")
     table = Table(layout.header, [column[:count] for column in columns], rows[:count], unit)
-    table.warnings += layout.warnings
+    table.warnings, table.units = layout.warnings, layout.units
     if footer := sorted(footer + odd):
         start = f"{unit} {footer[0].number}: {brief(' '.join(filter(None, footer[0].cells)))}"
         table.warn(f"left out a footer of {counted(len(footer), unit)}, from {start}")

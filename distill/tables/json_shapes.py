@@ -177,7 +177,8 @@ def _table(names: list[str] | None, columns: Sequence[Sequence[Any]]) -> Table:
         raise InvalidInput("has no rows")
     require_size(len(columns[0]), len(columns))
     header = names and list(map(_text, names))
-    return Table(header, list(map(_column, columns)), np.arange(1, len(columns[0]) + 1))
+    rows = np.arange(1, len(columns[0]) + 1)
+    return Table(header, list(map(_column, columns)), rows, has_types=True)
 
 
 def _column(values: Sequence[Any]) -> pa.ChunkedArray:

@@ -5,7 +5,7 @@ The columns that hold numbers show where the data starts: above it, they hold wo
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from distill.data.identifiers import is_notes_name
@@ -36,6 +36,7 @@ class Layout:
     numeric: list[int]
     warnings: tuple[str, ...] = ()
     optional: int = 0  # Of the last columns, which are for notes, and which a row may leave off.
+    units: list[str] = field(default_factory=list)
 
 
 def find_layout(head: list[Row], unit: str, *, spaced: bool) -> Layout:
@@ -99,6 +100,9 @@ class _HeaderSearch:
         start = next(below, self._first).number
         skipped = max(row.number for row in words if row.number < start)
         layout = Layout(header.cells[:width], width, skipped + 1, list(self._tests))
+        under = (row.cells for row in words if header.number < row.number < start)
+        rows_of_units = (list(map(looks.unit_in, cells)) for cells in under if len(cells) >= width)
+        layout.units = next(filter(any, rows_of_units), [])
         if all(map(is_notes_name, header.cells[self._width : width])):
             layout.optional = width - self._width
         if fitting and fitting[-1].number == header.number - 1 and not self._spaced:

@@ -4,16 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from distill.data import headings
 from distill.tables.date_formats import is_date
 from distill.tables.numerals import LONGEST, MISSING, NO_NUMBER, ONE_QUANTITY, is_numeral
 
 COMMENT_MARKS = ("#", "//", "%")
 
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[/°%²³^].*|:?-*:?|1|units?|[KCF]|deg\w*|rad|rpm|pp[mb]|psi|dB|lbs?|ft|in"
-    r"|[GMkhcmµμun]?(?:m|g|s|l|L|N|Nm|Pa|J|W|Wh|V|A|Hz|mol|bar)\d?"
-    r"|min|hr?|sec|(?:second|minute|hour|day|year)s?"
-)
+_BRACKETED_OR_RULE = re.compile(r"[(\[].*[)\]]|:?-*:?")
 
 
 def is_plain_value(cell: str) -> bool:
@@ -28,7 +25,15 @@ def is_value(cell: str) -> bool:
 
 def is_unit(cell: str) -> bool:
     """Whether `cell` could be in a row of units, as an empty cell or a dash could."""
-    return len(cell) < LONGEST and bool(_UNIT.fullmatch(cell))
+    return len(cell) < LONGEST and bool(
+        _BRACKETED_OR_RULE.fullmatch(cell) or headings.is_unit(cell)
+    )
+
+
+def unit_in(cell: str) -> str:
+    """The unit that a cell under the header states, or "" if it states none."""
+    unit = cell.strip("()[] ")
+    return unit if is_unit(cell) and unit.strip(":-") not in ("", "1") else ""
 
 
 def is_comment(cells: Sequence[str]) -> bool:

@@ -57,7 +57,7 @@ def _read(content: bytes) -> Table:
     names = sorted(schema.names, key=lambda name: name not in index)
     header = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in names]
     columns = [cells[name] if name in flat else unreadable(rows) for name in names]
-    return Table(header, columns, np.arange(1, rows + 1))
+    return Table(header, columns, np.arange(1, rows + 1), has_types=True)
 
 
 def _columns(file: pq.ParquetFile, names: list[str], rows: int, *, batch_rows: int) -> pa.Table:

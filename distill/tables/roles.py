@@ -1,4 +1,4 @@
-"""What the user asked of each column, and which columns that leaves as targets and inputs."""
+"""What the user asked of each column, and which columns that leaves without a role."""
 
 import itertools
 from collections.abc import Iterable
@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from distill import limits
-from distill.data.identifiers import is_notes_name
 from distill.errors import InvalidInput
 from distill.records import brief, require_whole
-from distill.tables.numerals import MARKS, SAMPLE_ROWS, is_numeral
+from distill.tables.numerals import MARKS
 from distill.tables.table import Table
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
@@ -53,7 +52,7 @@ class Choices:
 
 
 def assign(table: Table, choices: Choices) -> Roles:
-    """The columns in each role, and under "input" the rest, which may yet prove identifiers."""
+    """The columns in each role, and under "free" those that the rules for columns decide."""
     asked = {role: [table.find(name, role) for name in getattr(choices, role)] for role in ROLES}
     found = {role: list(dict.fromkeys(columns)) for role, columns in asked.items()}
     for one, other in _CLASHES:
@@ -68,15 +67,10 @@ def assign(table: Table, choices: Choices) -> Roles:
         table.warn(f"{left}; list a column of it in `keep` if it is an input")
     taken = {*found["target"], *noise, *found["ignore"], *named, *beside}
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
-    targets = found["target"] or [_last(table, [i for i in free if i not in found["categorical"]])]
-    inputs = named or [column for column in free if column not in targets]
-    if len(noise) not in (0, 1, len(targets)):
-        field = "noise_std" if found["noise_std"] else "noise_variance"
-        raise InvalidInput(f"{field}: has {len(noise)} columns for {len(targets)} targets")
-    limits.require(len(targets), limits.OUTPUTS, "targets")
-    if len(inputs) > 2 * limits.INPUTS:  # Most will not be left out, so none is read.
-        limits.require(len(inputs), limits.INPUTS, "inputs", "List some in `ignore`.")
-    return found | {"target": targets, "input": inputs, "noise": noise}
+    limits.require(len(found["target"]), limits.OUTPUTS, "targets")
+    if len(named or free) > 2 * limits.INPUTS:  # Most will not be left out, so none is read.
+        limits.require(len(named or free), limits.INPUTS, "inputs", "List some in `ignore`.")
+    return found | {"free": free, "noise": noise}
 
 
 def _listed(given: Any) -> list[Any]:
@@ -97,15 +91,3 @@ def _side_table(table: Table) -> list[int]:
     after = range(start, len(table.columns) if start else 0)
     gap = next((i for i in after if _is_spacer(table, i)), len(table.columns))
     return [i for i in after if i > gap and table.is_named(i)]
-
-
-def _last(table: Table, columns: list[int]) -> int:
-    """The default target: the last column but for notes in the table's margin."""
-    for column in reversed(columns):
-        sparse = 2 * table.columns[column].null_count > len(table)
-        stray = table.header is not None and not table.is_named(column) and sparse
-        sample = table.columns[column][:SAMPLE_ROWS].drop_null()
-        notes = is_notes_name(table.names[column]) and not any(is_numeral(str(c)) for c in sample)
-        if not stray and not notes:
-            return column
-    raise InvalidInput("has no column left for a target")

@@ -1,7 +1,6 @@
 """A file's cells, in named columns, before any of them has a type or a role."""
 
 import re
-import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.data.headings import matches
+from distill.data.spellings import unguarded
 from distill.errors import InvalidInput
 from distill.records import brief, unknown
 from distill.tables.numerals import marks_in_use
@@ -28,7 +29,12 @@ class Table:
         delimiter: of a text file, which hints at its decimal mark.
         pointed: the columns of a sheet whose text came from numbers, so has decimal points.
         blank_rows: how many were skipped between the first row and the last.
+        has_types: whether the format tells text from numbers, as Parquet and JSON do.
+        units: the row of units under the header, with "" for a column that has none.
+        usual_mark: the decimal mark to assume where the file itself shows none.
+        other_sheets: the sheets of a workbook that hold numbers too, and were not read.
         warnings: what was assumed or left out so far.
+        doubts: those of the warnings that may make a model wrong.
     """
 
     header: list[str] | None
@@ -38,10 +44,16 @@ class Table:
     delimiter: str | None = None
     pointed: set[int] = field(default_factory=set)
     blank_rows: int = 0
+    has_types: bool = False
+    units: list[str] = field(default_factory=list)
+    usual_mark: str | None = None
+    other_sheets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        given = [" ".join(name.split()) for name in self.header or [""] * len(self.columns)]
+        header = self.header or [""] * len(self.columns)
+        given = [unguarded(" ".join(name.split())) for name in header]
         taken = set(given)
         self.names = [name or _free_name(f"x{i}", taken) for i, name in enumerate(given)]
 
@@ -55,6 +67,10 @@ class Table:
 
     def warn(self, assumed: str) -> None:
         self.warnings += (assumed,)
+
+    def doubt(self, assumed: str) -> None:
+        self.warn(assumed)
+        self.doubts += (assumed,)
 
     @cached_property
     def marks(self) -> set[str]:
@@ -75,12 +91,9 @@ class Table:
 
     def matches(self, name: str) -> list[int]:
         """The columns called `name`, but for letter case, spacing and a unit in brackets."""
-        for spell in (str, _folded, _unspaced):  # The strictest that finds any column decides.
-            if found := [i for i, known in enumerate(self.names) if spell(known) == spell(name)]:
-                return found
         # "load" is "load (kN)", but "load (N)" is not.
-        bare = (re.sub(r"(?<=.)[(\[].*", "", known) for known in self.names)
-        return [i for i, known in enumerate(bare) if _unspaced(known) == _unspaced(name)]
+        bare = [re.sub(r"(?<=.)[(\[].*", "", known) for known in self.names]
+        return matches(name, self.names) or matches(name, bare)
 
     def find(self, name: object, field: str) -> int:
         """The one column called `name`, or at that position, counted from 0."""
@@ -117,14 +130,6 @@ def require_size(rows: int, columns: int) -> None:
     limits.require(columns, limits.COLUMNS, "columns")
     limits.require(rows, limits.ROWS, "rows", "Take a sample of them.")
     limits.require(rows * columns, limits.CELLS, "cells", "Keep fewer rows or columns.")
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _unspaced(name: str) -> str:
-    return re.sub(r"[\s_'\"]|(?<=\w)[.-](?=[^\W\d])", "", _folded(name))
 
 
 def _free_name(name: str, taken: set[str]) -> str:

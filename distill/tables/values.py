@@ -23,7 +23,11 @@ _OTHERWISE = "or list the column in `categorical` or `ignore`"
 
 
 class Values:
-    """Reads one column of `table`, adding what it has to assume to the table's warnings."""
+    """Reads one column of `table`, adding what it has to assume to the table's warnings.
+
+    Attributes:
+        unit: once the column is read, the unit in its cells or under its heading, or "".
+    """
 
     def __init__(self, table: Table, column: int, choices: Choices) -> None:
         self.table, self.column, self.label = table, column, table.label(column)
@@ -32,7 +36,8 @@ class Values:
         self._cells = table.columns[column]
         self._coded = pa.types.is_dictionary(self._cells.type)
         self._kind = self._cells.type.value_type if self._coded else self._cells.type
-        self._is_text = self._kind in (pa.string(), pa.large_string())
+        self.is_text = self._kind in (pa.string(), pa.large_string())
+        self.unit, self.unit_in_cells = "".join(table.units[column : column + 1]), False
 
     def place(self, row: int) -> str:
         return f"{self.table.unit} {self.table.rows[row]}, {self.label}"
@@ -40,9 +45,14 @@ class Values:
     def warn(self, assumed: str) -> None:
         self.table.warn(f"{self.label}: {assumed}")
 
-    def read(self) -> pd.Series:
-        """The column as float64, as datetime64 in UTC, or as a categorical of text."""
-        values = self._from_text() if self._is_text else self._from_typed()
+    def read(self, *, quiet: bool = False) -> pd.Series:
+        """The column as float64, as datetime64 in UTC, or as a categorical of text.
+
+        A caller that checks the `unit` itself is `quiet`, and no warning then mentions it.
+        """
+        values = self._from_text() if self.is_text else self._from_typed()
+        if self.unit_in_cells and not quiet:
+            self.warn(f"read the numbers as written, without their {brief(self.unit)}")
         if values.dtype == np.float64:
             codes = [float(code) for code in self._missing if is_number(code)]
             values = values.mask(values.isin(codes)) if codes else values
@@ -55,10 +65,12 @@ class Values:
 
     def levels(self, *, keep: Collection[str] = ()) -> pd.Series:
         """The column as a categorical of its cells as written; those in `keep` are not missing."""
-        if not self._is_text:
+        if not self.is_text:
             values = self._from_typed()
             spelled = values if values.dtype == np.float64 else values.astype("str")
-            return spelled.where(values.notna()).astype("category")
+            codes = [float(code) for code in self._missing - set(keep) if is_number(code)]
+            known = values.notna() & ~values.isin(codes if values.dtype == np.float64 else [])
+            return spelled.where(known).astype("category")
         values = self._cells.to_pandas().astype("category")
         spaced = (" ".join(level.split()) for level in values.cat.categories)
         tidy = pd.Index([unicodedata.normalize("NFC", level) for level in spaced], dtype="str")
@@ -108,7 +120,7 @@ class Values:
         bare, units = numerals.respelled(text)
         if (found := numerals.readings(bare, self._marks)) and len(units) == 1:
             if unit := units.pop():
-                self.warn(f"read the numbers as written, without their {brief(unit)}")
+                self.unit, self.unit_in_cells = unit, True
             return self._chosen(bare, found)
         if found and "" not in units:
             if not any(len(unit) > 1 for unit in units):
@@ -138,6 +150,8 @@ class Values:
             return _series(found.get(self._decimal or "", next(iter(found.values()))))
         row = pc.index(pc.not_equal(found["."], found[","]), True).as_py()
         cell, marks, semicolons = text[row].as_py(), self.table.marks, self.table.delimiter == ";"
+        if not marks and self.table.usual_mark:
+            return _series(found[self.table.usual_mark])
         written = "." if "." in cell else ","
         shown = next(iter(marks)) if len(marks) == 1 else None
         if shown in (written, ".") or (written == "." and not marks and not semicolons):
@@ -145,7 +159,8 @@ class Values:
         low, high = sorted((values[row].as_py() for values in found.values()), key=abs)
         doubt = f"{self.place(row)}: {brief(cell)} could be {low:g} or {high:g}"
         fix = "set `decimal` to '.' or ',', or save the file without thousands separators"
-        if shown is None and (marks or not semicolons):
+        # Semicolons suggest a decimal comma, beside which a point may separate thousands.
+        if shown is None and (marks or not semicolons or written == "."):
             raise InvalidInput(f"{doubt}; {fix}")
         values = _series(found[shown or written])
         self.table.warn(f"{doubt}, and was read as {values[row]:g}; if that is wrong, {fix}")

@@ -44,7 +44,8 @@ def read_workbook(content: bytes, sheet: str | None, skipped: int) -> Table:
     table.pointed = {int(i) for i, row in report["fractions"].items() if row >= table.rows[0]}
     if others := report["others"]:
         read = f"read only the sheet {brief(report['sheet'])}, not {brief(others)}"
-        table.warn(f"{read}; to read another, name it in `sheet` or save it as a file of its own")
+        table.other_sheets = tuple(others)
+        table.doubt(f"{read}; name the one to read in `sheet`, or save it as a file of its own")
     return table
 
 

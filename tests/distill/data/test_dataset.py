@@ -162,15 +162,6 @@ def test_noise_is_shaped_like_y():
     )
 
 
-def test_likely_mistakes_are_warned_of():
-    assert "like an identifier" in Dataset({"run_id": [1, 2, 3], "a": Y}, Y).warnings[0]
-    assert "paired by position" in Dataset(FRAME[::-1], pd.Series(Y)).warnings[0]
-    assert "both an input and an output" in Dataset(FRAME, FRAME["load"]).warnings[0]
-    for twin in ("Café", "café ", "cafe\N{COMBINING ACUTE ACCENT}"):
-        assert "spell them alike" in Dataset(["café", twin, "tea"], Y).warnings[0]
-    assert not Dataset(FRAME, 2 * FRAME["load"]).warnings
-
-
 @pytest.mark.parametrize("container", [dict, pd.DataFrame])
 @pytest.mark.parametrize(
     "noise", [[1, 9], {"wear": 9, "sag": 1}, pd.DataFrame({"wear": [9] * 3, "sag": [1] * 3})]

@@ -19,7 +19,8 @@ FRAME = pd.DataFrame({"wear": [2.0], "note": ["new"], "sag": [1.0]})
         {"wear": 2, "sag": 1},
         {"wear": [2], "sag": [1]},
         [{"wear": 2, "sag": 1}],
-        pd.DataFrame({"first": [1], "second": [2]}),
+        pd.DataFrame([[1, 2]]),
+        pd.DataFrame({"Wear (mm)": [2], " SAG": [1]}),
         [[1, 2]],
     ],
 )
@@ -36,8 +37,9 @@ def test_a_column_is_no_row_though_its_index_spells_the_outputs_name():
     [
         ({"sag": 1}, "expected the outputs"),
         ({"sag": 1, "wear": 2, "heat": 3}, "expected the outputs"),
-        (FRAME.rename(columns={"sag": "Sag"}), "expected the outputs"),
-        (FRAME.rename(columns={"note": "sag"}), "expected the outputs"),
+        (FRAME.rename(columns={"sag": "sag (predicted)"}), "expected the outputs"),
+        (pd.DataFrame({"first": [1], "second": [2]}), "expected the outputs"),
+        (FRAME.rename(columns={"note": "sag"}), "could be any of"),
         ({"sag": [1, 1], "wear": [2]}, "the same number of values"),
         ([{"sag": 1, "wear": 2}, {"sag": "a", "wear": 2}], r"y\[1\]\['sag'\]"),
     ],

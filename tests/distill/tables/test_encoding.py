@@ -10,7 +10,21 @@ from distill.tables import parse_points, read_table, spec_in
 from distill.tables.encoding import as_utf8
 from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
 
-WESTERN = ["T (°C)", "d (µm)", "A [m²]", "Ø", "€", "±", "é", "Größe", "Å", "½", "año", "BMI", "MZ"]
+WESTERN = [
+    "T (°C)",
+    "d (µm)",
+    "A [m²]",
+    "Ø",
+    "€",
+    "a±b",
+    "é",
+    "Größe",
+    "Å",
+    "½",
+    "año",
+    "BMI",
+    "MZ",
+]
 OTHER = ["ΔT", "温度", "масса", "λ₁", "√x", "№", "CO₂", "→", "długość"]
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
@@ -107,7 +121,8 @@ def test_another_code_page_is_named_as_the_warning_says(tmp_path, encoding, name
     assert "read as Windows-1252" in warning and "`encoding`" in warning
     dataset = read_table(path, encoding=encoding)
     assert (names_in(dataset), dataset.warnings) == (names, ())
-    points = parse_points(path.read_bytes(), "", Inputs((Input(name=names[0]),)), encoding=encoding)
+    trained = Trained(Inputs((Input(name=names[0]),)))
+    points = parse_points(path.read_bytes(), "", trained, encoding=encoding)
     assert points.x.ravel().tolist() == [0.5, 1.5, 2.5]
 
 

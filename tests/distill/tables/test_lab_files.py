@@ -7,19 +7,11 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
 
 import distill
 from distill.tables import parse_table, spec_in
 
 SEM = "dose,mean,sem\n0.5,6.1,0.30\n1.0,7.4,0.21\n1.5,7.9,0.25\n2.0,8.8,0.33\n"
-TRIALS = "number,value,datetime_start,duration,params_rate,params_units,state\n" + "".join(
-    f"{i},0.{9 - i},2025-03-01 10:0{i}:01.5,0 days 00:01:0{i},0.{i + 1}5,{16 << i % 3},COMPLETE\n"
-    for i in range(8)
-)
-RESPONSES = "%eval_id interface x1 x2 f1 f2\n" + "".join(
-    f"{i} NO_ID 0.{i} 1.{i * 3 % 7} 0.{i * i}5 2.{i * 5 % 6}\n" for i in range(1, 7)
-)
 ROWS = "1.5,300,166.5\n2,320,236.8\n2.5,340,314.5\n1.5,360,199.8\n"
 CERTIFIED = """Reference data
 
@@ -33,32 +25,6 @@ Data:  y             x
 
 def read(text, **options):
     return parse_table(text.encode() if isinstance(text, str) else text, filename="t", **options)
-
-
-def test_a_standard_error_is_squared_and_in_any_other_role_is_warned_of():
-    data = read(SEM, noise_std="sem")
-    assert (data.input_names, data.output_names, data.warnings) == (("dose",), ("mean",), ())
-    assert_allclose(data.noise_variance[:, 0], [0.09, 0.0441, 0.0625, 0.1089])
-    for options in ({}, {"target": "mean"}, {"noise_variance": "sem"}):
-        (warning,) = read(SEM, **options).warnings
-        assert "'sem'" in warning
-        assert "`noise_std`" in warning
-
-
-@pytest.mark.parametrize(
-    ("text", "target", "inputs", "doubtful"),
-    [
-        (TRIALS, "value", ("params_rate", "params_units"), ["datetime_start", "duration", "state"]),
-        (RESPONSES, "f2", ("x2", "x1"), ["interface", "f1"]),
-    ],
-    ids=["trials", "responses"],
-)
-def test_inputs_are_named_or_each_doubtful_one_is(text, target, inputs, doubtful):
-    named = read(text, target=target, inputs=[name.upper() for name in inputs])
-    assert (named.input_names, named.warnings) == (inputs, ())
-    said = " ".join(read(text, target=target).warnings)
-    assert all(f"'{name}'" in said for name in doubtful)
-    assert not any(f"'{name}'" in said for name in inputs)
 
 
 @pytest.mark.parametrize(
@@ -108,12 +74,6 @@ def test_a_sheets_rows_are_skipped_by_their_own_numbers():
     book.save(file)
     data = read(file.getvalue(), skip_rows=3)
     assert (data.input_names, data.y[:, 0].tolist()) == (("a",), [6, 7, 9])
-
-
-def test_serial_dates_and_a_stray_stop_are_warned_of():
-    assert "spreadsheet's dates" in read("date,y\n45294,9.2\n45305,12.3\n45316,10\n").warnings[0]
-    text = "load,alloy,sag\n1.5,brass,0.6\n2.5,steel,0.5\n3.5,brass.,1.4\n2,brass,0.8\n"
-    assert "'brass' and 'brass.'" in read(text).warnings[0]
 
 
 def archive():

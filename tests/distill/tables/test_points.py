@@ -3,7 +3,7 @@ import pytest
 
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.tables import parse_points
+from distill.tables import Trained, parse_points
 from tests.distill.tables.samples import CSV, FRAME, assert_warns, parse
 
 BEAM = Inputs((Input(name="load"), Input(name="alloy", levels=("steel", "brass", "NA"))))
@@ -18,7 +18,7 @@ def read(tmp_path):
     def read(content, inputs=BEAM):
         path = tmp_path / "points"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return parse_points(path.read_bytes(), str(path), inputs)
+        return parse_points(path.read_bytes(), str(path), Trained(inputs))
 
     return read
 
@@ -48,10 +48,9 @@ def test_incomplete_rows_keep_their_place(read):
     assert_warns(points, "no prediction for 3 of 5 rows with missing inputs: lines 2, 4, 6")
 
 
-def test_a_point_that_looks_like_a_code_is_predicted_with_a_warning(read):
-    points = read("x\n-999\n1\n2\n3\n", one())
-    assert points.x.ravel().tolist() == [-999, 1, 2, 3]
-    assert_warns(points, "-999 was taken as real")
+def test_a_point_that_looks_like_a_code_is_refused(read):
+    with pytest.raises(InvalidInput, match=r"column 'x', -999, in 1 row.*`missing`.*`keep`"):
+        read("x\n-999\n1\n2\n3\n", one())
 
 
 def test_blank_rows_between_points_are_counted(read):
@@ -112,5 +111,5 @@ def test_refusals(read, content, cause):
 
 
 def test_one_column_never_serves_two_inputs(read):
-    with pytest.raises(InvalidInput, match="lacks the column 'T'"):
+    with pytest.raises(InvalidInput, match="lacks the columns 'T'"):
         read("t,y\n1,2\n", Inputs((Input(name="t"), Input(name="T"))))

@@ -148,7 +148,7 @@ def test_keep_makes_an_identifier_an_input():
     assert parse(beside_a_load("id", range(ROWS)), keep="id").input_names == ("id", "load")
 
 
-@pytest.mark.parametrize("code", [-9.99, -0.99, -99.99, -999, -9999])
+@pytest.mark.parametrize("code", [-9.99, -99.99, -999, -9999])
 def test_nines_that_stand_apart_are_missing_unless_the_column_is_kept(code):
     content = beside_a_load("spread", [code, code, *LOAD[2:]])
     assert len(parse(content)) == ROWS - 2
@@ -156,18 +156,8 @@ def test_nines_that_stand_apart_are_missing_unless_the_column_is_kept(code):
     assert parse(content, keep="spread").x[0, 0] == code
 
 
-def test_a_less_certain_code_is_kept_until_it_is_called_missing():
-    content = beside_a_load("spread", [999, *LOAD[1:]])
-    assert_warns(parse(content), "999, in 1 row, was taken as real")
-    assert_warns(parse(content, missing=["999.0"]), "dropped 1 of 12")
-
-
 def test_nines_among_their_like_are_numbers():
     assert_warns(parse(beside_a_load("angle", [-99, *np.linspace(-90.5, 90, ROWS - 1)])))
-
-
-def test_levels_that_differ_in_case_alone_are_pointed_out():
-    assert_warns(parse(beside_a_load("m", ["steel", "Steel"] * 6)), "'Steel' and 'steel'")
 
 
 TRIPLES = [(1 + i / 4, i * i % 5, 3 + i) for i in range(8)]

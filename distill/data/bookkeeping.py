@@ -1,0 +1,155 @@
+"""Recognises the columns that optimisers, simulators and instruments write beside the inputs."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distill.data.headings import mentions, phrase, split_unit, tokens, words
+from distill.data.sheet import Column, Finding, Sheet
+
+_RECORD = "is a record of the run"
+_LIKE_A_RECORD = "is named like a record of the run"
+_LIKE_A_RESULT = "is named like another result"
+
+# Each pattern is matched with the whole of a heading's `phrase`.
+_RECORDS = re.compile(
+    r"datetime (start|complete)|(user|system) attrs .*|eval id|trial (index|id)|(std|run) ?order"
+    r"|pt type|center pt|host ?name|node ip|logdir|(job|worker) id|pid"
+)
+_OPTUNA_RECORDS = {"number", "state", "duration"}
+# Ax lists its metrics and its parameters alike, so only the user can tell them apart.
+_AX_RECORDS = re.compile(r"arm name|trial status|generation (node|method|strategy)")
+_CLOCKS = re.compile(
+    r"(.* )?(elapsed|wall ?(time|clock)|time ?stamp)( .*)?"
+    r"|(start|end|finish|submit)(ed)? (time|at)|started|finished|(created|updated|completed) at"
+)
+_COSTS = re.compile(
+    r"(.* )?((run|cpu|exec|execution|compute|eval|fit|score|solve|solver|train|training) ?time"
+    r"|time (taken|total|this iter))( m?s| secs?| seconds| min)?"
+)
+_RESULTS = re.compile(
+    r"(response|result|objective|outcome|output|obj)( fn| value)?|mean|avg|average|measured"
+    r"|((train|training|val|valid|validation|test|final|best) )?(loss|accuracy|score)"
+    r"|(split|rank|mean) (test|train) .*|nln (in)?eq con|.* (predicted|fitted)|predicted .*"
+)
+_REPLICATE_NUMBERS = re.compile(r"(rep|replicate|repeat|repetition)( no| number)?|fold")
+_SEEDS = re.compile(r"((random|rng) )?seed|random state")
+_NUMBERED_RESULTS = {"y", "f", "out", "value", "values", "target", "metric", "qoi"}
+_NUMBERED_RESULTS |= {"response", "result", "objective", "output", "obj"}
+_FINISHED = {
+    "complete",
+    "completed",
+    "finished",
+    "done",
+    "success",
+    "succeeded",
+    "ok",
+    "terminated",
+}
+_NOT_STARTED = {"waiting", "pending", "planned", "queued", "candidate", "staged", "todo"}
+_UNFINISHED = {"pruned", "fail", "failed", "abandoned", "early stopped", "running", "crashed"}
+_UNFINISHED |= {"error", "timeout", "cancelled", "canceled", "killed", "aborted", "diverged"}
+
+
+def records_by_name(sheet: Sheet) -> dict[int, Finding]:
+    """The columns whose headings alone show that they are neither inputs nor results."""
+    headings = sheet.headings or ()
+    phrases = [phrase(heading) for heading in headings]
+    is_optuna, is_dakota = bool(optuna_objectives(sheet)), "eval id" in phrases
+    found = dict.fromkeys(predictions(headings), Finding("holds a prediction", "leave out"))
+    for i, said in enumerate(phrases):
+        in_context = (is_optuna and said in _OPTUNA_RECORDS) or (is_dakota and said == "interface")
+        if in_context or _RECORDS.fullmatch(said):
+            found[i] = Finding(_RECORD, "leave out")
+        elif _AX_RECORDS.fullmatch(said):
+            found[i] = Finding(f"{_RECORD}, among metrics and parameters", "refuse")
+    return found
+
+
+def optuna_objectives(sheet: Sheet) -> list[int]:
+    """The objectives of a table of Optuna's trials, which stand before its parameters."""
+    headings = sheet.headings or ()
+    if not any(heading.startswith("params_") for heading in headings):
+        return []
+    return [i for i, text in enumerate(headings) if text == "value" or text.startswith("values_")]
+
+
+def predictions(headings: Sequence[str]) -> list[int]:
+    """The columns that `suggest` or `predict` wrote, in a table that has come back with results."""
+    present = set(headings)
+    ours = present & {"in_domain"}
+    if ours:
+        ours |= {"mean", "variance", "noise_variance"}
+    for output in (text.removesuffix("_mean") for text in headings if text.endswith("_mean")):
+        if f"{output}_variance" in present and present & {output, "feasibility", "in_domain"}:
+            ours |= {f"{output}_{part}" for part in ("mean", "variance", "noise_variance")}
+            ours.add("feasibility")
+    return [i for i, heading in enumerate(headings) if heading in ours]
+
+
+def is_result_name(heading: str) -> bool:
+    return bool(_RESULTS.fullmatch(phrase(heading)))
+
+
+def is_clock_name(heading: str) -> bool:
+    return bool(_CLOCKS.fullmatch(phrase(heading)))
+
+
+def unfinished_rows(sheet: Sheet, position: int) -> NDArray[np.bool_] | None:
+    """The rows whose run ended early, if the column holds the states of runs, and otherwise None.
+
+    A pruned or failed run often leaves a number in the result's column that is not its result.
+    """
+    if not mentions(sheet.heading(position), {"state", "status"}):
+        return None
+    if (column := sheet.column(position)) is None or not column.levels:
+        return None
+    states = [" ".join(words(level.removeprefix("TrialState."))) for level in column.levels]
+    if not set(states) <= _FINISHED | _NOT_STARTED | _UNFINISHED:
+        return None
+    return np.isin(column.values, [i for i, state in enumerate(states) if state in _UNFINISHED])
+
+
+def record_finding(heading: str, column: Column, *, among_records: bool) -> Finding | None:
+    """Why `column`, which stands beside other inputs, may only record how a run went."""
+    if heading.startswith("params_"):
+        return None
+    said, known = phrase(heading), column.known
+    if column.is_whole and _REPLICATE_NUMBERS.fullmatch(said):
+        return Finding("numbers the replicates", "leave out")
+    if said == "std" and column.is_whole and len(np.unique(known)) == len(known):
+        return Finding("numbers the runs in their standard order", "leave out")
+    if len(known) > 2 and known.min() == known.max():
+        return Finding("has the same value in every row", "note")
+    # The duration of a cure or of an anneal is a real input.
+    lasted = "duration" in said.split() and (among_records or column.levels is not None)
+    seed = column.is_whole and _SEEDS.fullmatch(said)
+    if lasted or seed or said == "status" or _CLOCKS.fullmatch(said) or _COSTS.fullmatch(said):
+        return Finding(_LIKE_A_RECORD, "refuse")
+    if column.is_numeric and _RESULTS.fullmatch(said):
+        return Finding(_LIKE_A_RESULT, "refuse")
+    if column.date and (known % 1).any() and len(np.unique(known)) == len(known):
+        return Finding("has another moment in every row, like a timestamp", "doubt")
+    return None
+
+
+def sibling_results(sheet: Sheet, inputs: list[int], targets: list[int]) -> dict[int, Finding]:
+    """The `inputs` that are named as a target is but for a number, as f1 is beside f2."""
+    stems = {i: words(sheet.heading(i)) for i in (*inputs, *targets)}
+    wanted = [stems[i] for i in targets if stems[i]]
+    siblings = [i for i in inputs if stems[i] in wanted and _is_numbered(sheet.heading(i))]
+    if len(siblings) == len(inputs):  # All columns are numbered alike, as x0, x1 and x2 are.
+        return {}
+    # In x1, y1, x2, y2 the columns are the coordinates of points.
+    interleaved = any(stems[i] == ["x"] and i > min(siblings, default=i) for i in inputs)
+    found = {}
+    for i in (i for i in siblings if stems[i] != ["x"]):
+        sure = stems[i][0] in _NUMBERED_RESULTS and not interleaved
+        found[i] = Finding(_LIKE_A_RESULT, "leave out" if sure else "doubt")
+    return found
+
+
+def _is_numbered(heading: str) -> bool:
+    return any(token.isdigit() for token in tokens(split_unit(heading)[0]))
