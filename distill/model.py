@@ -408,7 +408,8 @@ class Model:
     def _suggest(self, goal: Goal) -> Suggestion:
         from distill.optimize.suggest import suggest  # Late, since SciPy's optimisers are large.
 
-        x, feasibility = suggest(goal, self._distillation, self._observations, self._templates)
+        model, seen = self._distillation, self._observations
+        x, feasibility = suggest(goal, model, seen, self._posteriors, self._templates)
         answer = self.predict_encoded(x)
         return Suggestion(named_points(self._inputs, x), answer.mean, answer.variance, feasibility)
 

@@ -1,7 +1,8 @@
-"""The time and the memory that a model's answers will take, known before any is made.
+"""The time and the memory that a model's predictions and draws will take, known beforehand.
 
 Times are for one slow core, and good to a factor of about three: enough to tell a millisecond
-from a second and from a minute.
+from a second and from a minute. Suggestions are not estimated. The service always makes them in a
+helper process, and `optimize/` bounds their memory whatever the request.
 """
 
 import math

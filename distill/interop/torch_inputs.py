@@ -33,9 +33,9 @@ def training_inputs(model: Any) -> Floats | None:
         with contextlib.suppress(NotImplementedError):
             guesses.append(transform.untransform(held))
         guesses.append(held)  # Rounding has no inverse, but leaves its own results as they are.
-        for x in guesses:
-            if x is not None and _transforms_to(transform, x, held):
-                return _rows(x)
+        for guess in guesses:
+            if guess is not None and _transforms_to(transform, guess, held):
+                return _rows(guess)
     return _rows(given)
 
 

@@ -44,14 +44,20 @@ class Belief:
 
     @classmethod
     def of(
-        cls, goal: Goal, model: Distillation, observations: Observations, templates: Templates
+        cls,
+        goal: Goal,
+        model: Distillation,
+        observations: Observations,
+        posteriors: Sequence[Posterior[Any]],
+        templates: Templates,
     ) -> Self:
+        """`posteriors` are the model's own, given `observations`, so none is factorised again."""
         concerned = (goal.signs != 0) | np.isfinite(goal.ends).any(axis=1)
         every = bool(model.shared) or not goal.signs.any()  # A shared student gives them all.
         outputs = np.flatnonzero(concerned | every).tolist()
         seen = observations[model.distilled :].seen(model.units)
         templates = templates.plain(tuple(outputs))
-        runtime = Runtime(_posteriors(model, outputs, seen), model.box, templates)
+        runtime = Runtime(_of_outputs(model, outputs, posteriors), model.box, templates)
         return cls(model, outputs, seen, templates, runtime)
 
     def aims(self, goal: Goal) -> Aims:
@@ -125,13 +131,13 @@ class Belief:
         y = np.full((len(z), len(self.model.output_names)), np.nan)
         y[:, self.outputs] = means
         pretended = Observations.of(z, y, np.zeros(y.shape))
-        return _posteriors(self.model, outputs, Observations.concatenate([self.seen, pretended]))
+        posteriors = self.model.given(Observations.concatenate([self.seen, pretended]))
+        return _of_outputs(self.model, outputs, posteriors)
 
 
-def _posteriors(
-    model: Distillation, outputs: list[int], seen: Observations
+def _of_outputs(
+    model: Distillation, outputs: list[int], posteriors: Sequence[Posterior[Any]]
 ) -> Sequence[Posterior[Any]]:
-    posteriors = model.given(seen)
     return posteriors if model.shared else [posteriors[j] for j in outputs]
 
 

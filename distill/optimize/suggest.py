@@ -1,7 +1,8 @@
 """Choose points one at a time, each as if those before it had been measured as expected."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from distill.optimize.scores import Aims
 from distill.optimize.search import searched
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.posterior.base import Posterior
 from distill.runtime.templates import Templates
 from distill.teachers.review import FEWEST_ROWS_TO_FIT
 
@@ -28,10 +30,15 @@ _RESCORED, _LEAST_RESCORED = limits.CANDIDATES_SCORED, 512
 
 
 def suggest(
-    goal: Goal, model: Distillation, observations: Observations, templates: Templates
+    goal: Goal,
+    model: Distillation,
+    observations: Observations,
+    posteriors: Sequence[Posterior[Any]],
+    templates: Templates,
 ) -> tuple[Floats, Floats]:
     """Return the points, encoded and in the user's units, and their chances of feasibility."""
-    belief, rows = Belief.of(goal, model, observations, templates), _rows(model, observations)
+    belief = Belief.of(goal, model, observations, posteriors, templates)
+    rows = _rows(model, observations)
     batch, acquisition = _Batch(goal, belief, rows), goal.wish.acquisition
     guessing = len(rows) < FEWEST_ROWS_TO_FIT and model.reports[0].fitted is False
     aimless = not goal.signs.any() and acquisition != "variance"
@@ -127,7 +134,7 @@ class _Batch:
 
 
 def _rows(model: Distillation, observations: Observations) -> Floats:
-    """Where it has been measured."""
+    """Return the distinct points at which any output has been measured."""
     seen = model.ledger.remembered(observations)
     parts = [one.rows.x if one.rows else one.support for one in model.factorised]
     parts.append(model.units.inputs.logged(seen.x[~np.isnan(seen.y).all(axis=1)]))

@@ -59,7 +59,8 @@ def test_many_outputs_with_the_most_pending_points_take_little_memory(model):
 def pretended(model, monkeypatch, conditioned):
     monkeypatch.setattr(fantasies, "_FACTOR_VALUES", conditioned * len(PENDING) ** 2)
     state = (model._distillation, model._observations)
-    belief = Belief.of(Goal.of(Wish(acquisition="variance"), *state), *state, model._templates)
+    goal = Goal.of(Wish(acquisition="variance"), *state)
+    belief = Belief.of(goal, *state, model._posteriors, model._templates)
     return belief.pretending(PENDING, belief.means(PENDING))
 
 
