@@ -23,6 +23,7 @@ from distill.exports.onnx_file import onnx_file
 from distill.exports.subject import Subject
 from distill.formats import files, model_file
 from distill.formats.files import FilePath
+from distill.formats.soundness import require_sound
 from distill.optimize.goal import AcquisitionName, Goal, Wish
 from distill.optimize.suggestion import Suggestion, named_points
 from distill.options import OptionArguments, Options
@@ -347,7 +348,12 @@ class Model:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls._checked(*model_file.loads(data))
+        try:
+            distillation, observations = model_file.loads(data)
+            require_sound(distillation)
+            return cls._checked(distillation, observations)
+        except OverflowError:  # Python's own floats raise this where NumPy's give infinity.
+            raise BadFile("the model file is not valid: its numbers overflow") from None
 
     def __repr__(self) -> str:
         fidelity = self.fidelity

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.data import container
+from distill.data.numbers import LARGEST
 from distill.data.stored import Arrays
 from distill.errors import BadFile
 from distill.gp.rows import Rows
@@ -107,8 +108,8 @@ class Observations:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        x = arrays.take("observed/x", None, None)
-        y = arrays.take("observed/y", len(x), None, nan=True)
+        x = arrays.take("observed/x", None, None, largest=LARGEST)
+        y = arrays.take("observed/y", len(x), None, nan=True, largest=LARGEST)
         noise = arrays.take("observed/noise", *y.shape, nan=True)
         if (noise < 0).any():
             raise BadFile("the model file has an observation with negative noise")
