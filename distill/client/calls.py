@@ -254,7 +254,7 @@ class Client:
         """Queue what `Model.redistill` does, for the serving version."""
         if hasattr(bounds, "tolist") or hasattr(bounds, "lb"):
             bounds = _stated_bounds(bounds, self._inputs(name, None))
-        body = {"refit": refit, "forget": forget, "confirm": confirm}
+        body: dict[str, Any] = {"refit": refit, "forget": forget, "confirm": confirm}
         body |= {"bounds": bounds, "options": options}
         path = route("models", name, "redistill")
         return job_from(self._http, self._http.call("POST", path, body, headers=keyed(None)))

@@ -55,7 +55,7 @@ def are_serials(values: Floats) -> bool:
 def from_serials(values: Floats) -> NDArray[np.datetime64]:
     """A spreadsheet's day numbers as times, with NaT for NaN."""
     microseconds = np.round((values - _SERIAL_OF_EPOCH) * _DAY * 1e6)
-    return np.datetime64(0, "us") + microseconds.astype("timedelta64[us]")
+    return np.asarray(np.datetime64(0, "us") + microseconds.astype("timedelta64[us]"))
 
 
 def serials_warning(values: Floats) -> str:

@@ -151,9 +151,7 @@ class HostedModel(Model):
     def _observed_values(self) -> dict[int, bytes | None]:
         """Map each observation's id to its inputs and outputs, or to None if it is forgotten."""
         ledger, seen = self._distillation.ledger, self._observations
-        values = np.nan_to_num(
-            np.hstack([seen.x, seen.y]), nan=np.inf
-        )  # NaNs vary in their bits.
+        values = np.nan_to_num(np.hstack([seen.x, seen.y]), nan=np.inf)  # NaNs vary in their bits.
         rows = zip(ledger.of(seen).tolist(), values, ledger.is_forgotten(seen), strict=True)
         return {row_id: None if gone else row.tobytes() for row_id, row, gone in rows}
 

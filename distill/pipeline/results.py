@@ -163,7 +163,8 @@ def _trained(model: Distillation) -> "Trained":
 def _real_values(model: Distillation) -> dict[str, Floats]:
     """Values across the range of each numeric input, and of each output whose rows are kept."""
     units, inputs = model.units, model.units.inputs
-    values = {inputs.names[i]: np.linspace(*units.bounds[i], _SAMPLE) for i in inputs.numeric}
+    grid = np.linspace(units.bounds[:, 0], units.bounds[:, 1], _SAMPLE)
+    values = {inputs.names[i]: grid[:, i] for i in inputs.numeric}
     for name, teacher, log in zip(model.output_names, model.teachers, units.logs, strict=True):
         if teacher.rows and len(teacher.rows.y):
             y = np.quantile(teacher.rows.y, np.linspace(0, 1, _SAMPLE), method="nearest")

@@ -92,4 +92,4 @@ def unfinished_runs(table: Table, states: dict[int, NDArray[np.bool_]]) -> NDArr
         if rows.any():
             runs = f"{counted(int(rows.sum()), 'run')} that failed or stopped early"
             table.warn(f"left out {runs}, going by {table.label(column)}: {table.places(rows)}")
-    return np.any([np.zeros(len(table), bool), *states.values()], axis=0)
+    return np.asarray(np.any([np.zeros(len(table), bool), *states.values()], axis=0))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from distill.data.inputs import Input, Inputs
 from distill.tables import parse_points, read_table, spec_in
 from distill.tables.encoding import as_utf8
+from distill.tables.to_points import Trained
 from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
 
 WESTERN = [
