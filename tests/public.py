@@ -1,4 +1,8 @@
-"""All that users may depend on. `python -m tests.public` adds what is new to `public.txt`."""
+"""All that users may depend on. `python -m tests.public` writes it to `public.txt`.
+
+A line that changes or goes breaks a program, unless a call only gained optional keywords. Such a
+change needs its upgrade step in CHANGELOG.md.
+"""
 
 import ast
 import dataclasses
@@ -99,21 +103,7 @@ def recorded():
     return set(RECORD.read_text().splitlines())
 
 
-def extends(line, earlier):
-    """Whether the call `line` is `earlier` with more keywords, all optional, or more defaults."""
-    calls = (one.replace("(", ", ", 1).removesuffix(")") for one in (line, earlier))
-    (name, *now), (earlier_name, *before) = (call.split(", ") for call in calls)
-    now = [bare if (bare := part.partition("=")[0]) in before else part for part in now]
-    added = [part for part in now if part not in before]
-    kept = [part for part in now if part in before]
-    optional = all(
-        part == "*" or part.startswith("**") or ("=" in part and "*" in now[: now.index(part)])
-        for part in added
-    )
-    return name == earlier_name and optional and [*filter(None, kept)] == [*filter(None, before)]
-
-
 if __name__ == "__main__":
     kinds = list(surface())
-    ordered = sorted(lines() | recorded(), key=lambda line: (kinds.index(line.split()[0]), line))
+    ordered = sorted(lines(), key=lambda line: (kinds.index(line.split()[0]), line))
     RECORD.write_text("\n".join(ordered) + "\n")

@@ -21,6 +21,7 @@ from distill.client.answers import (
 from distill.client.transport import Transport, dumps, keyed, route, without_none
 from distill.data.bounds import parse_bounds
 from distill.data.dataset import Dataset
+from distill.data.frames import is_frame
 from distill.data.inputs import Input, Inputs
 from distill.data.levels import Levels
 from distill.data.outputs import in_output_order
@@ -30,7 +31,7 @@ from distill.model import Model, OutOfDomain
 from distill.optimize.goal import AcquisitionName
 from distill.options import OptionArguments
 from distill.pipeline.repeats import Repeats
-from distill.pipeline.results import ReadingArguments, require_no_table_keywords
+from distill.pipeline.results import ReadingArguments, as_file, require_no_table_keywords
 from distill.prediction import Prediction
 from distill.runtime.graphs import GraphName, Precision
 from distill.teachers.any_posterior import AnyPosterior
@@ -215,17 +216,22 @@ class Client:
         """As `Model.observe`, in a new version; with `base_version`, only if that one serves."""
         values, headers = {"y": y, "noise_variance": noise_variance}, keyed(idempotency_key)
         order = {"repeats": repeats, "base_version": base_version}
-        if y is None and isinstance(x, str | os.PathLike):
+        if y is None and (is_frame(x) or isinstance(x, str | os.PathLike)):
             noises = {"noise_variance": noise_variance, "noise_std": noise_std}
             form = without_none({"model": name, **order, **noises, **reading})
             data = {key: _form_values(value) for key, value in form.items()}
-            answer = self._http.send_file("/observe", x, data=data, headers=headers)
+            if is_frame(x):
+                files = {"file": ("x", as_file(x))}
+                answer = self._http.call(
+                    "POST", "/observe", files=files, data=data, headers=headers
+                )
+            else:
+                answer = self._http.send_file("/observe", x, data=data, headers=headers)
         else:
             require_no_table_keywords(noise_std, reading)
             for field, value in values.items():
-                if hasattr(
-                    value, "to_dict"
-                ):  # A data frame or its row: JSON would lose the labels.
+                # JSON would lose the labels of a data frame or of its row.
+                if hasattr(value, "to_dict"):
                     values[field] = in_output_order(value, self.model(name)["outputs"], field)
             body = self._at(name, x) | values | order
             answer = self._http.call("POST", "/observe", body, headers=headers)

@@ -53,9 +53,9 @@ def level_meant(text: str, levels: Sequence[object]) -> int | None:
     for spelling in (text, unguarded(text)):
         if spelling in written:
             return written.index(spelling)
-    key = _plain(text).casefold()
-    found = [i for i, level in enumerate(written) if _plain(level).casefold() == key]
-    return found[0] if len(found) == 1 and not _case_may_matter([text, written[found[0]]]) else None
+    key, names = _plain(text).casefold(), [str(level) for level in levels]
+    found = [i for i, name in enumerate(names) if _plain(name).casefold() == key]
+    return found[0] if len(found) == 1 and not _case_may_matter([text, names[found[0]]]) else None
 
 
 def one_number_twice(spellings: Iterable[str]) -> tuple[str, str] | None:

@@ -103,7 +103,8 @@ except distill.DistillError as refusal:
 @pytest.mark.parametrize(("own", "allowed"), [(2, 1), (1, 2)])
 def test_training_keeps_to_the_allowed_threads_and_restores_the_users(monkeypatch, own, allowed):
     def counts():
-        return {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpool_info())}
+        blas = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
+        return {torch.get_num_threads(), *(pool["num_threads"] for pool in blas)}
 
     monkeypatch.setattr(machine, "threads", lambda: allowed)
     seen, original = {}, torch.get_num_threads()

@@ -73,7 +73,7 @@ def write_database(folder, model):
     with closing(Catalog(Settings(data=folder, database=None))) as catalog:
 
         def submit(key):
-            content = json.dumps({"name": "m", "gp": SPEC}).encode()
+            content = json.dumps({"name": "m", "gp": SPEC, "replace": True}).encode()
             accepted = submission.check(content, submission.Envelope())
             return catalog.submit(accepted, io.BytesIO(content), key)
 

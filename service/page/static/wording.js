@@ -2,8 +2,12 @@
 
 const PHRASES = [
   [
-    /list it in `ignore` or `keep`, or name the `inputs`/g,
+    /list it in `keep`, or name the `inputs`/g,
     "set it to Ignored, or add it to Keep under More settings",
+  ],
+  [
+    /Name the inputs in `inputs`(, and the output in `target`)?/g,
+    "Set each of them to Ignored or Target, or add it to Keep under More settings",
   ],
   [/list it in `keep` if it is an input/g, "set it to Input if it is one"],
   [/name the output in `target`/g, "set the output's role to Target"],

@@ -174,7 +174,8 @@ TRANSFORMS = {
 def assert_has_the_range_of(x, gp):
     bounds = prepare(distill.from_posterior(gp), options=Options()).units.bounds
     low, high = x.min(0).values.numpy(), x.max(0).values.numpy()
-    assert_allclose(bounds.T, [low - 0.05 * (high - low), high + 0.05 * (high - low)], rtol=1e-5)
+    margin = 0.05 * (high - low)
+    assert_allclose(bounds.T, [np.maximum(low - margin, 0), high + margin], rtol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -14,7 +14,9 @@ from distill.teachers.sparse import sparse_posterior
 from distill.teachers.spec import parse_spec
 from tests import oracle
 
-pytestmark = pytest.mark.filterwarnings("ignore:no training row lies inside")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:no training row lies inside", "ignore:.*lies far outside the bounds"
+)
 
 QUADRATIC = {"type": "polynomial", "degree": 2}
 
@@ -107,7 +109,7 @@ def test_a_sparse_teacher_keeps_its_near_rows():
 def test_a_far_value_does_not_raise_the_noise_of_a_fit(noise):
     x = np.append(np.linspace(0, 2, 24), 9999)
     y = x**2 + np.random.default_rng(0).normal(0, 0.1, 25)
-    data = distill.Dataset(x, y, noise_variance=noise)
+    data = distill.Dataset(x, y, noise_variance=noise, keep=["x0"])
     prediction = distill.train(data, bounds=[0, 2], kernel="polynomial").predict([0, 1, 2])
     assert_allclose(prediction.mean[:, 0], [0, 1, 4], atol=0.3)
     assert (prediction.std < 0.3).all()

@@ -70,7 +70,7 @@ def test_a_model_file_with_any_numbers_answers_finitely_or_is_refused(service, d
     name = data.draw(st.sampled_from(sorted(tensors)))
     tensors[name] = np.where(tensors[name] == 0, 0.0, np.float64(value))
     content = container.pack(model_file.FORMAT, model_file.VERSION, manifest, tensors)
-    upload = service.http.post("/models/doctored/file", content=content)
+    upload = service.http.post("/models/doctored/file?replace=true", content=content)
     assert upload.status_code in (201, 422), upload.text
     if upload.status_code == 201:
         body = {"model": "doctored", "x": [[0.1, 0.2, 0.3], [5, 0, 0]]}

@@ -92,7 +92,7 @@ def test_a_swap_under_load_drops_no_request_and_mixes_no_versions(shared, replic
         callers = [pool.submit(ask, service) for service in (shared, shared, replica, replica)]
         try:
             for version, model in enumerate(models[1:], 2):
-                shared.client.upload(model, name)
+                shared.client.upload(model, name, replace=True)
                 replica.client.serve(name, version - 1)
                 shared.client.serve(name, version)
                 replica.client.delete_version(name, version - 1)

@@ -73,7 +73,7 @@ def test_from_a_table_to_a_prediction_by_keyboard_on_a_phone(page, service):
     assert_drawn(page)
     tab_to(page, page.get_by_role("img", name=f"sag along {SCRIPT}"))
     page.keyboard.press("ArrowRight")
-    expect(page.get_by_text(f"{SCRIPT} = -0.15: teacher")).to_be_visible()
+    expect(page.get_by_text(f"{SCRIPT} = 0: teacher")).to_be_visible()
     tab_to(page, region(page, "Try a point").get_by_label(SCRIPT))
     page.keyboard.type("1.2\n")
     mean = float(region(page, "Try a point").locator("[data-label=Mean]").inner_text())

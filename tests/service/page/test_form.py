@@ -91,7 +91,7 @@ def test_advice_names_the_pages_controls_and_a_file_that_has_changed(page, servi
     (path := tmp_path / "t.csv").write_text(TABLE.replace("e2", "sem"))
     page.goto(service.url)
     page.get_by_label("A table or a GP spec").set_input_files(path)
-    expect(page.get_by_text("has the role Noise std")).to_be_visible()
+    expect(page.get_by_text("set it to Ignored, or add it to Keep")).to_be_visible()
     assert "`" not in region(page, "New model").inner_text()
     give(page, "sem", "Ignored")
     path.write_text(TABLE + "4,0.1,0.3,16,5\n")

@@ -35,7 +35,7 @@ def copy_of(request, tmp_path):
 def test_models_observations_and_the_queue_come_back(catalog, database_url, copy_of):
     model = samples.one_point().observe(7, 2)
     catalog.upload("m", model, activate=True)
-    job = submit(catalog)
+    job = submit(catalog, replace=True)
     copy = copy_of(database_url)
     catalog.delete_model("m")
     with closing(Catalog(Settings(database=copy))) as restored:
@@ -43,7 +43,7 @@ def test_models_observations_and_the_queue_come_back(catalog, database_url, copy
         assert read(restored, versions.load, row).model.to_bytes() == model.to_bytes()
         assert restored.queue.holders() == [(job.id, None)]
         assert b'"gp"' in b"".join(blobs.stream(restored.database, job.payload))
-        assert submit(restored).number > job.number
+        assert submit(restored, replace=True).number > job.number
         with restored.database.write() as connection:
             job = jobs.claim(connection, job.id, "a worker")
         assert restored.publish(job, model).version == 2
