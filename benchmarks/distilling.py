@@ -39,7 +39,7 @@ def paper_recipe(spec: dict[str, Any]) -> None:
     teacher, xp = posterior(spec), TorchOps(torch.device("cpu"))
     prior, rng, (low, high) = teacher.prior, np.random.default_rng(0), np.transpose(spec["bounds"])
     shift, scale = prior.output_scaling.shift, prior.output_scaling.scale
-    x, y = prior.scaled(xp, xp.constant(spec["x"])), (xp.constant(spec["y"]) - shift) / scale
+    x, y = prior.scale_inputs(xp, xp.constant(spec["x"])), (xp.constant(spec["y"]) - shift) / scale
     layer = torch.nn.Linear(x.shape[1], _PAPER_UNITS, dtype=torch.float64)
     log_precision = x.new_zeros(_PAPER_UNITS, requires_grad=True)
     log_noise = x.new_tensor(math.log(0.1), requires_grad=True)
@@ -47,7 +47,7 @@ def paper_recipe(spec: dict[str, Any]) -> None:
     for _ in range(_PAPER_STEPS):
         points = rng.uniform(low, high, (_PAPER_POINTS, len(low)))
         mean, variance = map(xp.constant, teacher.moments(points))
-        seen, asked = layer(x).tanh(), layer(prior.scaled(xp, xp.constant(points))).tanh()
+        seen, asked = layer(x).tanh(), layer(prior.scale_inputs(xp, xp.constant(points))).tanh()
         noise = log_noise.exp()
         root = torch.linalg.cholesky(seen.T @ seen / noise + log_precision.exp().diag())
         solved = torch.cholesky_solve(asked.T, root).T

@@ -20,9 +20,9 @@ from distill.options import Options
 from distill.pipeline.task import prepare
 from distill.posterior.base import Posterior
 from distill.run import Run
-from distill.students.scorer import Scorer
+from distill.students.oracle import TeacherOracle
 from distill.teachers.base import Teacher
-from distill.teachers.held_out import log_likelihood
+from distill.teachers.leave_one_out import log_likelihood
 from distill.teachers.spec import parse_spec
 
 ROWS = tuple(PUBLISHED["training RMSE"])
@@ -70,10 +70,10 @@ class Split:
         return replace(load(self.table, self.data, self.index), name=f"{self.table}-{self.index}")
 
     @cached_property
-    def _scorer(self) -> Scorer:
+    def _scorer(self) -> TeacherOracle:
         run = self._run()
         spec = parse_spec(fitted_spec(self._problem, "rbf", self.results))
-        return Scorer.of(spec.teachers[0], prepare(spec, options=run.options).box, run)
+        return TeacherOracle.of(spec.teachers[0], prepare(spec, options=run.options).box, run)
 
     @cached_property
     def _rows(self) -> Rows:

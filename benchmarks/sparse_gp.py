@@ -22,7 +22,7 @@ from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
 from distill.gp.pivots import pivots
 from distill.hosting import HostedModel
-from distill.posterior.box import Box
+from distill.domain.domain import Domain
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import whiten_prior
 from distill.runtime.runner import Runtime
@@ -50,13 +50,13 @@ def inducing_points(teacher: KernelPosterior, problem: Problem, size: int) -> li
     *_, (chosen, _) = pivots(
         prior, problem.x, np.ones(len(problem.x)), size, np.random.default_rng(0)
     )
-    z, spread = prior.scaled(xp, xp.constant(problem.x)), problem.x.std(axis=0)
+    z, spread = prior.scale_inputs(xp, xp.constant(problem.x)), problem.x.std(axis=0)
     residual = xp.constant(problem.y[:, None]) - prior.mean_at(xp, z)
     identity = torch.eye(len(chosen), dtype=torch.float64)
 
     def loss(flat: Floats) -> tuple[float, Floats]:
         points = torch.tensor(flat.reshape(len(chosen), -1), requires_grad=True)
-        u = prior.scaled(xp, points * xp.constant(spread))
+        u = prior.scale_inputs(xp, points * xp.constant(spread))
         gram = prior.covariance(xp, u, u)
         root = torch.linalg.cholesky(gram + 1e-9 * gram.detach().max() * identity)
         units = torch.linalg.solve_triangular(root, prior.covariance(xp, u, z), upper=False)
@@ -75,8 +75,8 @@ def titsias(teacher: KernelPosterior, problem: Problem, points: Floats) -> Kerne
     """In its quickest form: one m x m product a point, as for an exact GP on m rows."""
     prior, noise, identity = teacher.prior, teacher.noise.max(), np.eye(len(points))
     whitener, jitter = whiten_prior(prior, points, np.zeros(len(points)))
-    z = prior.scaled(NUMPY, problem.x)
-    units = prior.covariance(NUMPY, z, prior.scaled(NUMPY, points)) @ whitener
+    z = prior.scale_inputs(NUMPY, problem.x)
+    units = prior.covariance(NUMPY, z, prior.scale_inputs(NUMPY, points)) @ whitener
     covariance = linalg.inv(identity + units.T @ units / noise)
     mean = covariance @ units.T @ (problem.y - prior.mean_at(NUMPY, z)[:, 0]) / noise
     upper = linalg.cholesky((identity - covariance)[::-1, ::-1], lower=True)[::-1, ::-1]
@@ -89,7 +89,7 @@ def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]
     case, problem = Case(name, KERNELS[name], "neural"), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)
-    box, (test, uniform) = Box(HostedModel.of(model).inputs, model.bounds), truth(spec, problem)
+    box, (test, uniform) = Domain(HostedModel.of(model).inputs, model.bounds), truth(spec, problem)
     gps = {}
     for size in (size for size in _SIZES if size < teacher.size):
         optimise = partial(inducing_points, teacher, problem, size)

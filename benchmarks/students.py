@@ -14,7 +14,7 @@ from distill.backends.ops import Floats
 from distill.options import Effort, Features
 from distill.posterior.base import RESOLUTION
 from distill.runtime.graphs import operations_of
-from distill.students.anchored.student import AnchoredStudent
+from distill.students.radial.student import RadialStudent
 from distill.students.base import Student
 from distill.students.targets import Targets
 
@@ -56,7 +56,7 @@ def student_of(model: distill.Model) -> Student[Any]:
 def described(model: distill.Model) -> str:
     one, report = student_of(model), model.fidelity.outputs[0]
     if report.features == "neural":
-        return "anchored" if isinstance(one, AnchoredStudent) else "compact"
+        return "anchored" if isinstance(one, RadialStudent) else "compact"
     return "the whole teacher" if report.size >= report.teacher.size else f"kernel {report.size}"
 
 
@@ -66,7 +66,7 @@ def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
 
     def at(x: Floats) -> Targets:
         mean, variance = teacher.moments(x)
-        floor = RESOLUTION * teacher.prior.variance_at(NUMPY, teacher.prior.scaled(NUMPY, x))[:, 0]
+        floor = RESOLUTION * teacher.prior.variance_at(NUMPY, teacher.prior.scale_inputs(NUMPY, x))[:, 0]
         return Targets(x, mean, variance + floor, floor)
 
     uniform = np.random.default_rng(1).uniform(low, high, (_UNIFORM_POINTS, len(low)))

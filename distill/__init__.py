@@ -46,7 +46,7 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that nobody waits for torch or pandas without needing them.
+# Each name is imported on first use, so that nobody waits for torch or pandas without needing them.
 _MODULES = {
     "Client": "client",
     "Dataset": "data.dataset",
@@ -79,7 +79,7 @@ if not TYPE_CHECKING:
 
 
 def _without_its_extra(name: str, *arguments: Any, **keywords: Any) -> NoReturn:
-    """Stands for a converter, so that `help(distill)` and `import *` work without its extra."""
+    """Raise in place of a converter whose extra is missing, so that `import *` still works."""
     raise missing_extra(name, _EXTRAS[name])
 
 

@@ -37,7 +37,7 @@ class _KernelOption(Record):
 
 
 class Options(Record):
-    """See docs/options.md."""
+    """The options of `train` and `redistill`. docs/options.md explains each."""
 
     effort: Effort = Field("balanced", description="The budget of training steps.")
     features: Features = Field("auto", description="The kind of feature layer.")
@@ -58,7 +58,9 @@ class Options(Record):
     )
     method: Method = Field("fkl", description="How the student learns; the others are to compare.")
     seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
-    max_seconds: Positive | None = Field(None, description="Then the best so far is judged.")
+    max_seconds: Positive | None = Field(
+        None, description="Stop after this long, with the best so far."
+    )
     device: Device = Field("auto", description="Where the teacher and the student are trained.")
 
     @field_validator("width", "depth", "seed", mode="before")
@@ -77,8 +79,8 @@ class Options(Record):
         require_small(value)
         return handler(_KernelOption.parse({"kernel": value}, "").kernel)
 
-    def settled(self, auto_refit: bool) -> Self:
-        """With this, unless it was stated."""
+    def with_auto_refit_default(self, auto_refit: bool) -> Self:
+        """Set `auto_refit`, unless the user has stated it."""
         if self.auto_refit is not None:
             return self
         return self.model_copy(update={"auto_refit": auto_refit})
@@ -88,7 +90,7 @@ class Options(Record):
 
 
 class OptionArguments(TypedDict, total=False):
-    """`Options` as keyword arguments."""
+    """The fields of `Options`, as the types of keyword arguments."""
 
     effort: Effort
     features: Features

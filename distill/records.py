@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from distill.errors import InvalidInput
 
-_ERRORS_SHOWN = 3  # More are mostly the same mistake again.
+_ERRORS_SHOWN = 3  # Further errors are mostly the same mistake again.
 
 
 def _as_list(value: Any) -> Any:
@@ -28,7 +28,7 @@ Positives = Annotated[tuple[Positive, ...], BeforeValidator(_as_list, float | li
 
 
 class Record(BaseModel):
-    """Immutable, finite, and with no unknown fields."""
+    """A JSON object that is immutable, and has finite numbers and no unknown fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -52,7 +52,7 @@ class Record(BaseModel):
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def unknown(kind: str, name: object, known: Sequence[object]) -> str:
@@ -65,14 +65,14 @@ def unknown(kind: str, name: object, known: Sequence[object]) -> str:
 
 
 def brief(value: object) -> str:
-    """A `repr` that is short enough for a message."""
+    """Return a `repr` that is short enough for a message."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 80
     return shortener.repr(value.item() if isinstance(value, np.generic) else value)
 
 
 def explain(errors: Sequence[Mapping[str, Any]], field: str = "") -> str:
-    """Pydantic's errors as `path: cause` sentences."""
+    """Put pydantic's errors into `path: cause` sentences."""
     lines = []
     for error in errors[:_ERRORS_SHOWN]:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])

@@ -1,4 +1,4 @@
-"""What the stages of one output's distillation share: options, device, clock and progress."""
+"""What the stages of a distillation share: the options, the device, the clock and the progress."""
 
 import math
 import time
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Progress:
-    """`fraction` runs from 0 to 1. `kl` is the student's latest, once there is one."""
+    """How far a job is. `fraction` runs from 0 to 1, and `kl` is the student's latest, if any."""
 
     stage: str
     fraction: float
@@ -29,19 +29,25 @@ class Progress:
 
 @dataclass(frozen=True)
 class Run:
-    """A stage's share of the job: the same span of the progress bar and of `max_seconds`."""
+    """The context of one stage of a job.
+
+    Attributes:
+        span: the stage's part of the progress bar, and so of `max_seconds`.
+        deadline: the share of `max_seconds` at which it is out of time, if not the end of `span`.
+        cpu_only: whether to ignore `options.device`, as after a failure on the card.
+    """
 
     options: Options
     listener: Callable[[Progress], None] | None = None
     stage: str = "starting"
     span: tuple[float, float] = (0.0, 1.0)
-    deadline: float | None = None  # As a share of `max_seconds`, if not the end of `span`.
+    deadline: float | None = None
     started: float = field(default_factory=time.monotonic)
-    cpu_only: bool = False  # It overrides `options.device`, as after a failure on the card.
+    cpu_only: bool = False
 
     @cached_property
     def device(self) -> "torch.device":
-        import torch  # Late, since predicting needs none.
+        import torch  # Only training needs it.
 
         option = "cpu" if self.cpu_only else self.options.device
         if option == "cuda" and not torch.cuda.is_available():
@@ -54,20 +60,20 @@ class Run:
 
     @cached_property
     def xp(self) -> Ops:
-        """For a teacher's algebra. On a CPU, SciPy's triangular products beat torch's."""
+        """The array operations for a teacher. On a CPU, SciPy's triangular products beat torch's."""
         from distill.backends.torch_ops import TorchOps
 
         return NUMPY if self.device.type == "cpu" else TorchOps(self.device)
 
     def part(self, start: float, end: float, stage: str | None = None) -> "Run":
-        """The stretch from `start` to `end` of this one. Naming a `stage` announces it."""
+        """Return the context for the shares `start` to `end` of this stage. A `stage` is announced."""
         part = replace(self, stage=stage or self.stage, span=(self.at(start), self.at(end)))
         if stage:
             part.report(0.0)
         return part
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A stream of its own for each purpose, so that one stage cannot shift another's."""
+        """Return a random stream for this purpose alone, so one stage cannot shift another's."""
         sequence = np.random.SeedSequence(self.options.seed, spawn_key=tuple(purpose.encode()))
         return np.random.default_rng(sequence)
 
@@ -86,5 +92,5 @@ class Run:
         return cap is not None and self.seconds > cap * (self.deadline or self.span[1])
 
     def at(self, fraction: float) -> float:
-        """The share of the whole job that is done when this share of the stage is."""
+        """Return the share of the whole job that is done when this share of the stage is."""
         return self.span[0] + fraction * (self.span[1] - self.span[0])

@@ -13,24 +13,24 @@ from distill.gp.rows import Rows
 from distill.posterior import anchored, compact
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
-from distill.posterior.box import Box
+from distill.domain.domain import Domain
 from distill.posterior.conditioned import Conditioned
-from distill.posterior.embedding import Embedding
+from distill.nn.embedding import Embedding
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.layers import Layer
+from distill.nn.layers import Layer
 from distill.posterior.linear import LinearPosterior
-from distill.posterior.mean_units import MeanUnits, Shifted
-from distill.posterior.nearness import MARKS, Nearness
-from distill.posterior.proximity import Proximity
-from distill.posterior.several import Scales, Several
-from distill.posterior.warped import Warp, WarpedNetwork, warped_prior
+from distill.posterior.with_mean import KernelMean, WithMean
+from distill.nn.fixed_radial import LOG_VARIANCES, FixedRadialFeatures
+from distill.nn.learned_radial import LearnedRadialFeatures
+from distill.posterior.scaled import Scales, Several
+from distill.posterior.deep_kernel import FeatureMap, DeepKernelPosterior, deep_kernel_prior
 from distill.posterior.whitening import whiten_prior
 from tests import oracle
 
 INPUTS = Inputs(
     (Input(name="a"), Input(name="b"), Input(name="c"), Input(name="l", levels=(0, 1, 2)))
 )
-BOX = Box(INPUTS, np.array([[-2.0, 2.0]] * 3 + [[0.0, 2.0]]))
+BOX = Domain(INPUTS, np.array([[-2.0, 2.0]] * 3 + [[0.0, 2.0]]))
 EMBEDDING = Embedding(shift=(0.1,) * 4, factor=(1, 1, 1, 0), periods=((0, 1.5),), levels=((3, 3),))
 OUTPUT = OutputScaling(shift=3.0, scale=2.0)
 
@@ -55,37 +55,37 @@ def kernel_posterior(rng, prior, points=points):
 def compact_network(rng, activation):
     e, (units, mixes, width, rank) = EMBEDDING.width, rng.integers(1, [90, 9, 70, 9]).tolist()
     logs = (rng.normal(size=(units, columns)) / 4 for columns in (e, 1, mixes))
-    proximity = Proximity(np.full(e, 0.5), rng.normal(size=(units, e)), *logs)
-    *hidden, head = layers(rng, e + proximity.width, width, width, compact.FIRST_LOADING + rank)
+    radial = LearnedRadialFeatures(np.full(e, 0.5), rng.normal(size=(units, e)), *logs)
+    *hidden, head = layers(rng, e + radial.width, width, width, compact.FIRST_LOADING + rank)
     closeness = rng.uniform(size=e)
     return compact.CompactNetwork(
-        EMBEDDING, proximity, tuple(hidden), activation, head, closeness, 2.5, OUTPUT
+        EMBEDDING, radial, tuple(hidden), activation, head, closeness, 2.5, OUTPUT
     )
 
 
 def anchored_network(rng, activation):
     e, (units, width) = EMBEDDING.width, rng.integers(1, [200, 60]).tolist()
-    near = Nearness(np.full(e, 0.5), rng.normal(size=(units, e)), rng.normal(size=(units, MARKS)))
+    near = FixedRadialFeatures(np.full(e, 0.5), rng.normal(size=(units, e)), rng.normal(size=(units, LOG_VARIANCES)))
     shape = layers(rng, e + near.width, 20, anchored.SHAPE_WIDTH)
     correlations = anchored.Correlations(shape, rng.uniform(size=(anchored.BANDS, e)), 1.5)
     moments = layers(rng, e + near.width, width, 2)
     moments[-1].weight[:] /= 4
-    return anchored.AnchoredNetwork(
+    return anchored.RadialNetwork(
         EMBEDDING, (near,), moments, activation, None, 0.7, correlations
     )
 
 
 def warped_network(rng, activation):
-    e, prior = EMBEDDING.width, warped_prior(EMBEDDING.width, rng.uniform(0.5, 5), OUTPUT)
-    warp = Warp(np.eye(e) / 2, layers(rng, e, int(rng.integers(1, 70)), e), activation)
+    e, prior = EMBEDDING.width, deep_kernel_prior(EMBEDDING.width, rng.uniform(0.5, 5), OUTPUT)
+    warp = FeatureMap(np.eye(e) / 2, layers(rng, e, int(rng.integers(1, 70)), e), activation)
     units = kernel_posterior(rng, prior, lambda rng, m: rng.normal(size=(m, e)))
-    return WarpedNetwork(EMBEDDING, warp, units)
+    return DeepKernelPosterior(EMBEDDING, warp, units)
 
 
-def mean_units(rng, prior, outputs):
+def fit_kernel_mean(rng, prior, outputs):
     m = int(rng.integers(1, 150))
     weights = rng.normal(size=(m, outputs)) / m
-    return MeanUnits(prior, points(rng, m), weights, bool(rng.integers(2)))
+    return KernelMean(prior, points(rng, m), weights, bool(rng.integers(2)))
 
 
 @dataclass(frozen=True)
@@ -127,9 +127,9 @@ def models(draw):
     elif kind != "kernel":
         student = Blend(anchored_network(rng, activation), student, BOX)
         if kind == "anchored":
-            student = Shifted(student, mean_units(rng, prior, 1))
+            student = WithMean(student, fit_kernel_mean(rng, prior, 1))
         else:
             student = Several(
-                student, mean_units(rng, prior, 3), Scales(*rng.uniform(1, 2, (2, 3)))
+                student, fit_kernel_mean(rng, prior, 3), Scales(*rng.uniform(1, 2, (2, 3)))
             )
     return RandomModel(kind, student, seed)

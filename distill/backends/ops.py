@@ -19,7 +19,7 @@ _SMALLEST_SQUARED_DISTANCE = 1e-24
 
 
 class Ops(ABC):
-    """An operation with a body is a formula of the others, which an implementation may better."""
+    """An array library. An implementation may override an operation that has a default, for speed."""
 
     @abstractmethod
     def constant(self, value: Any) -> Tensor: ...
@@ -44,15 +44,15 @@ class Ops(ABC):
 
     @abstractmethod
     def silu(self, x: Tensor) -> Tensor:
-        """`x / (1 + exp(-x))`."""
+        """Return `x / (1 + exp(-x))`."""
 
     @abstractmethod
     def softplus(self, x: Tensor) -> Tensor:
-        """`log(1 + exp(x))`."""
+        """Return `log(1 + exp(x))`."""
 
     @abstractmethod
     def round(self, x: Tensor) -> Tensor:
-        """To the nearest whole number, and a half to the even one."""
+        """Round to the nearest whole number, and a half to the even one."""
 
     @abstractmethod
     def maximum(self, a: Tensor, b: Tensor) -> Tensor: ...
@@ -62,48 +62,48 @@ class Ops(ABC):
 
     @abstractmethod
     def equal(self, a: Tensor, b: Tensor) -> Tensor:
-        """1.0 where equal, else 0.0."""
+        """Return 1.0 where the two are equal, and 0.0 elsewhere."""
 
     @abstractmethod
     def fill(self, x: Tensor, value: float) -> Tensor:
-        """`value` for each point of `x`: `... x N x 1`."""
+        """Return `value` once for each point of `x`, `... x N x 1`."""
 
     @abstractmethod
     def sum_squares(self, x: Tensor) -> Tensor:
-        """Over the last axis, which is kept."""
+        """Sum the squares over the last axis, which is kept."""
 
     @abstractmethod
     def columns(self, x: Tensor, which: Sequence[int]) -> Tensor: ...
 
     @abstractmethod
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
-        """Along the last axis."""
+        """Concatenate along the last axis."""
 
     @abstractmethod
     def squared_distance(self, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
-        """`|a_i - b_j|^2`: `N x M`.
+        """Return `|a_i - b_j|^2`, N x M.
 
-        An implementation may expand the square, which leaves rounding error near zero, unless the
-        caller is `rough`: sensitive to the square root of that error.
+        An implementation may expand the square, which leaves rounding error near zero. A `rough`
+        kernel is sensitive to the square root of that error, so the square is then not expanded.
         """
 
     def distance(self, squared: Tensor, *, rough: bool) -> Tensor:
-        """The root of `squared`, for a kernel that is `rough` if it has a kink at 0."""
+        """Return the root of `squared`. `rough` says that the kernel has a kink at 0."""
         return self.sqrt(self.maximum(squared, _SMALLEST_SQUARED_DISTANCE))
 
     def inverse_square(self, x: Tensor) -> Tensor:
         return 1 / (x * x)
 
     def affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """`x @ weight + bias`, in the precision of `x`."""
+        """Return `x @ weight + bias`, in the precision of `x`."""
         return x @ weight + bias
 
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
-        """`x @ upper` for an upper-triangular matrix, whose zeros are half the work."""
+        """Return `x @ upper` for an upper-triangular matrix, whose zeros may be skipped."""
         return x @ upper
 
     def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
-        """`function(x)`, N x `width`, which may be computed a few rows at a time."""
+        """Return `function(x)`, N x `width`. It may be computed a few rows at a time."""
         return function(x)
 
     def to_network(self, x: Tensor) -> Tensor:
@@ -111,27 +111,28 @@ class Ops(ABC):
         return x
 
     def from_network(self, x: Tensor) -> Tensor:
+        """Cast back from a network's precision."""
         return x
 
     def once(self, owner: object, make: Callable[[], Any]) -> Any:
-        """`make()`, which never changes for this `owner`, so an implementation may keep it."""
+        """Return `make()`. It never changes for this `owner`, so an implementation may cache it."""
         return make()
 
     def across(self, x: Tensor) -> Tensor:
-        """Values at a second set of points, turned so that each point is a column."""
+        """Transpose values at a second set of points, so that each point is a column."""
         return x.mT
 
     # The rest lets one graph serve a model whatever it has observed. See parameters.py.
 
     @property
     def observing(self) -> "Ops":
-        """These operations, for a formula whose second set of points are pending observations."""
+        """The operations for a formula whose second set of points are pending observations."""
         return self
 
     def observed(self, value: Floats, axes: tuple[int, ...]) -> Tensor:
-        """A matrix that depends on those observations, and runs over them along `axes`."""
+        """Mark a matrix that depends on pending observations, and runs over them along `axes`."""
         return self.constant(value)
 
     def settled(self, formula: Callable[..., Any], x: Tensor, **options: bool) -> Any:
-        """`formula(self, x, **options)`, which no observation changes."""
+        """Return `formula(self, x, **options)`. No observation changes it, so it may be cached."""
         return formula(self, x, **options)

@@ -1,8 +1,8 @@
-"""Tracing with what depends on pending observations as parameters, so that the graph can be kept.
+"""Traces what depends on pending observations as parameters, so that the graph can be reused.
 
 The arrays of k observations are padded with zeros to the next of a few sizes. The factor that
 whitens them is padded too, so the padding adds exactly nothing. Tracing again then only collects
-the new arrays: what no observation changes is remembered, and derivatives need not be taken.
+the new arrays: what no observation changes is cached, and derivatives need not be taken again.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,13 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.symbols import Op, Symbol
 from distill.backends.tracer import Tracer
 
-# Sizes double between these, and then grow by the larger. Each new size costs a graph.
+# Padded sizes double from the first of these to the second, and then grow by the second. Each new
+# size costs a new graph.
 _LEAST_ROOM, _LARGEST_STEP = 32, 256
 
 
 class Reusable(Tracer):
-    """Each trace must be of the same students, and start from `again`."""
+    """A tracer for one set of students. Start each trace with `again`."""
 
     def __init__(self, inputs: int, network_dtype: Any) -> None:
         super().__init__(inputs, network_dtype)
@@ -27,7 +28,9 @@ class Reusable(Tracer):
         self._settled: dict[object, Any] = {}
 
     def again(self) -> Self:
-        """With no parameters yet. Several threads may trace at once."""
+        """Return a tracer that shares the cache but has no parameters, so threads may trace at
+        once.
+        """
         fresh = type(self)(self.x.width, self._network_dtype)
         fresh.x, fresh._settled = self.x, self._settled
         return fresh

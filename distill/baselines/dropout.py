@@ -1,4 +1,4 @@
-"""Nair's training: a dropout network on the Gaussian likelihood, then a last layer's variance."""
+"""Nair's method: a dropout network on the Gaussian likelihood, then a last layer's variance."""
 
 import math
 from collections.abc import Iterator
@@ -9,32 +9,34 @@ import torch
 from torch.nn.functional import softplus
 
 from distill.baselines.embedded import CHECK_EVERY, Embedded, Fit
-from distill.baselines.features import SINGLE, features, first_layers
+from distill.baselines.features import SINGLE, features, initial_layers
 from distill.baselines.regression import Regression
+from distill.nn.layers import activate
 from distill.posterior.base import LastLayer
-from distill.posterior.layers import activate
 from distill.run import Run
 
-# The notebook's network, and its AdamW for the layers and for the noise's std.
+# The network and the AdamW settings are those of Nair's notebook.
 _WIDTH, _DEPTH, _DROPOUT = 100, 3, 0.05
 _BATCH = 32
 _RATE = 1e-3
 _STD_RATE, _STD_DECAY = 1e-2, 1e-6
 _FIRST_RAW_STD = -2.0  # The std is its softplus.
-_JITTER = 1e-5  # Keeps the variance above 0 where every unit is off.
+_JITTER = 1e-5  # This keeps the variance above 0 where every hidden unit is off.
 
-_EPOCHS = {"fast": 100, "balanced": 500, "thorough": 500}  # The notebook's, or a fifth of them.
+_EPOCHS = {"fast": 100, "balanced": 500, "thorough": 500}  # The notebook trains for 500 epochs.
 
 
 def train(rows: Embedded, run: Run) -> Fit:
-    """The network's output is the mean. A regression with a unit prior gives the covariance."""
+    """Train the network as the mean. A regression with a standard normal prior gives the
+    covariance.
+    """
     run = run.part(0.0, 1.0, "training the network")
     options, n = run.options, len(rows)
     width, activation = options.width or _WIDTH, options.activation or "relu"
     widths = [rows.u.shape[1], *[width] * (options.depth or _DEPTH), 1]
-    *hidden, head = layers = first_layers(widths, run.rng("weights"))
+    *hidden, head = layers = initial_layers(widths, run.rng("weights"))
     raw_std = head.new_tensor(_FIRST_RAW_STD, requires_grad=True)
-    decay = (1 - _DROPOUT) / (2 * n)  # As in the notebook.
+    decay = (1 - _DROPOUT) / (2 * n)  # This is the notebook's weight decay.
     optimizer = torch.optim.AdamW(
         [
             {"params": layers, "lr": _RATE, "weight_decay": decay},
@@ -60,9 +62,9 @@ def train(rows: Embedded, run: Run) -> Fit:
             if run.out_of_time:
                 break
     with torch.no_grad():
-        units = features(hidden, activation, rows.u)[:-1]
+        activations = features(hidden, activation, rows.u)[:-1]
         log_noise = 2 * softplus(raw_std).double().log()
-        regression = Regression(units, rows, log_noise, log_noise.new_zeros(width))
+        regression = Regression(activations, rows, log_noise, log_noise.new_zeros(width))
     *trained, weights = map(SINGLE.numpy, layers)
     last = LastLayer(weights[:-1, 0], regression.last_layer().factor).with_feature(
         mean=weights[-1, 0], std=math.sqrt(_JITTER)
@@ -71,6 +73,6 @@ def train(rows: Embedded, run: Run) -> Fit:
 
 
 def _batches(n: int, size: int, rng: np.random.Generator) -> Iterator[torch.Tensor]:
-    """Epoch after epoch in a new order, without the rows that do not fill a batch."""
+    """Yield batches without end. Each epoch is shuffled, and drops the rows that fill no batch."""
     while True:
         yield from torch.from_numpy(rng.permutation(n)[: n - n % size]).split(size)

@@ -1,4 +1,4 @@
-"""What a comparison method learns from, in standardised units, and what it learns."""
+"""The standardised data that a comparison method learns from, and its result."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,7 +10,8 @@ from distill.backends.ops import Floats
 from distill.options import Activation
 from distill.posterior.base import LastLayer
 
-CHECK_EVERY = 50  # Steps between looks at the clock and at held-out rows, which cost about one.
+# The clock and the held-out rows are checked after this many steps. A check costs about one.
+CHECK_EVERY = 50
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Fit:
-    """A layer's bias is its last row. `weights` are on the last layer's units, and on 1."""
+    """A trained network. A layer's bias is its last row, and `weights` cover a constant feature
+    too.
+    """
 
     layers: list[Floats]
     activation: Activation

@@ -1,4 +1,4 @@
-"""A plain network's features, in float32 as the student stores them."""
+"""A plain network's features, computed in float32 as the student stores them."""
 
 import math
 from collections.abc import Sequence
@@ -9,20 +9,20 @@ import torch
 
 from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
+from distill.nn.layers import activate
 from distill.options import Activation
-from distill.posterior.layers import activate
 
 SINGLE = TorchOps(torch.device("cpu"), torch.float32)
 
 
-def first_layers(widths: Sequence[int], rng: np.random.Generator) -> list[torch.Tensor]:
-    """Trainable layers between these widths, with the spread of torch's default starting values."""
+def initial_layers(widths: Sequence[int], rng: np.random.Generator) -> list[torch.Tensor]:
+    """Return trainable layers between these widths, initialised as torch does by default."""
     layers = (rng.uniform(-1, 1, (a + 1, b)) / math.sqrt(a) for a, b in pairwise(widths))
     return [SINGLE.constant(layer).requires_grad_() for layer in layers]
 
 
 def features(layers: Sequence[torch.Tensor], activation: Activation, u: Floats) -> torch.Tensor:
-    """At the points `u`, n x e: the last layer's units and then a row of ones, m x n.
+    """Return the m x n features at the n x e points `u`: the last activations, and a row of ones.
 
     A layer's bias is its last row. Points run along the last axis, where products are quicker.
     """

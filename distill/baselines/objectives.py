@@ -1,6 +1,6 @@
-"""The terms of the paper's losses, less what nothing learned can change.
+"""The terms of the paper's losses, without the constants that nothing learned can change.
 
-The symbols are `Regression`'s, and `s` is its noise variance.
+The symbols are those of `Regression`, and `s` is its noise variance.
 """
 
 import torch

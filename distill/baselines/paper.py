@@ -1,4 +1,4 @@
-"""Watson et al.'s training: Adam on the features, the prior precision and the noise."""
+"""Watson et al.'s method: Adam on the features, the prior precision and the noise."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import torch
 
 from distill.backends.ops import Floats
 from distill.baselines.embedded import CHECK_EVERY, Embedded, Fit
-from distill.baselines.features import SINGLE, features, first_layers
+from distill.baselines.features import SINGLE, features, initial_layers
 from distill.baselines.objectives import (
     expected_likelihood_loss,
     functional_kl,
@@ -18,27 +18,29 @@ from distill.baselines.objectives import (
 )
 from distill.baselines.regression import Regression
 from distill.run import Run
-from distill.teachers.held_out import log_likelihood
+from distill.teachers.leave_one_out import log_likelihood
 
 # The paper's network and recipe.
 _WIDTH, _DEPTH = 50, 1
 _RATE = 1e-3
-_MEASUREMENT_POINTS = 100  # In each step.
-_ML_STEPS, _FUNCTIONAL_STEPS = 10_000, 15_000  # At most.
-_HELD_OUT_ONE_IN = 10  # Of the rows. They choose the number of steps.
+_MEASUREMENT_POINTS = 100  # Each step uses this many measurement points.
+# These are the most steps for the marginal likelihood, and for the functional losses.
+_ML_STEPS, _FUNCTIONAL_STEPS = 10_000, 15_000
+_HELD_OUT_ONE_IN = 10  # One row in this many is held out, to choose the number of steps.
 
-# Times the rate, for as many times fewer steps, so that the weights can travel as far.
-_HASTE = {"fast": 5, "balanced": 1, "thorough": 1}
+# The learning rate is multiplied, and the steps are divided, by this factor, so that the weights
+# can travel as far.
+_RATE_FACTOR = {"fast": 5, "balanced": 1, "thorough": 1}
 
 
 class Learner:
-    """What is learned: the layers in float32, and the regression's two logarithms in float64."""
+    """The trained parameters: the layers in float32, and the regression's logarithms in float64."""
 
     def __init__(self, inputs: int, noise: float, run: Run) -> None:
         options = run.options
         self._method, self._activation = options.method, options.activation or "leaky_relu"
         width, depth = options.width or _WIDTH, options.depth or _DEPTH
-        self.layers = first_layers([inputs, *[width] * depth], run.rng("weights"))
+        self.layers = initial_layers([inputs, *[width] * depth], run.rng("weights"))
         self.log_precision = torch.from_numpy(np.zeros(width + 1)).requires_grad_()
         self.log_noise = self.log_precision.new_tensor(math.log(noise), requires_grad=True)
 
@@ -47,7 +49,7 @@ class Learner:
         return [*self.layers, self.log_precision, self.log_noise]
 
     def loss(self, rows: Embedded, prior: Embedded) -> torch.Tensor:
-        """The method's. `prior` holds this step's measurement points."""
+        """Return the method's loss. `prior` holds this step's measurement points."""
         if self._method == "marginal_likelihood":
             return marginal_likelihood_loss(self._regression(self._features(rows.u), rows))
         both = self._features(np.concatenate([rows.u, prior.u]))
@@ -58,7 +60,7 @@ class Learner:
 
     @torch.no_grad()
     def score(self, rows: Embedded, held_out: Embedded) -> float:
-        """The log-likelihood of `held_out`, under the regression on `rows`."""
+        """Return the log-likelihood of `held_out` under the regression on `rows`."""
         regression = self._regression(self._features(rows.u), rows)
         mean, variance = map(SINGLE.numpy, regression.predict(self._features(held_out.u)))
         noise = float(regression.noise) * held_out.variance
@@ -78,13 +80,13 @@ class Learner:
 
 
 def train(rows: Embedded, pool: Embedded, noise: float, run: Run, patience: float) -> Fit:
-    """From the starting `noise`. `pool` is the functional prior at uniform points, if there is one.
+    """Train from the starting `noise`. `pool` is the functional prior at uniform points, if any.
 
-    Held-out rows choose the number of steps, and the last layer then sees them too. Giving up
-    when a share `patience` of the steps bring no gain is quicker, but can end on a plateau.
+    Held-out rows choose the number of steps, and the last layer then sees them too. Training stops
+    when a share `patience` of the steps bring no gain, which is quicker but can end on a plateau.
     """
     full = _ML_STEPS if run.options.method == "marginal_likelihood" else _FUNCTIONAL_STEPS
-    most, again = full // _HASTE[run.options.effort], run.options.effort == "thorough"
+    most, again = full // _RATE_FACTOR[run.options.effort], run.options.effort == "thorough"
     order, held = run.rng("held out").permutation(len(rows)), len(rows) // _HELD_OUT_ONE_IN
     kept, held_out = rows[order[held:]], rows[order[:held]]
 
@@ -101,15 +103,15 @@ def train(rows: Embedded, pool: Embedded, noise: float, run: Run, patience: floa
 
     if again and held:
         fresh, part = Learner(rows.u.shape[1], noise, run), run.part(share, 1.0)
-        if steps in _checks(descend(fresh, rows, pool, run), steps, part):  # Or time ran out.
+        if steps in _checks(descend(fresh, rows, pool, run), steps, part):
             chosen = fresh
     return chosen.fit(rows, steps)
 
 
 def descend(learner: Learner, rows: Embedded, pool: Embedded, run: Run) -> Iterator[int]:
-    """Full-batch Adam, for as many steps as are asked of it."""
+    """Take steps of full-batch Adam, and yield the number of each."""
     rng, points = run.rng("measurement points"), min(_MEASUREMENT_POINTS, len(pool))
-    rate = _RATE * _HASTE[run.options.effort]
+    rate = _RATE * _RATE_FACTOR[run.options.effort]
     optimizer = torch.optim.Adam(learner.parameters, lr=rate, fused=True)
     for step in count(1):
         start = rng.integers(len(pool) - points + 1)
@@ -120,7 +122,7 @@ def descend(learner: Learner, rows: Embedded, pool: Embedded, run: Run) -> Itera
 
 
 def _checks(descent: Iterator[int], steps: int, run: Run) -> Iterator[int]:
-    """Take up to `steps` steps while there is time, and pause at every few."""
+    """Take up to `steps` steps while there is time, and yield the step at each check."""
     for step in islice(descent, CHECK_EVERY - 1, steps, CHECK_EVERY):
         yield step
         run.report(step / steps)

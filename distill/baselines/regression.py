@@ -7,7 +7,7 @@ from distill.errors import TrainingFailed
 from distill.posterior.base import LastLayer
 from distill.posterior.whitening import LEAST_NOISE
 
-# Shares of the diagonal, from float64's rounding up. Units that are alike need one on exact rows.
+# These shares of the diagonal are tried in turn. Similar features need one on noise-free rows.
 _JITTERS = (0.0, *(LEAST_NOISE * 10.0**power for power in range(15)))
 
 
@@ -41,7 +41,7 @@ class Regression:
         self.misfit: torch.Tensor = moments[-1, -1] - whitened @ whitened
 
     def predict(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The latent mean and variance for each column of `features`."""
+        """Return the latent mean and variance for each column of `features`."""
         phi = features.double()
         loadings = self.factor.T @ phi
         return self.mean @ phi, (loadings * loadings).sum(dim=0)
@@ -51,7 +51,7 @@ class Regression:
 
 
 def _moments(features: torch.Tensor, rows: Embedded) -> torch.Tensor:
-    """`[Phi, y]' diag(rows.variance)^-1 [Phi, y]`, the only way in which the rows enter."""
+    """Return `[Phi, y]' diag(rows.variance)^-1 [Phi, y]`, the rows' sufficient statistics."""
     y = features.new_tensor(rows.y[None])
     weights = features.new_tensor(rows.variance**-0.5)
     design = (torch.cat([features, y]) * weights).double()
@@ -61,7 +61,7 @@ def _moments(features: torch.Tensor, rows: Embedded) -> torch.Tensor:
 
 
 def _cholesky(matrix: torch.Tensor) -> torch.Tensor:
-    """The lower factor, with the diagonal raised if rounding has made the matrix singular."""
+    """Return the lower Cholesky factor, with jitter if rounding has made the matrix singular."""
     root: torch.Tensor
     for jitter in _JITTERS:
         raised = matrix + jitter * matrix.detach().diagonal().diag() if jitter else matrix

@@ -1,4 +1,4 @@
-"""A comparison method's student, from training rows in the user's units."""
+"""Trains a comparison method's student on a teacher's rows."""
 
 import math
 
@@ -10,55 +10,60 @@ from distill.backends.threads import limit_threads
 from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
 from distill.baselines.student import BaselineStudent
+from distill.domain.domain import Domain
 from distill.gp.prior import OutputScaling
 from distill.gp.rows import Rows
+from distill.nn.embedding import Embedding
+from distill.nn.layers import Layer
 from distill.options import Method
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
-from distill.posterior.box import Box
-from distill.posterior.embedding import Embedding
-from distill.posterior.layers import Layer
 from distill.posterior.linear import LinearPosterior
 from distill.run import Run
+from distill.students.oracle import TeacherOracle
 from distill.students.projection import fallback
-from distill.students.scorer import Scorer
 
 FROM_GP = ("paper_fkl", "felbo_gp")
 
-_LEAST_FIRST_NOISE = 1e-3  # Of y's variance.
-_POOL = 20_000  # The paper's 1.5 million fresh points would each cost a GP O(n^2).
-_MOST_WEIGHT = 1e4  # Of one row, so that an exact one does not silence the others.
-_LEAST_SPREAD = 1e-3  # Of the bounds' width. Data that vary less say nothing about its scale.
+_LEAST_FIRST_NOISE = 1e-3  # The noise starts at no less than this share of y's variance.
+# Measurement points are drawn from a pool of this size. The paper's 1.5 million fresh points would
+# each cost a GP O(n^2).
+_POOL = 20_000
+# One row's weight is capped here, so that an exact row does not silence the others.
+_MOST_WEIGHT = 1e4
+# Data that span under this share of the bounds' width say nothing about an input's scale.
+_LEAST_SPREAD = 1e-3
 
 
-def compared(scorer: Scorer, rows: Rows, run: Run) -> tuple[BaselineStudent, int]:
-    """The student of `options.method` for its teacher's `rows`, and its steps."""
-    box, noise = scorer.sampler.box, scorer.teacher.noise_variance
-    points = measurement_points(scorer, noise, rows, run.part(0, 0.1))
-    network, steps = train_comparison(rows, noise, points, box, run.part(0.1, 1))
-    return BaselineStudent(Blend(network, fallback(scorer, run), box)), steps
+def train_baseline(oracle: TeacherOracle, rows: Rows, run: Run) -> tuple[BaselineStudent, int]:
+    """Train the student of `options.method` on `rows`, and return it with its number of steps."""
+    domain, noise = oracle.sampler.domain, oracle.teacher.noise_variance
+    points = measurement_points(oracle, noise, rows, run.part(0, 0.1))
+    network, steps = train_comparison(rows, noise, points, domain, run.part(0.1, 1))
+    return BaselineStudent(Blend(network, fallback(oracle, run), domain)), steps
 
 
-def measurement_points(scorer: Scorer, noise: float, rows: Rows, run: Run) -> Rows:
-    """Uniform points, with the mean of the method's functional prior as y, and its variance."""
+def measurement_points(oracle: TeacherOracle, noise: float, rows: Rows, run: Run) -> Rows:
+    """Return uniform points, with the functional prior's mean as `y` and its variance as `noise`."""
     method = run.options.method
     count = 0 if method in ("marginal_likelihood", "last_layer") else _POOL
-    x = scorer.sampler.uniform(count, run.rng("pool"))
+    x = oracle.sampler.uniform(count, run.rng("pool"))
     if method in FROM_GP:
-        gp = scorer.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
+        gp = oracle.targets(x, run.part(0, 1, "scoring measurement points"), training=True)
         return Rows(gp.x, gp.mean, gp.variance + noise)
     output = OutputScaling.of(rows.y)
     return Rows(x, np.full(count, output.shift), np.full(count, output.scale**2))
 
 
 def train_comparison(
-    rows: Rows, noise: float, points: Rows, box: Box, run: Run, patience: float = math.inf
+    rows: Rows, noise: float, points: Rows, domain: Domain, run: Run, patience: float = math.inf
 ) -> tuple[LinearPosterior, int]:
-    """The student, and its number of steps. It learns its own noise variance in place of `noise`.
+    """Return the network and its number of steps. It learns its own noise in place of `noise`.
 
-    Rows with another variance than `noise` keep their ratio to it. `patience` is `paper.train`'s.
+    Rows with another variance than `noise` keep their ratio to it. `patience` is passed to
+    `paper.train`.
     """
-    method, embedding = run.options.method, _embedding(rows.x, box)
+    method, embedding = run.options.method, _embedding(rows.x, domain)
     output = OutputScaling.of(rows.y)
     shift, scale = output.shift, output.scale
 
@@ -75,7 +80,7 @@ def train_comparison(
             fit = paper.train(seen, sample(points, points.noise / scale**2), start, run, patience)
     weights = LastLayer(scale * fit.weights.mean, scale * fit.weights.factor)
     weights.mean[-1] += shift
-    # As the last layer saw them, and as they are stored.
+    # The layers are rounded to float32, as the last layer saw them and as they are stored.
     matrices = (layer.astype(np.float32).astype(np.float64) for layer in fit.layers)
     hidden = tuple(Layer(matrix[:-1], matrix[-1]) for matrix in matrices)
     student = LinearPosterior(embedding, hidden, fit.activation, weights, fit.noise * scale**2)
@@ -83,13 +88,16 @@ def train_comparison(
 
 
 def _first_noise(method: Method, teachers: float) -> float:
-    """The paper states none. From 1, its training scores come out, but the fKL alone stalls."""
+    """Return the starting noise variance, which the paper does not state.
+
+    A start of 1 reproduces its training scores, but the fKL alone stalls from there.
+    """
     return min(max(teachers, _LEAST_FIRST_NOISE), 1.0) if method == "paper_fkl" else 1.0
 
 
-def _embedding(x: Floats, box: Box) -> Embedding:
-    """Standardised numbers and an indicator a level. It takes no hint from the teacher."""
-    inputs, width = box.inputs, box.high - box.low
+def _embedding(x: Floats, domain: Domain) -> Embedding:
+    """Return standardised numbers and one-hot levels. This takes no hint from the teacher."""
+    inputs, width = domain.inputs, domain.high - domain.low
     spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 0.0)
     spread = np.where(spread > _LEAST_SPREAD * width, spread, width / math.sqrt(12))
     spread[list(inputs.categorical)] = 0.0

@@ -19,16 +19,16 @@ from distill.client.answers import (
     read_job,
 )
 from distill.client.transport import Transport, dumps, keyed, route, without_none
-from distill.data.bounds import parse_bounds
 from distill.data.dataset import Dataset
 from distill.data.frames import is_frame
 from distill.data.inputs import Input, Inputs
 from distill.data.levels import Levels
 from distill.data.outputs import in_output_order
+from distill.domain.bounds import parse_bounds
 from distill.errors import DistillError, InvalidInput
 from distill.formats.files import FilePath
 from distill.model import Model, OutOfDomain
-from distill.optimize.goal import AcquisitionName
+from distill.optimize.problem import AcquisitionName
 from distill.options import OptionArguments
 from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import ReadingArguments, as_file, require_no_table_keywords

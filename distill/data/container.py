@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -15,6 +15,12 @@ from distill.data.stored import Arrays
 from distill.errors import BadFile
 
 
+class Unpacked(NamedTuple):
+    version: int
+    manifest: Any
+    arrays: Arrays
+
+
 def pack(kind: str, version: int, manifest: Any, arrays: Mapping[str, NDArray[Any]]) -> bytes:
     text = json.dumps({"format": kind, "version": version, "content": manifest}, allow_nan=False)
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
@@ -23,7 +29,7 @@ def pack(kind: str, version: int, manifest: Any, arrays: Mapping[str, NDArray[An
     return safetensors.numpy.save(tensors)
 
 
-def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
+def unpack(data: bytes, kind: str, version: int) -> Unpacked:
     """The manifest and the arrays of a file of this `kind`, at most as new as `version`."""
     try:
         tensors = safetensors.numpy.load(bytes(data))
@@ -44,7 +50,7 @@ def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
             f"reads up to {version}. Upgrade gp-distill",
             code="newer_format",
         )
-    return content, Arrays(tensors)
+    return Unpacked(header["version"], content, Arrays(tensors))
 
 
 def _parsed(manifest: bytes) -> Any:

@@ -168,13 +168,13 @@ def remember(dataset: Dataset, reading: TableReading) -> None:
 
 
 def _texts(given: Any) -> list[str]:
-    """The names in an argument that has not been validated yet."""
+    """Return the names in an argument that has not been validated yet."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     return [name for name in (given if several else [given]) if isinstance(name, str)]
 
 
 def _have_rows(columns: Mapping[str, Any], rows: int) -> bool:
-    """Whether each column has one value for each of `rows`, of which there are some."""
+    """Return whether `rows` is above 0, and each column has that many values."""
     limits.require(rows, limits.ROWS, "rows in y")
     limits.require(rows * len(columns), limits.CELLS, "values in x")
     shapes = (cells(column, f"x[{name!r}]").shape for name, column in columns.items())

@@ -1,4 +1,4 @@
-"""A model's inputs, and the one way from users' points to an array."""
+"""Describes a model's inputs, and encodes a user's points as an array."""
 
 import contextlib
 from collections import Counter
@@ -39,7 +39,7 @@ class Input(Record):
     serial: bool = False
 
     def encode(self, column: NDArray[Any], field: str) -> Floats:
-        """One value a row, as numbers: a level becomes its index."""
+        """Encode a column of values as numbers. A level becomes its index."""
         field = f"{field}[{self.name!r}]"
         if self.levels is not None:
             return self._indices(self.levels, column, field)
@@ -76,7 +76,7 @@ class Input(Record):
 
 @dataclass(frozen=True)
 class Inputs:
-    """The `d` inputs, in order."""
+    """The d inputs of a model, in order."""
 
     items: tuple[Input, ...]
 
@@ -104,7 +104,7 @@ class Inputs:
 
     @cached_property
     def level_counts(self) -> tuple[int, ...]:
-        """Each input's number of levels; 0 for a numeric one."""
+        """Each input's number of levels, which is 0 for a numeric input."""
         return tuple(len(item.levels or ()) for item in self.items)
 
     @cached_property
@@ -116,24 +116,26 @@ class Inputs:
         return tuple(i for i, count in enumerate(self.level_counts) if count)
 
     @cached_property
-    def take_numbers_as_they_are(self) -> bool:
-        """Whether a point of numbers is its own encoding."""
+    def is_plain_numeric(self) -> bool:
+        """Whether an array of numbers needs no encoding."""
         return not any(item.levels or item.serial for item in self.items)
 
     @cached_property
     def logs(self) -> list[int]:
+        """The positions of the inputs whose logarithm the GP sees."""
         return [i for i, item in enumerate(self.items) if item.log]
 
-    def plain(self) -> "Inputs":
-        """As the GP sees them."""
+    def without_logs(self) -> "Inputs":
+        """Return these inputs as they are after `transform`, with none marked `log`."""
         return Inputs(tuple(item.model_copy(update={"log": False}) for item in self.items))
 
-    def logged(self, x: Floats) -> Floats:
-        """Encoded points as the GP sees them."""
-        return self._changed(x, np.log)
+    def transform(self, x: Floats) -> Floats:
+        """Take the logarithm of each `log` input in encoded points."""
+        return self._apply_to_logs(x, np.log)
 
-    def unlogged(self, z: Floats) -> Floats:
-        return self._changed(z, np.exp)
+    def untransform(self, z: Floats) -> Floats:
+        """Undo `transform`."""
+        return self._apply_to_logs(z, np.exp)
 
     def require_positive(self, x: Floats, field: str) -> Floats:
         for i in self.logs:
@@ -146,7 +148,7 @@ class Inputs:
         return self.names.index(name)
 
     def encode(self, x: Any, field: str = "x") -> Floats:
-        """Points as finite numbers, `... x N x d`.
+        """Return a user's points as finite numbers, `... x N x d`.
 
         `x` is an array or nested lists, a data frame, or `{name: value}` mappings. A flat `x` is
         one point, or N points when d is 1.
@@ -154,7 +156,7 @@ class Inputs:
         if frames.is_frame(x):
             return self._from_columns(self._frame_columns(x, field), field)
         if hasattr(x, "to_dict") and not set(self.names).isdisjoint(frames.row_labels(x) or ()):
-            # One row of a data frame, whose labels are the columns'.
+            # This is one row of a data frame, so its labels are the columns' names.
             x = {name: x[name] for name in self.names if name in x}
         if isinstance(x, Mapping):
             columns = [np.atleast_1d(cells(value, field)) for value in self._ordered(x, field)]
@@ -169,17 +171,18 @@ class Inputs:
                 raise InvalidInput(f"{field}: in a list of points, each input takes one value")
             return self._from_columns(list(table.T), field).reshape(*array.shape, -1)
         array = self.shaped(array, field)
-        if self.take_numbers_as_they_are and array.dtype.kind in "biuf":
+        if self.is_plain_numeric and array.dtype.kind in "biuf":
             return self.require_positive(floats(array, field), field)
-        if self.take_numbers_as_they_are and array.dtype.kind == "O":
-            # Numbers as text, all at once. Column by column, dates are read and faults named.
+        if self.is_plain_numeric and array.dtype.kind == "O":
+            # Text that spells numbers is converted in one call. If that fails, the slower path below
+            # reads dates and names the cell at fault.
             with contextlib.suppress(InvalidInput):
                 return self.require_positive(floats(array, field), field)
         columns = list(array.reshape(-1, len(self)).T)
         return self._from_columns(columns, field).reshape(array.shape)
 
     def shaped(self, array: NDArray[Any], field: str) -> NDArray[Any]:
-        """`array` as `... x N x d`, or a refusal that names the inputs."""
+        """Reshape `array` to `... x N x d`, or raise an error that names the inputs."""
         d = len(self.items)
         if array.ndim < 2:
             array = array.reshape(-1, d) if d == 1 or not array.size else array.reshape(1, -1)
@@ -191,7 +194,7 @@ class Inputs:
         return array
 
     def decode(self, x: Floats) -> list[list[Level]]:
-        """Encoded rows as JSON rows, which `encode` reads back."""
+        """Turn encoded rows into JSON rows, which `encode` reads back."""
         return [
             [
                 value if item.levels is None else item.levels[int(value)]
@@ -200,7 +203,7 @@ class Inputs:
             for row in x.tolist()
         ]
 
-    def _changed(self, x: Floats, function: np.ufunc) -> Floats:
+    def _apply_to_logs(self, x: Floats, function: np.ufunc) -> Floats:
         if self.logs:
             x = x.copy()
             x[..., self.logs] = function(x[..., self.logs])

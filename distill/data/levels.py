@@ -1,4 +1,4 @@
-"""Levels that are numbers, which a graph or a tensor may give by value or by index."""
+"""Converts between a categorical input's levels that are numbers and their indices."""
 
 from collections import Counter
 from collections.abc import Mapping

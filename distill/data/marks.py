@@ -1,4 +1,4 @@
-"""Columns that are marked `log` or `integer`, and what their values must then be."""
+"""Applies the keywords `log` and `integer` to columns, and checks those columns' values."""
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
@@ -16,7 +16,7 @@ from distill.records import brief, unknown
 def marked(
     inputs: Inputs, outputs: Sequence[str], log: Any, integer: Any, field: str = ""
 ) -> tuple[Inputs, tuple[bool, ...]]:
-    """`inputs` with their marks, and for each output whether it is `log`."""
+    """Return `inputs` with their `log` and `integer` flags set, and each output's `log` flag."""
     logs = listed_names(log, (*inputs.names, *outputs), f"{field}log", "input or output")
     whole = listed_names(integer, inputs.names, f"{field}integer", "input")
     items = []
@@ -31,7 +31,7 @@ def marked(
 
 
 def log_names(inputs: Inputs, outputs: Sequence[str], logs: Sequence[bool]) -> tuple[str, ...]:
-    """What `marked` was given as `log`."""
+    """Return the names of the inputs and outputs that are flagged `log`."""
     return (*(inputs.names[i] for i in inputs.logs), *compress(outputs, logs))
 
 
@@ -43,13 +43,14 @@ def require_positive_outputs(
 
 
 def fractions_in(inputs: Inputs, x: Floats) -> Iterator[str]:
+    """Yield a warning for each `integer` input that holds a fraction."""
     for item, column in zip(inputs.items, x.T, strict=True):
         if item.integer and len(odd := column[column % 1 != 0]):
             yield f"x[{brief(item.name)}] is listed in `integer`, but holds {odd[0]:.10g}"
 
 
 def listed_names(given: Any, known: Sequence[str], field: str, kind: str) -> list[str]:
-    """One name or several as a list, each of which must be `known`."""
+    """Return one name or several as a list. Raise for a name that is not `known`."""
     if given is None:
         return []
     several = hasattr(given, "__iter__") and not isinstance(given, str)

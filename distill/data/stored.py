@@ -37,6 +37,11 @@ class Arrays:
     def under(self, folder: str | int) -> "Arrays":
         return Arrays(self._arrays, f"{self._prefix}{folder}/")
 
+    def updated(self, arrays: Mapping[str, NDArray[Any]]) -> "Arrays":
+        """Return these arrays with `arrays` added, or put in place of those of the same name."""
+        added = {self._prefix + name: array for name, array in arrays.items()}
+        return Arrays({**self._arrays, **added}, self._prefix)
+
     def take(
         self, name: str, *shape: int | None, nan: bool = False, largest: float = LARGEST_STORED
     ) -> NDArray[Any]:

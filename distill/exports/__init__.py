@@ -1,1 +1,1 @@
-"""A model for use elsewhere: as an ONNX file, a C file or a CasADi function."""
+"""A model for use elsewhere: as a file, or as a CasADi function. Start at `exporters.py`."""

@@ -1,26 +1,26 @@
-"""A model as one C file. See docs/controllers.md."""
+"""Exports a model as one C file. See docs/controllers.md."""
 
 import json
 import re
 from string import Template
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from distill.backends.c_emitter import CSource
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.tracer import Tracer
-from distill.errors import InvalidInput
-from distill.exports.subject import File, Subject, require_few_numbers
-from distill.records import brief, require_choice
+from distill.exports.source import ExportedFile, ExportOptions, ExportSource, require_few_numbers
 from distill.runtime.graphs import GraphName, Precision
-from distill.runtime.runner import Runtime
 
 _LONGEST_NAME = 128
-_TRIED, _CHECKED = 32, 2  # Points of each kind: those that rounding is measured at, and kept.
-_ROUNDINGS = 10  # Times the largest that was seen, since each compiler rounds in its own way.
-_TINY = 1e-300
-_SHARE = 0.01  # Of the std and of the variance, which a check allows beyond that.
+# Rounding is measured at the first number of points of each kind, and the self-test keeps the
+# second.
+_TRIED, _CHECKED = 32, 2
+# The self-test allows this many times the largest error seen, as each compiler rounds differently.
+_ROUNDINGS = 10
+_SHARE = 0.01  # It also allows this share of the std, for the mean, and of the variance.
 
 _ARGUMENTS: dict[GraphName, str] = {
     "predict": "point, mean, variance",
@@ -60,7 +60,7 @@ int ${name}_check(void);
 
 typedef char ${name}_needs_a_double_of_64_bits[sizeof(double) >= 8 ? 1 : -1];
 
-$source
+$code
 
 int ${name}_predict(const double *x, double *mean, double *variance) {
     double point[$inputs]; /* A result may overwrite x, which may be read twice. */
@@ -89,67 +89,72 @@ int ${name}_check(void) {
 """)
 
 
-def c_file(subject: Subject, name: str, precision: Precision) -> File:
-    require_choice(precision, "precision", get_args(Precision))
-    source, d = CSource(name := _identifier(name)), len(subject.box.inputs)
-    fields: dict[str, Any] = {"name": name, "inputs": d, "outputs": len(subject.units.logs)}
-    hands_over = any(posterior.hands_over for posterior in subject.posteriors)
+class COptions(ExportOptions):
+    name: str = Field(
+        "model",
+        min_length=1,
+        max_length=_LONGEST_NAME,
+        description="The prefix of the functions' names.",
+    )
+
+
+def c_file(source: ExportSource, options: COptions) -> ExportedFile:
+    name, precision = _identifier(options.name), options.precision
+    code, d = CSource(name), len(source.inputs)
+    fields: dict[str, Any] = {"name": name, "inputs": d, "outputs": len(source.likelihoods)}
+    has_fallback = any(posterior.has_fallback for posterior in source.state.posteriors)
     for kind, arguments in _ARGUMENTS.items():
         calls, stacks = [], [8 * d]
         # As in `Runtime`, only a point outside the bounds pays for what answers there.
-        for where in ("inside", "anywhere") if hands_over else ("anywhere",):
+        for where in ("inside", "anywhere") if has_fallback else ("anywhere",):
             xp = Tracer(d, np.dtype(precision).type)
-            graph = require_few_numbers(subject.graph(xp, kind, inside=where == "inside"))
-            stacks.append(source.function(f"{kind}_{where}", graph))
+            graph = require_few_numbers(source.graph(xp, kind, inside=where == "inside"))
+            stacks.append(code.function(f"{kind}_{where}", graph))
             calls.append(f"{name}_{kind}_{where}({arguments})")
         # A compiler that inlines both may keep their arrays side by side.
         fields |= {kind: "\n        || ".join(calls), f"{kind}_stack": f"about {sum(stacks):,}"}
-    fields |= _checks(subject, source, precision)
-    facts = (f" * {key}: {_inert(value)}" for key, value in subject.facts.items())
-    fields |= {"facts": "\n".join(facts), "constants": f"{source.array_bytes:,}"}
-    return File(_FILE.substitute(fields, source=source.text()).encode(), [])
+    fields |= _checks(source, code, precision)
+    facts = (f" * {key}: {_inert(value)}" for key, value in source.metadata.items())
+    fields |= {"facts": "\n".join(facts), "constants": f"{code.array_bytes:,}"}
+    return ExportedFile(_FILE.substitute(fields, code=code.text()).encode(), [])
 
 
-def _checks(subject: Subject, source: CSource, precision: Precision) -> dict[str, Any]:
-    """Points near the data, across the bounds and beyond them, with what each should give."""
-    box, x = subject.box, subject.points(_TRIED)
-    x = np.vstack([x, x[-1] + (box.high - x[-1] + box.margin / 2) * (box.tolerance > 0)])
-    *ours, inside = Runtime(subject.posteriors, box).run(x, precision=precision)
-    at = [posterior.at(NUMPY, x) for posterior in subject.posteriors]
+def _checks(source: ExportSource, code: CSource, precision: Precision) -> dict[str, Any]:
+    """Return the self-test: points near the data, across the bounds and beyond, with answers."""
+    domain, likelihoods = source.domain.transformed, source.likelihoods
+    x = source.test_points(_TRIED)
+    beyond = x[-1] + (domain.high - x[-1] + domain.margin / 2) * (domain.tolerance > 0)
+    x = np.vstack([x, beyond])
+    *ours, inside = source.state.latent_runtime().run(x, precision=precision)
+    at = [posterior.marginals(NUMPY, x) for posterior in source.state.posteriors]
     exact = np.hstack([one.mean for one in at]), np.hstack([one.variance for one in at])
-    with np.errstate(all="ignore"):  # A point where a log output overflows is not kept.
-        moments = subject.units.moments(NUMPY, *ours)
-        expected = np.hstack(moments)
-        rounding = np.nan_to_num(
-            expected - np.hstack(subject.units.moments(NUMPY, *exact)), posinf=0, neginf=0
+    with np.errstate(all="ignore"):  # A point where an answer overflows is not kept.
+        mean, variance = likelihoods.moments(NUMPY, *ours)
+        expected = np.hstack([mean, variance])
+        # The largest rounding error of each latent moment is carried through the link.
+        of_mean, of_variance = (np.abs(a - b).max(axis=0) for a, b in zip(ours, exact, strict=True))
+        by = likelihoods.moment_derivatives(NUMPY, *ours)
+        rounding = np.hstack(
+            [
+                by.mean_by_mean * of_mean + by.mean_by_variance * of_variance,
+                by.variance_by_mean * of_mean + by.variance_by_variance * of_variance,
+            ]
         )
-    allowed = _SHARE * np.hstack([np.sqrt(moments[1]), moments[1]])
-    # A log output's rounding is in proportion to it.
-    sizes = np.where(np.tile(subject.units.mask, 2), np.abs(expected), 1.0).clip(_TINY, 1 / _TINY)
-    allowed += _ROUNDINGS * (
-        sizes * np.abs(rounding / sizes).max(axis=0) + np.spacing(np.abs(expected))
-    )
-    kept = [
-        0,
-        *(
-            i
-            for i in (*range(1, _CHECKED), *range(-_CHECKED - 1, 0))
-            if np.isfinite(allowed[i]).all()
-        ),
-    ]
-    arrays: dict[str, Any] = {"x": subject.as_given(x), "inside": inside.astype(np.int32)}
+        allowed = _SHARE * np.hstack([np.sqrt(variance), variance])
+        allowed += _ROUNDINGS * (np.abs(rounding) + np.spacing(np.abs(expected)))
+    others = (*range(1, _CHECKED), *range(-_CHECKED - 1, 0))
+    kept = [0, *(i for i in others if np.isfinite(allowed[i]).all())]
+    arrays: dict[str, Any] = {"x": source.as_given(x), "inside": inside.astype(np.int32)}
     arrays |= {"expected": expected, "allowed": allowed}
-    return {"points": len(kept)} | {key: source.array(one[kept]) for key, one in arrays.items()}
+    return {"points": len(kept)} | {key: code.array(one[kept]) for key, one in arrays.items()}
 
 
-def _identifier(name: object) -> str:
-    """With an underscore for what C does not allow, and a letter first."""
-    if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
-        raise InvalidInput(f"name: expected 1 to {_LONGEST_NAME} characters, got {brief(name)}")
+def _identifier(name: str) -> str:
+    """Make `name` a C identifier, by underscores and, if need be, a prefix."""
     plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
     return plain if plain[0].isalpha() else f"model_{plain}"
 
 
 def _inert(value: Any) -> str:
-    """JSON in ASCII on one line, with nothing that ends a comment or starts a trigraph."""
+    """Return JSON in ASCII on one line, with nothing that ends a comment or starts a trigraph."""
     return json.dumps(value).replace("*", r"\u002a").replace("?", r"\u003f")

@@ -1,4 +1,4 @@
-"""A model's graph in float32 alone, its input included, and a measure of what that costs."""
+"""Traces a model in float32 alone, its input included, and measures what that costs in accuracy."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,21 +7,25 @@ import numpy as np
 
 from distill.backends.float_pairs import in_pairs
 from distill.backends.graph import Graph
-from distill.backends.numpy_ops import blocks
+from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.onnx_session import compiled
 from distill.backends.ops import Floats
 from distill.backends.symbols import Op
 from distill.backends.tracer import Tracer
 from distill.errors import InvalidInput
 from distill.exports.precision_check import with_precision_check
-from distill.exports.subject import Subject
-from distill.posterior.units import Units, as_gaussian
+from distill.exports.source import ExportSource
+from distill.likelihoods.outputs import Likelihoods
 from distill.runtime.graphs import GraphName
 from distill.students.targets import MOST_UNDER_HALF, Targets, variance_floor
 
-_POINTS = 1_000  # Near the data, again across the bounds, and at most so many of the rows.
-_NEGLIGIBLE_KL = 1e-4  # At one point: a std that is off by 1%, or a mean by 1.4% of its std.
-_LEAST_ALLOWED_KL = 0.01  # The default `target_kl`. A stricter one may be out of float32's reach.
+# A graph is measured at this many points near the data, as many across the bounds, and up to as
+# many rows.
+_POINTS = 1_000
+# At one point, this KL is a std that is off by 1%, or a mean that is off by 1.4% of its std.
+_NEGLIGIBLE_KL = 1e-4
+# The default `target_kl` is always allowed, since a stricter one may be out of float32's reach.
+_LEAST_ALLOWED_KL = 0.01
 # Pairs take about 40 times the steps and 5 times the numbers, so larger graphs are not rewritten.
 _MOST_STEPS_IN_PAIRS, _MOST_NUMBERS_IN_PAIRS = 3_000, 2**23
 _ADVICE = (
@@ -45,14 +49,20 @@ class Float32Graph:
 
 
 class _Rounding(NamedTuple):
-    """How a graph's answers differ from the model's, for the worst output. NaN counts as inf."""
+    """How a graph's answers differ from the model's, for the worst output. NaN counts as infinite.
 
-    kl: float  # The larger of the averages near the data and across the bounds.
-    worst_kl: float  # At any one point.
-    share_under_half: float  # Of the points, at which its std is under half the model's.
+    Attributes:
+        kl: the larger of the mean KLs near the data and across the bounds.
+        worst_kl: the largest KL at any one point.
+        share_under_half: the share of points at which its std is under half the model's.
+    """
+
+    kl: float
+    worst_kl: float
+    share_under_half: float
 
 
-def float32_graph(subject: Subject, name: GraphName) -> Float32Graph:
+def float32_graph(source: ExportSource, name: GraphName) -> Float32Graph:
     """Trace the model in plain float32 if that is right at every point tried, and else in pairs.
 
     Raises:
@@ -60,18 +70,18 @@ def float32_graph(subject: Subject, name: GraphName) -> Float32Graph:
     """
 
     def traced(dtype: type) -> Graph:
-        xp = Tracer(len(subject.box.inputs), np.float32, dtype)
-        return with_precision_check(subject.graph(xp, name, dtype="float32"))
+        xp = Tracer(len(source.inputs), np.float32, dtype)
+        return with_precision_check(source.graph(xp, name, dtype="float32"))
 
-    x, pairs = np.vstack([subject.points(_POINTS), subject.rows(_POINTS)]), False
+    x, pairs = np.vstack([source.test_points(_POINTS), source.rows(_POINTS)]), False
     with np.errstate(all="ignore"):  # The measure finds whatever overflows.
-        rounding = _rounding(subject, graph := traced(np.float32), x)
+        rounding = _rounding(source, graph := traced(np.float32), x)
         if rounding.worst_kl > _NEGLIGIBLE_KL and _suits_pairs(double := traced(np.float64)):
-            finer = _rounding(subject, paired := in_pairs(double), x)
+            finer = _rounding(source, paired := in_pairs(double), x)
             # Pairs are slower, and do not help where the rounding of x or y itself is the error.
             if 2 * finer.worst_kl < rounding.worst_kl:
                 graph, rounding, pairs = paired, finer, True
-    return Float32Graph(graph, pairs, rounding.kl, _judge(rounding, subject))
+    return Float32Graph(graph, pairs, rounding.kl, _judge(rounding, source))
 
 
 def _suits_pairs(graph: Graph) -> bool:
@@ -79,9 +89,9 @@ def _suits_pairs(graph: Graph) -> bool:
     return len(graph.steps) <= _MOST_STEPS_IN_PAIRS and numbers <= _MOST_NUMBERS_IN_PAIRS
 
 
-def _judge(rounding: _Rounding, subject: Subject) -> list[str]:
+def _judge(rounding: _Rounding, source: ExportSource) -> list[str]:
     """Refuse a graph that is too coarse. If `max_kl` is null, return a warning instead."""
-    options = subject.distillation.options
+    options = source.state.distillation.options
     allowed = min(max(options.target_kl, _LEAST_ALLOWED_KL), options.max_kl or np.inf)
     finite = np.isfinite(rounding.worst_kl)
     if not finite:
@@ -98,12 +108,12 @@ def _judge(rounding: _Rounding, subject: Subject) -> list[str]:
     raise InvalidInput(message, code="needs_float64")
 
 
-def _rounding(subject: Subject, graph: Graph, x: Floats) -> _Rounding:
-    """Measure `graph` at the GP's points `x`: those of `Subject.points`, and then rows."""
-    means, variances = subject.moments(x)
-    ours = _moments(graph, subject.as_given(x).astype(np.float32), variances, subject.units)
+def _rounding(source: ExportSource, graph: Graph, x: Floats) -> _Rounding:
+    """Measure `graph` at the transformed points `x`: the source's test points, and then its rows."""
+    means, variances, _ = source.state.latent_runtime().run(x, precision="float64")
+    ours = _moments(graph, source.as_given(x).astype(np.float32), variances, source.likelihoods)
     figures = []
-    for j, prior in enumerate(subject.priors):
+    for j, prior in enumerate(source.priors):
         floor = variance_floor(prior, x, means[:, j])
         model = Targets(x, means[:, j], variances[:, j] + floor, floor)
         mean, variance = (values[:, j] for values in ours)
@@ -114,8 +124,10 @@ def _rounding(subject: Subject, graph: Graph, x: Floats) -> _Rounding:
     return _Rounding(*np.where(np.isnan(worst), np.inf, worst).tolist())
 
 
-def _moments(graph: Graph, x: Floats, variances: Floats, units: Units) -> tuple[Floats, Floats]:
-    """Run `graph`, and return the GP's moments. One of the mean alone gets `variances`."""
+def _moments(
+    graph: Graph, x: Floats, variances: Floats, likelihoods: Likelihoods
+) -> tuple[Floats, Floats]:
+    """Run `graph`, and return the latent moments. A graph of the mean alone gets `variances`."""
     run, parts = compiled(graph), []
     for rows in blocks(len(x), max(step.width for step in graph.steps)):
         named = dict(zip(graph.outputs, run(x[rows]), strict=True))
@@ -125,10 +137,11 @@ def _moments(graph: Graph, x: Floats, variances: Floats, units: Units) -> tuple[
             mean = (features * weights).sum(axis=-1)
             variance = np.square(features.swapaxes(0, 1) @ factor).sum(axis=-1).T
         elif "variance" in named:
-            mean, variance = as_gaussian(named["mean"], named["variance"], units.mask)
+            mean, variance = likelihoods.latent_moments(named["mean"], named["variance"])
         else:
-            mean, variance = named["mean"], variances[rows]
-            mean = np.where(units.mask, np.log(mean, dtype=np.float64) - variance / 2, mean)
+            variance = variances[rows]
+            mean = likelihoods.link(NUMPY, named["mean"].astype(np.float64))
+            mean = mean - likelihoods.variance_weights * variance
         parts.append((mean if finite else mean * np.nan, variance))
     columns = zip(*parts, strict=True)
     mean, variance = (np.concatenate(column, dtype=np.float64) for column in columns)

@@ -1,18 +1,19 @@
-"""A model's ONNX files. See docs/onnx.md."""
+"""Exports a model as an ONNX file. See docs/onnx.md."""
 
 import json
-from typing import get_args
 
 import numpy as np
+from pydantic import Field
 
 from distill.backends.onnx_emitter import to_onnx
 from distill.backends.tracer import Tracer
 from distill.errors import InvalidInput
 from distill.exports.float32 import float32_graph
 from distill.exports.precision_check import PRECISE, with_precision_check
-from distill.exports.subject import File, Subject
-from distill.records import require_choice
+from distill.exports.source import ExportedFile, ExportOptions, ExportSource
 from distill.runtime.graphs import GraphName, Precision
+
+FORMAT_VERSION = 2
 
 _REQUIRES = {
     "float64": "true float64 arithmetic. A runtime that computes doubles in float32, as OpenVINO "
@@ -22,27 +23,31 @@ _REQUIRES = {
 }
 
 
-def onnx_file(subject: Subject, name: GraphName, precision: Precision, dtype: Precision) -> File:
-    require_choice(name, "graph", get_args(GraphName))
-    require_choice(precision, "precision", get_args(Precision))
-    require_choice(dtype, "dtype", get_args(Precision))
+class OnnxOptions(ExportOptions):
+    graph: GraphName = Field("predict", description="What the graph computes.")
+    dtype: Precision = Field(
+        "float64", description="The type of the input, the outputs, and all but a network's layers."
+    )
+
+
+def onnx_file(source: ExportSource, options: OnnxOptions) -> ExportedFile:
+    name, precision, dtype = options.graph, options.precision, options.dtype
     single = dtype == "float32"
     if single and precision == "float64":
         raise InvalidInput("precision: cannot be 'float64' in a file whose dtype is 'float32'")
     facts = {
-        # A reader that knows only version 1 gives indices in float64, and must not take these.
-        "format_version": 2 if subject.codes or single else 1,
-        **subject.facts,
+        "format_version": FORMAT_VERSION,
+        **source.metadata,
         "dtype": dtype,
         "requires": _REQUIRES[dtype],
     }
     if single:
-        made = float32_graph(subject, name)
+        made = float32_graph(source, name)
         graph, warnings = made.graph, made.warnings
         facts |= {"float32_kl": made.kl, "float32_pairs": made.pairs}
     else:
-        xp = Tracer(len(subject.box.inputs), np.dtype(precision).type)
-        graph, warnings = with_precision_check(subject.graph(xp, name)), []
+        xp = Tracer(len(source.inputs), np.dtype(precision).type)
+        graph, warnings = with_precision_check(source.graph(xp, name)), []
         facts |= {"float32_kl": None, "float32_pairs": False}
     metadata = {key: json.dumps(value) for key, value in (facts | {"warnings": warnings}).items()}
-    return File(to_onnx(graph, name, metadata, condition=PRECISE), warnings)
+    return ExportedFile(to_onnx(graph, name, metadata, condition=PRECISE), warnings)

@@ -13,9 +13,10 @@ from distill.backends.tracer import Tracer
 
 PRECISE = "precise"
 
-# The residual of the test's sum: far above each type's rounding, and far below the next coarser's.
+# The test's sum leaves this residual, which is far above the type's rounding and far below the next
+# coarser type's.
 _RESIDUALS = {np.float64: 2.0**-38, np.float32: 2.0**-16}
-_EXPONENTS = (0.3, -0.2)  # Any will do that 16 bits and float32 both round.
+_EXPONENTS = (0.3, -0.2)  # Any two numbers will do that both 16 bits and float32 must round.
 
 
 def with_precision_check(graph: Graph) -> Graph:

@@ -1,1 +1,1 @@
-"""The files that a model is stored in."""
+"""The files that a model is stored in. `upgrade.py` holds all knowledge of earlier versions."""

@@ -1,4 +1,4 @@
-"""Writing a user's file, so that neither a failure nor a power cut leaves half of one."""
+"""Reads and writes a user's files. Neither a failure nor a power cut leaves half of one."""
 
 import os
 import secrets
@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
+from distill import limits
 from distill.errors import InvalidInput
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -27,6 +28,14 @@ def write(path: FilePath, data: bytes) -> None:
             _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise InvalidInput(f"cannot write {path}: {error.strerror}", code="file_error") from None
+
+
+def read_model_file(path: FilePath) -> bytes:
+    try:
+        limits.require(Path(path).stat().st_size, limits.FILE_BYTES, "bytes in the model file")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"cannot read {path}: {error.strerror}", code="file_error") from None
 
 
 def is_stream(path: FilePath) -> bool:

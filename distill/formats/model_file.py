@@ -1,4 +1,4 @@
-"""The model file. It holds numbers and JSON only; graphs are rebuilt from them on every load.
+"""The model file. It holds numbers and JSON only, and graphs are rebuilt from them on every load.
 
 Each teacher and student says how it is stored. This module only knows which kinds there are.
 """
@@ -14,101 +14,124 @@ from distill.data import container
 from distill.data.inputs import Input, Inputs, require_distinct
 from distill.data.reading import TableReading
 from distill.data.stored import Arrays, prefixed
+from distill.domain.domain import Domain
 from distill.errors import BadFile, InvalidInput
+from distill.formats.observations_file import observation_arrays, read_observation_arrays
+from distill.formats.upgrade import upgrade_model
+from distill.likelihoods.outputs import AnyLikelihood, Likelihoods
 from distill.options import Options
 from distill.pipeline.distillation import Distillation
-from distill.pipeline.ledger import Ledger, LedgerRecord
-from distill.pipeline.observations import Observations
+from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.origin import Origin
-from distill.posterior.box import Box
-from distill.posterior.units import Units
+from distill.pipeline.output_group import FitRecord, OutputGroup
+from distill.pipeline.row_index import Ids, RowIndex
 from distill.records import Record, unknown
 from distill.report.fidelity import Fidelity
-from distill.students.anchored.student import AnchoredRecord, AnchoredStudent
 from distill.students.base import Student
 from distill.students.compact.student import CompactRecord, CompactStudent
+from distill.students.deep_kernel.student import DeepKernelRecord, DeepKernelStudent
 from distill.students.kernel import KernelStudent
+from distill.students.radial.student import RadialRecord, RadialStudent
 from distill.students.shared import SharedRecord, SharedStudent
-from distill.students.warped.student import WarpedRecord, WarpedStudent
-from distill.teachers.base import Teacher
+from distill.teachers.base import StoredTeacher
+from distill.teachers.black_box import BlackBoxSummary
 from distill.teachers.exact import ExactTeacher
-from distill.teachers.function import AbsentTeacher
-from distill.teachers.groups import GroupedTeacher
+from distill.teachers.gp import TeacherRecord
 from distill.teachers.inducing import InducingTeacher
-from distill.teachers.process import ProcessRecord
 from distill.teachers.shared import SharedTeacher
 
 FORMAT, VERSION = "gp-distill model", 3
 
 _TEACHERS: dict[str, Any] = {
-    kind.stored_as: kind for kind in (ExactTeacher, GroupedTeacher, InducingTeacher, AbsentTeacher)
+    kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher, BlackBoxSummary)
 }
-# By the field of `_Output` that holds its record. A kernel student has none.
+# Each key is the field of `_GroupRecord` that holds the student's record. A kernel student has none.
 _STUDENTS: dict[str, type[Student[Any]]] = {
-    "anchored": AnchoredStudent,
+    "anchored": RadialStudent,
     "network": CompactStudent,
-    "warped": WarpedStudent,
+    "warped": DeepKernelStudent,
     "comparison": BaselineStudent,
 }
+_ID_LISTS = ("forgotten", "explained", "withheld")
 
 
-class _Output(ProcessRecord):
-    name: str
-    anchored: AnchoredRecord | None = None
+class _GroupRecord(TeacherRecord):
+    """An output group: its teacher's fields, its outputs, and the record of its student."""
+
+    names: tuple[str, ...] = Field(min_length=1, max_length=limits.OUTPUTS)
+    likelihoods: tuple[AnyLikelihood, ...] = Field(max_length=limits.OUTPUTS)
+    fit: FitRecord
+    anchored: RadialRecord | None = None
     network: CompactRecord | None = None
-    warped: WarpedRecord | None = None
+    warped: DeepKernelRecord | None = None
     comparison: BaselineRecord | None = None
-    shared: SharedRecord | None = None  # Then it is the only one, and stands for all.
+    shared: SharedRecord | None = None
 
     @field_validator("teacher")
     @classmethod
-    def _known(cls, kind: str) -> str:
+    def _require_known(cls, kind: str) -> str:
         if kind not in _TEACHERS:
             raise ValueError(unknown("teacher", kind, list(_TEACHERS)))
         return kind
 
 
+class _RowIndexRecord(Record):
+    table: int = Field(ge=0, le=LARGEST_NUMBER)
+    fitted: int = Field(ge=0, le=LARGEST_NUMBER)
+    fit_saw_forgotten: bool = False
+
+
 class _Manifest(Record):
+    """The file's JSON. `outputs` lists the output groups, and `ledger` is the row index."""
+
     inputs: tuple[Input, ...]
-    outputs: tuple[_Output, ...] = Field(min_length=1, max_length=limits.SEPARATE_OUTPUTS)
+    outputs: tuple[_GroupRecord, ...] = Field(min_length=1, max_length=limits.SEPARATE_OUTPUTS)
     distilled: int = Field(ge=0)
     options: Options
     fidelity: Fidelity
-    ledger: LedgerRecord | None = None  # Version 1 has none.
+    ledger: _RowIndexRecord
     reading: TableReading = TableReading()
     doubts: tuple[str, ...] = ()
+    searches_margin: bool = False
 
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
     """Write the model file, in which nothing is left of the values of forgotten observations."""
-    bounds, origin = model.units.bounds, model.origin
-    observations = observations.erased(model.ledger.is_forgotten(observations), bounds[:, 0])
-    arrays, outputs = {"bounds": bounds, **observations.arrays()}, []
-    if origin.unstated_ends is not None:
-        arrays["unstated_ends"] = origin.unstated_ends
-    for i, name in enumerate(model.output_names[: len(model.students)]):
-        teacher, student = (model.shared or model.teachers[i]).stored(), model.students[i].stored()
+    index, origin = model.row_index, model.origin
+    observations = observations.erased(index.is_forgotten(observations), model.domain.low)
+    arrays = {"bounds": model.domain.bounds, "unstated_ends": origin.unstated_ends}
+    arrays |= observation_arrays(observations)
+    ids = {name: getattr(index, name) for name in _ID_LISTS}
+    records = []
+    for i, group in enumerate(model.groups):
+        teacher, student = group.teacher.to_stored(), group.student.to_stored()
         arrays |= prefixed(i, prefixed("teacher", teacher.arrays) | student.arrays)
-        outputs.append(_Output(name=name, **teacher.fields, **student.fields))
-    ledger = model.ledger.stored()
-    arrays |= prefixed("ledger", ledger.arrays)
+        ids[f"of/{i}"] = group.row_ids
+        own = {"names": group.names, "likelihoods": tuple(group.likelihoods), "fit": group.fit}
+        records.append(_GroupRecord(**own, **teacher.fields, **student.fields))
+    arrays |= prefixed("ledger", {name: values.astype(np.float64) for name, values in ids.items()})
     manifest = _Manifest(
-        ledger=LedgerRecord(**ledger.fields),
-        inputs=model.units.inputs.items,
-        outputs=tuple(outputs),
+        inputs=model.domain.inputs.items,
+        outputs=tuple(records),
         distilled=model.distilled,
         options=model.options,
         fidelity=model.fidelity,
+        ledger=_RowIndexRecord(
+            table=index.table, fitted=index.fitted, fit_saw_forgotten=index.fit_saw_forgotten
+        ),
         reading=origin.reading,
         doubts=origin.doubts,
+        searches_margin=origin.searches_margin,
     )
     return container.pack(FORMAT, VERSION, manifest.model_dump(mode="json"), arrays)
 
 
 def loads(data: bytes) -> tuple[Distillation, Observations]:
-    content, arrays = container.unpack(data, FORMAT, VERSION)
+    """Read a model file of any released version, and check each of its parts."""
+    unpacked = container.unpack(data, FORMAT, VERSION)
     try:
-        return _read(_Manifest.parse(content, "manifest"), arrays), Observations.from_arrays(arrays)
+        content, arrays = upgrade_model(unpacked.version, unpacked.manifest, unpacked.arrays)
+        return _read(_Manifest.parse(content, "manifest"), arrays), read_observation_arrays(arrays)
     except BadFile:
         raise
     except InvalidInput as error:
@@ -116,59 +139,85 @@ def loads(data: bytes) -> tuple[Distillation, Observations]:
 
 
 def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
-    inputs = Inputs(manifest.inputs)
-    logs = tuple(output.log for output in manifest.fidelity.outputs)
-    units = Units(inputs, arrays.take("bounds", len(inputs), 2), logs)
-    numeric = set(inputs.logs) <= set(inputs.numeric)
-    arrays.require(numeric and bool((units.bounds[inputs.logs] > 0).all()), "bounds")
-    box = units.box
-    levels = all(list(box.bounds[i]) == [0, inputs.level_counts[i] - 1] for i in inputs.categorical)
-    arrays.require(levels and bool((box.low <= box.high).all()), "bounds")
-    names = tuple(output.name for output in manifest.fidelity.outputs)
+    domain = _read_domain(Inputs(manifest.inputs), arrays)
+    groups: list[OutputGroup] = []
+    for i in range(len(manifest.outputs)):
+        start = groups[-1].columns.stop if groups else 0
+        groups.append(_read_group(manifest, i, start, domain.transformed, arrays))
+    names = tuple(name for group in groups for name in group.names)
     require_distinct(names, "outputs")
-    stated = tuple(output.name for output in manifest.outputs)
-    teachers, students, shared = list[Teacher](), [], None
-    for i, output in enumerate(manifest.outputs):
-        prior, own = output.prior.resolve(inputs, f"outputs[{i}].prior"), arrays.under(i)
-        output, kept = output.model_copy(update={"prior": prior}), own.under("teacher")
-        students.append(_read_student(output, box, own))
-        if record := output.shared:
-            arrays.require(len(stated) == 1, "shared")
-            shared = SharedTeacher.restored(output, inputs, kept, record.outputs)
-            students = [
-                SharedStudent.restored((record, students[0], shared.scales), prior, box, own)
-            ]
-        teachers += (
-            shared.outputs if shared else [_TEACHERS[output.teacher].restored(output, inputs, kept)]
-        )
-    arrays.require(stated == names[: len(stated)] and len(teachers) == len(names), "report")
-    if manifest.ledger:
-        ledger = Ledger.restored(manifest.ledger, teachers[: len(students)], arrays.under("ledger"))
-    else:
-        ledger = Ledger.matching(teachers[: len(students)], manifest.distilled)
-    arrays.require(ledger.fitted <= manifest.distilled, "ledger")
-    ends = None
-    if "unstated_ends" in arrays:
-        ends = arrays.take("unstated_ends", len(inputs), 2, nan=True)
-        arrays.require(bool(np.isnan(ends[list(inputs.categorical)]).all()), "unstated_ends")
+    arrays.require(names == tuple(output.name for output in manifest.fidelity.outputs), "report")
+
+    ledger = arrays.under("ledger")
+    lists: dict[str, Any] = {
+        name: _read_ids(ledger, name, None, 2 * LARGEST_NUMBER) for name in _ID_LISTS
+    }
+    arrays.require(manifest.ledger.fitted <= manifest.distilled, "ledger")
+    ends = arrays.take("unstated_ends", len(domain.inputs), 2, nan=True)
+    arrays.require(bool(np.isnan(ends[list(domain.inputs.categorical)]).all()), "unstated_ends")
     return Distillation(
-        units,
-        names,
-        tuple(teachers),
-        tuple(students),
-        manifest.distilled,
-        manifest.options.settled(False),
-        manifest.fidelity,
-        ledger,
-        Origin(manifest.reading, manifest.doubts, ends),
-        shared,
+        domain=domain,
+        groups=tuple(groups),
+        distilled=manifest.distilled,
+        options=manifest.options,
+        fidelity=manifest.fidelity,
+        row_index=RowIndex(**dict(manifest.ledger), **lists),
+        origin=Origin(ends, manifest.reading, manifest.doubts, manifest.searches_margin),
     )
 
 
-def _read_student(output: _Output, box: Box, arrays: Arrays) -> Student[Any]:
-    stated = [
-        (kind, record) for name, kind in _STUDENTS.items() if (record := getattr(output, name))
-    ]
+def _read_domain(inputs: Inputs, arrays: Arrays) -> Domain:
+    bounds = arrays.take("bounds", len(inputs), 2)
+    logs_are_numeric = set(inputs.logs) <= set(inputs.numeric)
+    arrays.require(logs_are_numeric and bool((bounds[inputs.logs] > 0).all()), "bounds")
+    span_levels = all(
+        list(bounds[i]) == [0, inputs.level_counts[i] - 1] for i in inputs.categorical
+    )
+    arrays.require(span_levels and bool((bounds[:, 0] <= bounds[:, 1]).all()), "bounds")
+    return Domain(inputs, bounds)
+
+
+def _read_group(
+    manifest: _Manifest, i: int, start: int, domain: Domain, arrays: Arrays
+) -> OutputGroup:
+    """Read the group at position `i`, whose first output is the model's column `start`."""
+    record, own = manifest.outputs[i], arrays.under(i)
+    prior = record.prior.resolve(domain.inputs, f"outputs[{i}].prior")
+    record = record.model_copy(update={"prior": prior})
+    p = record.shared.outputs if record.shared else 1
+    arrays.require(len(record.names) == len(record.likelihoods) == p, "outputs")
+    student = _read_student(record, domain, own)
+    teacher: StoredTeacher
+    if record.shared:
+        arrays.require(len(manifest.outputs) == 1, "shared")
+        teacher = shared = SharedTeacher.from_stored(record, domain.inputs, own.under("teacher"), p)
+        parts = record.shared, student, shared.scales
+        student = SharedStudent.from_stored(parts, prior, domain, own)
+    else:
+        teacher = _TEACHERS[record.teacher].from_stored(record, domain.inputs, own.under("teacher"))
+    arrays.require(teacher.rows is not None or not record.fit.keeps_rows, "fit")
+    count = len(teacher.rows.y) if teacher.rows and record.fit.keeps_rows else 0
+    return OutputGroup(
+        columns=range(start, start + p),
+        names=record.names,
+        likelihoods=Likelihoods(record.likelihoods),
+        teacher=teacher,
+        student=student,
+        fit=record.fit,
+        row_ids=_read_ids(arrays.under("ledger"), f"of/{i}", count, manifest.ledger.table),
+    )
+
+
+def _read_student(record: _GroupRecord, domain: Domain, arrays: Arrays) -> Student[Any]:
+    stated = [(kind, own) for name, kind in _STUDENTS.items() if (own := getattr(record, name))]
     arrays.require(len(stated) <= 1, "network")
-    kind, record = stated[0] if stated else (KernelStudent, None)
-    return kind.restored(record, output.prior, box, arrays)
+    kind, own = stated[0] if stated else (KernelStudent, None)
+    return kind.from_stored(own, record.prior, domain, arrays)
+
+
+def _read_ids(arrays: Arrays, name: str, count: int | None, end: int) -> Ids:
+    """Read distinct whole numbers below `end`."""
+    ids = arrays.take(name, count)
+    in_range = ((ids % 1 == 0) & (ids >= 0) & (ids < end)).all()
+    arrays.require(bool(in_range) and len(np.unique(ids)) == len(ids), name)
+    return ids.astype(np.int64)

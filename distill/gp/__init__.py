@@ -1,1 +1,1 @@
-"""A Gaussian process as data: kernels, priors and the GP spec."""
+"""A Gaussian process as data: kernels, priors and training rows."""

@@ -1,4 +1,4 @@
-"""Draws from a kernel's prior that are functions, by random features.
+"""Draws functions from a GP prior by random Fourier features.
 
 Each draw has frequencies of its own, so the covariance across draws is exactly the kernel's.
 """
@@ -18,20 +18,21 @@ FEATURES = 512  # A sum of so many waves is Gaussian to well within what draws c
 _GAUSSIAN_STRETCH = 2.0 ** np.arange(0.5, 4.5, 0.5)
 _STUDENT_STRETCH = 10.0 ** np.arange(1, 7)
 
-_BLOCK_ROWS = 4096  # Their features take 16 MB.
+_BLOCK_ROWS = 4096  # The features of this many points take 16 MB.
 
-Features: TypeAlias = Callable[[Floats], Floats]  # From N x d points to N x FEATURES.
-Draw: TypeAlias = Callable[[Floats], Floats]  # From N rows to one function's N values.
+Features: TypeAlias = Callable[[Floats], Floats]  # This maps N x d points to N x FEATURES.
+Draw: TypeAlias = Callable[[Floats], Floats]  # This maps N rows to one function's N values.
 
 
 class Spectrum(NamedTuple):
-    """For each feature, the squared length of its frequency, and its importance weight."""
+    """Each feature's squared frequency and its importance weight."""
 
     squared: Floats
     weights: Floats
 
 
 def draw(features: Features, rng: np.random.Generator) -> Draw:
+    """Return a random Gaussian combination of `features`."""
     weights = rng.standard_normal(FEATURES) / np.sqrt(FEATURES)
 
     def values(z: Floats) -> Floats:
@@ -48,7 +49,7 @@ def waves(
     spectrum: Callable[[int, np.random.Generator], Spectrum],
     rng: np.random.Generator,
 ) -> Features:
-    """Cosines in random directions, for a kernel that is isotropic."""
+    """Return the random Fourier features of an isotropic kernel with this `spectrum`."""
     directions = rng.standard_normal((dimensions, FEATURES))
     directions /= np.linalg.norm(directions, axis=0)
     squared, weights = spectrum(dimensions, rng)
@@ -58,25 +59,26 @@ def waves(
 
 
 def gaussian(dimensions: int, rng: np.random.Generator) -> Spectrum:
+    """Sample the spectrum of the RBF kernel."""
     gamma, weights = _stretched_gamma(dimensions / 2, _GAUSSIAN_STRETCH, rng)
     return Spectrum(2 * gamma, weights)
 
 
 def student_t(dimensions: int, nu: float, rng: np.random.Generator) -> Spectrum:
-    """With `2 nu` degrees of freedom: a Gaussian over a gamma's root."""
+    """Sample the spectrum of a Matern kernel, a Student t with `2 nu` degrees of freedom."""
     gamma, weights = _stretched_gamma(nu, 1 / _STUDENT_STRETCH, rng)
     return Spectrum(rng.chisquare(dimensions, FEATURES) * nu / gamma, weights)
 
 
 def signs(rng: np.random.Generator, *shape: int) -> Floats:
-    """`shape x FEATURES`."""
+    """Draw random signs, `shape x FEATURES`."""
     return 2.0 * rng.integers(2, size=(*shape, FEATURES)) - 1.0
 
 
 def _stretched_gamma(
     shape: float, stretches: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """Weighted samples of `Gamma(shape, 1)`, drawn from a mixture with its stretched copies."""
+    """Importance-sample `Gamma(shape, 1)` from a mixture with its stretched copies."""
     scales = np.concatenate([np.ones(len(stretches)), stretches])
     samples = rng.gamma(shape, 1.0, FEATURES) * rng.choice(scales, FEATURES)
     log_ratio = samples[:, None] * (1 - 1 / stretches) - shape * np.log(stretches)

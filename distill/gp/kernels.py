@@ -1,4 +1,4 @@
-"""The kernels. Each class is a node of the GP spec, and all that there is to say about it.
+"""The kernels. Each class is a node of the GP spec, and holds all that is known about that kernel.
 
 Below, `r = |(x - x') / lengthscale|` over the node's `dims`, and every formula is multiplied by the
 node's `variance`.
@@ -25,23 +25,23 @@ from distill.gp.draws import FEATURES, Features, Spectrum
 from distill.gp.node import Node, Parameter
 from distill.records import NonNegative, Numbers, Positive, Positives
 
-_FAR_FROM_LEVELS = 1e3
+_FAR_FROM_LEVELS = 1e3  # `Embedded` places a value that is no level this far from every level.
 
 
-class _Scaled(Node):
+class _Lengthscaled(Node):
     lengthscale: Positives = (1.0,)
 
     _per_dimension: ClassVar[tuple[str, ...]] = ("lengthscale",)
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
-        """The coordinates in which the kernel is isotropic, with a lengthscale of 1."""
+        """Return the coordinates in which the kernel is isotropic, with a lengthscale of 1."""
         return xp.columns(x, self.positions) / xp.constant(self.lengthscale)
 
-    def over(self, scale: Floats) -> Self:
+    def rescale_inputs(self, scale: Floats) -> Self:
         lengthscale = self.lengthscale / scale[list(self.positions)]
         return self.model_copy(update={"lengthscale": tuple(lengthscale.tolist())})
 
-    def usual(self) -> Self:
+    def with_defaults(self) -> Self:
         d = len(self.positions)  # The distance between standardised points grows as its root.
         return self.model_copy(update={"variance": 1.0, "lengthscale": (math.sqrt(d),) * d})
 
@@ -50,7 +50,7 @@ class _Scaled(Node):
         return {"lengthscale": Parameter(self.lengthscale, centre, 2.0, (1e-5, 1e4), tied=True)}
 
 
-class _Stationary(_Scaled):
+class _Stationary(_Lengthscaled):
     @property
     def stationary(self) -> bool:
         return True
@@ -60,17 +60,17 @@ class _Stationary(_Scaled):
 
 
 class Radial(_Stationary):
-    """A function of the distance between `coordinates`."""
+    """A kernel that depends only on the distance between `coordinates`."""
 
     @abstractmethod
     def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
-        """The kernel at `r^2`."""
+        """Return the kernel's value at the squared distance `r^2`."""
 
     @abstractmethod
     def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
-        """A sample of the profile's Fourier transform."""
+        """Sample frequencies from the kernel's spectral density."""
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+    def _cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         a, b = self.coordinates(xp, a), self.coordinates(xp, b)
         return self._profile(xp, xp.squared_distance(a, b, rough=self.smoothness < 1))
 
@@ -170,11 +170,11 @@ class Periodic(_Gaussian):
         circle = xp.sin(xp.concat([angle, angle + math.pi / 2]))
         return circle / xp.concat([xp.constant(self.lengthscale)] * 2)
 
-    def over(self, scale: Floats) -> Self:
+    def rescale_inputs(self, scale: Floats) -> Self:
         period = self.period / scale[list(self.positions)]
         return self.model_copy(update={"period": tuple(period.tolist())})
 
-    def usual(self) -> Self:
+    def with_defaults(self) -> Self:
         return self.model_copy(update={"variance": 1.0})
 
     def _parameters(self) -> dict[str, Parameter]:
@@ -185,7 +185,7 @@ class Periodic(_Gaussian):
         }
 
 
-class _DotProduct(_Scaled):
+class _DotProduct(_Lengthscaled):
     offset: NonNegative
 
     @property
@@ -200,13 +200,13 @@ class _DotProduct(_Scaled):
     def stationary(self) -> bool:
         return False
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return self._raised(self.coordinates(xp, a) @ xp.across(self.coordinates(xp, b)))
+    def _cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        return self._power_of(self.coordinates(xp, a) @ xp.across(self.coordinates(xp, b)))
 
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
-        return self._raised(xp.sum_squares(self.coordinates(xp, a)))
+        return self._power_of(xp.sum_squares(self.coordinates(xp, a)))
 
-    def _raised(self, product: Tensor) -> Tensor:
+    def _power_of(self, product: Tensor) -> Tensor:
         return reduce(operator.mul, [product + self.offset] * self.power)
 
     def _features(self, rng: np.random.Generator) -> Features:
@@ -253,13 +253,13 @@ class Constant(Node):
     def stationary(self) -> bool:
         return True
 
-    def over(self, scale: Floats) -> Self:
+    def rescale_inputs(self, scale: Floats) -> Self:
         return self
 
-    def usual(self) -> Self:
+    def with_defaults(self) -> Self:
         return self.model_copy(update={"variance": 1.0})
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+    def _cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         return xp.fill(a, 1.0) * xp.across(xp.fill(b, 1.0))
 
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
@@ -283,7 +283,7 @@ class Categorical(_Stationary):
     def smoothness(self) -> float:
         return math.inf
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+    def _cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         lengths = xp.constant(self.lengthscale)
         terms = (
             (xp.equal(xp.columns(a, [i]), xp.across(xp.columns(b, [i]))) - 1) / lengths[..., [k]]
@@ -317,7 +317,7 @@ class Embedded(_Gaussian):
     reads = "levels"
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
-        """What is no level lies far from all, along an axis of its own."""
+        """Look up each level's point. What is no level lies far away, on an axis of its own."""
         which = xp.equal(xp.columns(x, self.positions), xp.constant(np.arange(len(self.points))))
         points = np.column_stack([self.points, np.full(len(self.points), -_FAR_FROM_LEVELS)])
         nowhere = _FAR_FROM_LEVELS * np.eye(points.shape[1])[-1]
@@ -355,11 +355,11 @@ class Combination(Node):
     def periods(self) -> frozenset[tuple[int, float]]:
         return frozenset(period for kernel in self.kernels for period in kernel.periods)
 
-    def over(self, scale: Floats) -> Self:
-        return self._of(kernel.over(scale) for kernel in self.kernels)
+    def rescale_inputs(self, scale: Floats) -> Self:
+        return self._with_kernels(kernel.rescale_inputs(scale) for kernel in self.kernels)
 
-    def usual(self) -> Self:
-        return self._of((kernel.usual() for kernel in self.kernels), variance=1.0)
+    def with_defaults(self) -> Self:
+        return self._with_kernels((kernel.with_defaults() for kernel in self.kernels), variance=1.0)
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -369,12 +369,12 @@ class Combination(Node):
     def resolve(self, inputs: Inputs, field: str, within: tuple[int, ...] | None = None) -> Self:
         dims = self._positions(inputs, field, within)
         kernels = enumerate(self.kernels)
-        return self._of(
+        return self._with_kernels(
             (k.resolve(inputs, f"{field}.kernels[{i}]", dims) for i, k in kernels), dims=dims
         )
 
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        return reduce(self._combine, (kernel.between(xp, a, b) for kernel in self.kernels))
+    def _cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        return reduce(self._combine, (kernel.cross_covariance(xp, a, b) for kernel in self.kernels))
 
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
         return reduce(self._combine, (kernel.diagonal(xp, a) for kernel in self.kernels))
@@ -386,7 +386,7 @@ class Combination(Node):
     def _parameters(self) -> dict[str, Parameter]:
         return {}
 
-    def _of(self, kernels: Iterable[Node], **changes: Any) -> Self:
+    def _with_kernels(self, kernels: Iterable[Node], **changes: Any) -> Self:
         return self.model_copy(update={"kernels": tuple(kernels), **changes})
 
 
@@ -399,11 +399,15 @@ class Sum(Combination):
     def formula(self) -> str:
         return " + ".join(kernel.formula for kernel in self.kernels)
 
-    def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
-        return self._of(kernel.fitted(value_of) for kernel in self.kernels)
+    def map_parameters(
+        self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True
+    ) -> Self:
+        return self._with_kernels(kernel.map_parameters(value_of) for kernel in self.kernels)
 
-    def times(self, factor: float) -> Self:
-        return self._of((k.times(factor * self.variance) for k in self.kernels), variance=1.0)
+    def scale(self, factor: float) -> Self:
+        return self._with_kernels(
+            (k.scale(factor * self.variance) for k in self.kernels), variance=1.0
+        )
 
     def terms(self) -> list[Node]:
         return [term for kernel in self.kernels for term in kernel.terms()]
@@ -422,24 +426,26 @@ class Product(Combination):
         factors = (f"({k.formula})" if isinstance(k, Sum) else k.formula for k in self.kernels)
         return " * ".join(factors)
 
-    def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
-        """One factor's variance can stand for all."""
+    def map_parameters(
+        self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True
+    ) -> Self:
+        """Free only the first factor's variance, since the others would be redundant."""
         kernels = enumerate(self.kernels)
-        return self._of(
-            k.fitted(value_of, free_variance=free_variance and not i) for i, k in kernels
+        return self._with_kernels(
+            k.map_parameters(value_of, free_variance=free_variance and not i) for i, k in kernels
         )
 
-    def times(self, factor: float) -> Self:
+    def scale(self, factor: float) -> Self:
         first, *others = self.kernels
         factor *= self.variance * math.prod(kernel.variance for kernel in others)
-        units = (kernel.model_copy(update={"variance": 1.0}).times(1.0) for kernel in others)
-        return self._of([first.times(factor), *units], variance=1.0)
+        rest = (kernel.model_copy(update={"variance": 1.0}).scale(1.0) for kernel in others)
+        return self._with_kernels([first.scale(factor), *rest], variance=1.0)
 
     def terms(self) -> list[Node]:
-        """Only the longest sum among the factors is multiplied out, lest their number explode."""
+        """Multiply out only the longest sum among the factors, so that the terms stay few."""
         longest = max(self.kernels, key=lambda kernel: len(kernel.terms()))
         others = [kernel for kernel in self.kernels if kernel is not longest]
-        return [self._of([term, *others]) for term in longest.terms()]
+        return [self._with_kernels([term, *others]) for term in longest.terms()]
 
     def _combine(self, a: Tensor, b: Tensor) -> Tensor:
         return a * b

@@ -1,4 +1,4 @@
-"""What a kernel must say about itself: its formula, its draws and what a fit may change."""
+"""The interface of a kernel: its formula, its random features, and its hyperparameters."""
 
 import inspect
 from abc import abstractmethod
@@ -19,13 +19,14 @@ from distill.records import NonNegative, Record
 
 @dataclass(frozen=True)
 class Parameter:
-    """A positive value that is fitted as its logarithm, to standardised data.
+    """A positive hyperparameter, which is fitted as its logarithm to standardised data.
 
     Attributes:
-        centre, spread: a weak Gaussian prior on the logarithm.
-        limits: of the value itself.
-        unit: a change of the logarithm that matters, which puts all on one scale for the optimiser.
-        tied: whether a fit to few rows draws its values towards one another.
+        centre, spread: the mean and std of a weak Gaussian prior on the logarithm.
+        limits: the least and the greatest value.
+        unit: the step in the logarithm that the optimiser sees as 1, so that all have like
+            curvature.
+        tied: whether a fit to few rows shrinks its values towards their mean.
     """
 
     value: float | tuple[float, ...]
@@ -37,7 +38,10 @@ class Parameter:
 
 
 class Node(Record):
-    """A node of a kernel tree. All but `resolve` and `formula` need a tree that is resolved."""
+    """A node of a kernel tree.
+
+    Call `resolve` on a tree before any other method but `formula`.
+    """
 
     variance: NonNegative = 1.0
     dims: tuple[Any, ...] | None = Field(
@@ -53,33 +57,33 @@ class Node(Record):
             raise TypeError(f"the kernel {cls.__name__} lacks {sorted(cls.__abstractmethods__)}")
 
     @abstractmethod
-    def _between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        """`between`, for a variance of 1."""
+    def _cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        """Return `cross_covariance` for a variance of 1."""
 
     @abstractmethod
     def _diagonal(self, xp: Ops, a: Tensor) -> Tensor:
-        """`diagonal`, for a variance of 1."""
+        """Return `diagonal` for a variance of 1."""
 
     @abstractmethod
     def _features(self, rng: np.random.Generator) -> Features:
-        """`random_features`, for a variance of 1."""
+        """Return `random_features` for a variance of 1."""
 
     @abstractmethod
     def _parameters(self) -> dict[str, Parameter]:
-        """The fields, besides `variance`, that a fit may change."""
+        """Return the fields, besides `variance`, that a fit may change."""
 
     @abstractmethod
-    def over(self, scale: Floats) -> Self:
-        """The same kernel of the inputs divided by `scale`, which has a value for every input."""
+    def rescale_inputs(self, scale: Floats) -> Self:
+        """Return the kernel that gives the same values on the inputs divided by `scale`."""
 
     @abstractmethod
-    def usual(self) -> Self:
-        """With the values from which a fit to standardised data starts."""
+    def with_defaults(self) -> Self:
+        """Return this kernel with the values from which a fit to standardised data starts."""
 
     @property
     @abstractmethod
     def smoothness(self) -> float:
-        """The `nu` of the Matern kernel whose functions are as rough; infinite if none is."""
+        """The `nu` of the Matern kernel whose functions are as rough. It may be infinite."""
 
     @property
     @abstractmethod
@@ -88,29 +92,32 @@ class Node(Record):
 
     @property
     def periods(self) -> frozenset[tuple[int, float]]:
-        """Each input along which a part of it repeats, with the period."""
+        """The position and the period of each input along which a part of the kernel repeats."""
         return frozenset()
 
-    def between(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        """`k(a_i, b_j)` for `a`: N x d and `b`: M x d, as N x M."""
-        return self._times_variance(self._between(xp, a, b))
+    def cross_covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
+        """Return `k(a_i, b_j)`, N x M, for `a` of N x d and `b` of M x d."""
+        return self._times_variance(self._cross_covariance(xp, a, b))
 
     def diagonal(self, xp: Ops, a: Tensor) -> Tensor:
-        """`k(a_i, a_i)`: N x 1."""
+        """Return `k(a_i, a_i)`, N x 1."""
         return self._times_variance(self._diagonal(xp, a))
 
     def random_features(self, rng: np.random.Generator) -> Features:
-        """Independent random functions `phi_j` with `E[phi_j(x) phi_j(x')] = k(x, x')`."""
+        """Draw independent functions `phi_j` with `E[phi_j(x) phi_j(x')] = k(x, x')`."""
         unit = self._features(rng)
-        scale = np.sqrt(self.variance) * draws.signs(rng)  # A sum's cross terms then vanish.
+        # Random signs make the cross terms between the features of a sum vanish on average.
+        scale = np.sqrt(self.variance) * draws.signs(rng)
         return lambda z: scale * unit(z)
 
     def draw(self, rng: np.random.Generator) -> Draw:
-        """One function from `GP(0, self)`."""
+        """Draw one function from the GP with mean 0 and this kernel."""
         return draws.draw(self.random_features(rng), rng)
 
-    def fitted(self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True) -> Self:
-        """With each parameter as `value_of` it, which is asked in a fixed order.
+    def map_parameters(
+        self, value_of: Callable[[Parameter], Any], *, free_variance: bool = True
+    ) -> Self:
+        """Replace each hyperparameter by `value_of(parameter)`, always in the same order.
 
         While a fit runs, the values are torch's tensors, or arrays with a leading axis of trials.
         """
@@ -119,19 +126,19 @@ class Node(Record):
             parameters["variance"] = Parameter(self.variance, 0.0, 3.0, (1e-6, 1e5))
         return self.model_copy(update={name: value_of(one) for name, one in parameters.items()})
 
-    def times(self, factor: float) -> Self:
-        """`factor * self`, with the variances of sums and products moved to their leaves."""
+    def scale(self, factor: float) -> Self:
+        """Return `factor * self`, with the variances of sums and products moved to their leaves."""
         return self.model_copy(update={"variance": factor * self.variance})
 
     def terms(self) -> list["Node"]:
-        """Kernels whose sum it is, up to their variances."""
+        """Return the additive terms of this kernel, up to their variances."""
         return [self]
 
     def walk(self) -> Iterator["Node"]:
         yield self
 
     def resolve(self, inputs: Inputs, field: str, within: tuple[int, ...] | None = None) -> Self:
-        """This node with `dims` as positions, and a value for each of them in each parameter."""
+        """Check this node against `inputs`, and spell out `dims` and each per-input parameter."""
         dims = self._positions(inputs, field, within)
         update: dict[str, Any] = {"dims": dims}
         for name in self._per_dimension:

@@ -1,4 +1,4 @@
-"""Choose the points whose kernel units explain the most, by blocked pivoted Cholesky."""
+"""Selects inducing points by a blocked, randomly pivoted Cholesky factorisation."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,20 +10,22 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
 
-# A unit with less of its prior variance unexplained is a combination of the others, to rounding.
+# A point with a smaller share of its prior variance left unexplained adds only rounding error.
 _DEPENDENT = 1e-11
-_TRIED, _KEPT = 96, 32  # A round's candidates and its picks: one product serves many picks.
+# Each round samples this many candidates and keeps this many, so that one matrix product serves
+# many pivots.
+_TRIED, _KEPT = 96, 32
 
 
 def pivots(
     prior: Prior, x: Floats, weights: Floats, most: int, rng: np.random.Generator
 ) -> Iterator[tuple[NDArray[np.intp], float]]:
-    """Ever more rows of `x`, each time with the weighted mean of the variance left unexplained.
+    """Yield growing sets of rows of `x`, each with the weighted mean of the residual variance.
 
     A round samples candidates in proportion to that variance, and keeps those that reduce its sum
-    the most. Taking the largest instead would spend the units on outliers.
+    the most. Taking the largest instead would spend the pivots on outlying points.
     """
-    z = prior.scaled(NUMPY, x)
+    z = prior.scale_inputs(NUMPY, x)
     variance = prior.variance_at(NUMPY, z)[:, 0]
     left = variance.copy()
     factor = np.empty((min(most, len(x)), len(x)))
@@ -54,7 +56,7 @@ def pivots(
 def prefixes(
     prior: Prior, x: Floats, weights: Floats, counts: Sequence[int], rng: np.random.Generator
 ) -> Iterator[NDArray[np.intp]]:
-    """The first pivots, as many as each of the rising `counts`; fewer if the rank runs out."""
+    """Yield the first pivots for each of the rising `counts`, until the kernel's rank runs out."""
     rounds, chosen = pivots(prior, x, weights, max(counts, default=0), rng), np.empty(0, np.intp)
     for count in counts:
         while len(chosen) < count and (more := next(rounds, None)):
@@ -65,7 +67,7 @@ def prefixes(
 
 
 def _best(gram: Floats, gains: Floats, variance: Floats, count: int) -> tuple[list[int], Floats]:
-    """Greedy pivots of `gram` by `gains[j, j] / gram[j, j]`, and their Cholesky factor."""
+    """Choose greedy pivots of `gram` by `gains[j, j] / gram[j, j]`, with their Cholesky factor."""
     kept, columns = [], []
     start = gram.diagonal().copy()
     for _ in range(count):

@@ -14,14 +14,14 @@ from distill.records import Numbers, Positive, Record
 
 
 class ConstantMean(Record):
-    """`value`."""
+    """The mean function `value`."""
 
     type: Literal["constant"] = "constant"
     value: float = 0.0
 
 
 class LinearMean(Record):
-    """`weights . x + bias`."""
+    """The mean function `weights . x + bias`."""
 
     type: Literal["linear"] = "linear"
     weights: Numbers
@@ -46,6 +46,7 @@ class OutputScaling(Record):
 
     @classmethod
     def of(cls, y: Floats) -> Self:
+        """Return the scaling that standardises `y`. A constant is scaled by its own size."""
         if not y.size:
             return cls()
         if not np.ptp(y):
@@ -54,19 +55,22 @@ class OutputScaling(Record):
 
 
 class Prior(Record):
-    """Methods with `xp` take points from `scaled`. All answer in the user's output units."""
+    """A GP prior. Methods that take `xp` expect points from `scale_inputs`.
+
+    Every method answers in the units of y, with `output_scaling` undone.
+    """
 
     kernel: Kernel
     mean: Mean = ConstantMean()
     input_scaling: InputScaling = InputScaling()
     output_scaling: OutputScaling = OutputScaling()
 
-    def scaled(self, xp: Ops, x: Tensor) -> Tensor:
+    def scale_inputs(self, xp: Ops, x: Tensor) -> Tensor:
         scaling = self.input_scaling
         return (x - xp.constant(scaling.shift)) / xp.constant(scaling.scale)
 
     def mean_at(self, xp: Ops, z: Tensor) -> Tensor:
-        """N x 1."""
+        """Return the prior mean at scaled points, N x 1."""
         shift, scale = self.output_scaling.shift, self.output_scaling.scale
         if isinstance(self.mean, ConstantMean):
             return xp.fill(z, shift + scale * self.mean.value)
@@ -74,26 +78,26 @@ class Prior(Record):
         return z @ xp.constant(weights) + (shift + scale * self.mean.bias)
 
     def variance_at(self, xp: Ops, z: Tensor) -> Tensor:
-        """N x 1."""
-        return self._in_user_units().diagonal(xp, z)
+        """Return the prior variance at scaled points, N x 1."""
+        return self._scaled_kernel().diagonal(xp, z)
 
     def means(self, x: Floats) -> Floats:
-        """One value for each point of `x`, which is in the user's units."""
-        return np.asarray(self.mean_at(NUMPY, self.scaled(NUMPY, x))[..., 0])
+        """Return the prior mean at unscaled points, as a flat array."""
+        return np.asarray(self.mean_at(NUMPY, self.scale_inputs(NUMPY, x))[..., 0])
 
     def variances(self, x: Floats) -> Floats:
-        """One value for each point of `x`, which is in the user's units."""
-        return np.asarray(self.variance_at(NUMPY, self.scaled(NUMPY, x))[..., 0])
+        """Return the prior variance at unscaled points, as a flat array."""
+        return np.asarray(self.variance_at(NUMPY, self.scale_inputs(NUMPY, x))[..., 0])
 
     def covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
-        """N x M."""
-        kernel = self._in_user_units()
+        """Return the prior covariance between two sets of scaled points, N x M."""
+        kernel = self._scaled_kernel()
         if b.ndim > 2:
-            return kernel.between(xp, a, b)
-        return xp.by_rows(lambda rows: kernel.between(xp, rows, b), a, len(b))
+            return kernel.cross_covariance(xp, a, b)
+        return xp.by_rows(lambda rows: kernel.cross_covariance(xp, rows, b), a, len(b))
 
     def centred(self) -> Self:
-        """With a mean of 0 in the user's units."""
+        """Return this prior with a mean of 0."""
         scaling = OutputScaling(scale=self.output_scaling.scale)
         return self.model_copy(update={"mean": ConstantMean(), "output_scaling": scaling})
 
@@ -127,6 +131,6 @@ class Prior(Record):
         }
         return self.model_copy(update=update)
 
-    def _in_user_units(self) -> Kernel:
+    def _scaled_kernel(self) -> Kernel:
         variance = self.kernel.variance * self.output_scaling.scale**2
         return self.kernel.model_copy(update={"variance": variance})

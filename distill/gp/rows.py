@@ -1,4 +1,4 @@
-"""Measurements of one output, or of several that share a kernel."""
+"""Gaussian observations of a latent function."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,9 @@ from distill.backends.ops import Floats
 
 @dataclass(frozen=True)
 class Rows:
-    """Measurements: `x` is n x d, `y` and `noise` (their variance) have n values.
+    """Observations `y` at the n x d inputs `x`, each with the variance `noise`.
 
-    Outputs that share a kernel have the same noise in their own units, and a column of `y` each.
+    `y` has n values for one output, and is n x p for outputs that share a kernel.
     """
 
     x: Floats
@@ -26,13 +26,20 @@ class Rows:
         pairs = ((self.x, other.x), (self.y, other.y), (self.noise, other.noise))
         return Rows(*(np.concatenate(pair) for pair in pairs))
 
+    def with_default_noise(self, default: float | Floats) -> "Rows":
+        """Replace each noise that is NaN, which stands for one that was not stated."""
+        return Rows(self.x, self.y, np.where(np.isnan(self.noise), default, self.noise))
+
     def merged(self) -> "Rows":
-        """Sorted, and with rows of the same input as one, which leaves a posterior as it is."""
+        """Sort the rows, and average those with equal inputs by their precisions.
+
+        The posterior is the same as before, and its kernel matrix is smaller and not singular.
+        """
         x, group = np.unique(self.x, axis=0, return_inverse=True)
         group = group.ravel()
         least = np.full(len(x), np.inf)
         np.minimum.at(least, group, self.noise)
-        # Precisions relative to the group's best, so that exact rows get 1 and the others 0.
+        # Each precision is relative to its group's highest, so a noise of 0 needs no infinity.
         share = np.divide(least[group], self.noise, out=np.ones(len(group)), where=self.noise > 0)
         total = np.bincount(group, share)
         sums = np.zeros((len(x), *self.y.shape[1:]))
@@ -41,7 +48,10 @@ class Rows:
 
 
 def count_distinct(x: Floats, limit: int) -> int | None:
-    """None if over `limit`, which the first few rows may settle without sorting a million."""
+    """Count the distinct rows of `x`, or return None if there are more than `limit`.
+
+    The first rows are tried alone, which often settles it without sorting a million.
+    """
     if len(x) > 2 * limit and count_distinct(x[: 2 * limit], limit) is None:
         return None
     count = len(np.unique(x, axis=0))

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from distill import machine
 from distill.data.levels import Levels, indices_of
 from distill.data.numbers import floats
+from distill.exports.exporters import EXPORTERS, Exporter
 from distill.formats.files import is_stream
 from distill.formats.files import write as write_file
+from distill.formats.observations_file import dump_observations, load_observations
 from distill.hosting.hosted import (
     HostedModel,
     first_observation_id,
@@ -19,11 +21,11 @@ from distill.hosting.hosted import (
 )
 from distill.hosting.preview import preview
 from distill.hosting.sources import DatasetDocument, ResultChoices, TableChoices, check_source
-from distill.model import OutOfDomain
-from distill.optimize.goal import AcquisitionName, Wish
+from distill.optimize.problem import AcquisitionName, SuggestArguments
 from distill.options import Options
 from distill.pipeline.observations import Observations
 from distill.pipeline.repeats import Repeats
+from distill.predictor import OutOfDomain
 from distill.records import Record, brief, explain, unknown
 from distill.runtime.engines import RuntimeName, runtime_name
 from distill.runtime.graphs import GraphName, Precision
@@ -35,10 +37,15 @@ __all__ = [  # noqa: RUF022
     # A model.
     "HostedModel",
     "Observations",
+    "dump_observations",
     "first_observation_id",
     "keeps_its_teacher",
+    "load_observations",
     "plots_of",
     "trust_in",
+    # The formats that it can be exported to.
+    "EXPORTERS",
+    "Exporter",
     # What is to be distilled.
     "DatasetDocument",
     "ResultChoices",
@@ -55,7 +62,7 @@ __all__ = [  # noqa: RUF022
     "Precision",
     "Repeats",
     "RuntimeName",
-    "Wish",
+    "SuggestArguments",
     # Refusing a caller's input in the library's own words.
     "Record",
     "brief",

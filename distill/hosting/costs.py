@@ -11,65 +11,70 @@ from dataclasses import dataclass
 from typing import Self
 
 from distill.gp.draws import FEATURES
-from distill.pipeline.distillation import Distillation
-from distill.pipeline.observations import Observations
-from distill.runtime.draws import KEPT_BYTES
+from distill.pipeline.state import ModelState
+from distill.runtime.draws import CACHE_BYTES
 from distill.runtime.engines import FEW_POINTS
 from distill.students.base import numbers_in
 
-_WEIGHT_SECONDS = 1e-10  # To multiply one point by one weight.
+_WEIGHT_SECONDS = 1e-10  # Multiplying one point by one weight takes this long.
 _FETCH_POINTS = 12  # Reading the weights from memory takes as long as this many points.
-_GRADIENT_FACTOR = 3  # The way forward, and one way back for each moment.
-_KERNEL_SECONDS, _DIMENSION_SECONDS = 1e-8, 5e-10  # One node of a kernel between two points.
-_PAIR_SECONDS = 3e-7  # One entry of a joint covariance.
-_WAVE_SECONDS = 2.5e-8  # One random feature at one point.
+_GRADIENT_FACTOR = 3  # Gradients take one forward pass, and one backward pass for each moment.
+# One node of a kernel between two points takes the first time, and the second for each input.
+_KERNEL_SECONDS, _DIMENSION_SECONDS = 1e-8, 5e-10
+_PAIR_SECONDS = 3e-7  # One entry of a joint covariance takes this long.
+_FEATURE_SECONDS = 2.5e-8  # One random feature at one point takes this long.
 _SPECTRUM_POINTS = 50  # Drawing those features takes as long as this many points.
 
 _FLOAT_BYTES = 8
-_SESSION_BYTES = 2**19  # Beside the weights, which a graph keeps again.
+_SESSION_BYTES = 2**19  # A compiled graph takes this much, besides its own copy of the weights.
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Of all outputs together.
+    """The sizes of a model, summed over its outputs.
 
     Attributes:
         weights: the numbers that a prediction reads, with the factors of pending observations.
-        kernel_seconds: what one point spends on kernel units.
-        waves: the kernel nodes that a draw needs random features for.
+        other_numbers: those that the teachers and the observations hold.
+        kernel_seconds: the time that one point spends on kernel evaluations.
+        draw_nodes: the kernel nodes that a draw needs random features for.
         support: the most points, besides those asked for, at which a draw is evaluated.
-        hands_over: whether points outside the bounds need a graph of their own.
-        few_points: up to so many take the graph that one point does.
-        draw_bytes: the most that its latest draws keep.
+        has_fallback: whether points outside the bounds need a graph of their own.
+        few_points: calls of up to this many points use the same graph as one point does.
+        draw_bytes: the most that the cache of draws takes.
     """
 
     outputs: int
     weights: int
     other_numbers: int
     kernel_seconds: float
-    waves: int
+    draw_nodes: int
     support: int
-    hands_over: bool
+    has_fallback: bool
 
     few_points = FEW_POINTS
-    draw_bytes = KEPT_BYTES
+    draw_bytes = CACHE_BYTES
 
     @classmethod
-    def of(cls, model: Distillation, observations: Observations) -> Self:
-        k, costs = len(observations) - model.distilled, [one.cost for one in model.students]
-        students = [student.posterior for student in model.students]
+    def of(cls, state: ModelState) -> Self:
+        model, k = state.distillation, state.pending_count
+        costs = [group.student.cost for group in model.groups]
+        students = [group.student.posterior for group in model.groups]
+        teachers = tuple(group.teacher for group in model.groups)
         nodes = model.kernel_nodes
-        node_seconds = _KERNEL_SECONDS + _DIMENSION_SECONDS * len(model.box.inputs)
-        units = (count * (one.kernel_units + k) for count, one in zip(nodes, costs, strict=True))
+        node_seconds = _KERNEL_SECONDS + _DIMENSION_SECONDS * len(model.domain.inputs)
+        evaluations = (
+            n * (cost.kernel_evaluations + k) for n, cost in zip(nodes, costs, strict=True)
+        )
+        factors = sum(k * (k + student.footprint) for student in students)
         return cls(
             outputs=len(model.output_names),
-            weights=sum(one.numbers for one in costs)
-            + sum(k * (k + one.footprint) for one in students),
-            other_numbers=numbers_in((model.shared or model.teachers, observations)),
-            kernel_seconds=node_seconds * sum(units),
-            waves=sum(nodes) * len(model.output_names) // len(students),
-            support=k + max(one.size for one in students),
-            hands_over=any(one.hands_over for one in students),
+            weights=sum(cost.numbers for cost in costs) + factors,
+            other_numbers=numbers_in((teachers, state.observations)),
+            kernel_seconds=node_seconds * sum(evaluations),
+            draw_nodes=sum(nodes) * len(model.output_names) // len(students),
+            support=k + max(student.size for student in students),
+            has_fallback=any(student.has_fallback for student in students),
         )
 
     @property
@@ -78,21 +83,24 @@ class Costs:
 
     @property
     def graph_bytes(self) -> int:
-        """For each graph that has been run."""
+        """The memory of each graph that has been run."""
         return _SESSION_BYTES + _FLOAT_BYTES * self.weights
 
-    def predicting(
+    def seconds_to_predict(
         self, shape: Sequence[int], *, gradient: bool = False, covariance: bool = False
     ) -> float:
-        """Seconds for `... x N` points."""
+        """Estimate the time for `... x N` points."""
         points = math.prod(shape)
         seconds = _WEIGHT_SECONDS * self.weights * (points + _FETCH_POINTS)
         seconds += self.kernel_seconds * points
-        seconds *= (_GRADIENT_FACTOR if gradient else 1) + covariance
-        pairs = covariance * self.outputs * points * shape[-1]
+        seconds *= (_GRADIENT_FACTOR if gradient else 1) + (1 if covariance else 0)
+        pairs = self.outputs * points * shape[-1] if covariance else 0
         return seconds + pairs * (_PAIR_SECONDS + _WEIGHT_SECONDS * shape[-1])
 
-    def drawing(self, shape: Sequence[int], count: int) -> float:
-        """Seconds for `count` draws at `... x N` points."""
+    def seconds_to_sample(self, shape: Sequence[int], count: int) -> float:
+        """Estimate the time for `count` draws at `... x N` points."""
         points = math.prod(shape) + self.support + _SPECTRUM_POINTS
-        return 2 * self.predicting(shape) + count * self.waves * points * FEATURES * _WAVE_SECONDS
+        return (
+            2 * self.seconds_to_predict(shape)
+            + count * self.draw_nodes * points * FEATURES * _FEATURE_SECONDS
+        )

@@ -1,6 +1,7 @@
-"""One output's teacher and student side by side, for plots. Both have seen the observations.
+"""Evaluates one output's teacher and student side by side, for the page's plots.
 
-A model keeps its teacher's rows but not their factorisation, so this takes O(n^3) again.
+Both have seen the observations. A model keeps its teacher's rows but not their factorisation, so
+this takes O(n^3) again.
 """
 
 from collections.abc import Sequence
@@ -12,25 +13,28 @@ import orjson
 from distill import limits
 from distill.backends.ops import Floats
 from distill.backends.threads import threads_for
+from distill.domain.domain import Domain
 from distill.errors import DistillError
 from distill.formats import model_file
 from distill.gp.rows import Rows
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
-from distill.posterior.box import Box
+from distill.pipeline.state import ModelState
 from distill.run import Run
-from distill.runtime.runner import Runtime
-from distill.students.scorer import Scorer
+from distill.students.oracle import TeacherOracle
+from distill.teachers.gp import GPTeacher
 
-_SCATTERED = 200  # Near the data, and as many across the bounds.
-# Each point costs the teacher O(n^2), so the inputs share them, down to what still draws a curve.
+# The scatter plot has this many points near the data, and as many across the bounds.
+_SCATTERED = 200
+# Each point costs the teacher O(n^2), so all slices share the first number of points. Each has
+# between the other two.
 _ALONG_ALL_INPUTS, _FEWEST_ALONG_ONE, _MOST_ALONG_ONE = 1_200, 21, 600
-_MOST_LEVELS = 24  # Their labels fit under one plot.
+_MOST_LEVELS = 24  # The labels of this many levels fit under one plot.
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Latent. Of a `log` output they are its logarithm's, and the page draws their exponential."""
+    """A latent mean and std. For a `log` output, the page draws their exponential."""
 
     mean: Floats
     std: Floats
@@ -44,9 +48,11 @@ class Pair:
 
 @dataclass(frozen=True)
 class Slice(Pair):
-    """At the values `x` of one input. `measured` is NaN but where a training row lies.
+    """The moments along one input, at the values `x`.
 
-    It is `averaged` if some of those rows repeat an input.
+    Attributes:
+        measured: the y of a training row that lies on the slice, and NaN elsewhere.
+        averaged: whether some of those values are averages of replicates.
     """
 
     x: Floats
@@ -70,7 +76,7 @@ def plots(
     through: Sequence[float] | None = None,
     most_rows: int = limits.SPEC_ROWS,
 ) -> bytes:
-    """The JSON of the `Plots` for the model in `file`, or of the `error` that prevents one.
+    """Return the JSON of the `Plots` for the model in `file`, or of the `error` that prevents one.
 
     By default `through` is a central training input, where the teacher has something to say.
     """
@@ -89,18 +95,26 @@ def _compare(
     through: Floats | None,
     most_rows: int,
 ) -> Plots:
-    distillation = distillation.scaled_to(observations)
-    kept, box, rng = distillation.teachers[output], distillation.box, np.random.default_rng(0)
-    outliers = distillation.fidelity.outputs[output].teacher.outliers
-    units = distillation.units
-    seen = distillation.ledger.remembered(observations).seen(units)
-    observed = seen.rows(output, kept.noise_variance, outliers)
-    teacher = kept.observing(observed)
+    state = ModelState(distillation, observations)
+    model, rng = state.distillation, np.random.default_rng(0)
+    domain = model.domain.transformed
+    group = next(group for group in model.groups if output in group.columns)
+    stored = group.updatable_teacher().outputs[group.columns.index(output)]
+    assert isinstance(stored, GPTeacher)
+    latent, columns = (
+        model.to_latent(model.row_index.in_use(observations)),
+        range(output, output + 1),
+    )
+    left_out = group.fit.outliers.observations if group.fit.outliers else ()
+    observed = latent.rows(columns)[~np.isin(latent.positions(columns), left_out)]
+    observed = observed.with_default_noise(stored.noise_variance)
+    teacher = stored.condition(observed)
     limits.require(teacher.size, most_rows, "rows of a teacher to plot")
-    rows = teacher.rows or observed  # Of a sparse teacher, only these are known.
+    # An approximate teacher does not keep the first table, so only the observations are drawn.
+    rows = teacher.rows if teacher.rows and group.fit.keeps_rows else observed
     distinct, counts = np.unique(rows.x, axis=0, return_counts=True)
     rows, repeated = rows.merged() if len(rows.y) else rows, distinct[counts > 1]
-    runtime = Runtime(distillation.posteriors(observations), box)
+    runtime = state.latent_runtime()
 
     def both(x: Floats) -> tuple[Moments, Moments]:
         # What overflows is a gap in the plot.
@@ -110,33 +124,36 @@ def _compare(
             student = Moments(means[:, output], np.sqrt(variances[:, output]))
             return Moments(mean, np.sqrt(variance)), student
 
-    sampler = Scorer.of(teacher, box, Run(distillation.options)).sampler
-    through = _central(sampler.anchors, box) if through is None else units.inputs.logged(through)
+    sampler = TeacherOracle.of(teacher, teacher.support, domain, Run(model.options)).sampler
+    if through is None:
+        through = _central(sampler.training_inputs, domain)
+    else:
+        through = model.domain.inputs.transform(through)
     slices = []
-    for i in range(len(box.inputs)):
-        values, measured = _along(i, through, box, rows)
+    for i in range(len(domain.inputs)):
+        values, measured = _along(i, through, domain, rows)
         x = np.tile(through, (len(values), 1))
         x[:, i] = values
         averaged = bool(np.delete(repeated == through, i, axis=1).all(axis=1).any())
-        slices.append(Slice(*both(x), units.shown(x)[:, i], measured, averaged))
+        slices.append(Slice(*both(x), model.domain.untransform(x)[:, i], measured, averaged))
     x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
-    return Plots(units.shown(through), slices, Pair(*both(x)))
+    return Plots(model.domain.untransform(through), slices, Pair(*both(x)))
 
 
-def _central(x: Floats, box: Box) -> Floats:
-    varying = list(box.varying)
-    offsets = (x - np.median(x, axis=0))[:, varying] / (box.high - box.low)[varying]
+def _central(x: Floats, domain: Domain) -> Floats:
+    varying = list(domain.varying)
+    offsets = (x - np.median(x, axis=0))[:, varying] / (domain.high - domain.low)[varying]
     return np.asarray(x[np.argmin(np.abs(offsets).sum(axis=1))])
 
 
-def _along(i: int, through: Floats, box: Box, rows: Rows) -> tuple[Floats, Floats]:
-    """Ascending values of input `i`, which include those of the rows on the line, and their y."""
+def _along(i: int, through: Floats, domain: Domain, rows: Rows) -> tuple[Floats, Floats]:
+    """Return ascending values of input `i`, among them those of rows on the line, and their y."""
     count = int(np.clip(_ALONG_ALL_INPUTS // len(through), _FEWEST_ALONG_ONE, _MOST_ALONG_ONE))
-    if levels := box.inputs.level_counts[i]:
+    if levels := domain.inputs.level_counts[i]:
         count = min(levels, _MOST_LEVELS)
         grid = np.arange(count, dtype=np.float64)
     else:
-        grid = np.linspace(box.low[i], box.high[i], count)
+        grid = np.linspace(domain.low[i], domain.high[i], count)
     aligned = np.delete(rows.x == through, i, axis=1).all(axis=1)
     on_line = np.flatnonzero(aligned & (grid[0] <= rows.x[:, i]) & (rows.x[:, i] <= grid[-1]))
     on_line = on_line[:: len(on_line) // (count + 1) + 1]

@@ -1,9 +1,10 @@
-"""How a file would be read, to show before a job is started."""
+"""Shows how a file would be read, before a job is started."""
 
 from typing import Any
 
 import numpy as np
 
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.content import refusals_of
 from distill.data.dataset import Dataset
@@ -12,14 +13,14 @@ from distill.errors import InvalidInput
 from distill.hosting.sources import TableChoices
 from distill.teachers.spec import parse_spec
 
-# Enough of a column to know it by, in one line of a table.
+# This many cells of this many characters identify a column, in one line of a table.
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 40
 
 
 def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, Any]:
-    """The file's `columns`, and the `error` if other `choices` for them might mend it.
+    """Return the file's `columns`, with the `error` if other `choices` for them might mend it.
 
-    A `fixed` file says itself which of its columns are which.
+    A file that is `fixed`, such as a GP spec, says itself which of its columns are which.
     """
     examples = _examples(content, filename, choices)
     try:
@@ -36,9 +37,9 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
         source = parse_spec(source)
         first, kept = source.teachers[0], (teacher.rows for teacher in source.teachers)
         x, outputs = first.rows.x if first.rows else first.support, [one and one.y for one in kept]
-        x = source.inputs.unlogged(x)
-        pairs = zip(outputs, source.log_outputs, strict=True)
-        outputs = [np.exp(y) if log and y is not None else y for y, log in pairs]
+        x = source.inputs.untransform(x)
+        pairs = zip(outputs, source.likelihoods, strict=True)
+        outputs = [y if y is None else likelihood.inverse_link(NUMPY, y) for y, likelihood in pairs]
         kind, rows, warnings = "spec", len(x), ()
     used = [_input(item, values) for item, values in zip(source.inputs.items, x.T, strict=True)]
     for name, values in zip(source.output_names, outputs, strict=True):
@@ -60,7 +61,7 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
 def _examples(
     content: bytes, filename: str, choices: TableChoices
 ) -> list[tuple[str, list[str]]] | None:
-    """Each column's name and first cells, as written; None if the file is no plain table."""
+    """Return each column's name and first cells as written, or None if the file is no plain table."""
     from distill.tables import formats, roles, spec_in  # Late, since pandas is large.
 
     if spec_in(content, filename, encoding=choices.encoding) is not None:

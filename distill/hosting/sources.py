@@ -1,4 +1,4 @@
-"""What is to be distilled, as it comes in JSON or in a file, and whether it can be."""
+"""Reads what is to be distilled from JSON or from a file, and checks that it can be."""
 
 from typing import Annotated, Any, ClassVar
 
@@ -16,11 +16,13 @@ from distill.pipeline.memory import memory_to_train, require_memory
 from distill.pipeline.task import prepare
 from distill.records import Record
 
-# A doubt quotes a few names, each of them shortened.
+# A doubt quotes only a few names, each shortened, so it is no longer than this.
 _Doubt = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 
 
 class DatasetDocument(Record):
+    """A dataset as JSON."""
+
     x: Any = Field(description="n rows of d inputs.")
     y: Any = Field(description="n values, or n x p with null for what was not measured.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
@@ -118,7 +120,7 @@ class TableChoices(Reading):
         return values and tuple(filter(None, values))
 
     def read(self, content: bytes, filename: str) -> Any:
-        """The GP spec that the file is, or else the dataset in its table."""
+        """Return the GP spec that the file is, or else the dataset in its table."""
         from distill import tables  # Late, since pandas is large and predictions never need it.
 
         given = self.model_dump(include=set(TableChoices.model_fields), exclude_defaults=True)
@@ -136,9 +138,9 @@ class TableChoices(Reading):
 def check_source(
     source: Any, bounds: Any, options: Options, *, trained_here: bool = False
 ) -> tuple[str, ...]:
-    """Raise what `train` would refuse, without importing torch, and give the source's warnings.
+    """Raise what `train` would refuse, without importing torch, and return the source's warnings.
 
-    One that is `trained_here`, under this process's own limits, must fit in its memory too.
+    A source that is `trained_here`, under this process's own limits, must fit in its memory too.
     """
     task = prepare(source, bounds=bounds, options=options)
     if trained_here:

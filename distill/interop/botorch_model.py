@@ -1,9 +1,8 @@
 """A distilled model behind BoTorch's `Model` interface."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,42 +15,50 @@ from linear_operator.operators import DenseLinearOperator
 from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
 from distill.data.levels import Codes, as_indices
+from distill.domain.domain import Domain
 from distill.errors import InvalidInput, UnsupportedModel
+from distill.exports.source import ExportSource
 from distill.gp.rows import Rows
-from distill.interop.botorch_news import News, stacked
+from distill.interop.botorch_conditioning import FantasyRows, stacked
 from distill.interop.botorch_paths import Paths
+from distill.likelihoods.outputs import Likelihoods
 from distill.posterior.base import Posterior
 from distill.posterior.conditioned import Conditioned
-from distill.posterior.units import Units
 from distill.records import brief
 
-# Of each variance, so that a batch with a repeated point can be factorised at any scale of y.
+# This share is added to each variance, so that a batch with a repeated point can be factorised at
+# any scale of y.
 _NUGGET = 1e-9
-# Of the prior's variance. Someone who chose float32 expects to resolve no less, whatever the noise.
+# Someone who chose float32 expects to resolve no less than this share of the prior's variance,
+# whatever the noise.
 _LEAST_VARIANCE_IN_FLOAT32 = 1e-8
 
 
 class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
-    """Computes in float64 torch, on the device of the points, so autograd reaches them."""
+    """A model that computes in float64 torch on the points' device, so autograd reaches them."""
 
     likelihood = None  # `fantasize` asks only whether it has a fixed noise for each row.
 
     def __init__(
         self,
         posteriors: Sequence[Posterior[Any]],
-        noise: Floats,
-        units: Units,
+        likelihoods: Likelihoods,
+        domain: Domain,
         codes: Codes,
-        news: News | None = None,
+        rows: FantasyRows | None = None,
     ) -> None:
         super().__init__()
-        self._posteriors, self._noise, self._units, self._codes = posteriors, noise, units, codes
-        self._box, self._news = units.box, news
-        # Each keeps tensors, and autograd cannot use those that were made in inference mode.
+        self._posteriors, self._likelihoods = posteriors, likelihoods
+        self._domain, self._codes = domain, codes
+        self._fantasies = rows
+        # A `TorchOps` caches tensors, and autograd cannot use those made in inference mode.
         self._ops: dict[tuple[torch.device, bool], TorchOps] = {}
+
+    @classmethod
+    def of(cls, source: ExportSource) -> Self:
+        return cls(source.state.output_posteriors, source.likelihoods, source.domain, source.codes)
 
     @property
     def num_outputs(self) -> int:
@@ -59,45 +66,52 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
 
     @property
     def batch_shape(self) -> torch.Size:
-        return self._news.batch_shape if self._news else torch.Size()
+        return self._fantasies.batch_shape if self._fantasies else torch.Size()
 
     def subset_output(self, idcs: list[int]) -> "BoTorchModel":
-        posteriors, news = [self._posteriors[i] for i in idcs], self._news and self._news.of(idcs)
-        return BoTorchModel(posteriors, self._noise[idcs], self._of(idcs), self._codes, news)
+        posteriors = [self._posteriors[i] for i in idcs]
+        rows = self._fantasies and self._fantasies.select(idcs)
+        return BoTorchModel(
+            posteriors, self._likelihoods.select(idcs), self._domain, self._codes, rows
+        )
 
     def condition_on_observations(
         self, X: torch.Tensor, Y: torch.Tensor, noise: torch.Tensor | None = None
     ) -> "BoTorchModel":
-        """Given `Y` (`... x k x p`) at `X`. `noise` is like `Y`; by default the model's own."""
-        x, xp = self._seen(X), self._xp(X)
+        """Condition on `Y`, `... x k x p`, at `X`. `noise` is like `Y`, and by default the model's."""
+        x, xp = self._transform(X), self._xp(X)
         if Y.shape[-2:] != (X.shape[-2], self.num_outputs) or not Y.isfinite().all():
             expected = f"finite numbers, ... x {X.shape[-2]} x {self.num_outputs}"
             raise InvalidInput(f"Y: expected {expected}, got the shape {tuple(Y.shape)}")
-        logs = xp.constant(self._units.mask) > 0
-        if ((positive := torch.where(logs, Y.double(), 1.0)) <= 0).any():
-            raise InvalidInput("Y: an output that is listed in `log` must be above 0")
+        likelihoods, y = self._likelihoods, Y.double()
+        for j, likelihood in enumerate(likelihoods):
+            likelihood.require_possible(xp.numpy(y[..., j]), f"Y[..., {j}]")
         if noise is None:
-            noise = xp.constant(self._noise)
-        elif logs.any():
-            noise = torch.where(logs, torch.log1p(noise / positive**2), noise)
-        noise = noise.double().expand(*noise.shape[:-2], *Y.shape[-2:])
-        news = News(x, torch.where(logs, positive.log(), Y.double()), noise)
-        news = self._news.then(news) if self._news else news
-        given = news if news.x.shape[-2] else None
-        model = BoTorchModel(self._posteriors, self._noise, self._units, self._codes, given)
+            noise = xp.constant(likelihoods.noise_variances)
+        else:
+            noise = noise.double().expand(*noise.shape[:-2], *Y.shape[-2:])
+            if not likelihoods.is_identity:
+                noise = likelihoods.latent_noise(xp, *torch.broadcast_tensors(y, noise))
+        noise = noise.expand(*noise.shape[:-2], *Y.shape[-2:])
+        rows = FantasyRows(x, likelihoods.link(xp, y), noise)
+        rows = self._fantasies.followed_by(rows) if self._fantasies else rows
+        given = rows if rows.x.shape[-2] else None
+        model = BoTorchModel(self._posteriors, likelihoods, self._domain, self._codes, given)
         model._ops = self._ops
         return model
 
     def paths(self, sample_shape: torch.Size, **_: Any) -> Paths:
-        """What BoTorch's `draw_matheron_paths` gives for this model."""
+        """Return sample paths, for BoTorch's `draw_matheron_paths`."""
         posteriors = self._posteriors
-        if self._news:
+        if self._fantasies:
             if self.batch_shape:
                 raise UnsupportedModel("sample paths are not drawn from a batch of fantasies")
-            x, y, noise = map(self._xp(self._news.x).numpy, self._news)
+            x, y, noise = map(self._xp(self._fantasies.x).numpy, self._fantasies)
             rows = (Rows(x, y[:, j], noise[:, j]).merged() for j in range(self.num_outputs))
             posteriors = list(map(Conditioned, posteriors, rows))
-        return Paths(posteriors, self._units, self._seen, sample_shape)
+        return Paths(
+            posteriors, self._likelihoods, self._domain.transformed, self._transform, sample_shape
+        )
 
     def posterior(
         self,
@@ -110,37 +124,39 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
 
         It has the type of `X`, or float64 if an offset in y would leave float32 too few digits.
         """
-        x, xp, news = self._seen(X), self._xp(X), self._news
-        x = stacked(news.x, x) if news else x
-        inside = not (self._box.offset(NUMPY, xp.numpy(x)) != 0).any()
+        x, xp, rows = self._transform(X), self._xp(X), self._fantasies
+        x = stacked(rows.x, x) if rows else x
+        inside = not (self._domain.offset(NUMPY, xp.numpy(x)) != 0).any()
         stated = isinstance(observation_noise, torch.Tensor)
         if not stated:
-            observation_noise = xp.constant(self._noise * bool(observation_noise))
+            own = self._likelihoods.noise_variances
+            observation_noise = xp.constant(own if observation_noise else np.zeros_like(own))
         noise = torch.as_tensor(observation_noise)
         noise = noise.expand(*noise.shape[:-2], X.shape[-2], self.num_outputs)
         chosen = list(range(self.num_outputs)) if output_indices is None else output_indices
         normals, dtype = [], X.dtype if X.dtype is torch.float64 or self._suits_float32 else x.dtype
         for i in chosen:
-            at = self._posteriors[i].at(xp, x, inside=inside)
+            at = self._posteriors[i].marginals(xp, x, inside=inside)
             mean, diagonal = at.mean[..., 0], (1 + _NUGGET) * at.variance[..., 0]
             if x.shape[-2] == 1:
                 covariance = diagonal[..., None]
             else:
                 covariance = self._posteriors[i].covariance(xp, at, at)
                 covariance = covariance.diagonal_scatter(diagonal, dim1=-2, dim2=-1)
-            if news:
-                mean, covariance = news.update(i, mean, covariance)
+            if rows:
+                mean, covariance = rows.condition(i, mean, covariance)
             added = noise[..., i]
-            if stated and self._units.logs[i]:  # It is in the user's units.
-                added = torch.log1p(added * torch.exp(-2 * mean))
+            if stated:  # A stated noise is in the user's units.
+                likelihood = self._likelihoods[i]
+                added = likelihood.latent_noise(xp, likelihood.inverse_link(xp, mean), added)
             lazy = DenseLinearOperator((covariance + torch.diag_embed(added)).to(dtype))
             normals.append(MultivariateNormal(mean.to(dtype), lazy))
         joint = normals[0]
         if len(normals) > 1:
             joint = MultitaskMultivariateNormal.from_independent_mvns(normals)
         posterior = GPyTorchPosterior(joint)
-        if any((units := self._of(chosen)).logs):
-            posterior = _in_users_units(posterior, units, TorchOps(X.device, dtype))
+        if not (likelihoods := self._likelihoods.select(chosen)).is_identity:
+            posterior = _in_users_units(posterior, likelihoods, TorchOps(X.device, dtype))
         if posterior_transform is None:
             return posterior
         return posterior_transform(posterior=posterior, X=X)
@@ -148,9 +164,11 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
     @cached_property
     def _suits_float32(self) -> bool:
         """Whether each mean is near enough to 0 that float32 rounds it by far less than its std."""
-        for posterior, noise in zip(self._posteriors, self._noise, strict=True):
-            at = posterior.at(NUMPY, self._box.bounds.T)
-            least = noise + _LEAST_VARIANCE_IN_FLOAT32 * posterior.magnitude(NUMPY, at)
+        for posterior, noise in zip(
+            self._posteriors, self._likelihoods.noise_variances, strict=True
+        ):
+            at = posterior.marginals(NUMPY, self._domain.bounds.T)
+            least = noise + _LEAST_VARIANCE_IN_FLOAT32 * posterior.variance_scale(NUMPY, at)
             if (np.finfo(np.float32).eps * np.abs(at.mean) > np.sqrt(least) / 10).any():
                 return False
         return True
@@ -159,26 +177,23 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         key = (X.device, torch.is_inference_mode_enabled())
         return self._ops.setdefault(key, TorchOps(X.device))
 
-    def _seen(self, X: torch.Tensor) -> torch.Tensor:
-        """Checked, and in the GP's units."""
-        d, xp = len(self._box.inputs), self._xp(X)
+    def _transform(self, X: torch.Tensor) -> torch.Tensor:
+        """Check `X`, and return it transformed, with each level as its index."""
+        d, xp = len(self._domain.inputs), self._xp(X)
         if X.ndim < 2 or X.shape[-1] != d:
             raise InvalidInput(f"X: expected ... x q x {d}, got {tuple(X.shape)}")
         if not X.isfinite().all():
             raise InvalidInput("X: expected finite numbers, got NaN or infinity")
-        self._units.inputs.require_positive(xp.numpy(X), "X")
-        x: torch.Tensor = self._units.seen(xp, as_indices(xp, X.double(), self._codes, d))
-        if self._box.inputs.categorical:
-            self._require_levels(X, self._box.offset(NUMPY, xp.numpy(x)) != 0)
+        self._domain.inputs.require_positive(xp.numpy(X), "X")
+        x: torch.Tensor = self._domain.transform(xp, as_indices(xp, X.double(), self._codes, d))
+        if self._domain.inputs.categorical:
+            self._require_levels(X, self._domain.offset(NUMPY, xp.numpy(x)) != 0)
         return x
 
-    def _of(self, outputs: Sequence[int]) -> Units:
-        return replace(self._units, logs=tuple(self._units.logs[i] for i in outputs))
-
     def _require_levels(self, X: torch.Tensor, outside: NDArray[np.bool_]) -> None:
-        for i in self._box.inputs.categorical:
+        for i in self._domain.inputs.categorical:
             if outside[..., i].any():
-                item = self._box.inputs.items[i]
+                item = self._domain.inputs.items[i]
                 value = X[..., i].flatten()[int(outside[..., i].argmax())].item()
                 expected = "one" if i in self._codes else "the index, from 0, of one"
                 raise InvalidInput(
@@ -191,11 +206,10 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
 DrawMatheronPaths.register(BoTorchModel)(BoTorchModel.paths)
 
 
-def _in_users_units(posterior: Any, units: Units, xp: TorchOps) -> Any:
-    logs = xp.constant(units.mask)
+def _in_users_units(posterior: Any, likelihoods: Likelihoods, xp: TorchOps) -> Any:
     return TransformedPosterior(
         posterior,
-        sample_transform=lambda y: torch.where(logs > 0, torch.exp(y * logs), y),
-        mean_transform=lambda mean, variance: units.moments(xp, mean, variance)[0],
-        variance_transform=lambda mean, variance: units.moments(xp, mean, variance)[1],
+        sample_transform=lambda f: likelihoods.inverse_link(xp, f),
+        mean_transform=lambda mean, variance: likelihoods.moments(xp, mean, variance)[0],
+        variance_transform=lambda mean, variance: likelihoods.moments(xp, mean, variance)[1],
     )

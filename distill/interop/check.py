@@ -23,7 +23,7 @@ from distill.interop.drafts import (
 )
 from distill.interop.source import Source
 from distill.teachers.check import Check
-from distill.teachers.process import NUDGE, ProcessTeacher
+from distill.teachers.gp import NUDGE, GPTeacher
 from distill.teachers.spec import LOOSEST_CHECK_TOLERANCE, parse_spec
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
@@ -50,7 +50,7 @@ def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, 
     with threads_for(max(teacher.size for teacher in teachers)):
         answers = [answer for source in sources for answer in _answers(source)]
         for spec, teacher, (check, nudged) in zip(specs, teachers, answers, strict=True):
-            seen = replace(check, x=inputs.logged(inputs.encode(check.x)))
+            seen = replace(check, x=inputs.transform(inputs.encode(check.x)))
             tolerance = _tolerance(teacher.lean(), seen, nudged)
             spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
     return specs[0] if len(specs) == 1 else specs
@@ -70,7 +70,7 @@ def closest(sources: Sequence[Source]) -> Source:
         return min(sources, key=error)
 
 
-def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[ProcessTeacher]]:
+def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[GPTeacher]]:
     drafts = [draft for source in sources for draft in source.drafts]
     shared, names = _categories(drafts), default_names(len(drafts), "y")
     specs = [_plain(_finished(*pair) | shared) for pair in zip(drafts, names, strict=True)]
@@ -80,7 +80,7 @@ def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[Pr
         raise
     except InvalidInput as error:
         raise UnsupportedModel(f"a spec cannot express this model: {error}") from None
-    return specs, parsed.inputs, cast("Sequence[ProcessTeacher]", parsed.teachers)
+    return specs, parsed.inputs, cast("Sequence[GPTeacher]", parsed.teachers)
 
 
 def _finished(draft: Draft, name: str) -> Draft:
@@ -162,7 +162,7 @@ def _answers(source: Source) -> list[tuple[Check, Check]]:
     ]
 
 
-def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
+def _tolerance(teacher: GPTeacher, check: Check, nudged: Check) -> float:
     """The tolerance at which `teacher` passes `check`: the default, unless rounding explains more.
 
     A nearly singular kernel matrix makes every solver's answers noisy. Nudging the source's points

@@ -1,1 +1,1 @@
-"""Where to measure next. Nothing here needs torch."""
+"""Bayesian optimisation: where to measure next. It needs no torch. Start at `suggest.py`."""

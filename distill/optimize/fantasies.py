@@ -17,8 +17,8 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.posterior.base import Posterior
 
-# The numbers in all factors together. It is enough for 64 outputs and the largest batch, so only
-# pending points or observations beyond that are approximated.
+# All factors together hold at most this many numbers. That is enough for 64 outputs and the largest
+# batch, so only pending points or observations beyond that are approximated.
 _FACTOR_VALUES = 64 * 256**2
 _PROBES = 64  # Outputs are compared by their correlations between this many pending points.
 
@@ -46,6 +46,6 @@ def representatives(
 
 
 def _correlations(posterior: Posterior[Any], z: Floats) -> Floats:
-    at = posterior.at(NUMPY, z)
+    at = posterior.marginals(NUMPY, z)
     std = np.sqrt(np.where(at.variance > 0, at.variance, np.inf))
     return np.asarray(np.clip(posterior.covariance(NUMPY, at, at) / std / std.T, -1, 1))

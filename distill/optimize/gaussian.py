@@ -1,4 +1,4 @@
-"""Logarithms of Gaussian integrals, with their slopes, that stay exact far into the tails.
+"""Logarithms of Gaussian integrals, with their derivatives, that stay exact far into the tails.
 
 Each function gives its value and its derivatives by the mean and by the std. See Ament et al.,
 "Unexpected Improvements to Expected Improvement for Bayesian Optimization", 2023.
@@ -12,18 +12,18 @@ from scipy import special
 
 from distill.backends.ops import Floats
 
-Sloped: TypeAlias = tuple[Floats, Floats, Floats]
+ValueAndGradient: TypeAlias = tuple[Floats, Floats, Floats]
 
 _LOG_ROOT_2_PI, _ROOT_HALF_PI = math.log(2 * math.pi) / 2, math.sqrt(math.pi / 2)
-_FAR = 1e3  # Stds, beyond which `1 + z ratio` cancels, and two terms of its series are exact.
-_FURTHEST = 1e30  # Stands for an open end, and its square is still finite.
+_FAR = 1e3  # Beyond this many stds, `1 + z ratio` cancels, and two terms of its series are exact.
+_FURTHEST = 1e30  # This many stds stand for an open end, and their square is still finite.
 
 
-def log_improvement(end: Floats, mean: Floats, std: Floats) -> Sloped:
-    """Of `E max(end - y, 0)`, which is `std (phi(z) + z Phi(z))`."""
+def log_improvement(end: Floats, mean: Floats, std: Floats) -> ValueAndGradient:
+    """Return the log of `E max(end - y, 0)`, which is `std (phi(z) + z Phi(z))`."""
     z = np.clip((end - mean) / std, -_FURTHEST, _FURTHEST)
     low = -np.abs(z)
-    ratio = _ROOT_HALF_PI * special.erfcx(low / -math.sqrt(2))  # Phi / phi
+    ratio = _ROOT_HALF_PI * special.erfcx(low / -math.sqrt(2))  # This is Phi / phi.
     inverse = 1 / np.maximum(low * low, 1.0)
     tail = np.where(low > -_FAR, 1 + low * ratio, inverse * (1 - 3 * inverse))
     log_phi = -z * z / 2 - _LOG_ROOT_2_PI
@@ -35,16 +35,16 @@ def log_improvement(end: Floats, mean: Floats, std: Floats) -> Sloped:
     return value, -np.where(above, 1 - phi * ratio, ratio) / scale, np.where(above, phi, 1) / scale
 
 
-def log_below(end: Floats, mean: Floats, std: Floats) -> Sloped:
-    """Of `P(y < end)`."""
+def log_below(end: Floats, mean: Floats, std: Floats) -> ValueAndGradient:
+    """Return the log of `P(y < end)`."""
     z = np.clip((end - mean) / std, -_FURTHEST, _FURTHEST)
     hazard = 1 / (_ROOT_HALF_PI * std * special.erfcx(np.minimum(z, 30.0) / -math.sqrt(2)))
     hazard = np.where(z < 30.0, hazard, 0.0)
     return special.log_ndtr(z), -hazard, -hazard * z
 
 
-def log_between(low: Floats, high: Floats, mean: Floats, std: Floats) -> Sloped:
-    """Of `P(low < y < high)`, from whichever tail is the smaller."""
+def log_between(low: Floats, high: Floats, mean: Floats, std: Floats) -> ValueAndGradient:
+    """Return the log of `P(low < y < high)`, computed from whichever tail is the smaller."""
     sign = np.where(mean - low < high - mean, -1.0, 1.0)
     near, far = np.where(sign > 0, high, -low), np.where(sign > 0, low, -high)
     value, by_mean, by_std = log_difference(
@@ -53,8 +53,8 @@ def log_between(low: Floats, high: Floats, mean: Floats, std: Floats) -> Sloped:
     return value, sign * by_mean, by_std
 
 
-def log_difference(larger: Sloped, smaller: Sloped) -> Sloped:
-    """Of `exp(larger) - exp(smaller)`."""
+def log_difference(larger: ValueAndGradient, smaller: ValueAndGradient) -> ValueAndGradient:
+    """Return the log of `exp(larger) - exp(smaller)`."""
     gap = np.minimum(smaller[0] - larger[0], -1e-12)
     left, share = -np.expm1(gap), np.exp(gap)
     by_mean, by_std = ((larger[i] - share * smaller[i]) / left for i in (1, 2))

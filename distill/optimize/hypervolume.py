@@ -9,7 +9,7 @@ from scipy import sparse
 
 from distill.backends.ops import Floats
 from distill.optimize import gaussian
-from distill.optimize.gaussian import Sloped
+from distill.optimize.gaussian import ValueAndGradient
 
 _BLOCK_VALUES = 2**15  # Arrays of this size stay in the processor's cache.
 
@@ -43,8 +43,9 @@ class Boxes:
         incidence = sparse.csr_array((np.ones(count * m), (owners, which.ravel())))
         return cls(ends[:, 1], ends[:, 0].astype(np.intp), sides, incidence)
 
-    def log_improvement(self, mean: Floats, std: Floats) -> Sloped:
-        """Return the log of the expected volume that a point dominates in the boxes, with slopes.
+    def log_improvement(self, mean: Floats, std: Floats) -> ValueAndGradient:
+        """Return the log of the expected volume that a point dominates in the boxes, with
+        gradients.
 
         The objectives are independent, so a box adds the product of the expected lengths that the
         point dominates along its sides. `mean` and `std` are N x m.
@@ -57,7 +58,7 @@ class Boxes:
         value, by_mean, by_std = (np.concatenate(column) for column in zip(*parts, strict=True))
         return value, by_mean, by_std
 
-    def _block(self, mean: Floats, std: Floats) -> Sloped:
+    def _block(self, mean: Floats, std: Floats) -> ValueAndGradient:
         """Here `mean` and `std` are m x N, so that choosing ends and sides copies whole rows."""
         at_ends = gaussian.log_improvement(
             self.ends[:, None], mean[self.objective], std[self.objective]

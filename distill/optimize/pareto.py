@@ -1,15 +1,17 @@
-"""The part of objective space that no known point dominates, as boxes. All is minimised."""
+"""Pareto fronts, and the region that a front does not dominate. Every objective is minimised."""
 
 import numpy as np
 
 from distill.backends.ops import Floats
 
-_MARGIN = 0.1  # Of the front's extent, so that its ends can be improved on too.
-_MOST_BOXES = 256  # Two objectives need one for each point of the front. Small ones matter little.
+# The reference point lies this share of the front's extent beyond it, so its ends can improve too.
+_MARGIN = 0.1
+# Only this many of the largest boxes are kept. Two objectives need one for each point of the front.
+_MOST_BOXES = 256
 
 
 def front(values: Floats) -> Floats:
-    """The rows of N x m that no other is as good as in every column."""
+    """Return the rows of `values`, N x m, that no other row dominates."""
     left, kept = values[np.argsort(values.sum(axis=1), kind="stable")], []
     while len(left):
         kept.append(left[0])

@@ -6,21 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
-from distill.optimize.space import Space
+from distill.domain.search_space import SearchSpace
 
 
-class Pool:
-    """Each point is chosen at most once. `x` is in the user's units, and all else in the GP's."""
+class CandidatePool:
+    """Points that are each chosen at most once. `x` is in the user's units, and `z` is transformed."""
 
-    def __init__(self, x: Floats, space: Space, rows: Floats, pending: Floats) -> None:
-        self.x, self.z, self._space = x, space.units.inputs.logged(x), space
+    def __init__(self, x: Floats, space: SearchSpace, rows: Floats, pending: Floats) -> None:
+        self.x, self.z, self._space = x, space.domain.inputs.transform(x), space
         self._free, self._measured = ~_among(self.z, pending), _among(self.z, rows)
         self._gaps, self._gaps_cover = np.full(len(x), np.inf), 0
         self._scores: Floats | None = None
 
     def take_farthest(self, others: Floats, rng: np.random.Generator) -> int:
         """Choose the point farthest from `others`, which only gain rows from call to call."""
-        new = self._space.gaps(self.z, others[self._gaps_cover :])
+        new = self._space.distances_to(self.z, others[self._gaps_cover :])
         self._gaps, self._gaps_cover = np.minimum(self._gaps, new), len(others)
         allowed = self._allowed(measured_too=False)
         gaps = self._gaps[allowed]

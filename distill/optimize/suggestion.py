@@ -8,15 +8,22 @@ from distill.data.inputs import Inputs, Level
 
 @dataclass(slots=True, eq=False)
 class Suggestion:
-    """Points to measure, the most promising first, and what the model predicts there now."""
+    """Points to measure, the most promising first, and what the model predicts there now.
 
-    x: list[dict[str, Level]]  # Ready for `predict` and `observe`.
-    mean: Floats  # count x p
-    variance: Floats  # count x p, latent
-    feasibility: Floats  # count: the probability that every constraint holds
+    Attributes:
+        x: the points, ready for `predict` and `observe`.
+        mean, variance: count x p, without the noise.
+        feasibility: for each point, the probability that every constraint holds.
+    """
+
+    x: list[dict[str, Level]]
+    mean: Floats
+    variance: Floats
+    feasibility: Floats
 
 
 def named_points(inputs: Inputs, x: Floats) -> list[dict[str, Level]]:
+    """Turn encoded points into `{input: value}`, with whole numbers as integers."""
     return [
         {
             item.name: int(value) if item.integer and float(value).is_integer() else value

@@ -1,1 +1,1 @@
-"""A task, from its source to a model. Start at `distil.py`."""
+"""Takes a source to a tuple of output groups, and revises them. Start at `distil.py`."""

@@ -1,62 +1,102 @@
-"""The result of training."""
+"""The result of training: everything in a model but its observations."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
-from distill.data.bounds import range_of
-from distill.data.reading import TableReading
+from distill.data.marks import log_names
+from distill.domain.bounds import range_of
+from distill.domain.domain import Domain
+from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
-from distill.pipeline.ledger import Ledger
 from distill.pipeline.observations import Observations
 from distill.pipeline.origin import Origin
+from distill.pipeline.output_group import OutputGroup
+from distill.pipeline.row_index import RowIndex
 from distill.posterior.base import Posterior
-from distill.posterior.box import Box
-from distill.posterior.units import Units
 from distill.report.fidelity import Fidelity
 from distill.report.verdict import Memory
-from distill.students.base import Student
-from distill.students.kernel import KernelStudent
-from distill.teachers.base import Teacher
-from distill.teachers.exact import ExactTeacher
-from distill.teachers.review import FEWEST_ROWS_TO_FIT, TeacherReport
-from distill.teachers.shared import SharedTeacher
+from distill.teachers.base import StoredTeacher
+from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 
 
 @dataclass(frozen=True, eq=False)
 class Distillation:
-    """`teachers` hold the original data; the students have also seen `distilled` observations.
-
-    Each output has a teacher and a student. If they are `shared`, those teachers are its
-    `outputs`, and there is one student for all.
+    """A domain and its output groups.
 
     Attributes:
-        origin: what is known of the first table, besides its rows.
+        distilled: how many of the model's observations the students were trained on. The later
+            ones are pending, and are taken in by conditioning.
+        fidelity: the report. It is only shown, and no later step reads it.
     """
 
-    units: Units
-    output_names: tuple[str, ...]
-    teachers: tuple[Teacher, ...]
-    students: tuple[Student[Any], ...]
+    domain: Domain
+    groups: tuple[OutputGroup, ...]
     distilled: int
     options: Options
     fidelity: Fidelity
-    ledger: Ledger
+    row_index: RowIndex
     origin: Origin
-    shared: SharedTeacher | None = None
+
+    @cached_property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(name for group in self.groups for name in group.names)
+
+    @cached_property
+    def likelihoods(self) -> Likelihoods:
+        return Likelihoods(one for group in self.groups for one in group.likelihoods)
+
+    @cached_property
+    def output_teachers(self) -> tuple[StoredTeacher, ...]:
+        """The teacher of each output by itself."""
+        return tuple(one for group in self.groups for one in group.teacher.outputs)
+
+    @cached_property
+    def keeps_rows(self) -> bool:
+        return all(group.fit.keeps_rows for group in self.groups)
+
+    @cached_property
+    def lacks_a_scale(self) -> bool:
+        return any(group.has_no_scale for group in self.groups)
 
     @property
-    def box(self) -> Box:
-        return self.units.box
+    def kernel_nodes(self) -> list[int]:
+        """The number of nodes in each group's kernel."""
+        return [len(list(group.teacher.prior.kernel.walk())) for group in self.groups]
 
     @property
-    def reading(self) -> TableReading:
-        return self.origin.reading
+    def memory(self) -> Memory:
+        teachers = sum(group.teacher.count_numbers(group.fit.size) for group in self.groups)
+        students = sum(group.student.cost.numbers for group in self.groups)
+        return Memory(student=8 * students, teacher=8 * teachers)
+
+    def to_latent(self, observations: Observations) -> Observations:
+        return observations.to_latent(self.domain, self.likelihoods)
+
+    def posteriors(self, latent: Observations) -> tuple[Posterior[Any], ...]:
+        """Return each group's posterior, conditioned on these observations from `to_latent`."""
+        return tuple(group.posterior(latent) for group in self.groups)
+
+    def rescale_priors(self, observations: Observations) -> Self:
+        """Give each group that has no scale yet the level and spread of what has been observed."""
+        latent = self.to_latent(self.row_index.in_use(observations))
+        return replace(self, groups=tuple(group.rescale_prior(latent) for group in self.groups))
+
+    def has_too_few_rows(self, observations: Observations) -> NDArray[np.bool_]:
+        """Mark the outputs with default hyperparameters and, so far, too few rows to fit them."""
+        pending = (~np.isnan(observations.y[self.distilled :])).sum(axis=0)
+        return np.array(
+            [
+                group.fit.fitted is False
+                and (group.fit.rows or 0) + pending[j] < FEWEST_ROWS_TO_FIT
+                for group in self.groups
+                for j in group.columns
+            ]
+        )
 
     def search_bounds(self, observations: Observations) -> Floats:
         """Return where suggestions may lie, d x 2 in the user's units.
@@ -64,83 +104,26 @@ class Distillation:
         A stated end of the bounds holds. An unstated one is drawn in to the outermost row, since
         nothing says that a setting beyond it can be run.
         """
-        bounds, ends = self.units.bounds, self.origin.unstated_ends
-        if ends is None:
+        bounds, ends = self.domain.bounds, self.origin.unstated_ends
+        if self.origin.searches_margin:
             return bounds
         ends = np.where(np.isnan(ends), bounds, ends)
-        reach = range_of(np.vstack([ends.T, self.ledger.trusted(observations).x]))
+        reach = range_of(np.vstack([ends.T, self.row_index.trusted(observations).x]))
         reach = reach.clip(bounds[:, :1], bounds[:, 1:])
         # With one end stated beyond all rows, their range leaves no room to search.
         return np.where(ends[:, :1] >= ends[:, 1:], bounds, reach)
 
-    @property
-    def reports(self) -> list[TeacherReport]:
-        return [output.teacher for output in self.fidelity.outputs]
-
-    @cached_property
-    def keeps_rows(self) -> bool:
-        return all(teacher.rows is not None for teacher in self.teachers)
-
-    @cached_property
-    def noise_variances(self) -> Floats:
-        """What a new measurement adds to each output's variance, in the GP's units."""
-        pairs = zip(cycle(self.students), self.teachers, strict=False)
-        return np.array([one.noise_variance(teacher.noise_variance) for one, teacher in pairs])
-
-    @property
-    def factorised(self) -> tuple[Teacher, ...]:
-        """The teacher whose covariance each student follows."""
-        return (self.shared.unit,) if self.shared else self.teachers
-
-    @property
-    def kernel_nodes(self) -> list[int]:
-        """In the kernel of each of those."""
-        return [len(list(one.prior.kernel.walk())) if one.prior else 1 for one in self.factorised]
-
-    @property
-    def memory(self) -> Memory:
-        sizes = [output.teacher.size for output in self.fidelity.outputs]
-        own = (one.numbers(size) for one, size in zip(self.factorised, sizes, strict=False))
-        teachers = sum(own) + sum(sizes[len(self.students) :])
-        students = sum(student.cost.numbers for student in self.students)
-        return Memory(student=8 * students, teacher=8 * teachers)
-
-    @cached_property
-    def unscaled(self) -> list[int]:
-        """The outputs that had no row when they were distilled, and so have no scale yet."""
-        return [i for i, one in enumerate(self.reports) if one.fitted is False and one.rows == 0]
-
-    def guessing(self, observations: Observations) -> NDArray[np.bool_]:
-        """Mark the outputs with an unfitted kernel and, `observations` included, too few rows."""
-        pending = (~np.isnan(observations.y[self.distilled :])).sum(axis=0)
-        return np.array(
-            [
-                report.fitted is False and (report.rows or 0) + count < FEWEST_ROWS_TO_FIT
-                for report, count in zip(self.reports, pending, strict=True)
-            ]
-        )
-
-    def scaled_to(self, observations: Observations) -> "Distillation":
-        """With `unscaled` priors at the level and spread of what has been observed."""
-        teachers, students = list(self.teachers), list(self.students)
-        seen = self.ledger.remembered(observations).seen(self.units)
-        for i in self.unscaled:
-            if isinstance(teacher := teachers[i], ExactTeacher) and not self.shared:
-                teachers[i] = teacher = teacher.scaled_to(seen.y[seen.of_output(i), i])
-                students[i] = KernelStudent(teacher.posterior)
-        return replace(self, teachers=tuple(teachers), students=tuple(students))
-
-    def posteriors(self, observations: Observations) -> tuple[Posterior[Any], ...]:
-        """Each student's, once it has seen those of the `observations` that are pending."""
-        return self.given(observations[self.distilled :].seen(self.units))
-
-    def given(self, seen: Observations) -> tuple[Posterior[Any], ...]:
-        """Each student's posterior, given these rows in the GP's units."""
-        if not len(seen):
-            return tuple(student.posterior for student in self.students)
-        columns: Any = [slice(None)] if self.shared else range(len(self.students))
-        news = (seen.rows(i, self.noise_variances[i]) for i in columns)
-        return tuple(
-            student.conditioned(rows) if len(rows.y) else student.posterior
-            for student, rows in zip(self.students, news, strict=True)
-        )
+    def describe_columns(self) -> dict[str, Any]:
+        """Describe the inputs and the outputs as JSON, for `describe` and for exported files."""
+        inputs = self.domain.inputs
+        bounds = zip(inputs.items, self.domain.bounds.tolist(), strict=True)
+        return {
+            "inputs": list(inputs.names),
+            "outputs": list(self.output_names),
+            "bounds": [None if item.levels else ends for item, ends in bounds],
+            "categories": {item.name: list(item.levels) for item in inputs.items if item.levels},
+            "dates": [item.name for item in inputs.items if item.date],
+            "log": list(log_names(inputs, self.output_names, self.likelihoods.log_flags)),
+            "integer": [item.name for item in inputs.items if item.integer],
+            "noise_variance": self.likelihoods.noise_variances.tolist(),
+        }

@@ -1,4 +1,4 @@
-"""The least memory that a distillation needs, known before it starts and without torch."""
+"""Estimates the memory that a distillation needs, before it starts and without torch."""
 
 import shutil
 from collections.abc import Iterable
@@ -9,26 +9,28 @@ from distill.errors import TooLarge
 from distill.options import Options
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
-from distill.teachers.base import Teacher
+from distill.teachers.base import TeacherSource
 from distill.teachers.exact import factor_bytes
 from distill.teachers.spec import Spec
 
-_PROCESS_BYTES = 200 * 10**6  # Python with torch, less the pages that the system can drop.
+# Python with torch takes this much, not counting the pages that the system can drop.
+_PROCESS_BYTES = 200 * 10**6
 
 
 def memory_to_train(source: Dataset | Spec, options: Options) -> int:
-    """In bytes. It errs low, so that work which would fit is never refused."""
+    """Return a lower bound on the bytes, so that work which would fit is never refused."""
     if isinstance(source, Dataset):
-        return _PROCESS_BYTES + factor_bytes(source.x, limits.EXACT_ROWS, _copied(options))
+        return _PROCESS_BYTES + factor_bytes(
+            source.x, limits.EXACT_ROWS, _copies_to_float32(options)
+        )
     return _largest(source.teachers, options)
 
 
 def memory_to_redistill(model: Distillation, observations: Observations, options: Options) -> int:
-    teachers, seen = (
-        enumerate(model.factorised),
-        model.ledger.remembered(observations).seen(model.units),
-    )
-    return _largest((one.observing(seen.rows(i, 0.0)) for i, one in teachers), options)
+    """Return a lower bound on the bytes, as `memory_to_train` does."""
+    latent = model.to_latent(model.row_index.in_use(observations))
+    teachers = (one.updatable_teacher().condition(latent.rows(one.columns)) for one in model.groups)
+    return _largest(teachers, options)
 
 
 def require_memory(needed: int) -> None:
@@ -42,13 +44,15 @@ def require_memory(needed: int) -> None:
         )
 
 
-def _largest(teachers: Iterable[Teacher], options: Options) -> int:
-    """Outputs are distilled one after another."""
-    return _PROCESS_BYTES + max(teacher.least_memory(_copied(options)) for teacher in teachers)
+def _largest(teachers: Iterable[TeacherSource], options: Options) -> int:
+    """Return the most that any one teacher needs, since groups are distilled one after another."""
+    return _PROCESS_BYTES + max(
+        teacher.least_memory(_copies_to_float32(options)) for teacher in teachers
+    )
 
 
-def _copied(options: Options) -> bool:
-    """Whether a large factor will be copied to float32, as it is to score points on a CPU."""
+def _copies_to_float32(options: Options) -> bool:
+    """Return whether a large factor will be copied to float32, as it is for queries on a CPU."""
     # Only torch could tell for sure whether there is a GPU, so its driver is taken for one.
     cpu = options.device == "cpu" or (options.device == "auto" and not shutil.which("nvidia-smi"))
     return cpu and options.method == "fkl"

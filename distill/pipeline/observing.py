@@ -1,4 +1,4 @@
-"""Decides which of a user's measurements are new, and flags those that look like slips."""
+"""Adds a user's measurements to a model, and flags those that look like mistakes."""
 
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -8,22 +8,24 @@ from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.backends.threads import limit_threads
 from distill.data import counts
-from distill.data.bounds import far_outside, range_of
+from distill.domain.bounds import far_outside, range_of
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.pipeline.repeats import Repeats, copied_cells
-from distill.posterior.base import Posterior
+from distill.pipeline.results import read_observations
+from distill.pipeline.state import ModelState
 from distill.records import brief, counted, require_choice
-from distill.teachers.held_out import SURPRISING
-from distill.teachers.review import FEWEST_ROWS_TO_FIT
+from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
+from distill.teachers.leave_one_out import SURPRISING
 
-_NAMED = 5  # Surprising rows of one call that get a warning of their own.
+_NAMED = 5  # This many surprising rows of one call get a warning of their own.
 _ROUNDING = 4 * np.finfo(np.float64).eps  # Exact values still differ by this share of their size.
 
 
 @dataclass(frozen=True)
-class News:
+class NewObservations:
     """The N rows that one call to `observe` has added.
 
     Attributes:
@@ -39,7 +41,9 @@ class News:
     far: NDArray[np.bool_]
     skipped: int
 
-    def warnings(self, ids: list[int], model: Distillation) -> list[str]:
+    def warnings(self, state: ModelState) -> list[str]:
+        """Describe the surprising and the skipped rows. `state` ends with these rows."""
+        ids, model = state.last_ids(len(self.rows)), state.distillation
         flagged = np.flatnonzero(self.rows.surprising).tolist()
         notes = [self._warning(row, ids[row], model) for row in flagged[:_NAMED]]
         if len(flagged) > _NAMED:
@@ -55,9 +59,9 @@ class News:
         where = f"row {self.positions[row]} (id {row_id})"
         if self.far[row].any():
             i = int(np.argmax(self.far[row]))
-            low, high = model.units.bounds[i]
+            low, high = model.domain.bounds[i]
             return (
-                f"{where}: {brief(model.units.inputs.names[i])} = {self.rows.x[row, i]:.10g} lies "
+                f"{where}: {brief(model.domain.inputs.names[i])} = {self.rows.x[row, i]:.10g} lies "
                 f"far outside the bounds [{low:.6g}, {high:.6g}], so refits leave the row out. "
                 f"Distil again with forget=[{row_id}] if it is a mistake, or else with "
                 f"confirm=[{row_id}]"
@@ -70,53 +74,62 @@ class News:
         )
 
 
-def screen(
-    sent: Observations,
-    model: Distillation,
-    earlier: Observations,
-    posteriors: tuple[Posterior[Any], ...],
-    repeats: Repeats,
-) -> News:
+@limit_threads(1)
+def observe(
+    state: ModelState, x: Any, y: Any, noise: Any, repeats: Repeats
+) -> tuple[ModelState, NewObservations]:
+    """Check the arguments of `Model.observe`, and return the state with the new rows added."""
+    new = _screen(read_observations(state.distillation, x, y, noise), state, repeats)
+    if not len(new.rows):
+        return state, new
+    return state.with_observations(state.observations.followed_by(new.rows)), new
+
+
+def _screen(sent: Observations, state: ModelState, repeats: Repeats) -> NewObservations:
     """Drop the rows that were sent before, and flag the others that are surprising."""
+    model, earlier = state.distillation, state.observations
     require_choice(repeats, "repeats", get_args(Repeats))
     if repeats == "skip":
         sent = replace(sent, y=np.where(copied_cells(model, earlier, sent), np.nan, sent.y))
     positions = np.flatnonzero(~np.isnan(sent.y).all(axis=1))
-    counts.require_observable(positions.shape, len(earlier) - model.distilled)
+    counts.require_observable(positions.shape, state.pending_count)
     rows = sent[positions]
-    seen = rows.seen(model.units)
-    inside = bool(((model.box.low <= seen.x) & (seen.x <= model.box.high)).all())
-    surprise = _surprise(seen, model, posteriors, inside) if len(rows) else rows.y
-    far = np.zeros(rows.x.shape, bool) if inside else _far_inputs(seen.x, model, earlier)
+    latent, domain = model.to_latent(rows), model.domain.transformed
+    inside = bool(((domain.low <= latent.x) & (latent.x <= domain.high)).all())
+    surprise = _surprise(latent, state, inside) if len(rows) else rows.y
+    far = np.zeros(rows.x.shape, bool) if inside else _far_inputs(latent.x, model, earlier)
     surprising = far.any(axis=1)
     if (misses := surprise > SURPRISING).any():
-        surprising = surprising | (misses & ~model.guessing(earlier)).any(axis=1)
+        surprising = surprising | (misses & ~model.has_too_few_rows(earlier)).any(axis=1)
     rows = replace(rows, surprising=np.array(surprising, float), far=np.array(far.any(1), float))
-    return News(rows, positions, surprise, far, len(sent) - len(rows))
+    return NewObservations(
+        rows=rows, positions=positions, surprise=surprise, far=far, skipped=len(sent) - len(rows)
+    )
 
 
-def _surprise(
-    seen: Observations, model: Distillation, posteriors: tuple[Posterior[Any], ...], inside: bool
-) -> Floats:
+def _surprise(latent: Observations, state: ModelState, inside: bool) -> Floats:
     """Return each value's distance from its prediction, in stds of a new measurement.
 
     It is computed in float64, since a network's rounding can be many stds beside an exact row.
     """
     with np.errstate(all="ignore"):
-        moments = [posterior.at(NUMPY, seen.x, inside=inside) for posterior in posteriors]
+        moments = [one.marginals(NUMPY, latent.x, inside=inside) for one in state.posteriors]
         mean = np.hstack([at.mean for at in moments])
         variance = np.hstack([at.variance for at in moments])
-        noise = np.where(np.isnan(seen.noise), model.noise_variances, seen.noise)
+        own = state.distillation.likelihoods.noise_variances
+        noise = np.where(np.isnan(latent.noise), own, latent.noise)
         std = np.sqrt(variance + noise) + _ROUNDING * np.abs(mean) + np.finfo(float).tiny
-        return np.asarray(np.minimum(np.abs(seen.y - mean) / std, np.finfo(float).max))
+        return np.asarray(np.minimum(np.abs(latent.y - mean) / std, np.finfo(float).max))
 
 
 def _far_inputs(x: Floats, model: Distillation, earlier: Observations) -> NDArray[np.bool_]:
-    """Compare `x`, in the GP's units, with the bounds and with every row that is trusted."""
-    observed = model.units.inputs.logged(model.ledger.trusted(earlier).x)
-    supports = (teacher.support for teacher in model.factorised)
-    far = far_outside(x, range_of(np.vstack([model.box.bounds.T, observed, *supports])))
-    few = model.keeps_rows and model.ledger.table + len(earlier) < FEWEST_ROWS_TO_FIT
-    if few and (ends := model.origin.unstated_ends) is not None:
-        far &= np.isnan(ends).all(axis=1)  # The range of a handful of rows says nothing.
+    """Mark the values of the transformed points `x` that lie far from the bounds and trusted rows."""
+    observed = model.domain.inputs.transform(model.row_index.trusted(earlier).x)
+    supports = (group.teacher.support for group in model.groups)
+    far = far_outside(
+        x, range_of(np.vstack([model.domain.transformed.bounds.T, observed, *supports]))
+    )
+    if model.keeps_rows and model.row_index.table + len(earlier) < FEWEST_ROWS_TO_FIT:
+        # The range of a handful of rows says nothing, so only stated bounds count.
+        far &= np.isnan(model.origin.unstated_ends).all(axis=1)
     return far

@@ -11,12 +11,15 @@ class Origin:
     """These facts outlast every re-distillation.
 
     Attributes:
+        unstated_ends: d x 2. For each end of the bounds that the user did not state, the value of
+            the outermost row. It is NaN for a stated end.
         reading: how the table was read. Later tables are read in the same way.
         doubts: what may be wrong with the table. The verdict repeats them.
-        unstated_ends: d x 2. For each end of the bounds that the user did not state, the value of
-            the outermost row; NaN for a stated end. None if the model's file did not record it.
+        searches_margin: whether suggestions may lie anywhere in the bounds, even beyond the
+            `unstated_ends`. A refit ends this.
     """
 
+    unstated_ends: Floats
     reading: TableReading = field(default_factory=TableReading)
     doubts: tuple[str, ...] = ()
-    unstated_ends: Floats | None = None
+    searches_margin: bool = False

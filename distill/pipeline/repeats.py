@@ -19,7 +19,9 @@ from distill.pipeline.observations import Observations
 Repeats: TypeAlias = Literal["skip", "keep"]
 Cells: TypeAlias = NDArray[np.bool_]
 
-_SAME = 1e-13  # Relative. A spreadsheet keeps 15 digits, and a logarithm and back loses one more.
+# Values are equal within this share. A spreadsheet keeps 15 digits, and a logarithm and back loses
+# one more.
+_SAME = 1e-13
 _FEWEST_TO_RECOGNISE = 3  # Fewer distinct results may all be equal to earlier ones by chance.
 
 
@@ -30,7 +32,7 @@ def copied_cells(model: Distillation, earlier: Observations, new: Observations) 
     """
     if len(new) == 1:
         return np.zeros(new.y.shape, bool)
-    table, kept = first_table(model)[1], ~model.ledger.is_forgotten(earlier)
+    table, kept = first_table(model)[1], ~model.row_index.is_forgotten(earlier)
     known = Observations.concatenate([table, earlier[kept]])
     batch = np.append(np.full(len(table), -1), np.cumsum(earlier.starts)[kept])
     candidates = _equal_rows(known, new)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 import numpy as np
 
 from distill import limits
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data import counts, frames
 from distill.data.alignment import aligned
@@ -14,23 +15,22 @@ from distill.data.codes import is_code_here, suspected_codes
 from distill.data.content import content_of
 from distill.data.dates import nearest_days
 from distill.data.inputs import Level
-from distill.data.marks import require_positive_outputs
 from distill.data.numbers import floats, is_number, noise_like, targets
 from distill.data.outputs import in_output_order
 from distill.errors import InvalidInput, TooLarge
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
-from distill.pipeline.task import require_every_output, require_one_relative_noise
 from distill.records import brief
 
+# `distill.tables` needs pandas, which is large, so it is imported only where a table is read.
 if TYPE_CHECKING:
     from distill.tables import Points, Trained
 
-_SAMPLE = 20  # Values that stand for a column's range when a code is told from a measurement.
+_SAMPLE = 20  # This many values stand for a column's range when a code is told from a measurement.
 
 
 class ReadingArguments(TypedDict, total=False):
-    """How a table's cells are read, as in `read_table`."""
+    """The keywords that say how a table's cells are read, as in `read_table`."""
 
     missing: str | float | Sequence[str | float] | None
     keep: str | Sequence[str] | None
@@ -51,14 +51,14 @@ class Results(NamedTuple):
 
 def read_observations(model: Distillation, x: Any, y: Any, noise: Any) -> Observations:
     """Check the arguments of `observe`, and encode them. A noise of NaN is the model's own."""
-    names, inputs = model.output_names, model.units.inputs
+    names, inputs = model.output_names, model.domain.inputs
     p = len(names)
     for given, width in ((x, len(inputs)), (y, p), (noise, p)):
         _require_few_enough(counts.points_shape(given, width))
     has_frames = any(frames.is_frame(one) or frames.row_labels(one) for one in (x, y))
     x, y, noise = aligned(x, y, noise, names=[*inputs.names, *names])
     x = inputs.encode(x)
-    _require_few_enough(x.shape[:-1])  # Some forms show no size until read.
+    _require_few_enough(x.shape[:-1])  # Some forms of x show their size only once encoded.
     if x.ndim != 2 or not len(x):
         raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
     y = floats(in_output_order(y, names, "y"), "y", gaps=True)
@@ -67,51 +67,59 @@ def read_observations(model: Distillation, x: Any, y: Any, noise: Any) -> Observ
         raise InvalidInput(
             f"y: expected {p} outputs a point ({', '.join(names)}), got {y.shape[1]}"
         )
-    if has_frames or model.reading.codes or model.reading.missing:
+    if has_frames or model.origin.reading.codes or model.origin.reading.missing:
         _require_no_codes(model, x, y, suspect_others=has_frames)
     for i, item in enumerate(inputs.items):
         if item.date:
-            x[:, i] = nearest_days(x[:, i], *model.units.bounds[i])
-    require_positive_outputs(y, names, model.units.logs, "y")
-    if model.shared:
-        require_every_output(y)
+            x[:, i] = nearest_days(x[:, i], *model.domain.bounds[i])
+    model.likelihoods.require_possible(y, names, "y")
     if noise is None:
-        return Observations.of(x, y, np.full(y.shape, np.nan))
-    noise = in_output_order(noise, names, "noise_variance")
-    noise = noise_like(noise, y, "noise_variance", gaps=True)
-    if model.shared:
-        require_one_relative_noise(model.units.measured(y, noise)[1], model.noise_variances)
+        noise = np.full(y.shape, np.nan)
+    else:
+        noise = in_output_order(noise, names, "noise_variance")
+        noise = noise_like(noise, y, "noise_variance", gaps=True)
+    for group in model.groups:
+        group.require_observable(y, noise)
     return Observations.of(x, y, noise)
 
 
 def require_no_table_keywords(noise_std: Any, reading: Mapping[str, Any]) -> None:
-    if given := [*reading, *["noise_std"] * (noise_std is not None)]:
+    given = [*reading] if noise_std is None else [*reading, "noise_std"]
+    if given:
         raise InvalidInput(f"{given[0]}: is only for a table, which is given without y")
 
 
 def as_file(frame: Any) -> bytes:
-    """A data frame of results as the content of a table file."""
-    from distill.tables import as_parquet  # Late, since pandas is large.
+    """Convert a data frame of results to the content of a table file."""
+    from distill.tables import as_parquet
 
     _require_few_enough(frame.shape[:1])
     return as_parquet(frame)
 
 
 def read_points(path: Any, model: Distillation, reading: Mapping[str, Any]) -> "Points":
-    """The rows of a table file, with its columns matched to the model's inputs by name."""
-    from distill.tables import parse_points  # Late, since pandas is large.
+    """Read the rows of a table file, with its columns matched to the model's inputs by name."""
+    from distill.tables import parse_points
 
     return parse_points(content_of(path), os.fspath(path), _trained(model), **reading)
 
 
-def read_results(
-    table: Any, model: Distillation, noise_variance: Any, noise_std: Any, reading: Mapping[str, Any]
+def results_from(
+    x: Any,
+    y: Any,
+    model: Distillation,
+    noise_variance: Any,
+    noise_std: Any,
+    reading: Mapping[str, Any],
 ) -> Results:
-    """`parse_results` for the path of a table, or for a data frame."""
-    if frames.is_frame(table):
-        content, name = as_file(table), "x"
-    elif isinstance(table, str | os.PathLike):
-        content, name = content_of(table), os.fspath(table)
+    """Return the arguments of `observe` as they are, or without `y`, read the table `x`."""
+    if y is not None:
+        require_no_table_keywords(noise_std, reading)
+        return Results(x, y, noise_variance, ())
+    if frames.is_frame(x):
+        content, name = as_file(x), "x"
+    elif isinstance(x, str | os.PathLike):
+        content, name = content_of(x), os.fspath(x)
     else:
         raise InvalidInput("y: is required, unless x is a data frame or the path of a table")
     return parse_results(content, name, model, noise_variance, noise_std, reading)
@@ -125,8 +133,11 @@ def parse_results(
     noise_std: Any,
     reading: Mapping[str, Any],
 ) -> Results:
-    """The measurements in a table file. A noise is a number, or names a column for each or all."""
-    from distill.tables import parse_measurements  # Late, since pandas is large.
+    """Read the measurements in a table file.
+
+    A noise is a number, or names one column for all outputs, or a column for each.
+    """
+    from distill.tables import parse_measurements
 
     for name in reading.keys() - ReadingArguments.__optional_keys__:
         raise TypeError(f"observe() got an unexpected keyword argument {name!r}")
@@ -142,7 +153,7 @@ def parse_results(
         filename,
         _trained(model),
         # Outputs that share a kernel cannot each have a noise of their own.
-        noise_columns=None if noise is None and not model.shared else named,
+        noise_columns=None if noise is None and len(model.groups) == outputs else named,
         is_variance=noise_std is None,
         **reading,
     )
@@ -151,24 +162,28 @@ def parse_results(
         noise = found.noise_variance
     elif noise_std is not None:
         noise = _squared(noise, "noise_std")
-    return Results(model.units.inputs.decode(found.x), found.y, noise, found.warnings)
+    return Results(model.domain.inputs.decode(found.x), found.y, noise, found.warnings)
 
 
 def _trained(model: Distillation) -> "Trained":
     from distill.tables import Trained
 
-    return Trained(model.units.inputs, model.output_names, model.reading, _real_values(model))
+    return Trained(
+        model.domain.inputs, model.output_names, model.origin.reading, _real_values(model)
+    )
 
 
 def _real_values(model: Distillation) -> dict[str, Floats]:
-    """Values across the range of each numeric input, and of each output whose rows are kept."""
-    units, inputs = model.units, model.units.inputs
-    grid = np.linspace(units.bounds[:, 0], units.bounds[:, 1], _SAMPLE)
+    """Return values across the range of each numeric input, and of each output with rows."""
+    inputs = model.domain.inputs
+    grid = np.linspace(model.domain.low, model.domain.high, _SAMPLE)
     values = {inputs.names[i]: grid[:, i] for i in inputs.numeric}
-    for name, teacher, log in zip(model.output_names, model.teachers, units.logs, strict=True):
-        if teacher.rows and len(teacher.rows.y):
-            y = np.quantile(teacher.rows.y, np.linspace(0, 1, _SAMPLE), method="nearest")
-            values[name] = np.exp(y) if log else y
+    for group in model.groups:
+        if group.rows and len(group.rows.y):
+            latent = group.rows.y.reshape(-1, len(group.names))
+            quantiles = np.quantile(latent, np.linspace(0, 1, _SAMPLE), axis=0, method="nearest")
+            y = group.likelihoods.inverse_link(NUMPY, quantiles)
+            values.update(zip(group.names, y.T, strict=True))
     return values
 
 
@@ -177,7 +192,7 @@ def _require_no_codes(model: Distillation, x: Floats, y: Floats, *, suspect_othe
 
     With `suspect_others`, a value that only looks like a code is refused too, as it is in a file.
     """
-    reading, inputs, real = model.reading, model.units.inputs, _real_values(model)
+    reading, inputs, real = model.origin.reading, model.domain.inputs, _real_values(model)
     stated = [float(code) for code in reading.missing if is_number(code)]
     columns = [("x", inputs.names[i], x[:, i]) for i in inputs.numeric]
     columns += [("y", name, values) for name, values in zip(model.output_names, y.T, strict=True)]

@@ -1,4 +1,4 @@
-"""Takes each group of outputs through the stages: teacher, student, measurement and gate."""
+"""Takes each output group through the stages: teacher, student, measurement and fidelity gate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,84 +11,119 @@ from numpy.typing import NDArray
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads, threads_for
 from distill.backends.torch_settings import training_settings
-from distill.baselines.training import compared
-from distill.pipeline.fallback import CpuFallback
-from distill.pipeline.sharing import Sharing
-from distill.pipeline.teaching import Teaching
-from distill.posterior.box import Box
+from distill.baselines.training import train_baseline
+from distill.domain.domain import Domain
+from distill.likelihoods.outputs import Likelihoods
+from distill.pipeline.cpu_fallback import CpuFallback
+from distill.pipeline.output_group import OutputGroup
+from distill.pipeline.teaching import GroupTeacher
 from distill.report.figures import Latency, OutputFidelity
-from distill.report.measure import latency, likely_causes, measure, misses, require_faithful
+from distill.report.measure import (
+    latency,
+    likely_causes,
+    measure,
+    require_faithful,
+    target_warnings,
+)
 from distill.run import Run
 from distill.students.base import Student
-from distill.students.choice import Previous, choose_student
-from distill.students.scorer import Scorer
-from distill.teachers.base import Teacher
-from distill.teachers.shared import SharedTeacher
+from distill.students.oracle import TeacherOracle
+from distill.students.selection import PreviousStudent, select_student
+from distill.teachers.base import PreparedTeacher
+
+_TRAINING_SHARE = 0.95  # Training takes this share of a student's time, and measuring the rest.
+_TIMING_POINTS = 1_000
+
+
+@dataclass(frozen=True)
+class GroupTask:
+    """An output group that is to be distilled. `teach` fits or updates its teacher."""
+
+    columns: range
+    names: tuple[str, ...]
+    likelihoods: Likelihoods
+    teach: Callable[[Run], GroupTeacher]
+    previous: PreviousStudent | None = None
 
 
 @dataclass(frozen=True)
 class GroupResult:
-    """One student with its teacher and its report. The lists have an item for each output."""
+    """A distilled output group, with its part of the report. The lists run over its outputs."""
 
-    kept: Teacher | SharedTeacher
-    student: Student[Any]
+    group: OutputGroup
     fidelities: list[OutputFidelity]
     warnings: list[tuple[str, ...]]
     teacher_latency: Latency
     timing_points: Floats
-    ids: NDArray[np.intp]
     misfits: NDArray[np.intp]
 
 
 def distil_groups(
-    groups: Sequence[Sequence[str]],
-    teach: Callable[[int, Run], Teaching | Sharing],
-    previous: Sequence[Previous | None],
-    box: Box,
-    share: float,
-    run: Run,
+    tasks: Sequence[GroupTask], domain: Domain, teacher_share: float, run: Run
 ) -> list[GroupResult]:
-    """Distil each group of outputs in turn. The teacher gets `share` of a group's time.
+    """Distil each group in turn, in the transformed `domain`.
 
-    The work runs on one thread, except where a step with large matrices asks for more.
+    The teacher gets `teacher_share` of a group's time. The work runs on one thread, except where a
+    step with large matrices asks for more.
     """
 
-    def distil_group(i: int, part: Run) -> GroupResult:
-        taught = teach(i, part.part(0, share))
-        teacher = taught.teacher.unit if isinstance(taught, Sharing) else taught.teacher
-        with threads_for(teacher.size):
-            return _learn(groups[i], taught, box, previous[i], part.part(share, 1))
+    def distil_group(task: GroupTask, part: Run) -> GroupResult:
+        taught = task.teach(part.part(0, teacher_share))
+        with threads_for(taught.prepared.teacher.size):
+            return _distil(task, taught, domain, part.part(teacher_share, 1))
 
-    fallback, count = CpuFallback(run), len(groups)
+    fallback, count = CpuFallback(run), len(tasks)
     with training_settings(), limit_threads(1):
         return [
-            fallback.call(partial(distil_group, i), run.part(i / count, (i + 1) / count))
-            for i in range(count)
+            fallback.call(partial(distil_group, task), run.part(i / count, (i + 1) / count))
+            for i, task in enumerate(tasks)
         ]
 
 
-def _learn(
-    names: Sequence[str], taught: Teaching | Sharing, box: Box, previous: Previous | None, run: Run
-) -> GroupResult:
-    teacher: Teacher
-    if isinstance(taught, Sharing):
-        shared, teacher, reviews = taught.teacher, taught.teacher.unit, taught.reviews
-    else:
-        shared, teacher, reviews = None, taught.teacher, [taught.review]
-    scorer, steps = Scorer.of(teacher, box, run), 0
+def _distil(task: GroupTask, taught: GroupTeacher, domain: Domain, run: Run) -> GroupResult:
+    prepared = taught.prepared
+    oracle = TeacherOracle.of(prepared.teacher, prepared.training_inputs, domain, run)
+    student, outputs = _train_and_measure(task, prepared, oracle, run)
+    warnings = []
+    for output, diagnostics in zip(outputs, prepared.diagnostics, strict=True):
+        require_faithful(output, likely_causes(output, diagnostics, oracle, run), run.options)
+        warnings.append((*diagnostics.warnings, *target_warnings(output, run.options)))
+
+    noise = [teacher.noise_variance for teacher in prepared.stored.outputs]
+    if student.noise_variance is not None:
+        noise = [student.noise_variance]
+    group = OutputGroup(
+        columns=task.columns,
+        names=task.names,
+        likelihoods=task.likelihoods.with_noise(noise),
+        teacher=prepared.stored,
+        student=student,
+        fit=taught.fit,
+        row_ids=taught.row_ids,
+    )
+    x = domain.uniform(_TIMING_POINTS, run.rng("timing"))
+    return GroupResult(
+        group=group,
+        fidelities=outputs,
+        warnings=warnings,
+        teacher_latency=latency((prepared.shared or prepared.teacher).moments, x),
+        timing_points=x,
+        misfits=taught.misfits,
+    )
+
+
+def _train_and_measure(
+    task: GroupTask, prepared: PreparedTeacher, oracle: TeacherOracle, run: Run
+) -> tuple[Student[Any], list[OutputFidelity]]:
+    training, steps = run.part(0, _TRAINING_SHARE), 0
     if run.options.method == "fkl":
-        student, curve = choose_student(scorer, previous, run.part(0, 0.95), shared)
+        student, curve = select_student(oracle, task.previous, prepared.shared, training)
     else:
-        assert teacher.rows is not None, "a task is checked for this"
-        (student, steps), curve = compared(scorer, teacher.rows, run.part(0, 0.95)), ()
-    measuring = run.part(0.95, 1, "measuring fidelity")
-    outputs = measure(names, student, curve, scorer, reviews, measuring, shared)
+        assert prepared.teacher.rows is not None, "a task is checked for this"
+        student, steps = train_baseline(oracle, prepared.teacher.rows, training)
+        curve = ()
+    measuring = run.part(_TRAINING_SHARE, 1, "measuring fidelity")
+    outputs = measure(task.names, student, curve, oracle, prepared, measuring)
     if steps:  # A comparison method's KL is known only at its last step.
         outputs = [one.model_copy(update={"curve": ((steps, one.kl),)}) for one in outputs]
-    notes = []
-    for output, review in zip(outputs, reviews, strict=True):
-        require_faithful(output, likely_causes(output, review, scorer, run), run.options)
-        notes.append((*review.warnings, *misses(output, run.options)))
-    x = scorer.sampler.uniform(1000, run.rng("timing"))
-    speed = latency(taught.teacher.moments, x)
-    return GroupResult(taught.kept, student, outputs, notes, speed, x, taught.ids, taught.misfits)
+    return student, outputs

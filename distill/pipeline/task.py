@@ -1,8 +1,7 @@
-"""A distillation that is checked and ready to run."""
+"""Checks a source, its bounds and its options, before any training starts."""
 
 import copy
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,40 +9,47 @@ import numpy as np
 
 from distill import limits
 from distill.backends.ops import Floats
-from distill.data.bounds import complete_bounds, parse_bounds, range_of
 from distill.data.dataset import Dataset
+from distill.domain.bounds import complete_bounds, parse_bounds, range_of
+from distill.domain.domain import Domain
 from distill.errors import InvalidInput, TooLarge, UnsupportedModel
 from distill.gp.rows import count_distinct
+from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
 from distill.pipeline.origin import Origin
-from distill.posterior.box import Box
-from distill.posterior.units import Units
+from distill.pipeline.output_group import require_every_output
 from distill.records import brief
 from distill.teachers.any_posterior import AnyPosterior
-from distill.teachers.base import Teacher
 from distill.teachers.spec import Spec, parse_spec
 
 _NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
-_AGREEMENT = 1e-3  # Of y's standard deviation: less is rounding.
-_SAME_NOISE = 1e-3  # Relative: what rounding a multiple for a request leaves.
+# Exact rows at one input may differ by this share of y's standard deviation, as rounding does.
+_AGREEMENT = 1e-3
 
 
 @dataclass(frozen=True)
 class Task:
-    """`source` is in the GP's units."""
+    """A distillation that is ready to run. `source` has transformed inputs and latent outputs."""
 
     source: Dataset | Spec
-    units: Units
+    domain: Domain
+    likelihoods: Likelihoods
     options: Options
     origin: Origin
 
     @property
-    def box(self) -> Box:
-        return self.units.box
+    def output_names(self) -> tuple[str, ...]:
+        return self.source.output_names
+
+    @property
+    def groups(self) -> list[range]:
+        """The columns of each output group."""
+        p = len(self.output_names)
+        return [range(p)] if self.options.shared_kernel else [range(j, j + 1) for j in range(p)]
 
 
 def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
-    """Refuse everything that can be known to be wrong before any training."""
+    """Return the task, or raise for whatever can be known to be wrong before training."""
     if isinstance(source, str | os.PathLike) or hasattr(source, "shape"):
         raise InvalidInput(
             f"expected a Dataset or a GP spec, got a {type(source).__name__}; use "
@@ -53,66 +59,71 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
         source = source.spec(bounds)
     if not isinstance(source, Dataset | Spec):
         source = parse_spec(source)
-    inputs = source.inputs
-    stated = parse_bounds(bounds, inputs)
+    stated = parse_bounds(bounds, source.inputs)
     require_consistent(options)
     if isinstance(source, Dataset):
-        x = source.x
-        _require_exact_rows_to_agree(source)
-        if not len(x):
-            _require_enough_without_rows(source, stated, options)
-        if options.shared_kernel:
-            _require_shareable(source)
-        else:
-            advice = f"With the option shared_kernel, there may be {limits.OUTPUTS:,}."
-            limits.require(len(source.output_names), limits.SEPARATE_OUTPUTS, "outputs", advice)
-        if options.method != "fkl":
-            advice = f"{options.method!r} is for comparisons on small tables; use 'fkl'."
-            limits.require(len(x), limits.EXACT_ROWS, "rows for options.method", advice)
-        if not isinstance(options.kernel, str):
-            options.kernel.resolve(inputs, "options.kernel")
-        elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not inputs.numeric:
-            raise InvalidInput(f"options.kernel: {options.kernel!r} needs a numeric input")
+        return _dataset_task(source, stated, options.with_auto_refit_default(True))
+    return _spec_task(source, stated, options.with_auto_refit_default(False))
+
+
+def _dataset_task(data: Dataset, stated: Floats, options: Options) -> Task:
+    _require_exact_rows_to_agree(data)
+    if not len(data):
+        _require_enough_without_rows(data, stated, options)
+    if options.shared_kernel:
+        _require_shareable(data)
     else:
-        if options.kernel != "auto":
-            raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
-        for name in ("robust", "shared_kernel"):
-            if getattr(options, name):
-                raise InvalidInput(
-                    f"options.{name}: is for datasets; a GP spec is distilled as it is"
-                )
-        require_trainable(options, source.teachers)
-        x = inputs.unlogged(np.concatenate([teacher.support for teacher in source.teachers]))
-        stated = np.where(np.isnan(stated), source.bounds, stated)
+        advice = f"With the option shared_kernel, there may be {limits.OUTPUTS:,}."
+        limits.require(len(data.output_names), limits.SEPARATE_OUTPUTS, "outputs", advice)
+    if options.method != "fkl":
+        advice = f"{options.method!r} is for comparisons on small tables; use 'fkl'."
+        limits.require(len(data), limits.EXACT_ROWS, "rows for options.method", advice)
+    if not isinstance(options.kernel, str):
+        options.kernel.resolve(data.inputs, "options.kernel")
+    elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not data.inputs.numeric:
+        raise InvalidInput(f"options.kernel: {options.kernel!r} needs a numeric input")
+    domain, unstated_ends = _domain_of(data, data.x, stated)
+    likelihoods = Likelihoods.from_flags(data.log_outputs)
+    origin = Origin(unstated_ends, data.reading, data.doubts)
+    return Task(_to_latent(data, likelihoods), domain, likelihoods, options, origin)
+
+
+def _spec_task(spec: Spec, stated: Floats, options: Options) -> Task:
+    if options.kernel != "auto":
+        raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
+    for name in ("robust", "shared_kernel"):
+        if getattr(options, name):
+            raise InvalidInput(f"options.{name}: is for datasets; a GP spec is distilled as it is")
+    require_trainable(options, all(teacher.rows is not None for teacher in spec.teachers))
+    x = spec.inputs.untransform(np.concatenate([teacher.support for teacher in spec.teachers]))
+    domain, unstated_ends = _domain_of(spec, x, np.where(np.isnan(stated), spec.bounds, stated))
+    return Task(spec, domain, spec.likelihoods, options, Origin(unstated_ends))
+
+
+def _domain_of(source: Dataset | Spec, x: Floats, stated: Floats) -> tuple[Domain, Floats]:
+    """Complete the `stated` bounds from the rows `x`. Also return `Origin.unstated_ends`."""
+    inputs = source.inputs
     rows = x if len(x) else np.ones((1, len(inputs)))
-    units = Units(inputs, complete_bounds(stated, inputs, rows), source.log_outputs)
-    unstated_ends = np.where(np.isnan(stated), range_of(rows), np.nan)
-    unstated_ends[list(inputs.categorical)] = np.nan  # A level without rows may be tried too.
-    whole = [item.integer for item in inputs.items]
-    unstated_ends[whole] = np.where(np.isnan(stated), units.bounds, np.nan)[whole]
-    if not isinstance(source, Dataset):
-        return Task(source, units, options.settled(False), Origin(unstated_ends=unstated_ends))
-    origin = Origin(source.reading, source.doubts, unstated_ends)
-    return Task(_as_seen(source, units) if len(x) else source, units, options.settled(True), origin)
+    domain = Domain(inputs, complete_bounds(stated, inputs, rows))
+    is_integer = np.array([item.integer for item in inputs.items])
+    ends = np.where(is_integer[:, None], domain.bounds, range_of(rows))
+    ends[list(inputs.categorical)] = np.nan  # A level without rows may be suggested too.
+    return domain, np.where(np.isnan(stated), ends, np.nan)
 
 
-def _as_seen(data: Dataset, units: Units) -> Dataset:
-    seen, stated = copy.copy(data), data.noise_variance
-    seen.x = data.inputs.logged(data.x)
-    seen.y, noise = units.measured(data.y, np.zeros(data.y.shape[1]) if stated is None else stated)
-    seen.noise_variance = None if stated is None else np.where(np.isnan(data.y), 0.0, noise)
-    return seen
-
-
-def require_every_output(y: Floats) -> None:
-    if len(gaps := np.argwhere(np.isnan(y))):
-        raise InvalidInput(
-            f"y[{gaps[0, 0]}][{gaps[0, 1]}]: is missing, but with shared_kernel all outputs have "
-            "the same rows; leave that row out, or distil without the option"
-        )
+def _to_latent(data: Dataset, likelihoods: Likelihoods) -> Dataset:
+    if not len(data):
+        return data
+    latent, stated = copy.copy(data), data.noise_variance
+    latent.x = data.inputs.transform(data.x)
+    noise = np.zeros(data.y.shape[1]) if stated is None else stated
+    latent.y, noise = likelihoods.pseudo_observations(data.y, noise)
+    latent.noise_variance = None if stated is None else np.where(np.isnan(data.y), 0.0, noise)
+    return latent
 
 
 def require_consistent(options: Options) -> None:
+    """Raise if two options contradict each other."""
     if options.shared_kernel and (options.robust or options.method != "fkl"):
         other = "robust" if options.robust else f"the method {options.method!r}"
         raise InvalidInput(f"options.shared_kernel: {other} treats each output by itself")
@@ -125,19 +136,9 @@ def require_consistent(options: Options) -> None:
         )
 
 
-def require_one_relative_noise(noise: Floats, own: Floats) -> None:
-    """Of outputs that share a kernel. `own` is the model's, and NaN stands for it."""
-    relative = np.where(np.isnan(noise), own, noise) / np.where(own > 0, own, np.inf)
-    unequal = np.ptp(relative, axis=1) > _SAME_NOISE * relative.max(axis=1)
-    if (unequal | ((own == 0) & (noise > 0)).any(axis=1)).any():
-        raise InvalidInput(
-            "noise_variance: with shared_kernel, a row's noise is one multiple of the model's own "
-            "noise_variance for all outputs; give 0, such a multiple, or none"
-        )
-
-
-def require_trainable(options: Options, teachers: Sequence[Teacher]) -> None:
-    if options.method != "fkl" and any(teacher.rows is None for teacher in teachers):
+def require_trainable(options: Options, keeps_rows: bool) -> None:
+    """Raise if the method needs training rows, and the teachers do not keep them."""
+    if options.method != "fkl" and not keeps_rows:
         raise UnsupportedModel(
             f"options.method: {options.method!r} learns from training rows, which a sparse or "
             "variational teacher does not keep; give it the rows as a dataset, or use 'fkl'"

@@ -1,1 +1,1 @@
-"""Gaussian posteriors over functions: the teacher, the students, and their updates."""
+"""The formulas of Gaussian posteriors over latent functions. Start at `base.py`."""

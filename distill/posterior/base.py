@@ -1,4 +1,4 @@
-"""What every posterior offers. All of it is latent, and in the user's units."""
+"""The interface of a posterior over p latent functions, on transformed inputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -13,30 +13,40 @@ from distill.gp.draws import Draw
 
 State = TypeVar("State")
 
-# A variance is a difference of terms of the prior's size, so below this share it is rounding error.
+# A posterior variance is the prior's less a sum of squares, so under this share of the prior's it
+# is rounding error. No variance is reported lower.
 VARIANCE_FLOOR = 1e-15
 # Float64 cannot tell variances apart below about this share of the prior's.
 RESOLUTION = 1e-12
 
 
 @dataclass(frozen=True)
-class At(Generic[State]):
-    """A posterior at N points. `state` is what it needs to relate them to other points."""
+class Marginals(Generic[State]):
+    """A posterior's marginals at N points.
 
-    mean: Tensor  # N x 1
-    variance: Tensor  # N x 1
+    Attributes:
+        mean: N x p.
+        variance: N x p, or N x 1 if all outputs have the same.
+        state: the intermediate values from which covariances and draws at these points follow.
+    """
+
+    mean: Tensor
+    variance: Tensor
     state: State
 
 
 @dataclass(frozen=True)
 class LastLayer:
-    """Gaussian weights on F features `phi`: mean `phi . mean`, variance `|phi factor|^2`."""
+    """Gaussian weights on F features `phi`.
+
+    The function's mean is `phi . mean`, and its variance is `|phi factor|^2`.
+    """
 
     mean: Floats  # F
     factor: Floats  # F x K
 
     def with_feature(self, *, mean: float, std: float) -> "LastLayer":
-        """With one more feature, whose weight is independent of the others."""
+        """Append a feature whose weight is independent of the others."""
         factor = np.pad(self.factor, ((0, 1), (0, 1 if std else 0)))
         if std:
             factor[-1, -1] = std
@@ -44,7 +54,7 @@ class LastLayer:
 
 
 @dataclass(frozen=True)
-class Stream:
+class RandomStream:
     """The random numbers of one draw, which depend on nothing but the seed and its `index`."""
 
     seed: int
@@ -52,6 +62,7 @@ class Stream:
     path: tuple[int, ...] = ()
 
     def branch(self, part: int) -> Self:
+        """Return an independent stream, for one part of a posterior."""
         return type(self)(self.seed, self.index, (*self.path, part))
 
     def rng(self) -> np.random.Generator:
@@ -60,78 +71,90 @@ class Stream:
 
 
 class Posterior(ABC, Generic[State]):
-    @abstractmethod
-    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[State]:
-        """At the points `x`. `inside` promises that all lie in the bounds, which can save work."""
+    """A Gaussian over p independent functions, whose covariances are equal up to a scale.
+
+    `marginals`, `mean_only` and `draw_basis` serve all p at once. For covariances, draws and
+    features, take one function from `outputs` first.
+    """
 
     @abstractmethod
-    def covariance(self, xp: Ops, a: At[State], b: At[State]) -> Tensor:
-        """N x M."""
+    def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[State]:
+        """Return the marginals at `x`, N x d.
 
-    def magnitude(self, xp: Ops, at: At[State]) -> Tensor:
-        """N x 1: the size of the terms that make up each variance, and so of its rounding error."""
-        return at.variance
-
-    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
-        """The mean of `at`. A graph drops what is unused, so few need a formula of their own."""
-        return self.at(xp, x, inside=inside).mean
-
-    def explained(
-        self, xp: Ops, x: Tensor, seen: At[State], weights: Floats, *, inside: bool = False
-    ) -> Tensor:
-        """`covariance(x, seen) weights`: what observations add to `mean_alone`."""
-        covariance = self.covariance(xp.observing, xp.settled(self.at, x, inside=inside), seen)
-        return covariance @ xp.observed(weights, (0,))
+        `inside` promises that every point lies in the bounds, so that a fallback can be skipped.
+        """
 
     @abstractmethod
-    def basis(self, xp: Ops, at: At[State]) -> Tensor:
-        """All that a `draw` needs to know of each point."""
+    def covariance(self, xp: Ops, a: Marginals[State], b: Marginals[State]) -> Tensor:
+        """Return the covariance between the N points of `a` and the M of `b`, N x M."""
 
     @abstractmethod
-    def draw(self, stream: Stream) -> Draw:
-        """One function minus the mean, from N rows of the `basis` to N values."""
+    def draw_basis(self, xp: Ops, at: Marginals[State]) -> Tensor:
+        """Return the values at each point that a function from `draw` reads."""
+
+    @abstractmethod
+    def draw(self, stream: RandomStream) -> Draw:
+        """Draw one function minus the mean. It maps N rows of `draw_basis` to N values."""
 
     @abstractmethod
     def features(self, xp: Ops, x: Tensor) -> Tensor:
-        """N x F features of points inside the bounds. The last is the remainder's std."""
+        """Return the N x F features of the neural linear model, for points inside the bounds.
+
+        The last feature is the std of the remainder: the variance that the others do not carry.
+        """
 
     @abstractmethod
     def last_layer(self) -> LastLayer:
-        """The weights that turn `features` into the mean and the variance."""
+        """Return the weights that turn `features` into the mean and the variance."""
 
     @property
     @abstractmethod
     def size(self) -> int:
-        """m: the number of features under the last layer."""
+        """The number m of basis functions under the last layer."""
+
+    def variance_scale(self, xp: Ops, at: Marginals[State]) -> Tensor:
+        """Return the size of the terms that make up each variance, which sets its rounding."""
+        return at.variance
+
+    def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        """Return the mean alone. A graph drops what is unused, so this default costs no more."""
+        return self.marginals(xp, x, inside=inside).mean
+
+    def covariance_times(
+        self, xp: Ops, x: Tensor, seen: Marginals[State], weights: Floats, *, inside: bool = False
+    ) -> Tensor:
+        """Return `covariance(x, seen) @ weights`, which is what observations add to the mean."""
+        at = xp.settled(self.marginals, x, inside=inside)
+        return self.covariance(xp.observing, at, seen) @ xp.observed(weights, (0,))
 
     @property
     def footprint(self) -> int:
-        """The most values that a point takes at any stage."""
+        """The most values that one point takes at any step, from which block sizes follow."""
         return self.size
 
     @property
-    def unit(self) -> float:
-        """About what a value of 1 in its network stands for, in the user's units."""
+    def output_scale(self) -> float:
+        """The rough size of the latent value that a network's output of 1 stands for."""
         return 1.0
 
     @property
-    def hands_over(self) -> bool:
+    def has_fallback(self) -> bool:
         """Whether another formula answers outside the bounds, so that `inside` matters."""
         return False
 
     @property
-    def each(self) -> "tuple[Posterior[Any], ...]":
-        """Its outputs one by one. Only `at`, `mean_alone` and `basis` serve several at once."""
+    def outputs(self) -> "tuple[Posterior[Any], ...]":
+        """The posterior of each of the p functions by itself."""
         return (self,)
 
     def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
-        """The mean and the variance at any number of points, as flat arrays."""
+        """Return one function's mean and variance at any number of points, as flat arrays."""
         mean, variance = np.empty(len(x)), np.empty(len(x))
         for rows in self.blocks(len(x)):
-            at = self.at(xp, xp.constant(x[rows]))
+            at = self.marginals(xp, xp.constant(x[rows]))
             mean[rows], variance[rows] = xp.numpy(at.mean)[:, 0], xp.numpy(at.variance)[:, 0]
         return mean, variance
 
     def blocks(self, count: int) -> Iterator[slice]:
-        """Slices of `count` points, small enough that memory does not grow with `count`."""
+        """Split `count` points into slices, so that memory does not grow with `count`."""
         return blocks(count, self.footprint)

@@ -1,4 +1,4 @@
-"""A network inside the bounds, and a small, cautious kernel posterior outside them."""
+"""Blends a network inside the bounds into a fallback outside them: a small, cautious sparse GP."""
 
 import math
 from dataclasses import dataclass
@@ -8,18 +8,18 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.domain.domain import Domain
 from distill.gp.draws import Draw
-from distill.posterior.base import At, LastLayer, Posterior, Stream
-from distill.posterior.box import Box
+from distill.posterior.base import LastLayer, Marginals, Posterior, RandomStream
 from distill.posterior.kernel import KernelPosterior
 
 _Network = TypeVar("_Network", bound=Posterior[Any])
 
 
 class _State(NamedTuple):
-    inner: At[Any]
+    inner: Marginals[Any]
     cos: Tensor = 1.0
-    outer: At[Any] | None = None
+    outer: Marginals[Any] | None = None
     sin: Tensor = 0.0
 
 
@@ -33,35 +33,38 @@ class Blend(Posterior[_State], Generic[_Network]):
 
     inner: _Network
     outer: KernelPosterior
-    box: Box
+    domain: Domain
 
     @property
     def size(self) -> int:
         return self.inner.size
 
     @property
-    def unit(self) -> float:
-        return self.inner.unit
+    def output_scale(self) -> float:
+        return self.inner.output_scale
 
     @property
     def footprint(self) -> int:
         return max(self.inner.footprint, self.outer.footprint)
 
     @property
-    def hands_over(self) -> bool:
+    def has_fallback(self) -> bool:
         return True
 
-    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
+    def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[_State]:
         if inside:
-            inner = self.inner.at(xp, x)
-            return At(inner.mean, inner.variance, _State(inner))
-        inner, outer = self.inner.at(xp, self.box.within_margin(xp, x)), self.outer.at(xp, x)
+            inner = self.inner.marginals(xp, x)
+            return Marginals(inner.mean, inner.variance, _State(inner))
+        inner, outer = (
+            self.inner.marginals(xp, self.domain.clip_to_margin(xp, x)),
+            self.outer.marginals(xp, x),
+        )
         cos, sin = self._weights(xp, x)
         mean = cos * cos * inner.mean + sin * sin * outer.mean
         variance = cos * cos * inner.variance + sin * sin * outer.variance
-        return At(mean, variance, _State(inner, cos, outer, sin))
+        return Marginals(mean, variance, _State(inner, cos, outer, sin))
 
-    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
+    def covariance(self, xp: Ops, a: Marginals[_State], b: Marginals[_State]) -> Tensor:
         left, right = a.state, b.state
         result = left.cos * self.inner.covariance(xp, left.inner, right.inner)
         if right.outer is not None:
@@ -71,27 +74,31 @@ class Blend(Posterior[_State], Generic[_Network]):
         outer = self.outer.covariance(xp, left.outer, right.outer)
         return result + left.sin * outer * xp.across(right.sin)
 
-    def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
+    def variance_scale(self, xp: Ops, at: Marginals[_State]) -> Tensor:
         inner, cos, outer, sin = at.state
         if outer is None:
             return inner.variance
-        return cos * cos * inner.variance + sin * sin * self.outer.magnitude(xp, outer)
+        return cos * cos * inner.variance + sin * sin * self.outer.variance_scale(xp, outer)
 
-    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+    def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
         if inside:
-            return self.inner.mean_alone(xp, x)
-        inner = self.inner.mean_alone(xp, self.box.within_margin(xp, x))
+            return self.inner.mean_only(xp, x)
+        inner = self.inner.mean_only(xp, self.domain.clip_to_margin(xp, x))
         cos, sin = self._weights(xp, x)
-        return cos * cos * inner + sin * sin * self.outer.mean_alone(xp, x)
+        return cos * cos * inner + sin * sin * self.outer.mean_only(xp, x)
 
-    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
+    def draw_basis(self, xp: Ops, at: Marginals[_State]) -> Tensor:
         inner, cos, outer, sin = at.state
         assert outer is not None
-        return xp.concat([cos, sin, self.outer.basis(xp, outer), self.inner.basis(xp, inner)])
+        return xp.concat(
+            [cos, sin, self.outer.draw_basis(xp, outer), self.inner.draw_basis(xp, inner)]
+        )
 
-    def draw(self, stream: Stream) -> Draw:
-        inner, split = self.inner.draw(stream.branch(0)), 2 + self.outer.basis_width
-        outer = cache(lambda: self.outer.draw(stream.branch(1)))  # Most are never asked outside.
+    def draw(self, stream: RandomStream) -> Draw:
+        inner = self.inner.draw(stream.branch(0))
+        split = 2 + self.outer.basis_width
+        # Most draws are never evaluated outside the bounds, so the fallback's part is made lazily.
+        outer = cache(lambda: self.outer.draw(stream.branch(1)))
 
         def values(basis: Floats) -> Floats:
             result, sin = basis[:, 0] * inner(basis[:, split:]), basis[:, 1]
@@ -103,12 +110,13 @@ class Blend(Posterior[_State], Generic[_Network]):
         return values
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
-        return self.inner.features(xp, self.box.within_margin(xp, x))
+        return self.inner.features(xp, self.domain.clip_to_margin(xp, x))
 
     def last_layer(self) -> LastLayer:
         return self.inner.last_layer()
 
     def _weights(self, xp: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
-        # Both are sines, so that each is exactly 0 and exactly 1 at its ends.
-        left = 1 - xp.minimum(self.box.excess(xp, x), 1.0)
+        """Return `cos(t)` and `sin(t)` at each point."""
+        # The cosine is written as a sine too, so that both are exactly 0 and 1 at their ends.
+        left = 1 - xp.minimum(self.domain.excess(xp, x), 1.0)
         return xp.sin(math.pi / 2 * (left * left)), xp.sin(math.pi / 2 * (1 - left * left))

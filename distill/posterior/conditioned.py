@@ -1,6 +1,6 @@
-"""A posterior that has seen more measurements, with its hyperparameters unchanged."""
+"""A posterior that is conditioned on more observations, with its hyperparameters unchanged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,94 +10,100 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.draws import Draw
 from distill.gp.rows import Rows
-from distill.posterior.base import VARIANCE_FLOOR, At, LastLayer, Posterior, Stream
+from distill.posterior.base import VARIANCE_FLOOR, LastLayer, Marginals, Posterior, RandomStream
 from distill.posterior.whitening import whiten
 
 
 class _State(NamedTuple):
-    before: At[Any]
-    units: Tensor
+    before: Marginals[Any]
+    whitened: Tensor  # This is u(x), N x k.
 
 
-class _Update(NamedTuple):
-    whitener: Floats
-    noise: Floats
-    weights: Floats
+class _Factor(NamedTuple):
+    whitener: Floats  # This is W, k x k.
+    noise: Floats  # These are the rows' variances, with any jitter.
 
 
 @dataclass(frozen=True, eq=False)
 class Conditioned(Posterior[_State]):
     """With `c` the covariance of `base`, `W W' = (c(X, X) + noise)^-1` and `u(x) = c(x, X) W`:
 
-        mean(x)    = base mean(x) + u(x) . W'(y - base mean(X))
+        mean(x)    = base mean(x) + u(x) W'(y - base mean(X))
         cov(x, x') = c(x, x') - u(x) . u(x')
 
-    Working in function space collapses the remainder too, which a weight update would leave.
+    The update is made in function space. An update of the last layer's weights would leave the
+    remainder's variance as it was, even at an observed point.
+
+    Attributes:
+        rows: the k observations `X`, `y` and `noise`. `y` has a column for each output of `base`.
+        factor: `W`, if another output with the same covariance has already computed it.
     """
 
     base: Posterior[Any]
     rows: Rows
+    factor: _Factor | None = None
 
     @property
     def size(self) -> int:
         return self.base.size + len(self.rows.y)
 
     @property
-    def unit(self) -> float:
-        return self.base.unit
+    def output_scale(self) -> float:
+        return self.base.output_scale
 
     @property
     def footprint(self) -> int:
         return self.base.footprint + len(self.rows.y)
 
     @property
-    def hands_over(self) -> bool:
-        return self.base.hands_over
+    def has_fallback(self) -> bool:
+        return self.base.has_fallback
 
-    @property
-    def whitener(self) -> Floats:
-        return self._update.whitener
+    @cached_property
+    def outputs(self) -> tuple[Posterior[Any], ...]:
+        if self.rows.y.ndim == 1:
+            return (self,)
+        pairs = zip(self.base.outputs, self.rows.y.T, strict=True)
+        return tuple(Conditioned(base, replace(self.rows, y=y), self._factor) for base, y in pairs)
 
-    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[_State]:
-        before, update = xp.settled(self.base.at, x, inside=inside), self._update
-        covariance = self.base.covariance(xp.observing, before, self._seen_by(xp))
-        units = xp.times_upper(covariance, xp.observed(update.whitener, (0, 1)))
-        mean = before.mean + units @ xp.observed(update.weights[:, None], (0,))
-        variance = before.variance - xp.sum_squares(units)
-        floor = VARIANCE_FLOOR * self.base.magnitude(xp, before)
-        return At(mean, xp.maximum(variance, floor), _State(before, units))
+    def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[_State]:
+        before = xp.settled(self.base.marginals, x, inside=inside)
+        covariance = self.base.covariance(xp.observing, before, self._at_rows_in(xp))
+        whitened = xp.times_upper(covariance, xp.observed(self._factor.whitener, (0, 1)))
+        mean = before.mean + whitened @ xp.observed(self._weights, (0,))
+        variance = before.variance - xp.sum_squares(whitened)
+        floor = VARIANCE_FLOOR * self.base.variance_scale(xp, before)
+        return Marginals(mean, xp.maximum(variance, floor), _State(before, whitened))
 
-    def covariance(self, xp: Ops, a: At[_State], b: At[_State]) -> Tensor:
+    def covariance(self, xp: Ops, a: Marginals[_State], b: Marginals[_State]) -> Tensor:
         before = self.base.covariance(xp, a.state.before, b.state.before)
-        return before - a.state.units @ b.state.units.mT
+        return before - a.state.whitened @ b.state.whitened.mT
 
-    def magnitude(self, xp: Ops, at: At[_State]) -> Tensor:
-        return self.base.magnitude(xp, at.state.before)
+    def variance_scale(self, xp: Ops, at: Marginals[_State]) -> Tensor:
+        return self.base.variance_scale(xp, at.state.before)
 
-    def mean_alone(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
-        before = xp.settled(self.base.mean_alone, x, inside=inside)
-        return before + self.added_to_mean(xp, x, self._update.weights[:, None], inside=inside)
+    def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
+        before = xp.settled(self.base.mean_only, x, inside=inside)
+        weights = self._factor.whitener @ self._weights
+        at_rows = self._at_rows_in(xp)
+        return before + self.base.covariance_times(xp, x, at_rows, weights, inside=inside)
 
-    def added_to_mean(self, xp: Ops, x: Tensor, weights: Floats, *, inside: bool) -> Tensor:
-        """`u(x) weights`, without `u`."""
-        return self.base.explained(xp, x, self._seen_by(xp), self.whitener @ weights, inside=inside)
+    def draw_basis(self, xp: Ops, at: Marginals[_State]) -> Tensor:
+        return xp.concat([self.base.draw_basis(xp, at.state.before), at.state.whitened])
 
-    def basis(self, xp: Ops, at: At[_State]) -> Tensor:
-        return xp.concat([self.base.basis(xp, at.state.before), at.state.units])
-
-    def draw(self, stream: Stream) -> Draw:
-        """Matheron's rule: a draw of `base`, less what its values at the measurements explain."""
-        base, update = self.base.draw(stream.branch(0)), self._update
-        k, split = self._seen_basis.shape
-        errors = np.sqrt(update.noise) * stream.branch(1).rng().standard_normal(k)
-        weights = (base(self._seen_basis) + errors) @ update.whitener
+    def draw(self, stream: RandomStream) -> Draw:
+        """Apply Matheron's rule: draw from `base`, and subtract what its noisy values explain."""
+        base = self.base.draw(stream.branch(0))
+        k, split = self._basis_at_rows.shape
+        errors = np.sqrt(self._factor.noise) * stream.branch(1).rng().standard_normal(k)
+        weights = (base(self._basis_at_rows) + errors) @ self._factor.whitener
         return lambda basis: base(basis[:, :split]) - basis[:, split : split + k] @ weights
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
-        """The base's features, what the measurements add to the mean, and a new remainder."""
+        """Return the base's features, what the rows add to the mean, and a new remainder."""
         factor = self._weight_factor
         kept = xp.columns(self.base.features(xp, x), range(len(factor)))
-        at = self.at(xp, x, inside=True)
+        at = self.marginals(xp, x, inside=True)
         remainder = at.variance - xp.sum_squares(kept @ xp.constant(factor))
         return xp.concat([kept, at.mean - at.state.before.mean, xp.sqrt(xp.maximum(remainder, 0))])
 
@@ -105,35 +111,47 @@ class Conditioned(Posterior[_State]):
         layer = LastLayer(self.base.last_layer().mean[:-1], self._weight_factor)
         return layer.with_feature(mean=1, std=0).with_feature(mean=0, std=1)
 
-    def _seen_by(self, xp: Ops) -> At[Any]:
-        if isinstance(points := xp.constant(self.rows.x), np.ndarray):
-            return self._seen
-        seen: At[Any] = xp.once(self, lambda: self.base.at(xp, points))
-        return seen
+    def _at_rows_in(self, xp: Ops) -> Marginals[Any]:
+        """Return the base's marginals at the rows, as arrays that `xp` can compute with."""
+        points = xp.constant(self.rows.x)
+        if isinstance(points, np.ndarray):
+            return self._at_rows
+        at: Marginals[Any] = xp.once(self, lambda: self.base.marginals(xp, points))
+        return at
 
     @cached_property
-    def _seen_basis(self) -> Floats:
-        return np.asarray(self.base.basis(NUMPY, self._seen))
+    def _at_rows(self) -> Marginals[Any]:
+        return self.base.marginals(NUMPY, self.rows.x)
 
     @cached_property
-    def _seen(self) -> At[Any]:
-        return self.base.at(NUMPY, self.rows.x)
+    def _basis_at_rows(self) -> Floats:
+        return np.asarray(self.base.draw_basis(NUMPY, self._at_rows))
 
     @cached_property
-    def _update(self) -> _Update:
-        seen = self._seen
+    def _factor(self) -> _Factor:
+        if self.factor:
+            return self.factor
+        at = self._at_rows
+        scale = self.base.variance_scale(NUMPY, at)[:, 0]
         whitener, noise = whiten(
-            lambda: self.base.covariance(NUMPY, seen, seen),
-            self.rows.noise,
-            self.base.magnitude(NUMPY, seen)[:, 0],
+            lambda: self.base.covariance(NUMPY, at, at), self.rows.noise, scale
         )
-        return _Update(whitener, noise, (self.rows.y - seen.mean[:, 0]) @ whitener)
+        return _Factor(whitener, noise)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """The whitened residuals `W'(y - base mean(X))`, k x p."""
+        residuals = self.rows.y.reshape(len(self.rows.y), -1) - self._at_rows.mean
+        return np.asarray(self._factor.whitener.T @ residuals)
 
     @cached_property
     def _weight_factor(self) -> Floats:
-        """The weights' posterior had the remainder been known, which never exceeds `variance`."""
+        """The factor of the weights' posterior covariance, had the remainder been known.
+
+        The variance that it gives never exceeds the true one, so the new remainder is real.
+        """
         factor = self.base.last_layer().factor[:-1]
         loadings = self.base.features(NUMPY, self.rows.x)[:, :-1] @ factor
-        _, singular, directions = np.linalg.svd(loadings / np.sqrt(self._update.noise)[:, None])
+        _, singular, directions = np.linalg.svd(loadings / np.sqrt(self._factor.noise)[:, None])
         singular = np.pad(singular, (0, len(directions) - len(singular)))
         return np.asarray(factor @ directions.T / np.sqrt(1 + singular**2))

@@ -1,7 +1,5 @@
 """The joint covariance that goes with a set of predicted variances."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,40 +7,21 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats
 from distill.posterior.base import Posterior
-from distill.posterior.units import Units, as_gaussian
 
-_NEGLIGIBLE_EIGENVALUE = 1e-11  # Of a correlation matrix.
-
-
-def covariances(
-    outputs: Sequence[Posterior[Any]], units: Units, x: Floats, mean: Floats, variance: Floats
-) -> Floats:
-    """`... x p x N x N` at the user's `... x N x d` points, whose moments are flat.
-
-    A log output's is `m m' (exp(c) - 1)`, from the GP's covariance `c`.
-    """
-    *batch, n, d = x.shape
-    result = np.empty((math.prod(batch), len(outputs), n, n))
-    z = units.inputs.logged(x).reshape(len(result), n, d)
-    own = as_gaussian(mean, variance, units.mask)[1]
-    for i, posterior in enumerate(outputs if z.size else ()):
-        result[:, i] = joint_covariance(posterior, z, own[:, i].reshape(-1, n))
-        if units.logs[i]:
-            m = mean[:, i].reshape(-1, n, 1)
-            result[:, i] = np.expm1(result[:, i]) * (m * m.mT)
-            result[:, i, range(n), range(n)] = variance[:, i].reshape(-1, n)
-    return result.reshape(*batch, len(outputs), n, n)
+# A correlation matrix whose eigenvalues are no further below 0 than this needs no repair.
+_NEGLIGIBLE_EIGENVALUE = 1e-11
 
 
 def joint_covariance(posterior: Posterior[Any], x: Floats, variance: Floats) -> Floats:
-    """For B batches of N points, B x N x N: positive semi-definite, with `variance` (B x N) on it.
+    """Return B x N x N covariances for B batches of N points, with `variance` on each diagonal.
 
-    Correlations come from float64, so a float32 network's rounding cannot make it indefinite.
+    The correlations are computed in float64, so a float32 network's rounding cannot make the result
+    indefinite.
     """
     batches, n = variance.shape
     result = np.empty((batches, n, n))
     for rows in blocks(batches, max(n, 1) * max(n, posterior.footprint)):
-        at = posterior.at(NUMPY, x[rows])
+        at = posterior.marginals(NUMPY, x[rows])
         covariance = posterior.covariance(NUMPY, at, at)
         correlation = _repaired(_normalised((covariance + covariance.mT) / 2, at.variance))
         std = np.sqrt(variance[rows])
@@ -60,7 +39,7 @@ def _normalised(covariance: Floats, variance: Floats) -> Floats:
 
 
 def _repaired(correlation: Floats) -> Floats:
-    """Where a variance is tiny against the prior's, rounding leaves negative eigenvalues."""
+    """Drop the negative eigenvalues that rounding leaves where variances are tiny."""
     try:
         np.linalg.cholesky(correlation + _NEGLIGIBLE_EIGENVALUE * np.eye(correlation.shape[-1]))
     except np.linalg.LinAlgError:

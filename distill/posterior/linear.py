@@ -1,4 +1,4 @@
-"""The plain neural linear model of the comparison methods: a last layer, and no remainder."""
+"""The plain neural linear model of the comparison methods: a last layer, with no remainder."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from distill.backends.ops import Ops, Tensor
 from distill.gp.draws import Draw
+from distill.nn.embedding import Embedding
+from distill.nn.layers import Layer, forward
 from distill.options import Activation
-from distill.posterior.base import At, LastLayer, Posterior, Stream
-from distill.posterior.embedding import Embedding
-from distill.posterior.layers import Layer, through
+from distill.posterior.base import LastLayer, Marginals, Posterior, RandomStream
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,26 +33,26 @@ class LinearPosterior(Posterior[Tensor]):
         return len(self.hidden[-1].bias)
 
     @property
-    def unit(self) -> float:
+    def output_scale(self) -> float:
         return float(np.abs(self.weights.factor).max()) or 1.0
 
     @property
     def footprint(self) -> int:
         return max(self.size, self.embedding.width)
 
-    def at(self, xp: Ops, x: Tensor, *, inside: bool = False) -> At[Tensor]:
+    def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[Tensor]:
         phi = self._phi(xp, x)
         loadings = phi @ xp.constant(self.weights.factor)
         mean = phi @ xp.constant(self.weights.mean[:, None])
-        return At(mean, xp.sum_squares(loadings), loadings)
+        return Marginals(mean, xp.sum_squares(loadings), loadings)
 
-    def covariance(self, xp: Ops, a: At[Tensor], b: At[Tensor]) -> Tensor:
+    def covariance(self, xp: Ops, a: Marginals[Tensor], b: Marginals[Tensor]) -> Tensor:
         return a.state @ xp.across(b.state)
 
-    def basis(self, xp: Ops, at: At[Tensor]) -> Tensor:
+    def draw_basis(self, xp: Ops, at: Marginals[Tensor]) -> Tensor:
         return at.state
 
-    def draw(self, stream: Stream) -> Draw:
+    def draw(self, stream: RandomStream) -> Draw:
         weights = stream.rng().standard_normal(self.weights.factor.shape[1])
         return lambda basis: basis @ weights
 
@@ -63,5 +63,5 @@ class LinearPosterior(Posterior[Tensor]):
         return self.weights.with_feature(mean=0, std=0)
 
     def _phi(self, xp: Ops, x: Tensor) -> Tensor:
-        h = through(xp, xp.to_network(self.embedding(xp, x)), self.hidden, self.activation)
+        h = forward(xp, xp.to_network(self.embedding(xp, x)), self.hidden, self.activation)
         return xp.concat([xp.from_network(h), xp.fill(x, 1.0)])

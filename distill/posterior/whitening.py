@@ -1,4 +1,4 @@
-"""Factorise a covariance matrix that may be singular to working precision."""
+"""Factorises covariance matrices that may be singular to working precision."""
 
 from collections.abc import Callable
 
@@ -14,19 +14,20 @@ from distill.gp.prior import Prior
 # Noise under this share of the variance is lost in the factorisation's rounding.
 LEAST_NOISE = 4e-15
 _JITTERS = LEAST_NOISE * 10.0 ** np.arange(17)
-# Of the median row's variance. A row with less, as near a linear kernel's origin, is rounding.
+# A row with under this share of the median row's variance, as near a linear kernel's origin, counts
+# as having this much.
 _NO_VARIANCE = float(np.finfo(float).eps)
 
 
 def whiten(
-    gram: Callable[[], Floats], noise: Floats, magnitude: Floats | None = None
+    gram: Callable[[], Floats], noise: Floats, scale: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """Upper-triangular `W` with `W W' = (gram() + diag(noise))^-1`, and the noise that was used.
+    """Return an upper-triangular `W` with `W W' = (gram() + diag(noise))^-1`, and the noise used.
 
     Each row's noise is raised to a share of its own variance: the least share at which the matrix
-    is positive definite. Where `gram` is a difference, its rounding errors are instead a share of
-    its terms' `magnitude`. The matrix is overwritten, to keep to one n x n array, so `gram` is
-    called again for each try.
+    is positive definite. Where `gram` is a difference of larger terms, pass their size as `scale`,
+    since they set its rounding error. The matrix is overwritten, to keep to one n x n array, so
+    `gram` is called again for each try.
     """
     with threads_for(len(noise)):
         for jitter in _JITTERS:
@@ -34,7 +35,7 @@ def whiten(
             diagonal = matrix.diagonal().copy()
             if not np.isfinite(diagonal).all():
                 break
-            used = raised(noise, jitter, np.abs(diagonal) if magnitude is None else magnitude)
+            used = floor_noise(noise, jitter, np.abs(diagonal) if scale is None else scale)
             np.fill_diagonal(matrix, diagonal + used)
             factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=True)
             if not failed:
@@ -46,8 +47,8 @@ def whiten(
 
 
 def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats]:
-    """`whiten` for the prior's covariance at `x`."""
-    z = prior.scaled(NUMPY, x)
+    """Apply `whiten` to the prior's covariance at `x`."""
+    z = prior.scale_inputs(NUMPY, x)
 
     def gram() -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):  # `whiten` refuses what is not finite.
@@ -56,15 +57,15 @@ def whiten_prior(prior: Prior, x: Floats, noise: Floats) -> tuple[Floats, Floats
     return whiten(gram, noise)
 
 
-def raised(noise: Floats, share: float, variance: Floats) -> Floats:
-    """Each row's `noise`, but at least `share` of that row's `variance`, and never 0."""
+def floor_noise(noise: Floats, share: float, variance: Floats) -> Floats:
+    """Raise each row's `noise` to at least `share` of that row's `variance`, and above 0."""
     some = variance[variance > 0]
     least = _NO_VARIANCE * np.quantile(some, 0.5, method="lower") if len(some) else 1.0
     return np.maximum(noise, share * np.where(noise > 0, variance, np.maximum(variance, least)))
 
 
 def square_root(covariance: Floats) -> Floats:
-    """`R` with `R R' = covariance`, less the negative eigenvalues that rounding leaves."""
+    """Return `R` with `R R' = covariance`, without the negative eigenvalues of rounding."""
     with threads_for(len(covariance)):
         values, vectors = np.linalg.eigh(covariance)
     return np.ascontiguousarray(vectors[:, values > 0] * np.sqrt(values[values > 0]))

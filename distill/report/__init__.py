@@ -1,1 +1,1 @@
-"""How closely a student follows its teacher: measured, as figures, and in plain words."""
+"""The fidelity report: how closely a student follows its teacher. Start at `measure.py`."""

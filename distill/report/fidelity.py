@@ -1,4 +1,4 @@
-"""The fidelity report as users hold it: figures that print themselves."""
+"""The fidelity report as users hold it, which prints as text and as HTML."""
 
 from distill.errors import printable
 from distill.report.figures import Figures
@@ -8,7 +8,7 @@ from distill.report.verdict import judge, slowness
 
 
 class Fidelity(Figures):
-    """KL(student || teacher) in nats a point, of the worst output; `outputs` has each one's."""
+    """KL(student || teacher) in nats a point, for the worst output. `outputs` has each one's."""
 
     def __str__(self) -> str:
         verdict = "met" if self.target_met else "MISSED"

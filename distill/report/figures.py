@@ -1,12 +1,12 @@
-"""The figures of the fidelity report. See docs/fidelity.md."""
+"""The figures of the fidelity report. docs/fidelity.md explains each."""
 
 import math
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from distill.records import Positive, Record
-from distill.teachers.review import TeacherReport
+from distill.teachers.diagnostics import TeacherReport
 
 
 class StdRatio(Record):
@@ -28,6 +28,8 @@ class Worst(Record):
 
 
 class OutputFidelity(Record):
+    """The figures of one output, on the latent scale."""
+
     name: str
     kl_data: float
     kl_domain: float
@@ -40,7 +42,7 @@ class OutputFidelity(Record):
     relevance: dict[str, float] = Field(description="Each input's share of the mean's variation.")
     curve: tuple[tuple[int, float], ...] = Field(description="(step, KL) while training a network.")
     teacher: TeacherReport
-    worst: Worst | None = Field(None, description="Null in a model from before it was sought.")
+    worst: Worst | None = Field(None, description="Null if no search was made.")
     log: bool = Field(False, description="Whether all these figures are of its logarithm.")
 
     @property
@@ -49,9 +51,9 @@ class OutputFidelity(Record):
 
 
 def is_whole(output: OutputFidelity) -> bool:
-    """Whether the student is its teacher."""
+    """Return whether the student is its teacher, kept whole."""
     teacher = output.teacher
-    return output.features == "kernel" and output.size >= teacher.size and not teacher.is_function
+    return output.features == "kernel" and output.size >= teacher.size and not teacher.is_black_box
 
 
 class Latency(Record):
@@ -62,6 +64,8 @@ class Latency(Record):
 
 
 class Figures(Record):
+    """The figures of a model. Each KL is that of its worst output."""
+
     kl_data: float
     kl_domain: float
     target_kl: float
@@ -83,16 +87,8 @@ class Figures(Record):
         (), description="The warnings about the data that keep the verdict from being green."
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_break_even(cls, value: Any) -> Any:
-        """It follows from the other figures, so a model from before it was stored has it too."""
-        if not isinstance(value, dict) or "break_even" in value:
-            return value
-        try:
-            ours, theirs = (dict(value[f"{who}_latency_us"]) for who in ("student", "teacher"))
-            saved = theirs["one_point"] - ours["one_point"]
-            count = math.ceil(1e6 * value["seconds"] / saved) if saved > 0 else None
-        except (KeyError, TypeError, ValueError, OverflowError):
-            count = None  # The field at fault is then refused by name.
-        return value | {"break_even": count}
+
+def break_even(student: Latency, teacher: Latency, seconds: float) -> int | None:
+    """Return how many one-point predictions repay `seconds` of training, or None if none do."""
+    saved = teacher.one_point - student.one_point
+    return math.ceil(1e6 * seconds / saved) if saved > 0 else None

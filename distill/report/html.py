@@ -1,4 +1,4 @@
-"""A verdict and its figures as HTML for a notebook, where scripts and style sheets may not run."""
+"""Renders a verdict as HTML for a notebook, where scripts and style sheets may not run."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -14,7 +14,7 @@ _NO_MATHS = 'class="tex2jax_ignore mathjax_ignore"'
 def card(
     verdict: Verdict, tables: Mapping[str, Sequence[tuple[str, str]]], warnings: Sequence[str]
 ) -> str:
-    """The first of the `tables` is shown, and the others open on a click."""
+    """Render a verdict with its figures. The first of `tables` is open, and the others fold."""
     parts = [
         f"<strong>{escape(verdict.headline)}</strong>",
         _list([*verdict.reasons, verdict.payoff]),
@@ -36,4 +36,5 @@ def _list(items: Iterable[str]) -> str:
 
 
 def _details(title: str, content: str, *, shown: bool) -> str:
-    return f"<details{' open' * shown}><summary>{escape(title)}</summary>{content}</details>"
+    state = " open" if shown else ""
+    return f"<details{state}><summary>{escape(title)}</summary>{content}</details>"

@@ -1,4 +1,4 @@
-"""Measure a student as it will be served, at points that training never saw, and judge it."""
+"""Measures a student as it will be served, at points that training never saw."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,41 +17,45 @@ from distill.run import Run
 from distill.runtime.runner import Runtime
 from distill.students.base import Student
 from distill.students.descent import Curve
-from distill.students.scorer import Scorer
+from distill.students.oracle import TeacherOracle
 from distill.students.targets import MOST_UNDER_HALF
-from distill.students.worst import worst_points
-from distill.teachers.review import Review
-from distill.teachers.shared import SharedTeacher
+from distill.students.worst_case import worst_points
+from distill.teachers.base import PreparedTeacher
+from distill.teachers.diagnostics import Diagnostics
 
-_POINTS = 4_096  # For each KL, whose average is then good to about a tenth.
-_CANDIDATES = 1_024  # Of the search's worst points, among which each output has its own.
-_CALLS_OF_TIMING, _SECONDS_OF_TIMING = 25, 0.01  # Either settles a median.
-_RELEVANCE_POINTS = 256  # For each input; enough to rank them.
-_LOPSIDED = 3  # Times the KL near the data, which is usually the larger of the two.
-_NEARLY_EXACT = 1e-6  # Noise, as a share of the prior's variance: a thousandth of its std.
+_POINTS = 4_096  # Each KL is a mean over this many points, and is then good to about a tenth.
+_CANDIDATES = 1_024  # Each output's worst point is chosen among this many of the search's worst.
+# Timing stops after this many calls or seconds, either of which settles a median.
+_CALLS_OF_TIMING, _SECONDS_OF_TIMING = 25, 0.01
+_RELEVANCE_POINTS = 256  # This many points for each input are enough to rank the inputs.
+# The KL near the data is usually the larger one. If that across the bounds is this many times
+# larger, the bounds are blamed.
+_LOPSIDED = 3
+_NEARLY_EXACT = 1e-6  # A noise under this share of the prior's variance counts as almost none.
 
 
 def measure(
     names: Sequence[str],
     student: Student[Any],
     curve: Curve,
-    scorer: Scorer,
-    reviews: Sequence[Review],
+    oracle: TeacherOracle,
+    prepared: PreparedTeacher,
     run: Run,
-    shared: SharedTeacher | None = None,
 ) -> list[OutputFidelity]:
-    """Of each of the student's outputs. With `shared`, the scorer's teacher is its `unit`."""
-    runtime = Runtime([student.posterior], scorer.sampler.box)
-    held_out, posterior = scorer.held_out(_POINTS, "report", run), student.trained.posterior
-    targets, decode = held_out.points, scorer.sampler.box.inputs.decode
+    """Measure each of the student's outputs against its teacher."""
+    domain, shared = oracle.sampler.domain, prepared.shared
+    runtime = Runtime.latent([student.posterior], domain)
+    posterior = student.trained.posterior
+    held_out = oracle.validation_set(_POINTS, "report", run)
+    targets = held_out.points
 
     def answers(x: Floats) -> tuple[Floats, Floats]:
-        """What should be the scorer's teacher's: N x p means, and N variances."""
+        """Return N x p means and N variances, each of which should equal the oracle's."""
         mean, variance = runtime.run(x)[:2]
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
             raise TrainingFailed(f"output {names[0]!r}: the student's answers are not finite")
-        if shared:
-            mean = shared.scales.standardised(mean) - shared.mean(NUMPY, x)
+        if shared:  # The oracle is then standardised, and has a mean of 0.
+            mean = shared.scales.standardise(mean) - shared.mean(NUMPY, x)
             variance = variance / shared.scales.scale**2
         return mean, variance[:, 0]
 
@@ -65,13 +69,13 @@ def measure(
     share = float(np.mean(ratio < 0.5))
     stds = StdRatio(min=low, p01=p01, median=median, p99=p99, max=high, share_under_half=share)
     correlation_error = held_out.groups.correlation_error(posterior)
-    relevance = _relevance(runtime, scorer, held_out.data.x, run)
-    tried = worst_points(of_the_worst, scorer, targets, run.rng("report's search"), run)[0]
+    relevance = _relevance(runtime, oracle, held_out.near_data.x, run)
+    tried = worst_points(of_the_worst, oracle, targets, run.rng("report's search"), run)[0]
     tried = tried[:_CANDIDATES]
     tried_means, tried_variance = answers(tried.x)
 
     def output(j: int, name: str) -> OutputFidelity:
-        kl_data, kl_domain = held_out.kls(means[:, j], variance)
+        kl_data, kl_domain = held_out.mean_kls(means[:, j], variance)
         kls = tried.kl(tried_means[:, j], tried_variance)
         return OutputFidelity(
             name=name,
@@ -85,15 +89,15 @@ def measure(
             correlation_error=correlation_error,
             relevance=relevance[j],
             curve=curve,
-            teacher=reviews[j].report,
-            worst=Worst(x=tuple(decode(tried.x[[kls.argmax()]])[0]), kl=kls.max()),
+            teacher=prepared.diagnostics[j].report,
+            worst=Worst(x=tuple(domain.inputs.decode(tried.x[[kls.argmax()]])[0]), kl=kls.max()),
         )
 
     return [output(j, name) for j, name in enumerate(names)]
 
 
 def require_faithful(output: OutputFidelity, causes: Iterator[str], options: Options) -> None:
-    """The gate. It names the first of the likely `causes`. A comparison method is left as it is."""
+    """Apply the fidelity gate, naming the first of `causes`. Comparison methods have no gate."""
     if options.max_kl is None or options.method != "fkl":
         return
     if output.kl > options.max_kl:
@@ -112,13 +116,13 @@ def require_faithful(output: OutputFidelity, causes: Iterator[str], options: Opt
 
 
 def likely_causes(
-    output: OutputFidelity, review: Review, scorer: Scorer, run: Run
+    output: OutputFidelity, diagnostics: Diagnostics, oracle: TeacherOracle, run: Run
 ) -> Iterator[str]:
-    """Why a student may be far from this teacher, the likeliest first."""
-    options, teacher = run.options, scorer.teacher
+    """Yield the reasons why a student may be far from this teacher, the likeliest first."""
+    options, teacher = run.options, oracle.teacher
     if options.max_seconds is not None and run.seconds > options.max_seconds / 2:
         yield "max_seconds cut its training short"
-    if review.shows_outliers and not options.robust:
+    if diagnostics.has_outliers and not options.robust:
         yield (
             "a few rows lie far from all others, and the teacher bends sharply to meet them. If "
             "they may be mistakes, a dataset's option `robust` leaves them out"
@@ -129,19 +133,19 @@ def likely_causes(
         yield "the teacher has more detail than kernel features can hold"
     if output.kl_domain > _LOPSIDED * output.kl_data:
         yield "the bounds reach far beyond the data"
-    if teacher.noise_variance < _NEARLY_EXACT * np.median(scorer.prior.variances(teacher.support)):
+    if teacher.noise_variance < _NEARLY_EXACT * np.median(oracle.prior.variances(teacher.support)):
         yield "the teacher has almost no noise, so its variance falls to nothing at every row"
 
 
-def misses(output: OutputFidelity, options: Options) -> list[str]:
-    """The warning for a student that is published above the target."""
+def target_warnings(output: OutputFidelity, options: Options) -> list[str]:
+    """Return the warning for a student that is published although it missed the target."""
     if output.target_met:
         return []
     return [f"{_kls(output)}, above target_kl = {options.target_kl:g}. {_advice(options)}"]
 
 
 def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
-    """The median CPU time of `predict` for one row of `x`, and for its thousand, on one thread."""
+    """Measure the median CPU time of `predict` on one thread, for one row of `x` and for all."""
 
     def microseconds(points: Floats) -> float:
         times: list[float] = []
@@ -156,11 +160,13 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
         return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
 
 
-def _relevance(runtime: Runtime, scorer: Scorer, x: Floats, run: Run) -> list[dict[str, float]]:
-    """Total effects: how much each mean changes when one input is drawn again, as shares."""
+def _relevance(
+    runtime: Runtime, oracle: TeacherOracle, x: Floats, run: Run
+) -> list[dict[str, float]]:
+    """Estimate each input's share of the total effects on each mean, by redrawing that input."""
     pairs: Floats = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
     base, other = pairs[0], pairs[1]
-    names = scorer.sampler.box.inputs.names
+    names = oracle.sampler.domain.inputs.names
     mean = runtime.run(base)[0]
     changed = (np.where(one, other, base) for one in np.eye(len(names), dtype=bool))
     effects = np.array([((runtime.run(points)[0] - mean) ** 2).mean(axis=0) for points in changed])
@@ -175,7 +181,9 @@ def _advice(options: Options) -> str:
     if options.method != "fkl":
         return f"The method {options.method!r} is for comparison, and has no gate; use 'fkl'"
     steps = ["narrower bounds"]
-    steps += ["a larger max_seconds"] * (options.max_seconds is not None)
-    steps += ["features 'auto'"] * (options.features != "auto")
-    steps += ["more effort" if options.effort != "thorough" else "a wider network"]
+    if options.max_seconds is not None:
+        steps.append("a larger max_seconds")
+    if options.features != "auto":
+        steps.append("features 'auto'")
+    steps.append("more effort" if options.effort != "thorough" else "a wider network")
     return f"Try {', '.join(steps[:-1])} or {steps[-1]}"

@@ -1,4 +1,4 @@
-"""What is to be said of outputs, in few words however many there are."""
+"""Shortens the notes about many outputs to a few lines."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from distill.records import brief
 
 _FIGURE = re.compile(r"\d[\d.,e+-]*")
-_SAID_OF_EACH = (
-    4  # Outputs with the same note but for its figures. Of more, the first stands for all.
-)
+# If more outputs than this have the same note but for its figures, the first stands for all.
+_SAID_OF_EACH = 4
 
 
 def gathered(notes: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """From pairs of an output's name and a note about it."""
+    """Yield a line for each pair of an output's name and a note, merging notes that are alike."""
     kinds: dict[str, list[tuple[str, str]]] = {}
     for name, note in notes:
         kinds.setdefault(_FIGURE.sub("", note), []).append((name, note))

@@ -1,16 +1,16 @@
-"""The figures in words."""
+"""Puts the report's figures into words."""
 
 from distill.records import brief, counted
 from distill.report.figures import Figures, OutputFidelity, is_whole
-from distill.teachers.review import TeacherReport
+from distill.teachers.diagnostics import TeacherReport
 
-_OUTPUTS_SHOWN = 8  # They fill two screens.
-_INPUTS_SHOWN = 8  # They fill a line.
-_LEAST_RELEVANCE_SHOWN = 0.005  # Less would be printed as 0%.
+_OUTPUTS_SHOWN = 8  # This many outputs fill two screens.
+_INPUTS_SHOWN = 8  # This many inputs fill a line.
+_LEAST_RELEVANCE_SHOWN = 0.005  # A smaller share would be printed as 0%.
 
 
 def tables(report: Figures, most: int = _OUTPUTS_SHOWN) -> dict[str, list[tuple[str, str]]]:
-    """The figures in words, as labelled rows under titles: `most` outputs', then the speed."""
+    """Return titled tables of labelled rows: one for each of `most` outputs, and one for speed."""
     student, teacher = report.student_latency_us, report.teacher_latency_us
     speed = [
         (label, f"{ours:,.0f} us against {theirs:,.0f} us: a speed-up of {theirs / ours:,.1f}")
@@ -25,10 +25,10 @@ def tables(report: Figures, most: int = _OUTPUTS_SHOWN) -> dict[str, list[tuple[
     if len(shown) > most:
         shown = tuple(sorted(shown, key=lambda output: -output.kl)[:most])
         among = f", among the {most} of {len(report.outputs):,} with the highest KL"
-    outputs = {
-        f"Output {output.name!r}{', as its logarithm' * output.log}{among}": _rows(output)
-        for output in shown
-    }
+    outputs = {}
+    for output in shown:
+        scale = ", as its logarithm" if output.log else ""
+        outputs[f"Output {output.name!r}{scale}{among}"] = _rows(output)
     return outputs | {"Speed, student against teacher": speed}
 
 
@@ -55,7 +55,7 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
         at = ", ".join(
             f"{v:.4g}" if isinstance(v, float) else brief(v) for v in worst.x[:_INPUTS_SHOWN]
         )
-        more = ", ..." * (len(worst.x) > _INPUTS_SHOWN)
+        more = ", ..." if len(worst.x) > _INPUTS_SHOWN else ""
         rows.insert(2, ("worst", f"a KL of {worst.kl:.2g} at ({at}{more})"))
     if (score := teacher.held_out) is not None:
         text = f"RMSE {score.rmse:.4g}, log-likelihood {score.log_likelihood:.3f}"
@@ -67,7 +67,7 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
 
 
 def _source(teacher: TeacherReport) -> str:
-    if teacher.is_function:
+    if teacher.is_black_box:
         mixture = teacher.kind == "mixture"
         return (
             "a mixture, matched by its moments" if mixture else "a posterior, known by its answers"

@@ -1,4 +1,4 @@
-"""A fidelity report in plain words: whether to trust the model, and whether distilling paid."""
+"""Judges a fidelity report: whether to trust the model, and whether distilling paid."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from distill.options import Options
 from distill.report.figures import Figures, OutputFidelity, is_whole
 from distill.report.notes import gathered
 from distill.students.targets import MOST_UNDER_HALF
-from distill.teachers.review import FEWEST_ROWS_TO_FIT, POOR_R2, doubts
+from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT, POOR_R2, held_out_warnings
 
 Trust: TypeAlias = Literal["yes", "caution", "no"]
 
 # A model is judged by the default target and gate too, however generous its own were.
 _CLOSE_KL: float = Options.model_fields["target_kl"].default
 _WRONG_KL: float = Options.model_fields["max_kl"].default
-_POOR_CORRELATION_ERROR = 0.1  # Well over what training stops at.
+_POOR_CORRELATION_ERROR = 0.1  # This is well over the error at which training stops.
 _IDS_SHOWN = 10
 _CLEAR_GAIN = 1.25  # A smaller ratio of two timings may be chance.
 
@@ -29,7 +29,7 @@ _HEADLINES: dict[Trust, str] = {
 
 @dataclass(frozen=True)
 class Memory:
-    """The bytes of the arrays that each predicts from, in float64."""
+    """The bytes of the arrays that the student and the teacher predict from, in float64."""
 
     student: int
     teacher: int
@@ -56,23 +56,26 @@ def judge(
     stale: bool = False,
     surprising: Sequence[int] = (),
 ) -> Verdict:
-    """`observed` counts the observations made since `report`, and `stale` says they are many.
+    """Return the verdict on a model.
 
-    `surprising` has the ids of those, old or new, that lay far from their predictions.
+    Args:
+        observed: the number of observations since the report was measured.
+        stale: whether they are enough that the model should be distilled again.
+        surprising: the ids of the observations that are still flagged as possible mistakes.
     """
-    findings: list[tuple[Trust, str]] = [("caution", _said(doubt)) for doubt in report.doubts]
+    findings: list[tuple[Trust, str]] = [("caution", _sentence(doubt)) for doubt in report.doubts]
     if surprising:
         findings.append(("caution", _surprise(surprising)))
     concerns = [(one.name, *c) for one in report.outputs for c in _concerns(one, report.target_kl)]
     for level in _HEADLINES:
         notes = [(name, text) for name, trust, text in concerns if trust == level]
         texts = gathered(notes) if len(report.outputs) > 1 else (text for _, text in notes)
-        findings += [(level, _said(text)) for text in texts]
+        findings += [(level, _sentence(text)) for text in texts]
     if all(output.kl <= _CLOSE_KL and not _overconfident(output) for output in report.outputs):
-        findings.append(("yes", _praise(report)))
+        findings.append(("yes", _summary_of_a_close_fit(report)))
     if observed:
         added = f"{observed:,} observation{'s were' if observed > 1 else ' was'} added"
-        advice = "; distil it again" * stale
+        advice = "; distil it again" if stale else ""
         findings.append(("caution" if stale else "yes", f"{added} since it was measured{advice}."))
     worst_first = list(_HEADLINES)[::-1]
     findings.sort(key=lambda finding: worst_first.index(finding[0]))
@@ -82,9 +85,9 @@ def judge(
 
 
 def slowness(report: Figures) -> Iterator[str]:
-    """What is said before all else of a student that is not quicker than its teacher."""
+    """Yield a sentence if the student is not quicker than its teacher."""
     ours, theirs = report.student_latency_us, report.teacher_latency_us
-    # A teacher that was kept whole is itself, in whichever runtime happens to be timed.
+    # For a teacher that was kept whole, a difference in time only compares two runtimes.
     if all(is_whole(output) for output in report.outputs):
         return
     slow = [
@@ -133,12 +136,15 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
     else:
         if teacher.fitted is False:
             yield "caution", "the teacher's kernel has not been fitted, so its std is a guess"
-        yield from (("caution", doubt) for doubt in doubts(teacher.held_out, teacher.size))
+        for warning in held_out_warnings(teacher.held_out, teacher.size):
+            yield "caution", warning
     yield from (("caution", caution) for caution in teacher.cautions)
 
 
 def _surprise(ids: Sequence[int]) -> str:
-    listed = ", ".join(map(str, ids[:_IDS_SHOWN])) + ", ..." * (len(ids) > _IDS_SHOWN)
+    listed = ", ".join(map(str, ids[:_IDS_SHOWN]))
+    if len(ids) > _IDS_SHOWN:
+        listed += ", ..."
     if len(ids) == 1:
         return (
             f"The row with the id {listed} is surprising: it lay far from its prediction or far "
@@ -154,7 +160,7 @@ def _overconfident(output: OutputFidelity) -> bool:
     return output.std_ratio.share_under_half > MOST_UNDER_HALF
 
 
-def _praise(report: Figures) -> str:
+def _summary_of_a_close_fit(report: Figures) -> str:
     if all(is_whole(output) for output in report.outputs):
         text = "The student is its teacher, kept whole, so it gives the same answers."
     else:
@@ -170,7 +176,9 @@ def _praise(report: Figures) -> str:
     explained = [score.r2 for score in scores if score and score.r2 is not None]
     if len(explained) < len(scores) or min(explained) < POOR_R2:
         return text
-    share = f"{'at least ' * (len(scores) > 1)}{min(min(explained), 0.999):.1%}"
+    share = f"{min(min(explained), 0.999):.1%}"
+    if len(scores) > 1:
+        share = f"at least {share}"
     return f"{text} The teacher explains {share} of the variance of held-out rows."
 
 
@@ -204,8 +212,8 @@ def _times(ratio: float, same: str, more: str, less: str) -> str:
     factor = max(ratio, 1 / ratio)
     if factor < _CLEAR_GAIN:
         return f"about as {same}"
-    return f"{factor:,.{int(factor < 10)}f} times {more if ratio > 1 else less}"
+    return f"{factor:,.{1 if factor < 10 else 0}f} times {more if ratio > 1 else less}"
 
 
-def _said(text: str) -> str:
+def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."

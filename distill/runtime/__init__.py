@@ -1,1 +1,1 @@
-"""A model's graphs: what they compute, and running them."""
+"""Traces a model's posteriors into graphs, and runs them."""

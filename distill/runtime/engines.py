@@ -1,4 +1,4 @@
-"""Which runtime carries out a graph: the native one, or ONNX Runtime."""
+"""Chooses the runtime that carries out a graph: the native one, or ONNX Runtime."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from distill.records import require_choice
 
 RuntimeName: TypeAlias = Literal["native", "onnxruntime"]
 
-FEW_POINTS = 64  # These always take the same runtime as one point does.
+FEW_POINTS = 64  # Calls of up to this many points always take the same runtime as one point does.
 
 
 class Engine(Protocol):
@@ -21,7 +21,7 @@ class Engine(Protocol):
 
 
 def runtime_name() -> RuntimeName:
-    """The native runtime, unless it was not built or `DISTILL_RUNTIME` turns it off."""
+    """Return "native", unless the core was not built or `DISTILL_RUNTIME` turns it off."""
     asked = os.environ.get("DISTILL_RUNTIME", "").strip().lower() or "native"
     require_choice(asked, "DISTILL_RUNTIME", get_args(RuntimeName))
     built = find_spec("distill.backends.native._core") is not None
@@ -39,7 +39,8 @@ class Engines:
         self._graph = graph
         self.most_native = -1.0
         if runtime_name() == "native":
-            from distill.backends.native.crossover import most_points  # It needs the core.
+            # The native modules are imported late, since the core may not have been built.
+            from distill.backends.native.crossover import most_points
 
             self.most_native = max(most_points(graph), FEW_POINTS)
 
@@ -48,7 +49,7 @@ class Engines:
 
     @cached_property
     def _native(self) -> Engine:
-        from distill.backends.native.lowering import Program  # It needs the core.
+        from distill.backends.native.lowering import Program
 
         return Program(self._graph)
 

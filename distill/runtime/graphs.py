@@ -1,7 +1,8 @@
-"""What a model computes, as graphs for any back end. docs/onnx.md describes their outputs."""
+"""Traces what a model computes into graphs, for any back end. docs/onnx.md lists their outputs."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,25 +15,28 @@ from distill.backends.ops import Tensor
 from distill.backends.symbols import Symbol, constant
 from distill.backends.tracer import Tracer
 from distill.data.levels import Codes, as_indices
+from distill.domain.domain import Domain
+from distill.likelihoods.outputs import Likelihoods
 from distill.posterior.base import LastLayer, Posterior
-from distill.posterior.box import Box
-from distill.posterior.units import Units
 
 GraphName: TypeAlias = Literal["predict", "gradient", "mean", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
 
 _MOST_IN_A_FILE = 2**27  # An ONNX file holds under 2 GB.
-_UNIT_BITS = 24  # A power of 2 changes no rounding, and an ordinary unit becomes 1, which is free.
+# Scales are rounded to a power of 2^24. That changes no rounding, and an ordinary scale becomes 1,
+# which costs no operation.
+_SCALE_BITS = 24
 
+# This maps an output's name to its value and its shape for one point, or None if it is a constant.
 _Outputs: TypeAlias = dict[str, tuple[Symbol, tuple[int, ...] | None]]
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     """What a graph is to compute.
 
     Attributes:
-        inside: its answers hold only where `in_domain` is true.
-        basis: the student whose mean and basis for draws it gives, in place of the moments.
+        inside: whether the graph may skip fallbacks, and so hold only where `in_domain` is true.
+        basis: the output group whose mean and draw basis it gives, in place of the moments.
     """
 
     variance: bool = True
@@ -42,40 +46,60 @@ class Question(NamedTuple):
     basis: int | None = None
 
 
+@dataclass(frozen=True)
+class Interface:
+    """The points that a graph takes, and the values that it gives.
+
+    A user's graphs have the model's domain and likelihoods. Training and suggestions stay with the
+    latent function, so they pass the transformed domain and no likelihoods.
+    """
+
+    domain: Domain
+    likelihoods: Likelihoods | None = None
+
+    @property
+    def links(self) -> Likelihoods | None:
+        """The likelihoods, if they change the latent moments."""
+        return None if not self.likelihoods or self.likelihoods.is_identity else self.likelihoods
+
+
 def trace(
     xp: Tracer,
     posteriors: Sequence[Posterior[Any]],
-    box: Box,
+    interface: Interface,
     name: GraphName,
     *,
     inside: bool = False,
     codes: Codes | None = None,
-    units: Units | None = None,
 ) -> Graph:
-    """A graph that stands alone, observations included. Without `units`, it is in the GP's."""
-    x = as_indices(xp, xp.x, codes or {}, len(box.inputs))
-    x = units.seen(xp, x) if units else x
+    """Trace a self-contained graph, which holds any observations as constants."""
+    domain = interface.domain
+    x = domain.transform(xp, as_indices(xp, xp.x, codes or {}, len(domain.inputs)))
     if name == "features":
-        each = [one for posterior in posteriors for one in posterior.each]
-        return Graph.of(xp.x, _features(xp, x, each, box))
-    logs = bool(units and any(units.logs))  # A log-normal's mean needs the variance.
-    question = Question(name != "mean" or logs, gradient=name == "gradient", inside=inside)
-    values = answers(xp, x, posteriors, question)
-    outputs = outputs_of(xp, x, values, posteriors, box, question, units)
-    return Graph.of(xp.x, {k: v for k, v in outputs.items() if (name, k) != ("mean", "variance")})
+        each = [one for posterior in posteriors for one in posterior.outputs]
+        return Graph.of(xp.x, _features(xp, x, each, domain.transformed))
+    # Under a link, the output's mean depends on the latent variance.
+    variance = name != "mean" or interface.links is not None
+    query = Query(variance=variance, gradient=name == "gradient", inside=inside)
+    outputs = outputs_of(
+        xp, x, latent_values(xp, x, posteriors, query), posteriors, interface, query
+    )
+    if name == "mean":
+        outputs.pop("variance", None)
+    return Graph.of(xp.x, outputs)
 
 
-def answers(
-    xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]], question: Question
+def latent_values(
+    xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]], query: Query
 ) -> dict[str, list[Tensor]]:
-    """Each student's part of each output."""
-    if question.basis is not None:
-        posterior = posteriors[question.basis]
-        at = posterior.at(xp, x)
-        return {"mean": [at.mean], "basis": [posterior.basis(xp, at)]}
-    if not question.variance:
-        return {"mean": [one.mean_alone(xp, x, inside=question.inside) for one in posteriors]}
-    moments = [posterior.at(xp, x, inside=question.inside) for posterior in posteriors]
+    """Trace the posteriors. Each name in the result has a value for each output group."""
+    if query.basis is not None:
+        posterior = posteriors[query.basis]
+        at = posterior.marginals(xp, x)
+        return {"mean": [at.mean], "basis": [posterior.draw_basis(xp, at)]}
+    if not query.variance:
+        return {"mean": [one.mean_only(xp, x, inside=query.inside) for one in posteriors]}
+    moments = [posterior.marginals(xp, x, inside=query.inside) for posterior in posteriors]
     return {"mean": [at.mean for at in moments], "variance": [at.variance for at in moments]}
 
 
@@ -84,70 +108,83 @@ def outputs_of(
     x: Symbol,
     values: dict[str, list[Tensor]],
     posteriors: Sequence[Posterior[Any]],
-    box: Box,
-    question: Question,
-    units: Units | None,
+    interface: Interface,
+    query: Query,
 ) -> _Outputs:
-    """The `answers`, then `in_domain`, then any gradients."""
-    moments, slopes = [_joined(xp, parts) for parts in values.values()], []
-    for power, parts in enumerate(values.values() if question.gradient else (), 1):
-        sizes = (_rounded(posterior.unit) ** power for posterior in posteriors)
-        pairs = zip(parts, sizes, strict=True)
-        slopes.append(_joined(xp, [gradient(xp, part / size) * size for part, size in pairs]))
-    if units and any(units.logs) and "variance" in values:
-        slopes = slopes and list(units.gradients(xp, *moments, *slopes))
-        moments = list(units.moments(xp, *moments))
+    """Turn `latent_values` into a graph's outputs: those values, `in_domain`, and any gradients."""
+    moments = [_joined(xp, parts) for parts in values.values()]
+    gradients = []
+    if query.gradient:
+        for power, parts in enumerate(values.values(), 1):
+            scales = (_rounded(posterior.output_scale) ** power for posterior in posteriors)
+            pairs = zip(parts, scales, strict=True)
+            gradients.append(_joined(xp, [gradient(xp, part / s) * s for part, s in pairs]))
+    if interface.links and "variance" in values:
+        if gradients:
+            gradients = _chain_rule(xp, interface.links, moments, gradients, x.width)
+        moments = interface.links.moments(xp, *moments)
     outputs: _Outputs = {key: (one, (one.width,)) for key, one in zip(values, moments, strict=True)}
-    outputs["in_domain"] = (_in_domain(xp, x, box), ())
-    for key, slope in zip(values, slopes, strict=False):
-        outputs[f"{key}_gradient"] = (slope, (moments[0].width, x.width))
+    constraints, allowed = interface.domain.transformed.constraint_values(xp, x)
+    outputs["in_domain"] = (xp.within(constraints, allowed[0], allowed[1]), ())
+    for key, value in zip(values, gradients, strict=False):
+        outputs[f"{key}_gradient"] = (value, (moments[0].width, x.width))
     return outputs
 
 
-def _rounded(unit: float) -> float:
-    """Derivatives pass through float32 in this unit, or those of 1e20 or 1e-20 would be lost."""
-    return 2.0 ** (_UNIT_BITS * round(math.log2(unit) / _UNIT_BITS))
-
-
-def operations_of(posterior: Posterior[Any], box: Box) -> int:
-    """For the mean and the variance at one point inside the bounds."""
-    xp = Tracer(len(box.inputs), np.float32)
-    at = posterior.at(xp, xp.x, inside=True)
+def operations_of(posterior: Posterior[Any], domain: Domain) -> int:
+    """Count the operations for the mean and the variance at one point inside the bounds."""
+    xp = Tracer(len(domain.inputs), np.float32)
+    at = posterior.marginals(xp, xp.x, inside=True)
     return operations([at.mean, at.variance])
 
 
-def _in_domain(xp: Tracer, x: Symbol, box: Box) -> Symbol:
-    """Where `Box.offset` is 0: within the bounds' tolerance, and with whole indices."""
-    ends = np.stack([box.low - box.tolerance, box.high + box.tolerance])
-    if levels := box.inputs.categorical:
-        indices = xp.columns(x, levels)
-        x, ends = (
-            xp.concat([x, xp.round(indices) - indices]),
-            np.pad(ends, ((0, 0), (0, len(levels)))),
-        )
-    return xp.within(x, *ends)
+def _chain_rule(
+    xp: Tracer, likelihoods: Likelihoods, moments: list[Symbol], gradients: list[Symbol], d: int
+) -> list[Symbol]:
+    """Turn the gradients of the latent moments, N x (p d), into those of the outputs' moments.
+
+    Differentiating through the link instead would carry the size of y through a float32 network.
+    """
+    output_of_column = np.arange(len(likelihoods)).repeat(d).tolist()
+    partials = likelihoods.moment_derivatives(xp, *moments)
+    by = partials._make(xp.columns(partial, output_of_column) for partial in partials)
+    of_mean, of_variance = gradients
+    return [
+        by.mean_by_mean * of_mean + by.mean_by_variance * of_variance,
+        by.variance_by_mean * of_mean + by.variance_by_variance * of_variance,
+    ]
 
 
-def _features(xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]], box: Box) -> _Outputs:
+def _rounded(scale: float) -> float:
+    """Return the scale in which to take derivatives, since float32 would lose those of 1e-40."""
+    return 2.0 ** (_SCALE_BITS * round(math.log2(scale) / _SCALE_BITS))
+
+
+def _features(
+    xp: Tracer, x: Symbol, posteriors: Sequence[Posterior[Any]], domain: Domain
+) -> _Outputs:
     """Stack the outputs' features and last layers, padded with zeros to one size."""
-    rows_of_features, layers = zip(*(_anywhere(xp, x, one, box) for one in posteriors), strict=True)
-    width, rank = np.max([layer.factor.shape for layer in layers], axis=0).tolist()
-    limits.require(len(layers) * width * rank, _MOST_IN_A_FILE, "numbers in the last layers")
-    means, factors = np.zeros((len(layers), width)), np.zeros((len(layers), width, rank))
+    parts = [_features_anywhere(xp, x, posterior, domain) for posterior in posteriors]
+    p = len(parts)
+    width, rank = np.max([layer.factor.shape for _, layer in parts], axis=0).tolist()
+    limits.require(p * width * rank, _MOST_IN_A_FILE, "numbers in the last layers")
+    means, factors = np.zeros((p, width)), np.zeros((p, width, rank))
     features = []
-    for i, (own, layer) in enumerate(zip(rows_of_features, layers, strict=True)):
+    for i, (own, layer) in enumerate(parts):
         rows, columns = layer.factor.shape
         means[i, :rows], factors[i, :rows, :columns] = layer.mean, layer.factor
-        features += [own, *[np.zeros((1, width - rows))] * (rows < width)]
+        features.append(own)
+        if rows < width:
+            features.append(np.zeros((1, width - rows)))
     return {
-        "features": (_joined(xp, features), (len(layers), width)),
+        "features": (_joined(xp, features), (p, width)),
         "last_layer_mean": (constant(means, xp.x.dtype), None),
         "last_layer_factor": (constant(factors, xp.x.dtype), None),
     }
 
 
-def _anywhere(
-    xp: Tracer, x: Symbol, posterior: Posterior[Any], box: Box
+def _features_anywhere(
+    xp: Tracer, x: Symbol, posterior: Posterior[Any], domain: Domain
 ) -> tuple[Tensor, LastLayer]:
     """Return features and a last layer that give the posterior's moments outside the bounds too.
 
@@ -155,9 +192,10 @@ def _anywhere(
     the std.
     """
     features, layer = posterior.features(xp, x), posterior.last_layer()
-    if not posterior.hands_over:
+    if not posterior.has_fallback:
         return features, layer
-    at, inside = posterior.at(xp, x), xp.equal(box.excess(xp, x), 0.0)
+    at = posterior.marginals(xp, x)
+    inside = xp.equal(domain.excess(xp, x), 0.0)
     beyond = (1 - inside) * xp.concat([at.mean, xp.sqrt(at.variance)])
     layer = layer.with_feature(mean=1, std=0).with_feature(mean=0, std=1)
     return xp.concat([inside * features, beyond]), layer

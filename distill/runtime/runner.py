@@ -1,4 +1,4 @@
-"""Predictions from a model's graphs."""
+"""Runs a model's graphs on any number of points."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,21 +14,23 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.threads import limit_threads
 from distill.backends.tracer import Tracer
 from distill.data.numbers import require_finite
+from distill.domain.domain import Domain
 from distill.posterior.base import Posterior
-from distill.posterior.box import Box
 from distill.runtime.engines import Engines
-from distill.runtime.graphs import Precision, Question
-from distill.runtime.templates import Templates
+from distill.runtime.graph_cache import GraphCache
+from distill.runtime.graphs import Interface, Precision, Query
 
-# A block's activations stay in the processor's cache, and memory does not grow with the call.
+# Points go in blocks of about this many values, and of 32 to 1,024 rows. A block then stays in the
+# processor's cache, and memory does not grow with the call.
 _BLOCK_VALUES, _BLOCK_ROWS = 3 * 2**17, (32, 1024)
 _FEWEST_ROWS_FOR_THREADS = 8192  # Fewer take little longer than starting the threads does.
 
 
 def evaluator(formula: Callable[[Ops, Tensor], Tensor], inputs: int) -> Callable[[Floats], Any]:
-    """`formula` for any number of points, in the precision of a served model.
+    """Compile `formula` for any number of points, in the precision of a served model.
 
-    Always in ONNX Runtime, so that a seed trains the same student with or without the native one.
+    This always uses ONNX Runtime, so that a seed trains the same student with or without the native
+    runtime.
     """
     xp = Tracer(inputs, np.float32)
     value = xp.symbol(formula(xp, xp.x))
@@ -79,19 +81,22 @@ class _Runner:
 
 
 class Runtime:
-    """Runs a model's graphs, each built when it is first needed, unless `templates` has it.
+    """Runs a model's graphs, and builds each when it is first needed.
 
-    Points go first through a graph without the part that handles points outside the bounds, and
-    only those that it flags go through the whole one. Inside the bounds the two agree exactly.
+    Points first go through a graph without the fallback for points outside the bounds. Only those
+    that it flags go through the whole graph. Inside the bounds, the two agree exactly.
     """
 
-    def __init__(
-        self, posteriors: Sequence[Posterior[Any]], box: Box, templates: Templates | None = None
-    ) -> None:
-        self._posteriors, self._templates = posteriors, templates or Templates(box)
+    def __init__(self, posteriors: Sequence[Posterior[Any]], graphs: GraphCache) -> None:
+        self._posteriors, self._graphs = posteriors, graphs
         self._runners: dict[tuple[Any, ...], _Runner] = {}
         widest = max(posterior.footprint for posterior in posteriors)
         self._block = min(max(_BLOCK_VALUES // widest, _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
+
+    @classmethod
+    def latent(cls, posteriors: Sequence[Posterior[Any]], domain: Domain) -> "Runtime":
+        """Return a runtime of the latent functions, on the transformed `domain`."""
+        return cls(posteriors, GraphCache(Interface(domain)))
 
     def run(
         self,
@@ -101,30 +106,32 @@ class Runtime:
         precision: Precision = "float32",
         threads: int | None = None,
     ) -> list[NDArray[Any]]:
-        """The graph's outputs for `x`: N x d. NaN and infinity are refused."""
-        key = (variance, gradient, precision, True, None)  # A `Question` takes a while to make.
-        runner = self._runners.get(key) or self._open(Question(*key))
+        """Return the mean, the variance if asked, `in_domain`, and any gradients at `x`, N x d.
+
+        Raises an error for NaN, infinity, or a `log` input that is not positive.
+        """
+        key = (variance, gradient, precision, True, None)  # A tuple is quicker than a `Query`.
+        runner = self._runners.get(key) or self._open(Query(*key))
         outputs = runner.few(x) if len(x) <= runner.most else runner.run(x, threads)
         in_domain = outputs[1 + variance]
-        if 0 in in_domain.tobytes():  # Much quicker than `all` on a few points.
+        if 0 in in_domain.tobytes():  # On a few points, this is much quicker than `all`.
             require_finite(x, "x")
-            if units := self._templates.units:
-                units.inputs.require_positive(x, "x")
-            if any(posterior.hands_over for posterior in self._posteriors):
-                again = self._runner(Question(*key[:3])).run(x[~in_domain], threads)
+            self._graphs.interface.domain.inputs.require_positive(x, "x")
+            if any(posterior.has_fallback for posterior in self._posteriors):
+                again = self._runner(Query(*key[:3])).run(x[~in_domain], threads)
                 for output, values in zip(outputs, again, strict=True):
                     output[~in_domain] = values
         return outputs
 
-    def basis(self, x: Floats, student: int) -> list[Floats]:
-        """One student's means at `x`, and what its draws need there."""
-        return self._runner(Question(precision="float64", basis=student)).run(x, 1)[:2]
+    def draw_basis(self, x: Floats, group: int) -> list[Floats]:
+        """Return one output group's means at `x`, and the values that its draws read there."""
+        return self._runner(Query(precision="float64", basis=group)).run(x, 1)[:2]
 
-    def _runner(self, question: Question) -> _Runner:
-        return self._runners.get(question) or self._open(question)
+    def _runner(self, query: Query) -> _Runner:
+        return self._runners.get(query) or self._open(query)
 
     @limit_threads(1)  # The first prediction after `observe` conditions the posterior here.
-    def _open(self, question: Question) -> _Runner:
-        prepared = self._templates.prepared(self._posteriors, question)
-        runner = self._runners[question] = _Runner(*prepared, self._block)
+    def _open(self, query: Query) -> _Runner:
+        engines, parameters = self._graphs.lookup(self._posteriors, query)
+        runner = self._runners[query] = _Runner(engines, parameters, self._block)
         return runner

@@ -1,1 +1,1 @@
-"""What a model answers with, and how it learns. Start at `base.py`, then `choice.py`."""
+"""The students that a model answers with, and their training. Start at `selection.py`."""

@@ -1,4 +1,4 @@
-"""What every student offers: one output's posterior, its cost, and how it is kept and updated."""
+"""The interface of a student: its posterior, its cost, and how it is stored and conditioned."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, is_dataclass
@@ -7,10 +7,10 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 
 from distill.data.stored import Arrays, Stored
+from distill.domain.domain import Domain
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
 from distill.posterior.base import Posterior
-from distill.posterior.box import Box
 from distill.posterior.conditioned import Conditioned
 
 FeatureKind: TypeAlias = Literal["neural", "kernel"]
@@ -18,27 +18,27 @@ _Posterior = TypeVar("_Posterior", bound=Posterior[Any], covariant=True)
 
 
 class Cost(NamedTuple):
-    """Of one point.
+    """The work of predicting at one point.
 
     Attributes:
-        numbers: the weights that it reads.
-        kernel_units: the points that its teacher's kernel is evaluated against.
+        numbers: how many weights it reads.
+        kernel_evaluations: against how many points it evaluates the teacher's kernel.
     """
 
     numbers: int
-    kernel_units: int
+    kernel_evaluations: int
 
 
 @dataclass(frozen=True, eq=False)
 class Student(ABC, Generic[_Posterior]):
-    """A neural linear model: a Gaussian last layer on features of one kind or another."""
+    """A neural linear model: a Gaussian last layer on kernel features or a network's features."""
 
     posterior: _Posterior
 
     @property
     @abstractmethod
     def features(self) -> FeatureKind:
-        """What the report calls that kind."""
+        """The kind of its features, as the report names it."""
 
     @property
     @abstractmethod
@@ -50,29 +50,31 @@ class Student(ABC, Generic[_Posterior]):
     def cost(self) -> Cost: ...
 
     @abstractmethod
-    def stored(self) -> Stored: ...
+    def to_stored(self) -> Stored:
+        """Return its part of the model file."""
 
     @classmethod
     @abstractmethod
-    def restored(cls, record: Any, prior: Prior, box: Box, arrays: Arrays) -> Self:
-        """From what `stored` gave. `prior` is its teacher's."""
+    def from_stored(cls, record: Any, prior: Prior, domain: Domain, arrays: Arrays) -> Self:
+        """Read what `to_stored` wrote. `prior` is its teacher's."""
 
     @property
     def trained(self) -> "Student[Any]":
-        """The part of it that a warm start goes on from."""
+        """The student that was trained: itself, unless it wraps another."""
         return self
 
-    def conditioned(self, rows: Rows) -> Posterior[Any]:
-        """Its posterior once it has seen these rows too."""
-        return Conditioned(self.posterior, rows.merged())
+    @property
+    def noise_variance(self) -> float | None:
+        """The noise variance that it learned, if it does not use its teacher's."""
+        return None
 
-    def noise_variance(self, teachers: float) -> float:
-        """What a new measurement adds to its variance."""
-        return teachers
+    def condition(self, rows: Rows) -> Posterior[Any]:
+        """Return its posterior, conditioned on these rows too."""
+        return Conditioned(self.posterior, rows.merged())
 
 
 def numbers_in(part: object) -> int:
-    """In all the arrays that dataclasses and tuples hold."""
+    """Count the numbers in all arrays that nested dataclasses and tuples hold."""
     if isinstance(part, np.ndarray):
         return part.size
     if is_dataclass(part):

@@ -5,34 +5,35 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
-from distill.posterior.embedding import Embedding
-from distill.students.scorer import Scorer
+from distill.nn.embedding import Embedding
+from distill.students.oracle import TeacherOracle
 
 
-def embedding_for(scorer: Scorer, x: Floats) -> Embedding:
-    """Standard at the points `x`, but inputs that matter less are scaled down to start quiet."""
-    spread, sensitivity, inputs = (
-        x.std(axis=0),
-        scorer.sampler.sensitivity,
-        scorer.sampler.box.inputs,
-    )
+def embedding_for(oracle: TeacherOracle, x: Floats) -> Embedding:
+    """Return an embedding that standardises the points `x`.
+
+    Inputs that matter less to the teacher are scaled down, so that they start with little effect.
+    """
+    spread = x.std(axis=0)
+    sensitivity = oracle.sampler.sensitivity
+    inputs = oracle.sampler.domain.inputs
     factor = np.zeros(len(spread))
     np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)
     return Embedding(
         shift=tuple(x.mean(axis=0).tolist()),
         factor=tuple(factor.tolist()),
-        periods=tuple(sorted(periods_of(scorer.prior))),
+        periods=tuple(sorted(periods_of(oracle.prior))),
         levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
     )
 
 
 def periods_of(prior: Prior) -> set[tuple[int, float]]:
-    """In the user's units."""
+    """Return the position and the period of each periodic input, with its scaling undone."""
     return {(i, abs(period * prior.input_scaling.scale[i])) for i, period in prior.kernel.periods}
 
 
 def farthest_first(points: Floats, first: int, count: int) -> list[int]:
-    """The deepest dips are at the loneliest rows."""
+    """Choose points by farthest-first traversal, since isolated rows have the deepest dips."""
     chosen, gap = [first], np.full(len(points), np.inf)
     while len(chosen) < count:
         gap = np.minimum(gap, NUMPY.squared_distance(points[chosen[-1:]], points)[0])

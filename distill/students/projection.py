@@ -1,4 +1,4 @@
-"""Students with kernel features, whose last layer has a closed form."""
+"""Projects a teacher onto inducing points, which gives a kernel student in closed form."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,61 +12,73 @@ from distill.gp.pivots import pivots, prefixes
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten_prior
 from distill.run import Run
-from distill.students.scorer import Scorer
+from distill.students.oracle import TeacherOracle
 from distill.students.targets import Targets
 
-# Each costs about two to four times the last; beyond them a network is far quicker.
+# These numbers of inducing points are tried. Each costs two to four times the last, and beyond them
+# a network is far quicker.
 SIZES = (32, 64, 128, 256, 384, 512, 768, 1024)
-_FALLBACK_SIZE = 96  # As cheap as the network that it stands beside.
-_LEAST_RIDGE = 1e-14  # Of a feature's own curvature, for each feature: less is lost to rounding.
+_FALLBACK_SIZE = 96  # A fallback of this size costs about as much as the network beside it.
+_FALLBACK_CANDIDATES = 4_096
+# The ridge is at least this share of a feature's curvature, times the number of features. Less is
+# lost to rounding.
+_LEAST_RIDGE = 1e-14
 
 
-def project(scorer: Scorer, points: Floats) -> KernelPosterior:
-    """The teacher's posterior at `points`, and the prior's conditional given them elsewhere.
+def project(oracle: TeacherOracle, points: Floats) -> KernelPosterior:
+    """Return the teacher's posterior at `points`, and the prior's conditional elsewhere.
 
-    Its standard deviation is nowhere below 1 / sqrt(2) of the teacher's. The function is a sum of
-    what `points` determine and a rest; the posterior's std of a sum is at most the sum of the
-    two, and the rest's is at most its prior's. The student adds their squares.
+    Its standard deviation is nowhere below 1 / sqrt(2) of the teacher's. The function is the sum of
+    a part that `points` determine and a residual. The posterior std of that sum is at most the sum
+    of the two stds, and the residual's is at most its prior's. The student adds their squares.
     """
-    prior = scorer.prior
+    prior = oracle.prior
     whitener, jitter = whiten_prior(prior, points, np.zeros(len(points)))
-    mean, covariance = (part[0] for part in scorer.teacher.joint(points[None]))
+    mean, covariance = (part[0] for part in oracle.teacher.joint(points[None]))
     residual, covariance = mean - prior.means(points), covariance + np.diag(jitter)
     factor = square_root(whitener.T @ covariance @ whitener)
     return KernelPosterior(prior, points, jitter, whitener, residual @ whitener, factor)
 
 
-def whole(scorer: Scorer) -> KernelPosterior:
-    """The teacher itself, as a student."""
-    return scorer.teacher.units or project(scorer, np.unique(scorer.teacher.support, axis=0))
+def whole_teacher(oracle: TeacherOracle) -> KernelPosterior:
+    """Return the teacher itself, in the form of a kernel student."""
+    return oracle.teacher.kernel_posterior or project(
+        oracle, np.unique(oracle.teacher.support, axis=0)
+    )
 
 
 def projections(
-    scorer: Scorer, targets: Targets, sizes: Sequence[int], run: Run
+    oracle: TeacherOracle, targets: Targets, sizes: Sequence[int], run: Run
 ) -> Iterator[KernelPosterior]:
-    """Of each of these rising sizes; fewer if the kernel's rank runs out."""
-    for chosen in prefixes(scorer.prior, targets.x, 1 / targets.variance, sizes, run.rng("pivots")):
-        student = project(scorer, targets.x[chosen])
-        at = student.at(NUMPY, targets.x)
-        change = best_weights(at.state.units, targets.mean - at.mean[:, 0], targets.variance)
+    """Yield a projection for each of the rising `sizes`, until the kernel's rank runs out."""
+    for chosen in prefixes(oracle.prior, targets.x, 1 / targets.variance, sizes, run.rng("pivots")):
+        student = project(oracle, targets.x[chosen])
+        at = student.marginals(NUMPY, targets.x)
+        change = best_weights(at.state.phi, targets.mean - at.mean[:, 0], targets.variance)
         yield replace(student, weights=student.weights + change)
 
 
-def fallback(scorer: Scorer, run: Run) -> KernelPosterior:
-    """What answers for a network outside the bounds: small, and cautious by construction."""
-    if scorer.teacher.prior is None:  # Nothing says how its data reach out there, so none do.
-        x, zero = scorer.teacher.support[:1], np.zeros((1, 1))
-        return KernelPosterior(scorer.prior, x, zero[0], zero, zero[0], zero[:, :0])
-    if scorer.teacher.size <= _FALLBACK_SIZE:
-        return whole(scorer)
+def fallback(oracle: TeacherOracle, run: Run) -> KernelPosterior:
+    """Return the small sparse GP that answers for a network outside the bounds.
+
+    It is cautious for the reason that `project` gives.
+    """
+    if not oracle.teacher.has_kernel:
+        # Without a kernel, nothing says how far the data's influence reaches, so the prior answers.
+        return KernelPosterior.of_prior(oracle.prior, oracle.teacher.support[:1])
+    if oracle.teacher.size <= _FALLBACK_SIZE:
+        return whole_teacher(oracle)
     rng = run.rng("fallback")
-    x = rng.permutation(scorer.teacher.support)[:4096]
-    *_, (chosen, _) = pivots(scorer.prior, x, np.ones(len(x)), _FALLBACK_SIZE, rng)
-    return project(scorer, x[chosen])
+    x = rng.permutation(oracle.teacher.support)[:_FALLBACK_CANDIDATES]
+    *_, (chosen, _) = pivots(oracle.prior, x, np.ones(len(x)), _FALLBACK_SIZE, rng)
+    return project(oracle, x[chosen])
 
 
 def best_weights(features: Floats, residual: Floats, variance: Floats) -> Floats:
-    """The fKL is quadratic in the weights of whitened `features`. Their prior is a unit ridge."""
+    """Minimise the fKL over the weights of whitened `features`, under their standard normal prior.
+
+    The fKL is quadratic in them, so this is a ridge regression weighted by the teacher's precision.
+    """
     root = variance**-0.5
     design = root[:, None] * features
     gram = design.T @ design

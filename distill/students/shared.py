@@ -1,4 +1,4 @@
-"""One student for outputs that share a kernel. Each has weights of its own on the kernel units."""
+"""One student for outputs that share a kernel: one covariance, and a kernel mean for each."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,14 +7,15 @@ from pydantic import Field
 
 from distill import limits
 from distill.data.stored import Arrays, Stored, prefixed
+from distill.domain.domain import Domain
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
-from distill.posterior.box import Box
-from distill.posterior.mean_units import MeanUnits
-from distill.posterior.several import Scales, Several
+from distill.posterior.conditioned import Conditioned
+from distill.posterior.scaled import Scaled, Scales
+from distill.posterior.with_mean import KernelMean, WithMean
 from distill.records import Record
 from distill.students.base import Cost, FeatureKind, Student
-from distill.students.kernel import restored_mean
+from distill.students.kernel import read_kernel_mean
 
 
 class SharedRecord(Record):
@@ -23,50 +24,58 @@ class SharedRecord(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class SharedStudent(Student[Several]):
-    """`unit` follows the teacher whose y is 0, so only its covariance is used."""
+class SharedStudent(Student[Scaled]):
+    """`base` was fitted to the teacher whose y is 0, so only its covariance is used."""
 
-    unit: Student[Any]
+    base: Student[Any]
+    mean: KernelMean
 
     @classmethod
-    def of(cls, unit: Student[Any], mean: MeanUnits, scales: Scales) -> Self:
-        return cls(Several(unit.posterior, mean, scales), unit)
+    def of(cls, base: Student[Any], mean: KernelMean, scales: Scales) -> Self:
+        return cls(Scaled(WithMean(base.posterior, mean, adds_base_mean=False), scales), base, mean)
 
     @property
     def features(self) -> FeatureKind:
-        return self.unit.features
+        return self.base.features
 
     @property
     def stale_after(self) -> int:
-        return self.unit.stale_after
+        return self.base.stale_after
 
     @property
     def trained(self) -> Student[Any]:
-        return self.unit
+        return self.base
 
     @property
     def cost(self) -> Cost:
-        (numbers, units), mean = self.unit.cost, self.posterior.mean
-        return Cost(numbers + mean.points.size + mean.weights.size, units + len(mean.points))
+        cost, mean = self.base.cost, self.mean
+        return Cost(
+            numbers=cost.numbers + mean.points.size + mean.weights.size,
+            kernel_evaluations=cost.kernel_evaluations + len(mean.points),
+        )
 
-    def conditioned(self, rows: Rows) -> Several:
-        return self.posterior.conditioned(self.posterior.scales.rows(rows).merged())
+    def condition(self, rows: Rows) -> Scaled:
+        base, scales = self.posterior.base, self.posterior.scales
+        return Scaled(Conditioned(base, scales.standardise_rows(rows).merged()), scales)
 
-    def stored(self) -> Stored:
-        (fields, arrays), mean = self.unit.stored(), self.posterior.mean
-        record = SharedRecord(outputs=mean.weights.shape[1], single_mean=mean.single)
+    def to_stored(self) -> Stored:
+        fields, arrays = self.base.to_stored()
+        mean = self.mean
+        record = SharedRecord(outputs=mean.weights.shape[1], single_mean=mean.float32)
         own = {"points": mean.points, "weights": mean.weights}
         return Stored(fields | {"shared": record}, arrays | prefixed("means", own))
 
     @classmethod
-    def restored(
+    def from_stored(
         cls,
         record: tuple[SharedRecord, Student[Any], Scales],
         prior: Prior,
-        box: Box,
+        domain: Domain,
         arrays: Arrays,
     ) -> Self:
-        """`record` comes with the restored `unit`, and the teacher's scales."""
-        own, unit, scales = record
-        mean = restored_mean(prior, box, arrays.under("means"), own.outputs, single=own.single_mean)
-        return cls.of(unit, mean, scales)
+        """Read the means. `record` also holds the `base` student and the teacher's scales."""
+        own, base, scales = record
+        mean = read_kernel_mean(
+            prior, domain, arrays.under("means"), own.outputs, float32=own.single_mean
+        )
+        return cls.of(base, mean, scales)

@@ -12,12 +12,15 @@ from distill.gp.prior import Prior
 from distill.options import Options
 from distill.posterior.base import RESOLUTION, Posterior
 
-MOST_UNDER_HALF = 0.01  # The gate: the share of points with under half the teacher's std.
+# The fidelity gate fails a student whose std is under half the teacher's at more than this share of
+# the points.
+MOST_UNDER_HALF = 0.01
 
-# Stopping asks for less than the target, so that other points than these meet it too.
+# Training stops at this share of the target, so that the report's points meet the target too.
 _MARGIN = 0.75
-_LEAST_MARGIN = 0.85  # About what a KL varies by between sets of points.
-# At the usual target it also asks that few stds stray by a quarter, and for close correlations.
+_LEAST_MARGIN = 0.85  # A KL varies between sets of points by about the rest of this share.
+# At this target KL, stopping also needs at most this share of stds to be off by a quarter, and at
+# most this mean error of the correlations.
 _USUAL_TARGET, _STRAY_STDS, _CORRELATION_ERROR = 0.01, 0.006, 0.04
 
 # A noise-free teacher's variance falls to 0 at its data. No network follows that, so it is trained
@@ -26,20 +29,23 @@ _FLOOR_OF_A_LOW_VARIANCE = 1e-3
 
 
 def gaussian_kl(xp: Ops, error: Tensor, variance: Tensor, teacher_variance: Tensor) -> Tensor:
-    """KL(student || teacher) between marginals whose means differ by `error`."""
+    """Return KL(student || teacher) between marginals whose means differ by `error`."""
     ratio = variance / teacher_variance
     return 0.5 * (error * error / teacher_variance + ratio - 1 - xp.log(ratio))
 
 
 def variance_floor(prior: Prior, x: Floats, mean: Floats) -> Floats:
-    """What is added to both variances, as float64 resolves no less."""
+    """Return the least variance that float64 resolves. It is added to both sides of a KL."""
     rounding_of_the_mean = (1e-14 * mean) ** 2
     return np.asarray(RESOLUTION * prior.variances(x) + rounding_of_the_mean + 1e-200)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Flat arrays for the N points `x`. `variance` includes `floor`; NaN is "not computed"."""
+    """The teacher's answers at the N points `x`, as flat arrays.
+
+    `variance` includes `floor`, and is NaN where it was not computed.
+    """
 
     x: Floats
     mean: Floats
@@ -61,7 +67,7 @@ class Targets:
 
     @property
     def trainable_floor(self) -> float:
-        """What is added to the variances that a network is trained towards."""
+        """The amount that is added to the variances that a network is trained towards."""
         return _FLOOR_OF_A_LOW_VARIANCE * float(np.nanquantile(self.variance, 0.25))
 
     def __getitem__(self, rows: Any) -> Self:
@@ -81,7 +87,7 @@ class Targets:
 
 @dataclass(frozen=True)
 class Groups:
-    """G groups of g nearby points: `x` is G x g x d, `mean` and `floor` G x g."""
+    """The teacher's joint answers at G groups of g nearby points. `x` is G x g x d."""
 
     x: Floats
     mean: Floats
@@ -93,12 +99,14 @@ class Groups:
         return self._correlation(self.covariance)
 
     def error_of(self, correlation: Floats) -> float:
-        """The mean absolute error between two different points of a group."""
+        """Return the mean absolute error of these correlations, between different points of a
+        group.
+        """
         apart = ~np.eye(self.x.shape[1], dtype=bool)
         return float(np.abs(correlation - self.correlation)[:, apart].mean())
 
     def correlation_error(self, student: Posterior[Any]) -> float:
-        at = student.at(NUMPY, self.x)
+        at = student.marginals(NUMPY, self.x)
         return self.error_of(self._correlation(student.covariance(NUMPY, at, at)))
 
     def _correlation(self, covariance: Floats) -> Floats:
@@ -106,54 +114,64 @@ class Groups:
         return np.asarray(covariance / (std[:, :, None] * std[:, None, :]))
 
 
-class Standing(NamedTuple):
-    kl: float  # The larger of the two.
-    met: bool  # The KLs and the std are good enough to stop at.
-    passes: bool  # They are good enough to keep, once there are no more steps to take.
+class ValidationResult(NamedTuple):
+    """How close a student is to its teacher on the validation set.
+
+    Attributes:
+        kl: the larger of the mean KLs near the data and across the bounds.
+        met: whether the KLs and the stds are good enough to stop training.
+        passes: whether they are good enough to keep the student, once no steps are left.
+    """
+
+    kl: float
+    met: bool
+    passes: bool
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Points that training does not see."""
+class ValidationSet:
+    """The teacher's answers at points that training does not see."""
 
-    data: Targets
-    domain: Targets
+    near_data: Targets
+    uniform: Targets
     groups: Groups
 
     @cached_property
     def points(self) -> Targets:
-        return self.data.join(self.domain)
+        return self.near_data.join(self.uniform)
 
-    def kls(self, mean: Floats, variance: Floats) -> tuple[float, float]:
-        """Near the data and across the bounds, from a student's answers at `points`."""
+    def mean_kls(self, mean: Floats, variance: Floats) -> tuple[float, float]:
+        """Return the mean KLs near the data and across the bounds, given the answers at `points`."""
         data, domain = self.averages(self.points.kl(mean, variance))
         return float(data), float(domain)
 
     def averages(self, values: Floats) -> list[Floats]:
-        """Near the data and across the bounds, of a value or a row of them at each of `points`."""
-        return [part.mean(axis=0) for part in np.split(values, [len(self.data)])]
+        """Average values at `points`, separately near the data and across the bounds."""
+        return [part.mean(axis=0) for part in np.split(values, [len(self.near_data)])]
 
-    def standing(self, mean: Floats, variance: Floats, options: Options) -> Standing:
-        kl = float(np.nan_to_num(np.max(self.kls(mean, variance)), nan=np.inf))
-        ratio, gated = self.points.std_ratio(variance), options.max_kl is not None
-        safe = not (gated and np.mean(ratio < 0.5) > MOST_UNDER_HALF / 2)
+    def evaluate(self, mean: Floats, variance: Floats, options: Options) -> ValidationResult:
+        kl = float(np.nan_to_num(np.max(self.mean_kls(mean, variance)), nan=np.inf))
+        ratio = self.points.std_ratio(variance)
+        safe = options.max_kl is None or not np.mean(ratio < 0.5) > MOST_UNDER_HALF / 2
         even = np.mean(np.abs(np.log(ratio)) > np.log(1.25)) <= _STRAY_STDS * _slack(options)
-        passes = safe and kl <= aim(options) * _LEAST_MARGIN / _MARGIN
-        return Standing(kl, bool(passes and even and kl <= aim(options)), passes)
+        passes = safe and kl <= stopping_kl(options) * _LEAST_MARGIN / _MARGIN
+        return ValidationResult(
+            kl=kl, met=bool(passes and even and kl <= stopping_kl(options)), passes=passes
+        )
 
-    def correlated(self, student: Posterior[Any], options: Options) -> bool:
-        return self.groups.correlation_error(student) <= correlation_aim(options)
+    def has_close_correlations(self, student: Posterior[Any], options: Options) -> bool:
+        return self.groups.correlation_error(student) <= stopping_correlation_error(options)
 
 
-def aim(options: Options) -> float:
-    """The KL that a student must show on the validation points."""
+def stopping_kl(options: Options) -> float:
+    """Return the KL that a student must show on the validation set."""
     return _MARGIN * min(options.target_kl, options.max_kl or np.inf)
 
 
-def correlation_aim(options: Options) -> float:
+def stopping_correlation_error(options: Options) -> float:
     return _LEAST_MARGIN * _CORRELATION_ERROR * _slack(options)
 
 
 def _slack(options: Options) -> float:
-    """The other demands loosen with the target, so that a generous one is still reached early."""
+    """Return the factor by which a generous target KL loosens the other criteria too."""
     return max(options.target_kl / _USUAL_TARGET, 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MARKS = (".", ",")
+LOG_VARIANCES = (".", ",")
 
 # Missing in any column. Case matters: "Na" is sodium.
 MISSING = frozenset(
@@ -40,7 +40,7 @@ def _pattern(mark: str) -> str:
     return f"[+-]?(?:{digits}|(?i:inf|infinity))"
 
 
-_NUMBER = {mark: f"^{_pattern(mark)}$" for mark in MARKS}
+_NUMBER = {mark: f"^{_pattern(mark)}$" for mark in LOG_VARIANCES}
 _EITHER = f"(?:{_pattern('.')}|{_pattern(',')})"
 _QUANTITY = f"^(?P<before>[+-]?{_CURRENCY}{_GAP})?(?P<number>{_EITHER}){_GAP}(?P<after>{_UNIT})?$"
 _RESPELLINGS = (
@@ -87,7 +87,7 @@ def marks_in_use(columns: Iterable[pa.ChunkedArray]) -> set[str]:
     for column in columns:
         if pa.types.is_string(column.type):
             cells = column[:SAMPLE_ROWS].drop_null()
-            point, comma = (readable(cells, mark).to_numpy() for mark in MARKS)
+            point, comma = (readable(cells, mark).to_numpy() for mark in LOG_VARIANCES)
             if (point | comma).sum() > len(cells) / 2:
                 marks.update(np.where(point, ".", ",")[point != comma].tolist())
     return marks

@@ -10,7 +10,7 @@ import numpy as np
 from distill import limits
 from distill.errors import InvalidInput
 from distill.records import brief, require_whole
-from distill.tables.numerals import MARKS
+from distill.tables.numerals import LOG_VARIANCES
 from distill.tables.table import Table
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
@@ -45,7 +45,7 @@ class Choices:
     skip_rows: int | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, *MARKS):
+        if self.decimal not in (None, *LOG_VARIANCES):
             raise InvalidInput(f"decimal: expected '.' or ',', got {brief(self.decimal)}")
         require_whole(self.skip_rows or 0, "skip_rows", 0)
         vars(self).update({name: _listed(getattr(self, name)) for name in (*ROLES, "missing")})

@@ -32,7 +32,7 @@ class Values:
     def __init__(self, table: Table, column: int, choices: Choices) -> None:
         self.table, self.column, self.label = table, column, table.label(column)
         self._decimal, self._missing = choices.decimal, set(map(str, choices.missing))
-        self._marks = (".",) if column in table.pointed else numerals.MARKS
+        self._marks = (".",) if column in table.pointed else numerals.LOG_VARIANCES
         self._cells = table.columns[column]
         self._coded = pa.types.is_dictionary(self._cells.type)
         self._kind = self._cells.type.value_type if self._coded else self._cells.type
@@ -129,7 +129,10 @@ class Values:
             raise InvalidInput(f"{self.label} {cause}; write them in one unit, {_OTHERWISE}")
         plain = bare if units <= {""} or "" not in units else text
         known = plain.is_valid().to_numpy()
-        fine = {m: numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS}
+        fine = {
+            m: numerals.readable(plain, m).fill_null(False).to_numpy()
+            for m in numerals.LOG_VARIANCES
+        }
         either = fine["."] | fine[","]
         numbers = len(pc.unique(plain.filter(pa.array(either))))
         few = numbers <= max(_FEW_NUMBERS, _SMALL_SHARE * len(pc.unique(plain)))

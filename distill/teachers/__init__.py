@@ -1,1 +1,1 @@
-"""What a student learns from. Start at `base.py`."""
+"""The posteriors that students are fitted to, and how they are fitted. Start at `base.py`."""

@@ -1,4 +1,4 @@
-"""A source for `train` whose teachers are the outputs of a function."""
+"""A source for `train` whose teachers are the outputs of a user's function."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,23 +8,26 @@ import numpy as np
 
 from distill import limits
 from distill.backends.ops import Floats
-from distill.data.bounds import complete_bounds, parse_bounds
 from distill.data.columns import checked_names, infer_inputs
 from distill.data.inputs import Input, Inputs, Level, default_names, require_names
 from distill.data.numbers import noise_like
+from distill.domain.bounds import complete_bounds, parse_bounds
+from distill.domain.domain import Domain
 from distill.errors import InvalidInput
-from distill.posterior.box import Box
-from distill.teachers.function import Function, FunctionTeacher
-from distill.teachers.review import Kind
+from distill.likelihoods.outputs import Likelihoods
+from distill.teachers.black_box import BlackBoxOutput, PosteriorFunction
+from distill.teachers.diagnostics import Kind
 from distill.teachers.spec import Spec
 
-_WITHOUT_ROWS = 256  # Points across the bounds, which stand for training inputs that are unknown.
-_GROUPS, _GROUP = 16, 6  # Of the trial. They differ, so that swapped axes show.
+_WITHOUT_ROWS = 256  # If the training inputs are unknown, this many uniform points stand for them.
+# The function is first tried on this many groups of this many points. The two numbers differ, so
+# that swapped axes show.
+_GROUPS, _GROUP = 16, 6
 
 
 @dataclass(frozen=True)
 class AnyPosterior:
-    """What `distill.from_posterior` gives."""
+    """The object that `distill.from_posterior` returns."""
 
     call: Callable[[Floats], Any]
     kind: Kind
@@ -36,17 +39,18 @@ class AnyPosterior:
 
     def spec(self, bounds: Any) -> Spec:
         """Return the teachers, after checking the function near its rows and across the bounds."""
-        rng, (inputs, x) = np.random.default_rng(0), self._rows(bounds)
+        rng = np.random.default_rng(0)
+        inputs, x = self._training_inputs(bounds)
         stated = parse_bounds(bounds, inputs)
         if x is None and np.isnan(stated).any():
             raise InvalidInput("bounds: are needed for every input, since `x` was not given")
-        box = Box(inputs, stated if x is None else complete_bounds(stated, inputs, x))
-        x = box.uniform(_WITHOUT_ROWS, rng) if x is None else np.unique(x, axis=0)
+        domain = Domain(inputs, stated if x is None else complete_bounds(stated, inputs, x))
+        x = domain.uniform(_WITHOUT_ROWS, rng) if x is None else np.unique(x, axis=0)
         limits.require(len(x), limits.SPEC_ROWS, "distinct rows in x", "Give a sample of them.")
-        groups = box.uniform(_GROUPS * _GROUP, rng).reshape(_GROUPS, _GROUP, -1)
-        groups[:, 0] = np.clip(rng.choice(x, _GROUPS), box.low, box.high)
-        groups[:, 1:3] += 0.95 * (groups[:, :1] - groups[:, 1:3]) * (box.tolerance > 0)
-        mean, covariance = Function(self.call)(groups)
+        groups = domain.uniform(_GROUPS * _GROUP, rng).reshape(_GROUPS, _GROUP, -1)
+        groups[:, 0] = np.clip(rng.choice(x, _GROUPS), domain.low, domain.high)
+        groups[:, 1:3] += 0.95 * (groups[:, :1] - groups[:, 1:3]) * (domain.tolerance > 0)
+        mean, covariance = PosteriorFunction(self.call)(groups)
         if not (covariance.any(axis=(0, 2, 3))).all():
             raise InvalidInput(
                 "posterior: its variance is 0 everywhere, so there is none to distil"
@@ -55,18 +59,16 @@ class AnyPosterior:
         names = checked_names(self.output_names, p, "output_names") or default_names(p, "y")
         require_names(names, "output_names")
         given = 0.0 if self.noise_variance is None else self.noise_variance
-        noise, function = (
-            noise_like(given, np.zeros((1, p)), "noise_variance"),
-            Function(self.call, p),
-        )
-        function(groups[:, :1])
+        noise = noise_like(given, np.zeros((1, p)), "noise_variance")
+        function = PosteriorFunction(self.call, p)
+        function(groups[:, :1])  # A function that drops an axis of length 1 is refused here.
         teachers = tuple(
-            FunctionTeacher(function=function, output=j, kind=self.kind, x=x, noise_variance=one)
+            BlackBoxOutput(function=function, output=j, kind=self.kind, x=x, noise_variance=one)
             for j, one in enumerate(noise[0].tolist())
         )
-        return Spec(inputs, names, teachers, stated, (False,) * p)
+        return Spec(inputs, names, teachers, stated, Likelihoods.from_flags([False] * p))
 
-    def _rows(self, bounds: Any) -> tuple[Inputs, Floats | None]:
+    def _training_inputs(self, bounds: Any) -> tuple[Inputs, Floats | None]:
         if self.x is not None:
             return infer_inputs(self.x, "x", names=self.input_names, categories=self.categories)
         if bounds is None or not hasattr(bounds, "__len__"):
@@ -75,7 +77,7 @@ class AnyPosterior:
             names = self.input_names
         elif isinstance(bounds, Mapping):
             names = list(bounds)
-        else:  # A list of pairs, BoTorch's lows and highs, or one input's own pair.
+        else:  # The bounds are a list of pairs, BoTorch's lows and highs, or one bare pair.
             shape = np.array(bounds, object).shape
             names = default_names(1 if len(shape) < 2 else shape[shape[1] != 2])
         checked = checked_names(names, len(names), "input_names") or ()

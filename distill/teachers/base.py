@@ -1,119 +1,205 @@
-"""What every teacher offers. All of it is for one output, latent, and in the user's units."""
+"""The interfaces of teachers, one for each concern. All work on the latent, transformed scale.
+
+| Interface           | Concern                                  | Implemented by               |
+|---------------------|------------------------------------------|------------------------------|
+| `Teacher`           | answering a student's queries            | exact, inducing, black box   |
+| `TeacherSource`     | becoming a `Teacher` for one domain      | those, and the shared kernel |
+| `StoredTeacher`     | what a model and its file keep           | all, the black box in part   |
+| `UpdatableTeacher`  | conditioning on further observations     | exact, inducing, shared      |
+| `RefittableTeacher` | dropping rows, refitting hyperparameters | exact, shared                |
+"""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops
 from distill.data.stored import Stored
-from distill.errors import UnsupportedModel
+from distill.domain.domain import Domain
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
-from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.scaled import Scales
+from distill.posterior.with_mean import KernelMean
 from distill.run import Run
-from distill.teachers.review import Review, TeacherReport
+from distill.teachers.diagnostics import Diagnostics
+
+# A refit continues from the present hyperparameters, tries other kernels as well, or starts from
+# scratch and keeps nothing of the old prior.
+RefitMode: TypeAlias = Literal["continue", "reselect", "scratch"]
 
 
-class Teacher(ABC):
-    """A Gaussian over functions, for a student to follow.
-
-    It must give its moments, the covariance within groups of points, and its support. A kernel,
-    rows to refit and a stored form are optional, and what needs one that it lacks is refused.
-
-    Attributes:
-        noise_variance: what a new measurement adds to the variance.
-        prior: its kernel and mean, if it has any. Students then take their scales from it.
-        stand_in: without one, a rough prior that was measured in its place.
-    """
-
-    noise_variance: float
-    prior: Prior | None = None
-    stand_in: Prior | None = None
+class HasSupport(ABC):
+    """The data that every kind of teacher is conditioned on."""
 
     @property
     @abstractmethod
     def support(self) -> Floats:
-        """The distinct inputs that it is conditioned on, m x d."""
-
-    @abstractmethod
-    def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
-        """The mean and the variance at N x d points, each N. `xp` is there to compute with."""
-
-    @abstractmethod
-    def joint(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
-        """For G groups of g points, G x g x d: the means, G x g, and covariances, G x g x g."""
-
-    @abstractmethod
-    def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
-        """`before` is its report from before it saw the observations."""
+        """The distinct training inputs, or the inducing points, m x d."""
 
     @property
     def size(self) -> int:
         return len(self.support)
 
     @property
-    def anchors(self) -> Floats:
-        """The inputs of its data, around which it is most likely to be asked."""
-        return self.support
-
-    @property
-    def units(self) -> KernelPosterior | None:
-        """Itself as a last layer on kernel units, if it is one."""
-        return None
-
-    @property
     def rows(self) -> Rows | None:
-        """Its training rows, if it keeps them."""
+        """The observations of an exact GP. Other teachers do not keep theirs."""
         return None
 
+
+class Teacher(HasSupport):
+    """A Gaussian over one function, which a student is fitted to.
+
+    Attributes:
+        prior: its kernel and mean, from which students take their lengthscales.
+        has_kernel: false if `prior` is only a surrogate, estimated from the teacher's answers.
+        noise_variance: the noise of a new measurement.
+    """
+
+    prior: Prior
+    noise_variance: float
+    has_kernel: ClassVar[bool] = True
+
+    @abstractmethod
+    def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
+        """Return the mean and the variance at N x d points, as flat arrays, computed with `xp`."""
+
+    @abstractmethod
+    def joint(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
+        """Return the means, G x g, and the covariances, G x g x g, of G groups of g points."""
+
     @property
-    def widening(self) -> float:
-        """The factor by which its variances were raised, to cover the errors on held-out rows."""
-        return 1.0
+    def kernel_posterior(self) -> KernelPosterior | None:
+        """This teacher as a last layer on kernel features, if it has that form."""
+        return None
 
     def means(self, x: Floats, xp: Ops = NUMPY) -> Floats:
-        """The first of `moments`, which may cost much less."""
+        """Return the mean alone, which for a GP costs much less than the variance."""
         return self.moments(x, xp)[0]
 
-    def at_support(self) -> tuple[Floats, Floats]:
-        """The variance at each point of `support`; and without that point's row, if it is known."""
+    def support_variances(self) -> tuple[Floats, Floats]:
+        """Return the variance at each point of `support`, and its leave-one-out variance.
+
+        A teacher that cannot leave a point out gives the plain variance for both.
+        """
         variance = self.moments(self.support)[1]
         return variance, variance
 
-    def observing(self, rows: Rows) -> "Teacher":
-        """A new teacher that has seen these rows too, with its hyperparameters unchanged."""
-        raise UnsupportedModel("this model's teacher cannot take in observations")
 
-    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> "Teacher":
-        """With its hyperparameters fitted again, to `rows` and to these, which it does not keep.
+@dataclass(frozen=True)
+class SharedMeans:
+    """The means of p outputs that share a kernel, and the scales that standardise them.
 
-        `observed.noise` is NaN where it is the teacher's own. `afresh` also tries other kernels.
+    Attributes:
+        posterior: the posterior given y = 0, which has every standardised output's covariance.
+        weights: m x p, each standardised output's weights on that posterior's whitened features.
+    """
+
+    posterior: KernelPosterior
+    weights: Floats
+    scales: Scales
+
+    @cached_property
+    def mean(self) -> KernelMean:
+        """The exact posterior means of the standardised outputs."""
+        prior = self.posterior.prior
+        weights = self.posterior.whitener @ self.weights * prior.output_scaling.scale
+        return KernelMean(prior, self.posterior.points, weights)
+
+    def moments(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return the means and the variances of all outputs, each N x p."""
+        at = self.posterior.marginals(NUMPY, x)
+        return self.scales.unstandardise(at.state.phi @ self.weights, at.variance)
+
+
+@dataclass(frozen=True)
+class PreparedTeacher:
+    """An output group's teacher, ready to be distilled in one domain.
+
+    Attributes:
+        teacher: what the student queries. For outputs that share a kernel, it has their covariance
+            and a mean of 0, and `shared` has their means.
+        stored: what the model keeps. It holds no factorisation.
+        training_inputs: the inputs of the data, near which the teacher is most often asked.
+        diagnostics: how well the teacher fits each output.
+    """
+
+    teacher: Teacher
+    stored: "StoredTeacher"
+    training_inputs: Floats
+    diagnostics: list[Diagnostics]
+    shared: SharedMeans | None = None
+
+
+class TeacherSource(HasSupport):
+    """What `train` may be given for an output group, or fits for one."""
+
+    @abstractmethod
+    def prepare(self, domain: Domain, run: Run) -> PreparedTeacher:
+        """Factorise or probe the teacher, and check how well it fits."""
+
+    @abstractmethod
+    def least_memory(self, float32_copy: bool) -> int:
+        """Return the bytes that `prepare` needs, with or without a float32 copy of the factor."""
+
+
+class StoredTeacher(HasSupport):
+    """What a model keeps of an output group's teacher.
+
+    For outputs that share a kernel, `prior` and `noise_variance` are standardised, and `outputs`
+    has each output's own.
+    """
+
+    if TYPE_CHECKING:  # A subclass may have these as fields or as properties.
+
+        @property
+        def prior(self) -> Prior: ...
+
+        @property
+        def noise_variance(self) -> float: ...
+
+    @property
+    def outputs(self) -> "tuple[StoredTeacher, ...]":
+        """The teacher of each output by itself."""
+        return (self,)
+
+    @property
+    def variance_calibration(self) -> float:
+        """The factor by which its variances were raised, to cover the errors on held-out rows."""
+        return 1.0
+
+    @abstractmethod
+    def count_numbers(self, size: int) -> int:
+        """Count the numbers that a prediction reads, once the support has grown to `size`."""
+
+    @abstractmethod
+    def to_stored(self) -> Stored:
+        """Return its part of the model file."""
+
+
+class UpdatableTeacher(StoredTeacher, TeacherSource):
+    """A stored teacher that can take in observations, and be distilled again."""
+
+    @abstractmethod
+    def condition(self, rows: Rows) -> Self:
+        """Condition on more rows, with the same hyperparameters. A noise of NaN is its own."""
+
+
+class RefittableTeacher(UpdatableTeacher):
+    """A teacher that keeps its training rows."""
+
+    @abstractmethod
+    def select_rows(self, kept: NDArray[np.bool_], kept_later: NDArray[np.bool_]) -> Self:
+        """Keep only some rows. `kept_later` marks the observations that remain, likewise."""
+
+    @abstractmethod
+    def refit(self, observed: Rows, mode: RefitMode, domain: Domain, run: Run) -> Self:
+        """Fit the hyperparameters to its rows and to `observed`, without conditioning on those.
+
+        `observed.noise` is NaN where it is the teacher's own.
         """
-        raise UnsupportedModel("refit: this model's teacher does not keep its training rows")
-
-    def placed(self, box: Box, run: Run) -> "Teacher":
-        """Ready to be asked in and around these bounds."""
-        return self.lean()  # So that its factor is freed before the next output's is made.
-
-    def kept(self) -> "Teacher":
-        """What a model keeps of it."""
-        return self.lean()
-
-    def require_present(self) -> None:
-        """Refuse to distil again if that is too little."""
-        return
-
-    def lean(self) -> "Teacher":
-        """Without the large arrays that it has computed, and can compute again."""
-        return self
-
-    def numbers(self, size: int) -> int:
-        """How many it reads for a prediction, once its support has grown to `size`."""
-        return size * len(self.support.T)
-
-    def least_memory(self, copied: bool) -> int:
-        """The bytes that it needs to answer. `copied` counts a float32 copy of a large factor."""
-        return 0
-
-    def stored(self) -> Stored:
-        raise UnsupportedModel("this model's teacher has no stored form")

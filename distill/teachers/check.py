@@ -1,4 +1,4 @@
-"""Hold a teacher to the answers that its spec recorded from the model that it came from."""
+"""Checks a teacher against the answers that its spec recorded from the source model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +9,11 @@ from distill.backends.ops import Floats
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
 
-# Of the function's own spread. A wide prior, as for a trend, would otherwise let any kernel pass.
+# An error must also be under this share of the function's own spread. A wide prior, as for a trend,
+# would otherwise let any kernel pass.
 _MOST_OF_THE_SPREAD = 1e-3
-_HEADROOM = 100  # Over one sample of the rounding error.
+# One measurement of the rounding error is multiplied by this, to cover its other values.
+_HEADROOM = 100
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,9 @@ class Check:
     tolerance: float
 
     def scale(self, prior: Prior) -> Floats:
-        """What the tolerance is a share of: the prior's variance, or its median if larger."""
+        """Return the variance that `tolerance` is relative to: the prior's, or its median if
+        larger.
+        """
         variance = prior.variances(self.x)
         return np.asarray(np.maximum(variance, np.median(variance)))
 
@@ -35,20 +39,21 @@ class Check:
         spread: float,
         rounded: Callable[[], tuple[Floats, Floats]],
     ) -> None:
-        """Fail unless a teacher with these `moments` at `x` is the source model.
+        """Raise unless a teacher with these `moments` at `x` is the source model.
 
         Args:
-            spread: the variance of its mean over its own rows.
-            rounded: its moments with other rounding errors, which are only asked if needed.
+            spread: the variance of the teacher's mean over its own rows.
+            rounded: gives its moments with other rounding errors. It is called only if needed.
         """
         own = np.maximum(self.variance, max(spread, float(np.median(self.variance))))
-        share, last_digits = (
-            max(self.tolerance, _MOST_OF_THE_SPREAD),
-            8 * np.spacing(abs(self.mean)),
+        share = max(self.tolerance, _MOST_OF_THE_SPREAD)
+        cases = (
+            ("mean", self.mean, 0.5, 8 * np.spacing(abs(self.mean))),
+            ("variance", self.variance, 1.0, 0.0),
         )
-        for i, (name, theirs) in enumerate((("mean", self.mean), ("variance", self.variance))):
-            power, ours = (i + 1) / 2, moments[i]
-            error = np.abs(ours - theirs) - last_digits * (not i)
+        for i, (name, theirs, power, last_digits) in enumerate(cases):
+            ours = moments[i]
+            error = np.abs(ours - theirs) - last_digits
             allowed, closer = self.tolerance * self.scale(prior) ** power, share * own**power
             if (error > closer).any():
                 closer = closer + _HEADROOM * np.abs(rounded()[i] - ours).max()

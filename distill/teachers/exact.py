@@ -15,33 +15,58 @@ from distill.backends.ops import Floats
 from distill.backends.threads import threads_for
 from distill.data.inputs import Inputs
 from distill.data.stored import Arrays, Stored
+from distill.domain.domain import Domain
 from distill.gp.prior import OutputScaling, Prior
 from distill.gp.rows import Rows, count_distinct
 from distill.posterior.base import RESOLUTION
-from distill.posterior.box import Box
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.whitening import raised, whiten_prior
+from distill.posterior.whitening import floor_noise, whiten_prior
 from distill.run import Run
-from distill.teachers import held_out
-from distill.teachers.process import ProcessRecord, ProcessTeacher
-from distill.teachers.review import Review, TeacherReport
+from distill.teachers import leave_one_out
+from distill.teachers.base import RefitMode, RefittableTeacher
+from distill.teachers.diagnostics import Diagnostics
+from distill.teachers.gp import GPTeacher, TeacherRecord
+from distill.teachers.leave_one_out import CrossValidation
 
-# From so many rows, scoring points is most of a job, and a float32 factor is worth its memory.
+# From this many rows on, querying the teacher takes most of a job, and a float32 copy of its factor
+# is worth the memory.
 LARGE = 3_000
-_NEARLY_EXACT = 1e-8  # Noise, as a share of the prior's variance, under which row order matters.
+# With less noise than this share of the prior's variance, the order of the rows affects rounding.
+_NEARLY_EXACT = 1e-8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ExactTeacher(ProcessTeacher):
-    """`folded` is the `Fit`'s, for the rows that were there when its kernel was fitted.
+class ExactTeacher(GPTeacher, RefittableTeacher):
+    """The posterior given `data`. Without rows it is the prior, as one feature with no weight.
 
-    Without rows it is its prior, in the form of one unit with no weight.
+    Attributes:
+        cross_validation: the result for the rows that it had when it was fitted, if they were few.
     """
 
     stored_as = "rows"
 
     data: Rows
-    folded: held_out.Folds | None = None
+    cross_validation: CrossValidation | None = None
+
+    @classmethod
+    def fit(cls, rows: Rows, new_noise: float, domain: Domain, run: Run) -> Self:
+        """Fit hyperparameters to `rows`, whose noise is either all stated, or all NaN and fitted.
+
+        Without rows, the hyperparameters are defaults, and `new_noise` is the stated noise or NaN.
+        """
+        from distill.teachers.fit import search  # It imports torch, which predicting never needs.
+
+        if len(rows.y):
+            fit, is_stated = search.fit_prior(rows, domain, run), not np.isnan(rows.noise).all()
+        else:
+            fit, is_stated = search.default_prior(domain, run.options, new_noise), new_noise >= 0
+        return cls(
+            prior=fit.prior,
+            data=search.fill_noise(rows, fit.prior, fit.noise),
+            noise_variance=fit.noise,
+            fitted_noise=0.0 if is_stated else fit.noise,
+            cross_validation=fit.cross_validation,
+        )
 
     @property
     def rows(self) -> Rows:
@@ -53,168 +78,178 @@ class ExactTeacher(ProcessTeacher):
 
     @cached_property
     def posterior(self) -> KernelPosterior:
+        prior = self.prior
         if not len(self.data.y):
-            zero = np.zeros((1, 1))
-            return KernelPosterior(self.prior, self.support, zero[0], zero, zero[0], zero[:, :0])
-        prior, rows = self.prior, _well_ordered(self.prior, self._merged)
+            return KernelPosterior.of_prior(prior, self.support)
+        rows = _pivoted(prior, self._merged)
         whitener, noise = whiten_prior(prior, rows.x, rows.noise)
-        weights, no_factor = (rows.y - prior.means(rows.x)) @ whitener, np.empty((len(noise), 0))
-        return KernelPosterior(prior, rows.x, noise, whitener, weights, no_factor)
+        weights = (rows.y - prior.means(rows.x)) @ whitener
+        return KernelPosterior(prior, rows.x, noise, whitener, weights, np.empty((len(noise), 0)))
 
     @property
-    def units(self) -> KernelPosterior:
+    def kernel_posterior(self) -> KernelPosterior:
         return self.posterior
 
     @property
-    def widening(self) -> float:
-        return self.folded.widening if self.folded else 1.0
+    def variance_calibration(self) -> float:
+        return self.cross_validation.calibration if self.cross_validation else 1.0
 
-    def review(self, box: Box, run: Run, before: TeacherReport | None = None) -> Review:
-        self.require_check()
+    def diagnose(self, domain: Domain) -> Diagnostics:
         if not len(self.data.y):
-            return self._review("exact", 0, None)
-        # With levels alone, a new row repeats an input, so repeats may vouch for one another.
-        left_out = held_out.exactly(self.posterior, self.data, together=bool(box.inputs.numeric))
-        if left_out and self.folded is not None:
-            left_out = left_out.starting_with(self.folded.rows)
-        return self._review("exact", len(self.data.y), left_out, *self._raised_noise())
+            return self.diagnostics_from("exact", 0, None)
+        held_out = leave_one_out.of_exact_gp(self.posterior, self.data, domain)
+        if held_out and self.cross_validation is not None:
+            held_out = held_out.with_folds(self.cross_validation.rows)
+        diagnostics = self.diagnostics_from("exact", len(self.data.y), held_out)
+        return diagnostics.with_warnings(self._jitter_warnings())
 
-    def at_support(self) -> tuple[Floats, Floats]:
-        """With `P = (K + noise)^-1`: `noise - noise^2 P_ii`, and `1 / P_ii - noise`."""
+    def support_variances(self) -> tuple[Floats, Floats]:
+        """With `P = (K + noise)^-1`, they are `noise - noise^2 P_ii` and `1 / P_ii - noise`."""
         posterior = self.posterior
         order = np.unique(posterior.points, axis=0, return_index=True)[1]
         precision, noise = NUMPY.sum_squares(posterior.whitener)[order, 0], posterior.noise[order]
         without = np.maximum(1 / precision - noise, 0)
         return noise * precision * without, without
 
-    def observing(self, rows: Rows) -> Self:
-        return replace(self, data=self.data.join(rows), check=None)
+    def condition(self, rows: Rows) -> Self:
+        data = self.data.join(rows.with_default_noise(self.noise_variance))
+        return replace(self, data=data, check=None)
 
-    def keeping(self, rows: NDArray[np.bool_], observed: NDArray[np.bool_]) -> Self:
-        """With only these of its rows. `observed` says the same of those that came later."""
-        folded = self.folded
-        if folded is not None:
-            kept = np.append(rows, observed)[: len(folded.rows)]
-            folded = folded._replace(rows=folded.rows[: len(kept)][kept])
-        return replace(self, data=self.data[rows], folded=folded, check=None)
+    def select_rows(self, kept: NDArray[np.bool_], kept_later: NDArray[np.bool_]) -> Self:
+        folds = self.cross_validation
+        if folds is not None:
+            both = np.append(kept, kept_later)[: len(folds.rows)]
+            folds = folds._replace(rows=folds.rows[: len(both)][both])
+        return replace(self, data=self.data[kept], cross_validation=folds, check=None)
 
-    def scaled_to(self, y: Floats) -> Self:
-        """With the level and spread of `y`, and a fitted noise in proportion."""
-        scaling, old = OutputScaling.of(y), self.fitted_noise or 0.0
-        new = old * (scaling.scale / self.prior.output_scaling.scale) ** 2
-        prior = self.prior.model_copy(update={"output_scaling": scaling})
-        noise = new if old else self.noise_variance
-        return replace(self, prior=prior, noise_variance=noise, fitted_noise=new)
-
-    def refitted(self, observed: Rows, box: Box, run: Run, *, afresh: bool = False) -> Self:
-        """Only the part of the noise that is known to have been fitted is fitted again."""
-        from distill.teachers.fit.search import refit_prior  # Late: predicting needs no torch.
-
-        old = self.fitted_noise or 0.0
-        stated = replace(self.data, noise=np.maximum(self.data.noise - old, 0))
-        own = max(self.noise_variance - old, 0.0)
-        rows = stated.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
-        fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
-        prior, new, folded = refit_prior(self.prior, old, rows, fitted, box, run, afresh=afresh)
-        if not old:
-            return replace(self, prior=prior, check=None, folded=folded)
-        data = replace(stated, noise=stated.noise + new)
-        return type(self)(
-            prior=prior, data=data, noise_variance=own + new, fitted_noise=new, folded=folded
+    def rescale_prior(self, y: Floats) -> Self:
+        """Give the prior the level and spread of `y`, and scale a fitted noise in proportion."""
+        scaling = OutputScaling.of(y)
+        fitted = self.fitted_noise * (scaling.scale / self.prior.output_scaling.scale) ** 2
+        return replace(
+            self,
+            prior=self.prior.model_copy(update={"output_scaling": scaling}),
+            noise_variance=fitted if self.fitted_noise else self.noise_variance,
+            fitted_noise=fitted,
         )
 
-    def fitted_from_scratch(self, observed: Rows, box: Box, run: Run) -> Self:
-        """Fit a prior to its rows and to `observed`, as if they had been the first table.
+    def refit(self, observed: Rows, mode: RefitMode, domain: Domain, run: Run) -> Self:
+        if mode == "scratch":
+            return self._fit_from_scratch(observed, domain, run)
+        from distill.teachers.fit import search  # It imports torch, which predicting never needs.
 
-        Unlike `refitted`, this keeps nothing of the old prior, not even its scaling.
-        """
-        # Late, since predicting needs no torch.
-        from distill.teachers.fit.search import fit_prior, guess_prior, with_noise
-
-        data, own = self.data, np.nan if self.fitted_noise else self.noise_variance
-        if self.fitted_noise:
-            data = replace(data, noise=np.full(len(data.y), np.nan))
-        elif len(data.y):
-            if not np.ptp(data.noise):  # It may have been raised to a floor of the old scale.
-                data = replace(data, noise=np.minimum(data.noise, own))
-            own = float(data.noise.mean())
-        rows = data.join(replace(observed, noise=np.nan_to_num(observed.noise, nan=own)))
-        fit = fit_prior(rows, box, run) if len(rows.y) else guess_prior(box, run.options, own)
-        noise = fit.noise if np.isnan(own) else own
+        old = self.fitted_noise
+        stated = replace(self.data, noise=np.maximum(self.data.noise - old, 0))
+        new_stated = max(self.noise_variance - old, 0.0)
+        rows = stated.join(observed.with_default_noise(new_stated))
+        has_fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
+        fit = search.refit_prior(
+            self.prior, old, rows, has_fitted, domain, run, reselect=mode == "reselect"
+        )
+        if not old:
+            return replace(self, prior=fit.prior, check=None, cross_validation=fit.cross_validation)
         return type(self)(
             prior=fit.prior,
-            data=with_noise(data, fit.prior, noise),
-            noise_variance=noise,
-            fitted_noise=noise if self.fitted_noise else 0.0,
-            folded=fit.folded,
+            data=replace(stated, noise=stated.noise + fit.noise),
+            noise_variance=new_stated + fit.noise,
+            fitted_noise=fit.noise,
+            cross_validation=fit.cross_validation,
         )
 
-    def numbers(self, size: int) -> int:
-        return size * (len(self.data.x.T) + 2 + size)
+    def count_numbers(self, size: int) -> int:
+        return size * (self.data.x.shape[1] + 2 + size)
 
-    def least_memory(self, copied: bool) -> int:
-        return factor_bytes(self.data.x, limits.SPEC_ROWS, copied)
+    def least_memory(self, float32_copy: bool) -> int:
+        return factor_bytes(self.data.x, limits.SPEC_ROWS, float32_copy)
 
-    def stored(self) -> Stored:
-        folded = {}
-        if self.folded:
-            folded = {"folded": self.folded.rows, "widening": np.array([self.widening])}
-        return self._stored(0.0, x=self.data.x, y=self.data.y, noise=self.data.noise, **folded)
+    def to_stored(self) -> Stored:
+        arrays = {"x": self.data.x, "y": self.data.y, "noise": self.data.noise}
+        if self.cross_validation:
+            arrays["folded"] = self.cross_validation.rows
+            arrays["widening"] = np.array([self.cross_validation.calibration])
+        return self._stored(0.0, arrays)
 
     @classmethod
-    def restored(cls, record: ProcessRecord, inputs: Inputs, arrays: Arrays) -> Self:
+    def from_stored(cls, record: TeacherRecord, inputs: Inputs, arrays: Arrays) -> Self:
         x = arrays.points("x", inputs, least=0)
-        folded = None
+        folds = None
         if "folded" in arrays:
-            folded = held_out.Folds(
-                arrays.take("folded", None, 3), arrays.take("widening", 1).item()
+            folds = CrossValidation(
+                rows=arrays.take("folded", None, 3), calibration=arrays.take("widening", 1).item()
             )
-            arrays.require(bool((folded.rows[:, 1:] >= 0).all()) and folded.widening >= 1, "folded")
+            arrays.require(
+                bool((folds.rows[:, 1:] >= 0).all()) and folds.calibration >= 1, "folded"
+            )
         return cls(
             prior=record.prior,
             data=Rows(x, arrays.take("y", len(x)), arrays.variances("noise", len(x))),
             noise_variance=record.noise_variance,
             fitted_noise=record.fitted_noise,
-            folded=folded,
+            cross_validation=folds,
+        )
+
+    def _fit_from_scratch(self, observed: Rows, domain: Domain, run: Run) -> Self:
+        """Fit as if its rows and `observed` had been the first table."""
+        data, own = self.data, self.noise_variance
+        if self.fitted_noise:
+            data, own = replace(data, noise=np.full(len(data.y), np.nan)), np.nan
+        elif len(data.y):
+            if not np.ptp(data.noise):  # The stated noise may have been raised to an old floor.
+                data = replace(data, noise=np.minimum(data.noise, own))
+            own = float(data.noise.mean())
+        from distill.teachers.fit import search  # It imports torch, which predicting never needs.
+
+        fitted = self.fit(data.join(observed.with_default_noise(own)), own, domain, run)
+        noise = fitted.noise_variance if self.fitted_noise else own
+        return replace(
+            fitted,
+            data=search.fill_noise(data, fitted.prior, noise),
+            noise_variance=noise,
+            fitted_noise=noise if self.fitted_noise else 0.0,
         )
 
     @cached_property
     def _merged(self) -> Rows:
         return self.data.merged()
 
-    def _raised_noise(self) -> Iterator[str]:
+    def _jitter_warnings(self) -> Iterator[str]:
         stated, posterior = self._merged, self.posterior
         used = posterior.noise[np.unique(posterior.points, axis=0, return_index=True)[1]]
-        noticeable = used[used > raised(stated.noise, RESOLUTION, self.prior.variances(stated.x))]
-        if len(noticeable):
+        unnoticeable = floor_noise(stated.noise, RESOLUTION, self.prior.variances(stated.x))
+        raised = used[used > unnoticeable]
+        if len(raised):
             yield (
                 "the kernel matrix is singular, so the noise variance was raised to "
-                f"{noticeable.max():.2g} at most, for {len(noticeable):,} of {len(used):,} inputs"
+                f"{raised.max():.2g} at most, for {len(raised):,} of {len(used):,} inputs"
             )
 
 
-def factor_bytes(x: Floats, most_rows: int, copied: bool) -> int:
-    """Rows with the same input are merged, and more than `most_rows` get a small approximation."""
-    n = count_distinct(x, most_rows) or 0
-    return (8 + 4 * (copied and n >= LARGE)) * n**2
+def factor_bytes(x: Floats, most_rows: int, float32_copy: bool) -> int:
+    """Return the size of the Cholesky factor for the distinct rows of `x`.
 
-
-def _well_ordered(prior: Prior, rows: Rows) -> Rows:
-    """Nearly exact rows in pivoted order, so that the whitener's huge entries meet tiny units.
-
-    In sorted order, the rounding error of a variance is up to 10,000 times larger.
+    It is 0 for more than `most_rows`, since those get an approximation that needs little.
     """
-    z = prior.scaled(NUMPY, rows.x)
+    n = count_distinct(x, most_rows) or 0
+    return (12 if float32_copy and n >= LARGE else 8) * n**2
+
+
+def _pivoted(prior: Prior, rows: Rows) -> Rows:
+    """Put nearly noise-free rows in the order of a pivoted Cholesky factorisation.
+
+    The whitener's huge entries then multiply tiny residuals. In sorted order, the rounding error of
+    a variance is up to 10,000 times larger.
+    """
+    z = prior.scale_inputs(NUMPY, rows.x)
     with np.errstate(over="ignore", invalid="ignore"):
         variance = prior.variance_at(NUMPY, z)[:, 0]
         if not (rows.noise < _NEARLY_EXACT * variance).any():
             return rows
         gram = np.ascontiguousarray(prior.covariance(NUMPY, z, z))
         np.fill_diagonal(gram, gram.diagonal() + rows.noise)
-        # In each row's own units, or pivoting would stop at the largest row's rounding error.
+        # Correlations are pivoted, or pivoting would stop at the largest row's rounding error.
         std = np.sqrt(np.where(variance > 0, variance, 1.0))
         gram /= std
         gram /= std[:, None]
     with threads_for(len(gram)):
         order = lapack.dpstrf(gram.T, lower=True, overwrite_a=True)[1] - 1
-    return Rows(rows.x[order], rows.y[order], rows.noise[order])
+    return rows[order]

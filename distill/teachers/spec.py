@@ -1,4 +1,4 @@
-"""The GP spec: a trained GP as plain JSON. See docs/gp-spec.md."""
+"""Reads the GP spec, which is a trained GP as plain JSON. See docs/gp-spec.md."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from scipy import linalg
 from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.data.bounds import parse_bounds
 from distill.data.columns import infer_inputs
 from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.marks import marked
@@ -21,9 +20,9 @@ from distill.data.numbers import (
     floats,
     noise_like,
     require_finite,
-    require_positive,
     targets,
 )
+from distill.domain.bounds import parse_bounds
 from distill.errors import InvalidInput
 from distill.gp.kernels import (
     Combination,
@@ -32,15 +31,17 @@ from distill.gp.kernels import (
 )
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
+from distill.likelihoods.base import Likelihood
+from distill.likelihoods.outputs import Likelihoods
 from distill.records import NonNegative, Record, brief
-from distill.teachers.base import Teacher
+from distill.teachers.base import TeacherSource
 from distill.teachers.check import Check
 from distill.teachers.exact import ExactTeacher
+from distill.teachers.gp import GPTeacher
 from distill.teachers.inducing import Inducing, InducingTeacher
-from distill.teachers.process import ProcessTeacher
 
-SPEC_VERSION = 2  # Which adds `fitted_noise_variance`, `log`, `integer` and a kernel.
-CHECK_TOLERANCE = 1e-6  # Far over float64's rounding, and far under any misread parameter.
+SPEC_VERSION = 2
+CHECK_TOLERANCE = 1e-6  # This is far over float64's rounding, and far under any misread parameter.
 LOOSEST_CHECK_TOLERANCE = 0.01  # A looser check would pass another kernel.
 
 # A covariance that was computed in float32 is symmetric and positive only to about this.
@@ -96,13 +97,13 @@ class SpecDocument(Prior):
 
 @dataclass(frozen=True)
 class Spec:
-    """A teacher for each output, in the GP's units. `bounds` are the user's, or NaN: d x 2."""
+    """A teacher and a likelihood for each output. `bounds` are d x 2, and NaN where unstated."""
 
     inputs: Inputs
     output_names: tuple[str, ...]
-    teachers: tuple[Teacher, ...]
+    teachers: tuple[TeacherSource, ...]
     bounds: Floats
-    log_outputs: tuple[bool, ...]
+    likelihoods: Likelihoods
 
 
 def parse_spec(value: object, field: str = "gp") -> Spec:
@@ -125,14 +126,15 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
     marks = [marked(inputs, names, d.log, d.integer, f"{w}.") for w, d in documents.items()]
     if len({found for found, _ in marks}) > 1:
         raise InvalidInput(f"{field}: the inputs in `log` or in `integer` differ between outputs")
-    inputs, logs = marks[0][0], tuple(np.any([logs for _, logs in marks], axis=0).tolist())
+    inputs = marks[0][0]
+    likelihoods = Likelihoods.from_flags(np.any([logs for _, logs in marks], axis=0))
     boxes = np.array([parse_bounds(d.bounds, inputs, f"{w}.bounds") for w, d in documents.items()])
     bounds = np.stack([np.fmin.reduce(boxes[..., 0]), np.fmax.reduce(boxes[..., 1])], axis=1)
     teachers = tuple(
-        _teacher(document, inputs, where, log=log, gaps=len(logs) > 1)
-        for (where, document), log in zip(documents.items(), logs, strict=True)
+        _teacher(document, inputs, likelihood, where, gaps=len(documents) > 1)
+        for (where, document), likelihood in zip(documents.items(), likelihoods, strict=True)
     )
-    return Spec(inputs, names, teachers, bounds, logs)
+    return Spec(inputs, names, teachers, bounds, likelihoods)
 
 
 def _document(value: object, field: str) -> SpecDocument:
@@ -165,7 +167,7 @@ def _document(value: object, field: str) -> SpecDocument:
 
 
 def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
-    """The inputs that all outputs read. A level that any output has seen is known to all."""
+    """Return the inputs that all outputs read. A level that any output has seen is known to all."""
     names: tuple[str, ...] | None = None
     categories: dict[str, tuple[Level, ...]] = {}
     for where, document in documents.items():
@@ -204,7 +206,7 @@ def _shared_inputs(documents: dict[str, SpecDocument], field: str) -> Inputs:
 
 
 def _coded_dims(kernel: Kernel, scope: tuple[Any, ...]) -> list[Any]:
-    """The `dims` that can only be categorical, because only a `categorical` node can read them."""
+    """Return the `dims` that only a `categorical` node reads, and so must be categorical."""
     scope = kernel.dims or scope
     if isinstance(kernel, Combination):
         shared = any(node.reads == "numbers" for node in kernel.walk())
@@ -235,7 +237,7 @@ def _require_in_range(prior: Prior, x: Floats, field: str) -> None:
     """Refuse parameters that overflow at the points `x`, which would fail only much later."""
     try:
         with np.errstate(all="ignore"):
-            z = prior.scaled(NUMPY, x)
+            z = prior.scale_inputs(NUMPY, x)
             extremes = np.stack([z.min(axis=0), z.max(axis=0)])
             sizes = [
                 z,
@@ -254,13 +256,13 @@ def _require_in_range(prior: Prior, x: Floats, field: str) -> None:
 
 
 def _teacher(
-    document: SpecDocument, inputs: Inputs, field: str, *, log: bool, gaps: bool
-) -> ProcessTeacher:
-    """With `gaps`, a row whose `y` is missing is left out."""
+    document: SpecDocument, inputs: Inputs, likelihood: Likelihood, field: str, *, gaps: bool
+) -> GPTeacher:
+    """Build one output's teacher. With `gaps`, a row whose `y` is missing is left out."""
     prior = Prior(**{name: getattr(document, name) for name in Prior.model_fields})
     prior = prior.resolve(inputs, field)
     _require_levels_read(document.kernel, prior.kernel, inputs, field)
-    teacher: Callable[..., ProcessTeacher]
+    teacher: Callable[..., GPTeacher]
     if document.inducing is None:
         x = _points(document.x, inputs, f"{field}.x")
         limits.require(
@@ -271,10 +273,9 @@ def _teacher(
         )
         _require_in_range(prior, x, field)
         y = _column(document.y, len(x), f"{field}.y", gaps=gaps)
-        if log:
-            require_positive(y, f"{field}.y")
+        likelihood.require_possible(y, f"{field}.y")
         noise = noise_like(document.noise_variance, y[:, None], f"{field}.noise_variance")[:, 0]
-        rows = Rows(x, np.log(y) if log else y, noise)[~np.isnan(y)]
+        rows = Rows(x, likelihood.link(NUMPY, y), noise)[~np.isnan(y)]
         teacher, noise = partial(ExactTeacher, data=rows), rows.noise
     else:
         inducing = _inducing(document.inducing, prior, inputs, f"{field}.inducing")
@@ -288,7 +289,7 @@ def _teacher(
         variance = _column(given.variance, len(x), f"{field}.check.variance")
         check = Check(x, mean, variance, given.tolerance)
     if (new_noise := document.prediction_noise_variance) is None:
-        # A mean of equal numbers need not round to that number.
+        # The mean of equal numbers may differ from them by rounding, so it is not taken then.
         new_noise = float(noise.mean() if np.ptp(noise) else noise.max())
     if (fitted := document.fitted_noise_variance) > noise.min():
         raise InvalidInput(
@@ -302,7 +303,7 @@ def _points(value: Any, inputs: Inputs, field: str) -> Floats:
     x = inputs.encode(value, field)
     if x.ndim != 2 or not len(x):
         raise InvalidInput(f"{field}: expected a list of rows, n x d, got shape {x.shape}")
-    return inputs.logged(x)
+    return inputs.transform(x)
 
 
 def _column(value: Any, rows: int, field: str, *, gaps: bool = False) -> Floats:
@@ -329,7 +330,7 @@ def _inducing(document: InducingDocument, prior: Prior, inputs: Inputs, field: s
     if not _is_covariance(covariance):
         raise InvalidInput(f"{field}.covariance: is not symmetric and positive semi-definite")
     jitter = document.jitter * prior.output_scaling.scale**2
-    z = prior.scaled(NUMPY, x)
+    z = prior.scale_inputs(NUMPY, x)
     try:
         factor = linalg.cholesky(prior.covariance(NUMPY, z, z) + jitter * np.eye(m), lower=True)
     except ValueError:

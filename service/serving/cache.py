@@ -45,7 +45,7 @@ class Entry:
         """Whether answering at `x` builds nothing."""
         if graph not in self.warm:
             return False
-        if graph is None or not self.costs.hands_over:
+        if graph is None or not self.costs.has_fallback:
             return True
         inside = 1 not in (x < self._low).tobytes() and 1 not in (x > self._high).tobytes()
         return inside or graph._replace(outside=True) in self.warm
@@ -82,7 +82,7 @@ class Cache:
 
     def note_run(self, entry: Entry, graph: GraphKey | None, *, outside: bool) -> None:
         entry.warm.add(graph)
-        if graph is not None and outside and entry.costs.hands_over:
+        if graph is not None and outside and entry.costs.has_fallback:
             entry.warm.add(graph._replace(outside=True))
         self._make_room()
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
-from distill.hosting import OutOfDomain, Precision, Record, Wish
+from distill.hosting import OutOfDomain, Precision, Record, SuggestArguments
 from service.storage.models import LARGEST_VERSION
 
 VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
@@ -46,6 +46,6 @@ class SampleRequest(AtPoints):
     seed: StrictInt = Field(0, ge=0, lt=2**63)
 
 
-class SuggestRequest(Wish):
+class SuggestRequest(SuggestArguments):
     model: str
     version: VersionNumber | None = Field(None, description="By default the serving one.")

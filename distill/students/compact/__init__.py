@@ -1,1 +1,1 @@
-"""The network that learns its mean too, at a cost that no teacher changes. Start at `plan.py`."""
+"""The network that learns the mean too, at a cost that no teacher changes. See `candidate.py`."""

@@ -1,25 +1,29 @@
-"""The training loss: the functional KL alone. Labels reach a student only through its teacher."""
+"""The training loss: the functional KL alone. Labels reach a student only forward its teacher."""
 
 import numpy as np
 import torch
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.torch_ops import TorchOps
-from distill.posterior.compact import CompactNetwork
-from distill.students.descent import tamed
+from distill.posterior.compact_network import CompactNetwork
+from distill.students.descent import robust_loss
 from distill.students.sampler import GROUP_SIZE
 from distill.students.targets import Groups, Targets, gaussian_kl
 
-# Their products then take about as long as the optimiser's own step.
+# A batch of this many points and groups takes about as long as the optimiser's own step.
 BATCH, GROUPS_IN_A_BATCH = 512, 24
 
-_JOINT_WEIGHT = 0.6  # Under 1, since users rely on the marginals most.
-_NUGGET = 0.01  # Of each variance, on both sides: nearby points make a group almost singular.
-_FLOAT32_FLOOR = 1e-11  # Of the output's variance. A float32 mean errs by about its root.
+# The joint KL counts for less than the marginal one, since users rely on the marginals most.
+_JOINT_WEIGHT = 0.6
+# This share of each variance is added on both sides, since nearby points make a group almost
+# singular.
+_NUGGET = 0.01
+# A float32 mean errs by about the root of this share of the output's variance.
+_FLOAT32_FLOOR = 1e-11
 
 
 class FunctionalKL:
-    """Marginal KLs at single points plus joint KLs within groups, in the network's output units."""
+    """The marginal KLs at single points plus the joint KLs within groups, all standardised."""
 
     def __init__(
         self, network: CompactNetwork, targets: Targets, groups: Groups, xp: TorchOps
@@ -63,11 +67,11 @@ class FunctionalKL:
         error = at.mean[BATCH:].reshape(shape) - self._group_mean[groups]
         whitener = self._whitener[groups]
         joint = _whitened_kl(whitener @ error, whitener @ covariance @ whitener.mT) / GROUP_SIZE
-        return tamed(marginal) + _JOINT_WEIGHT * tamed(joint)
+        return robust_loss(marginal) + _JOINT_WEIGHT * robust_loss(joint)
 
 
 def _whitened_kl(mean: torch.Tensor, covariance: torch.Tensor) -> torch.Tensor:
-    """KL(N(mean, covariance) || N(0, I)) for each of a batch."""
+    """Return KL(N(mean, covariance) || N(0, I)) for each of a batch."""
     trace = covariance.diagonal(dim1=-2, dim2=-1).sum(-1)
     # A student that is still far too wide loses its small eigenvalues to float32's rounding.
     identity = torch.eye(GROUP_SIZE, dtype=trace.dtype, device=trace.device)

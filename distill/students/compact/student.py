@@ -1,4 +1,4 @@
-"""A compact network, with a few kernel units that answer outside the bounds."""
+"""The compact student: a compact network, and a fallback outside the bounds."""
 
 from typing import Self
 
@@ -6,29 +6,33 @@ from pydantic import Field
 
 from distill import limits
 from distill.data.stored import Arrays, Stored, prefixed
+from distill.domain.domain import Domain
 from distill.gp.prior import OutputScaling, Prior
+from distill.nn.embedding import Embedding
+from distill.nn.learned_radial import LearnedRadialFeatures
 from distill.options import Activation
 from distill.posterior.blend import Blend
-from distill.posterior.box import Box
-from distill.posterior.compact import FIRST_LOADING, CompactNetwork
-from distill.posterior.embedding import Embedding
-from distill.posterior.proximity import Proximity
+from distill.posterior.compact_network import FIRST_LOADING, CompactNetwork
 from distill.records import Record
 from distill.students.base import Cost, Student, numbers_in
 from distill.students.kernel import KernelStudent
-from distill.students.layers import (
+from distill.students.stored_layers import (
     LARGEST_WEIGHT,
+    layer_arrays,
+    read_layers,
     require_embedding,
-    restored_layers,
-    stored_layers,
 )
 
-RANK = 40  # Of the last layer's covariance, at most. The remainder holds the rest.
-MIXES = 8  # Sums of the radial units that the layers see. Each adds to a point's cost.
-RADIAL_UNITS_PER_WIDTH = 4  # They then cost about what the layers do.
+RANK = 40  # The last layer's covariance has at most this rank. The remainder holds the rest.
+# The layers see this many mixtures of the radial basis functions. Each adds to a point's cost.
+MIXES = 8
+# With this many centres for each unit of width, they cost about what the layers do.
+CENTRES_PER_WIDTH = 4
 
 
 class CompactRecord(Record):
+    """A compact student's entry in the model file's manifest."""
+
     embedding: Embedding
     depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     activation: Activation
@@ -38,13 +42,13 @@ class CompactRecord(Record):
 
 class CompactStudent(Student[Blend[CompactNetwork]]):
     features = "neural"
-    stale_after = 10  # Its correlations are rough, so each observation adds to its error.
+    stale_after = 10  # Its correlations are approximate, so each observation adds to its error.
 
     @property
     def cost(self) -> Cost:
         return Cost(numbers_in(self.posterior), self.posterior.outer.size)
 
-    def stored(self) -> Stored:
+    def to_stored(self) -> Stored:
         inner = self.posterior.inner
         record = CompactRecord(
             embedding=inner.embedding,
@@ -53,25 +57,27 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
             smoothness=inner.smoothness,
             output=inner.output,
         )
-        own = stored_layers((*inner.hidden, inner.head)) | inner.proximity._asdict()
+        own = layer_arrays((*inner.hidden, inner.head)) | inner.radial._asdict()
         own["closeness"] = inner.closeness
-        outer = KernelStudent(self.posterior.outer).stored().arrays
+        outer = KernelStudent(self.posterior.outer).to_stored().arrays
         return Stored({"network": record}, outer | prefixed("network", own))
 
     @classmethod
-    def restored(cls, record: CompactRecord, prior: Prior, box: Box, arrays: Arrays) -> Self:
-        outer = KernelStudent.restored(None, prior, box, arrays).posterior
+    def from_stored(
+        cls, record: CompactRecord, prior: Prior, domain: Domain, arrays: Arrays
+    ) -> Self:
+        outer = KernelStudent.from_stored(None, prior, domain, arrays).posterior
         arrays, e = arrays.under("network"), record.embedding.width
-        require_embedding(record.embedding, box.inputs, arrays)
+        require_embedding(record.embedding, domain.inputs, arrays)
         arrays.require(record.smoothness in (0.5, 1.5, 2.5))
-        proximity = _restored_proximity(e, arrays)
-        *hidden, head = restored_layers(
-            e + proximity.width, record.depth, arrays, head=FIRST_LOADING + RANK
+        radial = _read_radial_features(e, arrays)
+        *hidden, head = read_layers(
+            e + radial.width, record.depth, arrays, head=FIRST_LOADING + RANK
         )
         arrays.require(len(head.bias) > FIRST_LOADING, f"{record.depth}/weight")
         inner = CompactNetwork(
             record.embedding,
-            proximity,
+            radial,
             tuple(hidden),
             record.activation,
             head,
@@ -79,20 +85,20 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
             record.smoothness,
             record.output,
         )
-        return cls(Blend(inner, outer, box))
+        return cls(Blend(inner, outer, domain))
 
 
-def _restored_proximity(e: int, arrays: Arrays) -> Proximity:
+def _read_radial_features(e: int, arrays: Arrays) -> LearnedRadialFeatures:
     centres = arrays.take("centres", None, e)
-    most = RADIAL_UNITS_PER_WIDTH * limits.LAYER_WIDTH
+    most = CENTRES_PER_WIDTH * limits.LAYER_WIDTH
     arrays.require_at_most(len(centres), most, "rows", "centres")
-    proximity = Proximity(
+    radial = LearnedRadialFeatures(
         arrays.take("metric", e),
         centres,
         arrays.take("log_stretch", len(centres), e, largest=LARGEST_WEIGHT),
         arrays.take("log_softness", len(centres), 1, largest=LARGEST_WEIGHT),
         arrays.take("log_mix", len(centres), None, largest=LARGEST_WEIGHT),
     )
-    arrays.require(proximity.log_mix.size > 0, "log_mix")
-    arrays.require_at_most(proximity.log_mix.shape[1], MIXES, "columns", "log_mix")
-    return proximity
+    arrays.require(radial.log_mix.size > 0, "log_mix")
+    arrays.require_at_most(radial.log_mix.shape[1], MIXES, "columns", "log_mix")
+    return radial

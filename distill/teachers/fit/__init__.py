@@ -1,1 +1,1 @@
-"""From rows to a prior and a noise variance. Start at `search.py`."""
+"""Fits a prior and a noise variance to rows. Start at `search.py`."""

@@ -1,4 +1,4 @@
-"""Maximise a GP's marginal likelihood, with autograd through the kernel's own formula."""
+"""Maximises a GP's marginal likelihood, with autograd through the kernel's own formula."""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,21 +20,32 @@ from distill.posterior.whitening import LEAST_NOISE
 from distill.run import Run
 from distill.teachers.fit.gram import Gram
 
-# Of `Standardised.bulk`. It keeps a noise-free function's kernel matrix invertible.
+# The fitted noise is at least this share of `Standardised.bulk`, which keeps a noise-free
+# function's kernel matrix invertible.
 _LEAST_FITTED_NOISE = 1e-6
-_MOST_FITTED_NOISE = 10.0  # In standardised units.
-# Of each row's prior variance. The search has no second try, so it is well above rounding error.
+_MOST_FITTED_NOISE = 10.0  # The fitted noise is at most this many times y's variance.
+# Each row's noise is at least this share of its prior variance. A failed factorisation is not
+# retried here, so it is well above rounding error.
 _JITTER = 100 * LEAST_NOISE
-_NOISE_PRIOR = (math.log(0.01), 3.0)  # Of its logarithm: a tenth of y's std, give or take a lot.
-_LEAST_SPREAD_OF_A_MEAN = 1.0  # Of tied log lengthscales, however many there are.
+# These are the mean and std of the prior on the log noise variance. It centres on a tenth of y's
+# std, and is wide.
+_NOISE_PRIOR = (math.log(0.01), 3.0)
+# The mean of tied log lengthscales has at least this prior std, however many there are.
+_LEAST_SPREAD_OF_A_MEAN = 1.0
 
-# A fit stops when the last few iterations each gained under this many nats, in all or a row.
+# A fit stops when each of the last `_PATIENCE` iterations gained under this many nats, in all or
+# for each row.
 _SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
-_CATCHING_UP = 30  # Or when it would take more iterations than these to reach its rival.
-# On few rows, torch's dispatch takes longer than the kernel's matrix does once for each parameter.
-_MOST_FOR_DIFFERENCES = 500  # Rows times parameters, where the two take about as long.
-_STEP = 1e-4  # Of a logarithm. The slopes are then good to four digits, but for rounding.
-_MOST_ROUNDING = 0.1  # Of a slope, in nats. A matrix that is nearly singular magnifies it.
+# It also stops if, at its present rate, it needs more iterations than this to beat the best start.
+_MOST_ITERATIONS_BEHIND = 30
+# Under this product of rows and parameters, finite differences in NumPy are quicker than torch's
+# dispatch.
+_MOST_FOR_DIFFERENCES = 500
+# This step in a logarithm gives derivatives that are good to four digits, but for rounding.
+_STEP = 1e-4
+# A nearly singular matrix magnifies rounding. If a derivative could be off by more nats than this,
+# autograd is used.
+_MOST_ROUNDING = 0.1
 _REMEMBERED_STEPS = 30  # Most kernels have fewer parameters, so L-BFGS is then as good as BFGS.
 
 
@@ -45,9 +56,9 @@ class Standardised:
     Attributes:
         y: n values, or a column for each output that shares the kernel.
         noise: each row's stated variance.
-        fitted: whether the fitted noise adds to it.
+        fitted: whether the fitted noise is added to a row's.
         bulk: the share of y's variance that a few far rows do not account for.
-        of_rows: for each of the user's rows, the one here that stands for it.
+        of_rows: for each of the user's rows, the position here that stands for it.
     """
 
     x: Floats
@@ -64,7 +75,7 @@ class Standardised:
 
     @property
     def leading(self) -> Floats:
-        """`y`, or what its columns have most in common."""
+        """The values `y`, or the first principal component of its columns."""
         if self.y.ndim == 1:
             return self.y
         left, values, _ = np.linalg.svd(self.y, full_matrices=False)
@@ -73,11 +84,13 @@ class Standardised:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """`loss` is minus the log of the marginal likelihood times the weak priors, plus a nat for
-    each parameter, so that a larger kernel must earn its place.
+    """A kernel, a noise variance and a constant mean, for standardised rows.
 
-    With a `tie`, that is the prior spread of a kernel's log lengthscales about their own mean.
-    `origin` is the start that led here.
+    Attributes:
+        loss: minus the log of the marginal likelihood times the weak priors, plus a nat for each
+            parameter, as in the AIC.
+        tie: the prior std of a kernel's log lengthscales about their own mean, if they are tied.
+        origin: the start that led here.
     """
 
     kernel: Kernel
@@ -89,9 +102,13 @@ class Hyperparameters:
 
 
 def maximise(
-    start: Hyperparameters, sample: Standardised, iterations: int, run: Run, rival: float = math.inf
+    start: Hyperparameters,
+    sample: Standardised,
+    iterations: int,
+    run: Run,
+    loss_to_beat: float = math.inf,
 ) -> Hyperparameters:
-    """Fit from `start` by L-BFGS-B. The fit stops early if it cannot catch the loss `rival`."""
+    """Fit from `start` by L-BFGS-B. The fit stops early if it cannot reach `loss_to_beat`."""
     objective = _Objective(start, sample, run.device)
     history, settled = [math.inf] * _PATIENCE, max(_SETTLED, _SETTLED_PER_ROW * len(sample.y))
 
@@ -99,7 +116,10 @@ def maximise(
         history.append(intermediate_result.fun * len(sample.y))
         run.report((len(history) - _PATIENCE) / iterations)
         gain = (history[-_PATIENCE - 1] - history[-1]) / _PATIENCE
-        if gain < max(settled, (history[-1] - rival) / _CATCHING_UP) or run.out_of_time:
+        if (
+            gain < max(settled, (history[-1] - loss_to_beat) / _MOST_ITERATIONS_BEHIND)
+            or run.out_of_time
+        ):
             raise StopIteration
 
     with threads_for(len(sample.y)):
@@ -118,13 +138,14 @@ def maximise(
 class _Objective:
     """The loss per row and its gradient. It remembers the best point that it has seen.
 
-    A point holds the logarithm of each of `parameters` in its `unit`. The last is the noise.
+    A point holds the logarithm of each of `parameters`, divided by its `unit`. The last is the
+    noise.
     """
 
     def __init__(self, start: Hyperparameters, sample: Standardised, device: torch.device) -> None:
         self._first, self._sample = start, sample
         self._least = math.inf
-        self._found: tuple[Floats, float] | None = None  # Its logarithms and its mean.
+        self._found: tuple[Floats, float] | None = None  # These are its logs and its mean.
         self._x, self._y, self._stated, self._fitted = (
             torch.tensor(values, device=device)
             for values in (sample.x, sample.y, sample.noise, sample.fitted)
@@ -132,7 +153,7 @@ class _Objective:
         n = len(sample.y)
         self._right = torch.cat([self._y.reshape(n, -1), self._y.new_ones(n, 1)], 1)
         self.parameters: list[Parameter] = []
-        start.kernel.fitted(self.parameters.append)
+        start.kernel.map_parameters(self.parameters.append)
         limits = (_LEAST_FITTED_NOISE * sample.bulk, _MOST_FITTED_NOISE)
         self.parameters.append(Parameter(start.noise, *_NOISE_PRIOR, limits))
         self._sizes = [np.size(one.value) for one in self.parameters]
@@ -155,42 +176,44 @@ class _Objective:
         n, logs = len(self._y), point * self._unit
         found = self._by_differences(logs) if self._is_small else self._by_autograd(logs)
         if found is None:
-            # Finite, so that the line search steps back rather than giving up.
+            # The loss stays finite, so that the line search steps back rather than giving up.
             return min(self._least / n, 1e3) + 10.0, np.zeros_like(point)
         evidence, gradient = found
         offset = logs - self._centre
-        pull = self._precision @ offset
-        loss = evidence.loss + offset @ pull / 2 + len(point)
+        prior_gradient = self._precision @ offset
+        loss = evidence.loss + offset @ prior_gradient / 2 + len(point)
         if loss < self._least:
             self._least, self._found = loss, (logs, evidence.mean)
-        return loss / n, np.nan_to_num(gradient + pull) * self._unit / n
+        return loss / n, np.nan_to_num(gradient + prior_gradient) * self._unit / n
 
     def _by_autograd(self, point: Floats) -> "tuple[_Evidence, Floats] | None":
         logs = self._y.new_tensor(point, requires_grad=True)
         *values, fitted_noise = logs.exp().split(self._sizes)
         remaining = iter(values)
-        gram = Gram(self._first.kernel.fitted(lambda _: next(remaining)), self._x)
+        gram = Gram(self._first.kernel.map_parameters(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
         diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
         upper, right = (a if a.is_cuda else a.numpy() for a in (gram.upper(diagonal), self._right))
         if (evidence := _evidence(upper, right, self._y.ndim > 1)) is None:
             return None
-        slope = torch.as_tensor(evidence.slope, device=logs.device)
-        return evidence, gram.gradient(logs, slope, diagonal).cpu().numpy()
+        by_gram = torch.as_tensor(evidence.by_gram, device=logs.device)
+        return evidence, gram.gradient(logs, by_gram, diagonal).cpu().numpy()
 
     def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":
-        """Of the kernel's matrix, unless their rounding would mislead the search."""
+        """Differentiate the kernel matrix numerically, unless rounding would mislead the search."""
         sample, (steps, parts, x, triangle) = self._sample, self._trials
         tried = np.exp(logs + steps)
         values = (tried[..., part] for part in parts)
         with np.errstate(all="ignore"):
-            grams = self._first.kernel.fitted(lambda _: next(values)).between(NUMPY, x, x)
+            grams = self._first.kernel.map_parameters(lambda _: next(values)).cross_covariance(
+                NUMPY, x, x
+            )
             gram, moved = grams[0], grams[1:]
             fitted, least = sample.fitted * math.exp(logs[-1]), _JITTER * gram.diagonal()
             matrix = gram + np.diag(np.maximum(sample.noise + fitted, least))
             if (evidence := _evidence(matrix, self._right.numpy(), sample.y.ndim > 1)) is None:
                 return None
-        weights = evidence.slope * triangle
+        weights = evidence.by_gram * triangle
         if np.spacing(np.linalg.norm(gram * weights)) > _MOST_ROUNDING * _STEP:
             return self._by_autograd(logs)
         changes = (moved - gram).reshape(len(moved), -1) @ weights.ravel()
@@ -199,7 +222,7 @@ class _Objective:
 
     @cached_property
     def _trials(self) -> tuple[Floats, list[slice], Floats, Floats]:
-        """Their steps, each parameter's columns, the rows, and what an entry of a slope counts."""
+        """The steps to try, each parameter's columns, the inputs, and the weights of a triangle."""
         x, count = self._sample.x, len(self._unit)
         steps = _STEP * self._unit * np.eye(count, k=-1)[:, None]
         parts = list(starmap(slice, pairwise(accumulate(self._sizes, initial=0))))
@@ -214,11 +237,11 @@ class _Objective:
                 return tuple(islice(remaining, len(parameter.value)))
             return next(remaining)
 
-        return self._first.kernel.fitted(plain)
+        return self._first.kernel.map_parameters(plain)
 
 
 def _precision(parameter: Parameter, tie: float | None) -> Floats:
-    """Of the prior on its logarithms."""
+    """Return the precision matrix of the prior on a parameter's logarithms."""
     d = np.size(parameter.value)
     if tie is None or not parameter.tied:
         return np.eye(d) / parameter.spread**2
@@ -227,15 +250,16 @@ def _precision(parameter: Parameter, tie: float | None) -> Floats:
 
 
 class _Evidence(NamedTuple):
-    loss: float  # Minus its logarithm.
+    loss: float  # This is minus the log marginal likelihood.
     mean: float
-    slope: Any  # Twice d loss / d K, in the upper triangle. It is cheaper than autograd's.
+    by_gram: Any  # This is twice d loss / d K, in the upper triangle.
 
 
 def _evidence(upper: Any, right: Any, shared: bool) -> _Evidence | None:
-    """None unless the matrix of this triangle, which is overwritten, is positive definite.
+    """Return the marginal likelihood and its derivative, or None if the factorisation fails.
 
-    `right` is y's columns and one of ones. All are NumPy's arrays, or torch's on a GPU.
+    `upper` is the upper triangle of `K + noise`, and is overwritten. `right` holds y's columns and
+    a column of ones. Both are NumPy's arrays, or torch's on a GPU.
     """
     on_cpu, n, y = isinstance(upper, np.ndarray), len(right), right[:, :-1]
     xp: Any = np if on_cpu else torch
@@ -250,16 +274,16 @@ def _evidence(upper: Any, right: Any, shared: bool) -> _Evidence | None:
     else:
         solved = torch.cholesky_solve(right, factor)
     of_y, of_ones = solved[:, :-1], solved[:, -1:]
-    mean = of_y.sum(0) / of_ones.sum()  # The best constant mean, in closed form.
+    mean = of_y.sum(0) / of_ones.sum()  # The best constant mean has this closed form.
     alpha = of_y - mean * of_ones
     squares = ((y - mean) * alpha).sum(0)
-    # Outputs that share the kernel each have their best variance too, and count as one in all.
+    # Outputs that share the kernel each get their best scale too, and their losses are averaged.
     variance = squares / n + _JITTER if shared else xp.ones_like(squares)
     loss = float(0.5 * (squares / variance + n * xp.log(variance)).mean()) + log_root
     alpha = alpha / xp.sqrt(variance * len(variance))
     if on_cpu:
         inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        slope = blas.dsyrk(-1.0, alpha, 1.0, inverse, lower=True, overwrite_c=True).T
+        by_gram = blas.dsyrk(-1.0, alpha, 1.0, inverse, lower=True, overwrite_c=True).T
     else:
-        slope = torch.cholesky_inverse(factor).addmm_(alpha, alpha.T, alpha=-1)
-    return _Evidence(loss, float(mean.mean()), slope)
+        by_gram = torch.cholesky_inverse(factor).addmm_(alpha, alpha.T, alpha=-1)
+    return _Evidence(loss, float(mean.mean()), by_gram)

@@ -20,21 +20,27 @@ _PLAIN: dict[str, k.Kernel] = {
     "polynomial": k.Polynomial(),
 }
 _AUTO = ("rbf", "matern52", "matern32", "rational_quadratic")
-# (Lengthscale as a share of the root of d, noise): a smooth, noisy reading and a detailed one.
+# Each pair is a starting lengthscale, as a share of the root of d, and a starting noise variance.
+# They explain the data as smooth and noisy, as detailed, or as very detailed.
 _SMOOTH, _DETAILED, _FINE = (1.0, 0.1), (0.25, 0.01), (0.03, 0.01)
 _MOST_INPUTS_FOR_A_FINE_START = 3  # With more, no rows are close enough to show such detail.
-_SECOND_PART = (0.5, 0.1)  # Its lengthscale, likewise. Rows are closer where inputs are few.
+# A second term starts with the first lengthscale, or with the second where inputs are few and rows
+# are closer.
+_SECOND_TERM = (0.5, 0.1)
 
 
 def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[Hyperparameters]:
     if not inputs.numeric:
-        return [first_start(inputs)]
+        return [default_start(inputs)]
     d = len(inputs.numeric)
-    readings = [_SMOOTH, _DETAILED] + [_FINE] * (d <= _MOST_INPUTS_FOR_A_FINE_START)
+    scales = [_SMOOTH, _DETAILED]
+    if d <= _MOST_INPUTS_FOR_A_FINE_START:
+        scales.append(_FINE)
+    names = _AUTO if family == "auto" else [name for name in _PLAIN if name == family]
     starts = [
         (_PLAIN[name].model_copy(update={"lengthscale": (share * math.sqrt(d),)}), noise)
-        for name in (_AUTO if family == "auto" else [family] * (family in _PLAIN))
-        for share, noise in (readings[:1] if family == "auto" and name in _AUTO[2:] else readings)
+        for name in names
+        for share, noise in (scales[:1] if family == "auto" and name in _AUTO[2:] else scales)
     ]
     if family in ("auto", "periodic", "seasonal"):
         seasons = find_seasons(sample.x, sample.leading, inputs.numeric, insist=family != "auto")
@@ -45,18 +51,18 @@ def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[
     return [Hyperparameters(_with_levels(kernel, inputs), noise) for kernel, noise in starts]
 
 
-def first_start(inputs: Inputs) -> Hyperparameters:
-    """What suits most functions, and needs no rows."""
+def default_start(inputs: Inputs) -> Hyperparameters:
+    """Return a Matern 5/2 kernel, which suits most functions and needs no rows."""
     if not inputs.numeric:
         return Hyperparameters(k.Categorical().resolve(inputs, "kernel"), _SMOOTH[1])
     kernel = k.Matern(nu=2.5, lengthscale=(_SMOOTH[0] * math.sqrt(len(inputs.numeric)),))
     return Hyperparameters(_with_levels(kernel, inputs), _SMOOTH[1])
 
 
-def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
-    """A start that reads some of the noise as a second function, with lengthscales of its own."""
+def with_second_term(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
+    """Return a start that explains some of the noise by an RBF term with its own lengthscales."""
     d = len(inputs.numeric)
-    lengthscale = _SECOND_PART[d <= _MOST_INPUTS_FOR_A_FINE_START] * math.sqrt(d)
+    lengthscale = _SECOND_TERM[1 if d <= _MOST_INPUTS_FOR_A_FINE_START else 0] * math.sqrt(d)
     detail = _with_levels(k.RBF(lengthscale=(lengthscale,), variance=fitted.noise), inputs)
     both = k.Sum(kernels=(fitted.kernel, detail)).resolve(inputs, "kernel")
     return Hyperparameters(both, fitted.noise / 2)
@@ -65,16 +71,16 @@ def with_detail(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
 def tree_starts(
     tree: k.Kernel, inputs: Inputs, input_scale: Floats, output_scale: float
 ) -> list[Hyperparameters]:
-    """The user's tree, whose values are in their units; then with the usual lengthscales."""
-    given = _with_levels(tree, inputs).over(input_scale)
+    """Return two starts for a user's kernel tree: with its values, and with the defaults."""
+    given = _with_levels(tree, inputs).rescale_inputs(input_scale)
     return [
-        Hyperparameters(given.times(1 / output_scale**2), _DETAILED[1]),
-        Hyperparameters(given.usual(), _SMOOTH[1]),
+        Hyperparameters(given.scale(1 / output_scale**2), _DETAILED[1]),
+        Hyperparameters(given.with_defaults(), _SMOOTH[1]),
     ]
 
 
 def _with_levels(kernel: k.Kernel, inputs: Inputs) -> k.Kernel:
-    """Resolved, and times a categorical kernel if there are such inputs and it has none."""
+    """Resolve `kernel`, and multiply it by a categorical kernel if levels would go unread."""
     if inputs.categorical and not any(node.reads == "levels" for node in kernel.walk()):
         kernel = k.Product(kernels=(kernel, k.Categorical(lengthscale=(3.0,))))
     return kernel.resolve(inputs, "options.kernel")
@@ -88,7 +94,9 @@ def _periodic(seasons: list[Season], inputs: Inputs) -> k.Kernel:
 
 
 def _seasonal(seasons: list[Season], inputs: Inputs) -> k.Kernel:
-    """A trend, seasons that may change slowly, and irregularities about as long as a season."""
+    """Return a trend, plus seasons that may change slowly, plus irregularities of a season's
+    length.
+    """
     root, periods = math.sqrt(len(inputs.numeric)), dict(seasons)
     waves = (
         k.Product(

@@ -1,4 +1,4 @@
-"""A kernel's matrix at the training rows, and the derivatives through it."""
+"""The kernel matrix at the training inputs, and its derivatives by the hyperparameters."""
 
 import torch
 
@@ -6,9 +6,11 @@ from distill.backends.ops import Tensor
 from distill.backends.torch_ops import TorchOps
 from distill.gp.kernels import Kernel
 
-# Autograd makes some thirty passes over a kernel's values. On a strip, they stay in the cache.
+# Autograd makes some thirty passes over a kernel's values. In strips of this size, they stay in the
+# processor's cache.
 _STRIP_VALUES = 2**16
-_FAR = 80.0  # exp(-80) is as good as 0, and subnormal numbers slow a factorisation several times.
+# Exponents are clipped at minus this, since subnormal numbers slow a factorisation severalfold.
+_FAR = 80.0
 _COINCIDENT = 1e-12  # A smaller squared distance is the rounding error of an expanded square.
 
 
@@ -22,12 +24,12 @@ class Gram:
         start = 0
         while start < n:
             stop = n if x.is_cuda else start + max(_STRIP_VALUES // (n - start), 1)
-            self._strips[start] = kernel.between(xp, x[start:stop], x[start:])
+            self._strips[start] = kernel.cross_covariance(xp, x[start:stop], x[start:])
             start = stop
 
     @torch.no_grad()
     def upper(self, diagonal: torch.Tensor) -> torch.Tensor:
-        """A new n x n matrix with this `diagonal`, of which only the upper triangle counts."""
+        """Return a new n x n matrix with this `diagonal`. Only its upper triangle is filled."""
         matrix = diagonal.new_zeros(len(diagonal), len(diagonal))
         for start, strip in self._strips.items():
             matrix[start : start + len(strip), start:] = strip
@@ -35,25 +37,28 @@ class Gram:
         return matrix
 
     def gradient(
-        self, by: torch.Tensor, slope: torch.Tensor, diagonal: torch.Tensor
+        self, by: torch.Tensor, by_gram: torch.Tensor, diagonal: torch.Tensor
     ) -> torch.Tensor:
-        """Of `sum(slope * K) / 2`, for the upper triangle of a symmetric `slope`, which is lost."""
-        outputs, weights = [diagonal], [slope.diagonal() / 2]
-        slope.triu_(1)
+        """Differentiate `sum(by_gram * K) / 2` by the tensor `by`.
+
+        `by_gram` is symmetric. Only its upper triangle is read, and it is overwritten.
+        """
+        outputs, weights = [diagonal], [by_gram.diagonal() / 2]
+        by_gram.triu_(1)
         for start, strip in self._strips.items():
             outputs.append(strip)
-            weights.append(slope[start : start + len(strip), start:])
+            weights.append(by_gram[start : start + len(strip), start:])
         return torch.autograd.grad(outputs, by, weights)[0]
 
 
 class _Expanding(TorchOps):
     def exp(self, x: Tensor) -> Tensor:
-        with torch.no_grad():  # The slope out there is as good as 0 too, so it needs no mask.
+        with torch.no_grad():  # The derivative out there is as good as 0 too, so it needs no mask.
             x.clamp_(min=-_FAR)
         return torch.exp(x)
 
     def squared_distance(self, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
-        """As one matrix product, forwards and backwards."""
+        """Expand the square, so that it is one matrix product, forwards and backwards."""
         centre = b.detach().mean(0)
         a, b = a - centre, b - centre
         left = self.concat([-2 * a, self.sum_squares(a), self.fill(a, 1.0)])

@@ -1,4 +1,4 @@
-"""Find the periods in a dataset, which the marginal likelihood has too many optima to find."""
+"""Finds a dataset's periods by periodogram. The marginal likelihood has too many optima for that."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,16 +7,20 @@ import numpy as np
 
 from distill.backends.ops import Floats
 
-_FEWEST_VALUES = 24  # Of an input: eight for each of the fewest cycles.
-_FEWEST_CYCLES = 3  # Fewer cannot be told from a trend.
-_OVERSAMPLING = 8  # So a period is found to an eighth of a cycle over the whole range.
+# An input needs this many distinct values: eight for each of the fewest cycles.
+_FEWEST_VALUES = 24
+_FEWEST_CYCLES = 3  # Fewer cycles cannot be told from a trend.
+_OVERSAMPLING = 8  # A period is then found to an eighth of a cycle over the whole range.
 _MOST_CYCLES = 2**15  # The transform then has two million points.
 _MOST_ROWS = 100_000  # More add time, and no certainty.
-_MOST_SEASONS = 2  # Such as a day and a year. Each adds a start to the search.
-_LEAST_SHARE = 0.05  # Of the variance. A weaker season does not pay for its kernel.
-# Over the squared number of cycles. What the trend leaves of a smooth bump makes a few cycles too.
+_MOST_SEASONS = 2  # Two periods cover a day and a year. Each adds a start to the search.
+# A season that explains a smaller share of the variance does not pay for its kernel.
+_LEAST_SHARE = 0.05
+# A smooth bump, less the trend, looks like a few cycles too. It explains up to this share over the
+# squared number of cycles.
 _SHARE_OF_A_BUMP = 3.0
-_FALSE_ALARM = 1e-4  # For one input, so that a hundred rarely raise one.
+# This is the false alarm rate for one input, so that a hundred inputs rarely raise one.
+_FALSE_ALARM = 1e-4
 
 
 class Season(NamedTuple):
@@ -25,9 +29,9 @@ class Season(NamedTuple):
 
 
 def find_seasons(x: Floats, y: Floats, numeric: Sequence[int], *, insist: bool) -> list[Season]:
-    """The clear peaks of the periodograms, after a cubic trend in each input is taken out.
+    """Return the clear peaks of the periodograms, after a cubic trend in each input is removed.
 
-    With `insist`, the highest peak is given even if it could be chance.
+    With `insist`, the highest peak is returned even if it could be chance.
     """
     step = -(-len(y) // _MOST_ROWS)
     x, y = x[::step], y[::step]
@@ -43,14 +47,16 @@ def find_seasons(x: Floats, y: Floats, numeric: Sequence[int], *, insist: bool) 
         if not (insist and not seasons) and (share < least or chance > _FALSE_ALARM):
             break
         seasons.append(Season(position, period))
-        angles = 2 * np.pi * x[:, [position]] / period * np.arange(1, 5)  # With its harmonics.
+        angles = 2 * np.pi * x[:, [position]] / period * np.arange(1, 5)  # Harmonics go too.
         waves = np.hstack([np.sin(angles), np.cos(angles)])
         residual = residual - waves @ np.linalg.lstsq(waves, residual)[0]
     return seasons
 
 
 def _peak(values: Floats, residual: Floats) -> tuple[float, float, float] | None:
-    """The best sinusoid's share of the variance, its period, and the chance of that in noise."""
+    """Return the best sinusoid's share of the variance, its period, and its false alarm
+    probability.
+    """
     distinct, power = np.unique(values), residual @ residual
     if len(distinct) < _FEWEST_VALUES or power < 1e-12 * len(residual):
         return None

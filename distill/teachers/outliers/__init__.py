@@ -1,1 +1,1 @@
-"""The rows that `robust` leaves out. Start at `finding.py`."""
+"""Finds the rows that the option `robust` leaves out. Start at `finding.py`."""

@@ -1,4 +1,4 @@
-"""Tell which rows are outlying under a given GP, by how well the other rows predict each."""
+"""Marks the rows that are outliers under a given GP, by how well the other rows predict each."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
@@ -14,25 +14,27 @@ from distill.gp.prior import Prior
 from distill.gp.rows import Rows
 from distill.posterior.whitening import whiten
 from distill.teachers.base import Teacher
-from distill.teachers.robust_scale import gaussian_scale, usual_size
+from distill.teachers.robust_scale import gaussian_scale, robust_std
 
 Mask: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
 
-MOST_OUTLYING = 0.25  # Of the rows. Beyond it, which rows are the exception is a guess.
-NEIGHBOURS = 32  # Their errors give a local scale to about a fifth.
-A_FEATURE = 12  # So many neighbours that agree with a row show something real.
-SUSPICIOUS = 3.0  # Standard deviations.
+MOST_OUTLYING = 0.25  # Beyond this share of the rows, which rows are the exception is a guess.
+NEIGHBOURS = 32  # The errors of this many neighbours give a local scale to about a fifth.
+A_FEATURE = 12  # If this many neighbours agree with a row, it shows a real feature of the function.
+SUSPICIOUS = 3.0  # A row that is off by this many standard deviations is a suspect.
 
 _FALSE_DISCOVERIES = 0.01  # The share of the rows named that may be named by chance.
-_FEWEST_FOR_A_SCALE = 8  # Rows, for their median error to mean anything.
-_ADJACENT = 4  # The nearest rows, of which one must be among those that agree.
-_CHANCE_SCALE = 1.2  # What the neighbours' errors often reach though the noise is even.
+_FEWEST_FOR_A_SCALE = 8  # The median error of fewer rows means nothing.
+_ADJACENT = 4  # One of the neighbours that agree must be among this many nearest rows.
+# The neighbours' errors often reach this multiple of the std even where the noise is even.
+_CHANCE_SCALE = 1.2
 # Where the rows are too sparse to settle the function, its tails are heavier than its GP's, so
 # the latent variance counts up to this many more times.
 _DOUBT = 3.0
-_BLOCK_ROWS = 400  # Screened together: a factorisation of a few milliseconds.
-_FARTHEST = 1e3  # Standard deviations. Clipped there, a wild value costs the others no precision.
+_BLOCK_ROWS = 400  # This many rows are screened together, in a factorisation of a few milliseconds.
+# Residuals are clipped at this many stds, so a wild value costs the others no precision.
+_FARTHEST = 1e3
 
 
 class _Surprise(NamedTuple):
@@ -47,10 +49,12 @@ class _Surprise(NamedTuple):
 
 
 class Screen:
-    """Rows that are few enough to factorise, under a prior or under a `teacher` that has it."""
+    """Screens rows that are few enough to factorise, under a prior or under a `teacher`'s
+    posterior.
+    """
 
     def __init__(self, prior: Prior, rows: Rows, teacher: Teacher | None = None) -> None:
-        z = prior.scaled(NUMPY, rows.x)
+        z = prior.scale_inputs(NUMPY, rows.x)
         self._y, self._similarity = rows.y, prior.covariance(NUMPY, z, z)
         mean, covariance = prior.means(rows.x), self._similarity
         if teacher is not None:
@@ -61,7 +65,7 @@ class Screen:
         self._pull = self._precision @ np.clip(rows.y - mean, -reach, reach)
 
     def suspects(self) -> Mask:
-        """Generously, and against the usual error, since outliers have inflated the GP's noise."""
+        """Mark suspects against the median error, since outliers have inflated the GP's noise."""
         return self._without_the_worst(np.zeros(len(self._y), bool), SUSPICIOUS, least_scale=0.0)
 
     def outliers(self, threshold: float, suspects: Mask | None = None) -> Mask:
@@ -77,11 +81,11 @@ class Screen:
         return out
 
     def errors(self, out: Mask) -> Floats:
-        """Of predicting each row from the others that are not `out`."""
+        """Return the error of predicting each row from the others that are not `out`."""
         return self._surprise(out).error
 
     def neighbours(self, rows: Indices, among: Mask, count: int) -> Indices:
-        """For each of `rows`, the others that the kernel takes to be nearest, in no order."""
+        """Return, for each of `rows`, the nearest others by the kernel's distance, in no order."""
         distance = self._similarity.diagonal() - 2 * self._similarity[rows]
         distance[np.arange(len(rows)), rows] = np.inf
         others = np.flatnonzero(among)
@@ -89,20 +93,21 @@ class Screen:
         return others[nearest(distance[:, others], min(count, most))]
 
     def _without_the_worst(self, out: Mask, threshold: float, least_scale: float) -> Mask:
-        """One at a time, because an outlier makes its neighbours look wrong too."""
+        """Leave out the worst rows one at a time, since an outlier makes its neighbours look wrong."""
         most = min(max(MOST_OUTLYING * len(out), _FEWEST_FOR_A_SCALE), len(out))
         while out.sum() < most:
             size = np.where(out, 0.0, self._surprise(out).size)
-            scale = usual_size(size[~out]) if (~out).sum() >= _FEWEST_FOR_A_SCALE else 1.0
+            scale = robust_std(size[~out]) if (~out).sum() >= _FEWEST_FOR_A_SCALE else 1.0
             if size.max() <= threshold * max(scale, least_scale):
                 break
             out[size.argmax()] = True
         return out
 
     def _among_neighbours(self, rows: Indices, out: Mask) -> Floats:
-        """The surprise of these left-out rows, less what their surroundings account for.
+        """Return the standardised errors of left-out rows, relative to their neighbours' errors.
 
-        Where the noise is larger or the function rougher than elsewhere, all rows are surprising.
+        Where the noise is larger or the function rougher than elsewhere, all rows have large
+        errors.
         """
         surprise, scale = self._surprise(out), np.ones(len(rows))
         if (~out).sum() >= _FEWEST_FOR_A_SCALE:
@@ -120,7 +125,7 @@ class Screen:
         return np.where(real, 0.0, error / np.sqrt(doubted) / scale.clip(1.0))
 
     def _agreeing(self, rows: Indices, error: Floats, count: int) -> Indices:
-        """How many of each row's `count` neighbours side with it against its prediction."""
+        """Count each row's neighbours whose values are closer to it than its prediction is."""
         values = self._y[self.neighbours(rows, np.ones(len(self._y), bool), count)]
         return np.asarray((np.abs(values - self._y[rows, None]) < error[:, None] / 3).sum(axis=1))
 
@@ -137,7 +142,7 @@ class Screen:
 
 
 def threshold(share: float, rows: int) -> float:
-    """In stds, so that 1% of the rows named are named by chance if `share` of all are outlying.
+    """Return the limit, in stds, that keeps false discoveries to 1% if `share` of all are outliers.
 
     That is Benjamini and Hochberg's rule. The tails are Student's, as the noise is an estimate.
     """
@@ -145,12 +150,12 @@ def threshold(share: float, rows: int) -> float:
 
 
 def nearest(distance: Floats, count: int) -> Indices:
-    """The columns of each row's `count` smallest distances, in no order."""
+    """Return the columns of each row's `count` smallest distances, in no order."""
     return np.argpartition(distance, count - 1, axis=1)[:, :count]
 
 
 def neighbourhoods(coordinates: Floats) -> Iterator[Indices]:
-    """All rows, in blocks of nearby ones, so that screening takes time linear in their number."""
+    """Split the rows into blocks of nearby ones, so that screening takes linear time."""
     order = KDTree(coordinates, leafsize=_BLOCK_ROWS).indices
     halvings = max(int(np.ceil(np.log2(len(order) / _BLOCK_ROWS))), 0)
     yield from np.array_split(order, 2**halvings)

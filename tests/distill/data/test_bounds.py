@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.optimize import Bounds
 
-from distill.data.bounds import complete_bounds, parse_bounds
+from distill.domain.bounds import complete_bounds, parse_bounds
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
 

@@ -51,7 +51,7 @@ def test_any_graph_in_c_follows_the_formulas(tmp_path_factory, model):
     path = tmp_path_factory.mktemp("c") / "m.c"
     path.write_text("#include <math.h>\n" + source.text().replace("static int", "int"))
     x = random_models.points(np.random.default_rng(0), 9, reach=2.2)
-    at = posterior.at(NUMPY, x)
+    at = posterior.marginals(NUMPY, x)
     _, *ours = answers_of(library_of(path).m_at, x, *[at.mean.shape[1]] * 2)
     np.testing.assert_allclose(ours, [at.mean, at.variance], rtol=1e-7, atol=1e-7)
 

@@ -64,5 +64,5 @@ def test_scaling_the_inputs_or_the_variance_changes_only_that(kind):
     parts["points"] = ((0.0,), (0.7,))
     kernel = kind(variance=1.5, **{name: parts[name] for name in parts.keys() & kind.model_fields})
     kernel, scale = kernel.resolve(inputs, ""), np.array([2.0, 0.3, 1.0])
-    changed = kernel.over(scale).times(7.0).between(NUMPY, x / scale, x / scale)
-    np.testing.assert_allclose(changed, 7 * kernel.between(NUMPY, x, x))
+    changed = kernel.rescale_inputs(scale).scale(7.0).cross_covariance(NUMPY, x / scale, x / scale)
+    np.testing.assert_allclose(changed, 7 * kernel.cross_covariance(NUMPY, x, x))

@@ -35,7 +35,7 @@ def predict(spec, points):
     for gp in parsed.teachers:
         assert gp.check is not None
         gp.require_check()
-        prior = gp.prior.variance_at(NUMPY, gp.prior.scaled(NUMPY, x))[:, 0]
+        prior = gp.prior.variance_at(NUMPY, gp.prior.scale_inputs(NUMPY, x))[:, 0]
         answers.append([*gp.moments(x), prior])
     return np.array(answers).transpose(1, 2, 0)
 

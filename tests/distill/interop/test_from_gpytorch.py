@@ -315,7 +315,7 @@ def test_a_subclass_that_only_sets_defaults():
     assert_converts(exact(Rough()))
 
 
-class Shifted(Exact):
+class WithMean(Exact):
     def __call__(self, x):
         return super().__call__(x) + 1
 
@@ -374,7 +374,7 @@ REFUSED = {
     ),
     "PolynomialKernel: the power": lambda: exact(kernels.PolynomialKernel(1.5)),
     "Sine: a spec's mean": lambda: exact(mean=Sine()),
-    "Shifted: overrides ExactGP.__call__": lambda: exact(cls=Shifted),
+    "WithMean: overrides ExactGP.__call__": lambda: exact(cls=WithMean),
     r"batch of GPs, of shape \(3, 2\)": lambda: exact(y=YS.T.repeat(3, 1, 1)),
     r"batch of GPs, of shape \(2,\)": lambda: exact(kernels.RBFKernel(batch_shape=TWO)),
     "every training target is NaN": lambda: exact(y=Y * torch.nan),

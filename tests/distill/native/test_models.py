@@ -24,7 +24,7 @@ def on(portable):
 
 
 def moments(posterior, x):
-    at = posterior.at(NUMPY, x)
+    at = posterior.marginals(NUMPY, x)
     return np.array([at.mean, at.variance])
 
 

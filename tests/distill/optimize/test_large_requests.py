@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import distill
 from distill.optimize import fantasies, pareto, suggest
-from distill.optimize.belief import Belief
-from distill.optimize.goal import Goal, Wish
+from distill.optimize.surrogate import Surrogate
+from distill.optimize.problem import Goal, SuggestArguments
 from tests import oracle
 
 RNG = np.random.default_rng(0)
@@ -59,8 +59,8 @@ def test_many_outputs_with_the_most_pending_points_take_little_memory(model):
 def pretended(model, monkeypatch, conditioned):
     monkeypatch.setattr(fantasies, "_FACTOR_VALUES", conditioned * len(PENDING) ** 2)
     state = (model._distillation, model._observations)
-    goal = Goal.of(Wish(acquisition="variance"), *state)
-    belief = Belief.of(goal, *state, model._posteriors, model._templates)
+    goal = Goal.of(SuggestArguments(acquisition="variance"), *state)
+    belief = Surrogate.of(goal, *state, model._posteriors, model._templates)
     return belief.pretending(PENDING, belief.means(PENDING))
 
 

@@ -34,7 +34,7 @@ def test_the_probability_of_an_interval_holds_in_both_tails(ends):
 def aims_of(signs):
     ends = np.array([[-np.inf, np.inf], [-np.inf, 2.0], [-1.0, 1.5], [-np.inf, np.inf]])
     scales, noise = np.array([1, 2, 1, 3.0]), np.full(4, 0.1)
-    return scores.Aims(np.array(signs, float), ends, scales, noise, np.eye(4)[0], scales)
+    return scores.Objectives(np.array(signs, float), ends, scales, noise, np.eye(4)[0], scales)
 
 
 @given(st.integers(0, 999), st.sampled_from([(1, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 1)]))
@@ -63,7 +63,7 @@ def test_each_point_that_nothing_dominates_lies_in_exactly_one_box(seed, m):
 
 def test_the_expected_hypervolume_improvement_is_that_of_samples():
     ends, ones = np.array([[-np.inf, 9.0], [-np.inf, 9.0]]), np.ones(2)
-    aims = scores.Aims(ones, ends, ones, 0 * ones, 0 * ones, ones)
+    aims = scores.Objectives(ones, ends, ones, 0 * ones, 0 * ones, ones)
     front, rng = np.array([[1.0, 5], [2, 3], [4, 1]]), np.random.default_rng(0)
     y, z = rng.normal([2.5, 2.5], [1, 1.5], (10**6, 2)), rng.uniform(-4, 9, (10**6, 2))
     gained = (y <= z).all(axis=1) & ~(front <= z[:, None]).all(axis=2).any(axis=1)

@@ -9,7 +9,7 @@ import distill
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.onnx_session import open_session
 from distill.data.inputs import Input, Inputs
-from distill.posterior.box import Box
+from distill.domain.domain import Domain
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from distill.posterior.box import Box
     ],
 )
 def test_the_tolerance_suits_the_bounds(bounds, inside, outside):
-    box = Box(Inputs((Input(name="x"),)), np.array([bounds], float))
+    box = Domain(Inputs((Input(name="x"),)), np.array([bounds], float))
     assert not box.excess(NUMPY, np.array(inside, float)[:, None]).any()
     assert box.excess(NUMPY, np.array(outside)[:, None]).all()
 

@@ -3,7 +3,7 @@ import pytest
 
 import distill
 from distill.runtime.graphs import operations_of
-from distill.students.anchored.student import AnchoredStudent
+from distill.students.radial.student import RadialStudent
 from distill.students.compact.student import CompactStudent
 from tests import oracle
 from tests.networks import trained_as
@@ -46,7 +46,7 @@ def test_a_network_that_cannot_succeed_is_given_up_and_tried_again_only_for_new_
 def test_a_rough_teacher_gets_an_anchored_network_at_a_fraction_of_its_cost():
     spec = oracle.spec_for(ROUGH, rows=900, noise=1e-4)
     model = distill.train(spec | {"y": spec["y"] / 9})
-    assert isinstance(model._distillation.students[0], AnchoredStudent)
+    assert isinstance(model._distillation.students[0], RadialStudent)
     assert model.fidelity.target_met
     assert operations(model) < 900**2 / 3
 

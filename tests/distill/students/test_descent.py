@@ -5,7 +5,7 @@ from distill.backends.torch_ops import TorchOps
 from distill.options import Options
 from distill.run import Run
 from distill.students.descent import Budget, Watch
-from distill.students.targets import Standing
+from distill.students.targets import ValidationResult
 
 CURVES = {
     "it rests early and then falls": (lambda step: 0.2 * min(1, (400 / step) ** 1.5), None),
@@ -20,7 +20,7 @@ def test_a_descent_is_given_up_only_once_it_cannot_reach_the_target(name):
     watch = Watch(budget, TorchOps(torch.device("cpu")), Run(Options(target_kl=0.01)))
     given_up = None
     for step in range(50, budget.steps + 1, 50):
-        watch.note(step, [], Standing(kl(step), False, False))
+        watch.note(step, [], ValidationResult(kl(step), False, False))
         if watch.hopeless(step):
             given_up = step
             break

@@ -10,9 +10,9 @@ from distill.options import Options
 from distill.pipeline.task import prepare
 from distill.run import Run
 from distill.students import targets
-from distill.students.compact.start import new_network, widened
+from distill.students.compact.initialisation import new_network, widened
 from distill.students.projection import project
-from distill.students.scorer import Scorer
+from distill.students.oracle import TeacherOracle
 from tests import oracle
 
 TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
@@ -21,7 +21,7 @@ ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
 
 def scorer_of(spec):
     task = prepare(spec, options=Options())
-    return Scorer.of(task.source.teachers[0], task.box, Run(task.options))
+    return TeacherOracle.of(task.source.teachers[0], task.box, Run(task.options))
 
 
 @pytest.mark.parametrize("kind", ["neural", "compact"])
@@ -132,7 +132,7 @@ def test_bounds_that_hold_no_row_are_pointed_out():
 @pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
 @pytest.mark.parametrize("noise", [0.05, 1e-9])
 def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise, monkeypatch):
-    monkeypatch.setattr("distill.students.scorer.LARGE", 10)
+    monkeypatch.setattr("distill.students.oracle.LARGE", 10)
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=200, noise=noise)
     scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
     run = Run(Options())

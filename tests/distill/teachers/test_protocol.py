@@ -11,9 +11,9 @@ from distill.pipeline.observations import Observations
 from distill.pipeline.task import prepare
 from distill.run import Run
 from distill.teachers.base import Teacher
-from distill.teachers.review import Review, TeacherReport
+from distill.teachers.diagnostics import Review, TeacherReport
 from distill.teachers.spec import Spec, parse_spec
-from distill.teachers.stand_in import prior_of
+from distill.teachers.surrogate_prior import prior_of
 from tests import oracle
 
 SPECS = [

@@ -12,23 +12,23 @@ RNG = np.random.default_rng(0)
 RATE, LAYERS = 10 ** RNG.uniform(-5, -1, 70), RNG.integers(1, 6, 70)
 LIFE = np.exp(LAYERS / 2 + np.sin(np.log10(RATE)) + 0.03 * RNG.standard_normal(70))
 COST = np.where(LAYERS > 1, LAYERS + np.log10(RATE) + 0.03 * RNG.standard_normal(70), np.nan)
-MARKS = {"log": ["rate", "life"], "integer": ["layers"]}
+LOG_VARIANCES = {"log": ["rate", "life"], "integer": ["layers"]}
 QUICK = {"effort": "fast", "kernel": "rbf"}
 
 
 def test_a_dataset_and_its_file_give_the_model_that_python_does(service, tmp_path):
-    data = distill.Dataset({"rate": RATE, "layers": LAYERS}, {"life": LIFE, "cost": COST}, **MARKS)
+    data = distill.Dataset({"rate": RATE, "layers": LAYERS}, {"life": LIFE, "cost": COST}, **LOG_VARIANCES)
     rows = np.column_stack([RATE, LAYERS, LIFE, COST]).tolist()
     lines = ["rate,layers,life,cost", *(",".join(map(str, row)).replace("nan", "") for row in rows)]
     (tmp_path / "t.csv").write_text("\n".join(lines))
     client, x, names = service.client, [[1e-3, 2], [0.05, 4]], [new_name(), new_name()]
     client.distill(data, names[0], **QUICK).wait()
-    client.distill(tmp_path / "t.csv", names[1], target=["life", "cost"], **MARKS, **QUICK).wait()
+    client.distill(tmp_path / "t.csv", names[1], target=["life", "cost"], **LOG_VARIANCES, **QUICK).wait()
     y = [[3.0, None], [None, 2.7]]
     expected = distill.train(data, **QUICK).observe(x, y).predict(x)
     for name in names:
         client.observe(name, x, y)
-        assert client.model(name).items() >= MARKS.items()
+        assert client.model(name).items() >= LOG_VARIANCES.items()
         assert_allclose(client.predict(name, x).quantile(0.1), expected.quantile(0.1), rtol=1e-4)
     query = f"/predict?model={name}&x=1e-3,2&x=0.05,4&quantile=0.1&quantile=0.5"
     quantiles = service.http.get(query).json()["quantiles"]

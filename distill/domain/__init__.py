@@ -1,0 +1,1 @@
+"""The set of inputs on which a model is trained, judged and searched. Start at `domain.py`."""

@@ -1,0 +1,155 @@
+"""A model's inputs, their bounds and constraints, and the transform that the GP sees them in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
+from distill.data.inputs import Inputs
+from distill.domain.constraints import Bounds, Constraint, WholeIndices
+
+# A network gives way to its fallback in a band outside the bounds. This is the band's width, as a
+# share of the bounds' width.
+MARGIN = 0.05
+# An input with equal bounds has no width, so its margin is this share of its value.
+_MARGIN_OF_A_FIXED_INPUT = 1e-6
+
+# A point counts as inside if a solver's slack, or rounding a bound to float32, explains its excess.
+_TOLERANCE = 1e-6  # This is the solver's slack, as a share of the width.
+_FLOAT32 = float(np.finfo(np.float32).eps)
+# Far from 0, float32 cannot resolve narrow bounds at all, so its allowance stops at this share.
+_MOST_TOLERANCE = 1e-3
+_FLOAT64 = 4 * float(np.finfo(np.float64).eps)
+
+# A graph cannot refuse a log input that is not positive. It takes the smaller of a number that
+# float32 still holds and a small share of the lower bound, which lies far outside the bounds.
+_NEARLY_ZERO = 1e-37
+_SHARE_OF_LOWER_BOUND = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """The points at which a model's answers were checked against its teacher's.
+
+    A model's domain is in the user's units. Teachers and students work in `transformed`, which is
+    the same set of points after the input transform. Points are N x d, with a level as its index.
+
+    Attributes:
+        bounds: d x 2. A categorical input has its first and last index.
+    """
+
+    inputs: Inputs
+    bounds: Floats
+
+    @property
+    def low(self) -> Floats:
+        return self.bounds[:, 0]
+
+    @property
+    def high(self) -> Floats:
+        return self.bounds[:, 1]
+
+    @cached_property
+    def constraints(self) -> tuple[Constraint, ...]:
+        constraints: list[Constraint] = [Bounds(self.low, self.high, self.tolerance)]
+        if self.inputs.categorical:
+            constraints.append(WholeIndices(self.inputs.categorical))
+        return tuple(constraints)
+
+    @cached_property
+    def varying(self) -> tuple[int, ...]:
+        """The positions of the numeric inputs that the bounds do not hold fixed."""
+        return tuple(i for i in self.inputs.numeric if self.high[i] > self.low[i])
+
+    @cached_property
+    def margin(self) -> Floats:
+        """For each input, the width of the band in which a network gives way to its fallback."""
+        margin = _MARGIN_OF_A_FIXED_INPUT * np.where(self.low == 0, 1.0, np.abs(self.low))
+        varying = list(self.varying)
+        margin[varying] = MARGIN * (self.high - self.low)[varying]
+        return margin
+
+    @cached_property
+    def tolerance(self) -> Floats:
+        """How far outside its bounds each input still counts as inside. An index must be exact."""
+        width = self.high - self.low
+        size = np.abs(self.bounds).max(axis=1)
+        rounding = _FLOAT32 * np.where(size > 0, size, 1.0)
+        varying = np.clip(rounding, _TOLERANCE * width, _MOST_TOLERANCE * width)
+        tolerance = np.maximum(np.where(width > 0, varying, rounding), _FLOAT64 * size)
+        tolerance[list(self.inputs.categorical)] = 0.0
+        return np.asarray(tolerance)
+
+    @cached_property
+    def transformed(self) -> "Domain":
+        """This domain as the GP sees it, with the logarithm taken of each `log` input."""
+        if not self.inputs.logs:
+            return self
+        return Domain(self.inputs.without_logs(), self.inputs.transform(self.bounds.T).T)
+
+    def transform(self, xp: Ops, x: Tensor) -> Tensor:
+        """Map the user's points into `transformed`, by a formula that is defined everywhere."""
+        if not self.inputs.logs:
+            return x
+        is_log = np.isin(range(len(self.inputs)), self.inputs.logs)
+        floor = np.minimum(_NEARLY_ZERO, _SHARE_OF_LOWER_BOUND * np.abs(self.low))
+        log, plain = xp.constant(is_log), xp.constant(~is_log)
+        return x * plain + xp.log(xp.maximum(x * log + plain, xp.constant(floor)))
+
+    def untransform(self, z: Floats) -> Floats:
+        """Map points of `transformed` back. Rounding takes none from inside the bounds out."""
+        x = self.inputs.untransform(z)
+        inside = (self.transformed.low <= z) & (z <= self.transformed.high)
+        return np.where(inside, np.clip(x, self.low, self.high), x)
+
+    def constraint_values(self, xp: Ops, x: Tensor) -> tuple[Tensor, Floats]:
+        """Return the values of all constraints, N x k, and their limits, 2 x k."""
+        values = [constraint.values(xp, x) for constraint in self.constraints]
+        limits = np.hstack([constraint.limits for constraint in self.constraints])
+        return xp.concat(values), limits
+
+    def contains(self, x: Floats) -> NDArray[np.bool_]:
+        """Return whether each point meets every constraint."""
+        values, (low, high) = self.constraint_values(NUMPY, x)
+        return np.asarray(((low <= values) & (values <= high)).all(axis=-1))
+
+    def project(self, x: Floats) -> Floats:
+        """Move each point into the domain."""
+        for constraint in self.constraints:
+            x = constraint.project(x)
+        return x
+
+    def uniform(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw points uniformly within the bounds and levels, and project them into the domain."""
+        x = rng.uniform(self.low, self.high, (count, len(self.inputs)))
+        for i in self.inputs.categorical:
+            x[:, i] = rng.integers(self.inputs.level_counts[i], size=count)
+        return self.project(x)
+
+    def offset(self, xp: Ops, x: Tensor, *, tolerant: bool = True) -> Tensor:
+        """Return `x` minus the nearest point that is inside the bounds and has whole indices."""
+        slack = self.tolerance if tolerant else 0.0
+        low, high = xp.constant(self.low - slack), xp.constant(self.high + slack)
+        is_level = xp.constant(np.array(self.inputs.level_counts) > 0)
+        nearest = x + is_level * (xp.round(x) - x) if self.inputs.categorical else x
+        return x - xp.minimum(xp.maximum(nearest, low), high)
+
+    def excess(self, xp: Ops, x: Tensor) -> Tensor:
+        """Return the squared distance to the bounds, in margins, N x 1.
+
+        It is 0 up to the tolerance. From there it rises without a jump, and it is the true distance
+        from twice the tolerance on.
+        """
+        margin = xp.constant(self.margin)
+        true = self.offset(xp, x, tolerant=False) / margin
+        beyond = self.offset(xp, x) / margin
+        squares = xp.minimum(true * true, 4 * beyond * beyond)
+        return squares @ xp.constant(np.ones((len(self.inputs), 1)))
+
+    def clip_to_margin(self, xp: Ops, x: Tensor) -> Tensor:
+        """Clip points to the bounds and their margin, which is as far as a network is trained."""
+        low, high = xp.constant(self.low - self.margin), xp.constant(self.high + self.margin)
+        return xp.minimum(xp.maximum(x, low), high)

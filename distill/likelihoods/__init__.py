@@ -1,0 +1,1 @@
+"""How measurements relate to the latent function. Start at `base.py`."""

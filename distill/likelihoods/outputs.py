@@ -1,0 +1,121 @@
+"""The kinds of likelihood, and the likelihoods of all of a model's outputs together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Annotated, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
+from distill.likelihoods.base import Likelihood, MomentDerivatives
+from distill.likelihoods.gaussian import Gaussian
+from distill.likelihoods.log_normal import LogNormal
+
+AnyLikelihood: TypeAlias = Annotated[Gaussian | LogNormal, Field(discriminator="type")]
+
+
+class Likelihoods(tuple[AnyLikelihood, ...]):
+    """The likelihoods of p outputs. Each method is `Likelihood`'s, for `... x p` arrays.
+
+    Outputs of one kind are converted together, so a graph does not grow with their number.
+    """
+
+    @classmethod
+    def from_flags(cls, log: Iterable[bool]) -> Self:
+        """Return the likelihoods that a user asked for. Their noise is not yet known."""
+        return cls(LogNormal() if is_log else Gaussian() for is_log in log)
+
+    @cached_property
+    def log_flags(self) -> tuple[bool, ...]:
+        """For each output, whether the GP models its logarithm."""
+        return tuple(isinstance(likelihood, LogNormal) for likelihood in self)
+
+    @cached_property
+    def is_identity(self) -> bool:
+        return all(likelihood.is_identity for likelihood in self)
+
+    @cached_property
+    def noise_variances(self) -> Floats:
+        return np.array([likelihood.noise_variance for likelihood in self])
+
+    @cached_property
+    def variance_weights(self) -> Floats:
+        return np.array([likelihood.variance_weight for likelihood in self])
+
+    def select(self, outputs: Iterable[int]) -> Self:
+        return type(self)(self[j] for j in outputs)
+
+    def with_noise(self, noise_variances: Iterable[float]) -> Self:
+        pairs = zip(self, noise_variances, strict=True)
+        return type(self)(
+            likelihood.model_copy(update={"noise_variance": float(noise)})
+            for likelihood, noise in pairs
+        )
+
+    def require_possible(self, y: Floats, names: Sequence[str], field: str) -> None:
+        if not self.is_identity:
+            for j, likelihood in enumerate(self):
+                likelihood.require_possible(y[..., j], f"{field}[{names[j]!r}]")
+
+    def link(self, xp: Ops, values: Tensor) -> Tensor:
+        return self._apply(xp, lambda one, *args: [one.link(xp, *args)], values)[0]
+
+    def inverse_link(self, xp: Ops, f: Tensor) -> Tensor:
+        return self._apply(xp, lambda one, *args: [one.inverse_link(xp, *args)], f)[0]
+
+    def latent_noise(self, xp: Ops, y: Tensor, noise: Tensor) -> Tensor:
+        return self._apply(xp, lambda one, *args: [one.latent_noise(xp, *args)], y, noise)[0]
+
+    def pseudo_observations(self, y: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Return the Gaussian observations of f that stand for these measurements."""
+        if self.is_identity:
+            return y, noise
+        return self.link(NUMPY, y), self.latent_noise(NUMPY, y, noise)
+
+    def measurement_noise(self, y: Floats, noise: Floats) -> Floats:
+        parts = self._apply(NUMPY, lambda one, *args: [one.measurement_noise(*args)], y, noise)
+        return np.asarray(parts[0])
+
+    def moments(self, xp: Ops, mean: Tensor, variance: Tensor) -> list[Tensor]:
+        return self._apply(xp, lambda one, *args: one.moments(xp, *args), mean, variance)
+
+    def moment_derivatives(self, xp: Ops, mean: Tensor, variance: Tensor) -> MomentDerivatives:
+        parts = self._apply(
+            xp, lambda one, *args: one.moment_derivatives(xp, *args), mean, variance
+        )
+        return MomentDerivatives._make(parts)
+
+    def latent_moments(self, mean: Floats, variance: Floats) -> list[Floats]:
+        return self._apply(NUMPY, lambda one, *args: one.latent_moments(*args), mean, variance)
+
+    def added_variance(self, mean: Floats, variance: Floats) -> Floats:
+        parts = self._apply(NUMPY, lambda one, *args: [one.added_variance(*args)], mean, variance)
+        return np.asarray(parts[0])
+
+    def _apply(
+        self, xp: Ops, formula: Callable[..., Sequence[Tensor]], *arrays: Tensor
+    ) -> list[Tensor]:
+        """Call `formula(likelihood, *arrays)` on each kind's columns, and join the results."""
+        # A moment may rightly overflow, and NaN stands for a value that was not measured.
+        with np.errstate(all="ignore"):
+            if len(self._kinds) == 1:
+                return list(formula(self._kinds[0][0], *arrays))
+            results = [
+                formula(likelihood, *(xp.columns(array, columns) for array in arrays))
+                for likelihood, columns in self._kinds
+            ]
+        order = np.argsort(np.concatenate([columns for _, columns in self._kinds])).tolist()
+        return [xp.columns(xp.concat(parts), order) for parts in zip(*results, strict=True)]
+
+    @cached_property
+    def _kinds(self) -> list[tuple[Likelihood, list[int]]]:
+        """For each kind, one likelihood whose fields are arrays, and the columns that it serves."""
+        kinds = []
+        for kind in dict.fromkeys(map(type, self)):
+            columns = [j for j, likelihood in enumerate(self) if type(likelihood) is kind]
+            names = kind.model_fields.keys() - {"type"}
+            fields = {name: np.array([getattr(self[j], name) for j in columns]) for name in names}
+            kinds.append((self[columns[0]].model_copy(update=fields), columns))
+        return list(kinds)

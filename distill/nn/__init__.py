@@ -1,0 +1,1 @@
+"""The parts that networks are built from: the input embedding, radial features and layers."""

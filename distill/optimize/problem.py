@@ -1,0 +1,174 @@
+"""The arguments of a suggestion, and the optimisation problem that they state for one model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import Field, StrictInt, field_validator
+
+from distill import limits
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.data import counts
+from distill.data.inputs import Inputs, require_distinct
+from distill.data.numbers import cells, is_number
+from distill.domain.search_space import SearchSpace
+from distill.errors import InvalidInput
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.state import ModelState
+from distill.records import Record, brief, counted, unknown
+
+AcquisitionName: TypeAlias = Literal["ei", "mean", "variance"]
+
+
+class SuggestArguments(Record):
+    """The arguments of `Model.suggest`."""
+
+    minimize: tuple[str, ...] = Field((), description="An output, or a list of them.")
+    maximize: tuple[str, ...] = Field((), description="Several objectives make a Pareto search.")
+    constraints: Any = Field(None, description="{output: [low, high]}, with null for an open end.")
+    count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.SUGGESTIONS})
+    pending: Any = Field(None, description="Points that are being measured.")
+    fixed: Any = Field(None, description="{input: value}, which every suggestion keeps.")
+    candidates: Any = Field(None, description="The only points to choose from.")
+    acquisition: AcquisitionName = "ei"
+    seed: StrictInt = Field(0, ge=0, lt=2**63)
+
+    @field_validator("minimize", "maximize", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return () if given is None else [given] if isinstance(given, str) else given
+
+    @field_validator("count", "seed", mode="before")
+    @classmethod
+    def _numpy_integer(cls, value: Any) -> Any:
+        return int(value) if isinstance(value, np.integer) else value
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """An optimisation problem. Points are encoded, and in the user's units.
+
+    Attributes:
+        signs: for each output, 1 to minimise it, -1 to maximise it, or 0.
+        limits: p x 2, the latent values that the constraints allow each output.
+    """
+
+    arguments: SuggestArguments
+    signs: Floats
+    limits: Floats
+    space: SearchSpace
+    pending: Floats
+    candidates: Floats | None
+
+    @classmethod
+    def of(cls, arguments: SuggestArguments, state: ModelState) -> Self:
+        """Check `arguments` and refuse what is unknown, contradictory or too large."""
+        model = state.distillation
+        inputs = model.domain.inputs
+        limits.require(arguments.count, limits.SUGGESTIONS, "count")
+        signs, allowed = _signs(arguments, model), _limits(arguments.constraints, model)
+        space = SearchSpace.of(
+            model.domain, model.search_bounds(state.observations), _fixed(arguments.fixed, inputs)
+        )
+        pending = _points(arguments.pending, inputs, "pending", limits.PENDING_POINTS)
+        candidates = None
+        if arguments.candidates is not None:
+            most = min(limits.CANDIDATES, limits.CANDIDATES_SCORED // arguments.count)
+            candidates = _remaining(
+                _points(arguments.candidates, inputs, "candidates", most), pending, space
+            )
+        size = space.count_points(pending) if candidates is None else len(candidates)
+        if arguments.count > size:
+            source, advice = "the candidates", ""
+            if candidates is None:
+                source = "the inputs"
+                advice = ". Without stated `bounds`, they keep the rows' range"
+            raise InvalidInput(
+                f"count: is {arguments.count}, but {source} leave only "
+                f"{counted(int(size), 'different point')}, given `fixed` and `pending`{advice}"
+            )
+        return cls(arguments, signs, allowed, space, pending, candidates)
+
+
+def _output(name: object, model: Distillation, field: str) -> int:
+    if name not in model.output_names:
+        hint = ""
+        if name in model.domain.inputs.names:
+            hint = "; an input is held by `fixed` or by its bounds"
+        raise InvalidInput(f"{field}: {unknown('output', name, model.output_names)}{hint}")
+    return model.output_names.index(name)
+
+
+def _signs(arguments: SuggestArguments, model: Distillation) -> Floats:
+    signs = np.zeros(len(model.output_names))
+    limits.require(len(arguments.minimize + arguments.maximize), limits.OBJECTIVES, "objectives")
+    for field, sign in (("minimize", 1), ("maximize", -1)):
+        require_distinct(getattr(arguments, field), field)
+        for name in getattr(arguments, field):
+            if signs[j := _output(name, model, field)]:
+                raise InvalidInput(f"minimize, maximize: {brief(name)} is in both")
+            signs[j] = sign
+    has_rows = not all(group.has_no_scale for group in model.groups)
+    if not signs.any() and arguments.acquisition != "variance" and has_rows:
+        raise InvalidInput(
+            f"minimize, maximize: name one of the outputs {brief(list(model.output_names))}; only "
+            "the acquisition 'variance' needs none"
+        )
+    return signs
+
+
+def _limits(given: Any, model: Distillation) -> Floats:
+    ends = np.tile([-np.inf, np.inf], (len(model.output_names), 1))
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidInput(f"constraints: expected {{output: [low, high]}}, got {brief(given)}")
+    for name, pair in (given or {}).items():
+        j, where = _output(name, model, "constraints"), f"constraints[{name!r}]"
+        stated = cells(pair, where)
+        if stated.shape != (2,) or not all(end is None or is_number(end) for end in stated):
+            expected = "[low, high], with None or null for an open end"
+            raise InvalidInput(f"{where}: expected {expected}, got {brief(pair)}")
+        low, high = (ends[j, i] if end is None else float(end) for i, end in enumerate(stated))
+        if not low < high:
+            raise InvalidInput(f"{where}: low ({low:g}) must be below high ({high:g})")
+        likelihood = model.likelihoods[j]
+        least, most = likelihood.inverse_link(NUMPY, np.array([-np.inf, np.inf]))
+        if high <= least or low >= most:
+            raise InvalidInput(
+                f"{where}: the output lies between {least:g} and {most:g}, so this can never hold"
+            )
+        with np.errstate(divide="ignore"):
+            ends[j] = likelihood.link(NUMPY, np.clip([low, high], least, most))
+    return ends
+
+
+def _fixed(given: Any, inputs: Inputs) -> dict[int, float]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidInput(f"fixed: expected {{input: value}}, got {brief(given)}")
+    fixed = {}
+    for name, value in (given or {}).items():
+        i, column = inputs.position(name, "fixed"), cells([value], f"fixed[{name!r}]")
+        if column.shape != (1,):
+            raise InvalidInput(f"fixed[{name!r}]: expected one value, got {brief(value)}")
+        fixed[i] = float(inputs.items[i].encode(column, "fixed")[0])
+    return fixed
+
+
+def _points(given: Any, inputs: Inputs, field: str, most: int) -> Floats:
+    if given is None:
+        return np.empty((0, len(inputs)))
+    limits.require(math.prod(counts.points_shape(given, len(inputs))), most, f"points in {field}")
+    x = inputs.encode(given, field).reshape(-1, len(inputs))
+    limits.require(
+        len(x), most, f"points in {field}"
+    )  # Some forms show their size only once encoded.
+    return x
+
+
+def _remaining(candidates: Floats, pending: Floats, space: SearchSpace) -> Floats:
+    """Return the distinct candidates that have the fixed values and are not pending, in order."""
+    both = np.vstack([pending, candidates[space.has_fixed_values(candidates)]])
+    first = np.sort(np.unique(both, axis=0, return_index=True)[1])
+    return both[first[first >= len(pending)]]

@@ -1,0 +1,141 @@
+"""One teacher and one student, for one output or for several that share a kernel."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from distill.backends.ops import Floats
+from distill.errors import InvalidInput, UnsupportedModel
+from distill.gp.rows import Rows
+from distill.likelihoods.outputs import Likelihoods
+from distill.pipeline.observations import Observations
+from distill.pipeline.row_index import Ids
+from distill.posterior.base import Posterior
+from distill.records import Record
+from distill.students.base import Student
+from distill.students.kernel import KernelStudent
+from distill.teachers.base import RefittableTeacher, StoredTeacher, UpdatableTeacher
+from distill.teachers.diagnostics import Kind, LeaveOneOut, Outliers, TeacherReport
+from distill.teachers.exact import ExactTeacher
+
+_SAME_NOISE = 1e-3  # Rounding a noise for a request changes it by less than this share.
+
+
+class FitRecord(Record):
+    """What a group's last distillation found out about its teacher, and the next one needs.
+
+    Attributes:
+        keeps_rows: whether the teacher's rows are the user's own, rather than an approximation.
+        fitted: false while the hyperparameters are defaults, and None if they were given.
+        rows, size: its training rows and the size of its support, distilled observations included.
+        held_out: its score, which an approximation cannot measure again without its rows.
+        cautions: warnings about the fit, which are repeated until the next refit.
+        refit_warnings: warnings to give at every refit.
+    """
+
+    kind: Kind
+    keeps_rows: bool
+    fitted: bool | None
+    rows: int | None = Field(ge=0)
+    size: int = Field(ge=1, lt=2**31)
+    held_out: LeaveOneOut | None
+    outliers: Outliers | None
+    cautions: tuple[str, ...]
+    refit_warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, report: TeacherReport, **others: Any) -> Self:
+        """Take from `report` the fields that it has, and the `others` as they are given."""
+        return cls(**{name: value for name, value in report if name in cls.model_fields}, **others)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputGroup:
+    """The outputs at `columns` of a model, which have one covariance up to their scales.
+
+    Attributes:
+        teacher: conditioned on the first table alone. The student has also seen the observations
+            that have been distilled in.
+        row_ids: the ids of the teacher's `rows`.
+    """
+
+    columns: range
+    names: tuple[str, ...]
+    likelihoods: Likelihoods
+    teacher: StoredTeacher
+    student: Student[Any]
+    fit: FitRecord
+    row_ids: Ids
+
+    @property
+    def rows(self) -> Rows | None:
+        """The first table's rows on the latent scale, if the teacher keeps them."""
+        return self.teacher.rows if self.fit.keeps_rows else None
+
+    @property
+    def refittable(self) -> RefittableTeacher | None:
+        """The teacher, if it can drop rows and be refitted."""
+        is_refittable = self.fit.keeps_rows and isinstance(self.teacher, RefittableTeacher)
+        return self.teacher if is_refittable else None  # type: ignore[return-value]
+
+    def updatable_teacher(self) -> UpdatableTeacher:
+        """Return the teacher, or raise if the model keeps too little of it to distil it again."""
+        if not isinstance(self.teacher, UpdatableTeacher):
+            raise UnsupportedModel(
+                "this model came from `from_posterior`, and does not keep its teacher. To distil "
+                "it again, update that teacher and call `from_posterior` anew"
+            )
+        return self.teacher
+
+    @property
+    def has_no_scale(self) -> bool:
+        """Whether it was distilled without any row, so that the scale of y is still unknown."""
+        return self.fit.fitted is False and self.fit.rows == 0
+
+    def rescale_prior(self, latent: Observations) -> Self:
+        """Give a group that `has_no_scale` the level and the spread of these observations."""
+        if not (self.has_no_scale and isinstance(self.teacher, ExactTeacher)):
+            return self
+        teacher = self.teacher.rescale_prior(latent.rows(self.columns).y)
+        return replace(
+            self,
+            likelihoods=self.likelihoods.with_noise([teacher.noise_variance]),
+            teacher=teacher,
+            student=KernelStudent(teacher.posterior),
+        )
+
+    def posterior(self, latent: Observations) -> Posterior[Any]:
+        """Return the student's posterior, conditioned on those observations that concern it."""
+        rows = latent.rows(self.columns)
+        if not len(rows.y):
+            return self.student.posterior  # type: ignore[no-any-return]
+        return self.student.condition(rows.with_default_noise(self.likelihoods.noise_variances))
+
+    def require_observable(self, y: Floats, noise: Floats) -> None:
+        """Raise unless these k x p measurements, of all of a model's outputs, suit this group.
+
+        Its outputs share one factorisation, so they need the same rows and one relative noise.
+        """
+        if len(self.columns) == 1:
+            return
+        y, noise = y[:, self.columns], noise[:, self.columns]
+        require_every_output(y)
+        noise = self.likelihoods.pseudo_observations(y, noise)[1]
+        own = self.likelihoods.noise_variances
+        relative = np.where(np.isnan(noise), own, noise) / np.where(own > 0, own, np.inf)
+        unequal = np.ptp(relative, axis=1) > _SAME_NOISE * relative.max(axis=1)
+        if (unequal | ((own == 0) & (noise > 0)).any(axis=1)).any():
+            raise InvalidInput(
+                "noise_variance: with shared_kernel, a row's noise is one multiple of the model's "
+                "own noise_variance for all outputs; give 0, such a multiple, or none"
+            )
+
+
+def require_every_output(y: Floats) -> None:
+    if len(gaps := np.argwhere(np.isnan(y))):
+        raise InvalidInput(
+            f"y[{gaps[0, 0]}][{gaps[0, 1]}]: is missing, but with shared_kernel all outputs have "
+            "the same rows; leave that row out, or distil without the option"
+        )

@@ -1,0 +1,108 @@
+"""A distillation with its observations, and the posteriors and graphs that follow from them."""
+
+from functools import cached_property
+from typing import Any
+
+from distill.pipeline.distillation import Distillation
+from distill.pipeline.observations import Observations
+from distill.posterior.base import Posterior
+from distill.report.verdict import Verdict, judge
+from distill.runtime.draws import Draws
+from distill.runtime.graph_cache import GraphCache
+from distill.runtime.graphs import Interface
+from distill.runtime.runner import Runtime
+
+
+class ModelState:
+    """Everything behind one `Model`. It never changes, and computes each part when first needed.
+
+    Attributes:
+        observations: all since the first table, whether or not they have been distilled in.
+        graphs: the compiled graphs, which are shared with the states that `observe` leads to.
+    """
+
+    def __init__(
+        self,
+        distillation: Distillation,
+        observations: Observations,
+        graphs: GraphCache | None = None,
+    ) -> None:
+        if distillation.lacks_a_scale:
+            # Each observation then changes the prior, which graphs hold as constants.
+            distillation, graphs = distillation.rescale_priors(observations), None
+        self.distillation = distillation
+        self.observations = observations
+        self.graphs = graphs or GraphCache(Interface(distillation.domain, distillation.likelihoods))
+
+    def with_observations(self, observations: Observations) -> "ModelState":
+        """Return the same students with these observations instead, sharing the graphs."""
+        return ModelState(self.distillation, observations, self.graphs)
+
+    @property
+    def pending_count(self) -> int:
+        return len(self.observations) - self.distillation.distilled
+
+    @cached_property
+    def pending(self) -> Observations:
+        """The observations that have not been distilled in, on the latent scale."""
+        return self.distillation.to_latent(self.observations[self.distillation.distilled :])
+
+    @cached_property
+    def posteriors(self) -> tuple[Posterior[Any], ...]:
+        """Each output group's latent posterior."""
+        return self.distillation.posteriors(self.pending)
+
+    @cached_property
+    def output_posteriors(self) -> tuple[Posterior[Any], ...]:
+        """Each output's latent posterior."""
+        return tuple(one for posterior in self.posteriors for one in posterior.outputs)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """The runtime that takes and answers in the user's units."""
+        return Runtime(self.posteriors, self.graphs)
+
+    def latent_runtime(self) -> Runtime:
+        """Return a new runtime that takes transformed points, and gives the latent moments."""
+        return Runtime.latent(self.posteriors, self.distillation.domain.transformed)
+
+    @cached_property
+    def draws(self) -> Draws:
+        model = self.distillation
+        return Draws(
+            self.posteriors, self.runtime, len(model.domain.inputs), max(model.kernel_nodes)
+        )
+
+    @property
+    def is_stale(self) -> bool:
+        groups = self.distillation.groups
+        return self.pending_count >= min(group.student.stale_after for group in groups)
+
+    @property
+    def surprising_ids(self) -> list[int]:
+        return list(self.distillation.row_index.surprising(self.observations).tolist())
+
+    def last_ids(self, count: int) -> list[int]:
+        """Return the ids of the last `count` observations."""
+        ids = self.distillation.row_index.ids(self.observations)
+        return list(ids[len(ids) - count :].tolist())
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(
+            self.distillation.fidelity,
+            self.distillation.memory,
+            observed=self.pending_count,
+            stale=self.is_stale,
+            surprising=self.surprising_ids,
+        )
+
+    def describe(self) -> dict[str, Any]:
+        model = self.distillation
+        return {
+            **model.describe_columns(),
+            "observations_since_fit": self.pending_count,
+            "surprising": self.surprising_ids,
+            "options": model.options.model_dump(mode="json"),
+            "fidelity": model.fidelity.model_dump(mode="json"),
+        }

@@ -1,0 +1,156 @@
+"""Checks a user's points, and turns a model's graphs into predictions and draws."""
+
+import math
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.backends.threads import threads_for
+from distill.data import counts
+from distill.data.levels import has_known_levels
+from distill.data.numbers import floats, require_finite
+from distill.errors import InvalidInput
+from distill.pipeline.state import ModelState
+from distill.posterior.joint import joint_covariance
+from distill.prediction import Prediction
+from distill.records import require_choice, require_whole
+from distill.runtime.graphs import Precision
+
+OutOfDomain: TypeAlias = Literal["flag", "error"]
+
+_PRECISIONS, _OUT_OF_DOMAIN = get_args(Precision), get_args(OutOfDomain)
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Predictor:
+    """The work behind `Model.predict` and `Model.sample`.
+
+    One point takes microseconds, so the usual call passes few checks and reshapes nothing.
+    """
+
+    def __init__(self, state: ModelState) -> None:
+        model = state.distillation
+        self._state = state
+        self._inputs = model.domain.inputs
+        self._width = len(self._inputs)
+        self._is_plain_numeric = self._inputs.is_plain_numeric
+        self._links = state.graphs.interface.links
+        self._noise = model.likelihoods.noise_variances[None]
+
+    def predict(
+        self,
+        x: Any,
+        is_encoded: bool,
+        variance: bool,
+        gradient: bool,
+        covariance: bool,
+        precision: Precision,
+        out_of_domain: OutOfDomain,
+        threads: int | None,
+    ) -> Prediction:
+        """Answer as `Model.predict` does. If `is_encoded`, each level in `x` is its index."""
+        if not (self._is_plain_numeric and type(x) is np.ndarray and x.dtype is _FLOAT64):
+            self._require_answerable(counts.points_shape(x, self._width), gradient, covariance)
+            x = self._checked_indices(x) if is_encoded else self._inputs.encode(x)
+        if precision not in _PRECISIONS or out_of_domain not in _OUT_OF_DOMAIN:
+            require_choice(precision, "precision", _PRECISIONS)
+            require_choice(out_of_domain, "out_of_domain", _OUT_OF_DOMAIN)
+        if threads is not None:
+            require_whole(threads, "threads", 1)
+        if covariance and not variance:
+            raise InvalidInput("covariance: includes the variance, so `variance` cannot be false")
+        points = x
+        if x.ndim != 2 or x.shape[1] != self._width:
+            x = self._inputs.shaped(x, "x")
+            points = x.reshape(-1, self._width)
+        if len(points) != 1:
+            self._require_answerable(x.shape[:-1], gradient, covariance)
+
+        # Under a link, the mean and the noise both depend on the variance.
+        links = self._links
+        has_variance = bool(variance) or links is not None
+        outputs = self._state.runtime.run(points, has_variance, bool(gradient), precision, threads)
+        mean, in_domain = outputs[0], outputs[2 if has_variance else 1]
+        if links is None:
+            noise = self._noise.copy() if len(points) == 1 else self._noise.repeat(len(points), 0)
+        else:
+            noise = links.added_variance(mean, outputs[1])
+        prediction = Prediction(mean, outputs[1] if variance else None, noise, in_domain)
+        prediction._likelihoods = links
+        if gradient:
+            prediction.mean_gradient = outputs[3 if has_variance else 2]
+            prediction.variance_gradient = outputs[4] if variance else None
+        if out_of_domain == "error" and not in_domain.all():
+            raise self._outside(points, int(np.argmin(in_domain)))
+        if covariance:
+            with threads_for(len(points)):
+                prediction.covariance = self._covariances(x, mean, outputs[1])
+        if x.ndim > 2:
+            _restore_batches(prediction, x.shape[:-1])
+        return prediction
+
+    def sample(self, x: Any, count: int, seed: int) -> Floats:
+        require_whole(count, "count", 1)
+        require_whole(seed, "seed", 0)
+        p = self._noise.size
+        counts.require_drawable(counts.points_shape(x, self._width), p, int(count))
+        x = self._inputs.encode(x)
+        counts.require_drawable(x.shape[:-1], p, int(count))  # Some forms show their size only now.
+        draws = self._state.draws.at(x.reshape(-1, self._width), int(count), int(seed))
+        if self._links:
+            draws = self._links.inverse_link(NUMPY, draws)
+        return draws if x.ndim == 2 else np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
+
+    def _require_answerable(self, shape: tuple[int, ...], gradient: bool, covariance: bool) -> None:
+        counts.require_answerable(shape, self._width, self._noise.size, gradient, covariance)
+
+    def _checked_indices(self, x: Any) -> Floats:
+        points = self._inputs.shaped(floats(x, "x"), "x")
+        if not has_known_levels(points.reshape(-1, self._width), self._inputs):
+            sizes = {item.name: len(item.levels) for item in self._inputs.items if item.levels}
+            raise InvalidInput(
+                f"x: a categorical input takes its level's index, from 0; the counts are {sizes}",
+                code="unknown_level",
+            )
+        return points
+
+    def _covariances(self, x: Floats, mean: Floats, variance: Floats) -> Floats:
+        """Return `... x p x N x N` for the points `... x N x d`, whose moments are flat."""
+        *batch, n, d = x.shape
+        likelihoods = self._state.distillation.likelihoods
+        result = np.empty((math.prod(batch), len(likelihoods), n, n))
+        z = self._inputs.transform(x).reshape(len(result), n, d)
+        latent_variance = likelihoods.latent_moments(mean, variance)[1]
+        for j, posterior in enumerate(self._state.output_posteriors if z.size else ()):
+            latent = joint_covariance(posterior, z, latent_variance[:, j].reshape(-1, n))
+            result[:, j] = likelihoods[j].covariance(mean[:, j].reshape(-1, n), latent)
+            result[:, j, range(n), range(n)] = variance[:, j].reshape(-1, n)
+        return result.reshape(*batch, len(likelihoods), n, n)
+
+    def _outside(self, points: Floats, row: int) -> InvalidInput:
+        require_finite(points, "x")
+        domain = self._state.distillation.domain
+        offset = domain.transformed.offset(NUMPY, self._inputs.transform(points[row]))
+        i = int(np.argmax(offset != 0))
+        return InvalidInput(
+            f"x[{row}]: {self._inputs.names[i]} = {points[row, i]:.10g} is outside the bounds "
+            f"[{domain.low[i]:.10g}, {domain.high[i]:.10g}], where fidelity was not measured",
+            code="out_of_domain",
+        )
+
+
+def _restore_batches(prediction: Prediction, shape: tuple[int, ...]) -> None:
+    """Give each array with a row for every point the `shape` that the points came in."""
+    names = (
+        "mean",
+        "variance",
+        "noise_variance",
+        "in_domain",
+        "mean_gradient",
+        "variance_gradient",
+    )
+    for name in names:
+        if (flat := getattr(prediction, name)) is not None:
+            setattr(prediction, name, flat.reshape(*shape, *flat.shape[1:]))

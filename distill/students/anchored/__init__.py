@@ -1,1 +1,0 @@
-"""The network for the variance, beside kernel units for the mean. Start at `plans.py`."""

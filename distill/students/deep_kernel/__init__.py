@@ -1,0 +1,1 @@
+"""A sparse GP on learned coordinates, for a teacher without a kernel. Start at `candidate.py`."""

@@ -1,0 +1,171 @@
+"""Measures how well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
+from distill.domain.domain import Domain
+from distill.gp.rows import Rows
+from distill.posterior.kernel import KernelPosterior
+from distill.teachers.diagnostics import Heteroscedasticity, LeaveOneOut
+from distill.teachers.robust_scale import robust_std
+
+SURPRISING = 5.0  # Chance exceeds this many standard deviations once in two million rows.
+_NOTABLE = 3.0  # Chance exceeds this many once in a few hundred.
+_FEWEST_INPUTS = 3  # With fewer, what is left after leaving one out has no spread.
+_FEWEST_ROWS_TO_SEE_OUTLIERS = 30  # With fewer, one row often makes much of the error.
+_GROSS = 5.0  # An error is gross if it is this many times the usual one.
+# Gross errors do little harm to a fit until they make this share of its squared error.
+_GROSS_SHARE = 1 / 3
+# Errors are compared between this many quantile bins of an input, each with at least this many
+# rows.
+_PARTS, _FEWEST_IN_A_PART = 4, 10
+# Noise counts as varying if one bin's std is this many times another's, and chance would explain
+# that with less than the next probability.
+_UNEVEN = 3.0
+_CHANCE = 1e-3
+
+
+class CrossValidation(NamedTuple):
+    """The result of refitting the hyperparameters without each fold.
+
+    Attributes:
+        rows: n x 3, each row's error, and the latent and the noise variance that were predicted.
+        calibration: the factor on the teacher's variances that those errors called for.
+    """
+
+    rows: Floats
+    calibration: float
+
+
+@dataclass(frozen=True)
+class HeldOutPredictions:
+    """Each row's `y` and `noise`, and the `mean` and `latent` variance there without that row."""
+
+    x: Floats
+    y: Floats
+    mean: Floats
+    latent: Floats
+    noise: Floats
+
+    @property
+    def squared_error(self) -> float:
+        return float(np.mean((self.y - self.mean) ** 2))
+
+    def with_folds(self, folds: Floats) -> Self:
+        """Replace the first rows' predictions by those from `CrossValidation.rows`.
+
+        Those rows shaped the hyperparameters, so leaving one out would flatter the teacher.
+        """
+        mean, latent, noise = np.array([self.mean, self.latent, self.noise])
+        first = slice(min(len(folds), len(mean)))
+        error, latent[first], noise[first] = folds[first].T
+        mean[first] = self.y[first] - error
+        return type(self)(self.x, self.y, mean, latent, noise)
+
+    def score(self) -> LeaveOneOut:
+        y, squared, variance = self.y, (self.y - self.mean) ** 2, self.latent + self.noise
+        # Rows that are stated to be far noisier than the rest say little about the teacher.
+        weights = 1 / (1 + self.noise / (np.median(self.noise) or 1.0))
+        spread = weights @ (y - np.average(y, weights=weights)) ** 2
+        return LeaveOneOut(
+            rmse=float(np.sqrt(squared.mean())),
+            log_likelihood=log_likelihood(y, self.mean, variance),
+            r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
+            coverage=float(np.mean(squared <= 1.96**2 * variance)),
+        )
+
+    def heteroscedasticity(self) -> Heteroscedasticity | None:
+        """Return where the errors' size changes most, if that is far more than chance explains."""
+        variance = self.latent + self.noise
+        if len(self.y) < _PARTS * _FEWEST_IN_A_PART or np.median(self.noise / variance) < 0.5:
+            return None
+        from scipy.stats import fligner  # It is slow to import, and seldom needed.
+
+        scores, found = (self.y - self.mean) / np.sqrt(variance), []
+        columns = [*self.x.T, self.mean]
+        for i, column in enumerate(columns):
+            part = np.digitize(
+                column, np.quantile(column, np.arange(1, _PARTS) / _PARTS), right=True
+            )
+            parts = [
+                one for k in range(_PARTS) if len(one := scores[part == k]) >= _FEWEST_IN_A_PART
+            ]
+            sizes = [robust_std(one) for one in parts]
+            uneven = len(parts) > 1 and max(sizes) > _UNEVEN * min(sizes) > 0
+            if uneven and fligner(*parts).pvalue < _CHANCE / len(columns):
+                found.append(
+                    Heteroscedasticity(max(sizes) / min(sizes), i if i < self.x.shape[1] else None)
+                )
+        return max(found, key=lambda one: one.ratio, default=None)
+
+    def misfits(self) -> NDArray[np.bool_]:
+        """Mark the rows that the others do not explain.
+
+        The limit falls with the median error, so a row that has inflated the noise still stands
+        out.
+        """
+        size = np.abs(self.y - self.mean) / np.sqrt(self.latent + self.noise)
+        return np.asarray(size > np.clip(_GROSS * robust_std(size), _NOTABLE, SURPRISING))
+
+    def has_outliers(self) -> bool:
+        """Return whether a few rows make much of the error, with one off by more than y's spread."""
+        if len(self.y) < _FEWEST_ROWS_TO_SEE_OUTLIERS:
+            return False
+        error = np.abs(self.y - self.mean)
+        size = error / np.sqrt(self.latent + self.noise)
+        large = size > max(_GROSS * robust_std(size), 2.0)
+        gross = error[large] > robust_std(self.y - np.median(self.y))
+        return bool(gross.any() and size[large] @ size[large] > _GROSS_SHARE * size @ size)
+
+
+def log_likelihood(y: Floats, mean: Floats, variance: Floats) -> float:
+    """Return the mean Gaussian log density of the rows."""
+    return float(-0.5 * np.mean((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)))
+
+
+def of_exact_gp(teacher: KernelPosterior, rows: Rows, domain: Domain) -> HeldOutPredictions | None:
+    """With `P = (K + noise)^-1`, row i's error is `(P y)_i / P_ii` and its variance `1 / P_ii`.
+
+    Rows with the same input are left out as a group, so that a replicate cannot flatter the score.
+    Where all inputs are categorical, every new row is a replicate, so rows are left out singly.
+    """
+    grouped = bool(domain.inputs.numeric)
+    if (teacher.size if grouped else len(rows.y)) < _FEWEST_INPUTS:
+        return None
+    order = np.unique(teacher.points, axis=0, return_index=True)[1]  # This is `merged`'s.
+    precision, noise = NUMPY.sum_squares(teacher.whitener)[order, 0], teacher.noise[order]
+    errors = (teacher.whitener @ whitened_residuals(teacher, rows))[order].T / precision
+    mean = rows.merged().y - errors.T
+    variance = np.maximum(1 / precision - noise, 0)
+    group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
+    mean, variance, own = mean[group], variance[group], np.maximum(rows.noise, noise[group])
+    if not grouped:  # Condition again on the row's replicates, by their precision and their sum.
+        replicates = np.bincount(group, 1 / own)[group] - 1 / own
+        errors = ((rows.y - mean).T / own).T
+        sums = np.zeros((teacher.size, *errors.shape[1:]))
+        np.add.at(sums, group, errors)
+        variance = variance / (1 + variance * np.maximum(replicates, 0))
+        mean = mean + (variance * (sums[group] - errors).T).T
+    return HeldOutPredictions(rows.x, rows.y, mean, variance, own)
+
+
+def whitened_residuals(teacher: KernelPosterior, rows: Rows) -> Floats:
+    """Return the weights that an exact GP on these inputs has for `rows.y`, which may be n x p."""
+    position = np.unique(teacher.points, axis=0, return_inverse=True)[1].ravel()
+    residual = rows.merged().y[position].T - teacher.prior.means(teacher.points)
+    return np.asarray(residual @ teacher.whitener).T
+
+
+def of_sparse_gp(teacher: KernelPosterior, rows: Rows) -> HeldOutPredictions:
+    """Predict some of a sparse GP's rows. Leaving one out divides its error by 1 - leverage."""
+    y, noise = rows.y, rows.noise
+    at = teacher.marginals(NUMPY, rows.x)
+    of_weights = NUMPY.sum_squares(at.state.phi @ teacher.factor)[:, 0]
+    kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
+    variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
+    return HeldOutPredictions(rows.x, y, y - (y - at.mean[:, 0]) / kept, variance, noise)
