@@ -126,7 +126,7 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         """
         x, xp, rows = self._transform(X), self._xp(X), self._fantasies
         x = stacked(rows.x, x) if rows else x
-        inside = not (self._domain.offset(NUMPY, xp.numpy(x)) != 0).any()
+        inside = bool(self._domain.transformed.contains(xp.numpy(x)).all())
         stated = isinstance(observation_noise, torch.Tensor)
         if not stated:
             own = self._likelihoods.noise_variances
@@ -167,7 +167,7 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         for posterior, noise in zip(
             self._posteriors, self._likelihoods.noise_variances, strict=True
         ):
-            at = posterior.marginals(NUMPY, self._domain.bounds.T)
+            at = posterior.marginals(NUMPY, self._domain.transformed.bounds.T)
             least = noise + _LEAST_VARIANCE_IN_FLOAT32 * posterior.variance_scale(NUMPY, at)
             if (np.finfo(np.float32).eps * np.abs(at.mean) > np.sqrt(least) / 10).any():
                 return False
@@ -187,7 +187,7 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         self._domain.inputs.require_positive(xp.numpy(X), "X")
         x: torch.Tensor = self._domain.transform(xp, as_indices(xp, X.double(), self._codes, d))
         if self._domain.inputs.categorical:
-            self._require_levels(X, self._domain.offset(NUMPY, xp.numpy(x)) != 0)
+            self._require_levels(X, self._domain.transformed.offset(NUMPY, xp.numpy(x)) != 0)
         return x
 
     def _require_levels(self, X: torch.Tensor, outside: NDArray[np.bool_]) -> None:
