@@ -22,6 +22,9 @@ from tests.oracle import ONE_POINT
 from tests.service.harness import PATIENCE, ROOT, Service, environment, missing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A guide's Python and shell steps depend on each other, so one test runs them together.
+GUIDES = [page for page in PAGES if page.name.startswith("how-to-")]
+REFERENCES = [page for page in PAGES if page not in GUIDES]
 LIMITS = {
     "FILE_BYTES": "Bytes in a table",
     "ROWS": "Rows",
@@ -66,7 +69,7 @@ def python_in(page):
 
 
 def commands_in(page):
-    """Those that use the product. Installing, deploying and benchmarks are left to their tests."""
+    """Return the commands that use the product. Other tests cover installing and deploying."""
     commands, pending = [], ""
     for block in re.findall(r"```sh\n(.*?)```", text_of(page), re.DOTALL):
         for line in block.splitlines(keepends=True):
@@ -108,42 +111,65 @@ def service(model, tmp_path_factory):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """The reader's clone, as far as the examples need it."""
+    """Work in a folder that has as much of the reader's clone as the examples need."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("DISTILL_TOKEN", raising=False)
     return tmp_path
 
 
-def at(service, code):
-    """The usual address may be the reader's own service, which no test may touch."""
+def pointed_at(service, code):
+    """Replace the default address in `code`, since the reader's own service may be there."""
     return re.sub(r"(127\.0\.0\.1|localhost):8000", service.url.removeprefix("http://"), code)
+
+
+def run_shell(service, commands):
+    """Run `commands` against `service`, and fail if one fails or gets an HTTP error."""
+    for program, package in (("curl", "curl"), ("cc", "gcc")):
+        if commands.startswith(f"{program} ") and not shutil.which(program):
+            missing(program, f"apt-get install {package}")
+    env = environment(url=service.url)
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    script = f'curl() {{ command curl --fail-with-body "$@"; }}\n{pointed_at(service, commands)}'
+    shell = ["bash", "-e", "-o", "pipefail", "-c", script]
+    done = subprocess.run(shell, env=env, capture_output=True, text=True, timeout=2 * PATIENCE)
+    assert done.returncode == 0, f"{commands}\n{done.stdout}{done.stderr}"
 
 
 @pytest.mark.filterwarnings("ignore::distill.DistillWarning")
 # The examples are unseeded, and BoTorch announces it when a line search makes it start again.
 @pytest.mark.filterwarnings("ignore:Optimization failed:RuntimeWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in REFERENCES if python_in(page)], ids=name_of)
 def test_a_pages_python_runs_in_order(page, service, folder, monkeypatch):
     monkeypatch.setenv("DISTILL_URL", service.url)
-    exec(at(service, python_in(page)), {})
+    exec(pointed_at(service, python_in(page)), {})
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in REFERENCES if commands_in(page)], ids=name_of)
 def test_a_pages_commands_run_in_order(page, service, folder):
-    if not shutil.which("curl"):
-        missing("curl", "apt-get install curl")
-    env = environment(url=service.url)
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     for command in commands_in(page):
         if "JOB_ID" in command:
             command = command.replace("JOB_ID", service.client.jobs()[0].id)
-        script = f'curl() {{ command curl --fail-with-body "$@"; }}\n{at(service, command)}'
-        shell = ["bash", "-o", "pipefail", "-c", script]
-        done = subprocess.run(shell, env=env, capture_output=True, text=True, timeout=2 * PATIENCE)
-        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+        run_shell(service, command)
     for job in service.client.jobs():
         assert service.finished(job.id)["state"] == "succeeded"
+
+
+@pytest.mark.filterwarnings("ignore::distill.DistillWarning")
+@pytest.mark.parametrize("page", GUIDES, ids=name_of)
+def test_a_guide_works_from_start_to_end(page, service, folder, monkeypatch):
+    """Run every block in order, except those that install the project or start the service."""
+    monkeypatch.setenv("DISTILL_URL", service.url)
+    namespace = {}
+    for language, code in re.findall(r"```(\w*)\n(.*?)```", text_of(page), re.DOTALL):
+        if language == "python":
+            exec(pointed_at(service, code), namespace)
+        elif language == "c":  # The block's first comment is the name of its file.
+            (folder / re.match(r"/\* (\S+) \*/", code)[1]).write_text(code, encoding="utf-8")
+        else:
+            assert language == "sh"
+            if not code.startswith(("make install", ".venv/bin/gp-distill serve")):
+                run_shell(service, code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -178,7 +204,7 @@ def test_every_limit_has_its_row_with_its_value():
 
 
 def test_the_public_interface_is_the_recorded_one():
-    """A change is recorded on purpose, as `tests/public.py` says, so that review sees it."""
+    """A change must be recorded by hand, as `tests/public.py` explains, so review sees it."""
     assert public.lines() == public.recorded()
 
 
@@ -188,7 +214,7 @@ def test_the_public_interface_is_the_recorded_one():
     ids=["python", "report"],
 )
 def test_every_public_name_is_explained(items, pages):
-    # The last word of each path, and the keywords that a call names.
+    # The names to explain are the last word of each dotted path, and each call's keywords.
     names = {name for item in items() for name in re.findall(r"\w+(?=$|[(=])", item)}
     assert not unmentioned(names, *pages)
 
