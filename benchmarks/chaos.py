@@ -1,7 +1,7 @@
-"""Jobs, predictions and observations while APIs, workers and training are killed at random.
+"""Run jobs, predictions and observations while killing APIs, workers and training at random.
 
-Everything that the service acknowledged is then checked against what it holds, and every
-prediction against a dense solve for the version that it named.
+Everything that the service acknowledged is then checked against what it holds, and every prediction
+against a dense solve for the version that it named.
 """
 
 import itertools
@@ -32,13 +32,16 @@ from distill.hosting import HostedModel
 
 T = TypeVar("T")
 
-_WORKERS, _REPLICAS, _NAMES = 3, 2, 10
+_WORKERS = 3
+_REPLICAS = 2
+_MODEL_NAMES = 10
 _NOISE = 0.25
-_OBSERVATIONS_A_MODEL = 250
-# So fast that a re-distillation's version is stale, at 64 observations, before it is published.
-_ROWS_A_CALL, _CALL_SECONDS = 10, 0.1
-_BACKLOG = 4
-_PATIENCE_SECONDS = 600
+_OBSERVATIONS_PER_MODEL = 250
+# At this rate a re-distillation's version is stale, at 64 observations, before it is published.
+_ROWS_PER_CALL = 10
+_CALL_SECONDS = 0.1
+_BACKLOG = 4  # The next kill waits until no more than this many jobs are unfinished.
+_TIMEOUT_SECONDS = 600
 _FAULTS = (
     "Jobs lost",
     "Re-distillations failed",
@@ -51,12 +54,13 @@ _FAULTS = (
 
 
 def spec(y: float) -> dict[str, Any]:
-    """A GP of one point, whose answers tell which job made it."""
+    """Return the spec of a GP with the one observation `y`, so its answers identify its job."""
     gp = {"kernel": {"type": "rbf"}, "noise_variance": _NOISE, "bounds": [[-10, 10]]}
     return {**gp, "x": [[0.0]], "y": [y]}
 
 
-def exact(rows: list[tuple[float, float]], at: float) -> tuple[float, float]:
+def exact_posterior(rows: list[tuple[float, float]], at: float) -> tuple[float, float]:
+    """Return the posterior mean and latent variance at `at`, given the (x, y) pairs `rows`."""
     x, y = np.array(rows).T
     k = np.exp(-0.5 * (x - at) ** 2)
     weights = np.linalg.solve(np.exp(-0.5 * (x[:, None] - x) ** 2) + _NOISE * np.eye(len(x)), k)
@@ -64,14 +68,14 @@ def exact(rows: list[tuple[float, float]], at: float) -> tuple[float, float]:
 
 
 def wait_for(condition: Callable[[], object]) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not (met := bool(condition())) and time.monotonic() < deadline:
         time.sleep(0.3)
     return met
 
 
 class Cluster:
-    """Replicas and workers on one database. Whatever is killed is started again."""
+    """API replicas and workers on one database. Whatever is killed is started again."""
 
     def __init__(self, folder: Path, database: str | None) -> None:
         self._log = folder / "log"
@@ -91,17 +95,18 @@ class Cluster:
 
     def call(self, request: Callable[[distill.Client], T]) -> T:
         """Repeat `request` at any replica until one answers, as behind a load balancer."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while True:
             try:
                 return request(random.choice(self._clients))
             except distill.DistillError as error:
-                passing = error.code in ("unreachable", "database_unavailable")
-                if not passing or time.monotonic() > deadline:
+                transient = error.code in ("unreachable", "database_unavailable")
+                if not transient or time.monotonic() > deadline:
                     raise
             time.sleep(0.05)
 
     def kill(self, rng: random.Random) -> None:
+        """Kill a random API or worker and restart it, or kill a worker's training process."""
         i = rng.randrange(len(self._processes))
         children = psutil.Process(self._processes[i].pid).children(recursive=True)
         self._children += children
@@ -116,7 +121,7 @@ class Cluster:
         self.kills["API" if i < _REPLICAS else "worker"] += 1
 
     def stop(self) -> int:
-        """End every process, and count the children that outlive theirs."""
+        """End every process, and return the number of children that outlive their parents."""
         for process in self._processes:
             if process.poll() is None:
                 self._children += psutil.Process(process.pid).children(recursive=True)
@@ -134,23 +139,24 @@ class Cluster:
 
 
 class Callers:
-    """The service's users, who write down all that it acknowledges."""
+    """The service's clients, which record everything that it acknowledges."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._call = cluster.call
         self._prefix = f"chaos-{uuid.uuid4().hex[:8]}"
         # No smaller student meets this target, so each stays the whole teacher, and exact.
-        self._blank = distill.train(spec(0), features="kernel", target_kl=0)
-        self._answerable: list[str] = []
-        self.enough = threading.Event()
+        self._initial_model = distill.train(spec(0), features="kernel", target_kl=0)
+        self._published: list[str] = []
+        self.stopping = threading.Event()
         self.jobs: dict[str, float] = {}
         self.unfinished: set[str] = set()
         self.observed: dict[str, list[tuple[float, float]]] = {}
         self.answers: list[tuple[str, int, float, float, float]] = []
 
     def submit(self) -> None:
-        y, key = len(self.jobs) + 1.0, uuid.uuid4().hex
-        name = f"{self._prefix}-{len(self.jobs) % _NAMES}"
+        y = len(self.jobs) + 1.0
+        key = uuid.uuid4().hex
+        name = f"{self._prefix}-{len(self.jobs) % _MODEL_NAMES}"
         job = self._call(lambda client: client.distill(spec(y), name, idempotency_key=key))
         self.jobs[job.id] = y
         self.unfinished.add(job.id)
@@ -162,38 +168,38 @@ class Callers:
                 self.unfinished.remove(job_id)
             if job.state == "succeeded":
                 self._predict(job.name, job.version)
-                self._answerable.append(job.name)
+                self._published.append(job.name)
         return len(self.unfinished)
 
     def keep_predicting(self) -> None:
-        while not self.enough.wait(0.1):
-            if self._answerable:
-                self._predict(random.choice(self._answerable[-20:]))
+        while not self.stopping.wait(0.1):
+            if self._published:
+                self._predict(random.choice(self._published[-20:]))
 
     def keep_observing(self) -> None:
-        """A steady feed to one model after another, each once the last has been distilled in."""
+        """Feed observations to one model after another, waiting for each one's jobs to end."""
         for number in itertools.count():
             self._observe(name := f"{self._prefix}-observed-{number}")
-            wait_for(partial(self._is_at_rest, name))
-            if self.enough.is_set():
+            wait_for(partial(self._has_no_unfinished_job, name))
+            if self.stopping.is_set():
                 return
 
-    def _is_at_rest(self, name: str) -> bool:
+    def _has_no_unfinished_job(self, name: str) -> bool:
         return all(job.finished_at for job in self._call(lambda client: client.jobs(name=name)))
 
     def _observe(self, name: str) -> None:
-        self._call(lambda client: client.upload(self._blank, name))
+        self._call(lambda client: client.upload(self._initial_model, name))
         rows = self.observed[name] = []
         rng = np.random.default_rng(len(self.observed))
 
         def observe(x: Floats, y: Floats, key: str) -> int:
             return self._call(lambda c: c.observe(name, x, y, idempotency_key=key)).version
 
-        while len(rows) < _OBSERVATIONS_A_MODEL and not self.enough.wait(_CALL_SECONDS):
-            x, y = rng.uniform(-10, 10, _ROWS_A_CALL), rng.standard_normal(_ROWS_A_CALL)
+        while len(rows) < _OBSERVATIONS_PER_MODEL and not self.stopping.wait(_CALL_SECONDS):
+            x, y = rng.uniform(-10, 10, _ROWS_PER_CALL), rng.standard_normal(_ROWS_PER_CALL)
             self._predict(name, observe(x, y, uuid.uuid4().hex))
             rows += zip(x.tolist(), y.tolist(), strict=True)
-            self._answerable.append(name)
+            self._published.append(name)
 
     def _predict(self, name: str, version: int | None = None) -> None:
         x = random.uniform(-2, 2)
@@ -202,6 +208,7 @@ class Callers:
 
 
 def audit(client: distill.Client, callers: Callers) -> Counter[str]:
+    """Count the differences between what the callers recorded and what the service holds."""
     counts: Counter[str] = Counter()
     data: dict[tuple[str, int], list[tuple[float, float]]] = {}
     jobs = [job for job in client.jobs() if job.id in callers.jobs]
@@ -221,9 +228,9 @@ def audit(client: distill.Client, callers: Callers) -> Counter[str]:
         counts["Observations lost"] += (Counter(rows) - stored).total()
         counts["Observations doubled"] += (stored - Counter(rows)).total()
         history = client.versions(name)
-        again = sum(version["origin"] == "redistill" for version in history)
-        counts["Re-distillations"] += again
-        counts["Versions doubled"] += again - len(client.jobs(name=name, state="succeeded"))
+        redistilled = sum(version["origin"] == "redistill" for version in history)
+        counts["Re-distillations"] += redistilled
+        counts["Versions doubled"] += redistilled - len(client.jobs(name=name, state="succeeded"))
         failed = client.jobs(name=name, state="failed")
         counts["Re-distillations failed"] += sum(job.code != "crashed" for job in failed)
         counts["Re-distillations that were stale when published"] += sum(
@@ -234,12 +241,15 @@ def audit(client: distill.Client, callers: Callers) -> Counter[str]:
             data[name, version["version"]] = [(0, 0), *rows[: version["observations"]]]
     for name, number, x, *answer in callers.answers:
         known = data.get((name, number))
-        counts["Wrong answers"] += not (known and np.allclose(answer, exact(known, x), atol=1e-5))
+        counts["Wrong answers"] += not (
+            known and np.allclose(answer, exact_posterior(known, x), atol=1e-5)
+        )
     return counts
 
 
-def storm(cluster: Cluster, jobs: int, kills: int, seed: int) -> dict[str, int]:
-    rng, callers = random.Random(seed), Callers(cluster)
+def run_with_kills(cluster: Cluster, jobs: int, kills: int, seed: int) -> dict[str, int]:
+    rng = random.Random(seed)
+    callers = Callers(cluster)
     cluster.await_start()
     with ThreadPoolExecutor() as pool:
         loops = [pool.submit(callers.keep_predicting), pool.submit(callers.keep_observing)]
@@ -247,13 +257,13 @@ def storm(cluster: Cluster, jobs: int, kills: int, seed: int) -> dict[str, int]:
             for kill in range(1, kills + 1):
                 while len(callers.jobs) < jobs * kill / kills:
                     callers.submit()
-                time.sleep(rng.uniform(0, 0.6))  # About as long as a job takes.
+                time.sleep(rng.uniform(0, 0.6))  # A job takes about this long.
                 cluster.kill(rng)
                 print(f"{kill} kills, {len(callers.jobs)} jobs", file=sys.stderr)
                 wait_for(lambda: callers.count_unfinished() <= _BACKLOG)
             wait_for(lambda: not callers.count_unfinished())
         finally:
-            callers.enough.set()
+            callers.stopping.set()
     for loop in loops:
         loop.result()
     wait_for(lambda: not cluster.call(lambda c: c.jobs(state="queued") + c.jobs(state="running")))
@@ -271,7 +281,7 @@ def measure(database: str | None, jobs: int, kills: int, seed: int) -> dict[str,
     with tempfile.TemporaryDirectory() as folder:
         cluster = Cluster(Path(folder), database)
         try:
-            figures = storm(cluster, jobs, kills, seed)
+            figures = run_with_kills(cluster, jobs, kills, seed)
         finally:
             orphans = cluster.stop()
             lines = Path(folder, "log").read_text().splitlines()
@@ -286,8 +296,9 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=33)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    warnings.simplefilter("ignore", distill.DistillWarning)  # Its made-up values are surprising.
-    kind, size = "PostgreSQL" if given.database else "SQLite", (given.jobs, given.kills, given.seed)
+    warnings.simplefilter("ignore", distill.DistillWarning)  # Random values are surprising.
+    kind = "PostgreSQL" if given.database else "SQLite"
+    size = (given.jobs, given.kills, given.seed)
     name = "chaos/" + "-".join(map(str, (kind, *size)))
     figures = given.results.get(name, lambda: measure(given.database, *size))
     print_table(["", kind], ([key, f"{value:,}"] for key, value in figures.items()))

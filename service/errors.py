@@ -1,4 +1,4 @@
-"""The refusals that only a service makes. `service.api.errors` gives each its HTTP status."""
+"""The errors that only the service raises. `service.api.errors` gives each its HTTP status."""
 
 import logging
 import re
@@ -7,12 +7,12 @@ from distill.errors import DistillError, InvalidInput, TooLarge
 
 log = logging.getLogger(__name__)
 
-# Torch, CUDA and ONNX Runtime say this in exceptions of their own.
+# Torch, CUDA and ONNX Runtime do not raise MemoryError, but exceptions with these messages.
 _NO_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc|Failed to allocate")
 
 
 class Malformed(InvalidInput):
-    """A request body that cannot be read at all."""
+    """The request's body cannot be parsed at all."""
 
     code = "malformed_request"
 
@@ -38,24 +38,28 @@ class QueueFull(DistillError):
 
 
 class Unavailable(DistillError):
-    """The database, as a rule, cannot be used just now. The same request may work later."""
+    """The database or a helper cannot be used just now. The same request may work later."""
 
     code = "database_unavailable"
 
 
 class Damaged(DistillError):
-    """What is stored is not what was written."""
+    """Stored data is missing, or fails its checksum."""
 
     code = "damaged"
 
 
 def as_refusal(error: Exception, job: str = "") -> DistillError:
-    """What to tell a caller, or the owner of `job`, about any exception."""
+    """Convert any exception to the error that a caller, or the owner of `job`, is shown.
+
+    An unexpected exception is logged with its traceback.
+    """
     if isinstance(error, DistillError):
         return error
     if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
         return TooLarge("ran out of memory; send fewer rows", code="out_of_memory")
-    log.error("%sfailed unexpectedly", job and f"job={job} ", exc_info=error)
+    prefix = f"job={job} " if job else ""
+    log.error("%sfailed unexpectedly", prefix, exc_info=error)
     return DistillError(
         f"an unexpected {type(error).__name__}: {error}. The service's log has the traceback",
         code="internal_error",

@@ -1,6 +1,7 @@
-"""One log for the API, the workers and their children, on standard error.
+"""Logging to standard error, for the API, the workers and their children.
 
-A message begins with its fields, as in `job=ID model=NAME started attempt 1`.
+A message begins with its fields, as in `job=ID model=NAME queued to distill`. The JSON format moves
+them to keys of their own.
 """
 
 import json
@@ -11,11 +12,13 @@ from typing import Any
 
 from distill.errors import printable
 
-_QUIET = ("alembic", "dbos", "uvicorn")
+_VERBOSE_LIBRARIES = ("alembic", "dbos", "uvicorn")
 _FIELD = re.compile(r"(job|model|worker|api)=(\S+) ")
 
 
-class _TextLines(logging.Formatter):
+class _TextFormatter(logging.Formatter):
+    """A formatter that escapes control characters, so that no name can steer a terminal."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
 
@@ -23,11 +26,13 @@ class _TextLines(logging.Formatter):
         return "\n".join(map(printable, super().formatException(ei).split("\n")))
 
 
-class _JsonLines(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields, message = {}, record.getMessage().encode(errors="replace").decode()
+        fields = {}
+        message = record.getMessage().encode(errors="replace").decode()
         while field := _FIELD.match(message):
-            fields[field[1]], message = field[2], message[field.end() :]
+            fields[field[1]] = field[2]
+            message = message[field.end() :]
         if record.exc_info:
             trace = self.formatException(record.exc_info)
             fields["traceback"] = trace.encode(errors="replace").decode()
@@ -38,20 +43,20 @@ class _JsonLines(logging.Formatter):
             "process": record.process,
             "message": message,
         }
-        # The standard writer escapes all but printable ASCII, so no name can steer a terminal.
+        # `json.dumps` escapes all but printable ASCII, so no name can steer a terminal.
         return json.dumps(line | fields, separators=(",", ":"))
 
 
 def configure(level: str, log_format: str) -> None:
     handler = logging.StreamHandler()
-    text = _TextLines("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
-    handler.setFormatter(_JsonLines() if log_format == "json" else text)
+    text = _TextFormatter("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(level=level.upper(), handlers=[handler])
     logging.captureWarnings(True)
-    for name in _QUIET:
+    for name in _VERBOSE_LIBRARIES:
         logging.getLogger(name).setLevel(logging.WARNING)
     # DBOS adds a handler with a format of its own, unless it finds one.
     logging.getLogger("dbos").handlers = [logging.NullHandler()]
     logging.getLogger("dbos").propagate = True
-    # It logs each malformed upload, which the caller is told about anyway.
+    # This library logs each malformed upload, which the caller is told about anyway.
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)

@@ -1,7 +1,7 @@
-"""`gp-distill serve`: the API, and its workers beside it.
+"""`gp-distill serve`, which runs the API and its workers.
 
-With one API process, it is this one. With more, this one only supervises, and each of them is
-`python -m service.server` on the socket that this one opened.
+A single API runs in this process. With several, this process only supervises, and each API runs as
+`python -m service.server` on the socket that this process opened.
 """
 
 import gc
@@ -40,14 +40,16 @@ from service.storage.database import Database
 
 log = logging.getLogger("service.server")
 
-# For requests to finish, and then to refuse those left, within the 10 s that Docker allows.
-_DRAIN_SECONDS, _REFUSE_SECONDS = 5, 1
-_SIGNAL_SECONDS = 0.1  # How soon a supervisor acts on a signal; its handler may take no lock.
-# Longer than clients keep an idle connection, so that none is closed just as it is used again.
+# At a stop, requests get the first period to finish, and those left are refused in the second.
+# Together they fit in the 10 s that Docker allows.
+_DRAIN_SECONDS = 5
+_REFUSE_SECONDS = 1
+_SIGNAL_POLL_SECONDS = 0.1  # The supervisor polls for signals, since a handler may take no lock.
+# Clients drop an idle connection sooner than this, so none is closed just as it is used again.
 _KEEP_ALIVE_SECONDS = 75
-# The longest that a busy thread keeps the event loop waiting. Python's own is ten times this.
+# A busy thread keeps the event loop waiting this long at most. Python's default is ten times this.
 _SWITCH_SECONDS = 0.0005
-_LISTENER = "GP_DISTILL_LISTENER"
+_LISTENER = "GP_DISTILL_LISTENER"  # This variable gives an API process the socket's descriptor.
 
 
 class _Server(uvicorn.Server):
@@ -67,11 +69,11 @@ class _Server(uvicorn.Server):
         self._context = context
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        # Uvicorn's own would raise the signal again, before the workers have been stopped.
+        # Uvicorn's own handler would raise the signal again, before the workers have been stopped.
         self.should_exit = True
         self._context.closes_at = min(self._context.closes_at, time.monotonic() + _DRAIN_SECONDS)
 
-    def answer_at(self, listener: socket.socket) -> None:
+    def run_on(self, listener: socket.socket) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # A full collection would otherwise walk all that was imported.
         with closing(self._context.helpers), threadpool_limits(1):
@@ -80,14 +82,16 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings) -> None:
     with _listen(settings) as listener, closing(Catalog(settings)) as catalog:
-        # All that a flag can have set, and that would otherwise be read from the environment.
+        # Children read their settings from the environment, so pass on whatever a flag can set.
         flags = ("host", "port", "open", "workers", "api_processes")
         env = {f"DISTILL_{flag.upper()}": str(getattr(settings, flag)) for flag in flags}
         env["DISTILL_DATABASE"] = settings.database_url
-        worker = Role("worker", "service.jobs.worker", env, bury=partial(_retire, catalog.database))
+        worker = Role(
+            "worker", "service.jobs.worker", env, on_crash=partial(_mark_stopped, catalog.database)
+        )
 
         @contextmanager
-        def running(*roles: Role) -> Iterator[None]:
+        def supervising(*roles: Role) -> Iterator[None]:
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             port = listener.getsockname()[1]
             with Supervisor(
@@ -99,8 +103,8 @@ def serve(settings: Settings) -> None:
 
         if settings.api_processes == 1:
             server = _Server(Context(settings, catalog))
-            with server.capture_signals(), running():
-                server.answer_at(listener)
+            with server.capture_signals(), supervising():
+                server.run_on(listener)
             return
         signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -108,16 +112,16 @@ def serve(settings: Settings) -> None:
         with tempfile.TemporaryDirectory(
             prefix="gp-distill-", ignore_cleanup_errors=True
         ) as shared:
-            own = {SHARED_FOLDER: shared, _LISTENER: str(listener.fileno())}
-            api = Role("api", "service.server", env | own, [listener.fileno()])
-            with running(*[api] * settings.api_processes):
+            api_env = env | {SHARED_FOLDER: shared, _LISTENER: str(listener.fileno())}
+            api = Role("api", "service.server", api_env, descriptors=[listener.fileno()])
+            with supervising(*[api] * settings.api_processes):
                 while not signals:
-                    time.sleep(_SIGNAL_SECONDS)
+                    time.sleep(_SIGNAL_POLL_SECONDS)
 
 
-def _retire(database: Database, worker: str) -> None:
+def _mark_stopped(database: Database, worker: str) -> None:
     with suppress(Unavailable), database.write() as connection:
-        workers.retire(connection, worker)
+        workers.mark_stopped(connection, worker)
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -137,25 +141,27 @@ def _require_token_if_reachable(settings: Settings, loopback: bool) -> None:
     """Refuse to serve other machines, directly or through a proxy, without a token or `open`."""
     if settings.token or settings.open:
         return
-    ways_in = [] if loopback else [f"--host: at {settings.host}"]
+    exposures = [] if loopback else [f"--host: at {settings.host}"]
     for name in ("allowed_hosts", "allowed_origins", "root_path"):
         if getattr(settings, name):
-            ways_in.append(f"DISTILL_{name.upper()}: through a proxy,")
-    if ways_in:
+            exposures.append(f"DISTILL_{name.upper()}: through a proxy,")
+    if exposures:
         raise InvalidInput(
-            f"{ways_in[0]} other machines could use and delete every model; set DISTILL_TOKEN, or "
-            "pass --open if that is what you want"
+            f"{exposures[0]} other machines could use and delete every model; set DISTILL_TOKEN, "
+            "or pass --open if that is what you want"
         )
 
 
 def _run_supervised(name: str) -> None:
-    shared, let_go = Path(os.environ[SHARED_FOLDER]), threading.Event()
+    """Run one of several API processes, on the socket that the supervisor opened."""
+    shared = Path(os.environ[SHARED_FOLDER])
+    told_to_stop = threading.Event()
 
     def stop() -> None:
-        let_go.set()
+        told_to_stop.set()
         os.kill(os.getpid(), signal.SIGTERM)
 
-    supervisor.supervised(stop)
+    supervisor.attach(stop)
     settings = Settings.load()
     logs.configure(settings.log_level, settings.log_format)
     try:
@@ -165,8 +171,9 @@ def _run_supervised(name: str) -> None:
         sys.exit(1)
     with closing(catalog), socket.socket(fileno=int(os.environ[_LISTENER])) as listener:
         log.info("api=%s is answering", name)
-        _Server(Context(settings, catalog, shared)).answer_at(listener)
-    if let_go.is_set():  # All are stopping, and a supervisor that was killed cannot do this.
+        _Server(Context(settings, catalog, shared)).run_on(listener)
+    if told_to_stop.is_set():
+        # All API processes are stopping, and a killed supervisor cannot remove the folder.
         shutil.rmtree(shared, ignore_errors=True)
 
 

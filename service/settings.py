@@ -1,4 +1,4 @@
-"""Every setting. Each is a `DISTILL_*` environment variable; see docs/operations.md."""
+"""The service's settings. Each is a `DISTILL_*` environment variable; see docs/operations.md."""
 
 import re
 from pathlib import Path
@@ -21,11 +21,11 @@ _PREFIX = "DISTILL_"
 _DATABASE_FILE = "gp-distill.sqlite"
 
 
-def _words(value: Any) -> Any:
+def _split_list(value: Any) -> Any:
     return value.lower().replace(",", " ").split() if isinstance(value, str) else value
 
 
-Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)]
+CommaSeparated = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split_list)]
 
 
 class Settings(BaseSettings):
@@ -40,8 +40,8 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     predict_token: SecretStr | None = None
     open: bool = False
-    allowed_hosts: Words = ()
-    allowed_origins: Words = ()
+    allowed_hosts: CommaSeparated = ()
+    allowed_origins: CommaSeparated = ()
     root_path: str = ""
 
     max_upload_bytes: int = Field(limits.FILE_BYTES, ge=1)
@@ -68,42 +68,44 @@ class Settings(BaseSettings):
 
     @field_validator("port", mode="before")
     @classmethod
-    def _not_a_link(cls, port: Any) -> Any:
+    def _ignore_kubernetes_link(cls, port: Any) -> Any:
         # Kubernetes gives every pod DISTILL_PORT=tcp://... if a Service is named `distill`.
         linked = isinstance(port, str) and port.startswith("tcp://")
         return cls.model_fields["port"].default if linked else port
 
     @field_validator("root_path")
     @classmethod
-    def _is_a_prefix(cls, path: str) -> str:
+    def _check_root_path(cls, path: str) -> str:
         if not re.fullmatch(r"(/[\w.~-]+)*/?", path, re.ASCII):
             raise ValueError("expected a path such as /gp, of letters, digits, '.', '_' and '-'")
         return path.rstrip("/")
 
     @field_validator("token", "predict_token")
     @classmethod
-    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+    def _check_token_characters(cls, token: SecretStr | None) -> SecretStr | None:
         if token and not all("!" <= letter <= "~" for letter in token.get_secret_value()):
             raise ValueError("a token is printable ASCII without spaces")
         return token
 
     @field_validator("predict_token")
     @classmethod
-    def _is_the_lesser(cls, token: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+    def _require_separate_main_token(
+        cls, token: SecretStr | None, info: ValidationInfo
+    ) -> SecretStr | None:
         if token and info.data.get("token") in (None, token):
             raise ValueError("needs a DISTILL_TOKEN beside it, and a different one")
         return token
 
     @classmethod
     def load(cls, **flags: Any) -> Self:
-        """The environment's settings, overridden by the flags that were given."""
+        """Read the settings from the environment. A flag that is not None beats its variable."""
         given = {name: value for name, value in flags.items() if value is not None}
         if "data" in given:
-            given.setdefault("database", None)
+            given.setdefault("database", None)  # The flag --data beats DISTILL_DATABASE too.
         try:
             return cls(**given)
         except ValidationError as error:
-            # Without the offending value, which may be a secret.
+            # The message leaves out the offending value, which may be a secret.
             first = error.errors()[0]
             name = str(first["loc"][0])
             source = f"--{name.replace('_', '-')}" if name in given else _PREFIX + name.upper()

@@ -1,1 +1,1 @@
-"""The way of a job: submission -> catalog -> queue -> worker -> attempt -> child -> catalog."""
+"""A job goes submission -> catalog -> queue -> worker -> attempt -> tasks -> catalog."""

@@ -31,17 +31,25 @@ from service.storage.versions import Loaded, Origin, Version
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 60  # So that each refused observation does not start a job that fails again.
-_NO_RECEIPT: dict[str, Any] = {"ids": [], "surprise": [], "warnings": []}  # As version 1 kept.
-_RETRY_GROWTH = 2  # So that failed re-distillations number only the logarithm of the observations.
+# After an automatic re-distillation has failed, the next waits until the pending observations have
+# grown by this factor. Failures then number only the logarithm of the observations.
+_RETRY_GROWTH = 2
+# A model that takes no more observations waits this long instead, so that each refused observation
+# does not start a job that fails again.
+_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class ObservedVersion:
-    """The version that holds an observation, and its re-distillation if it needs one.
+    """The outcome of observing.
 
-    `loaded` is None if an earlier request with the same key made the version. `receipt` has the
-    `ids`, `surprise` and `warnings` of the new rows, and the number `skipped` as repeats.
+    Attributes:
+        head: the model's row.
+        row: the version that holds the observations.
+        loaded: that version in memory, or None if an earlier request with the same key made it.
+        redistillation: the job that is to distil the version again, if it needs one.
+        receipt: the `ids`, `surprise` and `warnings` of the new rows, and the number `skipped` as
+            repeats.
     """
 
     head: Head
@@ -65,11 +73,15 @@ class Catalog:
         self.database.close()
 
     def repeated(self, key: Key | None) -> JobRow | None:
-        """The job that `key` has made already. Otherwise there must be room for a new one."""
+        """Return the job that `key` has already made, or None if a new one may be submitted.
+
+        Raise `QueueFull` if there is no room for a new one.
+        """
         with self.database.read() as connection:
             return self._admit(connection, key)
 
     def submit(self, accepted: Accepted, content: IO[bytes], key: Key | None) -> JobRow:
+        """Store the upload `content` and queue its job, unless `key` has already made one."""
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             if job := self._admit(connection, key):
                 return job
@@ -87,10 +99,10 @@ class Catalog:
             self._enqueue(connection, job, key)
         return job
 
-    def request_redistillation(self, name: str, key: Key | None, **order: Any) -> JobRow:
-        """`order` has the fields of a `Redistillation` that a caller chooses."""
+    def request_redistillation(self, name: str, key: Key | None, **fields: Any) -> JobRow:
+        """Queue a re-distillation. `fields` are those of `Redistillation` that callers choose."""
         with self.database.write() as connection:
-            if job_id := idempotency.recall(connection, key):
+            if job_id := idempotency.find_answer(connection, key):
                 return jobs.find(connection, job_id)
             models.lock(connection, name)
             row = versions.find(connection, models.find(connection, name))
@@ -101,14 +113,16 @@ class Catalog:
                     "cancel it",
                     code="already_redistilling",
                 )
-            _supersede(connection, name, "a re-distillation that was asked for took its place")
-            job = _create_redistillation(connection, row, automatic=False, **order)
+            _cancel_redistillation(
+                connection, name, "a re-distillation that was asked for took its place"
+            )
+            job = _create_redistillation(connection, row, automatic=False, **fields)
             self._enqueue(connection, job, key)
         return job
 
     def cancel(self, job_id: str) -> JobRow:
         with self.database.write() as connection:
-            with suppress(jobs.Lost):
+            with suppress(jobs.ClaimLost):
                 jobs.cancel(connection, jobs.find(connection, job_id))
             job = jobs.find(connection, job_id)
         if job.state != "cancelled":
@@ -117,7 +131,10 @@ class Catalog:
         return job
 
     def discard_uploads(self) -> None:
-        """Delete those of ended jobs, unless they are to be kept. Retention catches any missed."""
+        """Delete the uploads of ended jobs, unless the settings keep them.
+
+        If the database is unavailable, retention deletes them later.
+        """
         if not self._keeps_uploads:
             with suppress(Unavailable):
                 with self.database.write() as connection:
@@ -125,18 +142,25 @@ class Catalog:
                 blobs.release(self.database, *dropped)
 
     def publish(self, job: JobRow, model: HostedModel) -> JobRow:
-        """Turn a running job's model into a version. Raises `jobs.Lost` if it is too late."""
-        with self._storing(job.name, model) as (connection, student):
-            jobs.require_held(connection, job)
+        """Store a running job's model as a version, and mark the job as succeeded.
+
+        Raise `jobs.ClaimLost` if the job has been cancelled, or has gone to another attempt.
+        """
+        with self._store_student(job.name, model) as (connection, student):
+            jobs.require_claim(connection, job)
             warnings = list(model.fidelity.warnings)
             if job.kind == "redistill":
                 forgot = bool(Redistillation.parse(job.request, "request").forget)
-                row = publishing.carry_over(connection, job.name, model, student, forgot=forgot)
+                row = publishing.add_redistilled(
+                    connection, job.name, model, student, forgot=forgot
+                )
             else:
                 asked = Accepted.parse(job.request, "request")
                 if asked.activate and not asked.replace:  # Observations may have come meanwhile.
                     publishing.require_no_observation_lost(connection, job.name)
-                row = _start_afresh(connection, job.name, model, student, "distill", asked.activate)
+                row = _add_independent(
+                    connection, job.name, model, student, "distill", asked.activate
+                )
                 if asked.activate and versions.observed_since(connection, job.name, job.created_at):
                     warnings.append(
                         "observations that arrived after this job was submitted belong to the "
@@ -150,10 +174,11 @@ class Catalog:
     def upload(
         self, name: str, model: HostedModel, *, activate: bool, replace: bool = False
     ) -> tuple[Head, Version]:
-        with self._storing(name, model) as (connection, student):
+        """Store a model that was trained elsewhere as a new version."""
+        with self._store_student(name, model) as (connection, student):
             if activate and not replace:
                 publishing.require_no_observation_lost(connection, name, model)
-            row = _start_afresh(connection, name, model, student, "upload", activate)
+            row = _add_independent(connection, name, model, student, "upload", activate)
             if activate:
                 self._redistill_if_due(connection, row)
             return models.find(connection, name), row
@@ -169,90 +194,113 @@ class Catalog:
         *,
         repeats: Repeats = "skip",
     ) -> ObservedVersion:
-        """Add to whichever version is serving now. `near` is one that was serving a moment ago."""
+        """Add observations to whichever version is serving now, and serve the result.
 
-        def conditioned(base: Loaded) -> tuple[HostedModel, Any]:
+        `near` is a loaded version that was serving a moment ago, and usually still is.
+        """
+
+        def condition(base: Loaded) -> tuple[HostedModel, Any]:
             model, news = base.model.observed(x, y, noise, repeats)
-            costs, advice = model.costs, "Distil it again, and observe less in between."
+            costs = model.costs
+            advice = "Distil it again, and observe less in between."
             needed = costs.model_bytes + costs.graph_bytes
             limits.require(needed, self._memory, "bytes of memory for this model", advice)
             return model.tried(model.observations_since_fit - base.row.observations_since_fit), news
 
         try:
-            return self._observe(near, conditioned, base_version, key)
+            return self._observe(near, condition, base_version, key)
         except TooLarge as refusal:
             if refusal.code == "too_many_observations":
-                self._relieve(near.row.model)
+                self._redistill_full_model(near.row.model)
             raise
 
     def _observe(
         self,
         near: Loaded,
-        conditioned: Callable[[Loaded], tuple[HostedModel, Any]],
+        condition: Callable[[Loaded], tuple[HostedModel, Any]],
         base_version: int | None,
         key: Key | None,
     ) -> ObservedVersion:
-        # Before the transaction, which this would hold up. A refusal is met again within it,
-        # unless the request turns out to be a repeat.
-        name, made = near.row.model, None
+        # Conditioning is slow, so it is tried before the transaction. If it fails, it is repeated
+        # inside and raises there, unless the request turns out to be a repeat of an earlier one.
+        name = near.row.model
+        conditioned = None
         with suppress(DistillError):
-            made = conditioned(near)
+            conditioned = condition(near)
         with self.database.write() as connection:
-            earlier = idempotency.recall(connection, key)
+            earlier = idempotency.find_answer(connection, key)
             models.lock(connection, name)
             head = models.find(connection, name)
             if earlier:
-                receipt, row = earlier.pop("receipt", _NO_RECEIPT), Version(**earlier)
-                job = _last_redistillation(connection, name) if _is_due(row) else None
-                return ObservedVersion(head, row, None, job, receipt)
+                receipt = earlier.pop("receipt")
+                row = Version(**earlier)
+                job = _last_redistillation(connection, name) if _needs_redistillation(row) else None
+                return ObservedVersion(
+                    head=head, row=row, loaded=None, redistillation=job, receipt=receipt
+                )
             parent = versions.find(connection, head)
             if base_version not in (None, parent.version):
                 raise Conflict(
                     f"base_version: {base_version} is not serving; {parent.version} is",
                     code="version_conflict",
                 )
-            if made is None or near.row != parent:
-                made = conditioned(versions.load(connection, parent, near=near))
-            model, row = made[0].numbered_from(made[1], head.next_id), parent
-            receipt = model.receipt(made[1])
+            if conditioned is None or near.row != parent:
+                conditioned = condition(versions.load(connection, parent, near=near))
+            model, news = conditioned
+            model = model.numbered_from(news, head.next_id)
+            receipt = model.receipt(news)
+            row = parent
             if receipt["ids"]:  # If every row was a repeat, the serving version stays.
                 head, row = publishing.add_observed(connection, parent, model)
-            idempotency.remember(connection, key, vars(row) | {"receipt": receipt})
+            idempotency.store_answer(connection, key, vars(row) | {"receipt": receipt})
             job = self._redistill_if_due(connection, row)
-        return ObservedVersion(head, row, Loaded(row, model), job, receipt)
+        return ObservedVersion(
+            head=head, row=row, loaded=Loaded(row, model), redistillation=job, receipt=receipt
+        )
 
-    def _relieve(self, name: str) -> None:
-        """A model that takes no more observations would never be distilled again by itself."""
-        with self._changing(name) as (connection, head):
+    def _redistill_full_model(self, name: str) -> None:
+        """Queue a re-distillation of a model that has refused an observation for being full.
+
+        Only an accepted observation starts one otherwise, so the model would stay full for ever.
+        """
+        with self._lock_model(name) as (connection, head):
             self._redistill_if_due(connection, versions.find(connection, head), full=True)
 
     def serve(self, name: str, version: int) -> Head:
-        with self._changing(name) as (connection, head):
+        """Make `version` the serving version."""
+        with self._lock_model(name) as (connection, head):
             versions.find(connection, head, version)
-            _supersede(connection, name, f"version {version} was chosen to serve")
+            _cancel_redistillation(connection, name, f"version {version} was chosen to serve")
             return models.serve(connection, name, version)
 
     def delete_version(self, name: str, version: int, *, scrub: bool = True) -> Head:
-        """Delete a version. With `scrub`, a student's last one leaves no trace in a SQLite file."""
-        with self._changing(name) as (connection, head):
+        """Delete a version that is not serving.
+
+        With `scrub`, deleting the last version of a student also rewrites a SQLite file, so that no
+        trace of it is left.
+        """
+        with self._lock_model(name) as (connection, head):
             if version == head.serving:
                 raise Conflict(
                     f"version: {version} is serving; serve another first, or delete the model",
                     code="version_is_serving",
                 )
             unused = versions.delete(connection, versions.find(connection, head, version))
-            head = models.count_deletion(connection, name)
+            head = models.record_deletion(connection, name)
         blobs.release(self.database, *unused)
         if scrub and unused:
             self.database.scrub()
         return head
 
     def delete_model(self, name: str) -> Head | None:
-        """Erase a model's versions and all that its jobs hold. Gives None if it had only jobs.
+        """Erase a model's versions and all the data that its jobs hold.
 
-        Its unfinished jobs are cancelled, or they would bring it back.
+        Its unfinished jobs are cancelled, or they would bring it back. Return its row, or None if
+        it had only jobs.
         """
-        head, unused, erased = None, [], []
+        head = None
+        unused: list[str] = []
+        erased: list[JobRow] = []
         with self.database.write() as connection:
             models.lock(connection, name)
             if models.is_name(name):
@@ -260,22 +308,26 @@ class Catalog:
             if not erased or versions.numbers(connection, name):
                 models.find(connection, name)
                 unused = versions.delete_all(connection, name)
-                idempotency.forget_observations(connection, name)
+                idempotency.delete_observation_answers(connection, name)
                 models.serve(connection, name, None)
-                head = models.count_deletion(connection, name)
+                head = models.record_deletion(connection, name)
         blobs.release(self.database, *unused, *(job.payload for job in erased))
         self.database.scrub()
         return head
 
     @contextmanager
-    def _changing(self, name: str) -> Iterator[tuple[sa.Connection, Head]]:
+    def _lock_model(self, name: str) -> Iterator[tuple[sa.Connection, Head]]:
+        """Open a transaction that holds the model's lock, and yield it with the model's row."""
         with self.database.write() as connection:
             models.lock(connection, name)
             yield connection, models.find(connection, name)
 
     @contextmanager
-    def _storing(self, name: str, model: HostedModel) -> Iterator[tuple[sa.Connection, str]]:
-        """A transaction in which `model`'s student is stored under the locked name."""
+    def _store_student(self, name: str, model: HostedModel) -> Iterator[tuple[sa.Connection, str]]:
+        """Store `model`'s student in a transaction that holds the model's lock.
+
+        Yield the transaction and the student's id.
+        """
         content = io.BytesIO(model.student_file())
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             models.lock(connection, name)
@@ -283,7 +335,8 @@ class Catalog:
             yield connection, blob
 
     def _admit(self, connection: sa.Connection, key: Key | None) -> JobRow | None:
-        if job_id := idempotency.recall(connection, key):
+        """Return the job that `key` has already made. Otherwise raise if the queue is full."""
+        if job_id := idempotency.find_answer(connection, key):
             return jobs.find(connection, job_id)
         lock(connection, "queue")
         if jobs.count_queued(connection, "distill") >= self._max_queued:
@@ -295,30 +348,33 @@ class Catalog:
 
     def _enqueue(self, connection: sa.Connection, job: JobRow, key: Key | None = None) -> None:
         self.queue.enqueue(connection, job)
-        idempotency.remember(connection, key, job.id)
+        idempotency.store_answer(connection, key, job.id)
         log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
 
     def _redistill_if_due(
         self, connection: sa.Connection, row: Version, *, full: bool = False
     ) -> JobRow | None:
-        """The job that is to refresh the serving version `row`, or the one that did not."""
-        if not _is_due(row) or not keeps_its_teacher(
-            versions.describe(connection, row)["fidelity"]
-        ):
+        """Queue a re-distillation of the serving version `row` if it needs one, and return it.
+
+        If the last one is still unfinished, or failed too recently, return that one instead.
+        """
+        if not _needs_redistillation(row):
+            return None
+        if not keeps_its_teacher(versions.describe(connection, row)["fidelity"]):
             return None
         last = _last_redistillation(connection, row.model)
-        if last and (last.active or _too_soon_after(last, row, full)):
+        if last and (last.active or _is_too_soon_to_retry(last, row, full)):
             return last
         job = _create_redistillation(connection, row, automatic=True)
         self._enqueue(connection, job)
         return job
 
 
-def _is_due(row: Version) -> bool:
+def _needs_redistillation(row: Version) -> bool:
     return row.stale or row.refit_due
 
 
-def _start_afresh(
+def _add_independent(
     connection: sa.Connection,
     name: str,
     model: HostedModel,
@@ -326,14 +382,16 @@ def _start_afresh(
     origin: Origin,
     activate: bool,
 ) -> Version:
-    row = publishing.start_afresh(connection, name, model, student, origin, activate)
+    row = publishing.add_independent(connection, name, model, student, origin, activate)
     if activate:
-        _supersede(connection, name, f"version {row.version}, a newer model, is serving")
+        _cancel_redistillation(
+            connection, name, f"version {row.version}, a newer model, is serving"
+        )
     return row
 
 
-def _create_redistillation(connection: sa.Connection, row: Version, **asked: Any) -> JobRow:
-    request = Redistillation(student=row.student, pending=row.observations_since_fit, **asked)
+def _create_redistillation(connection: sa.Connection, row: Version, **fields: Any) -> JobRow:
+    request = Redistillation(student=row.student, pending=row.observations_since_fit, **fields)
     return jobs.create(connection, row.model, "redistill", request.model_dump(mode="json"))
 
 
@@ -341,10 +399,11 @@ def _last_redistillation(connection: sa.Connection, name: str) -> JobRow | None:
     return next(iter(jobs.page(connection, name=name, kind="redistill", limit=1)), None)
 
 
-def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
-    """After a failure or a user's cancelling, wait until the observations have doubled.
+def _is_too_soon_to_retry(ended: JobRow, row: Version, full: bool) -> bool:
+    """Return whether to wait, since an automatic re-distillation failed or a user cancelled it.
 
-    Those of a `full` model cannot, so it waits for a while instead.
+    The wait ends when the pending observations have doubled. Those of a `full` model cannot, so it
+    waits for a fixed time instead.
     """
     if full and (ended.seconds_since_finish or 0) > _RETRY_SECONDS:
         return False
@@ -359,7 +418,8 @@ def _too_soon_after(ended: JobRow, row: Version, full: bool) -> bool:
     )
 
 
-def _supersede(connection: sa.Connection, name: str, reason: str) -> None:
+def _cancel_redistillation(connection: sa.Connection, name: str, reason: str) -> None:
+    """Cancel the model's re-distillation as superseded, if one is unfinished."""
     if last := _last_redistillation(connection, name):
-        with suppress(jobs.Lost):
+        with suppress(jobs.ClaimLost):
             jobs.cancel(connection, last, reason)

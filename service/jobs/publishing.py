@@ -1,4 +1,7 @@
-"""How a model becomes a version. `Catalog` holds the transaction and the lock of its name."""
+"""Storing a model as a new version.
+
+Each function runs in a transaction of `Catalog`, which holds the lock on the model's name.
+"""
 
 import sqlalchemy as sa
 
@@ -12,7 +15,7 @@ from service.storage.versions import Origin, Version
 def require_no_observation_lost(
     connection: sa.Connection, name: str, successor: HostedModel | None = None
 ) -> None:
-    """Raise if the serving version has observations that would stop serving with it.
+    """Raise if the serving version has observations that a new model would lack.
 
     An uploaded `successor` may have them all, as a downloaded and refitted model does.
     """
@@ -32,7 +35,7 @@ def require_no_observation_lost(
     )
 
 
-def start_afresh(
+def add_independent(
     connection: sa.Connection,
     name: str,
     model: HostedModel,
@@ -40,8 +43,8 @@ def start_afresh(
     origin: Origin,
     activate: bool,
 ) -> Version:
-    """Add a version that takes nothing from the earlier ones."""
-    head = models.next_version(connection, name, serve=activate, next_id=model.next_id)
+    """Add a version that shares no student and no observation with the earlier ones."""
+    head = models.allocate_version(connection, name, serve=activate, next_id=model.next_id)
     batch = batches.append(connection, name, None, model.observations)
     return versions.add(connection, head, model, origin=origin, student=student, batch=batch)
 
@@ -49,10 +52,11 @@ def start_afresh(
 def add_observed(
     connection: sa.Connection, parent: Version, model: HostedModel
 ) -> tuple[Head, Version]:
-    """Serve `model`, which is the version `parent` with further observations."""
-    name, added = parent.model, model.observations[parent.observations :]
+    """Add and serve `model`, which is the version `parent` with further observations."""
+    name = parent.model
+    added = model.observations[parent.observations :]
     batch = batches.append(connection, name, parent.batch, added)
-    head = models.next_version(connection, name, serve=True, next_id=model.next_id)
+    head = models.allocate_version(connection, name, serve=True, next_id=model.next_id)
     return head, versions.add(
         connection,
         head,
@@ -64,22 +68,24 @@ def add_observed(
     )
 
 
-def carry_over(
+def add_redistilled(
     connection: sa.Connection, name: str, model: HostedModel, student: str, *, forgot: bool
 ) -> Version:
-    """Serve a re-distilled `model` with all the serving version's observations, late ones too.
+    """Add and serve a re-distilled `model`, with all the serving version's observations.
 
-    If it `forgot` some, it gets batches of its own, in which those are erased. Deleting the
-    earlier versions then removes their values from the database.
+    Those include any that arrived during training. If the job `forgot` some, the version gets
+    batches of its own, in which they are erased. Deleting the earlier versions then removes their
+    values from the database.
     """
     parent = versions.find(connection, models.find(connection, name))
     batch = parent.batch
-    if (seen := batches.read(connection, batch)) is not None:
+    if (observations := batches.read(connection, batch)) is not None:
         if forgot:
-            seen = Observations.concatenate([model.observations, seen[len(model.observations) :]])
-            batch = batches.append(connection, name, None, seen)
-        model = model.with_observations(seen).tried()
-    head = models.next_version(connection, name, serve=True)
+            late = observations[len(model.observations) :]
+            observations = Observations.concatenate([model.observations, late])
+            batch = batches.append(connection, name, None, observations)
+        model = model.with_observations(observations).tried()
+    head = models.allocate_version(connection, name, serve=True)
     return versions.add(
         connection,
         head,

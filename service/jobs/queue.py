@@ -1,34 +1,50 @@
-"""The queue, and the only module that knows DBOS.
+"""The job queue. This is the only module that imports DBOS.
 
-A job's row is the truth about it. A workflow only hands the job's id to one worker, so one too
-many is harmless (it finds nothing to claim), and one that is lost is replaced by the sweeper.
+DBOS gives each queued workflow to one worker, in order, and re-enqueues the workflows of a worker
+that we declare dead. A workflow carries only a job's id; the job's row holds its state. So a
+duplicate workflow is harmless, since it finds nothing to claim, and a missing one can be replaced.
 """
 
-import time
 import uuid
 from collections.abc import Callable, Collection
-from typing import Any, get_args
+from typing import NamedTuple, get_args
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
+from dbos import error as dbos_errors
 
-from service.storage.database import Database, refusing_when_unusable
+from service.errors import Unavailable
+from service.storage.database import Database, translate_errors
 from service.storage.jobs import JobRow, Kind
 
 _APPLICATION = "gp-distill"
 _WORKFLOW = "job"
-# Fixed, since DBOS hands a workflow only to workers of its own version.
+# The version is fixed, since DBOS gives a workflow only to workers of the version that queued it.
 _VERSION = "1"
-_POLL_SECONDS = 0.2  # The most that a job waits for an idle worker; small beside any training.
-_ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-_DELETED_AT_A_TIME = 500  # Well under any database's limit on a statement's parameters.
+_POLL_SECONDS = 0.2  # A job waits this long at most for an idle worker, far less than it trains.
+_UNFINISHED = ["ENQUEUED", "PENDING"]
+_FINISHED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+_DELETE_BATCH_SIZE = 500  # This is well under any database's limit on a statement's parameters.
+
+
+class Workflow(NamedTuple):
+    """An unfinished workflow. `worker` is None until a worker has dequeued it."""
+
+    job_id: str
+    worker: str | None
 
 
 class Queue:
-    """The submitting side."""
+    """A client of the queue, which enqueues and lists workflows but runs none."""
 
     def __init__(self, database: Database) -> None:
-        database.migrate_library(DBOS.migrate)
+        try:
+            database.migrate_library(DBOS.migrate)
+        except dbos_errors.DBOSInitializationError as error:
+            raise Unavailable(
+                f"cannot upgrade the queue's tables in {database}: {error} If no other process is "
+                "migrating them, a pooler has kept the lock; have it reconnect to the server"
+            ) from error
         self._client = DBOSClient(
             system_database_engine=database.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -37,7 +53,10 @@ class Queue:
         )
 
     def enqueue(self, connection: sa.Connection, job: JobRow) -> None:
-        """In the caller's transaction. A job that is queued again keeps its place in the line."""
+        """Enqueue a workflow for `job` in the caller's transaction.
+
+        The job's number is the priority, so a job that is enqueued again keeps its place.
+        """
         self._client.enqueue_in_transaction(
             connection,
             {
@@ -50,46 +69,48 @@ class Queue:
             job.id,
         )
 
-    def holders(self) -> list[tuple[str, str | None]]:
-        """For each unfinished workflow: its job's id, and the worker that took it, if one has."""
+    def list_unfinished(self) -> list[Workflow]:
         return [
-            (w.workflow_id.partition("-")[0], w.executor_id if w.status == "PENDING" else None)
-            for w in self._workflows(["ENQUEUED", "PENDING"])
+            Workflow(
+                job_id=workflow.workflow_id.partition("-")[0],
+                worker=workflow.executor_id if workflow.status == "PENDING" else None,
+            )
+            for workflow in self._list(_UNFINISHED)
         ]
 
-    def clear(self, alive: Callable[[], Collection[str]]) -> None:
-        """Delete the workflows that have ended, or whose workers are not `alive`."""
-        taken, living = self._workflows(["PENDING"]), alive()
-        spent = [w for w in taken if w.executor_id not in living] + self._workflows(_ENDED)
-        ids = [workflow.workflow_id for workflow in spent]
-        for start in range(0, len(ids), _DELETED_AT_A_TIME):
-            with refusing_when_unusable():
-                self._client.delete_workflows(ids[start : start + _DELETED_AT_A_TIME])
+    def delete_finished(self) -> None:
+        ids = [workflow.workflow_id for workflow in self._list(_FINISHED)]
+        for start in range(0, len(ids), _DELETE_BATCH_SIZE):
+            with translate_errors():
+                self._client.delete_workflows(ids[start : start + _DELETE_BATCH_SIZE])
 
     def close(self) -> None:
         self._client.destroy()
 
-    def _workflows(self, states: list[str]) -> list[WorkflowStatus]:
-        """List our own workflows. DBOS also gives those that belong to no named application."""
-        with refusing_when_unusable():
+    def _list(self, states: list[str]) -> list[WorkflowStatus]:
+        """List our own workflows. DBOS also returns those that belong to no named application."""
+        with translate_errors():
             found = self._client.list_workflows(
                 name=_WORKFLOW, status=states, load_input=False, load_output=False
             )
         return [workflow for workflow in found if workflow.application_name == _APPLICATION]
 
 
-def consume(database: Database, worker: str, work: Callable[[str], None]) -> Callable[[], float]:
-    """From now on call `work(job id)` for queued jobs. Gives `_watch_polls`'s function.
+def start_consuming(
+    database: Database, worker: str, run_job: Callable[[str], None], dead_workers: Collection[str]
+) -> None:
+    """Launch DBOS, which from now on calls `run_job(job_id)` in a thread for each dequeued job.
+
+    The workflows of `dead_workers` are recovered straight after the launch, while DBOS waits for
+    its first poll, so that an interrupted job runs before those that were submitted after it.
 
     Each kind of job has a queue of its own, so a warm re-distillation of seconds never waits for
     a distillation of an hour.
     """
-    engine = database.new_engine()
-    silence = _watch_polls(engine)
     DBOS(
         config={
             "name": _APPLICATION,
-            "system_database_engine": engine,
+            "system_database_engine": database.new_engine(),
             # No workflow here waits for a message, and LISTEN cannot pass through a pooler.
             "use_listen_notify": False,
             "application_version": _VERSION,
@@ -103,30 +124,24 @@ def consume(database: Database, worker: str, work: Callable[[str], None]) -> Cal
     # Otherwise DBOS also takes work from every queue that belongs to no named application.
     DBOS.listen_queues(get_args(Kind))
 
-    # A step, since a job may queue its follow-up, which DBOS forbids in a workflow's own body.
-    @DBOS.workflow(name=_WORKFLOW)
+    # The job's row limits the crashes, since DBOS would count clean restarts against its limit.
+    # The job runs as a step because it may enqueue another, which a workflow's body may not do.
+    @DBOS.workflow(name=_WORKFLOW, max_recovery_attempts=None)
     @DBOS.step()
     def workflow(job_id: str) -> None:
-        work(job_id)
+        run_job(job_id)
 
-    with refusing_when_unusable():
+    with translate_errors():
         DBOS.launch()
+        recover(dead_workers)
         for kind in get_args(Kind):
             DBOS.register_queue(kind, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
-    return silence
 
 
-def _watch_polls(engine: sa.Engine) -> Callable[[], float]:
-    """A function for the seconds since all the queues were last polled.
+def recover(dead_workers: Collection[str]) -> None:
+    """Have DBOS re-enqueue the workflows that `dead_workers` had dequeued.
 
-    DBOS polls each queue from a thread of its own, even while the worker is busy, and does not
-    say when that thread hangs or backs off. But each poll names its queue to the database.
+    DBOS must have been launched in this process. Several workers may recover the same one at once.
     """
-    polled = dict.fromkeys(get_args(Kind), -float("inf"))
-
-    @sa.event.listens_for(engine, "after_cursor_execute", named=True)
-    def note(parameters: Any, **_: Any) -> None:
-        values = parameters.values() if isinstance(parameters, dict) else parameters
-        polled.update({kind: time.monotonic() for kind in polled if kind in values})
-
-    return lambda: time.monotonic() - min(polled.values())
+    with translate_errors():
+        DBOS.recover_workflows(list(dead_workers))

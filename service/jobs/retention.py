@@ -13,33 +13,30 @@ log = logging.getLogger(__name__)
 _DAY = 24 * 3600
 
 
-def tidy(catalog: Catalog, settings: Settings) -> None:
-    """Any number of workers may do this at once."""
-    database, job_seconds = catalog.database, settings.keep_jobs_days * _DAY
+def apply(catalog: Catalog, settings: Settings) -> None:
+    """Delete whatever has expired. Any number of workers may do this at once."""
+    database = catalog.database
+    job_seconds = settings.keep_jobs_days * _DAY
     with database.write() as connection:
         idempotency.expire(connection, job_seconds)
     with database.write() as connection:
         uploads = jobs.drop_uploads(connection, min(settings.keep_uploads_days * _DAY, job_seconds))
     blobs.release(database, *uploads)
     with database.write() as connection:
-        jobs.forget(connection, job_seconds)
+        jobs.delete_old(connection, job_seconds)
     if settings.keep_versions is not None:
         _delete_old_versions(catalog, settings.keep_versions)
-    blobs.collect(database)
-
-    def alive() -> set[str]:
-        with database.write() as connection:
-            workers.forget_the_dead(connection)
-            return workers.presumed_alive(connection, silent_too=True)
-
-    catalog.queue.clear(alive)
+    blobs.collect_garbage(database)
+    with database.write() as connection:
+        workers.delete_dead(connection)
+    catalog.queue.delete_finished()
 
 
 def _delete_old_versions(catalog: Catalog, keep: int) -> None:
     with catalog.database.read() as connection:
-        surplus = versions.beyond_newest(connection, keep)
+        surplus = versions.list_beyond_newest(connection, keep)
     for name, version in surplus:
-        with suppress(Conflict, NotFound):  # It serves, or has just been deleted.
+        with suppress(Conflict, NotFound):  # The version is serving, or has just been deleted.
             # Scrubbing rewrites the whole file, which is too slow to do once a minute.
             catalog.delete_version(name, version, scrub=False)
-            log.debug("model=%s version %d is deleted, being old", name, version)
+            log.debug("model=%s version %d was deleted by retention", name, version)

@@ -1,7 +1,7 @@
-"""What a caller asks to have distilled, read from the bytes that were sent.
+"""Reading and checking what a caller asks to have distilled.
 
-The API reads them to refuse what cannot work, and stores them as they came. The training child
-reads them again, with the same code.
+The API reads the caller's bytes to refuse what cannot work, and stores them as they came. The
+training process reads them again, with the same code.
 """
 
 from dataclasses import dataclass
@@ -32,13 +32,13 @@ Name = Annotated[
 
 
 class ServiceOptions(Options):
-    """See docs/options.md. The service runs no method but `fkl`."""
+    """The options of docs/options.md. The service runs no method but `fkl`."""
 
-    method: Literal["fkl"] = Field("fkl", description="The only one that the service runs.")
+    method: Literal["fkl"] = Field("fkl", description="The service runs only this method.")
 
     @field_validator("method", mode="before")
     @classmethod
-    def _no_comparison(cls, value: Any) -> Any:
+    def _refuse_baselines(cls, value: Any) -> Any:
         if value != "fkl" and value in get_args(Options.model_fields["method"].annotation):
             raise ValueError(
                 f"the service runs only 'fkl'; train {value!r} in Python or with `gp-distill "
@@ -54,7 +54,7 @@ class _DistillFields(Record):
 
 
 class DistillBody(_DistillFields):
-    """Exactly one of `dataset` and `gp`."""
+    """A request to distil. Give exactly one of `dataset` and `gp`."""
 
     dataset: DatasetDocument | None = None
     gp: Any = Field(None, description="A GP spec, or a list with one for each output.")
@@ -70,14 +70,14 @@ class UploadForm(TableChoices, _DistillFields):
 
 
 class Envelope(Record):
-    """How to read a job's bytes: as the file `filename` with its `form`, or else as JSON."""
+    """How a job's bytes were sent: as the file `filename` of a `form`, or else as a JSON body."""
 
     filename: str = ""
     form: dict[str, Any] | None = None
 
 
 class Accepted(Record):
-    """A submission that was found sound. It is stored as its job's request."""
+    """A submission that has passed its checks. It is stored as its job's `request`."""
 
     format: Literal[1] = 1
     name: str
@@ -89,41 +89,51 @@ class Accepted(Record):
 
 @dataclass(frozen=True)
 class Submission:
-    order: DistillBody | UploadForm
+    """A parsed submission. `source` is the dataset or the GP spec to distil."""
+
+    fields: DistillBody | UploadForm
     source: Any
 
     @property
     def options(self) -> Options:
-        return self.order.options or Options.parse({}, "options")
+        return self.fields.options or Options.parse({}, "options")
 
 
 def read(content: bytes, envelope: Envelope) -> Submission:
     if envelope.form is not None:
         form = UploadForm.parse(envelope.form, "")
-        return Submission(form, form.read(content, envelope.filename))
+        return Submission(fields=form, source=form.read(content, envelope.filename))
     body = DistillBody.parse(parse_object(content), "")
     if (body.dataset is None) == (body.gp is None):
         got = "neither" if body.gp is None else "both"
         raise InvalidInput(f"dataset, gp: give exactly one of them, got {got}")
-    return Submission(body, body.gp if body.dataset is None else body.dataset.dataset())
+    source = body.gp if body.dataset is None else body.dataset.dataset()
+    return Submission(fields=body, source=source)
 
 
 def check(content: bytes, envelope: Envelope, *, trained_here: bool = False) -> Accepted:
-    """Raise whatever can be known to be wrong without training. See `check_source`."""
+    """Raise for any fault that can be found without training. See `check_source`."""
     submission = read(content, envelope)
-    order, options = submission.order, submission.options
-    warnings = check_source(submission.source, order.bounds, options, trained_here=trained_here)
+    fields = submission.fields
+    options = submission.options
+    warnings = check_source(submission.source, fields.bounds, options, trained_here=trained_here)
     return Accepted(
-        name=order.name,
-        activate=order.activate,
-        replace=order.replace,
+        name=fields.name,
+        activate=fields.activate,
+        replace=fields.replace,
         envelope=envelope,
         warnings=warnings,
     )
 
 
 class Redistillation(Record):
-    """A re-distillation's request: of `student`, which had `pending` observations to take in."""
+    """The stored `request` of a re-distillation job.
+
+    Attributes:
+        automatic: whether the service started the job, and not a caller.
+        student: the id of the student that was serving when the job was queued.
+        pending: the number of observations that this student had not been trained on.
+    """
 
     format: Literal[1] = 1
     automatic: bool

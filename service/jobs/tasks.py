@@ -1,4 +1,4 @@
-"""The training process: the only one in the service that imports torch."""
+"""The training process. It is the only process of the service that imports torch."""
 
 from dataclasses import asdict
 from typing import Any
@@ -11,27 +11,34 @@ from service.processes.children import Facts, Frame, OnProgress
 
 
 def distil(request: Facts, content: bytes, report: OnProgress) -> Frame:
-    given = submission.read(content, submission.Accepted.parse(request, "request").envelope)
+    """Train a model on the upload `content`, and return its file."""
+    accepted = submission.Accepted.parse(request, "request")
+    submitted = submission.read(content, accepted.envelope)
     model = distill.train(
-        given.source,
-        bounds=given.order.bounds,
+        submitted.source,
+        bounds=submitted.fields.bounds,
         progress=lambda step: report(asdict(step)),
-        **given.options.model_dump(exclude_unset=True),
+        **submitted.options.model_dump(exclude_unset=True),
     )
     return {}, model.to_bytes()
 
 
 def redistil(request: Facts, content: bytes, report: OnProgress) -> Frame:
-    order = submission.Redistillation.parse(request, "request")
-    # An uploaded model may have had another method.
-    options: dict[str, Any] = order.options | {"method": "fkl"}
+    """Distil the model file `content` again with its observations, and return the new file."""
+    asked = submission.Redistillation.parse(request, "request")
+    # The service trains only by the fKL, though an uploaded model may have had another method.
+    options: dict[str, Any] = asked.options | {"method": "fkl"}
     model = HostedModel.from_bytes(content)
+    refit = asked.refit
+    if asked.automatic:
+        # This is decided only now, since rows may have come while the job waited. None leaves
+        # the choice to the library.
+        refit = True if model.refits_itself else None
     revised = model.redistill(
-        # As it is now, since rows may have come while the job waited.
-        refit=(model.refits_itself or None) if order.automatic else order.refit,
-        forget=order.forget,
-        confirm=order.confirm,
-        bounds=order.bounds,
+        refit=refit,
+        forget=asked.forget,
+        confirm=asked.confirm,
+        bounds=asked.bounds,
         progress=lambda step: report(asdict(step)),
         **options,
     )

@@ -1,1 +1,1 @@
-"""Processes that do tasks or are kept running, and how none outlives its parent."""
+"""Child processes: pools that run tasks, and a supervisor. No child outlives its parent."""

@@ -1,4 +1,7 @@
-"""Children for an event loop: waiting for one takes a thread, and cancelling ends the child."""
+"""A pool of child processes for an event loop.
+
+Waiting for a child takes a thread, and cancelling the wait kills the child.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -6,22 +9,22 @@ from typing import TypeVar
 import anyio
 
 from service.errors import Unavailable
-from service.processes.children import Child, Children, Crashed, Facts, Frame
+from service.processes.children import Child, ChildPool, Crashed, Facts, Frame
 
 T = TypeVar("T")
 
-NOTICE_SECONDS = 0.05  # How soon abandoned work is noticed: at once, to a person.
+NOTICE_SECONDS = 0.05  # Abandoned work is noticed within this time, which feels immediate.
 
 
-class Helpers(Children):
+class Helpers(ChildPool):
     async def run(self, use: Callable[[Child], T], lane: anyio.CapacityLimiter | None = None) -> T:
-        """Call `use` with a helper, in a thread, when its turn in `lane` has come."""
+        """Call `use` with a helper process, in a thread, once `lane` has room."""
 
-        def borrowing() -> T:
+        def borrow_and_use() -> T:
             with self.borrow() as helper:
                 return use(helper)
 
-        return await anyio.to_thread.run_sync(borrowing, limiter=lane)
+        return await anyio.to_thread.run_sync(borrow_and_use, limiter=lane)
 
     async def ask_any(
         self,
@@ -30,14 +33,15 @@ class Helpers(Children):
         content: Iterable[bytes],
         lane: anyio.CapacityLimiter | None = None,
     ) -> Frame:
+        """Run one task in any free helper, and return its result."""
         return await self.run(lambda helper: ask(helper, task, request, content), lane)
 
 
 def ask(helper: Child, task: str, request: Facts, content: Iterable[bytes]) -> Frame:
-    """From within `Helpers.run`."""
+    """Run a task in `helper`, and return its result. Call this only inside `Helpers.run`."""
     helper.start(task, request, content)
     try:
-        while (frame := helper.answer(NOTICE_SECONDS)) is None:
+        while (frame := helper.wait_for_result(NOTICE_SECONDS)) is None:
             anyio.from_thread.check_cancelled()
     except Crashed as cause:
         raise Unavailable(

@@ -22,27 +22,31 @@ def spawn(
 ) -> subprocess.Popen[bytes]:
     """Run `module` in a process group of its own, so that Ctrl-C reaches only the parent.
 
-    Not in a session of its own: Linux shares the processors between sessions, however nice.
+    The child stays in the parent's session. Linux shares the processors equally between sessions,
+    so in a new one its niceness would have no effect.
     """
     return subprocess.Popen(
-        # -P: a folder named `service` in the working directory must not stand in for ours.
+        # -P keeps a folder named `service` in the working directory from being imported.
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, **_threads(), **(env or {})},
+        env={**os.environ, **_thread_limit(), **(env or {})},
         pass_fds=descriptors,
         process_group=0,
     )
 
 
-def _threads() -> dict[str, str]:
-    """Numeric libraries count the machine's cores, whatever a container's quota is."""
+def _thread_limit() -> dict[str, str]:
+    """Return the variables that hold numeric libraries to a container's CPU quota.
+
+    Left alone, they start a thread for each of the machine's cores.
+    """
     allowed = machine.threads()
     return {"OMP_NUM_THREADS": str(allowed)} if allowed < (os.cpu_count() or 1) else {}
 
 
-def let_go(process: subprocess.Popen[bytes]) -> None:
-    """Tell a child what its parent's death would."""
+def close_stdin(process: subprocess.Popen[bytes]) -> None:
+    """Close a child's standard input, which tells it to stop as its parent's death would."""
     assert process.stdin is not None
     with suppress(OSError):
         process.stdin.close()

@@ -1,4 +1,4 @@
-"""Keeps the processes of `gp-distill serve` running: its workers, and any further APIs."""
+"""The supervisor keeps the workers and API processes of `gp-distill serve` running."""
 
 import io
 import logging
@@ -17,44 +17,49 @@ from service.processes import spawning
 
 log = logging.getLogger(__name__)
 
-_WATCH_SECONDS = 0.1  # How soon a process is told that the service is stopping.
-_PULSE_SECONDS = 0.25  # Several within the shortest timeout, of a second.
-_START_SECONDS = 120  # Before the first pulse, since imports from a cold disk can take a minute.
-_RESTART_SECONDS = 1  # So that one which cannot start does not spin.
-_GRACE_SECONDS = 8  # Docker allows 10 before it kills.
+_POLL_SECONDS = 0.1  # A process is told within this time that the service is stopping.
+_HEARTBEAT_SECONDS = 0.25  # Several heartbeats fit in the shortest timeout, which is a second.
+_START_SECONDS = 120  # The first heartbeat may take this long, since a cold disk slows imports.
+_RESTART_SECONDS = 1  # This pause keeps a process that cannot start from spinning.
+_GRACE_SECONDS = 8  # A process gets this long to stop. Docker allows 10 s before it kills.
 
 
 def new_id() -> str:
-    """Fresh for each start: a process that is starting must not pass for one that has died."""
+    """Return a new id for a process, so that it cannot be taken for the one that it replaces."""
     return uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
 class Role:
-    """`module` is run with a fresh id as its argument, and must call `supervised`.
+    """A kind of supervised process.
 
     Attributes:
-        env: settings travel this way, since anyone on the machine can read a command line.
-        bury: called with the id of a process that did not end cleanly.
+        module: the module to run. Its argument is a new id, and it must call `attach`.
+        env: further variables. Settings go here, since any user can read a command line.
+        descriptors: the open files that the process inherits.
+        on_crash: a function that is called with the id of a process that did not end cleanly.
     """
 
     name: str
     module: str
     env: Mapping[str, str]
     descriptors: Sequence[int] = ()
-    bury: Callable[[str], None] = lambda _: None
+    on_crash: Callable[[str], None] = lambda _: None
 
 
 class Supervisor:
-    """One process for each of `roles`, replaced when it dies or is silent for `timeout` seconds.
+    """A context manager that keeps one process running for each of `roles`.
 
-    A frozen process is killed because it may hold SQLite's lock, which nothing else can break.
+    A process is replaced when it dies, or sends no heartbeat for `timeout` seconds. A frozen
+    process is killed because it may hold SQLite's lock, which nothing else can break.
     """
 
     def __init__(self, roles: Sequence[Role], timeout: float) -> None:
         self._timeout = timeout
         self._stopping = threading.Event()
-        self._threads = [threading.Thread(target=self._keep, args=(role,)) for role in roles]
+        self._threads = [
+            threading.Thread(target=self._keep_running, args=(role,)) for role in roles
+        ]
 
     def __enter__(self) -> None:
         for thread in self._threads:
@@ -65,7 +70,7 @@ class Supervisor:
         for thread in self._threads:
             thread.join()
 
-    def _keep(self, role: Role) -> None:
+    def _keep_running(self, role: Role) -> None:
         while not self._stopping.is_set():
             try:
                 self._run(role, new_id())
@@ -76,51 +81,55 @@ class Supervisor:
     def _run(self, role: Role, name: str) -> None:
         process = spawning.spawn(role.module, name, env=role.env, descriptors=role.descriptors)
         assert process.stdout is not None
-        with process.stdout as pulse:
-            if self._watch(pulse.fileno()):
-                spawning.let_go(process)
+        with process.stdout as heartbeats:
+            if self._watch(heartbeats.fileno()):
+                spawning.close_stdin(process)
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_GRACE_SECONDS)
                 cause = None
             else:
                 cause = f"was frozen for {self._timeout:g} s, and has been killed"
             process.kill()
-            spawning.let_go(process)
+            spawning.close_stdin(process)
         if status := process.wait():
             log.warning("%s=%s %s", role.name, name, cause or spawning.describe_exit(status))
-            role.bury(name)
+            role.on_crash(name)
 
-    def _watch(self, pulse: int) -> bool:
-        """Wait until the process ends or is to stop (true), or until its pulse does (false)."""
-        # Counted in turns of this loop, so that a pause of the whole machine blames no one.
-        left = float(_START_SECONDS)
+    def _watch(self, heartbeats: int) -> bool:
+        """Return True once the process has ended or is to stop, or False once it has frozen."""
+        # Time is counted in turns of this loop, so a pause of the whole machine is not a freeze.
+        seconds_left = float(_START_SECONDS)
         selector = selectors.PollSelector()
-        selector.register(pulse, selectors.EVENT_READ)
-        while left > 0:
+        selector.register(heartbeats, selectors.EVENT_READ)
+        while seconds_left > 0:
             if self._stopping.is_set():
                 return True
-            if not selector.select(_WATCH_SECONDS):
-                left -= _WATCH_SECONDS
-            elif os.read(pulse, io.DEFAULT_BUFFER_SIZE):
-                left = self._timeout
+            if not selector.select(_POLL_SECONDS):
+                seconds_left -= _POLL_SECONDS
+            elif os.read(heartbeats, io.DEFAULT_BUFFER_SIZE):
+                seconds_left = self._timeout
             else:
                 return True
         return False
 
 
-def supervised(stop: Callable[[], object]) -> None:
-    """In a supervised process: send a pulse from now on, and call `stop` when told to."""
+def attach(stop: Callable[[], object]) -> None:
+    """Connect this process to its supervisor.
 
-    def pulse() -> NoReturn:
+    From now on it writes heartbeats to standard output, and calls `stop` when standard input is
+    closed.
+    """
+
+    def send_heartbeats() -> NoReturn:
         while True:
             with suppress(BrokenPipeError):
                 os.write(1, b".")
-            time.sleep(_PULSE_SECONDS)
+            time.sleep(_HEARTBEAT_SECONDS)
 
-    def watch() -> None:
+    def wait_for_stop() -> None:
         while os.read(0, io.DEFAULT_BUFFER_SIZE):
             pass
         stop()
 
-    for target in (pulse, watch):
+    for target in (send_heartbeats, wait_for_stop):
         threading.Thread(target=target, name=target.__name__, daemon=True).start()

@@ -1,1 +1,1 @@
-"""All state, in one SQLite or PostgreSQL database. One module for each kind of row."""
+"""All state is in one SQLite or PostgreSQL database. Each kind of row has its module here."""

@@ -1,7 +1,7 @@
-"""Observations, as batches that each point at the one before.
+"""Stored observations, as batches that each point at the one before.
 
-A version names its newest batch. After a rollback two batches follow the same one, so they form
-a tree in which every observation is stored once.
+A version names its newest batch. After a rollback two batches follow the same one, so they form a
+tree in which every observation is stored once.
 """
 
 import uuid
@@ -16,7 +16,7 @@ from service.storage.tables import batches, versions
 def append(
     connection: sa.Connection, model: str, previous: str | None, observations: Observations
 ) -> str | None:
-    """Store `observations` after the batch `previous`, and give the newest batch's id."""
+    """Store `observations` after the batch `previous`, and return the newest batch's id."""
     for start in range(0, len(observations), limits.PENDING_OBSERVATIONS):
         data = observations[start : start + limits.PENDING_OBSERVATIONS].to_bytes()
         row = {"id": uuid.uuid4().hex, "model": model, "previous": previous, "data": data}
@@ -31,9 +31,10 @@ def read(
     *,
     known: tuple[str | None, Observations] | None = None,
 ) -> Observations | None:
-    """All that leads to the batch `newest`, oldest first, or None if there is nothing.
+    """Return the observations up to and including the batch `newest`, or None if there are none.
 
-    `known` is a batch and all that leads to it. If it lies on the way, reading stops there.
+    They are in order, oldest first. `known` is a batch's id and the observations up to it. If that
+    batch is an ancestor of `newest`, only the batches after it are read.
     """
     stop, earlier = known or (None, None)
     if newest == stop:
@@ -56,7 +57,7 @@ def read(
 
 
 def prune(connection: sa.Connection, batch: str | None) -> None:
-    """Delete `batch`, and those before it, for as long as no version needs them."""
+    """Delete `batch` and its ancestors, stopping at the first that a version still needs."""
     later = batches.alias()
     while batch is not None:
         batch = connection.scalar(

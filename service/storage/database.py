@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import orjson
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from distill.errors import InvalidInput
 from service.errors import Unavailable
@@ -18,15 +18,18 @@ log = logging.getLogger(__name__)
 
 _SQLITE = "sqlite:///"
 _BUSY = "the database is busy; try again"
-_MIGRATION_SECONDS = 300  # The lock's holder is idle while the library builds its indexes.
+_MIGRATION_SECONDS = 300  # The migration lock's holder may idle this long while indexes are built.
+_RETRY_SECONDS = 0.05  # That lock is tried at this interval, and is usually held for a moment.
 _FIRST_ERASING_SCHEMA = 3  # Earlier releases left deleted rows in a SQLite file's free pages.
-_RETRY_SECONDS = 0.05  # Between tries for that lock, which is usually held for a moment.
-# PostgreSQL's codes for a right that is missing, and for having no schema to create a table in.
+# These are PostgreSQL's codes for a missing right, and for having no schema to create a table in.
 _NOT_ALLOWED = ("42501", "3F000")
 _ENGINE_OPTIONS: dict[str, Any] = {
     "pool_pre_ping": True,
     "hide_parameters": True,
-    "json_serializer": lambda value: orjson.dumps(value).decode(),
+    # A request can hold a caller's integer of more than 64 bits, which orjson would refuse.
+    "json_serializer": lambda value: to_json(
+        value, inf_nan_mode="null", fallback=lambda array: array.tolist()
+    ).decode(),
 }
 
 
@@ -34,48 +37,53 @@ class Database:
     def __init__(self, url: str) -> None:
         self._is_sqlite = url.startswith(_SQLITE)
         if self._is_sqlite:
-            # Taken as it stands, since a folder's name may have any character.
-            self._path, self._name = url.removeprefix(_SQLITE), url
-            self.engine = sqlite.engine(self._path, begin=None, **_ENGINE_OPTIONS)
+            # The path is not parsed as a URL, since a folder's name may have any character.
+            self._path = url.removeprefix(_SQLITE)
+            self._name = url
+            self.engine = sqlite.create_engine(self._path, begin=None, **_ENGINE_OPTIONS)
         else:
-            from service.storage import address, postgresql  # The driver takes memory.
+            # These are imported late, so that a service on SQLite spares the driver's memory.
+            from service.storage import address, postgresql
 
-            self._parameters = postgresql.parameters(url)
+            self._parameters = postgresql.resolve_parameters(url)
             self._name = address.describe(self._parameters)
             self.engine = self.new_engine()
         self._writer = threading.Lock()
 
     def __str__(self) -> str:
-        """The address, without a password."""
+        """Return the database's address, without a password."""
         return self._name
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """A connection on which each statement sees all that was committed before it."""
-        with refusing_when_unusable(), self.engine.connect() as connection:
+        """Yield a connection on which each statement sees all that was committed before it."""
+        with translate_errors(), self.engine.connect() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A transaction, durable once the block ends. Keep it short: on SQLite it is alone."""
-        with self._turn(), self.read() as connection, connection.begin():
+        """Yield a transaction, which is durable once the block ends.
+
+        Keep it short, since on SQLite it blocks every other writer.
+        """
+        with self._sqlite_write_lock(), self.read() as connection, connection.begin():
             if self._is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     def new_engine(self) -> sa.Engine:
-        """One with a pool of its own, for a library that runs its own transactions."""
+        """Return an engine with a pool of its own, for a library that runs its own transactions."""
         if self._is_sqlite:
-            return sqlite.engine(self._path, begin="IMMEDIATE", **_ENGINE_OPTIONS)
+            return sqlite.create_engine(self._path, begin="IMMEDIATE", **_ENGINE_OPTIONS)
         from service.storage import postgresql
 
-        return postgresql.engine(self._parameters, **_ENGINE_OPTIONS)
+        return postgresql.create_engine(self._parameters, **_ENGINE_OPTIONS)
 
     def migrate(self) -> None:
         """Create the tables or bring them up to date. Any number of processes may try at once."""
-        with self._naming_missing_rights(), self.write() as connection:
+        with self._explain_missing_rights(), self.write() as connection:
             lock(connection, "schema")
-            found = migrations.bring_up_to_date(connection, str(self))
+            found = migrations.create_or_upgrade(connection, str(self))
         if found < _FIRST_ERASING_SCHEMA:
             self.scrub()
 
@@ -87,7 +95,7 @@ class Database:
         if not self._is_sqlite:
             return
         try:
-            with self._turn(), self.read() as connection:
+            with self._sqlite_write_lock(), self.read() as connection:
                 connection.exec_driver_sql("VACUUM")
                 # This does nothing unless an administrator has turned write-ahead logging on.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
@@ -95,31 +103,35 @@ class Database:
             log.warning("%s may still hold deleted data; run VACUUM on it (%s)", self, error)
 
     def migrate_library(self, migrate: Callable[[str], None]) -> None:
-        """The same for a library's tables. `migrate` is given a URL, and connects by itself."""
+        """Create or upgrade a library's tables by calling `migrate` with a URL to connect to.
+
+        On PostgreSQL our own lock lets one process migrate at a time. The library's lock belongs to
+        a session, so it keeps no one out behind a pooler, where clients share sessions.
+        """
         if self._is_sqlite:
-            with refusing_when_unusable():
+            with translate_errors():
                 migrate(self.engine.url.render_as_string())
             return
         from service.storage import postgresql
 
-        with self._naming_missing_rights(), self.read() as connection:
-            # By asking again and again: a statement that waited would hold a snapshot, and so
-            # hold up for ever an index that the lock's holder is building concurrently.
-            ask = sa.select(sa.func.pg_try_advisory_xact_lock(_key("library's schema")))
-            while not connection.scalar(ask):
+        with self._explain_missing_rights(), self.read() as connection:
+            # The lock is polled. A statement that waited for it would hold a snapshot, and so
+            # block for ever an index that the lock's holder is building concurrently.
+            try_lock = sa.select(sa.func.pg_try_advisory_xact_lock(_lock_key("library's schema")))
+            while not connection.scalar(try_lock):
                 connection.rollback()
                 time.sleep(_RETRY_SECONDS)
             name = connection.execute(sa.select(sa.func.current_database())).scalar_one()
-            postgresql.allow_idling(connection, _MIGRATION_SECONDS)
-            with postgresql.lent(self._parameters, name) as url:
+            postgresql.set_idle_timeout(connection, _MIGRATION_SECONDS)
+            with postgresql.library_url(self._parameters, name) as url:
                 migrate(url)
 
     def close(self) -> None:
         self.engine.dispose()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """SQLite's writers wait by sleeping and retrying. Those of one process queue instead."""
+    def _sqlite_write_lock(self) -> Iterator[None]:
+        """Make this process's writers queue on a lock, where SQLite would sleep and retry."""
         with ExitStack() as held:
             if self._is_sqlite:
                 if not self._writer.acquire(timeout=sqlite.LOCK_SECONDS):
@@ -128,7 +140,8 @@ class Database:
             yield
 
     @contextmanager
-    def _naming_missing_rights(self) -> Iterator[None]:
+    def _explain_missing_rights(self) -> Iterator[None]:
+        """Turn PostgreSQL's refusal to create a table into a message that says what to grant."""
         try:
             yield
         except Unavailable as error:
@@ -153,14 +166,14 @@ class Database:
 
 
 @contextmanager
-def refusing_when_unusable() -> Iterator[None]:
-    """Turn the database's own troubles into `Unavailable`."""
+def translate_errors() -> Iterator[None]:
+    """Raise `Unavailable` for an error that is the database's fault and not the statement's."""
     try:
         yield
     except sa.exc.TimeoutError as error:
         raise Unavailable(_BUSY) from error
     except (sa.exc.IntegrityError, sa.exc.DataError):
-        raise  # The fault is in the statement.
+        raise
     except sa.exc.DBAPIError as error:
         raise Unavailable(f"the database cannot be used: {_first_line(error.orig)}") from error
 
@@ -168,14 +181,14 @@ def refusing_when_unusable() -> Iterator[None]:
 def lock(connection: sa.Connection, name: str) -> None:
     """Hold the lock `name` until the transaction ends.
 
-    Against deadlock, take them in this order: an idempotency key, the queue, a model,
-    retention, job rows.
+    To avoid deadlock, take locks in this order: an idempotency key, the queue, a model, retention,
+    job rows.
     """
     if connection.dialect.name == "postgresql":  # A write on SQLite holds every lock already.
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_key(name))))
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(name))))
 
 
-def _key(name: str) -> sa.ColumnElement[int]:
+def _lock_key(name: str) -> sa.ColumnElement[int]:
     return sa.func.hashtextextended(f"gp-distill {name}", 0)
 
 

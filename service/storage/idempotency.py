@@ -22,8 +22,11 @@ class Key:
     fingerprint: str
 
 
-def recall(connection: sa.Connection, key: Key | None) -> Any:
-    """What was remembered under `key`, or None. A twin request waits here for the first."""
+def find_answer(connection: sa.Connection, key: Key | None) -> Any:
+    """Return the answer stored under `key`, or None.
+
+    This locks the key, so a concurrent request with the same key waits here for the first.
+    """
     if key is None:
         return None
     lock(connection, f"key {key.route} {key.key}")
@@ -36,24 +39,25 @@ def recall(connection: sa.Connection, key: Key | None) -> Any:
             "request a key of its own",
             code="idempotency_conflict",
         )
-    return row and row.answer
+    return None if row is None else row.answer
 
 
-def remember(connection: sa.Connection, key: Key | None, answer: Any) -> None:
+def store_answer(connection: sa.Connection, key: Key | None, answer: Any) -> None:
     if key is not None:
         connection.execute(idempotency_keys.insert(), {**vars(key), "answer": answer})
 
 
-def forget_observations(connection: sa.Connection, model: str) -> None:
-    """Delete the remembered answers to observations of `model`, which can quote their values."""
+def delete_observation_answers(connection: sa.Connection, model: str) -> None:
+    """Delete the stored answers to observations of `model`, which can quote their values."""
     lock(connection, "retention")
     of_model = idempotency_keys.c.answer["model"].as_string() == model
     connection.execute(idempotency_keys.delete().filter_by(route="observe").where(of_model))
 
 
 def expire(connection: sa.Connection, job_seconds: float) -> None:
-    """A key that names a job goes no later than the job, which is kept for `job_seconds`."""
+    """Delete old keys. One that names a job goes no later than the job, after `job_seconds`."""
     lock(connection, "retention")
-    age, names_a_job = Now() - idempotency_keys.c.created_at, idempotency_keys.c.route != "observe"
+    age = Now() - idempotency_keys.c.created_at
+    names_a_job = idempotency_keys.c.route != "observe"
     old = (age > _KEPT_SECONDS) | (names_a_job & (age > job_seconds))
     connection.execute(idempotency_keys.delete().where(old))

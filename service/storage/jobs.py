@@ -27,18 +27,29 @@ Kind: TypeAlias = Literal["distill", "redistill"]
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 ACTIVE = ("queued", "running")
-MAX_CRASHES = 5  # Enough to outlast a few restarts, yet a job that kills its process ends.
+# A job outlasts a few unlucky crashes, but one that always kills its process fails in the end.
+MAX_CRASHES = 5
 
-_active = jobs.c.state.in_(ACTIVE)
+_is_active = jobs.c.state.in_(ACTIVE)
 _COLUMNS = (*jobs.c, (Now() - jobs.c.finished_at).label("seconds_since_finish"))
 
 
-class Lost(Exception):
-    """The job was cancelled, or has gone to another attempt."""
+class ClaimLost(Exception):
+    """A guarded UPDATE matched no row: the job has ended, or has gone to another attempt."""
 
 
 @dataclass(frozen=True)
 class JobRow:
+    """A job's row.
+
+    Attributes:
+        number: the job's place in the order of submission.
+        name: the name of the model that it is for.
+        request: an `Accepted` or a `Redistillation` as JSON; empty once the model is deleted.
+        payload: the id of the blob that holds its upload, while that is kept.
+        version: the version that it published.
+    """
+
     number: int
     id: str
     name: str
@@ -84,9 +95,9 @@ def create(
         warnings=list(warnings),
         attempt=0,
         crashes=0,
-        **_waiting(),
+        **_queued_values(),
     )
-    return JobRow(*connection.execute(insert.returning(*_COLUMNS)).one())
+    return JobRow(**connection.execute(insert.returning(*_COLUMNS)).one()._asdict())
 
 
 def find(connection: sa.Connection, job_id: str) -> JobRow:
@@ -105,7 +116,7 @@ def page(
     state: JobState | None = None,
     kind: Kind | None = None,
 ) -> list[JobRow]:
-    """Newest first, from the one that follows the job `after`."""
+    """List the jobs that match, newest first, starting after the job whose id is `after`."""
     wanted = {"name": name, "state": state, "kind": kind}
     conditions = [jobs.c[column] == value for column, value in wanted.items() if value is not None]
     if after is not None:
@@ -114,7 +125,7 @@ def page(
 
 
 def active(connection: sa.Connection, name: str | None = None) -> list[JobRow]:
-    return _select(connection, _active, sa.true() if name is None else jobs.c.name == name)
+    return _select(connection, _is_active, sa.true() if name is None else jobs.c.name == name)
 
 
 def running_on(connection: sa.Connection, worker: str) -> list[JobRow]:
@@ -127,7 +138,7 @@ def count_queued(connection: sa.Connection, kind: Kind) -> int:
 
 
 def count_by_state(connection: sa.Connection) -> Counter[str]:
-    """Of all jobs that there have ever been."""
+    """Count all the jobs that there have ever been, including those that retention deleted."""
     kept = sa.select(jobs.c.state, sa.func.count()).group_by(jobs.c.state)
     counts: Counter[str] = Counter()
     for row in connection.execute(sa.union_all(forgotten_jobs.select(), kept)).mappings():
@@ -136,7 +147,10 @@ def count_by_state(connection: sa.Connection) -> Counter[str]:
 
 
 def claim(connection: sa.Connection, job_id: str, worker: str) -> JobRow:
-    """Start an attempt. A worker may also start again on what it could not put back."""
+    """Start an attempt at a queued job, or at one that `worker` itself has left as running.
+
+    A worker leaves a job as running if it loses the database before it can requeue the job.
+    """
     free = (jobs.c.state == "queued") | ((jobs.c.state == "running") & (jobs.c.worker == worker))
     return _update(
         connection,
@@ -149,26 +163,27 @@ def claim(connection: sa.Connection, job_id: str, worker: str) -> JobRow:
     )
 
 
-def require_held(connection: sa.Connection, job: JobRow) -> None:
-    if not _select(connection, _held(job)):
-        raise Lost
+def require_claim(connection: sa.Connection, job: JobRow) -> None:
+    """Raise `ClaimLost` unless the job is still running under the attempt in `job`."""
+    if not _select(connection, _is_claimed(job)):
+        raise ClaimLost
 
 
-def report(
+def record_progress(
     connection: sa.Connection, job: JobRow, stage: str, progress: float, kl: float | None
 ) -> None:
-    _update(connection, _held(job), stage=stage, progress=progress, kl=kl)
+    _update(connection, _is_claimed(job), stage=stage, progress=progress, kl=kl)
 
 
-def put_back(connection: sa.Connection, job: JobRow) -> JobRow:
-    """End an attempt through no fault of the job's."""
-    return _update(connection, _held(job), **_waiting())
+def requeue(connection: sa.Connection, job: JobRow) -> JobRow:
+    """Queue a running job again, without counting its attempt as a crash."""
+    return _update(connection, _is_claimed(job), **_queued_values())
 
 
-def crash(connection: sa.Connection, job: JobRow, cause: str) -> JobRow:
-    """End an attempt whose process died. The job is queued again, unless it keeps doing that."""
+def record_crash(connection: sa.Connection, job: JobRow, cause: str) -> JobRow:
+    """End an attempt whose process died. Requeue the job, or fail it at `MAX_CRASHES`."""
     if job.crashes + 1 < MAX_CRASHES:
-        return _update(connection, _held(job), crashes=job.crashes + 1, **_waiting())
+        return _update(connection, _is_claimed(job), crashes=job.crashes + 1, **_queued_values())
     return fail(connection, job, f"gave up after {MAX_CRASHES} attempts: {cause}", "crashed")
 
 
@@ -177,7 +192,7 @@ def succeed(
 ) -> JobRow:
     distinct = list(dict.fromkeys([*job.warnings, *warnings]))
     return _finish(
-        connection, _held(job), "succeeded", progress=1.0, version=version, warnings=distinct
+        connection, _is_claimed(job), "succeeded", progress=1.0, version=version, warnings=distinct
     )
 
 
@@ -187,29 +202,30 @@ def fail(connection: sa.Connection, job: JobRow, error: str, code: str) -> JobRo
     )
     # PostgreSQL's text cannot hold a NUL, nor either database's a lone surrogate.
     text = error.replace("\0", "").encode(errors="replace").decode()
-    return _finish(connection, _active & same_attempt, "failed", error=text, code=code)
+    return _finish(connection, _is_active & same_attempt, "failed", error=text, code=code)
 
 
 def cancel(connection: sa.Connection, job: JobRow, reason: str | None = None) -> JobRow:
-    """Cancel whichever attempt is under way. `reason` is for when the user did not ask."""
-    code = reason and "superseded"
+    """Cancel the job, at whichever attempt. Give a `reason` only if no user asked for this."""
+    code = "superseded" if reason else None
     return _finish(
-        connection, _active & (jobs.c.id == job.id), "cancelled", error=reason, code=code
+        connection, _is_active & (jobs.c.id == job.id), "cancelled", error=reason, code=code
     )
 
 
 def erase(connection: sa.Connection, name: str, reason: str) -> list[JobRow]:
     """Cancel the jobs of `name`, and blank each field that can hold or quote its user's data.
 
-    The rows stay, so that whoever follows a job learns how it ended. Gives the jobs that still
-    had their data, whose uploads are now to be released.
+    The rows stay, so that whoever follows a job learns how it ended. Return the jobs that still
+    had their data, whose uploads the caller must release.
     """
-    lock(connection, "retention")  # It changes ended jobs too, and perhaps in another order.
+    # Retention updates ended jobs too, perhaps in another order, which could deadlock.
+    lock(connection, "retention")
     has_data = (jobs.c.name == name) & (sa.cast(jobs.c.request, sa.Text) != "{}")
     found = _select(connection, has_data)
     for job in found:
         if job.active:
-            with suppress(Lost):
+            with suppress(ClaimLost):
                 cancel(connection, job, reason)
         connection.execute(
             jobs.update()
@@ -226,7 +242,7 @@ def erase(connection: sa.Connection, name: str, reason: str) -> list[JobRow]:
 
 
 def drop_uploads(connection: sa.Connection, seconds: float) -> list[str]:
-    """Let go of the uploads of jobs that ended `seconds` ago. Gives the blobs to release."""
+    """Detach the uploads of jobs that ended at least `seconds` ago, and return their blobs' ids."""
     lock(connection, "retention")
     old = jobs.c.payload.is_not(None) & (jobs.c.finished_at <= Now() - seconds)
     dropped = list(connection.scalars(sa.select(jobs.c.payload).where(old)))
@@ -235,8 +251,8 @@ def drop_uploads(connection: sa.Connection, seconds: float) -> list[str]:
     return dropped
 
 
-def forget(connection: sa.Connection, seconds: float) -> None:
-    """Delete the jobs that ended `seconds` ago. They still count in `count_by_state`."""
+def delete_old(connection: sa.Connection, seconds: float) -> None:
+    """Delete the jobs that ended over `seconds` ago. They still count in `count_by_state`."""
     lock(connection, "retention")
     old = jobs.delete().where(jobs.c.finished_at < Now() - seconds)
     for state, number in Counter(connection.scalars(old.returning(jobs.c.state))).items():
@@ -245,11 +261,11 @@ def forget(connection: sa.Connection, seconds: float) -> None:
             connection.execute(forgotten_jobs.insert().values(state=state, total=number))
 
 
-def _waiting() -> dict[str, Any]:
+def _queued_values() -> dict[str, Any]:
     return {"state": "queued", "stage": "queued", "progress": 0.0, "kl": None, "worker": None}
 
 
-def _held(job: JobRow) -> sa.ColumnElement[bool]:
+def _is_claimed(job: JobRow) -> sa.ColumnElement[bool]:
     return (jobs.c.id == job.id) & (jobs.c.state == "running") & (jobs.c.attempt == job.attempt)
 
 
@@ -264,12 +280,12 @@ def _finish(
 def _update(connection: sa.Connection, guard: sa.ColumnElement[bool], **values: Any) -> JobRow:
     row = connection.execute(jobs.update().where(guard).values(values).returning(*_COLUMNS)).first()
     if row is None:
-        raise Lost
-    return JobRow(*row)
+        raise ClaimLost
+    return JobRow(**row._asdict())
 
 
 def _select(
     connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None
 ) -> list[JobRow]:
     query = sa.select(*_COLUMNS).where(*conditions).order_by(jobs.c.number.desc()).limit(limit)
-    return [JobRow(*row) for row in connection.execute(query)]
+    return [JobRow(**row._asdict()) for row in connection.execute(query)]

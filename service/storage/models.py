@@ -1,4 +1,4 @@
-"""Named models: which version serves, and which number comes next."""
+"""Model rows, which say for each name which version is serving and which number comes next."""
 
 import re
 from collections.abc import Collection
@@ -12,16 +12,21 @@ from service.storage import database
 from service.storage.tables import models, versions
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
-LARGEST_VERSION = 2**31 - 1  # What PostgreSQL's INTEGER holds.
+LARGEST_VERSION = 2**31 - 1  # PostgreSQL's INTEGER holds no more.
 
 _has_versions = sa.exists().where(versions.c.model == models.c.name)
 
 
 @dataclass(frozen=True)
 class Head:
-    """A model's row. `revision` counts its changes, and `deletions` those that lost a version.
+    """A model's row.
 
-    `next_id` is above the id of every row that any version has had, even a deleted one.
+    Attributes:
+        serving: the number of the serving version, if there is one.
+        last_version: the highest number that a version has had.
+        revision: a count of the changes to this row, by which caches notice them.
+        deletions: a count of those changes that deleted a version.
+        next_id: an id above that of every data row that any version has had, even a deleted one.
     """
 
     name: str
@@ -37,7 +42,7 @@ def is_name(name: str) -> bool:
 
 
 def find(connection: sa.Connection, name: str) -> Head:
-    """The model `name`, which must have a version."""
+    """Return the row of the model `name`. Raise `NotFound` unless it has a version."""
     query = models.select().where(models.c.name == name, _has_versions)
     row = connection.execute(query).first() if is_name(name) else None
     if row is None:
@@ -46,48 +51,57 @@ def find(connection: sa.Connection, name: str) -> Head:
             "appears once its job has succeeded",
             code="unknown_model",
         )
-    return Head(*row)
+    return Head(**row._asdict())
 
 
 def lock(connection: sa.Connection, name: str) -> None:
-    """Be alone in changing the model `name`, or its jobs, until the transaction ends."""
+    """Lock the model `name` and its jobs against other changes until the transaction ends."""
     if is_name(name):
         database.lock(connection, f"model {name}")
 
 
 def heads(connection: sa.Connection, names: Collection[str]) -> list[Head]:
-    """The rows of `names`, whether or not the models have been deleted since."""
+    """Return the rows of `names`, including those of models that have been deleted."""
     return [
-        Head(*row) for row in connection.execute(models.select().where(models.c.name.in_(names)))
+        Head(**row._asdict())
+        for row in connection.execute(models.select().where(models.c.name.in_(names)))
     ]
 
 
 def page(connection: sa.Connection, *, after: str | None, limit: int) -> list[Head]:
     query = models.select().where(_has_versions, models.c.name > (after or ""))
-    return [Head(*row) for row in connection.execute(query.order_by(models.c.name).limit(limit))]
+    return [
+        Head(**row._asdict())
+        for row in connection.execute(query.order_by(models.c.name).limit(limit))
+    ]
 
 
-def next_version(connection: sa.Connection, name: str, *, serve: bool, next_id: int = 0) -> Head:
-    """Take the next number, as `last_version`, in a model that is locked or new."""
+def allocate_version(
+    connection: sa.Connection, name: str, *, serve: bool, next_id: int = 0
+) -> Head:
+    """Take the next version number, and return the row, whose `last_version` it now is.
+
+    The caller must hold the model's lock. The row is created if the name is new.
+    """
     if not heads(connection, [name]):
         connection.execute(
             models.insert().values(name=name, last_version=0, revision=0, deletions=0)
         )
     number = models.c.last_version + 1
-    most = sa.case((models.c.next_id > next_id, models.c.next_id), else_=next_id)
+    highest_id = sa.case((models.c.next_id > next_id, models.c.next_id), else_=next_id)
     serving = number if serve else models.c.serving
-    return _change(connection, name, last_version=number, serving=serving, next_id=most)
+    return _update(connection, name, last_version=number, serving=serving, next_id=highest_id)
 
 
 def serve(connection: sa.Connection, name: str, version: int | None) -> Head:
-    return _change(connection, name, serving=version)
+    return _update(connection, name, serving=version)
 
 
-def count_deletion(connection: sa.Connection, name: str) -> Head:
-    return _change(connection, name, deletions=models.c.deletions + 1)
+def record_deletion(connection: sa.Connection, name: str) -> Head:
+    return _update(connection, name, deletions=models.c.deletions + 1)
 
 
-def _change(connection: sa.Connection, name: str, **values: object) -> Head:
+def _update(connection: sa.Connection, name: str, **values: object) -> Head:
     update = models.update().where(models.c.name == name)
     update = update.values(revision=models.c.revision + 1, **values)
-    return Head(*connection.execute(update.returning(*models.c)).one())
+    return Head(**connection.execute(update.returning(*models.c)).one()._asdict())

@@ -1,7 +1,7 @@
 """Engines for PostgreSQL that survive a failover and work through a pooler.
 
-A pooler in transaction mode gives each transaction any of its connections to the server. So
-nothing here outlasts a transaction: no prepared statement, no setting and no lock.
+A pooler in transaction mode gives each transaction any of its connections to the server. So nothing
+here outlasts a transaction: no prepared statement, no setting and no lock.
 """
 
 import os
@@ -18,10 +18,10 @@ from sqlalchemy.dialects import plugins
 from distill.errors import InvalidInput
 from service.storage import address, watchdog
 
-IDLE_SECONDS = 30  # No sound transaction pauses this long, so its process has frozen.
-# Longer, since a statement may wait for the locks of a process that froze inside a transaction.
+IDLE_SECONDS = 30  # A transaction that is idle this long belongs to a process that has frozen.
+# A statement gets longer than that, since it may be waiting for the locks of such a process.
 ANSWER_SECONDS = IDLE_SECONDS + 10
-# For a new connection, and for the ping that tests an old one before each use.
+# This limits making a new connection, and the ping that tests a pooled one before each use.
 CONNECT_SECONDS = 5
 # Without these, a connection to a machine that has vanished lasts a quarter of an hour.
 _KEEPALIVES = {"keepalives_idle": "10", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
@@ -30,13 +30,13 @@ _IDLE_SETTING = "idle_in_transaction_session_timeout"
 _ISOLATION = "READ COMMITTED"
 _PLUGIN = "gp_distill"
 
-_lent: ContextVar[dict[str, str]] = ContextVar("lent")
+_library_parameters: ContextVar[dict[str, str]] = ContextVar("library_parameters")
 
 
-def parameters(url: str) -> dict[str, str]:
-    """Those of the URL, else of libpq's environment variables, else ours."""
+def resolve_parameters(url: str) -> dict[str, str]:
+    """Return the connection parameters: the URL's, else the environment's, else our defaults."""
     given = address.parse(url)
-    ours = {
+    defaults = {
         "connect_timeout": str(CONNECT_SECONDS),
         **_KEEPALIVES,
     }
@@ -46,68 +46,65 @@ def parameters(url: str) -> dict[str, str]:
         if option.val and option.val != option.compiled
     }
     if "," in (inherited | given).get("host", ""):
-        ours["target_session_attrs"] = "read-write"  # Or the first may be a standby.
-    return {name: inherited.get(name, value) for name, value in ours.items()} | given
+        defaults["target_session_attrs"] = "read-write"  # The first host may be a standby.
+    return {name: inherited.get(name, value) for name, value in defaults.items()} | given
 
 
-def engine(parameters: dict[str, str], **options: Any) -> sa.Engine:
-    """Its own URL is empty, so that no library can log a password from it."""
-    made = sa.create_engine("postgresql+psycopg://", isolation_level=_ISOLATION, **options)
-    _configure(made, parameters)
-    return made
+def create_engine(parameters: dict[str, str], **options: Any) -> sa.Engine:
+    """Return an engine whose own URL is empty, so that no library can log a password from it."""
+    engine = sa.create_engine("postgresql+psycopg://", isolation_level=_ISOLATION, **options)
+    _configure(engine, parameters)
+    return engine
 
 
-def allow_idling(connection: sa.Connection, seconds: int) -> None:
-    """The server ends this transaction, and frees its locks, after that long without a word."""
+def set_idle_timeout(connection: sa.Connection, seconds: int) -> None:
+    """Have the server end this transaction, and free its locks, if it idles for `seconds`."""
     connection.exec_driver_sql(f"SET LOCAL {_IDLE_SETTING} = '{seconds}s'")
 
 
 @contextmanager
-def lent(parameters: dict[str, str], database: str) -> Iterator[str]:
-    """A URL for a library that takes no engine: those it makes in this thread connect as ours do.
+def library_url(parameters: dict[str, str], database: str) -> Iterator[str]:
+    """Yield a URL for a library that takes no engine, but creates its own from a URL.
 
-    Its locks of a session are given up at once, so the caller must hold one in their place.
+    The URL holds no password. It names `Plugin`, which makes the engines that are created in this
+    thread connect as ours do: with our timeouts, and with no prepared statements.
     """
-    # Never sent. A library that finds this setting in the URL does not make it for the session.
+    # `options` never reaches the server. DBOS sets this timeout for the whole session unless it
+    # finds it in the URL, and behind a pooler other clients would inherit that.
     query = {"plugin": _PLUGIN, "options": f"-c {_IDLE_SETTING}={IDLE_SECONDS}s"}
-    token = _lent.set(parameters)
+    token = _library_parameters.set(parameters)
     try:
         yield str(sa.URL.create("postgresql+psycopg", database=database, query=query))
     finally:
-        _lent.reset(token)
+        _library_parameters.reset(token)
 
 
 class Plugin(sa.engine.CreateEnginePlugin):
+    """The SQLAlchemy plugin that configures an engine created from `library_url`."""
+
     def __init__(self, url: sa.URL, kwargs: dict[str, Any]) -> None:
         kwargs["isolation_level"] = _ISOLATION
 
     def update_url(self, url: sa.URL) -> sa.URL:
-        return url.update_query_dict({"plugin": _PLUGIN})  # For engines made from this one's URL.
+        # SQLAlchemy has removed the name, but the library creates further engines from this URL.
+        return url.update_query_dict({"plugin": _PLUGIN})
 
     def engine_created(self, engine: sa.Engine) -> None:
-        _configure(engine, _lent.get())
-
-        # Through a pooler such a lock keeps no one out, and may never be released.
-        @sa.event.listens_for(engine, "before_cursor_execute", retval=True, named=True)
-        def shorten_locks(statement: str, parameters: Any, **_: Any) -> tuple[str, Any]:
-            statement = statement.replace("pg_try_advisory_lock(", "pg_try_advisory_xact_lock(")
-            return statement.replace(
-                "pg_advisory_unlock(", "pg_try_advisory_xact_lock("
-            ), parameters
+        _configure(engine, _library_parameters.get())
 
 
 plugins.register(_PLUGIN, __name__, Plugin.__name__)
 
 
 def _configure(engine: sa.Engine, parameters: dict[str, Any]) -> None:
-    limits_idling = _IDLE_SETTING not in parameters.get("options", os.getenv("PGOPTIONS", ""))
+    sets_idle_timeout = _IDLE_SETTING not in parameters.get("options", os.getenv("PGOPTIONS", ""))
 
     @sa.event.listens_for(engine, "do_connect", named=True)
     def connect(cparams: dict[str, Any], **_: Any) -> watchdog.WatchedConnection:
         connection = watchdog.WatchedConnection.connect(
             context=cparams.get("context"), prepare_threshold=None, **parameters
         )
-        connection.patience = ANSWER_SECONDS
+        connection.timeout_seconds = ANSWER_SECONDS
         if connection.info.parameter_status("client_encoding") == "SQL_ASCII":
             connection.close()
             raise InvalidInput(
@@ -118,22 +115,22 @@ def _configure(engine: sa.Engine, parameters: dict[str, Any]) -> None:
 
     # The pool's ping comes between these two events.
     @sa.event.listens_for(engine, "checkin")
-    def rest(connection: watchdog.WatchedConnection | None, *_: Any) -> None:
+    def use_ping_timeout(connection: watchdog.WatchedConnection | None, *_: Any) -> None:
         if connection is not None:
-            connection.patience = CONNECT_SECONDS
+            connection.timeout_seconds = CONNECT_SECONDS
 
     @sa.event.listens_for(engine, "checkout")
-    def work(connection: watchdog.WatchedConnection, *_: Any) -> None:
-        connection.patience = ANSWER_SECONDS
+    def use_statement_timeout(connection: watchdog.WatchedConnection, *_: Any) -> None:
+        connection.timeout_seconds = ANSWER_SECONDS
 
     # A process that freezes inside a transaction must not hold its locks for ever.
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
-        if limits_idling and not connection.connection.autocommit:
-            allow_idling(connection, IDLE_SECONDS)
+        if sets_idle_timeout and not connection.connection.autocommit:
+            set_idle_timeout(connection, IDLE_SECONDS)
 
     # A server that has stopped being the primary may keep its connections open.
     @sa.event.listens_for(engine, "handle_error")
-    def leave_a_standby(context: sa.engine.ExceptionContext) -> None:
+    def drop_read_only_connection(context: sa.engine.ExceptionContext) -> None:
         if isinstance(context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
             context.is_disconnect = True

@@ -19,6 +19,8 @@ metadata = sa.MetaData()
 
 
 class Now(FunctionElement[float]):
+    """The SQL expression for the time on the database's clock."""
+
     type = sa.Double()
     inherit_cache = True
 
@@ -39,7 +41,7 @@ def _created_at() -> sa.Column[float]:
 
 blobs = sa.Table("blobs", metadata, sa.Column("id", sa.Text, primary_key=True), _created_at())
 
-# No foreign key: a blob's row goes first, and its chunks follow in transactions of their own.
+# There is no foreign key, since a blob's row is deleted first, and each chunk then on its own.
 chunks = sa.Table(
     "chunks",
     metadata,
@@ -119,6 +121,7 @@ jobs = sa.Table(
     sa.Column("finished_at", sa.Double),
 )
 
+# This counts, by state, the jobs that retention has deleted.
 forgotten_jobs = sa.Table(
     "forgotten_jobs",
     metadata,

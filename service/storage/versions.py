@@ -1,6 +1,6 @@
-"""Immutable versions: a student, and the observations that it has seen."""
+"""Version rows. A version is immutable: a student, and the observations that it has seen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
@@ -14,7 +14,9 @@ from service.storage.tables import students, versions
 
 Origin: TypeAlias = Literal["distill", "redistill", "observe", "upload"]
 
-_MOST_SURPRISING = 100  # The newest. Each observation makes a version, whose row must stay small.
+# A row lists only this many of the newest surprising observations. It must stay small, since each
+# observation makes a version.
+_MAX_SURPRISING = 100
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,20 @@ class Version:
     observations_since_fit: int
     stale: bool
     created_at: float
-    refit_due: bool = False
-    surprising: list[int] = field(default_factory=list)
+    refit_due: bool
+    surprising: list[int]
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """A version in memory."""
+    """A version's row, with its model in memory."""
 
     row: Version
     model: HostedModel
 
 
 def find(connection: sa.Connection, head: Head, version: int | None = None) -> Version:
-    """The version `version`, or by default the serving one."""
+    """Return the row of `version`, or by default that of the serving version."""
     number = head.serving if version is None else version
     if number is None:
         raise Conflict(
@@ -52,13 +54,13 @@ def find(connection: sa.Connection, head: Head, version: int | None = None) -> V
             f"with PUT /models/{head.name}/serving",
             code="not_serving",
         )
-    row = connection.execute(versions.select().where(_is(head.name, number))).first()
+    row = connection.execute(versions.select().where(_matches(head.name, number))).first()
     if row is None:
         raise NotFound(
             f"version: {head.name!r} has no version {number}; GET /models/{head.name} lists them",
             code="unknown_version",
         )
-    return Version(*row)
+    return Version(**row._asdict())
 
 
 def numbers(connection: sa.Connection, name: str) -> list[int]:
@@ -67,16 +69,16 @@ def numbers(connection: sa.Connection, name: str) -> list[int]:
 
 
 def page(connection: sa.Connection, name: str, *, after: int | None, limit: int) -> list[Version]:
-    """Newest first."""
+    """List a model's versions, newest first, starting below the number `after`."""
     query = versions.select().where(versions.c.model == name)
     if after is not None:
         query = query.where(versions.c.version < after)
     rows = connection.execute(query.order_by(versions.c.version.desc()).limit(limit))
-    return [Version(*row) for row in rows]
+    return [Version(**row._asdict()) for row in rows]
 
 
-def beyond_newest(connection: sa.Connection, keep: int) -> list[tuple[str, int]]:
-    """The names and numbers of all but each model's newest `keep` versions."""
+def list_beyond_newest(connection: sa.Connection, keep: int) -> list[tuple[str, int]]:
+    """List the names and numbers of all but each model's newest `keep` versions."""
     rank = sa.func.row_number().over(
         partition_by=versions.c.model, order_by=versions.c.version.desc()
     )
@@ -86,12 +88,13 @@ def beyond_newest(connection: sa.Connection, keep: int) -> list[tuple[str, int]]
 
 
 def observed_since(connection: sa.Connection, name: str, moment: float) -> bool:
+    """Return whether an observation has made a version of `name` since the time `moment`."""
     recent = (versions.c.origin == "observe") & (versions.c.created_at > moment)
     return bool(connection.scalar(sa.select(sa.exists().where(versions.c.model == name, recent))))
 
 
 def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
-    """What `Model.describe` would say, without loading the model."""
+    """Return what `Model.describe` would, without loading the model."""
     stored = connection.scalar(
         sa.select(students.c.description).where(students.c.blob == row.student)
     )
@@ -99,7 +102,6 @@ def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
         raise NotFound(f"model: {row.model!r} has just been deleted", code="unknown_model")
     return {
         **stored,
-        "options": {"auto_refit": False, **stored["options"]},
         "observations": row.observations,
         "observations_since_fit": row.observations_since_fit,
         "stale": row.stale,
@@ -108,7 +110,7 @@ def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
 
 
 def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None) -> Loaded:
-    """The version `row`, reading only what the loaded version `near` does not share with it."""
+    """Load the version `row`, reading only what the loaded version `near` does not share."""
     try:
         known = (near.row.batch, near.model.observations) if near else None
         seen = batches.read(connection, row.batch, known=known) if row.batch else None
@@ -144,7 +146,7 @@ def add(
     batch: str | None,
     parent: int | None = None,
 ) -> Version:
-    """Record `model`, whose parts are stored, under the number that `head` has just taken."""
+    """Insert the row of `model`, whose parts are stored, as version `head.last_version`."""
     values = {
         "model": head.name,
         "version": head.last_version,
@@ -156,19 +158,21 @@ def add(
         "observations_since_fit": model.observations_since_fit,
         "stale": model.stale,
         "refit_due": model.refits_itself,
-        "surprising": model.surprising[-_MOST_SURPRISING:],
+        "surprising": model.surprising[-_MAX_SURPRISING:],
     }
-    return Version(*connection.execute(versions.insert().returning(*versions.c), values).one())
+    row = connection.execute(versions.insert().returning(*versions.c), values).one()
+    return Version(**row._asdict())
 
 
 def delete(connection: sa.Connection, row: Version) -> list[str]:
-    """Delete a version and the parts that were its alone. Gives the blobs to release."""
-    connection.execute(versions.delete().where(_is(row.model, row.version)))
+    """Delete a version and the parts that no other uses. Return the blobs to release."""
+    connection.execute(versions.delete().where(_matches(row.model, row.version)))
     batches.prune(connection, row.batch)
     return _delete_unused_students(connection, row.model)
 
 
 def delete_all(connection: sa.Connection, name: str) -> list[str]:
+    """Delete every version of `name`, with their parts. Return the blobs to release."""
     connection.execute(versions.delete().where(versions.c.model == name))
     batches.delete_all(connection, name)
     return _delete_unused_students(connection, name)
@@ -180,5 +184,5 @@ def _delete_unused_students(connection: sa.Connection, name: str) -> list[str]:
     return list(connection.scalars(statement.returning(students.c.blob)))
 
 
-def _is(name: str, version: int) -> sa.ColumnElement[bool]:
+def _matches(name: str, version: int) -> sa.ColumnElement[bool]:
     return (versions.c.model == name) & (versions.c.version == version)

@@ -1,47 +1,37 @@
-"""Heartbeats. Each is a promise to send another before `alive_until`.
-
-A worker has two rows. One keeps the jobs that it has. The other, its intake, says that it can
-take more, and lapses alone when the worker has lost its way to the queue.
-"""
+"""Workers' heartbeats. A worker counts as alive until its row's `alive_until` has passed."""
 
 import sqlalchemy as sa
 
 from service.storage.tables import Now, workers
 
-_INTAKE = "/intake"
-_RETIRED = 0.0
-_KEPT_SECONDS = 24 * 3600  # A dead worker's row, long after its jobs have gone to others.
+_STOPPED = 0.0  # This `alive_until` marks a worker that is known to have ended.
+_KEPT_SECONDS = 24 * 3600  # A dead worker's row stays until long after its jobs were recovered.
 
 
-def beat(connection: sa.Connection, worker: str, seconds: float) -> None:
-    until = {"alive_until": Now() + seconds}
-    if not connection.execute(
-        workers.update().where(workers.c.id == worker).values(until)
-    ).rowcount:
-        connection.execute(workers.insert().values(id=worker, **until))
+def record_heartbeat(connection: sa.Connection, worker: str, seconds: float) -> None:
+    """Record that `worker` is alive, and will send its next heartbeat within `seconds`."""
+    alive_until = Now() + seconds
+    update = workers.update().where(workers.c.id == worker).values(alive_until=alive_until)
+    if not connection.execute(update).rowcount:
+        connection.execute(workers.insert().values(id=worker, alive_until=alive_until))
 
 
-def beat_intake(connection: sa.Connection, worker: str, seconds: float) -> None:
-    beat(connection, worker + _INTAKE, seconds)
-
-
-def retire(connection: sa.Connection, worker: str) -> None:
-    """Say that `worker` is gone for certain, so that no one waits for its heartbeat."""
-    for row in (worker, worker + _INTAKE):
-        connection.execute(workers.update().where(workers.c.id == row).values(alive_until=_RETIRED))
+def mark_stopped(connection: sa.Connection, worker: str) -> None:
+    """Record that `worker` has ended, so that its jobs need not wait for its timeout."""
+    connection.execute(workers.update().where(workers.c.id == worker).values(alive_until=_STOPPED))
 
 
 def count_alive(connection: sa.Connection) -> int:
-    """Those that can take jobs, busy or not."""
-    taking_jobs = workers.c.id.endswith(_INTAKE) & (workers.c.alive_until >= Now())
-    return connection.execute(sa.select(sa.func.count()).where(taking_jobs)).scalar_one()
+    """Count the workers whose heartbeats are on time, whether they are busy or not."""
+    return len(list_alive(connection, include_overdue=False))
 
 
-def presumed_alive(connection: sa.Connection, *, silent_too: bool) -> set[str]:
+def list_alive(connection: sa.Connection, *, include_overdue: bool) -> set[str]:
+    """Return the ids of live workers. With `include_overdue`, only stopped ones are left out."""
     until = workers.c.alive_until
-    query = sa.select(workers.c.id).where(until != _RETIRED if silent_too else until >= Now())
-    return set(connection.scalars(query))
+    alive = until != _STOPPED if include_overdue else until >= Now()
+    return set(connection.scalars(sa.select(workers.c.id).where(alive)))
 
 
-def forget_the_dead(connection: sa.Connection) -> None:
+def delete_dead(connection: sa.Connection) -> None:
     connection.execute(workers.delete().where(workers.c.alive_until < Now() - _KEPT_SECONDS))

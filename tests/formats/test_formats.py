@@ -72,7 +72,7 @@ def test_a_database_with_its_observations_and_its_queue(folder, tmp_path):
             upload = b"".join(blobs.read(connection, queued.payload))
         assert_answers(loaded.model, folder, "database")
         assert (ended.state, ended.version, loaded.row.version) == ("succeeded", 1, 2)
-        assert (queued.id, None) in catalog.queue.holders()
+        assert (queued.id, None) in catalog.queue.list_unfinished()
         assert catalog.repeated(Key("distill", "k", "its hash")).id == queued.id
         envelope = submission.Accepted.parse(queued.request, "request").envelope
         assert submission.check(upload, envelope).name == "m"

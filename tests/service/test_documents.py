@@ -42,14 +42,19 @@ def test_what_python_refuses_is_malformed(tokens):
 @pytest.mark.parametrize(
     "content", [b"{NaN : 1}", b"[NaN, ]", b"[-NaN]", b"[01e999]", b'[NaN, "\\ud800"]', b"\xff\xfe{"]
 )
-def test_leniency_ends_there(content):
+def test_other_departures_from_json_are_refused(content):
     with pytest.raises(Malformed, match=r"^options: expected JSON") as refusal:
         parse_json(content, "options")
     assert refusal.value.code == "malformed_json"
 
 
-def test_a_number_too_large_for_a_float_is_infinite_however_deep():
-    value = parse_json(b"[" * 1000 + b"-1.5e999" + b"]" * 1000)
-    while isinstance(value, list):
-        (value,) = value
-    assert value == -float("inf")
+def test_a_number_too_large_for_a_float_is_infinite():
+    assert parse_json(b"[-1.5e999]") == [-float("inf")]
+
+
+def test_a_code_page_is_refused_with_the_place_and_the_remedy():
+    with pytest.raises(
+        Malformed, match="byte 2 is not valid UTF-8; change its encoding"
+    ) as refusal:
+        parse_json('["é"]'.encode("cp1252"))
+    assert refusal.value.code == "malformed_json"

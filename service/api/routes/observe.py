@@ -73,7 +73,7 @@ async def observe(request: Request) -> ObserveAnswer:
         observations_since_fit=row.observations_since_fit,
         stale=row.stale,
         ids=receipt["ids"],
-        skipped=receipt.get("skipped", 0),  # An answer that release 2 stored has none.
+        skipped=receipt["skipped"],
         surprise=receipt["surprise"],
         redistillation=job,
         warnings=[*notes, *receipt["warnings"], *(_drift_warnings(job, row.stale) if job else [])],

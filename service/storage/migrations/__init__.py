@@ -1,4 +1,4 @@
-"""Schema migrations. Each file in `versions` takes the next number, and `HEAD` follows it."""
+"""Schema migrations. Each file in `versions` takes the next number, and `HEAD` is the last."""
 
 import sqlalchemy as sa
 
@@ -8,23 +8,23 @@ from service.storage import tables
 HEAD = 3
 VERSION_TABLE = "gp_distill_version"
 
-# Alembic's table, which is read here since importing Alembic takes 12 MB in every process.
+# Alembic's version table is read directly, since importing Alembic takes 12 MB in every process.
 _version = sa.Table(
     VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
 )
 # Schema 1 kept its number under Alembic's default name, where any application may keep a "1".
-# So it is known by its tables.
-_FIRST_TABLES = {
+# A database of that schema is therefore recognised by its tables.
+_SCHEMA_1_TABLES = {
     *("batches", "blobs", "chunks", "forgotten_jobs", "idempotency_keys"),
     *("jobs", "models", "students", "versions", "workers"),
 }
 
 
-def bring_up_to_date(connection: sa.Connection, address: str) -> int:
-    """Create or upgrade the tables, and give the schema that they had."""
+def create_or_upgrade(connection: sa.Connection, address: str) -> int:
+    """Create or upgrade the tables, and return the number of the schema that they had."""
     present = set(sa.inspect(connection).get_table_names())
     if VERSION_TABLE not in present:
-        if present >= _FIRST_TABLES:
+        if present >= _SCHEMA_1_TABLES:
             _stamp(connection, 1)
         else:
             _create(connection, address)
@@ -51,17 +51,18 @@ def upgrade(connection: sa.Connection, to: int = HEAD) -> None:
 
 def _create(connection: sa.Connection, address: str) -> None:
     inspector = sa.inspect(connection)
-    beside = inspector.get_table_names(inspector.default_schema_name)
-    if taken := sorted(tables.metadata.tables.keys() & beside):
+    existing = inspector.get_table_names(inspector.default_schema_name)
+    if taken := sorted(tables.metadata.tables.keys() & existing):
         raise InvalidInput(
             f"{address} has another program's table {taken[0]!r}; give gp-distill a database or a "
             "schema of its own"
         )
-    # Without checking first, which would take a table in another schema for ours.
+    # SQLAlchemy's own check would take a table in another schema for ours, and not create it.
     tables.metadata.create_all(connection, checkfirst=False)
     _stamp(connection, HEAD)
 
 
 def _stamp(connection: sa.Connection, number: int) -> None:
+    """Create the version table, and record that the database has schema `number`."""
     _version.create(connection)
     connection.execute(_version.insert().values(version_num=str(number)))

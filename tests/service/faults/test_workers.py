@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 import sqlalchemy as sa
+from dbos import DBOSClient
 
 from service.storage import jobs, versions, workers
 from tests.service.harness import (
@@ -20,7 +21,7 @@ from tests.service.harness import (
 )
 from tests.service.proxies import Relay
 
-IMPATIENT_WORKER = """
+WORKER_WITH_SHORT_TIMEOUTS = """
 from service.cli import main
 from service.storage import postgresql
 postgresql.ANSWER_SECONDS, postgresql.CONNECT_SECONDS = 4, 1
@@ -39,7 +40,7 @@ def test_a_frozen_workers_job_goes_to_another_and_it_wakes_to_change_nothing(cat
     with Worker(**settings) as first:
         training = first.training_process()
         training.suspend()
-        # Outside any transaction, since only a supervisor could take SQLite's lock from it.
+        # Freeze it outside any transaction, since only a supervisor could break its SQLite lock.
         with holding_sqlite(database_url) if "sqlite" in database_url else nullcontext():
             first.freeze()
         try:
@@ -68,25 +69,37 @@ def test_a_job_that_the_queue_lost_runs_and_one_that_is_too_slow_fails(catalog, 
     assert ends[0].finished_at <= ends[1].started_at
 
 
-@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
-def test_a_worker_cut_off_from_the_queue_is_not_counted_until_it_takes_jobs_again(
-    catalog, database_url, postgres
-):
-    def is_alive():
-        return name in read(catalog, lambda c: workers.presumed_alive(c, silent_too=False))
+def test_a_dead_workers_workflow_is_recovered_ahead_of_later_jobs(catalog, database_url):
+    table = "workflow_status" if "sqlite" in database_url else "dbos.workflow_status"
+    interrupted = submit(catalog)
+    with catalog.database.write() as connection:
+        connection.execute(sa.text(f"UPDATE {table} SET status = 'PENDING', executor_id = 'dead'"))
+        jobs.claim(connection, interrupted.id, "dead")
+    later = submit(catalog)
+    # The queue is registered already, as after any earlier worker, so it is polled from the launch.
+    client = DBOSClient(
+        system_database_engine=catalog.database.engine, application_name="gp-distill"
+    )
+    client.register_queue("distill", worker_concurrency=1, polling_interval_sec=0.2)
+    client.destroy()
+    with Worker(database=database_url, job_timeout_seconds=0.1):
+        first, second = (finished(catalog, job) for job in (interrupted, later))
+    assert (first.code, first.attempt, first.crashes) == ("timed_out", 2, 1)
+    assert first.finished_at <= second.started_at
 
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_worker_whose_poll_of_the_queue_hangs_takes_jobs_again(catalog, database_url, postgres):
     with Relay(postgres.port) as relay:
-        url = relay.before(database_url)
-        env = environment(database=url, worker_timeout_seconds=2, job_timeout_seconds=0.1)
-        with Process([sys.executable, "-c", IMPATIENT_WORKER], env) as worker:
-            name = worker.await_log(r"worker=(\w+) is taking jobs")[1]
-            until(lambda: read(catalog, workers.count_alive) == 1)
-            relay.silent_at = b"redistill"  # Only the polls of one queue say this.
-            until(lambda: read(catalog, workers.count_alive) == 0 and is_alive())
+        env = environment(database=relay.before(database_url), job_timeout_seconds=0.1)
+        with Process([sys.executable, "-c", WORKER_WITH_SHORT_TIMEOUTS], env) as worker:
+            worker.await_log("is taking jobs")
+            relay.silent_at = b"distill"  # Every poll of either queue sends these bytes.
+            worker.await_log("no answer in 4 s")
             relay.silent_at = None
             relay.fail_over()
             assert finished(catalog, submit(catalog)).code == "timed_out"
-            until(lambda: read(catalog, workers.count_alive) == 1)
+            assert read(catalog, workers.count_alive) == 1
             assert worker.stop() == 0
     assert read(catalog, workers.count_alive) == 0
 

@@ -44,7 +44,7 @@ def observe(catalog, rows, name="m", key=None):
 
 @pytest.fixture
 def redistilling(catalog):
-    """A running re-distillation of version 2, and the model that it has come to."""
+    """Return a running re-distillation of version 2, and the model that it has trained."""
     catalog.upload("m", samples.network(), activate=True)
     return claim(catalog, observe(catalog, 10).redistillation), samples.redistilled_network()
 
@@ -52,16 +52,16 @@ def redistilling(catalog):
 def test_only_the_latest_attempt_publishes_and_only_once(catalog):
     job = submit(catalog)
     zombie = claim(catalog, job)
-    with pytest.raises(jobs.Lost):
+    with pytest.raises(jobs.ClaimLost):
         claim(catalog, job, "two")
-    write(catalog, jobs.crash, zombie, "its worker died")
+    write(catalog, jobs.record_crash, zombie, "its worker died")
     current = claim(catalog, job, "two")
-    with pytest.raises(jobs.Lost):
+    with pytest.raises(jobs.ClaimLost):
         catalog.publish(zombie, samples.one_point())
-    with pytest.raises(jobs.Lost):
+    with pytest.raises(jobs.ClaimLost):
         write(catalog, jobs.fail, zombie, "too late", "error")
     assert catalog.publish(current, samples.one_point()).version == 1
-    with pytest.raises(jobs.Lost):
+    with pytest.raises(jobs.ClaimLost):
         catalog.publish(current, samples.one_point())
     assert (count(catalog, tables.versions), count(catalog, tables.students)) == (1, 1)
 
@@ -74,27 +74,27 @@ def test_cancelling_and_publishing_never_both_win(catalog):
             published = pool.submit(catalog.publish, job, model)
             cancelled = pool.submit(catalog.cancel, job.id)
         outcome = (type(published.exception()), type(cancelled.exception()))
-        assert outcome in ((jobs.Lost, type(None)), (type(None), Conflict))
+        assert outcome in ((jobs.ClaimLost, type(None)), (type(None), Conflict))
         assert count(catalog, tables.versions) - before == (published.exception() is None)
 
 
 def test_a_job_that_keeps_crashing_fails_but_a_clean_stop_costs_nothing(catalog):
     job = submit(catalog)
     for _ in range(2 * jobs.MAX_CRASHES):
-        assert write(catalog, jobs.put_back, claim(catalog, job)).state == "queued"
+        assert write(catalog, jobs.requeue, claim(catalog, job)).state == "queued"
     ends = [
-        write(catalog, jobs.crash, claim(catalog, job), "no\0 memory")
+        write(catalog, jobs.record_crash, claim(catalog, job), "no\0 memory")
         for _ in range(jobs.MAX_CRASHES)
     ]
     assert [end.state for end in ends] == ["queued"] * 4 + ["failed"]
     assert (ends[-1].code, ends[-1].error) == ("crashed", "gave up after 5 attempts: no memory")
 
 
-def test_twins_make_one_job_and_the_queue_never_overfills(catalog):
+def test_requests_with_one_key_make_one_job_and_the_queue_never_overfills(catalog):
     with ThreadPoolExecutor(6) as pool:
-        twins = list(pool.map(submit, [catalog] * 6, [Key("distill", "k", "same")] * 6))
+        duplicates = list(pool.map(submit, [catalog] * 6, [Key("distill", "k", "same")] * 6))
         others = [pool.submit(submit, catalog) for _ in range(6)]
-    assert len({job.id for job in twins}) == 1
+    assert len({job.id for job in duplicates}) == 1
     assert sum(isinstance(other.exception(), QueueFull) for other in others) == 4
     assert count(catalog, tables.jobs) == count(catalog, tables.blobs) == 3
 
@@ -142,7 +142,7 @@ def test_what_arrives_meanwhile_is_carried_over_and_distilled_next(catalog, redi
 def test_a_redistillation_never_undoes_what_came_after_it(catalog, redistilling, overtake):
     overtake(catalog)
     before = write(catalog, models.heads, ["m"])
-    with pytest.raises(jobs.Lost):
+    with pytest.raises(jobs.ClaimLost):
         catalog.publish(*redistilling)
     assert write(catalog, models.heads, ["m"]) == before
     assert write(catalog, jobs.find, redistilling[0].id).code == "superseded"

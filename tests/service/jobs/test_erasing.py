@@ -25,7 +25,7 @@ SECRET = 4711.25
 
 
 def stored(catalog):
-    """Every cell of our tables and, for SQLite, every file in the database's folder."""
+    """Return every cell of our tables and, for SQLite, every file in the database's folder."""
     with catalog.database.read() as connection:
         rows = [connection.execute(one.select()).all() for one in tables.metadata.sorted_tables]
     cells = [cell for table in rows for row in table for cell in row]
@@ -43,16 +43,16 @@ def test_a_deleted_model_leaves_nothing_and_takes_nothing_of_anothers(database_u
     settings = Settings(database=database_url, keep_uploads_days=1)
     with closing(Catalog(settings)) as catalog:
         for name, value in (("m", SECRET), ("other", 815.125)):
-            said = f"row 3 has {value}"
+            message = f"row 3 has {value}"
             asked = Accepted(
-                name=name, activate=True, envelope=Envelope(filename=said), warnings=(said,)
+                name=name, activate=True, envelope=Envelope(filename=message), warnings=(message,)
             )
             upload = json.dumps([value] * 5000).encode()
             done, failed, waiting = (
                 catalog.submit(asked, io.BytesIO(upload), None) for _ in range(3)
             )
             catalog.publish(claim(catalog, done), samples.one_point())
-            write(catalog, jobs.fail, claim(catalog, failed), said, "check_failed")
+            write(catalog, jobs.fail, claim(catalog, failed), message, "check_failed")
             catalog.observe(load(catalog, name), 1, value, None, None, Key("observe", name, ""))
             catalog.request_redistillation(name, None, bounds=[[0, value]])
         assert holds(stored(catalog), SECRET)
@@ -74,11 +74,11 @@ def test_a_deleted_model_leaves_nothing_and_takes_nothing_of_anothers(database_u
 
 def test_a_forgotten_observation_goes_with_the_last_version_that_knows_it(catalog):
     catalog.upload("m", samples.one_point(), activate=True)
-    kept, slip = catalog.observe(load(catalog), [1, 2], [0.5, SECRET], None, None, None).receipt[
+    kept, typo = catalog.observe(load(catalog), [1, 2], [0.5, SECRET], None, None, None).receipt[
         "ids"
     ]
-    job = claim(catalog, catalog.request_redistillation("m", None, forget=[slip]))
-    trained = samples.quietly(load(catalog).model.redistill, forget=[slip], refit=False)
+    job = claim(catalog, catalog.request_redistillation("m", None, forget=[typo]))
+    trained = samples.quietly(load(catalog).model.redistill, forget=[typo], refit=False)
     (late,) = catalog.observe(load(catalog), 3, 0.25, None, None, None).receipt["ids"]
     version = catalog.publish(job, HostedModel.from_bytes(trained.to_bytes())).version
     assert load(catalog).model.rows()["id"] == [0, kept, late]

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from service.jobs.retention import tidy
+from service.jobs import retention
 from service.settings import Settings
 from service.storage import workers
 from tests.service.harness import Worker, read, submit, until
@@ -30,11 +30,11 @@ def test_other_applications_workflows_are_neither_deleted_nor_run(catalog, datab
         return set(read(catalog, lambda connection: connection.execute(query).all()))
 
     def only_theirs_are_left():
-        tidy(catalog, Settings())
+        retention.apply(catalog, Settings())
         return not listed(False)
 
     before = listed(True)
-    assert len(catalog.queue.holders()) == 3
+    assert len(catalog.queue.list_unfinished()) == 3
     with Worker(database=database_url):
         until(lambda: read(catalog, workers.count_alive))
         until(only_theirs_are_left)

@@ -1,6 +1,6 @@
 import sqlalchemy as sa
 
-from service.jobs.retention import tidy
+from service.jobs import retention
 from service.settings import Settings
 from service.storage import jobs, models, tables, versions
 from service.storage.idempotency import Key
@@ -23,14 +23,14 @@ def test_ended_jobs_and_their_uploads_go_when_they_are_old(catalog):
             connection.execute(tables.idempotency_keys.update().values(created_at=then))
     waiting = submit(catalog)
     for _ in range(2):
-        tidy(catalog, Settings(keep_jobs_days=3, keep_uploads_days=1))
+        retention.apply(catalog, Settings(keep_jobs_days=3, keep_uploads_days=1))
     with catalog.database.read() as connection:
         kept = {job.id: job.payload is not None for job in jobs.page(connection, limit=9)}
         assert jobs.count_by_state(connection) == {"cancelled": 3, "queued": 1}
     assert kept == {waiting.id: True, ids[0]: True, ids[2]: False}
     assert count(catalog, tables.chunks) == 2
     assert catalog.repeated(key) is None
-    assert (waiting.id, None) in catalog.queue.holders()
+    assert (waiting.id, None) in catalog.queue.list_unfinished()
 
 
 def test_old_versions_go_but_never_the_serving_one_or_an_observation(catalog):
@@ -40,9 +40,9 @@ def test_old_versions_go_but_never_the_serving_one_or_an_observation(catalog):
     for x in range(1, 6):
         loaded = catalog.observe(loaded, x, 0, None, None, None).loaded
     catalog.serve("m", 2)
-    tidy(catalog, Settings())
+    retention.apply(catalog, Settings())
     assert count(catalog, tables.versions) == 7
-    tidy(catalog, Settings(keep_versions=2))
+    retention.apply(catalog, Settings(keep_versions=2))
     assert [read(catalog, versions.numbers, name) for name in ("m", "other")] == [[2, 5, 6], [1]]
     newest = read(catalog, versions.find, read(catalog, models.find, "m"), 6)
     assert read(catalog, versions.load, newest).model.observations.x.ravel().tolist() == [

@@ -14,10 +14,10 @@ from tests.service.harness import read, submit
 
 @pytest.fixture
 def copy_of(request, tmp_path):
-    """Back up a database, restore it elsewhere, and give that one's address."""
+    """Back up a database, restore it elsewhere, and return the copy's address."""
 
     def copy_of(url):
-        if url.startswith("sqlite"):  # What the shell's `.backup` calls.
+        if url.startswith("sqlite"):  # The shell's `.backup` calls the same function.
             source = sqlite3.connect(url.removeprefix("sqlite:///"))
             with closing(source), closing(sqlite3.connect(tmp_path / "backup")) as backup:
                 source.backup(backup)
@@ -41,7 +41,7 @@ def test_models_observations_and_the_queue_come_back(catalog, database_url, copy
     with closing(Catalog(Settings(database=copy))) as restored:
         row = read(restored, versions.find, read(restored, models.find, "m"))
         assert read(restored, versions.load, row).model.to_bytes() == model.to_bytes()
-        assert restored.queue.holders() == [(job.id, None)]
+        assert restored.queue.list_unfinished() == [(job.id, None)]
         assert b'"gp"' in b"".join(blobs.stream(restored.database, job.payload))
         assert submit(restored, replace=True).number > job.number
         with restored.database.write() as connection:

@@ -29,7 +29,7 @@ def test_the_migrations_make_exactly_the_tables_of_a_new_database(database_url, 
         if step_by_step:
             migrations.upgrade(connection)
         else:
-            migrations.bring_up_to_date(connection, "")
+            migrations.create_or_upgrade(connection, "")
         context = MigrationContext.configure(
             connection, opts={"version_table": migrations.VERSION_TABLE}
         )
@@ -79,7 +79,7 @@ def test_a_blob_is_stored_in_chunks_and_kept_only_while_a_row_names_it(database)
     with blobs.staged(database, io.BytesIO(content)) as blob, database.write() as connection:
         job = jobs.create(connection, "m", "distill", {}, payload=blob)
     with blobs.staged(database, io.BytesIO(b"still being written")):
-        blobs.collect(database)
+        blobs.collect_garbage(database)
         assert len(stored()) == 3
     assert sorted(stored()) == [3, blobs.CHUNK_BYTES]
     with database.write() as connection:
@@ -87,5 +87,5 @@ def test_a_blob_is_stored_in_chunks_and_kept_only_while_a_row_names_it(database)
         jobs.cancel(connection, job)
         assert jobs.drop_uploads(connection, 0) == [blob]
         connection.execute(tables.blobs.update().values(created_at=0))
-    blobs.collect(database)
+    blobs.collect_garbage(database)
     assert stored() == []

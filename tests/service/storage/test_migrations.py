@@ -1,4 +1,4 @@
-"""From schema 1, and beside other applications that use Alembic."""
+"""Upgrades from earlier schemas, also beside other applications that use Alembic."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,8 +8,11 @@ import pytest
 import sqlalchemy as sa
 
 from distill.errors import InvalidInput
-from service.storage import migrations, tables
+from service.storage import migrations, models, tables, versions
 from service.storage.database import Database
+from service.storage.idempotency import Key
+from tests.service import samples
+from tests.service.harness import read
 
 
 @pytest.fixture
@@ -52,6 +55,32 @@ def test_schema_1_takes_its_row_out_and_keeps_its_data(database, database_url, b
     assert numbers_in(database, migrations.VERSION_TABLE) == [str(migrations.HEAD)]
     with database.read() as connection:
         assert connection.scalars(sa.select(tables.blobs.c.id)).all() == ["kept"]
+
+
+@pytest.mark.parametrize("release", [1, 2])
+def test_stored_answers_and_descriptions_gain_the_fields_of_today(catalog, release):
+    key = Key("observe", "k", "its hash")
+    _, row = catalog.upload("m", samples.one_point(), activate=True)
+    loaded = read(catalog, versions.load, row)
+    first = catalog.observe(loaded, 1, 0, None, None, key)
+    with catalog.database.write() as connection:
+        answer = connection.scalar(sa.select(tables.idempotency_keys.c.answer))
+        description = connection.scalar(sa.select(tables.students.c.description))
+        del answer["receipt"]["skipped"]
+        if release == 1:
+            del answer["receipt"], answer["refit_due"], answer["surprising"]
+            del description["options"]["auto_refit"]
+        connection.execute(tables.idempotency_keys.update().values(answer=answer))
+        connection.execute(tables.students.update().values(description=description))
+        connection.exec_driver_sql("ALTER TABLE models RENAME COLUMN next_id TO observed")
+        connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '2'")
+    catalog.database.migrate()
+    repeated = catalog.observe(loaded, 1, 0, None, None, key)
+    empty = {"ids": [], "surprise": [], "skipped": 0, "warnings": []}
+    assert (repeated.row, repeated.receipt) == (first.row, empty if release == 1 else first.receipt)
+    assert read(catalog, models.find, "m").serving == first.row.version
+    options = read(catalog, versions.describe, row)["options"]
+    assert options == {"auto_refit": False, **description["options"]}
 
 
 @pytest.mark.parametrize("theirs", [[], ["1"]])

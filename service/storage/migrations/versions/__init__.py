@@ -1,1 +1,1 @@
-"""One file for each change of schema. A released one is never edited."""
+"""Each change of schema has one file here. What a released one does must never change."""

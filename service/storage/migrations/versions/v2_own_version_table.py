@@ -1,6 +1,6 @@
 """Give observations ids, and leave `alembic_version` to other applications.
 
-`bring_up_to_date` has made our own table already, since Alembic reads it before it runs this.
+`create_or_upgrade` has made our own table already, since Alembic reads it before it runs this.
 """
 
 import sqlalchemy as sa
@@ -20,7 +20,7 @@ def upgrade() -> None:
 
 
 def _count_observations() -> None:
-    """Those that are stored are numbered by their positions, and later ones go on from there."""
+    """Number the stored observations by position. Later ones go on from there."""
     op.add_column(
         "models", sa.Column("observed", sa.BigInteger, nullable=False, server_default="0")
     )

@@ -1,7 +1,8 @@
-"""Count a model's ids where schema 2 counted its observations.
+"""Store a model's next row id, and fill in the JSON fields that earlier schemas lacked.
 
-An id is the size of a version's first table plus the observation's number. Versions of one name
-can have tables of different sizes, so distinct numbers did not make distinct ids.
+Schema 2 counted a model's observations. An id is the size of a version's first table plus the
+observation's number. Versions of one name can have tables of different sizes, so distinct numbers
+did not make distinct ids.
 """
 
 from contextlib import suppress
@@ -23,13 +24,49 @@ _FIRST_STUDENTS = sa.text(
 _CHUNKS = sa.text("SELECT data FROM chunks WHERE blob = :student ORDER BY position")
 _ADVANCE = sa.text("UPDATE models SET next_id = next_id + :rows WHERE name = :name")
 
+_keys = sa.table(
+    "idempotency_keys", sa.column("route"), sa.column("key"), sa.column("answer", sa.JSON)
+)
+_students = sa.table("students", sa.column("blob"), sa.column("description", sa.JSON))
+
 
 def upgrade() -> None:
+    connection = op.get_bind()
+    _store_next_ids(connection)
+    _complete_stored_answers(connection)
+    _complete_descriptions(connection)
+
+
+def _store_next_ids(connection: sa.Connection) -> None:
     op.execute("ALTER TABLE models RENAME COLUMN observed TO next_id")
-    connection, largest_table = op.get_bind(), dict[str, int]()
+    largest_table: dict[str, int] = {}
     for name, student in connection.execute(_FIRST_STUDENTS).all():
         file = b"".join(connection.scalars(_CHUNKS, {"student": student}))
         with suppress(InvalidInput):  # One damaged version must not keep the service from starting.
             largest_table[name] = max(largest_table.get(name, 0), first_observation_id(file))
     for name, rows in largest_table.items():
         connection.execute(_ADVANCE, {"name": name, "rows": rows})
+
+
+def _complete_stored_answers(connection: sa.Connection) -> None:
+    """Give today's fields to the answers to `POST /observe` that idempotency keys have kept.
+
+    Schema 1 kept only the version's row as it was then. Schema 2 added a receipt without `skipped`.
+    """
+    is_observation = _keys.c.route == "observe"
+    stored = connection.execute(sa.select(_keys.c.key, _keys.c.answer).where(is_observation)).all()
+    for key, answer in stored:
+        receipt = {"ids": [], "surprise": [], "skipped": 0, "warnings": []}
+        receipt |= answer.get("receipt", {})
+        complete = {"refit_due": False, "surprising": [], **answer, "receipt": receipt}
+        update = _keys.update().where(is_observation, _keys.c.key == key)
+        connection.execute(update.values(answer=complete))
+
+
+def _complete_descriptions(connection: sa.Connection) -> None:
+    """Record that students from schema 1, which had no option `auto_refit`, have it turned off."""
+    for blob, description in connection.execute(sa.select(_students)).all():
+        if "auto_refit" not in description["options"]:
+            description["options"]["auto_refit"] = False
+            update = _students.update().where(_students.c.blob == blob)
+            connection.execute(update.values(description=description))
