@@ -1,5 +1,8 @@
 """Every refusal, each with a stable code."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 def printable(text: str) -> str:
     """Spell out control characters as `repr` does, so that a user's text cannot steer a terminal.
@@ -61,3 +64,12 @@ def missing_extra(call: str, library: str) -> DistillError:
     package = "ax-platform" if extra == "ax" else extra
     advice = f"install gp-distill with its `{extra}` extra, or run `pip install {package}`"
     return DistillError(f"{call} needs {library}; {advice}", code="missing_package")
+
+
+@contextlib.contextmanager
+def prefix_errors(source: str) -> Iterator[None]:
+    """Start the message of any `InvalidInput` with `source`, such as the name of the file read."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise type(error)(f"{source or 'file'}: {error}", code=error.code) from None

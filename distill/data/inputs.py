@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.backends.ops import Floats
 from distill.data import frames
-from distill.data.content import refusals_of
 from distill.data.dates import days
 from distill.data.headings import match_all
 from distill.data.numbers import cells, floats, is_missing, is_number, require_positive
 from distill.data.spellings import level_meant
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.records import Record, brief, counted, unknown
 
 Level: TypeAlias = str | int | float
@@ -223,7 +222,7 @@ class Inputs:
         labels = frames.labels(frame)
         names = [str(label) for label in labels]
         require_distinct(names, f"{field}: columns")
-        with refusals_of(field):
+        with prefix_errors(field):
             found = match_all(self.names, names)
         if missing := [name for name in self.names if name not in found]:
             unnamed = labels == list(range(len(labels))) or self.names == default_names(len(self))

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from distill.data import frames
-from distill.data.content import refusals_of
 from distill.data.headings import match_all
 from distill.data.inputs import default_names
 from distill.data.numbers import floats
 from distill.data.spreads import spread_name, stem_of
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief
 
 
@@ -29,7 +28,7 @@ def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
         found = {str(label): i for i, label in enumerate(labels) if len(labels) == len(names)}
     else:
         labels = frames.labels(values) if frames.is_frame(values) else frames.text_labels(values)
-        with refusals_of(field):
+        with prefix_errors(field):
             found = _positions(names, [str(label) for label in labels], is_noise=field != "y")
         unnamed = labels == list(range(len(labels))) or tuple(names) == default_names(
             len(names), "y"

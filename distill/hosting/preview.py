@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from distill.backends.ops import Floats
-from distill.data.content import refusals_of
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.hosting.sources import TableChoices
 from distill.teachers.spec import parse_spec
 
@@ -65,7 +64,7 @@ def _examples(
 
     if spec_in(content, filename, encoding=choices.encoding) is not None:
         return None
-    with refusals_of(filename):
+    with prefix_errors(filename):
         read = formats.read_content(content, roles.Choices(**choices.reading))
     if isinstance(read, Dataset):
         return None

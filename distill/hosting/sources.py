@@ -6,11 +6,10 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from distill import limits
-from distill.data.content import content_of, refusals_of
 from distill.data.dataset import Dataset, remember
 from distill.data.inputs import Inputs
 from distill.data.reading import MOST_ENTRIES, TableReading
-from distill.errors import InvalidInput, printable
+from distill.errors import InvalidInput, prefix_errors, printable
 from distill.options import Options
 from distill.pipeline.memory import memory_to_train, require_memory
 from distill.pipeline.task import prepare
@@ -39,7 +38,7 @@ class DatasetDocument(Record):
 
     def dataset(self) -> Dataset:
         arguments = {k: v for k, v in self if k not in ("dates", "reading", "doubts")}
-        with refusals_of("dataset"):
+        with prefix_errors("dataset"):
             dataset = Dataset(**arguments)
         doubts = tuple(printable(doubt) for doubt in self.doubts if doubt not in dataset.doubts)
         dataset.doubts, dataset.warnings = (*doubts, *dataset.doubts), (*doubts, *dataset.warnings)
@@ -130,7 +129,9 @@ class TableChoices(Reading):
         return spec
 
     def read_file(self, path: str) -> Any:
-        return self.read(content_of(path), path)
+        from distill.tables import read_bytes  # Late, since pandas is large.
+
+        return self.read(read_bytes(path), path)
 
 
 def check_source(

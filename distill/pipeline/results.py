@@ -11,7 +11,6 @@ from distill.backends.ops import Floats
 from distill.data import counts, frames
 from distill.data.alignment import aligned
 from distill.data.codes import is_code_here, suspected_codes
-from distill.data.content import content_of
 from distill.data.dates import nearest_days
 from distill.data.inputs import Level
 from distill.data.marks import require_positive_outputs
@@ -99,19 +98,21 @@ def as_file(frame: Any) -> bytes:
 
 def read_points(path: Any, model: Distillation, reading: Mapping[str, Any]) -> "Points":
     """The rows of a table file, with its columns matched to the model's inputs by name."""
-    from distill.tables import parse_points  # Late, since pandas is large.
+    from distill.tables import parse_points, read_bytes  # Late, since pandas is large.
 
-    return parse_points(content_of(path), os.fspath(path), _trained(model), **reading)
+    return parse_points(read_bytes(path), os.fspath(path), _trained(model), **reading)
 
 
 def read_results(
     table: Any, model: Distillation, noise_variance: Any, noise_std: Any, reading: Mapping[str, Any]
 ) -> Results:
     """`parse_results` for the path of a table, or for a data frame."""
+    from distill.tables import read_bytes  # Late, since pandas is large.
+
     if frames.is_frame(table):
         content, name = as_file(table), "x"
     elif isinstance(table, str | os.PathLike):
-        content, name = content_of(table), os.fspath(table)
+        content, name = read_bytes(table), os.fspath(table)
     else:
         raise InvalidInput("y: is required, unless x is a data frame or the path of a table")
     return parse_results(content, name, model, noise_variance, noise_std, reading)

@@ -5,6 +5,7 @@ the header and the data. `values` gives each column its type. Which columns are 
 noise is decided in `data/selection.py`, by the rules that data frames follow too.
 """
 
+from distill.tables.files import read_bytes
 from distill.tables.from_frames import as_parquet
 from distill.tables.json_shapes import spec_in
 from distill.tables.to_dataset import parse_table, read_table
@@ -18,6 +19,7 @@ __all__ = [
     "parse_measurements",
     "parse_points",
     "parse_table",
+    "read_bytes",
     "read_table",
     "spec_in",
 ]

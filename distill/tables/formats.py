@@ -2,11 +2,11 @@
 
 import re
 
-from distill.data.content import unpacked
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
 from distill.tables.delimited import blanked, read_delimited
-from distill.tables.encoding import as_utf8
+from distill.tables.encoding import to_utf8
+from distill.tables.files import decompress
 from distill.tables.json_shapes import is_json, read_json
 from distill.tables.parquet import read_parquet
 from distill.tables.roles import Choices
@@ -32,7 +32,7 @@ _OTHERS = {
 def read_content(content: bytes, choices: Choices) -> Table | Dataset:
     """The file's cells, or a whole dataset if the file says which columns are which."""
     sheet, encoding, skipped = choices.sheet, choices.encoding, choices.skip_rows or 0
-    if not (content := unpacked(content)):
+    if not (content := decompress(content)):
         raise InvalidInput("is empty, so it has no rows; save the table in it first")
     is_parquet = content.startswith(b"PAR1") and b"\x00" in content
     if encoding is not None and (is_parquet or content.startswith(_WORKBOOKS)):
@@ -47,7 +47,7 @@ def read_content(content: bytes, choices: Choices) -> Table | Dataset:
         return read_parquet(content)
     if not skipped:  # What is skipped may look like anything.
         _refuse_others(content)
-    text, warnings = as_utf8(content, encoding)
+    text, warnings = to_utf8(content, encoding)
     _refuse_others(text := blanked(text, skipped))
     read = read_json(text) if is_json(text) else read_delimited(text)
     read.warnings += warnings

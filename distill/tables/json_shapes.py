@@ -13,11 +13,10 @@ import orjson
 import pyarrow as pa
 
 from distill import limits
-from distill.data.content import refusals_of
 from distill.data.dataset import Dataset
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, unknown
-from distill.tables.encoding import as_utf8
+from distill.tables.encoding import to_utf8
 from distill.tables.grid import Block, gather
 from distill.tables.table import Table, require_size, unreadable
 
@@ -39,12 +38,19 @@ def spec_in(content: bytes, filename: str, *, encoding: str | None = None) -> An
     start = content[:_START_BYTES].translate(None, b"\x00\xef\xbb\xbf\xfe\xff")
     if not is_json(start) or len(content) > limits.FILE_BYTES:
         return None
-    with refusals_of(filename):
-        text, _ = as_utf8(content, encoding)
+    with prefix_errors(filename):
+        text, encoding_warnings = to_utf8(content, encoding)
         document = _load(text) if re.search(rb'"(kernel|spec_version|type)"', text) else None
         if isinstance(document, dict) and _is_spec(document.get("gp")):
-            return _only_field(document, "gp")
-    return document if _is_spec(document) else None
+            document = _only_field(document, "gp")
+        if not _is_spec(document):
+            return None
+        if encoding_warnings:  # A spec carries no warnings, so a wrong guess would go unnoticed.
+            raise InvalidInput(
+                "is a GP spec that is not in UTF-8 or UTF-16; name its encoding in `encoding`, "
+                "such as 'cp1252', or save it as UTF-8"
+            )
+    return document
 
 
 def is_json(text: bytes) -> bool:

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.backends.ops import Floats
-from distill.data.content import content_of, refusals_of
 from distill.data.dataset import Dataset, remember
 from distill.data.inputs import require_distinct
 from distill.data.reading import MOST_ENTRIES, TableReading
 from distill.data.selection import Selection, select
 from distill.data.spreads import Noise, spread_name, training_variances
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
+from distill.tables.files import read_bytes
 from distill.tables.formats import read_content
 from distill.tables.input_columns import InputColumns
 from distill.tables.looks import is_value
@@ -56,12 +56,12 @@ def read_table(
     column as it is, though it looks like an identifier. docs/data-files.md has every option.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
-    return parse_table(content_of(path), filename=os.fspath(path), **options)
+    return parse_table(read_bytes(path), filename=os.fspath(path), **options)
 
 
 def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
     """`read_table`, with its `options`, for a file's `content`. Messages call it `filename`."""
-    with refusals_of(filename):
+    with prefix_errors(filename):
         choices = Choices(**options)
         read = read_content(content, choices)
         if isinstance(read, Table):

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.data.codes import is_code_here, suspected_codes
-from distill.data.content import refusals_of
 from distill.data.dates import nearest_days
 from distill.data.headings import match_all, require_unit, split_unit, tokens
 from distill.data.inputs import Input, Inputs
 from distill.data.reading import TableReading
 from distill.data.spellings import unguarded
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
 from distill.tables.date_formats import from_digits
 from distill.tables.formats import read_content
@@ -53,7 +52,7 @@ class Points(NamedTuple):
 
 def parse_points(content: bytes, filename: str, trained: Trained, **options: Any) -> Points:
     """The model's inputs are found by name, and other columns are ignored."""
-    with refusals_of(filename):
+    with prefix_errors(filename):
         reader = LaterTable(content, trained, options)
         table, x = reader.table, reader.points(reader.input_columns())
         complete = np.asarray(~np.isnan(x).any(axis=1))
@@ -177,6 +176,6 @@ def _indices(values: Values, item: Input) -> Floats:
         read = values.read()
     indices = {}
     for row, level in read.dropna().drop_duplicates().items():
-        with refusals_of(f"{table.unit} {table.rows[row]}"):
+        with prefix_errors(f"{table.unit} {table.rows[row]}"):
             indices[level] = item.encode(np.array([level], dtype=object), "x")[0]
     return np.asarray(read.map(indices), dtype=np.float64)

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.data import bookkeeping
-from distill.data.content import refusals_of
 from distill.data.headings import match_all, require_unit, split_unit
 from distill.data.identifiers import identifier_finding
 from distill.data.inputs import Input
 from distill.data.selection import noise_warning
 from distill.data.sheet import Column, Sheet
 from distill.data.spreads import Noise, Spreads
-from distill.errors import InvalidInput
+from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
 from distill.tables.to_points import LaterTable, Trained
 from distill.tables.totals import ends_in_total
@@ -48,7 +47,7 @@ def parse_measurements(
             noise, and with None its columns are found as in training.
         is_variance: whether the `noise_columns` hold variances, and not standard deviations.
     """
-    with refusals_of(filename):
+    with prefix_errors(filename):
         reader = _ResultTable(content, trained, options)
         table, x, y = reader.table, reader.points(reader.inputs), reader.results()
         noises = reader.found_noises() if noise_columns is None else {}

@@ -136,7 +136,7 @@ def test_a_hash_may_start_a_level():
         ("a,b\n", "has no rows of data"),
         (b"%PDF-1.7", "is a PDF document"),
         (b"<html><table>", "is a web page"),
-        (b"a,b\n1,2\x003\n4,5\n", "line 2 has a zero byte"),
+        (b"a,b\n1,2\x003\n" + b"4,5\n" * 9, "line 2 has a zero byte"),
         (gzip.compress(CSV.encode())[:-9], "damaged or incomplete gzip"),
     ],
 )

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
+from distill.errors import InvalidInput
 from distill.tables import parse_points, read_table, spec_in
-from distill.tables.encoding import as_utf8
+from distill.tables.encoding import to_utf8
 from distill.tables.to_points import Trained
 from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
 
@@ -73,27 +74,24 @@ SCRIPTS = {
 }
 
 
-@pytest.mark.parametrize("rows", [3, 3000])
 @pytest.mark.parametrize("encoding", SCRIPTS)
-def test_other_scripts_are_read_unasked_with_a_warning(encoding, rows):
+def test_another_script_needs_its_encoding_and_is_never_misread_in_silence(encoding):
     for header in SCRIPTS[encoding]:
         names = header.split(",")
-        dataset = parse(table(names, rows).encode(encoding))
-        assert names_in(dataset) == names
-        assert any("not UTF-8" in text and "`encoding`" in text for text in dataset.warnings)
-
-
-@pytest.mark.parametrize(("level", "encoding"), [("сталь", "cp1251"), ("铝合金", "gbk")])
-def test_another_script_far_below_the_first_rows(level, encoding):
-    content = "m,y\n" + "steel,1.5\n" * 40_000 + f"{level},2.5\n" * 20_000
-    assert parse(content.encode(encoding)).inputs.items[0].levels == ("steel", level)
+        content = table(names).encode(encoding)
+        try:
+            message = " ".join(parse(content).warnings)
+        except InvalidInput as error:
+            message = str(error)
+        assert "`encoding`" in message
+        assert names_in(parse(content, encoding=encoding)) == names
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
+@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])))
 def test_utf8_is_never_taken_for_anything_else(text):
     content = f"a{text}\n".encode()
-    assert as_utf8(content, None) == (content, ())
+    assert to_utf8(content, None) == (content, ())
 
 
 def test_western_rows_added_to_a_file_with_a_mark():
@@ -131,6 +129,8 @@ def test_a_spec_takes_an_encoding_too():
     spec = {"kernel": {"type": "rbf"}, "input_names": ["масса"]}
     content = json.dumps(spec, ensure_ascii=False).encode("cp1251")
     assert spec_in(content, "gp.json", encoding="cp1251") == spec
+    with pytest.raises(InvalidInput, match=r"gp\.json: is a GP spec that is not in .*`encoding`"):
+        spec_in(content, "gp.json")
 
 
 @pytest.mark.parametrize(("saved", "named"), [("utf-8-sig", "utf8"), ("cp1252", "latin-1")])
@@ -147,7 +147,7 @@ def test_what_is_no_text_encoding_is_refused(name):
     ("content", "encoding", "cause"),
     [
         (CSV.encode("cp1252"), "utf-8", "is not text in utf-8 (byte 5: invalid continuation byte)"),
-        (table(["tloušťka", "y"]).encode("cp1250"), None, "is not text in Windows-1252"),
+        (table(["tloušťka", "y"]).encode("cp1250"), None, "is not text in UTF-8, UTF-16 or"),
         (CSV.encode("utf-16-le"), "cp1252", "line 1 has a zero byte"),
         (random.Random(0).randbytes(1000).replace(b"\0", b""), None, "is not text"),
     ],

@@ -52,10 +52,11 @@ def test_only_the_pages_own_files_need_no_token(guarded):
 
 def test_columns_are_told_in_the_files_encoding(service):
     spec = json.dumps({**samples.ONE_POINT, "input_names": ["siła"]}, ensure_ascii=False)
-    for text in ("siła,y\n0.5,1\n1.5,3\n", spec):
-        for encoding, name in (("", "si³a"), ("cp1250", "siła")):
-            answer = columns(service, text.encode("cp1250"), encoding=encoding).json()
-            assert (answer["columns"][0]["name"], answer["columns"][0]["role"]) == (name, "input")
+    table = "siła,y\n0.5,1\n1.5,3\n"
+    cases = ((table, "", "si³a"), (table, "cp1250", "siła"), (spec, "cp1250", "siła"))
+    for text, encoding, name in cases:
+        answer = columns(service, text.encode("cp1250"), encoding=encoding).json()
+        assert (answer["columns"][0]["name"], answer["columns"][0]["role"]) == (name, "input")
 
 
 def test_columns_are_told_as_a_job_would_read_them(service):
