@@ -79,6 +79,8 @@ def select(
     if inputs:
         chosen.inputs = list(inputs)
         return chosen
+    if not targets and len(rest) == 1 and rest[0] not in settled:
+        _check_input_and_target_order(sheet, chosen, rest[0])
     found = _findings(sheet, rest, chosen.targets, spreads, among_records=bool(findings))
     findings |= {i: one for i, one in (found | unexplained).items() if i not in settled}
     _apply(sheet, dict(sorted(findings.items())), rest, chosen, target_stated=bool(targets))
@@ -139,6 +141,18 @@ def _check_default_target(
         chosen.doubts.append(f"{last} {found.reason}; {fix}")
     elif len(inputs) > 1 and bookkeeping.is_clock_name(heading):
         chosen.doubts.append(f"{last} is named like a record of the run; {fix}")
+
+
+def _check_input_and_target_order(sheet: Sheet, chosen: Selection, only_input: int) -> None:
+    """Add a doubt if the only input is named like a result and the default target is not."""
+    target = chosen.targets[-1]
+    is_result_name = bookkeeping.is_result_name
+    if is_result_name(sheet.heading(only_input)) and not is_result_name(sheet.heading(target)):
+        chosen.doubts.append(
+            f"column {brief(sheet.names[target])} is the last, and so the target by default, but "
+            f"the input {brief(sheet.names[only_input])} is named like a result; name the output "
+            "in `target`"
+        )
 
 
 def _findings(

@@ -73,7 +73,10 @@ def _load(text: bytes) -> Any:
     except orjson.JSONDecodeError as error:
         line = error.lineno + sum(part.count(b"\n") for part in parts[: len(documents)])
         place = f"line {line}, character {error.colno}"
-        raise InvalidInput(f"{place}: is not valid JSON: {error.msg}") from None
+        cause = error.msg
+        if text.lstrip().startswith((b"//", b"```")):
+            cause = "it starts with a comment or a Markdown fence; keep only the JSON itself"
+        raise InvalidInput(f"{place}: is not valid JSON: {cause}") from None
     except orjson.JSONEncodeError:
         raise InvalidInput("is JSON that is nested too deeply") from None
     return documents[0] if len(documents) == 1 else documents
@@ -162,8 +165,8 @@ def _from_list(items: list[Any]) -> Table:
     require_size(len(items), 1)
     if _all(items, dict):
         records = [dict(_flattened(i)) if dict in map(type, i.values()) else i for i in items]
-        names = list(dict.fromkeys(name for record in records for name in record))
-        require_size(len(records), len(names))
+        require_size(len(records), len({name for record in records for name in record}))
+        names = _column_order(records)
         return _table(names, [[record.get(name) for record in records] for name in names])
     if _all(items, list):
         cells = pa.array([list(map(_text, row)) for row in items], pa.list_(pa.string()))
@@ -172,6 +175,26 @@ def _from_list(items: list[Any]) -> Table:
     if odd := next((row for row, kind in enumerate(kinds) if kind is not kinds[0]), None):
         raise InvalidInput(f"row {odd + 1}: {brief(items[odd])} is not shaped like row 1")
     return _table(None, [items])
+
+
+def _column_order(records: list[dict[str, Any]]) -> list[str]:
+    """Return the names of all fields of the `records`, in the order in which they are written.
+
+    A field that the first record lacks goes before the field that follows it where it does appear.
+    At the end of the list it would become the default target.
+    """
+    names: list[str] = []
+    seen: set[str] = set()
+    for record in records:
+        if seen.issuperset(record):
+            continue
+        following = None
+        for name in reversed(record):
+            if name not in seen:
+                names.insert(len(names) if following is None else names.index(following), name)
+                seen.add(name)
+            following = name
+    return names
 
 
 def _first_uneven(lists: list[list[Any]], length: int) -> int | None:

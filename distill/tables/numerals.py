@@ -43,9 +43,14 @@ def _pattern(mark: str) -> str:
 _NUMBER = {mark: f"^{_pattern(mark)}$" for mark in MARKS}
 _EITHER = f"(?:{_pattern('.')}|{_pattern(',')})"
 _QUANTITY = f"^(?P<before>[+-]?{_CURRENCY}{_GAP})?(?P<number>{_EITHER}){_GAP}(?P<after>{_UNIT})?$"
+# Japanese and Chinese input methods type these. NFKC would convert them, but would also turn a
+# superscript into a digit.
+_FULL_WIDTH = {chr(ord(character) + 0xFEE0): character for character in "0123456789.,+-"}
+_TO_ASCII = _FULL_WIDTH | {"\N{MINUS SIGN}": "-"}
+_ASCII_TABLE = str.maketrans(_TO_ASCII)
 _RESPELLINGS = (
     ("^=\"(.*)\"$|^'([^']*)'?$", r"\1\2"),  # Spreadsheets' ways to keep a number as text.
-    ("[\N{MINUS SIGN}\N{EN DASH}]", "-"),
+    ("\N{EN DASH}", "-"),
     (r"^\(([^()+-]*[0-9][^()+-]*)\)$", r"-\1"),  # Accountants' negatives.
     ("^([0-9][0-9.,]*)-$", r"-\1"),
     ("^([+-]?[0-9]*[.][0-9]*)[dD]([+-]?[0-9]+)$", r"\1e\2"),  # Fortran's exponent.
@@ -56,7 +61,9 @@ ONE_QUANTITY = re.compile(_QUANTITY)
 
 def is_numeral(cell: str) -> bool:
     """Whether `cell` is a number under either decimal mark."""
-    return len(cell) < LONGEST and bool(_ONE_NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-")))
+    if len(cell) >= LONGEST:
+        return False
+    return bool(_ONE_NUMBER.fullmatch(cell if cell.isascii() else cell.translate(_ASCII_TABLE)))
 
 
 def readings(text: pa.ChunkedArray, marks: Iterable[str]) -> dict[str, pa.ChunkedArray]:
@@ -71,6 +78,9 @@ def readable(text: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
 
 def respelled(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, set[str]]:
     """`text` with plain signs and exponents, and without its units, which are returned too."""
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        for character, replacement in _TO_ASCII.items():
+            text = pc.replace_substring(text, character, replacement)
     for pattern, replacement in _RESPELLINGS:
         text = pc.replace_substring_regex(text, pattern, replacement)
     parts = pc.extract_regex(text, _QUANTITY)

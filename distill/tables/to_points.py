@@ -107,7 +107,7 @@ class LaterTable:
 
     def encoded(self, column: int, item: Input) -> Floats:
         """One column as the input or output `item`, with NaN where a value is missing."""
-        values = Values(self.table, column, self.choices)
+        values = Values(self.table, column, self.choices, role_is_fixed=True)
         if item.levels is not None:
             return _indices(values, item)
         read = values.read(quiet=True)

@@ -19,7 +19,6 @@ from distill.tables.table import Table
 # A few levels may be numbers. With more than both of these, it is the words that are slips.
 _FEW_NUMBERS, _SMALL_SHARE = 10, 1 / 4
 _TRUTHS = {"false": 0.0, "true": 1.0}
-_OTHERWISE = "or list the column in `categorical` or `ignore`"
 
 
 class Values:
@@ -29,7 +28,12 @@ class Values:
         unit: once the column is read, the unit in its cells or under its heading, or "".
     """
 
-    def __init__(self, table: Table, column: int, choices: Choices) -> None:
+    def __init__(
+        self, table: Table, column: int, choices: Choices, *, role_is_fixed: bool = False
+    ) -> None:
+        self._other_remedy = (
+            "" if role_is_fixed else ", or list the column in `categorical` or `ignore`"
+        )
         self.table, self.column, self.label = table, column, table.label(column)
         self._decimal, self._missing = choices.decimal, set(map(str, choices.missing))
         self._marks = (".",) if column in table.pointed else numerals.MARKS
@@ -126,7 +130,7 @@ class Values:
             if not any(len(unit) > 1 for unit in units):
                 return self.levels()  # Such as 1a and 1b.
             cause = f"has numbers in different units, {brief(sorted(units))}"
-            raise InvalidInput(f"{self.label} {cause}; write them in one unit, {_OTHERWISE}")
+            raise InvalidInput(f"{self.label} {cause}; write them in one unit{self._other_remedy}")
         plain = bare if units <= {""} or "" not in units else text
         known = plain.is_valid().to_numpy()
         fine = {m: numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS}
@@ -141,7 +145,7 @@ class Values:
             cause = "has another decimal mark than others in the column"
         raise InvalidInput(
             f"{self.place(odd.argmax())}: {brief(text[odd.argmax()].as_py())} {cause}; correct it, "
-            f"empty the cell if the value is missing, {_OTHERWISE}"
+            f"or empty the cell if the value is missing{self._other_remedy}"
         )
 
     def _chosen(self, text: pa.ChunkedArray, found: dict[str, pa.ChunkedArray]) -> pd.Series:
@@ -170,7 +174,7 @@ class Values:
         written = text.to_pandas()
         distinct = written.dropna().drop_duplicates()
         found = date_formats.readings(distinct)
-        fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30, {_OTHERWISE}"
+        fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30{self._other_remedy}"
 
         def place(row: int) -> str:
             return f"{self.place(row)}: {brief(written[row])}"

@@ -182,6 +182,14 @@ def test_a_last_column_that_is_hardly_the_result_is_refused(columns):
     assert "`target`" in refusal(pd.DataFrame(columns).to_csv(index=False))
 
 
+@pytest.mark.parametrize("order", [("sem", "mean", "dose"), ("mean", "sem", "dose")])
+def test_a_result_that_stands_before_the_only_input_is_in_doubt(order):
+    frame = pd.DataFrame({"dose": A, "mean": Y, "sem": S})[list(order)]
+    (doubt,) = as_csv(frame, None).doubts
+    assert "'mean' is named like a result" in doubt and "`target`" in doubt
+    assert not as_csv(frame, "mean").doubts
+
+
 def test_a_pruned_run_is_no_result():
     frame = pd.DataFrame(OPTUNA | {"state": ["PRUNED", *["COMPLETE"] * (ROWS - 1)]})
     assert as_csv(frame, None).y.ravel().tolist() == Y[1:].tolist()

@@ -41,6 +41,12 @@ def test_records_are_matched_by_name_and_gaps_are_counted():
     assert "dropped 2 of 4 rows" in dataset.warnings[0]
 
 
+def test_a_field_that_the_first_record_lacks_does_not_become_the_target():
+    records = [{"a": 1.5, "y": 2}, {"a": 2.5, "b": 0.5, "y": 3}, {"a": 4.5, "b": 0.25, "y": 7}]
+    dataset = parse(json.dumps(records))
+    assert (dataset.input_names, dataset.output_names) == (("a", "b"), ("y",))
+
+
 @pytest.mark.parametrize("document", [DATASET, {"dataset": DATASET}])
 def test_the_dataset_object_of_the_api(document):
     dataset = parse(json.dumps(document), target=["sag"])
@@ -55,7 +61,7 @@ def test_the_dataset_object_of_the_api(document):
     ("content", "cause"),
     [
         ('[{"a": 1, "y": 2},\n]', "line 1, character 18: is not valid JSON: trailing"),
-        ('// exported\n[{"a": 1, "y": 2}]', "line 1, character 1: is not valid JSON"),
+        ('// exported\n[{"a": 1, "y": 2}]', "is not valid JSON: it starts with a comment"),
         ('{"a": [1, 2], "y": [3]}', "'y' has 1 values, but 'a' has 2"),
         ("[[1, 2], [3], [4, 5]]", "row 2 has 1 value"),
         ('{"columns": ["a", "y"], "data": [[1, 2], [3]]}', "row 2 has 1 values for 2 columns"),

@@ -110,6 +110,11 @@ def test_refusals(read, content, cause):
     assert cause in str(caught.value)
 
 
+def test_a_refusal_offers_no_option_that_only_training_has(read):
+    with pytest.raises(InvalidInput, match=r"'about 2' is not a number.* value is missing$"):
+        read("load,alloy\n1,steel\nabout 2,brass\n3,brass\n")
+
+
 def test_one_column_never_serves_two_inputs(read):
     with pytest.raises(InvalidInput, match="lacks the columns 'T'"):
         read("t,y\n1,2\n", Inputs((Input(name="t"), Input(name="T"))))

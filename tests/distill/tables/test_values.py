@@ -20,6 +20,7 @@ from tests.distill.tables.samples import assert_warns, column, parse, refusal
         (["1,5E-3", "2"], [0.0015, 2]),
         (["1.5D+02", "+.5", "3."], [150, 0.5, 3]),
         (["\N{MINUS SIGN}1.5", "(2.5)", "3.5-"], [-1.5, -2.5, -3.5]),
+        (["\uff11\uff12\uff0e\uff15", "\uff0d\uff13"], [12.5, -3]),  # Full-width characters.
         (["'1.5", "2"], [1.5, 2]),
         (["TRUE", "false"], [1, 0]),
     ],
