@@ -1,1 +1,1 @@
-"""What users bring as data: inputs, bounds and datasets."""
+"""Holds inputs, bounds and datasets, the rules that give columns their roles, and stored arrays."""

@@ -1,4 +1,4 @@
-"""Finds numbers such as -999 that may stand for a missing value."""
+"""Finds missing-value codes: numbers such as -999 that stand in for a missing value."""
 
 from typing import Literal, NamedTuple
 
@@ -7,21 +7,28 @@ import numpy as np
 from distill.backends.ops import Floats
 from distill.records import counted
 
-_FAR = 3  # Times the range of the other values: no tail of theirs reaches so far.
-_MANY_VALUES = 10  # With more, a lone negative number is no coded setting such as -1, 0, 1.
+_FAR = 3  # A value is far from the others if the gap is over this many times their range.
+# In a column with more distinct values than this, a lone -1 is not a coded setting as in -1, 0, 1.
+_MANY_VALUES = 10
 _NINES = [float("9" * n + tail) for n in range(2, 10) for tail in ("", ".9", ".99", ".999")]
-_SURE = [-value for value in (9.99, 9.999, *_NINES)]
-_SMALL = (-1.0, -9.0)
-_OTHERS = (-0.99, -0.999, 9.99, 9.999, -777, -888, -7777, -8888, -32768, 32767, 65535)
-_WRITTEN = [*_SURE, *_NINES, *_SMALL, *_OTHERS]
-# A column of float32 holds -9.99 only as its nearest number.
-_CODES = {float(np.float32(code)): code for code in _WRITTEN} | {code: code for code in _WRITTEN}
+_NEGATIVE_NINES = [-value for value in (9.99, 9.999, *_NINES)]
+_SMALL_CODES = (-1.0, -9.0)
+_OTHER_CODES = (-0.99, -0.999, 9.99, 9.999, -777, -888, -7777, -8888, -32768, 32767, 65535)
+_USUAL_CODES = [*_NEGATIVE_NINES, *_NINES, *_SMALL_CODES, *_OTHER_CODES]
+# This maps a stored value to its code. A float32 column holds only the number nearest to -9.99.
+_CODES = {float(np.float32(code)): code for code in _USUAL_CODES} | {
+    code: code for code in _USUAL_CODES
+}
 
 Certainty = Literal["sure", "ambiguous", "possible"]
 
 
-class Code(NamedTuple):
-    """A suspected code. A sure one is missing, an ambiguous one refused, a possible one doubted."""
+class MissingValueCode(NamedTuple):
+    """A suspected missing-value code, and the number of rows that hold it.
+
+    A "sure" code is taken as missing. An "ambiguous" one is refused, and a "possible" one stays a
+    number and adds a doubt.
+    """
 
     value: float
     rows: int
@@ -34,42 +41,47 @@ class Code(NamedTuple):
         )
 
 
-def suspected_codes(values: Floats, known: Floats | None = None) -> list[Code]:
-    """The usual codes that lie apart from the other `values` and from `known` real ones."""
+def suspected_codes(values: Floats, known: Floats | None = None) -> list[MissingValueCode]:
+    """Find the usual codes that lie apart from the other `values` and from `known` real ones."""
     ends = (np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf))
-    if not any(end in _CODES for end in ends):
+    if not any(end in _CODES for end in ends):  # A code that lies apart is the least or greatest.
         return []
-    coded = np.isin(values, list(_CODES))
-    real = values[~coded] if known is None else np.concatenate([values[~coded], known])
+    is_code = np.isin(values, list(_CODES))
+    real = values[~is_code] if known is None else np.concatenate([values[~is_code], known])
     real = np.unique(real[~np.isnan(real)])
-    found = zip(*np.unique(values[coded], return_counts=True), strict=True)
+    found = zip(*np.unique(values[is_code], return_counts=True), strict=True)
     return [
-        Code(float(value), int(rows), certainty)
+        MissingValueCode(float(value), int(rows), certainty)
         for value, rows in found
         if (certainty := _certainty(_CODES[value], rows > 1, real))
     ]
 
 
 def is_code_here(code: float, real: Floats | None) -> bool:
-    """Whether a code from the training table is one in a column that has these `real` values."""
+    """Return whether a code of the training table lies outside a column's `real` values."""
     return real is None or not real.min() <= code <= real.max()
 
 
 def _certainty(code: float, repeated: bool, real: Floats) -> Certainty | None:
-    """How surely `code` is one, given the column's `real` values, distinct and sorted."""
+    """Return how certainly `code` means "missing", or None if it looks like a measurement.
+
+    `real` holds the column's other values, distinct and sorted.
+    """
     large = code <= -99 or code >= 999
     if len(real) < (2 if large else 3):
         return None
-    gap, span = max(real[0] - code, code - real[-1]), real[-1] - real[0]
-    far, only_negative = gap > _FAR * span, code < 0 <= real[0]
-    if code in _SURE and (far or (only_negative and large)):
+    gap = max(real[0] - code, code - real[-1])
+    span = real[-1] - real[0]
+    far = gap > _FAR * span
+    only_negative = code < 0 <= real[0]
+    if code in _NEGATIVE_NINES and (far or (only_negative and large)):
         return "sure"
-    if code in _SMALL:
+    if code in _SMALL_CODES:
         apart = only_negative and gap > np.diff(real).max() and len(real) > _MANY_VALUES
         if apart and repeated:
             return "ambiguous" if far else "possible"
         return None
     # A yield of 99 among small ones, or one correlation of -0.99, is an ordinary measurement.
-    if (far and (large or repeated)) or (only_negative and (large or repeated)):
+    if (far or only_negative) and (large or repeated):
         return "ambiguous"
     return "possible" if large and repeated and gap > span / 2 else None

@@ -1,4 +1,4 @@
-"""Work out a model's inputs from the training points that users bring."""
+"""Infers a model's inputs, with their names, dates and levels, from the user's training points."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from distill.data import frames
 from distill.data.dates import is_date
 from distill.data.inputs import Input, Inputs, Level, default_names, require_distinct
 from distill.data.numbers import cells, is_missing, is_number
-from distill.data.spellings import one_number_twice
+from distill.data.spellings import find_number_spelt_twice
 from distill.errors import InvalidInput
 from distill.records import brief, unknown
 
@@ -26,12 +26,12 @@ def infer_inputs(
     coded: Collection[int] = (),
     rows: int | None = None,
 ) -> tuple[Inputs, Floats]:
-    """The inputs of the training points `x`, and those points encoded, `n x d`.
+    """Return the inputs of the training points `x`, and those points encoded, n x d.
 
-    Text columns are categorical, as are those in `categories` and at the positions `coded`.
-    A flat `x` is n points of one input, unless `rows` says that it is a single point.
+    Text columns are categorical, as are those in `categories` and at the positions `coded`. A flat
+    `x` is n points of one input, unless `rows` says that it is a single point.
     """
-    labels, columns = _split(x, field, rows)
+    labels, columns = _split_columns(x, field, rows)
     names = named(names, labels, len(columns), "input_names") or default_names(len(columns))
     categories = _stated_categories(categories, names)
     items, arrays = [], []
@@ -40,15 +40,15 @@ def infer_inputs(
         levels = categories.get(name)
         if levels is None and (own := frames.stated_levels(column)):
             levels = [level if isinstance(level, Level) else str(level) for level in own]
-            arrays[-1] = _spelled(arrays[-1], dict(zip(own, levels, strict=True)))
+            arrays[-1] = _replace_by_levels(arrays[-1], dict(zip(own, levels, strict=True)))
         if levels is None:
             items.append(
-                _infer(name, arrays[-1], field, coded=position in coded or name in categories)
+                _infer_input(name, arrays[-1], field, coded=position in coded or name in categories)
             )
         else:
             items.append(_categorical(name, levels, f"categories[{name!r}]"))
     inputs = Inputs(tuple(items))
-    # Here and not in `Inputs`, so that a stored model with longer levels still opens.
+    # This is checked here and not in `Inputs`, so that a stored model with longer levels opens.
     for item in items:
         longest = max((len(str(level)) for level in item.levels or ()), default=0)
         where = f"levels of {brief(item.name)}: characters in a level"
@@ -57,9 +57,9 @@ def infer_inputs(
 
 
 def named_columns(x: Any) -> dict[str, Any] | None:
-    """The columns of a data frame, a mapping or a list of mappings; None if they have no names."""
+    """Return the columns of a frame, a mapping or a list of mappings; None if they are unnamed."""
     if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):
-        x = _transposed(x, "x")
+        x = _transpose(x, "x")
     if frames.is_frame(x) and labels_of(x):
         labels = frames.labels(x)
     elif isinstance(x, Mapping) and x:
@@ -72,7 +72,10 @@ def named_columns(x: Any) -> dict[str, Any] | None:
 
 
 def without_rows(x: Any, names: Any, categories: Any) -> Inputs | None:
-    """The inputs that `names` and `categories` state, if `x` has no rows and they have names."""
+    """Return the inputs that `names` and `categories` declare for an `x` that has no rows.
+
+    Return None if `x` has rows, or if the inputs have no names.
+    """
     if isinstance(x, Mapping) or frames.is_frame(x):
         own = frames.labels(x) if frames.is_frame(x) else list(x)
         empty = not any(np.size(x[label]) for label in own)
@@ -96,6 +99,7 @@ def without_rows(x: Any, names: Any, categories: Any) -> Inputs | None:
 
 
 def _stated_categories(categories: Any, names: Sequence[str]) -> Mapping[str, Any]:
+    """Return `categories`, after checking that it is a mapping whose keys are input names."""
     if categories is not None and not isinstance(categories, Mapping):
         raise InvalidInput(f"categories: expected {{input: [levels]}}, got {brief(categories)}")
     for name in categories or {}:
@@ -107,7 +111,10 @@ def _stated_categories(categories: Any, names: Sequence[str]) -> Mapping[str, An
 def named(
     names: Any, labels: tuple[str, ...] | None, count: int, field: str
 ) -> tuple[str, ...] | None:
-    """The `names` given for `count` columns, or else the columns' own `labels`."""
+    """Return the `names` given for `count` columns, or else the columns' own `labels`.
+
+    Raise if a column would get another column's label, which suggests a mistake in their order.
+    """
     checked = checked_names(names, count, field)
     for name, label in zip(checked or (), labels or (), strict=False):
         if name != label and name in (labels or ()):
@@ -119,11 +126,12 @@ def named(
 
 
 def checked_names(names: Any, count: int, field: str) -> tuple[str, ...] | None:
+    """Return `names` as a tuple of `count` strings, or None if none were given."""
     if names is None:
         return None
-    # A set is refused too: its order is not the columns'.
-    one = isinstance(names, str | set | frozenset | dict) or not hasattr(names, "__iter__")
-    listed = [names] if one else list(names)
+    # A set is wrapped like a single name, and so refused, because it has no order.
+    is_single = isinstance(names, str | set | frozenset | dict) or not hasattr(names, "__iter__")
+    listed = [names] if is_single else list(names)
     if not all(isinstance(name, str) and name for name in listed):
         raise InvalidInput(f"{field}: expected a list of non-empty strings, got {brief(names)}")
     if len(listed) != count:
@@ -132,17 +140,19 @@ def checked_names(names: Any, count: int, field: str) -> tuple[str, ...] | None:
 
 
 def labels_of(frame: Any) -> tuple[str, ...] | None:
-    """The column names of a data frame or a series, if it has real ones."""
+    """Return the column names of a data frame or a series, or None if they are only 0, 1, ..."""
     labels = frames.labels(frame) if frames.is_frame(frame) else [getattr(frame, "name", None)]
     if labels in ([None], [""]) or labels == list(range(len(labels))):
         return None
     return tuple(str(label) for label in labels)
 
 
-def _split(x: Any, field: str, rows: int | None) -> tuple[tuple[str, ...] | None, list[Any]]:
-    """The names that `x` has for its columns, and the columns, within the limits."""
+def _split_columns(
+    x: Any, field: str, rows: int | None
+) -> tuple[tuple[str, ...] | None, list[Any]]:
+    """Return the column names of `x`, if it has any, and its columns. Raise if it is too large."""
     if isinstance(x, list | tuple) and x and isinstance(x[0], Mapping):
-        x = _transposed(x, field)
+        x = _transpose(x, field)
     if isinstance(x, Mapping):
         labels = tuple(map(str, x))
         columns = [cells(value, f"{field}[{name!r}]") for name, value in x.items()]
@@ -165,7 +175,8 @@ def _split(x: Any, field: str, rows: int | None) -> tuple[tuple[str, ...] | None
     return None, list(array.T)
 
 
-def _transposed(records: Sequence[Any], field: str) -> dict[Any, list[Any]]:
+def _transpose(records: Sequence[Any], field: str) -> dict[Any, list[Any]]:
+    """Turn a list of `{name: value}` into `{name: values}`."""
     for row, record in enumerate(records):
         if not isinstance(record, Mapping) or record.keys() != records[0].keys():
             raise InvalidInput(
@@ -177,22 +188,25 @@ def _transposed(records: Sequence[Any], field: str) -> dict[Any, list[Any]]:
 
 def _require_size(rows: int, columns: int, field: str) -> None:
     if not rows:
-        advice = "; to start without any, give `input_names` and `output_names`" * (field == "x")
-        raise InvalidInput(f"{field}: has no rows{advice}")
+        message = f"{field}: has no rows"
+        if field == "x":
+            message += "; to start without any, give `input_names` and `output_names`"
+        raise InvalidInput(message)
     limits.require(columns, limits.INPUTS, f"inputs in {field}")
     limits.require(rows, limits.ROWS, f"rows in {field}")
     limits.require(rows * columns, limits.CELLS, f"values in {field}")
 
 
-def _spelled(column: NDArray[Any], spellings: Mapping[Any, Level]) -> NDArray[Any]:
-    """A categorical's values as its levels, where those are intervals or the like."""
+def _replace_by_levels(column: NDArray[Any], spellings: Mapping[Any, Level]) -> NDArray[Any]:
+    """Replace values that cannot be levels, such as pandas' intervals, by their `spellings`."""
     if all(value is level for value, level in spellings.items()):
         return column
     return np.array([spellings.get(value) for value in column], dtype=object)
 
 
 def _categorical(name: str, levels: Any, field: str) -> Input:
-    if isinstance(levels, set | frozenset):  # Its order would change from one process to the next.
+    """Return a categorical input with the given `levels`, after validating them."""
+    if isinstance(levels, set | frozenset):  # A set's order differs between processes.
         levels = sorted(levels, key=str)
     levels = levels.tolist() if hasattr(levels, "tolist") else levels
     if isinstance(levels, list | tuple):
@@ -201,7 +215,11 @@ def _categorical(name: str, levels: Any, field: str) -> Input:
     return Input.parse({"name": name, "levels": levels}, field)
 
 
-def _infer(name: str, column: NDArray[Any], field: str, *, coded: bool) -> Input:
+def _infer_input(name: str, column: NDArray[Any], field: str, *, coded: bool) -> Input:
+    """Infer from its values whether an input is a date, numeric or categorical.
+
+    A `coded` input is categorical even if its values are numbers.
+    """
     if column.dtype.kind == "M" or (not coded and is_date(column[0])):
         return Input(name=name, date=True)
     if column.dtype.kind != "O" and not coded:
@@ -215,7 +233,9 @@ def _infer(name: str, column: NDArray[Any], field: str, *, coded: bool) -> Input
     distinct = set(values)
     words = {value for value in distinct if isinstance(value, str) and not is_number(value)}
     if not words and not coded:
-        if pair := one_number_twice(sorted(value for value in distinct if isinstance(value, str))):
+        if pair := find_number_spelt_twice(
+            sorted(value for value in distinct if isinstance(value, str))
+        ):
             raise InvalidInput(
                 f"{where}: the texts {brief(pair[0])} and {brief(pair[1])} spell one number; give "
                 "numbers as numbers, or list the column in `categories` if they are levels"

@@ -1,4 +1,4 @@
-"""The container of stored models: a JSON manifest and arrays in safetensors, with a checksum."""
+"""Packs a stored model as safetensors: its arrays, a JSON manifest and a checksum."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from distill.errors import BadFile
 
 
 def pack(kind: str, version: int, manifest: Any, arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """Return the bytes of a file of this `kind` and format `version`."""
     text = json.dumps({"format": kind, "version": version, "content": manifest}, allow_nan=False)
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     tensors["manifest"] = np.frombuffer(text.encode(), np.uint8)
@@ -24,14 +25,19 @@ def pack(kind: str, version: int, manifest: Any, arrays: Mapping[str, NDArray[An
 
 
 def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
-    """The manifest and the arrays of a file of this `kind`, at most as new as `version`."""
+    """Return the manifest and the arrays of a file.
+
+    Raise if it is damaged, is of another `kind`, or has a format newer than `version`.
+    """
     try:
         tensors = safetensors.numpy.load(bytes(data))
         checksum = tensors.pop("checksum").tobytes()
         if checksum != _checksum(tensors):
             raise BadFile("the model file is damaged: its checksum does not match")
-        header = _parsed(tensors.pop("manifest").tobytes())
-        found, newer, content = header["format"], header["version"] > version, header["content"]
+        header = _parse_manifest(tensors.pop("manifest").tobytes())
+        found = header["format"]
+        newer = header["version"] > version
+        content = header["content"]
     except BadFile:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, AttributeError, RecursionError):
@@ -47,8 +53,8 @@ def unpack(data: bytes, kind: str, version: int) -> tuple[Any, Arrays]:
     return content, Arrays(tensors)
 
 
-def _parsed(manifest: bytes) -> Any:
-    """Count the JSON's values before parsing it, since each becomes a Python object."""
+def _parse_manifest(manifest: bytes) -> Any:
+    """Parse the manifest, after counting its values, each of which becomes a Python object."""
     values = sum(manifest.count(mark) for mark in (b",", b"[", b"{"))
     if values > limits.JSON_VALUES:
         raise BadFile(
@@ -59,6 +65,7 @@ def _parsed(manifest: bytes) -> Any:
 
 
 def _checksum(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    """Return the SHA-256 of the arrays' names, types, shapes and contents."""
     digest = hashlib.sha256()
     for name, array in sorted(tensors.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())

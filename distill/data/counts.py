@@ -1,4 +1,4 @@
-"""Count a call's points before reading them, so that one past a limit is refused at once."""
+"""Counts a call's points before they are read, so that a call over a limit is refused at once."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,14 +8,17 @@ from distill import limits
 from distill.data import frames
 from distill.errors import TooLarge
 
-_DEEPEST = 64  # NumPy's limit, which also ends the descent into a list that holds itself.
+_MAX_DEPTH = 64  # This is NumPy's limit. It also ends the descent into a list that holds itself.
 
 
 def points_shape(x: Any, width: int) -> tuple[int, ...]:
-    """`... x N` for points of `width` values, in any form, going by each level's first item."""
+    """Return the batch shape, `... x N`, of points that have `width` values each.
+
+    `x` may be in any form that a model takes. Only the first item of each nested list is looked at.
+    """
     if isinstance(x, Mapping):
-        return (max((math.prod(_outline(column)[0]) for column in x.values()), default=0),)
-    shape, named = _outline(x)
+        return (max((math.prod(_nested_shape(column)[0]) for column in x.values()), default=0),)
+    shape, named = _nested_shape(x)
     if named or shape == (0,) or (len(shape) == 1 and width == 1):
         return shape
     return shape[:-1] or (1,)
@@ -24,8 +27,11 @@ def points_shape(x: Any, width: int) -> tuple[int, ...]:
 def require_answerable(
     shape: tuple[int, ...], inputs: int, outputs: int, gradient: bool, covariance: bool
 ) -> None:
-    """For a prediction at `... x N` points."""
-    points, per_point = math.prod(shape), 3 + 2 * inputs * bool(gradient)
+    """Raise if a prediction at points of the batch `shape` would be over a limit."""
+    points = math.prod(shape)
+    per_point = 3
+    if gradient:
+        per_point += 2 * inputs
     limits.require(points, limits.POINTS, "points in one call")
     if covariance:
         limits.require(shape[-1], limits.COVARIANCE_POINTS, "points of a joint covariance")
@@ -35,12 +41,14 @@ def require_answerable(
 
 
 def require_drawable(shape: tuple[int, ...], outputs: int, count: int) -> None:
+    """Raise if `count` posterior draws at points of the batch `shape` would be over a limit."""
     limits.require(count, limits.DRAWS, "count")
     values = count * math.prod(shape) * outputs
     limits.require(values, limits.DRAW_VALUES, "count x points x outputs")
 
 
 def require_observable(shape: tuple[int, ...], waiting: int) -> None:
+    """Raise if these observations and the `waiting` ones would be too many to keep pending."""
     if (total := waiting + math.prod(shape)) > limits.PENDING_OBSERVATIONS:
         raise TooLarge(
             f"{total:,} observations would be waiting to be distilled in, over the limit of "
@@ -49,11 +57,12 @@ def require_observable(shape: tuple[int, ...], waiting: int) -> None:
         )
 
 
-def _outline(x: Any) -> tuple[tuple[int, ...], bool]:
-    """The shape of nested lists and arrays, and whether their items are mappings."""
+def _nested_shape(x: Any) -> tuple[tuple[int, ...], bool]:
+    """Return the shape of nested lists and arrays, and whether their items are mappings."""
     shape: tuple[int, ...] = ()
-    while isinstance(x, Sequence) and not isinstance(x, str | bytes) and len(shape) < _DEEPEST:
-        shape, x = (*shape, len(x)), x[0] if x else None
+    while isinstance(x, Sequence) and not isinstance(x, str | bytes) and len(shape) < _MAX_DEPTH:
+        shape = (*shape, len(x))
+        x = x[0] if x else None
     own = tuple(x.shape) if isinstance(getattr(x, "shape", None), tuple) else ()
     if own and all(own) and not frames.is_frame(x) and hasattr(x, "flat"):
         x = x.flat[0]

@@ -1,4 +1,4 @@
-"""Data frames of pandas, Polars or Arrow, told by their shape so that none has to be imported."""
+"""Reads pandas, Polars and Arrow data frames by duck typing, so that none has to be imported."""
 
 from typing import Any
 
@@ -13,16 +13,21 @@ def is_frame(value: Any) -> bool:
 
 
 def labels(frame: Any) -> list[Any]:
+    """Return the labels of a frame's columns."""
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
 
 
 def column(frame: Any, label: Any) -> NDArray[Any]:
+    """Return one column as an array, with text as Python strings."""
     values = np.asarray(frame[label])
     return values.astype(object) if values.dtype.kind == "U" else values
 
 
 def stated_levels(series: Any) -> list[Any] | None:
-    """The levels of a pandas categorical: all if they are ordered, else those that occur."""
+    """Return the levels of a pandas categorical, or None for any other column.
+
+    An ordered categorical gives all of its levels, and an unordered one only those that occur.
+    """
     if getattr(getattr(series, "dtype", None), "name", None) != "category":
         return None
     values = series.array if hasattr(series, "array") else series
@@ -31,13 +36,13 @@ def stated_levels(series: Any) -> list[Any] | None:
 
 
 def row_labels(value: Any) -> list[Any] | None:
-    """The index of a pandas frame or series."""
+    """Return the index of a pandas frame or series as a list, or None for anything else."""
     index = getattr(value, "index", None)
     return index.tolist() if index is not None and hasattr(index, "tolist") else None
 
 
 def text_labels(value: Any) -> list[str]:
-    """The labels of a pandas series, if it could be one row of a frame and they its columns."""
+    """Return the text labels of a pandas series that could be one row of a frame, or else []."""
     could_be_a_row = hasattr(value, "iloc") and len(value) <= limits.COLUMNS
     labels = row_labels(value) if could_be_a_row else None
     return [label for label in labels or () if isinstance(label, str)]

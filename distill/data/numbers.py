@@ -1,4 +1,4 @@
-"""Users' arrays to finite float64 arrays, with errors that point at the offending cell."""
+"""Converts users' arrays to finite float64 arrays, with errors that point at the faulty cell."""
 
 import contextlib
 from collections.abc import Sequence
@@ -14,31 +14,32 @@ from distill.records import brief, counted
 # Variances square a value and kernels square it again, which must stay finite in float64.
 LARGEST = 1e75
 
-_MOST_DIMENSIONS = 16  # More than any batch of points has, and well within NumPy's own limit.
+_MAX_DIMENSIONS = 16  # No batch of points has more, and this is well within NumPy's own limit.
 _PLAIN = frozenset({float, int})
 # Python and NumPy would turn these into floats, dropping an imaginary part or a unit.
 _NOT_REAL = (complex, np.complexfloating, np.datetime64, np.timedelta64, bytes)
 
 
 def cells(value: Any, field: str) -> NDArray[Any]:
-    """`value` as a rectangular array: numeric where all of it is, else of objects."""
-    if type(value) is np.ndarray and value.dtype.kind == "f" and value.ndim <= _MOST_DIMENSIONS:
+    """Return `value` as a rectangular array: numeric if all of it is, and otherwise of objects."""
+    if type(value) is np.ndarray and value.dtype.kind == "f" and value.ndim <= _MAX_DIMENSIONS:
         return value
-    if hasattr(type(value), "detach"):  # A torch tensor, told without importing torch.
+    if hasattr(type(value), "detach"):  # This recognises a tensor without importing torch.
         value = value.detach().cpu()
     if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         raise InvalidInput(f"{field}: has masked values; drop or fill them")
     try:
         array = _from_lists(value) if isinstance(value, list | tuple) else np.asarray(value)
     except (ValueError, TypeError):
-        raise InvalidInput(_raggedness(value, field)) from None
-    if array.ndim > _MOST_DIMENSIONS:
+        raise InvalidInput(_ragged_message(value, field)) from None
+    if array.ndim > _MAX_DIMENSIONS:
         raise InvalidInput(f"{field}: is nested too deeply")
     return array.astype(object) if array.dtype.kind in "UST" else array
 
 
 def _from_lists(lists: Sequence[Any]) -> NDArray[Any]:
-    # Left to itself, NumPy would make every cell text, each as long as the longest.
+    """Convert nested lists to an array. Raise `ValueError` if they are ragged."""
+    # If one cell is text, NumPy by default makes every cell a string as long as the longest.
     objects = np.array(lists, dtype=object)
     kinds = set(map(type, objects.ravel().tolist()))
     if kinds <= _PLAIN and float in kinds:
@@ -53,22 +54,23 @@ def _from_lists(lists: Sequence[Any]) -> NDArray[Any]:
 
 
 def _is_uneven(objects: NDArray[Any]) -> bool:
+    """Return whether some cell is itself a sequence, as NumPy leaves it for ragged rows."""
     return any(isinstance(cell, list | tuple) or np.ndim(cell) for cell in objects.ravel())
 
 
 def floats(value: Any, field: str, *, gaps: bool = False) -> Floats:
-    """`value` as a finite float64 array of whatever shape it has. With `gaps`, NaN may stay."""
+    """Return `value` as a finite float64 array of the same shape. With `gaps`, NaN is allowed."""
     array = cells(value, field)
     if array.dtype.kind == "O":
         numbers = [_number(cell) for cell in array.ravel().tolist()]
         if None in numbers:
             where = np.unravel_index(numbers.index(None), array.shape)
             got = brief(array[where])
-            raise InvalidInput(f"{_cell(field, where)}: expected a number, got {got}")
+            raise InvalidInput(f"{_cell_name(field, where)}: expected a number, got {got}")
         array = np.array(numbers).reshape(array.shape)
     elif array.dtype.kind not in "biuf":
         raise InvalidInput(f"{field}: expected real numbers, got values of type {array.dtype}")
-    elif array.dtype.itemsize > 8:  # Before the cast, which would overflow.
+    elif array.dtype.itemsize > 8:  # A long double is checked first, since its cast could overflow.
         require_finite(array, field, gaps=gaps)
     result = array.astype(np.float64)
     require_finite(result, field, gaps=gaps)
@@ -76,34 +78,37 @@ def floats(value: Any, field: str, *, gaps: bool = False) -> Floats:
 
 
 def require_finite(numbers: Floats, field: str, *, gaps: bool = False) -> None:
-    fine = ~(np.abs(numbers) > LARGEST) if gaps else np.abs(numbers) <= LARGEST
-    if not fine.all():
-        where = tuple(np.argwhere(~fine)[0])
+    """Raise if a number is over `LARGEST` in size, or is NaN where `gaps` are not allowed."""
+    allowed = ~(np.abs(numbers) > LARGEST) if gaps else np.abs(numbers) <= LARGEST
+    if not allowed.all():
+        where = tuple(np.argwhere(~allowed)[0])
         value = float(numbers[where])
         got = "NaN or a missing value" if np.isnan(value) else f"{value:g}"
         size = f" of size at most {LARGEST:g}" if np.isfinite(value) else ""
-        raise InvalidInput(f"{_cell(field, where)}: expected a finite number{size}, got {got}")
+        raise InvalidInput(f"{_cell_name(field, where)}: expected a finite number{size}, got {got}")
 
 
 def require_positive(column: Floats, field: str) -> None:
+    """Raise if a column that is modelled as its logarithm has a value of 0 or less."""
     if len(rows := np.flatnonzero(column <= 0)):
         got = f"got {column.flat[rows[0]]:g}"
         raise InvalidInput(f"{field}[{rows[0]}]: is listed in `log`, so it must be above 0, {got}")
 
 
 def is_number(value: Any) -> bool:
+    """Return whether `value` is a real number or text that spells one, and is not missing."""
     return not is_missing(value) and _number(value) is not None
 
 
 def is_missing(value: Any) -> bool:
-    """Whether `value` is None, NaN, or pandas' NA or NaT."""
+    """Return whether `value` is None, NaN, or pandas' NA or NaT."""
     if isinstance(value, float | np.floating):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _number(value: Any) -> float | None:
-    """`value` as a float, NaN if it is missing; None if it is something else."""
+    """Return `value` as a float, NaN if it is missing, or None if it is not a number."""
     if type(value) is float:
         return value
     # Python reads "1_2" as twelve, but people mean a label.
@@ -116,7 +121,10 @@ def _number(value: Any) -> float | None:
 
 
 def targets(value: Any, rows: int, field: str) -> Floats:
-    """`n` values or `n x p`, as `n x p`. Of several outputs, a row may lack some, as NaN."""
+    """Return the outputs, given as n values or as n x p, as an n x p array.
+
+    A row may lack some of several outputs, as NaN, but not all of them.
+    """
     y = floats(value, field, gaps=True)
     if y.ndim > 2 or 0 in y.shape[1:]:
         raise InvalidInput(f"{field}: expected n values or n x p, got shape {y.shape}")
@@ -124,7 +132,7 @@ def targets(value: Any, rows: int, field: str) -> Floats:
     if len(y) != rows:
         raise InvalidInput(f"{field}: has {len(y)} rows, but x has {rows}")
     if len(empty := np.flatnonzero(np.isnan(y).all(axis=1))):
-        several = " for at least one output" * (y.shape[1] > 1)
+        several = " for at least one output" if y.shape[1] > 1 else ""
         raise InvalidInput(
             f"{field}[{empty[0]}]: expected a finite number{several}, got NaN or a missing value"
         )
@@ -132,9 +140,10 @@ def targets(value: Any, rows: int, field: str) -> Floats:
 
 
 def noise_like(value: Any, y: Floats, field: str, *, gaps: bool = False) -> Floats:
-    """One noise variance, one for each output, or one for each value of `y`, as `n x p`.
+    """Broadcast noise variances to the shape of `y`, n x p.
 
-    With `gaps`, a measured value's noise may be NaN.
+    `value` is one variance, one for each output, or one for each value of `y`. With `gaps`, the
+    noise of a measured value may be NaN.
     """
     noise = floats(value, field, gaps=gaps or bool(np.isnan(y).any()))
     if noise.size == 1:
@@ -149,17 +158,21 @@ def noise_like(value: Any, y: Floats, field: str, *, gaps: bool = False) -> Floa
             f"{field}: expected one number, or one for each value of y {y.shape}, "
             f"got shape {noise.shape}"
         )
-    require_finite(noise := np.where(np.isnan(y), 0.0, noise), field, gaps=gaps)
+    noise = np.where(np.isnan(y), 0.0, noise)  # A value that was not measured needs no noise.
+    require_finite(noise, field, gaps=gaps)
     if (noise < 0).any():
         raise InvalidInput(f"{field}: a variance cannot be negative, got {np.nanmin(noise):g}")
     return noise
 
 
-def _cell(field: str, where: tuple[Any, ...]) -> str:
+def _cell_name(field: str, where: tuple[Any, ...]) -> str:
+    """Name a cell for a message, as in "x[3][1]"."""
     return field + "".join(f"[{index}]" for index in where)
 
 
-def _raggedness(value: Any, field: str) -> str:
+def _ragged_message(value: Any, field: str) -> str:
+    """Return the message for ragged rows, which names the first row of another length."""
+
     def size(row: Any) -> str:
         nested = isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
         return counted(len(row), "value") if nested else "a bare value"

@@ -1,4 +1,4 @@
-"""Values of the outputs that come under names, which must win over their order."""
+"""Puts named values of the outputs into the model's order, whatever order they came in."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,13 +9,13 @@ from distill.data import frames
 from distill.data.headings import match_all
 from distill.data.inputs import default_names
 from distill.data.numbers import floats
-from distill.data.spreads import spread_name, stem_of
+from distill.data.spreads import parse_spread_name, stem_of
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief
 
 
 def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
-    """`values` as `n x p` if they carry the outputs' `names`, and otherwise as they are.
+    """Return `values` as n x p if they carry the outputs' `names`, and otherwise unchanged.
 
     A mapping must have exactly those names. The columns of a data frame, or of one row of it, are
     matched as a file's are. They go by position only where they or the outputs have no names.
@@ -30,9 +30,8 @@ def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
         labels = frames.labels(values) if frames.is_frame(values) else frames.text_labels(values)
         with prefix_errors(field):
             found = _positions(names, [str(label) for label in labels], is_noise=field != "y")
-        unnamed = labels == list(range(len(labels))) or tuple(names) == default_names(
-            len(names), "y"
-        )
+        has_default_names = tuple(names) == default_names(len(names), "y")
+        unnamed = labels == list(range(len(labels))) or has_default_names
         one_column = len(names) == 1 and (field != "y" or not frames.is_frame(values))
         if not found and (unnamed or one_column):
             return values
@@ -49,9 +48,9 @@ def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
 
 
 def _positions(names: Sequence[str], labels: list[str], *, is_noise: bool) -> dict[str, int]:
-    """The position of each output among the `labels`. Its noise may be labelled as "sag_var"."""
+    """Return each output's position among the `labels`. The noise of "sag" may be "sag_var"."""
     found = match_all(names, labels)
     if is_noise and not found:
-        stems = {name.stem: i for i, name in enumerate(map(spread_name, labels)) if name}
+        stems = {name.stem: i for i, name in enumerate(map(parse_spread_name, labels)) if name}
         found = {name: stems[stem_of(name)] for name in names if stem_of(name) in stems}
     return found

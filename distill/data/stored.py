@@ -1,4 +1,4 @@
-"""A part of a model as it is stored, and the checks that its arrays pass on the way back."""
+"""Holds a part of a model as it is stored, and checks its arrays as they are read back."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,14 +19,14 @@ _LARGEST_INPUT = 1e100
 
 
 class Stored(NamedTuple):
-    """`fields` go into the model file's JSON, and `arrays` beside it."""
+    """A stored part of a model. `fields` go into the file's JSON, and `arrays` beside it."""
 
     fields: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
 
 
 class Arrays:
-    """Those of a file's arrays whose names begin with `prefix`, each checked as it is taken."""
+    """Gives access to a file's arrays whose names begin with `prefix`, and checks each one."""
 
     def __init__(self, arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> None:
         self._arrays, self._prefix = arrays, prefix
@@ -35,6 +35,7 @@ class Arrays:
         return self._prefix + name in self._arrays
 
     def under(self, folder: str | int) -> "Arrays":
+        """Return the arrays that `prefixed(folder, ...)` named."""
         return Arrays(self._arrays, f"{self._prefix}{folder}/")
 
     def take(
@@ -62,11 +63,13 @@ class Arrays:
         return array.astype(np.float64, copy=False)
 
     def points(self, name: str, inputs: Inputs, least: int = 1) -> Floats:
+        """Return at least `least` encoded points, N x d, whose levels are all known to `inputs`."""
         x: Floats = self.take(name, None, len(inputs), largest=_LARGEST_INPUT)
         self.require(len(x) >= least and has_known_levels(x, inputs), name)
         return x
 
     def variances(self, name: str, count: int) -> Floats:
+        """Return `count` numbers, none of which may be negative."""
         values: Floats = self.take(name, count)
         self.require(bool((values >= 0).all()), name)
         return values
@@ -80,11 +83,12 @@ class Arrays:
             )
 
     def require(self, condition: bool, part: str = "") -> None:
+        """Raise `BadFile`, naming `part`, unless `condition` holds."""
         if not condition:
             name = (self._prefix + part).rstrip("/")
             raise BadFile(f"the model file is not valid: its {name!r} does not fit the rest")
 
 
 def prefixed(folder: str | int, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """As `Arrays.under(folder)` finds them."""
+    """Put "folder/" before the name of each array, so that `Arrays.under(folder)` finds it."""
     return {f"{folder}/{name}": array for name, array in arrays.items()}

@@ -23,7 +23,7 @@ from distill.pipeline.task import require_every_output, require_one_relative_noi
 from distill.records import brief
 
 if TYPE_CHECKING:
-    from distill.tables import Points, Trained
+    from distill.tables import ModelSchema, Points
 
 _SAMPLE = 20  # Values that stand for a column's range when a code is told from a measurement.
 
@@ -155,10 +155,10 @@ def parse_results(
     return Results(model.units.inputs.decode(found.x), found.y, noise, found.warnings)
 
 
-def _trained(model: Distillation) -> "Trained":
-    from distill.tables import Trained
+def _trained(model: Distillation) -> "ModelSchema":
+    from distill.tables import ModelSchema
 
-    return Trained(model.units.inputs, model.output_names, model.reading, _real_values(model))
+    return ModelSchema(model.units.inputs, model.output_names, model.reading, _real_values(model))
 
 
 def _real_values(model: Distillation) -> dict[str, Floats]:

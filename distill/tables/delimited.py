@@ -1,4 +1,4 @@
-"""Split text into rows of cells, finding what separates them."""
+"""Finds the delimiter of a text table, and splits its lines into cells."""
 
 import contextlib
 import csv
@@ -13,21 +13,23 @@ import pyarrow.compute as pc
 
 from distill import limits
 from distill.errors import InvalidInput
+from distill.tables.cell_kinds import COMMENT_MARKS, is_value, typical_width
 from distill.tables.date_formats import is_date
-from distill.tables.grid import Block, gather
-from distill.tables.looks import COMMENT_MARKS, is_value, usual_width
+from distill.tables.grid import Block, build_table
 from distill.tables.numerals import is_numeral
 from distill.tables.table import Table, require_size
 
-_ALIGNED = "  "  # Two spaces or more, so that names and levels may hold one.
+_ALIGNED = "  "  # Cells are two or more spaces apart, so names and levels may hold single spaces.
 _SPACES = " "
-_NONE = "\0"  # One column.
+_NO_DELIMITER = "\0"  # No text holds this character, so splitting at it gives one column.
 # The rarer a character is within a cell, the sooner it is tried.
 _DELIMITERS = ("\t", ";", "|", ",", _SPACES, _ALIGNED)
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**18  # Each delimiter is tried on these, in Python.
-_HEAD_CHARACTERS = 2**21  # The sample is taken from these, which leaves room for comments.
-_BLOCK_BYTES = 2**20  # Enough that Arrow does the work, and little to hold as Python text.
-_LINES_PER_ROW = 1.01  # Titles, comments and blank lines do not count as rows.
+# Each delimiter is tried in Python, and so only on a sample of at most this size.
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 2**18
+_HEAD_CHARACTERS = 2**21  # The sample comes from this much text, which leaves room for comments.
+_BLOCK_BYTES = 2**20  # A block is large enough for Arrow to be quick, and small as Python strings.
+_LINES_PER_ROW = 1.01  # A file has a few more lines than rows: titles, comments and blank lines.
 _QUOTED_LINE = re.compile(rb'^"((?:[^"\r\n]++|"")*+)"(?=\r?$)', re.MULTILINE)
 _SPACED_CELL = {
     _SPACES: re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)'),
@@ -36,8 +38,8 @@ _SPACED_CELL = {
 
 
 def read_delimited(content: bytes) -> Table:
-    """The table in UTF-8 text."""
-    content = _unwrapped(content)
+    """Return the table in the UTF-8 text `content`."""
+    content = _unquote_lines(content)
     delimiter = _find_delimiter(content)
     # Refuse at once what is clearly too much. The exact counts are checked while reading.
     lines = max(content.count(b"\n"), content.count(b"\r"))
@@ -45,53 +47,69 @@ def read_delimited(content: bytes) -> Table:
         require_size(lines, 1)
     if delimiter not in _SPACED_CELL:
         limits.require(content.count(delimiter.encode()), limits.CELLS, "cells")
-    table = gather(split(content, delimiter), "line", spaced=delimiter in _SPACED_CELL)
+    table = build_table(split_rows(content, delimiter), "line", spaced=delimiter in _SPACED_CELL)
     table.delimiter = delimiter
     return table
 
 
-def blanked(content: bytes, lines: int) -> bytes:
-    """With its first lines emptied, so that the others keep their numbers."""
-    *first, rest = re.split(rb"\r\n?|\n", content, maxsplit=lines) if lines else [content]
+def blank_first_lines(content: bytes, lines: int) -> bytes:
+    """Empty the first `lines` lines. They stay in place so that line numbers do not change."""
+    if not lines:
+        return content
+    *first, rest = re.split(rb"\r\n?|\n", content, maxsplit=lines)
     if len(first) < lines:
         raise InvalidInput(f"skip_rows: is {lines:,}, which leaves nothing of the file")
-    return b"\n" * lines + rest if lines else content
+    return b"\n" * lines + rest
 
 
-def split(content: bytes, delimiter: str) -> Iterator[Block]:
-    stream, number = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8"), 1
+def split_rows(content: bytes, delimiter: str) -> Iterator[Block]:
+    """Split UTF-8 text into blocks of rows, each row with the number of its first line."""
+    stream = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8")
+    number = 1
     while text := stream.read(_BLOCK_BYTES):
         text += stream.readline(limits.LINE_CHARACTERS + 1)
         lines = text.removesuffix("\n").split("\n")
         last = number + len(lines) - 1
         limits.require(len(lines[-1]), limits.LINE_CHARACTERS, f"characters in line {last}")
-        whole = None
-        if '"' not in text and delimiter != _ALIGNED:
-            whole = pa.array(lines, pa.string())  # Arrow splits them all at once.
-            if delimiter == _SPACES:
-                whole = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
-            else:
-                whole = pc.split_pattern(whole, delimiter)
-        elif delimiter not in _SPACED_CELL:
-            with contextlib.suppress(csv.Error):  # A quote left open at a line's end costs a row.
-                *rows, _ = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
-                whole = pa.array(rows, pa.list_(pa.string())) if len(rows) == len(lines) else None
-        if whole is not None:
-            yield Block(number + np.arange(len(lines)), whole)
+        block = _split_in_bulk(lines, delimiter, has_quotes='"' in text)
+        if block is not None:
+            yield Block(number + np.arange(len(lines)), block)
             number += len(lines)
             continue
-        numbers, rows, pending = [], [], iter(lines)
+        numbers, rows = [], []
+        pending = iter(lines)
+        # A quoted cell may run on past the end of the block.
         following = itertools.chain(pending, (line.rstrip("\n") for line in stream))
         for line in pending:
-            cells, taken = _split_record(line, following, delimiter, number)
+            cells, line_count = _split_record(line, following, delimiter, number)
             numbers.append(number)
             rows.append(cells)
-            number += taken
+            number += line_count
         yield Block(np.array(numbers), pa.array(rows, pa.list_(pa.string())))
 
 
-def _unwrapped(content: bytes) -> bytes:
-    """A spreadsheet that expects another separator saves each whole line as one quoted cell."""
+def _split_in_bulk(lines: list[str], delimiter: str, *, has_quotes: bool) -> pa.ListArray | None:
+    """Split all `lines` in one call, or return None if they must be split record by record."""
+    if not has_quotes and delimiter != _ALIGNED:
+        text = pa.array(lines, pa.string())
+        if delimiter == _SPACES:
+            return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(text))
+        return pc.split_pattern(text, delimiter)
+    if delimiter in _SPACED_CELL:
+        return None
+    try:
+        *rows, _ = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
+    except csv.Error:
+        return None
+    # A quote that is open at the end of a line joins two lines, which leaves too few rows.
+    return pa.array(rows, pa.list_(pa.string())) if len(rows) == len(lines) else None
+
+
+def _unquote_lines(content: bytes) -> bytes:
+    """Remove the quotes from a file in which every line is one quoted cell.
+
+    A spreadsheet saves a file like this if it expected another delimiter, and so did not split it.
+    """
     lines = [line.encode() for line in _sample(content)] if re.match(rb'\s*"', content) else []
     if not lines or not all(map(_QUOTED_LINE.fullmatch, lines)):
         return content
@@ -104,13 +122,17 @@ def _unwrapped(content: bytes) -> bytes:
 def _split_record(
     line: str, following: Iterator[str], delimiter: str, number: int
 ) -> tuple[list[str], int]:
-    """The cells of the record that starts at `line`, and how many lines it took."""
+    """Return the cells of the record that starts at `line`, and the number of its lines.
+
+    A quoted cell with line breaks takes its further lines from `following`.
+    """
     if pattern := _SPACED_CELL.get(delimiter):
         return [bare or quoted.replace('""', '"') for quoted, bare in pattern.findall(line)], 1
     if '"' not in line:
         return line.split(delimiter), 1
     try:
-        # Leniently first, for spaces after a closing quote. An open quote takes the line's end in.
+        # The lenient reader comes first, since it allows spaces after a closing quote. If a quote
+        # is still open at the end of the line, the last cell ends in the line break.
         cells = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True))
         if not cells[-1].endswith("\n") or line.startswith(COMMENT_MARKS):
             return cells, 1
@@ -123,46 +145,53 @@ def _split_record(
 
 
 def _find_delimiter(content: bytes) -> str:
-    """The first delimiter that sets numbers apart and leaves none stuck together."""
+    """Return the first delimiter that leaves each number in a cell of its own.
+
+    If none does, or only spaces do, return the one that comes closest.
+    """
     lines = _sample(content)
     if not lines or _is_one_column(lines):
-        return _NONE
-    tabs, words = {line.count("\t") for line in lines}, {len(line.split()) for line in lines}
-    if len(tabs) > 1 and len(words) == 1 and any("\t\t" in line for line in lines):
-        return _SPACES  # Runs of tabs line the columns up, rather than stand around empty cells.
+        return _NO_DELIMITER
+    tab_counts = {line.count("\t") for line in lines}
+    word_counts = {len(line.split()) for line in lines}
+    if len(tab_counts) > 1 and len(word_counts) == 1 and any("\t\t" in line for line in lines):
+        return _SPACES  # Here repeated tabs align the columns, and do not mark empty cells.
     scores = {}
     for delimiter in _DELIMITERS:
         rows = [_split_sample(line, delimiter) for line in lines]
-        width = usual_width(rows)
+        width = typical_width(rows)
         if width < 2:
             continue
         rows = [row for row in rows if len(row) == width]
-        values = sum(len(cell) for row in rows for cell in row if is_value(cell))
-        stuck = sum(any(map(_holds_several_numbers, row)) for row in rows)
-        # The spaces within names and levels make rows of uneven width.
-        scores[delimiter] = (values > 0, stuck <= len(rows) / 2, len(rows), values)
-        if delimiter not in _SPACED_CELL and values and stuck <= len(rows) / 2:
+        value_characters = sum(len(cell) for row in rows for cell in row if is_value(cell))
+        unsplit_rows = sum(any(map(_holds_several_numbers, row)) for row in rows)
+        splits_numbers = unsplit_rows <= len(rows) / 2
+        if delimiter not in _SPACED_CELL and value_characters and splits_numbers:
             return delimiter
-    best = max(scores, key=scores.__getitem__, default=_NONE)
+        # Rows of equal width count too: splitting at spaces within cells makes the widths uneven.
+        scores[delimiter] = (value_characters > 0, splits_numbers, len(rows), value_characters)
+    best = max(scores, key=scores.__getitem__, default=_NO_DELIMITER)
     if best in _SPACED_CELL:
         has_values, _, even_rows, _ = scores[best]
         if not has_values and even_rows < len(lines):
-            return _NONE  # Where all is words, a space is more likely within a cell.
+            return _NO_DELIMITER  # In a table of only words, a space is more likely part of a cell.
     return best
 
 
 def _sample(content: bytes) -> list[str]:
-    """The first lines that are neither blank nor, if there are others, comments."""
+    """Return the first lines that are not blank, without comments unless there is little else."""
     text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8").read(_HEAD_CHARACTERS)
     lines = [line for line in text.split("\n") if line.strip()]
-    plain = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
-    lines = (plain if len(plain) > 1 or re.search(r"\d", "".join(plain)) else lines)[:_SAMPLE_LINES]
+    uncommented = [line for line in lines if not line.lstrip().startswith(COMMENT_MARKS)]
+    lines = (
+        uncommented if len(uncommented) > 1 or re.search(r"\d", "".join(uncommented)) else lines
+    )[:_SAMPLE_LINES]
     sizes = itertools.accumulate(map(len, lines), initial=0)
     return [line for line, size in zip(lines, sizes, strict=False) if size < _SAMPLE_CHARACTERS]
 
 
 def _is_one_column(lines: list[str]) -> bool:
-    """Whether a name is followed by one value a line, which may hold a comma or a space."""
+    """Return whether `lines` are one name and then single values, such as "1,5" or "1 May 2024"."""
     name, *rest = (line.strip() for line in lines)
     if not rest or re.search(r"[\t;|,]", name) or _holds_several_numbers(name):
         return False
@@ -171,6 +200,7 @@ def _is_one_column(lines: list[str]) -> bool:
 
 
 def _split_sample(line: str, delimiter: str) -> list[str]:
+    """Split one line of the sample. A line with a faulty quote counts as one cell."""
     with contextlib.suppress(InvalidInput):
         return [cell.strip() for cell in _split_record(line, iter(['"']), delimiter, 0)[0]]
     return [line.strip()]

@@ -41,7 +41,7 @@ def to_utf8(content: bytes, encoding: str | None) -> tuple[bytes, tuple[str, ...
     if (zero := text.find(b"\x00")) >= 0:
         line = text.count(b"\n", 0, zero) + 1
         raise InvalidInput(
-            f"is not text in {name}: line {line} has a zero byte; if it is text, {_ADVICE}"
+            f"is not text in {name}: line {line} has a zero byte; remove it, or {_ADVICE}"
         )
     is_guess = encoding is None and name == "Windows-1252"
     if is_guess and (word := _NON_ASCII_WORD.search(text.decode())):

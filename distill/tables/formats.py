@@ -1,10 +1,10 @@
-"""Tell a file's format from its content, since names lie, and read it."""
+"""Identifies a file's format by its content, since its name may be wrong, and calls the reader."""
 
 import re
 
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
-from distill.tables.delimited import blanked, read_delimited
+from distill.tables.delimited import blank_first_lines, read_delimited
 from distill.tables.encoding import to_utf8
 from distill.tables.files import decompress
 from distill.tables.json_shapes import is_json, read_json
@@ -13,8 +13,8 @@ from distill.tables.roles import Choices
 from distill.tables.table import Table
 from distill.tables.workbook import read_workbook
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_OTHERS = {
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_UNSUPPORTED_FORMATS = {
     rb"\x89PNG": "a PNG picture",
     rb"%PDF": "a PDF document",
     rb"\x93NUMPY": "a NumPy array",
@@ -30,31 +30,35 @@ _OTHERS = {
 
 
 def read_content(content: bytes, choices: Choices) -> Table | Dataset:
-    """The file's cells, or a whole dataset if the file says which columns are which."""
-    sheet, encoding, skipped = choices.sheet, choices.encoding, choices.skip_rows or 0
+    """Return the file's cells, or a dataset if the file itself says what is x and what is y."""
+    sheet = choices.sheet
+    encoding = choices.encoding
+    skip_rows = choices.skip_rows or 0
     if not (content := decompress(content)):
         raise InvalidInput("is empty, so it has no rows; save the table in it first")
     is_parquet = content.startswith(b"PAR1") and b"\x00" in content
-    if encoding is not None and (is_parquet or content.startswith(_WORKBOOKS)):
+    if encoding is not None and (is_parquet or content.startswith(_WORKBOOK_SIGNATURES)):
         raise InvalidInput("encoding: only a text file has one, not a workbook or Parquet")
-    if content.startswith(_WORKBOOKS):
-        return read_workbook(content, sheet, skipped)
+    if content.startswith(_WORKBOOK_SIGNATURES):
+        return read_workbook(content, sheet, skip_rows)
     if sheet is not None:
         raise InvalidInput("sheet: only a workbook has sheets")
     if is_parquet:
-        if skipped:
+        if skip_rows:
             raise InvalidInput("skip_rows: Parquet has nothing above its header; leave it out")
         return read_parquet(content)
-    if not skipped:  # What is skipped may look like anything.
-        _refuse_others(content)
+    if not skip_rows:  # Skipped lines may look like anything, so such a file is checked below.
+        _refuse_unsupported_format(content)
     text, warnings = to_utf8(content, encoding)
-    _refuse_others(text := blanked(text, skipped))
-    read = read_json(text) if is_json(text) else read_delimited(text)
-    read.warnings += warnings
-    return read
+    text = blank_first_lines(text, skip_rows)
+    _refuse_unsupported_format(text)
+    table = read_json(text) if is_json(text) else read_delimited(text)
+    table.warnings += warnings
+    return table
 
 
-def _refuse_others(content: bytes) -> None:
-    for pattern, kind in _OTHERS.items():
+def _refuse_unsupported_format(content: bytes) -> None:
+    """Raise if `content` starts like a format that is not read, and name that format."""
+    for pattern, kind in _UNSUPPORTED_FORMATS.items():
         if re.match(pattern, content):
             raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")

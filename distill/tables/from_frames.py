@@ -1,4 +1,4 @@
-"""A data frame as a Parquet file, so that it is read by exactly the rules of a file."""
+"""Writes a data frame as Parquet, so that it is then read by exactly the same rules as a file."""
 
 from typing import Any
 
@@ -12,16 +12,18 @@ from distill.data.numbers import is_missing
 
 
 def as_parquet(frame: Any) -> bytes:
+    """Return the content of a Parquet file that holds the columns of `frame`, without its index."""
     labels = frames.labels(frame)
     names = [str(label) for label in labels]
     require_distinct(names, "x: columns")
     columns = [_column(frames.column(frame, label)) for label in labels]
-    pq.write_table(pa.table(columns, names=names), file := pa.BufferOutputStream())
+    file = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns, names=names), file)
     return bytes(file.getvalue())
 
 
 def _column(values: np.ndarray[Any, Any]) -> pa.Array:
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed cells are read as a file's text would be.
+    except (pa.ArrowException, OverflowError):  # A column of mixed types is written as text.
         return pa.array([None if is_missing(cell) else str(cell) for cell in values], pa.string())

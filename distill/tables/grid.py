@@ -1,4 +1,4 @@
-"""Gather rows of text cells into a table, leaving out what is around and between the data."""
+"""Builds a table from rows of text cells, leaving out what stands around and between the data."""
 
 import itertools
 import re
@@ -12,150 +12,165 @@ from numpy.typing import NDArray
 
 from distill.errors import InvalidInput
 from distill.records import brief, counted
-from distill.tables import looks
+from distill.tables import cell_kinds
+from distill.tables.footer import MAX_FOOTER_ROWS, find_footer, is_footer_row
 from distill.tables.layout import Layout, Row, find_layout
 from distill.tables.numerals import MISSING, is_numeral
 from distill.tables.table import Table, require_size
 
-# The header is sought cell by cell in Python, so only among the first rows.
-_HEAD_ROWS = 400  # Besides comments: enough for the data to outnumber any preamble.
-_HEAD_CELLS, _FEWEST_HEAD_ROWS = 50_000, 10  # A wide table needs only a few rows.
-_MOST_ROWS, _MOST_CELLS = 20_000, 1_000_000  # With comments: a second's work.
-_FOOTER_ROWS = 30  # More than a screen of notes is more likely a second table.
+# The header is sought cell by cell in Python, and so only among the first rows.
+_HEAD_ROWS = 400  # In this many rows, comments aside, the data outnumbers any preamble.
+_WIDE_HEAD_CELLS = 50_000  # A head with this many cells is of a wide table, which needs fewer rows.
+_WIDE_HEAD_ROWS = 10
+# With comments, the head stops at either of these sizes, which take about a second to search.
+_MAX_HEAD_ROWS = 20_000
+_MAX_HEAD_CELLS = 1_000_000
 
-_SUMMARY = re.compile(
-    r"((grand |sub)?totals?|sum|mean|average|avg|median|std|stdev|sd|min|max|count|summe|gesamt):?",
-    re.IGNORECASE,
-)
 _PADDING = " \t\r\n\f\v\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\ufeff"
-_JOINT = "\0"  # Between the cells of a row that is tested as one text. No text file has it.
-_MARK = f"^({'|'.join(looks.COMMENT_MARKS)})"
-_MISSING_FIRST = f"^({'|'.join(map(re.escape, MISSING))})({_JOINT}|$)"
+_SEPARATOR = "\0"  # This joins a row's cells to test them as one string. No text file holds it.
+_STARTS_AS_COMMENT = f"^({'|'.join(cell_kinds.COMMENT_MARKS)})"
+_STARTS_AS_MISSING = f"^({'|'.join(map(re.escape, MISSING))})({_SEPARATOR}|$)"
 
 
 class Block(NamedTuple):
-    """Consecutive rows: where each is in the file, and its list of cells."""
+    """A block of consecutive rows: each one's number in the file, and its list of cells."""
 
     numbers: NDArray[np.int64]
     cells: pa.ListArray
 
     def trimmed(self) -> "Block":
+        """Return the block without the white space around each cell."""
         cells = pc.utf8_trim(self.cells.values, _PADDING)
         return Block(self.numbers, pa.ListArray.from_arrays(self.cells.offsets, cells))
 
     def joined(self) -> pa.StringArray:
-        """Each row as one text, up to its last cell that is not empty."""
-        return pc.utf8_rtrim(pc.binary_join(self.cells, _JOINT), _JOINT)
+        """Return each row as one string, up to its last cell that is not empty."""
+        return pc.utf8_rtrim(pc.binary_join(self.cells, _SEPARATOR), _SEPARATOR)
 
     def rows(self, chosen: NDArray[np.bool_]) -> Iterator[Row]:
+        """Yield the `chosen` rows as Python lists."""
         for index in np.flatnonzero(chosen):
             require_size(1, len(self.cells[index]))
             yield Row(int(self.numbers[index]), self.cells[index].as_py())
 
+    def columns(self, chosen: NDArray[np.bool_], width: int) -> Iterator[pa.Array]:
+        """Yield the first `width` columns of the `chosen` rows, with null for an empty cell."""
+        cells = self.cells.values
+        offsets = self.cells.offsets.to_numpy()
+        starts, ends = offsets[:-1][chosen], offsets[1:][chosen]
+        # The index -1 stands for a cell past the end of a short row, and finds the appended True.
+        is_empty = np.append(pc.binary_length(cells).to_numpy() == 0, True)
+        for position in range(width):
+            indices = np.where(starts + position < ends, starts + position, -1)
+            yield cells.take(pa.array(indices, mask=is_empty[indices]))
 
-def gather(blocks: Iterator[Block], unit: str, *, spaced: bool = False) -> Table:
-    ahead, blocks = itertools.tee(map(Block.trimmed, blocks))
-    layout = find_layout(_head(ahead), unit, spaced=spaced)
-    del ahead  # It would keep every block in memory.
+
+class _RowKinds(NamedTuple):
+    """Masks over the rows of a block. Only rows below the header are blank, content or comments."""
+
+    blank: NDArray[np.bool_]
+    content: NDArray[np.bool_]
+    comment: NDArray[np.bool_]
+    fits_width: NDArray[np.bool_]
+
+
+def build_table(blocks: Iterator[Block], row_noun: str, *, spaced: bool = False) -> Table:
+    """Return the table in `blocks`, without titles, comments, blank rows and its footer.
+
+    Args:
+        row_noun: what messages call a row, "line" or "row".
+        spaced: whether the cells were split at spaces.
+    """
+    lookahead, blocks = itertools.tee(map(Block.trimmed, blocks))
+    layout = find_layout(_head(lookahead), row_noun, spaced=spaced)
+    del lookahead  # It would keep every block in memory.
     chunks: list[list[pa.Array]] = [[] for _ in range(layout.width)]
-    numbers, blanks, commented_out = [], [], 0
-    odd: list[Row] = []  # Rows of another width, which must turn out to be a footer.
+    data_numbers, blank_numbers = [], []
+    commented_out = 0
+    ragged: list[Row] = []  # Rows of another width are refused, unless they are in the footer.
     for block in blocks:
-        blank, live, fits, comment = _classified(block, layout)
-        blanks.append(block.numbers[blank])
-        commented_out += int((comment & fits).sum())
-        odd += itertools.islice(block.rows(live & ~fits), _FOOTER_ROWS + 1)
-        if len(odd) > _FOOTER_ROWS:
-            raise _ragged(odd[0], layout, unit)
-        numbers.append(block.numbers[live & fits])
-        require_size(sum(map(len, numbers)), layout.width)
-        cells, starts = block.cells.values, block.cells.offsets.to_numpy()[:-1][live & fits]
-        empty = np.append(pc.binary_length(cells).to_numpy() == 0, True)
-        ends = block.cells.offsets.to_numpy()[1:][live & fits]
-        for position, column in enumerate(chunks):
-            at = np.where(starts + position < ends, starts + position, -1)
-            column.append(cells.take(pa.array(at, mask=empty[at])))
+        kinds = _classify_rows(block, layout)
+        blank_numbers.append(block.numbers[kinds.blank])
+        commented_out += int((kinds.comment & kinds.fits_width).sum())
+        ragged += itertools.islice(
+            block.rows(kinds.content & ~kinds.fits_width), MAX_FOOTER_ROWS + 1
+        )
+        if len(ragged) > MAX_FOOTER_ROWS:
+            raise _ragged_row_error(ragged[0], layout, row_noun)
+        is_data = kinds.content & kinds.fits_width
+        data_numbers.append(block.numbers[is_data])
+        require_size(sum(map(len, data_numbers)), layout.width)
+        for column, chunk in zip(chunks, block.columns(is_data, layout.width), strict=True):
+            column.append(chunk)
 
-    rows, gaps = np.concatenate(numbers), np.concatenate(blanks)
+    rows = np.concatenate(data_numbers)
     columns = [pa.chunked_array(column, pa.string()) for column in chunks]
-    footer = _footer(columns, rows, layout)
+    footer = find_footer(columns, rows, layout)
     count = len(rows) - len(footer)
-    for row in odd:
-        if not (count and row.number > rows[count - 1] and _is_note(row, layout, columns)):
-            raise _ragged(row, layout, unit)
+    for row in ragged:
+        if not (count and row.number > rows[count - 1] and is_footer_row(row, layout, columns)):
+            raise _ragged_row_error(row, layout, row_noun)
     if not count:
         raise InvalidInput("has no rows of data")
-    table = Table(layout.header, [column[:count] for column in columns], rows[:count], unit)
-    table.warnings, table.units = layout.warnings, layout.units
-    if footer := sorted(footer + odd):
-        start = f"{unit} {footer[0].number}: {brief(' '.join(filter(None, footer[0].cells)))}"
-        table.warn(f"left out a footer of {counted(len(footer), unit)}, from {start}")
+    table = Table(
+        header=layout.header,
+        columns=[column[:count] for column in columns],
+        rows=rows[:count],
+        row_noun=row_noun,
+        units=layout.units,
+        warnings=layout.warnings,
+    )
+    if footer := sorted(footer + ragged):
+        start = f"{row_noun} {footer[0].number}: {brief(' '.join(filter(None, footer[0].cells)))}"
+        table.warn(f"left out a footer of {counted(len(footer), row_noun)}, from {start}")
     if commented_out:
         table.warn(f"left out {counted(commented_out, 'commented-out row')}")
     # With one column, a blank row under the header may be a missing value.
     first = 0 if layout.width == 1 and layout.header else rows[0]
-    table.blank_rows = int(((gaps > first) & (gaps < table.rows[-1])).sum())
+    blanks = np.concatenate(blank_numbers)
+    table.blank_rows = int(((blanks > first) & (blanks < table.rows[-1])).sum())
     return table
 
 
 def _head(blocks: Iterator[Block]) -> list[Row]:
-    """The first rows that are not blank."""
-    head, plain, cells = [], 0, 0
-    filled = (row for block in blocks for row in block.rows(~_matches(block.joined(), "^$")))
-    for row in itertools.islice(filled, _MOST_ROWS):
+    """Return the first rows that are not blank, among which the header is sought."""
+    head = []
+    uncommented_rows = cell_count = 0
+    non_blank = (row for block in blocks for row in block.rows(~_matches(block.joined(), "^$")))
+    for row in itertools.islice(non_blank, _MAX_HEAD_ROWS):
         head.append(row)
-        plain, cells = plain + (not looks.is_comment(row.cells)), cells + len(row.cells)
-        wanted = _HEAD_ROWS if cells < _HEAD_CELLS else _FEWEST_HEAD_ROWS
-        if plain >= wanted or cells >= _MOST_CELLS:
+        cell_count += len(row.cells)
+        if not cell_kinds.is_comment(row.cells):
+            uncommented_rows += 1
+        wanted = _HEAD_ROWS if cell_count < _WIDE_HEAD_CELLS else _WIDE_HEAD_ROWS
+        if uncommented_rows >= wanted or cell_count >= _MAX_HEAD_CELLS:
             break
     return head
 
 
-def _classified(block: Block, layout: Layout) -> tuple[NDArray[np.bool_], ...]:
-    """Which rows below the header are blank, hold content, have its width, and are comments."""
-    text, below = block.joined(), block.numbers >= layout.start
+def _classify_rows(block: Block, layout: Layout) -> _RowKinds:
+    text = block.joined()
+    below = block.numbers >= layout.start
     blank = below & (pc.binary_length(text).to_numpy() == 0)
     fits = block.cells.value_lengths().to_numpy() >= layout.width - layout.optional
-    fits &= pc.count_substring(text, _JOINT).to_numpy() < layout.width
-    comment = below & _matches(text, _MARK) & ~_matches(text, _MISSING_FIRST)
-    if 0 not in layout.numeric:  # Among words, "#12" and "#ff0000" are values.
-        comment &= _matches(text, f"{_MARK}+([ {_JOINT}]|$)") | ~fits
-    live = below & ~blank & ~comment
+    fits &= pc.count_substring(text, _SEPARATOR).to_numpy() < layout.width
+    comment = below & _matches(text, _STARTS_AS_COMMENT) & ~_matches(text, _STARTS_AS_MISSING)
+    if 0 not in layout.numeric:  # In a column of text, "#12" and "#ff0000" are values.
+        comment &= _matches(text, f"{_STARTS_AS_COMMENT}+([ {_SEPARATOR}]|$)") | ~fits
+    content = below & ~blank & ~comment
     if layout.numeric and not all(map(is_numeral, filter(None, layout.header or []))):
-        again = pc.equal(text, _JOINT.join(layout.header or []).rstrip(_JOINT))
-        live &= ~(fits & np.asarray(again))  # The header, in files joined end to end.
-    return blank, live, fits, comment
+        # Files that were joined end to end repeat their header.
+        is_header = pc.equal(text, _SEPARATOR.join(layout.header or []).rstrip(_SEPARATOR))
+        content &= ~(fits & np.asarray(is_header))
+    return _RowKinds(blank=blank, content=content, comment=comment, fits_width=fits)
 
 
-def _footer(columns: list[pa.ChunkedArray], rows: NDArray[np.int64], layout: Layout) -> list[Row]:
-    last = [column[-_FOOTER_ROWS:].fill_null("").to_pylist() for column in columns]
-    tail = list(map(Row, rows[-_FOOTER_ROWS:].tolist(), map(list, zip(*last, strict=True))))
-    return list(itertools.takewhile(lambda row: _is_note(row, layout, columns), tail[:0:-1]))
-
-
-def _is_note(row: Row, layout: Layout, columns: list[pa.ChunkedArray]) -> bool:
-    """Whether `row`, at the end of the file, is a note or a summary. In doubt, it is data."""
-    cells, known = row.cells, looks.known(row.cells)
-    if not known or not layout.numeric or looks.is_value(known[0]):
-        return False
-    label, position = known[0], cells.index(known[0])
-    if position < layout.width and (pc.sum(pc.equal(columns[position], label)).as_py() or 0) > 1:
-        return False  # One of the column's levels.
-    if _SUMMARY.fullmatch(label):
-        return True
-    if position in layout.numeric:
-        prose = " " in label or label.endswith(":") or len(cells) != layout.width
-        numbers = sum(map(is_numeral, known))
-        return not numbers or (prose and numbers <= len(known) / 2)
-    among_numbers = looks.known(cells[i] for i in layout.numeric if i < len(cells))
-    return not any(map(looks.is_value, among_numbers)) and bool(among_numbers or len(known) == 1)
-
-
-def _ragged(row: Row, layout: Layout, unit: str) -> InvalidInput:
+def _ragged_row_error(row: Row, layout: Layout, row_noun: str) -> InvalidInput:
     other = "the header has" if layout.header else "the other rows have"
+    values = counted(len(row.cells), "value")
     return InvalidInput(
-        f"rows are ragged: {unit} {row.number} has {counted(len(row.cells), 'value')}, but {other} "
-        f"{layout.width}: {brief(row.cells)}; correct the {unit}, start it with # if it is a "
+        f"rows are ragged: {row_noun} {row.number} has {values}, but {other} {layout.width}: "
+        f"{brief(row.cells)}; correct the {row_noun}, start it with # if it is a "
         "comment, or give `skip_rows` if the table starts further down"
     )
 

@@ -1,4 +1,4 @@
-"""What the user asked of each column, and which columns that leaves without a role."""
+"""Finds the columns that the user gave a role, such as `target`, and those that are left."""
 
 import itertools
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ import numpy as np
 from distill import limits
 from distill.errors import InvalidInput
 from distill.records import brief, require_whole
-from distill.tables.numerals import MARKS
+from distill.tables.numerals import DECIMAL_MARKS
 from distill.tables.table import Table
 
 Columns: TypeAlias = str | int | Iterable[str | int] | None
@@ -18,6 +18,7 @@ Roles: TypeAlias = dict[str, list[int]]
 
 NOISES = ("noise_variance", "noise_std")
 ROLES = ("inputs", "target", "ignore", "categorical", "keep", "log", "integer", *NOISES)
+# No column may have both roles of any of these pairs.
 _CLASHES = (
     *itertools.combinations(("target", *NOISES, "ignore", "inputs"), 2),
     *itertools.product(("target", *NOISES), ["categorical"]),
@@ -45,14 +46,19 @@ class Choices:
     skip_rows: int | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, *MARKS):
+        if self.decimal not in (None, *DECIMAL_MARKS):
             raise InvalidInput(f"decimal: expected '.' or ',', got {brief(self.decimal)}")
         require_whole(self.skip_rows or 0, "skip_rows", 0)
-        vars(self).update({name: _listed(getattr(self, name)) for name in (*ROLES, "missing")})
+        for name in (*ROLES, "missing"):
+            setattr(self, name, _as_list(getattr(self, name)))
 
 
-def assign(table: Table, choices: Choices) -> Roles:
-    """The columns in each role, and under "free" those that the rules for columns decide."""
+def assign_roles(table: Table, choices: Choices) -> Roles:
+    """Return the positions of the columns in each of the `ROLES`.
+
+    Two more keys are added. "noise" has the columns of either kind of noise, and "free" has those
+    whose role `data/selection.py` is to decide.
+    """
     asked = {role: [table.find(name, role) for name in getattr(choices, role)] for role in ROLES}
     found = {role: list(dict.fromkeys(columns)) for role, columns in asked.items()}
     for one, other in _CLASHES:
@@ -60,31 +66,42 @@ def assign(table: Table, choices: Choices) -> Roles:
             raise InvalidInput(f"{table.label(min(both))} is in both `{one}` and `{other}`")
     if all(found[role] for role in NOISES):
         raise InvalidInput("noise_variance, noise_std: give only one of them")
-    noise, named = found["noise_variance"] or found["noise_std"], found["inputs"]
-    beside = [i for i in _side_table(table) if not any(i in given for given in found.values())]
-    if beside and not named:
-        left = f"left out the short table beside the data, from {table.label(beside[0])}"
+    noise = found["noise_variance"] or found["noise_std"]
+    stated_inputs = found["inputs"]
+    side_table = [i for i in _side_table(table) if not any(i in given for given in found.values())]
+    if side_table and not stated_inputs:
+        left = f"left out the short table beside the data, from {table.label(side_table[0])}"
         table.warn(f"{left}; list a column of it in `keep` if it is an input")
-    taken = {*found["target"], *noise, *found["ignore"], *named, *beside}
+    taken = {*found["target"], *noise, *found["ignore"], *stated_inputs, *side_table}
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
     limits.require(len(found["target"]), limits.OUTPUTS, "targets")
-    if len(named or free) > 2 * limits.INPUTS:  # Most will not be left out, so none is read.
-        limits.require(len(named or free), limits.INPUTS, "inputs", "List some in `ignore`.")
+    # The rules will hardly leave out half of the columns, so this is refused before any is read.
+    if len(stated_inputs or free) > 2 * limits.INPUTS:
+        limits.require(
+            len(stated_inputs or free), limits.INPUTS, "inputs", "List some in `ignore`."
+        )
     return found | {"free": free, "noise": noise}
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
+    """Return None, one value or several values as a list of plain Python values."""
+    if given is None:
+        return []
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    items = given if several else [given] * (given is not None)
+    items = given if several else [given]
     return [item.item() if isinstance(item, np.generic) else item for item in items]
 
 
 def _is_spacer(table: Table, column: int) -> bool:
+    """Return whether a column has neither a name nor any value."""
     return not table.is_named(column) and table.columns[column].null_count == len(table)
 
 
 def _side_table(table: Table) -> list[int]:
-    """The last named columns, if they are mostly empty and an empty one sets them apart."""
+    """Return the columns of a short second table to the right of the data.
+
+    They are the last named columns, if they are mostly empty and an empty column sets them apart.
+    """
     start = len(table.columns)
     while start and 2 * table.columns[start - 1].null_count > len(table):
         start -= 1

@@ -1,4 +1,4 @@
-"""A script: a workbook on standard input, one of its sheets as CSV on standard output.
+"""A script that reads a workbook from standard input, and writes one of its sheets as CSV.
 
 It runs in a process of its own, with bounded memory, because the reader allocates a sheet's whole
 rectangle at once and aborts when it cannot: two cells in far corners are enough. The last line of
@@ -16,11 +16,19 @@ from typing import Any
 import orjson
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-_SAMPLE_ROWS = 1_000  # Enough to tell a table from a cover.
-_SHARE = 1 / 4  # A sheet with less than this of the fullest one's numbers is a cover or notes.
+_SAMPLE_ROWS = 1_000  # This many rows are enough to tell a table from a cover sheet.
+# A sheet with less than this share of the fullest sheet's numbers is a cover or holds notes.
+_MIN_SHARE = 1 / 4
 
 
 def main(wanted: str | None, memory: int, cells: int, size: int) -> None:
+    """Write the sheet named `wanted`, or else the first visible one that holds a table.
+
+    Args:
+        memory: the limit on this process's memory, in bytes.
+        cells: a sheet with more cells is only described in the report, and not written.
+        size: writing stops after this many bytes, and the caller then refuses the sheet.
+    """
     with contextlib.suppress(ImportError, ValueError, OSError):  # Not every system has the limit.
         import resource
 
@@ -29,37 +37,42 @@ def main(wanted: str | None, memory: int, cells: int, size: int) -> None:
     book = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
-    shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    fitting = shown if wanted is None else [n for n in names if n.casefold() == wanted.casefold()]
-    fractions: dict[str, int] = {}  # By column, the last row that has a number with a point.
+    visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    candidates = (
+        visible if wanted is None else [n for n in names if n.casefold() == wanted.casefold()]
+    )
+    fractions: dict[str, int] = {}  # This has each column's last row with a fractional number.
     report: dict[str, Any] = {"sheets": names, "others": [], "fractions": fractions}
-    if len(fitting) > 1:
-        numbers = {name: _count_numbers(book.get_sheet_by_name(name)) for name in fitting}
-        fitting = [name for name in fitting if numbers[name] >= _SHARE * max(numbers.values())]
-        report["others"] = [name for name in numbers if numbers[name] > 1 and name != fitting[0]]
+    if len(candidates) > 1:
+        numbers = {name: _count_numbers(book.get_sheet_by_name(name)) for name in candidates}
+        candidates = [
+            name for name in candidates if numbers[name] >= _MIN_SHARE * max(numbers.values())
+        ]
+        report["others"] = [name for name in numbers if numbers[name] > 1 and name != candidates[0]]
     with io.TextIOWrapper(sys.stdout.buffer, "utf-8", "replace", newline="") as output:
-        if fitting:
-            sheet = book.get_sheet_by_name(fitting[0])
+        if candidates:
+            sheet = book.get_sheet_by_name(candidates[0])
             report |= {"sheet": sheet.name, "rows": sheet.height, "columns": sheet.width}
             writer = csv.writer(output, lineterminator="\n")
             rows = _rows(sheet) if 0 < sheet.height * sheet.width <= cells else iter(())
             for number, row in enumerate(rows, 1):
-                pointed = (i for i, cell in enumerate(row) if type(cell) is float and cell % 1)
-                fractions |= dict.fromkeys(map(str, pointed), number)
+                fractional = (i for i, cell in enumerate(row) if type(cell) is float and cell % 1)
+                fractions |= dict.fromkeys(map(str, fractional), number)
                 texts = list(map(_text, row))
                 writer.writerow(texts)
                 if (size := size - len(",".join(texts).encode(errors="replace"))) < 0:
-                    break  # Text that is stored once can stand in every cell.
+                    break  # A string that is stored once can fill every cell, so size is capped.
         print(orjson.dumps(report).decode(), file=output)
 
 
 def _count_numbers(sheet: CalamineSheet) -> int:
+    """Count the cells in the sheet's first rows that start like a number."""
     rows = itertools.islice(sheet.iter_rows(), _SAMPLE_ROWS) if sheet.height else ()
     return sum(str(cell).lstrip("-")[:1].isdigit() for row in rows for cell in row)
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
-    """A cell that is merged down several rows is repeated in each."""
+    """Yield the sheet's rows. A cell that is merged down several rows is repeated in each."""
     left = sheet.start[1] if sheet.start else 0
     merged: dict[int, list[tuple[int, int]]] = {}
     for (top, column), (bottom, right) in sheet.merged_cell_ranges or ():
@@ -75,7 +88,7 @@ def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
 
 
 def _text(cell: object) -> str:
-    """On one line, so that lines count the sheet's rows."""
+    """Return a cell as text on one line, so that the CSV's line numbers are the row numbers."""
     text = " ".join(str(cell).splitlines())
     return text.removesuffix(".0") if type(cell) is float else text
 

@@ -1,4 +1,4 @@
-"""A file's cells, in named columns, before any of them has a type or a role."""
+"""Holds a file's cells in named columns, before any column has a type or a role."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,50 +10,55 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.data.headings import matches
-from distill.data.spellings import unguarded
+from distill.data.spellings import strip_text_guard
 from distill.errors import InvalidInput
 from distill.records import brief, unknown
 from distill.tables.numerals import marks_in_use
 
-_ROWS_SHOWN, _COLUMNS_SHOWN = 5, 12  # So that a message fits on a line or two.
+# A message lists at most this many rows and columns, so that it fits on a line or two.
+_ROWS_SHOWN = 5
+_COLUMNS_SHOWN = 12
 
 
 @dataclass
 class Table:
-    """Columns of equal length.
+    """A file's columns, all of one length, and what was learnt while reading them.
 
     Attributes:
         header: each column's name as the file has it, "" for none; None if there is no header.
-        columns: trimmed text, or the file's own types. An empty cell is null.
-        rows: where each row is in the file, counted from 1 in `unit`s.
-        delimiter: of a text file, which hints at its decimal mark.
-        pointed: the columns of a sheet whose text came from numbers, so has decimal points.
-        blank_rows: how many were skipped between the first row and the last.
+        columns: the cells, as trimmed text or in the file's own types. An empty cell is null.
+        rows: the number of each row in the file, from 1.
+        row_noun: what those numbers count, "line" or "row".
+        delimiter: the delimiter of a text file, which hints at its decimal mark.
+        decimal_point_columns: the columns of a sheet whose text was written from stored numbers,
+            so that their decimal mark is certainly a point.
+        blank_rows: how many blank rows were skipped between the first row and the last.
         has_types: whether the format tells text from numbers, as Parquet and JSON do.
         units: the row of units under the header, with "" for a column that has none.
-        usual_mark: the decimal mark to assume where the file itself shows none.
+        default_decimal_mark: the decimal mark to assume where the file itself shows none.
         other_sheets: the sheets of a workbook that hold numbers too, and were not read.
-        warnings: what was assumed or left out so far.
+        warnings: what has been assumed or left out so far.
         doubts: those of the warnings that may make a model wrong.
+        names: each column's name in messages and in the model. An unnamed one gets x0, x1, ...
     """
 
     header: list[str] | None
     columns: list[pa.ChunkedArray]
     rows: NDArray[np.int64]
-    unit: str = "row"
+    row_noun: str = "row"
     delimiter: str | None = None
-    pointed: set[int] = field(default_factory=set)
+    decimal_point_columns: set[int] = field(default_factory=set)
     blank_rows: int = 0
     has_types: bool = False
     units: list[str] = field(default_factory=list)
-    usual_mark: str | None = None
+    default_decimal_mark: str | None = None
     other_sheets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         header = self.header or [""] * len(self.columns)
-        given = [unguarded(" ".join(name.split())) for name in header]
+        given = [strip_text_guard(" ".join(name.split())) for name in header]
         taken = set(given)
         self.names = [name or _free_name(f"x{i}", taken) for i, name in enumerate(given)]
 
@@ -61,21 +66,22 @@ class Table:
         return len(self.rows)
 
     def release_cells(self) -> None:
-        """Give back the memory of the cells, which as text is several times their numbers'."""
+        """Free the cells' memory. As text they take several times as much as their numbers do."""
         self.columns.clear()
         pa.default_memory_pool().release_unused()
 
-    def warn(self, assumed: str) -> None:
-        self.warnings += (assumed,)
+    def warn(self, message: str) -> None:
+        self.warnings += (message,)
 
-    def doubt(self, assumed: str) -> None:
-        self.warn(assumed)
-        self.doubts += (assumed,)
+    def doubt(self, message: str) -> None:
+        """Add a warning that also keeps the model's verdict from being green."""
+        self.warn(message)
+        self.doubts += (message,)
 
     @cached_property
-    def marks(self) -> set[str]:
-        """The decimal marks that the file surely uses."""
-        return marks_in_use(self.columns) | ({"."} if self.pointed else set())
+    def decimal_marks(self) -> set[str]:
+        """The decimal marks that some cell of the file certainly uses."""
+        return marks_in_use(self.columns) | ({"."} if self.decimal_point_columns else set())
 
     def is_named(self, column: int) -> bool:
         return self.header is not None and bool(self.header[column].strip())
@@ -84,19 +90,25 @@ class Table:
         return f"column {brief(self.names[column])}"
 
     def places(self, chosen: NDArray[np.bool_]) -> str:
-        """The first few of the `chosen` rows, as "lines 3, 8"."""
+        """Name the first few of the `chosen` rows for a message, as in "lines 3, 8"."""
         rows = self.rows[chosen]
-        listed = ", ".join(map(str, rows[:_ROWS_SHOWN])) + ", ..." * (len(rows) > _ROWS_SHOWN)
-        return f"{self.unit}{'s' * (len(rows) > 1)} {listed}"
+        listed = ", ".join(map(str, rows[:_ROWS_SHOWN]))
+        if len(rows) > _ROWS_SHOWN:
+            listed += ", ..."
+        noun = f"{self.row_noun}s" if len(rows) > 1 else self.row_noun
+        return f"{noun} {listed}"
 
     def matches(self, name: str) -> list[int]:
-        """The columns called `name`, but for letter case, spacing and a unit in brackets."""
-        # "load" is "load (kN)", but "load (N)" is not.
+        """Return the columns called `name`, ignoring letter case, spacing and text in brackets."""
+        # The name "load" matches "load (kN)", but the name "load (N)" does not.
         bare = [re.sub(r"(?<=.)[(\[].*", "", known) for known in self.names]
         return matches(name, self.names) or matches(name, bare)
 
     def find(self, name: object, field: str) -> int:
-        """The one column called `name`, or at that position, counted from 0."""
+        """Return the position of the one column that the option `field` gives as `name`.
+
+        `name` may also be a position, counted from 0. Raise if it fits no column, or several.
+        """
         found = self.matches(name) if isinstance(name, str) else []
         if len(found) > 1:
             cause = f"{brief(name)} could be any of {brief([self.names[i] for i in found])}"
@@ -108,31 +120,35 @@ class Table:
         width = len(self.names)
         if isinstance(name, int) and not isinstance(name, bool) and -width <= name < width:
             return name % width
-        hint = "" if self.header else f"; {self.without_header()}"
+        hint = "" if self.header else f"; {self.describe_default_names()}"
         raise InvalidInput(f"{field}: {unknown('column', name, self.names)}{hint}")
 
-    def without_header(self) -> str:
-        """Say what the columns of a file without a header are called."""
+    def describe_default_names(self) -> str:
+        """Explain, for a message, what the columns of a file without a header are called."""
         pairs = zip(self.names[:_COLUMNS_SHOWN], self.columns, strict=False)
         row = ", ".join(f"{name} = {brief(column[0].as_py())}" for name, column in pairs)
+        if len(self.names) > _COLUMNS_SHOWN:
+            row += ", ..."
         return (
             "the file has no header, so its columns are named by position: "
-            f"{self.unit} {self.rows[0]} has {row}{', ...' * (len(self.names) > _COLUMNS_SHOWN)}"
+            f"{self.row_noun} {self.rows[0]} has {row}"
         )
 
 
-def unreadable(rows: int) -> pa.ChunkedArray:
-    """Stands for a column of lists, objects or bytes, which can only be ignored."""
+def placeholder_column(rows: int) -> pa.ChunkedArray:
+    """Return a placeholder for a column of lists, objects or bytes, which can only be ignored."""
     return pa.chunked_array([pa.repeat(pa.scalar([], pa.list_(pa.null())), rows)])
 
 
 def require_size(rows: int, columns: int) -> None:
+    """Raise if a table of this size is over a limit."""
     limits.require(columns, limits.COLUMNS, "columns")
     limits.require(rows, limits.ROWS, "rows", "Take a sample of them.")
     limits.require(rows * columns, limits.CELLS, "cells", "Keep fewer rows or columns.")
 
 
 def _free_name(name: str, taken: set[str]) -> str:
+    """Add underscores to `name` until no other column has it."""
     while name in taken:
         name += "_"
     return name

@@ -1,8 +1,8 @@
-"""From a table file to a dataset, with a warning for all that is left out."""
+"""Turns a table file into a training dataset, with a warning for everything that is left out."""
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,21 +14,24 @@ from distill.data.dataset import Dataset, remember
 from distill.data.inputs import require_distinct
 from distill.data.reading import MOST_ENTRIES, TableReading
 from distill.data.selection import Selection, select
-from distill.data.spreads import Noise, spread_name, training_variances
+from distill.data.spreads import Noise, parse_spread_name, training_variances
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
+from distill.tables.cell_kinds import is_value
 from distill.tables.files import read_bytes
 from distill.tables.formats import read_content
 from distill.tables.input_columns import InputColumns
-from distill.tables.looks import is_value
 from distill.tables.numerals import SAMPLE_ROWS
-from distill.tables.roles import ROLES, Choices, Columns, Roles, assign
+from distill.tables.roles import ROLES, Choices, Columns, Roles, assign_roles
 from distill.tables.table import Table
 from distill.tables.totals import ends_in_total
 from distill.tables.typed import TypedTable, unfinished_runs
 
-_EMPTIEST_SHOWN = 5  # So that the warning fits on a line or two.
-_COSTLY = 0.2  # Of the rows. To lose more is likely worse than to lose a column.
+_EMPTIEST_SHOWN = 5  # A warning lists this many columns, so that it fits on a line or two.
+# If missing inputs cost more than this share of the rows, it is likely better to drop a column.
+_COSTLY_SHARE = 0.2
+
+_Series: TypeAlias = dict[int, pd.Series]  # Parsed columns, by their position in the table.
 
 
 def read_table(
@@ -60,12 +63,12 @@ def read_table(
 
 
 def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
-    """`read_table`, with its `options`, for a file's `content`. Messages call it `filename`."""
+    """Do what `read_table` does for a file's `content`. Messages call the file `filename`."""
     with prefix_errors(filename):
         choices = Choices(**options)
         read = read_content(content, choices)
         if isinstance(read, Table):
-            return _dataset(read, choices)
+            return _build_dataset(read, choices)
         for field in (*ROLES, "missing"):
             given = getattr(choices, field)
             if given and not (field == "target" and tuple(given) == read.output_names):
@@ -74,18 +77,18 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
         return read
 
 
-def _dataset(table: Table, choices: Choices) -> Dataset:
-    roles = assign(table, choices)
+def _build_dataset(table: Table, choices: Choices) -> Dataset:
+    roles = assign_roles(table, choices)
     typed = TypedTable(table, choices, roles["keep"])
-    chosen = _selection(typed, roles)
+    chosen = _select_columns(typed, roles)
     reader = InputColumns(typed, roles)
-    outputs = {i: _target(typed, i, stated=bool(roles["target"])) for i in chosen.targets}
-    stated_noise = {i: _noise(typed, i, roles) for i in roles["noise"]}
+    outputs = {i: _read_target(typed, i, stated=bool(roles["target"])) for i in chosen.targets}
+    stated_noise = {i: _read_noise(typed, i, roles) for i in roles["noise"]}
     inputs = {i: reader.read(i) for i in chosen.inputs}
     require_distinct([table.names[column] for column in inputs | outputs], "column names")
-    used = _usable_rows(table, chosen, roles, inputs, outputs, stated_noise)
+    used = _usable_rows(table, chosen, roles, inputs=inputs, targets=outputs, noise=stated_noise)
     typed.require_no_codes([*inputs, *outputs, *stated_noise], used)
-    noises, variances = _noises(typed, chosen, roles)
+    noises, variances = _noise_variances(typed, chosen, roles)
     table.release_cells()
 
     rows = slice(None) if used.all() else used  # A slice copies nothing.
@@ -97,24 +100,26 @@ def _dataset(table: Table, choices: Choices) -> Dataset:
         x,
         y,
         noise_variance=None if variances is None else variances[rows],
-        # The columns have been through the rules already, which these two arguments say.
+        # The rules for columns have been applied already. These two arguments turn them off.
         input_names=list(x),
         keep=[*x, *y],
         categories={table.names[i]: levels for i, levels in reader.levels.items()},
         log=[table.names[i] for i in roles["log"]],
         integer=[table.names[i] for i in roles["integer"]],
     )
-    dataset.row_numbers, dataset.row_unit = table.rows[rows], table.unit
-    remember(dataset, _reading(typed, choices, roles, chosen, noises, reader.serial_dates))
+    dataset.row_numbers = table.rows[rows]
+    dataset.row_unit = table.row_noun
+    remember(dataset, _record_reading(typed, choices, roles, chosen, noises, reader.serial_dates))
     dataset.doubts = tuple(dict.fromkeys([*table.doubts, *dataset.doubts]))
     dataset.warnings = tuple(dict.fromkeys([*table.warnings, *dataset.warnings]))
     return dataset
 
 
-def _selection(typed: TypedTable, roles: Roles) -> Selection:
+def _select_columns(typed: TypedTable, roles: Roles) -> Selection:
+    """Choose the targets, the inputs and the noise, and add the reasons to the table's warnings."""
     table = typed.table
     chosen = select(
-        typed.sheet,
+        typed.view,
         roles["free"],
         targets=roles["target"],
         inputs=roles["inputs"],
@@ -124,7 +129,7 @@ def _selection(typed: TypedTable, roles: Roles) -> Selection:
     )
     if table.header is None:
         targets = ", ".join(table.names[column] for column in chosen.targets)
-        table.warn(f"{table.without_header()}; the target is {targets}")
+        table.warn(f"{table.describe_default_names()}; the target is {targets}")
     table.warnings += (*chosen.warnings, *chosen.notes)
     for doubt in chosen.doubts:
         table.doubt(doubt)
@@ -135,29 +140,28 @@ def _selection(typed: TypedTable, roles: Roles) -> Selection:
     return chosen
 
 
-def _target(typed: TypedTable, column: int, *, stated: bool) -> pd.Series:
+def _read_target(typed: TypedTable, column: int, *, stated: bool) -> pd.Series:
+    """Parse a target. `stated` says whether the user named it, which changes the advice."""
     if stated:
-        return _numbers(typed, column, "target")
+        return _read_numbers(typed, column, "target")
     advice = "it is the last column, so name the output in `target`"
     cells = (cell for cells in typed.table.columns for cell in cells[:SAMPLE_ROWS])
     if not any(is_value(str(cell)) for cell in cells):
         advice = "no column seems to hold numbers, and a model predicts numbers"
-    return _numbers(typed, column, "target", advice)
+    return _read_numbers(typed, column, "target", advice)
 
 
-def _noise(typed: TypedTable, column: int, roles: Roles) -> pd.Series:
-    table, is_std = typed.table, column in roles["noise_std"]
-    values = _numbers(typed, column, "noise_std" if is_std else "noise_variance")
+def _read_noise(typed: TypedTable, column: int, roles: Roles) -> pd.Series:
+    """Parse a column that the user named in `noise_std` or `noise_variance`."""
+    table = typed.table
+    is_std = column in roles["noise_std"]
+    values = _read_numbers(typed, column, "noise_std" if is_std else "noise_variance")
     if (negative := values < 0).any():
         cause = f"a {'std' if is_std else 'variance'} cannot be negative, got {values.min():g}"
-        raise InvalidInput(f"{typed.values(column).place(negative.argmax())}: {cause}")
-    named = spread_name(table.names[column])
-    if (
-        named
-        and named.sure
-        and (named.kind != "variance") != is_std
-        and column not in roles["keep"]
-    ):
+        raise InvalidInput(f"{typed.parser(column).place(negative.argmax())}: {cause}")
+    name = parse_spread_name(table.names[column])
+    is_other_kind = name and name.sure and (name.kind != "variance") != is_std
+    if is_other_kind and column not in roles["keep"]:
         read, other = ("std", "variance") if is_std else ("variance", "std")
         table.doubt(
             f"{table.label(column)} was read as a {read}, but is named like a {other}; give it in "
@@ -166,39 +170,50 @@ def _noise(typed: TypedTable, column: int, roles: Roles) -> pd.Series:
     return values
 
 
-def _numbers(
+def _read_numbers(
     typed: TypedTable, column: int, field: str, advice: str = "it must hold numbers"
 ) -> pd.Series:
-    table, values, label = typed.table, typed.series(column), typed.table.label(column)
+    """Parse a column that must hold numbers. A refusal names the option `field`."""
+    table = typed.table
+    values = typed.series(column)
+    label = table.label(column)
     if (row := values.first_valid_index()) is None:
         raise InvalidInput(f"{field}: {label} is empty; {advice}")
     if values.dtype != np.float64:
         held = "text" if values.dtype == "category" else "dates"
-        example = f"{brief(str(values[row]))} in {table.unit} {table.rows[row]}"
+        example = f"{brief(str(values[row]))} in {table.row_noun} {table.rows[row]}"
         raise InvalidInput(f"{field}: {label} holds {held}, such as {example}; {advice}")
     return values
 
 
-def _noises(
+def _noise_variances(
     typed: TypedTable, chosen: Selection, roles: Roles
 ) -> tuple[list[Noise], Floats | None]:
-    """Each target's noise column, stated or found, and the variances in every row, n x p."""
-    sheet, warnings = typed.sheet, list[str]()
+    """Return each target's noise column, stated or found, and every row's variances, n x p."""
+    view = typed.view
+    warnings: list[str] = []
     stated = [Noise(i, is_variance=bool(roles["noise_variance"])) for i in roles["noise"]]
-    stated *= len(chosen.targets) if len(stated) == 1 else 1
-    columns = [noise.variances(sheet) for noise in stated]
-    columns += [training_variances(sheet, noise, warnings) for noise in chosen.noises]
+    if len(stated) == 1:  # One column serves every target.
+        stated *= len(chosen.targets)
+    columns = [noise.variances(view) for noise in stated]
+    columns += [training_variances(view, noise, warnings) for noise in chosen.noises]
     typed.table.warnings += tuple(warnings)
     return stated or chosen.noises, np.column_stack(columns) if columns else None
 
 
 def _usable_rows(
-    table: Table, chosen: Selection, roles: Roles, *parts: dict[int, pd.Series]
+    table: Table,
+    chosen: Selection,
+    roles: Roles,
+    *,
+    inputs: _Series,
+    targets: _Series,
+    noise: _Series,
 ) -> NDArray[np.bool_]:
-    """The complete rows, without runs that did not finish and without a total."""
-    used = _complete_rows(table, *parts)
+    """Mark the complete rows, except for runs that did not finish and for a final total."""
+    used = _complete_rows(table, inputs=inputs, targets=targets, noise=noise)
     used &= ~unfinished_runs(table, {i: rows & used for i, rows in chosen.unfinished.items()})
-    numeric = (v for part in parts[:2] for v in part.values() if v.dtype == np.float64)
+    numeric = (series for series in (inputs | targets).values() if series.dtype == np.float64)
     if not set(chosen.targets) & set(roles["keep"]) and ends_in_total(table, numeric):
         used[-1] = False
     if not used.any():
@@ -206,12 +221,16 @@ def _usable_rows(
     return used
 
 
-def _complete_rows(table: Table, *parts: dict[int, pd.Series]) -> NDArray[np.bool_]:
-    """The rows with every input, some target, and the stated noise of each such target."""
-    inputs, targets, noise = ({i: v.isna().to_numpy() for i, v in p.items()} for p in parts)
-    gaps, absent = inputs | targets | noise, np.array(list(targets.values()))
-    unweighed = ~absent & np.array(list(noise.values()) or False)
-    dropped: NDArray[np.bool_] = np.any([*inputs.values(), absent.all(0), *unweighed], axis=0)
+def _complete_rows(
+    table: Table, *, inputs: _Series, targets: _Series, noise: _Series
+) -> NDArray[np.bool_]:
+    """Mark the rows with every input, some target, and the stated noise of each such target."""
+    gaps = {i: series.isna().to_numpy() for i, series in (inputs | targets | noise).items()}
+    lacks_target = np.array([gaps[i] for i in targets])  # p x n
+    lacks_all_targets = lacks_target.all(axis=0)
+    dropped: NDArray[np.bool_] = np.any([*(gaps[i] for i in inputs), lacks_all_targets], axis=0)
+    if noise:
+        dropped |= (~lacks_target & np.array([gaps[i] for i in noise])).any(axis=0)
     if not dropped.any():
         return ~dropped
     counts = sorted(((n, i) for i, gap in gaps.items() if (n := gap[dropped].sum())), reverse=True)
@@ -219,13 +238,15 @@ def _complete_rows(table: Table, *parts: dict[int, pd.Series]) -> NDArray[np.boo
     advice = "list the emptiest columns in `ignore`"
     if dropped.all():
         raise InvalidInput(f"every row has a missing value ({where}); {advice}")
-    remedy = f"; to keep them, {advice}" if (dropped & ~absent.all(0)).mean() > _COSTLY else ""
+    remedy = (
+        f"; to keep them, {advice}" if (dropped & ~lacks_all_targets).mean() > _COSTLY_SHARE else ""
+    )
     share = f"{dropped.sum():,} of {counted(len(table), 'row')}"
     table.warn(f"dropped {share} with missing values ({where}): {table.places(dropped)}{remedy}")
     return ~dropped
 
 
-def _reading(
+def _record_reading(
     typed: TypedTable,
     choices: Choices,
     roles: Roles,
@@ -233,14 +254,15 @@ def _reading(
     noises: list[Noise],
     serial_dates: list[int],
 ) -> TableReading:
-    """What the model is to remember of this table."""
-    names, sheet = typed.table.names, typed.sheet
+    """Return what the model must remember of this table to read later ones in the same way."""
+    names = typed.table.names
+    view = typed.view
     used = {*chosen.inputs, *chosen.targets, *(noise.column for noise in noises)}
     ignored = (names[i] for i in (*chosen.unused_spreads, *roles["ignore"]))
     fields = {
         "units": {names[i]: unit for i, unit in typed.units.items() if i in used},
         "noise": {
-            names[i]: one.named(sheet) for i, one in zip(chosen.targets, noises, strict=False)
+            names[i]: one.named(view) for i, one in zip(chosen.targets, noises, strict=False)
         },
         "missing": list(dict.fromkeys(map(str, choices.missing))),
         "codes": sorted(typed.codes),

@@ -1,4 +1,4 @@
-"""From a table file to the points at which a model is asked, read as its training table was."""
+"""Reads the points to predict at from a table file, as the model's training table was read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,26 +14,30 @@ from distill.data.dates import nearest_days
 from distill.data.headings import match_all, require_unit, split_unit, tokens
 from distill.data.inputs import Input, Inputs
 from distill.data.reading import TableReading
-from distill.data.spellings import unguarded
+from distill.data.spellings import strip_text_guard
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
-from distill.tables.date_formats import from_digits
+from distill.tables.column_parser import ColumnParser
+from distill.tables.date_formats import from_yyyymmdd
 from distill.tables.formats import read_content
 from distill.tables.numerals import is_numeral
 from distill.tables.roles import Choices
 from distill.tables.table import Table
 from distill.tables.typed import code_message
-from distill.tables.values import Values
 
-_NAMES_SHOWN = 30  # Enough to spot a misspelt one, in a message that can still be read.
+_NAMES_SHOWN = 30  # A message lists this many columns, which is enough to spot a misspelt name.
 
 
 @dataclass(frozen=True)
-class Trained:
-    """What a model knows of its training table.
+class ModelSchema:
+    """What a reader must know about a trained model to read a table for it.
 
     Attributes:
-        values: for each numeric input and each output, some values that are known to be real.
+        inputs: the model's inputs.
+        outputs: the names of its outputs.
+        reading: how its training table was read.
+        values: for each numeric input and each output, some values that are known to be real. They
+            tell a code such as -999 from a measurement.
     """
 
     inputs: Inputs
@@ -43,18 +47,19 @@ class Trained:
 
 
 class Points(NamedTuple):
-    """The N rows of a file that are `complete`, which has a boolean for every row of data."""
+    """The N rows of a file that have every input. `complete` marks them among all its rows."""
 
     x: Floats  # N x d, encoded
     complete: NDArray[np.bool_]
     warnings: tuple[str, ...]
 
 
-def parse_points(content: bytes, filename: str, trained: Trained, **options: Any) -> Points:
-    """The model's inputs are found by name, and other columns are ignored."""
+def parse_points(content: bytes, filename: str, trained: ModelSchema, **options: Any) -> Points:
+    """Return the points in a file. The inputs are found by name, and other columns are ignored."""
     with prefix_errors(filename):
-        reader = LaterTable(content, trained, options)
-        table, x = reader.table, reader.points(reader.input_columns())
+        reader = ModelTableReader(content, trained, options)
+        table = reader.table
+        x = reader.points(reader.input_columns())
         complete = np.asarray(~np.isnan(x).any(axis=1))
         reader.require_rows(x, complete)
     if not complete.all():
@@ -65,22 +70,31 @@ def parse_points(content: bytes, filename: str, trained: Trained, **options: Any
     return Points(x if complete.all() else x[complete], complete, table.warnings)
 
 
-class LaterTable:
-    """A table for a model that is already trained, with the units and codes that it remembers."""
+class ModelTableReader:
+    """Reads a table for a trained model, with the units and missing-value codes of its training.
 
-    def __init__(self, content: bytes, trained: Trained, options: Mapping[str, Any]) -> None:
-        self._trained, reading = trained, trained.reading
+    Attributes:
+        table: the file's cells.
+        choices: the caller's options, together with those that the model remembers.
+        kept: the positions of the columns that the caller listed in `keep`.
+    """
+
+    def __init__(self, content: bytes, trained: ModelSchema, options: Mapping[str, Any]) -> None:
+        self._trained = trained
+        reading = trained.reading
         self.choices = choices = Choices(**options)
         choices.missing = [*choices.missing, *reading.missing]
-        self.table = _table(content, choices)
+        self.table = _read_table(content, choices)
         if choices.sheet is None and reading.sheet in self.table.other_sheets:
             choices.sheet = reading.sheet
-            self.table = _table(content, choices)
-        self.table.usual_mark = reading.decimal
+            self.table = _read_table(content, choices)
+        self.table.default_decimal_mark = reading.decimal
         self.kept = {self.table.find(name, "keep") for name in choices.keep}
 
     def input_columns(self) -> list[int]:
-        table, inputs = self.table, self._trained.inputs
+        """Return the position of each of the model's inputs, in the model's order."""
+        table = self.table
+        inputs = self._trained.inputs
         filled = [i for i, cells in enumerate(table.columns) if cells.null_count < len(cells)]
         if table.header is None and len(inputs) in (len(filled), len(table.columns)):
             columns = filled if len(filled) == len(inputs) else list(range(len(inputs)))
@@ -97,85 +111,102 @@ class LaterTable:
                 has = f"no header, and {counted(len(filled), 'column')} for {len(inputs)} inputs"
             raise InvalidInput(f"lacks the columns {', '.join(map(brief, absent))}; it has {has}")
         if table.header is None:
-            table.warn(f"{table.without_header()}; the inputs are {', '.join(inputs.names)}")
+            table.warn(
+                f"{table.describe_default_names()}; the inputs are {', '.join(inputs.names)}"
+            )
         return [found[name] for name in inputs.names]
 
     def points(self, columns: Sequence[int]) -> Floats:
-        """The inputs in every row, encoded, with NaN where one is missing."""
+        """Return the encoded inputs of every row, with NaN where one is missing."""
         pairs = zip(columns, self._trained.inputs.items, strict=True)
         return np.stack([self.encoded(column, item) for column, item in pairs], axis=1)
 
     def encoded(self, column: int, item: Input) -> Floats:
-        """One column as the input or output `item`, with NaN where a value is missing."""
-        values = Values(self.table, column, self.choices, role_is_fixed=True)
+        """Return one column encoded as the input or output `item`, with NaN for missing values."""
+        parser = ColumnParser(self.table, column, self.choices, role_is_fixed=True)
         if item.levels is not None:
-            return _indices(values, item)
-        read = values.read(quiet=True)
-        if item.date and (times := from_digits(read)) is not None:
-            read = times
-        if not read.count():
-            return np.full(len(read), np.nan)
-        if read.dtype == "category" or (read.dtype != np.float64 and not item.date):
-            row, wanted = read.first_valid_index(), "a date" if item.date else "a number"
+            return _level_indices(parser, item)
+        series = parser.read(quiet=True)
+        if item.date and (times := from_yyyymmdd(series)) is not None:
+            series = times
+        if not series.count():
+            return np.full(len(series), np.nan)
+        if series.dtype == "category" or (series.dtype != np.float64 and not item.date):
+            row = series.first_valid_index()
+            wanted = "a date" if item.date else "a number"
             raise InvalidInput(
-                f"{values.place(row)}: expected {wanted}, got {brief(str(read[row]))}"
+                f"{parser.place(row)}: expected {wanted}, got {brief(str(series[row]))}"
             )
-        self._require_unit(values, item.name)
-        if read.dtype == np.float64:
-            read = self._uncoded(values, read, item.name)
-        known, encoded = read.notna().to_numpy(), np.full(len(read), np.nan)
-        encoded[known] = item.encode(read.to_numpy()[known], "x")
+        self._require_unit(parser, item.name)
+        if series.dtype == np.float64:
+            series = self._mask_codes(parser, series, item.name)
+        known = series.notna().to_numpy()
+        encoded = np.full(len(series), np.nan)
+        encoded[known] = item.encode(series.to_numpy()[known], "x")
         real = self._trained.values.get(item.name)
-        if item.date and read.dtype == np.float64 and real is not None:
+        if item.date and series.dtype == np.float64 and real is not None:
             return nearest_days(encoded, real.min(), real.max())
         return encoded
 
     def require_rows(self, x: Floats, complete: NDArray[np.bool_]) -> None:
+        """Raise if no row is `complete`, and say what the rows lack."""
         if not complete.any():
             gaps = zip(self._trained.inputs.names, np.isnan(x[0]), strict=True)
             if empty := [name for name, gap in gaps if gap]:
                 raise InvalidInput(f"every row lacks an input; the first lacks {brief(empty)}")
             raise InvalidInput(f"every row lacks a result for {brief(self._trained.outputs)}")
 
-    def _require_unit(self, values: Values, name: str) -> None:
+    def _require_unit(self, parser: ColumnParser, name: str) -> None:
+        """Raise if the column states another unit than the one that `name` was trained in."""
         trained = self._trained.reading.units.get(name) or split_unit(name)[1]
-        heading = split_unit(self.table.names[values.column])[1]
-        require_unit(values.label, values.unit or heading, trained)
-        in_name = values.unit and name.casefold().endswith(values.unit.casefold())
-        in_name = in_name and tokens(values.unit) == tokens(name.casefold())[-1:]  # As in load_kN.
-        if values.unit_in_cells and not trained and not in_name:
+        heading = split_unit(self.table.names[parser.column])[1]
+        require_unit(parser.label, parser.unit or heading, trained)
+        # A name such as "load_kN" states its unit without brackets.
+        in_name = parser.unit and name.casefold().endswith(parser.unit.casefold())
+        in_name = in_name and tokens(parser.unit) == tokens(name.casefold())[-1:]
+        if parser.unit_in_cells and not trained and not in_name:
             raise InvalidInput(
-                f"{values.label} is in {brief(values.unit)}, but the model was trained on plain "
+                f"{parser.label} is in {brief(parser.unit)}, but the model was trained on plain "
                 "numbers; write them in the same unit, without its symbol"
             )
 
-    def _uncoded(self, values: Values, read: pd.Series, name: str) -> pd.Series:
-        """Without the codes that training found. Any other value that looks like one is refused."""
-        reading, real = self._trained.reading, self._trained.values.get(name)
-        if name in reading.kept or values.column in self.kept:
-            return read
-        read = read.mask(read.isin([code for code in reading.codes if is_code_here(code, real)]))
-        for code in suspected_codes(read.to_numpy(), real):
+    def _mask_codes(self, parser: ColumnParser, series: pd.Series, name: str) -> pd.Series:
+        """Replace the missing-value codes of the training table by NaN.
+
+        Raise for any other value that looks like such a code.
+        """
+        reading = self._trained.reading
+        real = self._trained.values.get(name)
+        if name in reading.kept or parser.column in self.kept:
+            return series
+        series = series.mask(
+            series.isin([code for code in reading.codes if is_code_here(code, real)])
+        )
+        for code in suspected_codes(series.to_numpy(), real):
             if code.certainty != "possible":
-                raise InvalidInput(code_message(values.label, code))
-        return read
+                raise InvalidInput(code_message(parser.label, code))
+        return series
 
 
-def _table(content: bytes, choices: Choices) -> Table:
+def _read_table(content: bytes, choices: Choices) -> Table:
     table = read_content(content, choices)
     if not isinstance(table, Table):
         raise InvalidInput("is a dataset with `x` and `y`; give a table with named columns")
     return table
 
 
-def _indices(values: Values, item: Input) -> Floats:
-    levels, table = item.levels or (), values.table
-    read = values.levels(keep=[str(level) for level in levels])
-    coded = not any(isinstance(level, str) for level in levels)
-    if coded and all(is_numeral(unguarded(str(level))) for level in read.cat.categories):
-        read = values.read()
+def _level_indices(parser: ColumnParser, item: Input) -> Floats:
+    """Return the index of each row's level of the categorical input `item`, or NaN for none."""
+    levels = item.levels or ()
+    table = parser.table
+    series = parser.levels(keep=[str(level) for level in levels])
+    levels_are_numbers = not any(isinstance(level, str) for level in levels)
+    if levels_are_numbers and all(
+        is_numeral(strip_text_guard(str(level))) for level in series.cat.categories
+    ):
+        series = parser.read()
     indices = {}
-    for row, level in read.dropna().drop_duplicates().items():
-        with prefix_errors(f"{table.unit} {table.rows[row]}"):
+    for row, level in series.dropna().drop_duplicates().items():
+        with prefix_errors(f"{table.row_noun} {table.rows[row]}"):
             indices[level] = item.encode(np.array([level], dtype=object), "x")[0]
-    return np.asarray(read.map(indices), dtype=np.float64)
+    return np.asarray(series.map(indices), dtype=np.float64)

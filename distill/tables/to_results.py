@@ -1,4 +1,4 @@
-"""From a table file to the measurements that a model observes, read as its training table was."""
+"""Reads the results to observe from a table file, as the model's training table was read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +13,11 @@ from distill.data.headings import match_all, require_unit, split_unit
 from distill.data.identifiers import identifier_finding
 from distill.data.inputs import Input
 from distill.data.selection import noise_warning
-from distill.data.sheet import Column, Sheet
 from distill.data.spreads import Noise, Spreads
+from distill.data.table_view import Column, TableView
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
-from distill.tables.to_points import LaterTable, Trained
+from distill.tables.to_points import ModelSchema, ModelTableReader
 from distill.tables.totals import ends_in_total
 from distill.tables.typed import TypedTable, unfinished_runs
 
@@ -34,23 +34,25 @@ class Measurements(NamedTuple):
 def parse_measurements(
     content: bytes,
     filename: str,
-    trained: Trained,
+    trained: ModelSchema,
     *,
     noise_columns: Sequence[str] | None,
     is_variance: bool = False,
     **options: Any,
 ) -> Measurements:
-    """The model's inputs and outputs are found by name.
+    """Return the results in a file. The model's inputs and outputs are found by name.
 
     Args:
-        noise_columns: one for all outputs, or one for each. With an empty list the table gives no
-            noise, and with None its columns are found as in training.
+        noise_columns: the names of the noise columns, one for all outputs or one for each. With an
+            empty list the table gives no noise, and with None its columns are found as in training.
         is_variance: whether the `noise_columns` hold variances, and not standard deviations.
     """
     with prefix_errors(filename):
-        reader = _ResultTable(content, trained, options)
-        table, x, y = reader.table, reader.points(reader.inputs), reader.results()
-        noises = reader.found_noises() if noise_columns is None else {}
+        reader = _ResultReader(content, trained, options)
+        table = reader.table
+        x = reader.points(reader.inputs)
+        y = reader.results()
+        noises = reader.find_noises() if noise_columns is None else {}
         if noise_columns:
             columns = [table.find(name, "noise") for name in noise_columns]
             every = columns * len(trained.outputs) if len(columns) == 1 else columns
@@ -67,69 +69,81 @@ def parse_measurements(
         count = f"{(~complete).sum():,} of {counted(len(table), 'row')} with missing values"
         table.warn(f"left out {count}: {table.places(~complete)}")
     noise = None if noise is None else noise[wanted]
-    return Measurements(x[wanted], y[wanted], noise, tuple(dict.fromkeys(table.warnings)))
+    return Measurements(
+        x=x[wanted],
+        y=y[wanted],
+        noise_variance=noise,
+        warnings=tuple(dict.fromkeys(table.warnings)),
+    )
 
 
-class _ResultTable(LaterTable):
+class _ResultReader(ModelTableReader):
     """Finds the outputs and their noise among the columns that are not inputs."""
 
-    def __init__(self, content: bytes, trained: Trained, options: dict[str, Any]) -> None:
+    def __init__(self, content: bytes, trained: ModelSchema, options: dict[str, Any]) -> None:
         super().__init__(content, trained, options)
-        table, self.inputs = self.table, self.input_columns()
-        self._sheet = TypedTable(table, self.choices, []).sheet
-        # A model's own output may be called "mean", so only its exact name outranks a prediction.
-        ours = [
+        table = self.table
+        self.inputs = self.input_columns()
+        self._view = TypedTable(table, self.choices, []).view
+        # Columns that `predict` or `suggest` wrote are not results, unless an output has exactly
+        # such a name, as one called "mean" has.
+        predictions = [
             i for i in bookkeeping.predictions(table.names) if table.names[i] not in trained.outputs
         ]
-        free = [i for i in range(len(table.names)) if i not in {*self.inputs, *ours}]
+        free = [i for i in range(len(table.names)) if i not in {*self.inputs, *predictions}]
         found = match_all(trained.outputs, [table.names[i] for i in free])
         if not found:
             raise InvalidInput(
                 f"lacks the outputs {brief(trained.outputs)}; it has {brief(table.names)}"
             )
         self._outputs = {name: free[i] for name, i in found.items()}
-        ignored, taken = set(trained.reading.ignored), set(self._outputs.values())
-        self._spare = [i for i in free if i not in taken and table.names[i] not in ignored]
+        ignored = set(trained.reading.ignored)
+        taken = set(self._outputs.values())
+        self._unused = [i for i in free if i not in taken and table.names[i] not in ignored]
 
     @property
     def keeps_a_result(self) -> bool:
+        """Whether some output is listed in `keep`, which says that a last row is no total."""
         kept = self._trained.reading.kept
         return any(name in kept or i in self.kept for name, i in self._outputs.items())
 
     def results(self) -> Floats:
+        """Return the outputs of every row, n x p, with NaN for what was not measured."""
         y = np.full((len(self.table), len(self._trained.outputs)), np.nan)
         for j, name in enumerate(self._trained.outputs):
             if name in self._outputs:
                 y[:, j] = self.encoded(self._outputs[name], Input(name=name))
         return y
 
-    def found_noises(self) -> dict[str, Noise]:
-        """Each output's noise column: the one that training had, or else one named like it."""
+    def find_noises(self) -> dict[str, Noise]:
+        """Find each output's noise column: the one from training, or one named like a spread."""
         noises = {name: one for name in self._outputs if (one := self._remembered_noise(name))}
         if len(noises) == len(self._outputs):
             return noises
-        spreads = Spreads(self._sheet, self._spare, list(self._outputs.values()), self.inputs)
+        spreads = Spreads(self._view, self._unused, list(self._outputs.values()), self.inputs)
         for name, column in self._outputs.items():
             found = spreads.noise_of(column, only_target=len(self._outputs) == 1)
             if name not in noises and found:
                 noises[name] = found
-                self.table.warn(noise_warning(self._sheet, column, found))
-            elif name not in noises and (usual := self._trained.reading.noise.get(name)):
-                lacks = f"the file has no column {brief(usual.column)}"
+                self.table.warn(noise_warning(self._view, column, found))
+            elif name not in noises and (trained_noise := self._trained.reading.noise.get(name)):
+                lacks = f"the file has no column {brief(trained_noise.column)}"
                 self.table.warn(f"{lacks}, so {brief(name)} takes the model's own noise")
         for i, (reason, action) in spreads.unexplained(self._outputs.values()).items():
             if action == "refuse" and len(noises) < len(self._outputs):
                 raise InvalidInput(f"{self.table.label(i)} {reason}; name it there, or remove it")
-        self._spare = [i for i in self._spare if i not in spreads.columns]
+        self._unused = [i for i in self._unused if i not in spreads.columns]
         return noises
 
     def variances(self, noises: dict[str, Noise], y: Floats) -> Floats | None:
+        """Return the noise variances, shaped like `y`, with NaN where the table gives none."""
         if not noises:
             return None
-        sheet, variances = replace(self._sheet, read=self._noise_column), np.full(y.shape, np.nan)
+        view = replace(self._view, read=self._noise_column)
+        variances = np.full(y.shape, np.nan)
         for j, name in enumerate(self._trained.outputs):
             if noise := noises.get(name):
-                variances[:, j] = noise.variances(sheet)
+                variances[:, j] = noise.variances(view)
                 if not noise.is_variance:
                     unit = self._trained.reading.units.get(name) or split_unit(name)[1]
                     own = split_unit(self.table.names[noise.column])[1]
@@ -137,14 +151,14 @@ class _ResultTable(LaterTable):
         return variances
 
     def require_every_output_explained(self, noises: dict[str, Noise]) -> None:
-        """Refuse a table that lacks an output while it has numbers that could be that output."""
+        """Raise if an output is absent while an unknown numeric column could be it, misspelt."""
         absent = [name for name in self._trained.outputs if name not in self._outputs]
         if not absent:
             return
         known = {i for noise in noises.values() for i in (noise.column, noise.replicates)}
-        known |= bookkeeping.records_by_name(self._sheet).keys()
+        known |= bookkeeping.records_by_name(self._view).keys()
         if others := [
-            i for i in self._spare if i not in known and _could_be_result(self._sheet, i)
+            i for i in self._unused if i not in known and _could_be_result(self._view, i)
         ]:
             raise InvalidInput(
                 f"lacks the outputs {brief(absent)}, but has the unknown columns "
@@ -156,23 +170,31 @@ class _ResultTable(LaterTable):
         )
 
     def unfinished(self) -> NDArray[np.bool_]:
-        states = ((i, bookkeeping.unfinished_rows(self._sheet, i)) for i in self._spare)
+        """Mark the rows whose run failed or stopped early, according to a column of states."""
+        states = ((i, bookkeeping.unfinished_rows(self._view, i)) for i in self._unused)
         marked = {i: rows for i, rows in states if rows is not None and i not in self.kept}
         return unfinished_runs(self.table, marked)
 
     def _remembered_noise(self, output: str) -> Noise | None:
-        if (usual := self._trained.reading.noise.get(output)) is None:
+        """Find the noise column that `output` had in training, if this table has it too."""
+        if (trained_noise := self._trained.reading.noise.get(output)) is None:
             return None
-        wanted = [name for name in (usual.column, usual.replicates) if name is not None]
-        found = match_all(wanted, [self.table.names[i] for i in self._spare])
-        if usual.column not in found:
+        wanted = [
+            name for name in (trained_noise.column, trained_noise.replicates) if name is not None
+        ]
+        found = match_all(wanted, [self.table.names[i] for i in self._unused])
+        if trained_noise.column not in found:
             return None
         if len(found) < len(wanted):
             raise InvalidInput(
-                f"lacks the column {brief(usual.replicates)}, which counts the replicates"
+                f"lacks the column {brief(trained_noise.replicates)}, which counts the replicates"
             )
-        count = None if usual.replicates is None else self._spare[found[usual.replicates]]
-        return Noise(self._spare[found[usual.column]], usual.is_variance, count)
+        count = (
+            None
+            if trained_noise.replicates is None
+            else self._unused[found[trained_noise.replicates]]
+        )
+        return Noise(self._unused[found[trained_noise.column]], trained_noise.is_variance, count)
 
     def _noise_column(self, column: int) -> Column:
         values = self.encoded(column, Input(name=self.table.names[column]))
@@ -182,13 +204,11 @@ class _ResultTable(LaterTable):
         return Column(values)
 
 
-def _could_be_result(sheet: Sheet, position: int) -> bool:
-    if (column := sheet.column(position)) is None:
+def _could_be_result(view: TableView, position: int) -> bool:
+    """Return whether a column holds numbers that are no identifiers, or cannot be parsed."""
+    if (column := view.column(position)) is None:
         return True
-    found = column.is_numeric and identifier_finding(sheet.heading(position), column)
-    is_empty = not len(column.known)
-    return (
-        column.is_numeric
-        and not is_empty
-        and not (found and found.action in ("leave out", "doubt"))
-    )
+    if not column.is_numeric or not len(column.known):
+        return False
+    finding = identifier_finding(view.heading(position), column)
+    return not (finding and finding.action in ("leave out", "doubt"))

@@ -1,81 +1,87 @@
-"""A table's columns with their types, and with the codes for missing values taken out."""
+"""Parses a table's columns on demand, and replaces the sure missing-value codes by NaN."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from distill.data.codes import Code, suspected_codes
-from distill.data.sheet import Column, Sheet
+from distill.data.codes import MissingValueCode, suspected_codes
+from distill.data.table_view import Column, TableView
 from distill.errors import InvalidInput
 from distill.records import counted
+from distill.tables.column_parser import ColumnParser
 from distill.tables.roles import Choices
 from distill.tables.table import Table
-from distill.tables.values import Values
 
 
 class TypedTable:
-    """Reads each column of `table` once. Those at the positions `kept` keep their codes.
+    """Parses each column of `table` at most once. Those at the positions `kept` keep their codes.
 
     Attributes:
         units: the unit in the cells, or under the heading, of each column that has one.
-        codes: the numbers that were taken as missing.
+        codes: the numbers, such as -999, that were taken as missing.
     """
 
     def __init__(self, table: Table, choices: Choices, kept: list[int]) -> None:
-        self.table, self._choices, self._kept = table, choices, kept
+        self.table = table
+        self._choices = choices
+        self._kept = kept
         self.units: dict[int, str] = {}
         self.codes: set[float] = set()
-        self._read: dict[int, pd.Series] = {}
-        self._unsure: dict[int, list[Code]] = {}
-        headings = table.header and [
+        self._parsed: dict[int, pd.Series] = {}
+        self._uncertain_codes: dict[int, list[MissingValueCode]] = {}
+        self._headings = table.header and [
             n if table.is_named(i) else "" for i, n in enumerate(table.names)
         ]
-        self._headings = headings
 
     @property
-    def sheet(self) -> Sheet:
-        return Sheet(self.table.names, self._headings, lambda i: as_column(self.series(i)))
+    def view(self) -> TableView:
+        """The table in the form that the rules for columns take."""
+        return TableView(self.table.names, self._headings, lambda i: as_column(self.series(i)))
 
-    def values(self, column: int) -> Values:
-        return Values(self.table, column, self._choices)
+    def parser(self, column: int) -> ColumnParser:
+        return ColumnParser(self.table, column, self._choices)
 
     def series(self, column: int) -> pd.Series:
-        if column not in self._read:
-            values = self.values(column)
-            self._read[column] = self._uncoded(values, values.read())
-            if values.unit:
-                self.units[column] = values.unit
-        return self._read[column]
+        """Return the column as numbers, dates or a categorical."""
+        if column not in self._parsed:
+            parser = self.parser(column)
+            self._parsed[column] = self._mask_codes(parser, parser.read())
+            if parser.unit:
+                self.units[column] = parser.unit
+        return self._parsed[column]
 
     def require_no_codes(self, columns: list[int], rows: NDArray[np.bool_]) -> None:
-        """Refuse or doubt each value that may be a code, unless it is in none of the `rows`."""
+        """Raise, or add a doubt, for each uncertain missing-value code in the chosen `rows`."""
         for column in columns:
-            for code in self._unsure.get(column, ()):
-                if (self._read[column].to_numpy()[rows] == code.value).any():
+            for code in self._uncertain_codes.get(column, ()):
+                if (self._parsed[column].to_numpy()[rows] == code.value).any():
                     message = code_message(self.table.label(column), code)
                     if code.certainty == "ambiguous":
                         raise InvalidInput(message)
                     self.table.doubt(message)
 
-    def _uncoded(self, values: Values, series: pd.Series) -> pd.Series:
-        if series.dtype != np.float64 or values.column in self._kept:
+    def _mask_codes(self, parser: ColumnParser, series: pd.Series) -> pd.Series:
+        """Replace the sure missing-value codes by NaN, and note the uncertain ones for later."""
+        if series.dtype != np.float64 or parser.column in self._kept:
             return series
         for code in suspected_codes(series.to_numpy()):
             if code.certainty == "sure":
                 taken = f"{code.value:.9g}, in {counted(code.rows, 'row')}, was taken as missing"
-                values.warn(f"{taken}; list the column in `keep` if it is real")
+                parser.warn(f"{taken}; list the column in `keep` if it is real")
                 self.codes.add(code.value)
                 series = series.mask(series == code.value)
             else:
-                self._unsure.setdefault(values.column, []).append(code)
+                self._uncertain_codes.setdefault(parser.column, []).append(code)
         return series
 
 
-def code_message(label: str, code: Code) -> str:
+def code_message(label: str, code: MissingValueCode) -> str:
+    """Describe a suspected missing-value code, and how the user can settle it."""
     return f"in {label}, {code}; list it in `missing`, or the column in `keep` if it is real"
 
 
 def as_column(series: pd.Series) -> Column:
+    """Convert a parsed column to float64, as the rules for columns take it."""
     if series.dtype == "category":
         codes = series.cat.codes.to_numpy()
         return Column(np.where(codes < 0, np.nan, codes), list(map(str, series.cat.categories)))
@@ -87,7 +93,10 @@ def as_column(series: pd.Series) -> Column:
 
 
 def unfinished_runs(table: Table, states: dict[int, NDArray[np.bool_]]) -> NDArray[np.bool_]:
-    """The rows that a column of `states` marks as failed or stopped early, with a warning."""
+    """Mark the rows whose run failed or stopped early, and warn of them.
+
+    `states` has such a mask for each column of run states, by the column's position.
+    """
     for column, rows in states.items():
         if rows.any():
             runs = f"{counted(int(rows.sum()), 'run')} that failed or stopped early"

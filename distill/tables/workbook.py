@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks."""
+"""Reads Excel and OpenDocument workbooks, by converting one sheet to CSV in a child process."""
 
 import io
 import subprocess
@@ -11,18 +11,22 @@ import orjson
 from distill import limits
 from distill.errors import InvalidInput, TooLarge
 from distill.records import brief, unknown
-from distill.tables.delimited import blanked, split
-from distill.tables.grid import gather
+from distill.tables.delimited import blank_first_lines, split_rows
+from distill.tables.grid import build_table
 from distill.tables.table import Table, require_size
 
 _SCRIPT = Path(__file__).with_name("sheet_to_csv.py")
-# The reader's memory: enough for any honest workbook of its size.
-_BASE_MEMORY, _MEMORY_PER_BYTE, _MOST_MEMORY = 400 * 2**20, 32, 4 * 2**30
-_SECONDS = 300  # Several times what a sheet at the limits takes.
+# The reader may use a base amount of memory, and more for each unpacked byte, up to a maximum. That
+# is enough for any workbook whose cells lie close together.
+_BASE_MEMORY = 400 * 2**20
+_MEMORY_PER_BYTE = 32
+_MAX_MEMORY = 4 * 2**30
+_TIMEOUT_SECONDS = 300  # This is several times what a sheet at the limits takes.
 _ADVICE = "Clear any cells far from the table, or save it as CSV."
 
 
-def read_workbook(content: bytes, sheet: str | None, skipped: int) -> Table:
+def read_workbook(content: bytes, sheet: str | None, skip_rows: int) -> Table:
+    """Return the table in `sheet`, or else in the first visible sheet that holds one."""
     size = len(content)
     if content.startswith(b"PK"):
         try:
@@ -33,15 +37,17 @@ def read_workbook(content: bytes, sheet: str | None, skipped: int) -> Table:
             raise InvalidInput("is a NumPy .npz archive; give its arrays to distill.Dataset")
         size = sum(member.file_size for member in members)
     limits.require(size, limits.FILE_BYTES, "bytes once unpacked", _ADVICE)
-    memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, _MOST_MEMORY)
+    memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, _MAX_MEMORY)
     rows, _, last_line = _convert(content, sheet, memory).rstrip().rpartition(b"\n")
     report = orjson.loads(last_line)
     if "sheet" not in report:
         cause = unknown("sheet", sheet, report["sheets"]) if sheet else "has no visible sheet"
         raise InvalidInput(cause)
     require_size(report["rows"], report["columns"])
-    table = gather(split(blanked(rows, skipped), ","), "row")
-    table.pointed = {int(i) for i, row in report["fractions"].items() if row >= table.rows[0]}
+    table = build_table(split_rows(blank_first_lines(rows, skip_rows), ","), "row")
+    table.decimal_point_columns = {
+        int(i) for i, row in report["fractions"].items() if row >= table.rows[0]
+    }
     if others := report["others"]:
         read = f"read only the sheet {brief(report['sheet'])}, not {brief(others)}"
         table.other_sheets = tuple(others)
@@ -50,10 +56,13 @@ def read_workbook(content: bytes, sheet: str | None, skipped: int) -> Table:
 
 
 def _convert(content: bytes, sheet: str | None, memory: int) -> bytes:
+    """Run `sheet_to_csv.py` with this limit on its `memory`, and return its output."""
     arguments = orjson.dumps([sheet, memory, limits.CELLS, limits.FILE_BYTES])
     command = [sys.executable, "-P", str(_SCRIPT), arguments.decode()]
     try:
-        child = subprocess.run(command, input=content, capture_output=True, timeout=_SECONDS)
+        child = subprocess.run(
+            command, input=content, capture_output=True, timeout=_TIMEOUT_SECONDS
+        )
     except subprocess.TimeoutExpired:
         raise TooLarge(f"the sheet takes too long to be read. {_ADVICE}") from None
     if not child.returncode:

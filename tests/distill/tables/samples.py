@@ -1,4 +1,4 @@
-"""One small table, and ways to read what the tests make of it."""
+"""Provides one small sample table, and helpers that read and check the tests' variants of it."""
 
 import numpy as np
 import pandas as pd
@@ -31,12 +31,12 @@ def refusal(content, **choices):
 
 
 def column(*cells, name="x"):
-    """A file with `cells` as its one input, quoted."""
+    """Return a CSV file whose one input holds `cells`, each in quotes."""
     return "\n".join([f"{name},y", *(f'"{cell}",{row}' for row, cell in enumerate(cells))])
 
 
 def assert_is_the_sample(dataset, *warnings):
-    """`dataset` is FRAME exactly, with one warning for each phrase in `warnings`."""
+    """Assert that `dataset` is exactly FRAME, with one warning for each phrase in `warnings`."""
     assert dataset.input_names == ("température", "alloy", "load")
     assert dataset.output_names == ("sag",)
     assert dataset.inputs.items[1].levels == ("brass", "cast iron", "steel")

@@ -1,4 +1,4 @@
-"""The rules for columns, which must give a file and a data frame the same dataset."""
+"""The rules for columns must give a file and a data frame the same dataset."""
 
 import io
 

@@ -9,7 +9,7 @@ from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
 from distill.tables import parse_points, read_table, spec_in
 from distill.tables.encoding import to_utf8
-from distill.tables.to_points import Trained
+from distill.tables.to_points import ModelSchema
 from tests.distill.tables.samples import CSV, FRAME, assert_is_the_sample, parse, refusal
 
 WESTERN = [
@@ -120,7 +120,7 @@ def test_another_code_page_is_named_as_the_warning_says(tmp_path, encoding, name
     assert "read as Windows-1252" in warning and "`encoding`" in warning
     dataset = read_table(path, encoding=encoding)
     assert (names_in(dataset), dataset.warnings) == (names, ())
-    trained = Trained(Inputs((Input(name=names[0]),)))
+    trained = ModelSchema(Inputs((Input(name=names[0]),)))
     points = parse_points(path.read_bytes(), "", trained, encoding=encoding)
     assert points.x.ravel().tolist() == [0.5, 1.5, 2.5]
 

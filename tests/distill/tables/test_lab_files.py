@@ -1,4 +1,4 @@
-"""Exports of optimisers, simulators and instruments."""
+"""Tests files as optimisers, simulators and instruments export them."""
 
 import io
 

@@ -3,7 +3,7 @@ import pytest
 
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.tables import Trained, parse_points
+from distill.tables import ModelSchema, parse_points
 from tests.distill.tables.samples import CSV, FRAME, assert_warns, parse
 
 BEAM = Inputs((Input(name="load"), Input(name="alloy", levels=("steel", "brass", "NA"))))
@@ -18,7 +18,7 @@ def read(tmp_path):
     def read(content, inputs=BEAM):
         path = tmp_path / "points"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return parse_points(path.read_bytes(), str(path), Trained(inputs))
+        return parse_points(path.read_bytes(), str(path), ModelSchema(inputs))
 
     return read
 

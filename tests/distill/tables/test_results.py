@@ -15,7 +15,7 @@ import distill
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel
-from distill.tables import Trained, parse_measurements
+from distill.tables import ModelSchema, parse_measurements
 from tests.distill.tables.samples import parse
 
 pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
@@ -26,7 +26,7 @@ DAY = np.datetime64("2024-02-01").astype(int)
 
 @pytest.fixture(scope="module")
 def model():
-    """It has been through its file, which is where it must remember its table."""
+    """Return a model that was saved and loaded, since its file must record how it was read."""
     rows = [f"{45294 + 9 * i},{1 + i * 7 % 5} kN,{2 + i / 4},{9 - i / 2},0.1,0.2" for i in range(8)]
     text = HEADER + "\n".join([*rows, "45300,2 kN,-999,7,0.1,0.2"])
     data = parse(text, target=["sag", "mass"], noise_std=["s1", "s2"], missing=["n.m.", 777])
@@ -37,7 +37,7 @@ def model():
 
 @pytest.fixture(params=["file", "frame"])
 def observe(request, model, tmp_path):
-    """The last row of the model, once it has observed `text`."""
+    """Return a function that observes the table `text`, and gives the model's last row."""
 
     def observe(text, **options):
         (path := tmp_path / "results.csv").write_text(text)
@@ -102,7 +102,7 @@ def test_a_new_code_is_settled_by_missing_or_keep(observe):
 
 def test_a_row_of_units_is_remembered_and_checked():
     data = parse("load,sag\nkN,mm\n1.5,2\n2.5,3.5\n")
-    trained = Trained(data.inputs, data.output_names, data.reading)
+    trained = ModelSchema(data.inputs, data.output_names, data.reading)
     with pytest.raises(InvalidInput, match="'sag' is in 'm', but the model was trained in 'mm'"):
         parse_measurements(b"load,sag\n[kN],[m]\n2,0.003\n", "t", trained, noise_columns=None)
 
@@ -131,7 +131,7 @@ def test_points_are_read_as_results_are(model, tmp_path):
 
 
 def test_a_spreadsheets_day_number_is_recognised_for_any_date_input():
-    trained = Trained(
+    trained = ModelSchema(
         Inputs((Input(name="d", date=True),)), ["y"], values={"d": DAY + np.arange(9)}
     )
     text = f"d,y\n45323,1\n{DAY},2\n".encode()
@@ -154,7 +154,7 @@ def test_levels_come_back_with_or_without_the_guard_against_formulas(rows, guard
     writer = csv.writer(file := io.StringIO(), delimiter=separator)
     writer.writerow([cell("+additive"), "t", cell("-y")])
     writer.writerows([cell(LEVELS[level]), 20.5 + i, i * i + 0.5] for i, level in enumerate(rows))
-    trained = Trained(Inputs((Input(name="+additive", levels=LEVELS), Input(name="t"))), ["-y"])
+    trained = ModelSchema(Inputs((Input(name="+additive", levels=LEVELS), Input(name="t"))), ["-y"])
     found = parse_measurements(file.getvalue().encode(), "t", trained, noise_columns=None)
     assert found.x[:, 0].tolist() == rows
 

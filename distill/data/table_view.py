@@ -1,4 +1,4 @@
-"""A table's columns as the rules for columns see them, be it a file's table or a data frame."""
+"""Presents a file's table or a data frame to the rules for columns in one common form."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from distill.errors import InvalidInput
 
 
 class Column(NamedTuple):
-    """A column as numbers, with NaN for a gap, a date as its days and text as a level's index."""
+    """A column as float64: NaN if missing, a date as days since 1970, and a level as its index."""
 
     values: Floats
     levels: Sequence[str] | None = None
@@ -23,21 +23,24 @@ class Column(NamedTuple):
 
     @property
     def known(self) -> Floats:
+        """The values that are not missing."""
         gaps = np.isnan(self.values)
         return self.values[~gaps] if gaps.any() else self.values
 
     @property
     def is_whole(self) -> bool:
+        """Whether the column is numeric and has only whole numbers."""
         return self.is_numeric and bool((self.known % 1 == 0).all())
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """Columns that are read only when a rule needs their values.
+class TableView:
+    """A table whose columns are parsed only when a rule needs their values.
 
     Attributes:
         names: what messages and the model call each column.
-        headings: as they were written, with "" for none; None if the table has no header.
+        headings: the names as they were written, with "" for none; None if the table has no header.
+        read: parses the column at a position, and raises if it cannot.
     """
 
     names: Sequence[str]
@@ -48,7 +51,10 @@ class Sheet:
         return self.headings[position] if self.headings else ""
 
     def column(self, position: int) -> Column | None:
-        """The column, or None if it cannot be read, which is refused only if it gets a role."""
+        """Return the column, or None if it cannot be parsed.
+
+        Such a column is refused later, and only if it gets a role.
+        """
         try:
             return self.read(position)
         except InvalidInput:
@@ -56,9 +62,12 @@ class Sheet:
 
 
 class Finding(NamedTuple):
-    """Why a column may be no input, as the predicate of a sentence, and what is done about it.
+    """The reason why a column may not be an input, and what is done about it.
 
-    A `doubt` keeps the verdict from green. A `note` is a warning that cannot make the model wrong.
+    Attributes:
+        reason: the words that follow the column's name in a message, such as "is empty".
+        action: "doubt" keeps the column as an input, with a warning that keeps the verdict from
+            being green. "note" keeps it with a plain warning, since it cannot make the model wrong.
     """
 
     reason: str

@@ -1,4 +1,4 @@
-"""Give a column its type: numbers, dates or levels, with NaN or NaT where a value is missing."""
+"""Parses a column as numbers, dates or levels, with NaN or NaT where a value is missing."""
 
 import re
 import unicodedata
@@ -16,43 +16,54 @@ from distill.tables import date_formats, numerals
 from distill.tables.roles import Choices
 from distill.tables.table import Table
 
-# A few levels may be numbers. With more than both of these, it is the words that are slips.
-_FEW_NUMBERS, _SMALL_SHARE = 10, 1 / 4
-_TRUTHS = {"false": 0.0, "true": 1.0}
+# A column of levels may have a few that are numbers. If it has more distinct numbers than both this
+# count and this share of its distinct cells, it is numeric, and its words are mistakes.
+_MAX_NUMERIC_LEVELS = 10
+_MAX_NUMERIC_SHARE = 1 / 4
+_TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 
 
-class Values:
-    """Reads one column of `table`, adding what it has to assume to the table's warnings.
+class ColumnParser:
+    """Parses one column of `table`, and adds what it has to assume to the table's warnings.
+
+    In a table for a trained model the `role_is_fixed`, so a refusal does not suggest another role.
 
     Attributes:
+        is_text: whether the file stores the cells as text.
         unit: once the column is read, the unit in its cells or under its heading, or "".
+        unit_in_cells: whether that unit stood in the cells themselves, as in "5 kg".
     """
 
     def __init__(
         self, table: Table, column: int, choices: Choices, *, role_is_fixed: bool = False
     ) -> None:
-        self._other_remedy = (
-            "" if role_is_fixed else ", or list the column in `categorical` or `ignore`"
-        )
-        self.table, self.column, self.label = table, column, table.label(column)
-        self._decimal, self._missing = choices.decimal, set(map(str, choices.missing))
-        self._marks = (".",) if column in table.pointed else numerals.MARKS
+        self.table = table
+        self.column = column
+        self.label = table.label(column)
+        self._other_remedy = ", or list the column in `categorical` or `ignore`"
+        if role_is_fixed:
+            self._other_remedy = ""
+        self._decimal = choices.decimal
+        self._missing = set(map(str, choices.missing))
+        self._marks = (".",) if column in table.decimal_point_columns else numerals.DECIMAL_MARKS
         self._cells = table.columns[column]
-        self._coded = pa.types.is_dictionary(self._cells.type)
-        self._kind = self._cells.type.value_type if self._coded else self._cells.type
+        self._is_dictionary = pa.types.is_dictionary(self._cells.type)
+        self._kind = self._cells.type.value_type if self._is_dictionary else self._cells.type
         self.is_text = self._kind in (pa.string(), pa.large_string())
-        self.unit, self.unit_in_cells = "".join(table.units[column : column + 1]), False
+        self.unit = table.units[column] if column < len(table.units) else ""
+        self.unit_in_cells = False
 
     def place(self, row: int) -> str:
-        return f"{self.table.unit} {self.table.rows[row]}, {self.label}"
+        """Name a cell for a message, as in "line 3, column 'load'"."""
+        return f"{self.table.row_noun} {self.table.rows[row]}, {self.label}"
 
-    def warn(self, assumed: str) -> None:
-        self.table.warn(f"{self.label}: {assumed}")
+    def warn(self, message: str) -> None:
+        self.table.warn(f"{self.label}: {message}")
 
     def read(self, *, quiet: bool = False) -> pd.Series:
-        """The column as float64, as datetime64 in UTC, or as a categorical of text.
+        """Return the column as float64, as datetime64 in UTC, or as a categorical of text.
 
-        A caller that checks the `unit` itself is `quiet`, and no warning then mentions it.
+        With `quiet`, no warning says that a unit was removed, because the caller checks `unit`.
         """
         values = self._from_text() if self.is_text else self._from_typed()
         if self.unit_in_cells and not quiet:
@@ -68,7 +79,10 @@ class Values:
         return values
 
     def levels(self, *, keep: Collection[str] = ()) -> pd.Series:
-        """The column as a categorical of its cells as written; those in `keep` are not missing."""
+        """Return the column as a categorical of its cells as they are written.
+
+        A text in `keep` is a level, even if it would otherwise mean "missing".
+        """
         if not self.is_text:
             values = self._from_typed()
             spelled = values if values.dtype == np.float64 else values.astype("str")
@@ -80,16 +94,18 @@ class Values:
         tidy = pd.Index([unicodedata.normalize("NFC", level) for level in spaced], dtype="str")
         absent = (numerals.MISSING | self._missing | {""}) - set(keep)
         doubtful = "NA" in absent - self._missing and "NA" in tidy and len(tidy) > 2
-        if doubtful and tidy.str.fullmatch("[A-Z]{2}").all():  # Namibia, or North America.
+        if doubtful and tidy.str.fullmatch("[A-Z]{2}").all():  # "NA" may be Namibia.
             absent -= {"NA"}
             taken = "'NA' was taken as a level, like the other codes of two letters"
             self.warn(f"{taken}; list it in `missing` if it is not")
         known = tidy[~tidy.isin(absent)].unique()
         known = known if values.cat.ordered else known.sort_values()
+        # The code -1, for a missing value, finds the appended -1.
         codes = np.append(known.get_indexer(tidy), -1)[values.cat.codes]
         return pd.Series(pd.Categorical.from_codes(codes, known, ordered=values.cat.ordered))
 
     def _from_typed(self) -> pd.Series:
+        """Convert a column that the file stores as numbers or dates."""
         cells, kind = self._cells, self._kind
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return pd.Series(cells.cast(kind).cast(pa.timestamp("us"), safe=False).to_numpy())
@@ -97,84 +113,106 @@ class Values:
             held = "lists, objects or bytes" if pa.types.is_nested(kind) else "times or durations"
             fix = "give one number a cell, or list the column in `ignore`"
             raise InvalidInput(f"{self.label} holds {held}; {fix}")
-        if pa.types.is_decimal(kind):  # Through text, which rounds correctly.
+        if pa.types.is_decimal(
+            kind
+        ):  # A cast through text rounds correctly; a direct one does not.
             cells = cells.cast(pa.string())
         return _series(cells.cast(pa.float64(), safe=False))
 
     def _from_text(self) -> pd.Series:
+        """Try to parse text as plain numbers, truth values, dates, quantities, and then levels."""
         cells = self._cells
-        if self._coded:
+        if self._is_dictionary:
             levels = self.levels()
-            if cells.type.ordered or (levels.cat.categories.str.len() > numerals.LONGEST).any():
-                return levels  # Written out in every row, long text could be huge.
+            if (
+                cells.type.ordered
+                or (levels.cat.categories.str.len() > numerals.MAX_CELL_LENGTH).any()
+            ):
+                return levels  # Long text could take huge memory if it were repeated in every row.
             cells = pa.chunked_array([pa.array(levels).cast(pa.string())])
-        absent = pc.is_in(cells, pa.array(numerals.NO_NUMBER | self._missing))
+        absent = pc.is_in(cells, pa.array(numerals.MISSING_AMONG_NUMBERS | self._missing))
         text = pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
-        if found := numerals.readings(text, self._marks):
-            return self._chosen(text, found)
+        if found := numerals.parse_numbers(text, self._marks):
+            return self._choose_decimal_mark(text, found)
         sample = pc.unique(text).drop_null()[: numerals.SAMPLE_ROWS].to_pylist()
-        if {cell.lower() for cell in sample} <= _TRUTHS.keys():
-            return text.to_pandas().str.lower().map(_TRUTHS).astype(np.float64)
+        if {cell.lower() for cell in sample} <= _TRUTH_VALUES.keys():
+            return text.to_pandas().str.lower().map(_TRUTH_VALUES).astype(np.float64)
         if 2 * sum(map(date_formats.is_date, sample)) >= len(sample):
-            return self._dates(text)
-        return self._respelled(text) if re.search(r"\d", "".join(sample)) else self.levels()
+            return self._parse_dates(text)
+        return self._parse_quantities(text) if re.search(r"\d", "".join(sample)) else self.levels()
 
-    def _respelled(self, text: pa.ChunkedArray) -> pd.Series:
-        """Numbers with units or unusual signs, or levels if the column is not one of numbers."""
-        bare, units = numerals.respelled(text)
-        if (found := numerals.readings(bare, self._marks)) and len(units) == 1:
+    def _parse_quantities(self, text: pa.ChunkedArray) -> pd.Series:
+        """Parse numbers with units or unusual notation, or levels if most cells are not numbers."""
+        bare, units = numerals.normalize_notation(text)
+        if (found := numerals.parse_numbers(bare, self._marks)) and len(units) == 1:
             if unit := units.pop():
-                self.unit, self.unit_in_cells = unit, True
-            return self._chosen(bare, found)
+                self.unit = unit
+                self.unit_in_cells = True
+            return self._choose_decimal_mark(bare, found)
         if found and "" not in units:
             if not any(len(unit) > 1 for unit in units):
-                return self.levels()  # Such as 1a and 1b.
+                return self.levels()  # Cells such as 1a and 1b are labels, not quantities.
             cause = f"has numbers in different units, {brief(sorted(units))}"
             raise InvalidInput(f"{self.label} {cause}; write them in one unit{self._other_remedy}")
         plain = bare if units <= {""} or "" not in units else text
         known = plain.is_valid().to_numpy()
-        fine = {m: numerals.readable(plain, m).fill_null(False).to_numpy() for m in numerals.MARKS}
-        either = fine["."] | fine[","]
+        parsable = {
+            m: numerals.is_parsable(plain, m).fill_null(False).to_numpy()
+            for m in numerals.DECIMAL_MARKS
+        }
+        either = parsable["."] | parsable[","]
         numbers = len(pc.unique(plain.filter(pa.array(either))))
-        few = numbers <= max(_FEW_NUMBERS, _SMALL_SHARE * len(pc.unique(plain)))
+        few = numbers <= max(_MAX_NUMERIC_LEVELS, _MAX_NUMERIC_SHARE * len(pc.unique(plain)))
         if few and 2 * either.sum() < known.sum():
             return self.levels()
-        odd, cause = known & ~either, "is not a number, as others in the column are"
-        if not odd.any():
-            odd = known & ~max(map(fine.__getitem__, self._marks), key=np.sum)
-            cause = "has another decimal mark than others in the column"
+        faulty = known & ~either
+        cause = "is not a number, unlike other cells in the column"
+        if not faulty.any():
+            faulty = known & ~max(map(parsable.__getitem__, self._marks), key=np.sum)
+            cause = "has another decimal mark than the rest of the column"
+        row = faulty.argmax()
         raise InvalidInput(
-            f"{self.place(odd.argmax())}: {brief(text[odd.argmax()].as_py())} {cause}; correct it, "
+            f"{self.place(row)}: {brief(text[row].as_py())} {cause}; correct it, "
             f"or empty the cell if the value is missing{self._other_remedy}"
         )
 
-    def _chosen(self, text: pa.ChunkedArray, found: dict[str, pa.ChunkedArray]) -> pd.Series:
-        """The one reading, or for cells such as "1,234" the one that the rest of the file has."""
+    def _choose_decimal_mark(
+        self, text: pa.ChunkedArray, found: dict[str, pa.ChunkedArray]
+    ) -> pd.Series:
+        """Choose among the numbers that were `found` under each decimal mark.
+
+        There are two candidates if every cell is like "1,234". The option `decimal` then decides,
+        or else the rest of the file. docs/data-files.md has the table of cases.
+        """
         if len(found) == 1 or self._decimal:
             return _series(found.get(self._decimal or "", next(iter(found.values()))))
         row = pc.index(pc.not_equal(found["."], found[","]), True).as_py()
-        cell, marks, semicolons = text[row].as_py(), self.table.marks, self.table.delimiter == ";"
-        if not marks and self.table.usual_mark:
-            return _series(found[self.table.usual_mark])
+        cell = text[row].as_py()
+        marks = self.table.decimal_marks
+        semicolons = self.table.delimiter == ";"
+        if not marks and self.table.default_decimal_mark:
+            return _series(found[self.table.default_decimal_mark])
         written = "." if "." in cell else ","
-        shown = next(iter(marks)) if len(marks) == 1 else None
-        if shown in (written, ".") or (written == "." and not marks and not semicolons):
-            return _series(found[shown or "."])
+        file_mark = next(iter(marks)) if len(marks) == 1 else None
+        if file_mark in (written, ".") or (written == "." and not marks and not semicolons):
+            return _series(found[file_mark or "."])
         low, high = sorted((values[row].as_py() for values in found.values()), key=abs)
-        doubt = f"{self.place(row)}: {brief(cell)} could be {low:g} or {high:g}"
+        ambiguity = f"{self.place(row)}: {brief(cell)} could be {low:g} or {high:g}"
         fix = "set `decimal` to '.' or ',', or save the file without thousands separators"
         # Semicolons suggest a decimal comma, beside which a point may separate thousands.
-        if shown is None and (marks or not semicolons or written == "."):
-            raise InvalidInput(f"{doubt}; {fix}")
-        values = _series(found[shown or written])
-        self.table.warn(f"{doubt}, and was read as {values[row]:g}; if that is wrong, {fix}")
+        if file_mark is None and (marks or not semicolons or written == "."):
+            raise InvalidInput(f"{ambiguity}; {fix}")
+        values = _series(found[file_mark or written])
+        self.table.warn(f"{ambiguity}, and was read as {values[row]:g}; if that is wrong, {fix}")
         return values
 
-    def _dates(self, text: pa.ChunkedArray) -> pd.Series:
+    def _parse_dates(self, text: pa.ChunkedArray) -> pd.Series:
+        """Parse dates. Raise if one does not parse, or if day and month could be swapped."""
         written = text.to_pandas()
         distinct = written.dropna().drop_duplicates()
-        found = date_formats.readings(distinct)
-        fix = f"write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30{self._other_remedy}"
+        found = date_formats.parse_dates(distinct)
+        fix = "write dates as year-month-day, like 2024-01-31 or 2024-01-31 14:30"
+        fix += self._other_remedy
 
         def place(row: int) -> str:
             return f"{self.place(row)}: {brief(written[row])}"
