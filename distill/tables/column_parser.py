@@ -113,9 +113,7 @@ class ColumnParser:
             held = "lists, objects or bytes" if pa.types.is_nested(kind) else "times or durations"
             fix = "give one number a cell, or list the column in `ignore`"
             raise InvalidInput(f"{self.label} holds {held}; {fix}")
-        if pa.types.is_decimal(
-            kind
-        ):  # A cast through text rounds correctly; a direct one does not.
+        if pa.types.is_decimal(kind):  # A cast through text gives the nearest float64.
             cells = cells.cast(pa.string())
         return _series(cells.cast(pa.float64(), safe=False))
 

@@ -107,7 +107,7 @@ def _categorical(parser: ColumnParser) -> pd.Series:
 
 
 def _is_plain_number(level: Any) -> bool:
-    """Return whether `level` is text that loses nothing as a number, as "007" would."""
+    """Return whether `level` is text that loses nothing as a number. "007" loses zeros."""
     is_short = isinstance(level, str) and len(level) <= _EXACT_DIGITS
     return is_short and is_numeral(level) and not (level[0] == "0" and level[1:2].isdigit())
 

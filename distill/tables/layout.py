@@ -191,9 +191,8 @@ class _HeaderSearch:
         if not self._spaced or len(cells) <= self._width:
             return cells
         if cells[0].endswith(":") and [cells] == [row.cells for row in self._above]:
-            cells = cells[
-                1:
-            ]  # The only row above the data is a labelled header, as "Data: y x" is.
+            # The only row above the data is a header after a label, as in "Data: y x".
+            cells = cells[1:]
         text = " ".join(cells)
         for name in (r"\S+(?: \(\S*\)| \[\S*\])?", r"\S.*? [(\[]\S*[)\]]|\S.*"):
             if len(names := re.findall(name, text)) == self._width:
