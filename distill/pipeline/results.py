@@ -12,7 +12,6 @@ from distill.backends.ops import Floats
 from distill.data import counts, frames
 from distill.data.alignment import aligned
 from distill.data.codes import is_code_here, suspected_codes
-from distill.data.content import content_of
 from distill.data.dates import nearest_days
 from distill.data.inputs import Level
 from distill.data.numbers import floats, is_number, noise_like, targets
@@ -24,7 +23,7 @@ from distill.records import brief
 
 # `distill.tables` needs pandas, which is large, so it is imported only where a table is read.
 if TYPE_CHECKING:
-    from distill.tables import Points, Trained
+    from distill.tables import ModelSchema, Points
 
 _SAMPLE = 20  # This many values stand for a column's range when a code is told from a measurement.
 
@@ -99,9 +98,9 @@ def as_file(frame: Any) -> bytes:
 
 def read_points(path: Any, model: Distillation, reading: Mapping[str, Any]) -> "Points":
     """Read the rows of a table file, with its columns matched to the model's inputs by name."""
-    from distill.tables import parse_points
+    from distill.tables import parse_points, read_bytes
 
-    return parse_points(content_of(path), os.fspath(path), _trained(model), **reading)
+    return parse_points(read_bytes(path), os.fspath(path), _schema(model), **reading)
 
 
 def results_from(
@@ -116,10 +115,12 @@ def results_from(
     if y is not None:
         require_no_table_keywords(noise_std, reading)
         return Results(x, y, noise_variance, ())
+    from distill.tables import read_bytes
+
     if frames.is_frame(x):
         content, name = as_file(x), "x"
     elif isinstance(x, str | os.PathLike):
-        content, name = content_of(x), os.fspath(x)
+        content, name = read_bytes(x), os.fspath(x)
     else:
         raise InvalidInput("y: is required, unless x is a data frame or the path of a table")
     return parse_results(content, name, model, noise_variance, noise_std, reading)
@@ -151,7 +152,7 @@ def parse_results(
     found = parse_measurements(
         content,
         filename,
-        _trained(model),
+        _schema(model),
         # Outputs that share a kernel cannot each have a noise of their own.
         noise_columns=None if noise is None and len(model.groups) == outputs else named,
         is_variance=noise_std is None,
@@ -165,10 +166,10 @@ def parse_results(
     return Results(model.domain.inputs.decode(found.x), found.y, noise, found.warnings)
 
 
-def _trained(model: Distillation) -> "Trained":
-    from distill.tables import Trained
+def _schema(model: Distillation) -> "ModelSchema":
+    from distill.tables import ModelSchema
 
-    return Trained(
+    return ModelSchema(
         model.domain.inputs, model.output_names, model.origin.reading, _real_values(model)
     )
 

@@ -3,7 +3,7 @@ import pytest
 
 from distill.data.inputs import Input, Inputs
 from distill.errors import InvalidInput
-from distill.tables import Trained, parse_points
+from distill.tables import ModelSchema, parse_points
 from tests.distill.tables.samples import CSV, FRAME, assert_warns, parse
 
 BEAM = Inputs((Input(name="load"), Input(name="alloy", levels=("steel", "brass", "NA"))))
@@ -18,7 +18,7 @@ def read(tmp_path):
     def read(content, inputs=BEAM):
         path = tmp_path / "points"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return parse_points(path.read_bytes(), str(path), Trained(inputs))
+        return parse_points(path.read_bytes(), str(path), ModelSchema(inputs))
 
     return read
 
@@ -108,6 +108,11 @@ def test_refusals(read, content, cause):
     with pytest.raises(InvalidInput) as caught:
         read(content)
     assert cause in str(caught.value)
+
+
+def test_a_refusal_offers_no_option_that_only_training_has(read):
+    with pytest.raises(InvalidInput, match=r"'about 2' is not a number.* value is missing$"):
+        read("load,alloy\n1,steel\nabout 2,brass\n3,brass\n")
 
 
 def test_one_column_never_serves_two_inputs(read):
