@@ -1,4 +1,4 @@
-"""A client of the HTTP service. See docs/http.md."""
+"""The Python client of the HTTP service. See docs/client.md."""
 
 from distill.client.answers import Job, Observed, ServedPrediction, ServedSuggestion
 from distill.client.calls import Client

@@ -1,4 +1,4 @@
-"""What the service answers with, and the two calls by which a job follows and cancels itself."""
+"""The records that the client returns, and the requests by which a `Job` waits or is cancelled."""
 
 import time
 import warnings
@@ -16,13 +16,15 @@ from distill.errors import DistillError, DistillWarning
 from distill.optimize.suggestion import Suggestion
 from distill.prediction import Prediction
 
-_WAIT_SECONDS = 20.0  # One request's wait for a job, under the timeouts of common proxies.
-_WATCH_SECONDS = 0.5  # The same while progress is shown, which should look alive.
+# One long poll for a job lasts this long, which is under the timeouts of common proxies.
+_LONG_POLL_SECONDS = 20.0
+# Polls are shorter while progress is shown, so that the display keeps moving.
+_PROGRESS_POLL_SECONDS = 0.5
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class ServedPrediction(Prediction):
-    """A prediction, and the version that made it."""
+    """A `Prediction` from the service, with the name and version of the model that made it."""
 
     model: str
     version: int
@@ -30,7 +32,7 @@ class ServedPrediction(Prediction):
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class ServedSuggestion(Suggestion):
-    """A suggestion, and the version that made it."""
+    """A `Suggestion` from the service, with the name and version of the model that made it."""
 
     model: str
     version: int
@@ -38,7 +40,7 @@ class ServedSuggestion(Suggestion):
 
 @dataclass(frozen=True)
 class Job:
-    """A job as it was when it was last read."""
+    """A snapshot of a job on the service. It does not change when the job does."""
 
     _http: Transport = field(repr=False, compare=False)
     id: str
@@ -60,21 +62,21 @@ class Job:
     def wait(
         self, timeout: float | None = None, *, progress: Callable[["Job"], None] | None = None
     ) -> "Job":
-        """The job once it has succeeded. `progress` is called with it about twice a second.
+        """Wait until the job has succeeded, and return its final snapshot.
 
-        Raises the job's error if it fails or is cancelled. After `timeout` seconds, raises with
-        the code "timeout" and leaves the job running.
+        Raises the job's error if it fails or is cancelled. After `timeout` seconds, raises with the
+        code "timeout" and leaves the job running. `progress` is called with the latest snapshot
+        about twice a second.
         """
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        poll_seconds = _PROGRESS_POLL_SECONDS if progress else _LONG_POLL_SECONDS
         while True:
-            left = max(deadline - time.monotonic(), 0)
-            job = read_job(
-                self._http, self.id, min(left, _WATCH_SECONDS if progress else _WAIT_SECONDS)
-            )
+            remaining = max(deadline - time.monotonic(), 0)
+            job = read_job(self._http, self.id, min(remaining, poll_seconds))
             if progress:
                 progress(job)
             if job.state == "succeeded":
-                announce(job.warnings)
+                issue_warnings(job.warnings)
                 return job
             if job.state == "failed":
                 raise errors.TrainingFailed(f"job {job.id} failed: {job.error}", code=job.code)
@@ -88,17 +90,21 @@ class Job:
                 raise DistillError(message, code="timeout")
 
     def cancel(self) -> "Job":
+        """Cancel the job, and return its new snapshot."""
         return cancel_job(self._http, self.id)
 
 
 @dataclass(frozen=True)
 class Observed:
-    """The version that has seen an observation.
+    """The result of `Client.observe`.
 
     Attributes:
-        redistillation: the job that distils it again, if it is `stale` or due a refit.
-        ids: those of the N rows that were added.
-        surprise: N x p, with NaN for what was not measured.
+        version: the version that is conditioned on the new rows.
+        stale: whether the model has so many observations that it should be distilled again.
+        redistillation: the job that distils it again, if it is `stale` or a refit is due.
+        ids: the ids of the N rows that were added.
+        surprise: each value's distance from its prediction in standard deviations, N x p. It is NaN
+            for a value that was not measured.
         skipped: how many rows were not added, because the model had them already.
     """
 
@@ -107,27 +113,44 @@ class Observed:
     observations_since_fit: int
     stale: bool
     redistillation: Job | None
-    ids: list[int] = field(default_factory=list)
-    surprise: Floats = field(default_factory=lambda: np.empty((0, 0)), compare=False)
-    skipped: int = 0
+    ids: list[int]
+    surprise: Floats = field(compare=False)
+    skipped: int
 
 
-def job_from(http: Transport, answer: Mapping[str, Any]) -> Job:
+def parse_job(http: Transport, answer: Mapping[str, Any]) -> Job:
+    """Build a `Job` from the service's JSON."""
     values = {item.name: answer[item.name] for item in fields(Job) if item.repr}
     for name in ("created_at", "started_at", "finished_at"):
         values[name] = values[name] and datetime.fromisoformat(values[name])
     return Job(http, **values)
 
 
+def parse_observed(http: Transport, answer: Mapping[str, Any]) -> Observed:
+    """Build an `Observed` from the JSON that POST /observe answers with."""
+    job = answer["redistillation"]
+    return Observed(
+        model=answer["model"],
+        version=answer["version"],
+        observations_since_fit=answer["observations_since_fit"],
+        stale=answer["stale"],
+        redistillation=parse_job(http, job) if job else None,
+        ids=answer["ids"],
+        surprise=np.array(answer["surprise"], float) if answer["surprise"] else np.empty((0, 0)),
+        skipped=answer["skipped"],
+    )
+
+
 def read_job(http: Transport, job_id: str, wait: float) -> Job:
     path = route("jobs", job_id)
-    return job_from(http, http.call("GET", path, params={"wait": wait}, extra_seconds=wait))
+    return parse_job(http, http.call("GET", path, params={"wait": wait}, extra_seconds=wait))
 
 
 def cancel_job(http: Transport, job_id: str) -> Job:
-    return job_from(http, http.call("DELETE", route("jobs", job_id), safe=True))
+    return parse_job(http, http.call("DELETE", route("jobs", job_id), retryable=True))
 
 
-def announce(messages: Sequence[str]) -> None:
+def issue_warnings(messages: Sequence[str]) -> None:
+    """Issue each message as a `DistillWarning`, attributed to the caller of the client's method."""
     for message in messages:
         warnings.warn(message, DistillWarning, stacklevel=3)

@@ -24,7 +24,7 @@ from distill.interop.drafts import (
 from distill.interop.source import Source
 from distill.teachers.check import Check
 from distill.teachers.process import NUDGE, ProcessTeacher
-from distill.teachers.spec import LOOSEST_CHECK_TOLERANCE, parse_spec
+from distill.teachers.spec import LOOSEST_CHECK_TOLERANCE, SPEC_VERSION, parse_spec
 
 # How far each check point lies from a training input, as a share of the inputs' ranges.
 _DISTANCES = np.geomspace(1e-4, 10, 48)[:, None]
@@ -73,7 +73,7 @@ def closest(sources: Sequence[Source]) -> Source:
 def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[ProcessTeacher]]:
     drafts = [draft for source in sources for draft in source.drafts]
     shared, names = _categories(drafts), default_names(len(drafts), "y")
-    specs = [_plain(_finished(*pair) | shared) for pair in zip(drafts, names, strict=True)]
+    specs = [_plain(_to_spec(draft, name) | shared) for draft, name in zip(drafts, names, strict=True)]
     try:
         parsed = parse_spec(specs[0] if len(specs) == 1 else specs, "spec")
     except TooLarge:
@@ -83,17 +83,18 @@ def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[Pr
     return specs, parsed.inputs, cast("Sequence[ProcessTeacher]", parsed.teachers)
 
 
-def _finished(draft: Draft, name: str) -> Draft:
-    """In the oldest version that can say it all, so that older services read it where they can."""
-    logs = [*draft.get("log", ()), *(f"x{i}" for i in draft.get(LOG_INPUTS, ()))]
-    marks = {"log": logs + [name] * draft.get(LOG_OUTPUT, False), "integer": draft.get("integer")}
-    spec = {
-        key: value for key, value in draft.items() if key not in (*marks, LOG_INPUTS, LOG_OUTPUT)
-    }
-    spec |= {mark: names for mark, names in marks.items() if names}
-    embedded = any(leaf["type"] == "embedded" for leaf in leaves(draft["kernel"]))
-    newer = embedded or spec.keys() & {"fitted_noise_variance", *marks}
-    return {"spec_version": 2 if newer else 1} | spec
+def _to_spec(draft: Draft, output_name: str) -> Draft:
+    """Replace the keys that only a draft has by a spec's `log`, and add the spec's version."""
+    log = [*draft.get("log", ()), *(f"x{i}" for i in draft.get(LOG_INPUTS, ()))]
+    if draft.get(LOG_OUTPUT):
+        log.append(output_name)
+    replaced = ("log", "integer", LOG_INPUTS, LOG_OUTPUT)
+    spec = {key: value for key, value in draft.items() if key not in replaced}
+    if log:
+        spec["log"] = log
+    if draft.get("integer"):
+        spec["integer"] = draft["integer"]
+    return {"spec_version": SPEC_VERSION} | spec
 
 
 def _categories(drafts: Sequence[Draft]) -> Draft:

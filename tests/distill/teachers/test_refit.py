@@ -69,7 +69,7 @@ def test_only_the_fitted_part_of_a_noise_moves():
     assert 0.01 < noise_of(model) < 0.012
 
 
-def test_converters_say_what_was_fitted_and_write_version_1_where_nothing_was():
+def test_converters_say_what_was_fitted():
     spec = sklearn(WhiteKernel(), alpha=1e-5, normalize_y=True)
     assert spec["noise_variance"] - spec["fitted_noise_variance"] == pytest.approx(1e-5 * Y.var())
     fixed = torch.full((25,), 0.04, dtype=torch.float64)
@@ -82,7 +82,7 @@ def test_converters_say_what_was_fitted_and_write_version_1_where_nothing_was():
         GaussianLikelihood().requires_grad_(False),
     ):
         spec = botorch(likelihood=likelihood)
-        assert (spec["spec_version"], "fitted_noise_variance" in spec) == (1, False)
+        assert "fitted_noise_variance" not in spec
 
 
 def test_a_file_that_does_not_say_keeps_its_noise_and_says_so():
