@@ -12,8 +12,8 @@ from distill.client.answers import (
     Observed,
     ServedPrediction,
     ServedSuggestion,
-    issue_warnings,
     cancel_job,
+    issue_warnings,
     parse_job,
     parse_observed,
     read_job,
@@ -130,7 +130,11 @@ class Client:
                 "a posterior runs only in this process, so the service cannot distil it; "
                 "`train` it here, then `upload` the model"
             )
-        document = {"dataset": _dataset_document(source)} if isinstance(source, Dataset) else {"gp": source}
+        document = (
+            {"dataset": _dataset_document(source)}
+            if isinstance(source, Dataset)
+            else {"gp": source}
+        )
         body = {"name": name, **document, **settings}
         job = parse_job(self._http, self._http.call("POST", "/distill", body, headers=headers))
         if isinstance(source, Dataset):  # The service cannot know what `read_table` left out.
@@ -187,8 +191,7 @@ class Client:
     def sample(
         self, name: str, x: Any, *, count: int = 1, seed: int = 0, version: int | None = None
     ) -> Floats:
-        """Return draws of a served model's latent function, count x N x p, as `Model.sample` does.
-        """
+        """Draw from a served model's latent function, count x N x p, as `Model.sample` does."""
         body = self._points_body(name, x, version) | {"count": count, "seed": seed}
         return np.array(self._http.call("POST", "/sample", body, retryable=True)["samples"])
 
@@ -297,7 +300,9 @@ class Client:
         body: dict[str, Any] = {"refit": refit, "forget": forget, "confirm": confirm}
         body |= {"bounds": bounds, "options": options}
         path = route("models", name, "redistill")
-        return parse_job(self._http, self._http.call("POST", path, body, headers=idempotency_header(None)))
+        return parse_job(
+            self._http, self._http.call("POST", path, body, headers=idempotency_header(None))
+        )
 
     def models(self) -> list[dict[str, Any]]:
         """List the descriptions of all models, sorted by name."""
@@ -451,6 +456,7 @@ def _form_values(value: Any) -> list[str]:
 def _dataset_document(dataset: Dataset) -> dict[str, Any]:
     """Return the `dataset` field of POST /distill."""
     inputs = dataset.inputs
+    columns = (*dataset.input_names, *dataset.output_names)
     document = {
         "x": inputs.decode(dataset.x) if inputs.categorical else dataset.x,
         "y": dataset.y,
@@ -461,5 +467,9 @@ def _dataset_document(dataset: Dataset) -> dict[str, Any]:
         "dates": [item.name for item in inputs.items if item.date],
         "log": dataset.log or None,
         "integer": dataset.integer or None,
+        # The service checks the rows again, and reads later tables as this one was read.
+        "keep": [name for name in columns if name in dataset.reading.kept],
+        "reading": dataset.reading.model_dump(mode="json"),
+        "doubts": dataset.doubts,
     }
     return without_none(document)

@@ -53,12 +53,14 @@ class _JsonObject(dict[str, Any]):
 
 class Download(NamedTuple):
     """A downloaded file, and the warnings from its `Model-Warnings` header."""
+
     content: bytes
     warnings: list[str]
 
 
 class Transport:
     """A pool of connections to one service."""
+
     def __init__(self, url: str, token: str, *, timeout: float, retries: int) -> None:
         if not (token.isascii() and token.isprintable()):
             raise InvalidInput("token: expected printable ASCII")
@@ -177,7 +179,7 @@ def route(*parts: object) -> str:
         raise InvalidInput(f"expected a name or an id, got {empty[0]!r}")
     # A slash is quoted twice, since the server decodes the path before it splits it.
     texts = (str(part).replace("/", "%2F") for part in parts)
-    return "".join("/" + quote(text, retryable="", errors="replace") for text in texts)
+    return "".join("/" + quote(text, safe="", errors="replace") for text in texts)
 
 
 def idempotency_header(key: str | None) -> dict[str, str]:
@@ -194,7 +196,11 @@ def dumps(value: Any) -> bytes:
     try:
         text = orjson.dumps(value, default=_to_builtin)
         # orjson writes NaN and infinity as null, which can mean "the default".
-        return orjson.dumps(_with_non_finite_words(value), default=_to_builtin) if b"null" in text else text
+        return (
+            orjson.dumps(_with_non_finite_words(value), default=_to_builtin)
+            if b"null" in text
+            else text
+        )
     except (TypeError, ValueError) as error:
         raise InvalidInput(
             f"cannot be sent as JSON ({error}). A trained GP becomes a spec through "

@@ -57,6 +57,20 @@ def test_a_dataset_arrives_with_its_levels_dates_and_noise(service):
     assert_allclose(served.std, expected.std)
 
 
+def test_a_dataset_arrives_with_how_its_table_was_read(service, tmp_path):
+    y = [*np.sin(np.arange(11.0)), -999, 77]
+    path = tmp_path / "data.csv"
+    pd.DataFrame({"a": np.linspace(0, 1, 13), "y": y}).to_csv(path, index=False)
+    data = distill.read_table(path, keep="y", missing=[77])
+    data.doubts = ("the last column may not be the output",)
+    job = samples.quietly(service.client.distill, data, "read", kernel="rbf", effort="fast")
+    assert data.doubts[0] in samples.quietly(job.wait).warnings
+    assert [-999] in service.client.rows("read")["y"]
+
+    path.write_text("a,y\n0.31,77\n0.32,0.5\n")
+    assert len(samples.quietly(service.client.observe, "read", path).ids) == 1
+
+
 def test_a_row_of_a_frame_is_matched_by_name(service):
     name, row = service.add(samples.two_outputs()), pd.Series({"c": 0.3, "a": 0.1, "b": 0.2})
     expected, _ = samples.exact(np.array([[0.1, 0.2, 0.3]]))
@@ -197,6 +211,8 @@ def test_no_service_a_silent_one_and_another_program():
 
     assert code_from(f"http://127.0.0.1:{free_port()}", retries=1) == "unreachable"
     with faulty(lambda *_: (200, b"<html>")) as url:
+        assert code_from(url) == "unexpected_answer"
+    with faulty(lambda *_: (200, b'{"model": "m", "version": 1}')) as url:
         assert code_from(url) == "unexpected_answer"
     with faulty(lambda request, _: request.rfile.read(1) and None) as url:
         assert code_from(url, timeout=0.2) == "timeout"
