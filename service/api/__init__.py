@@ -1,1 +1,1 @@
-"""HTTP, and nothing else. The way of a request: front -> access -> a route -> serving or jobs."""
+"""The HTTP layer. A request passes `middleware`, `access` and a route, to `serving` or `jobs`."""

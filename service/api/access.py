@@ -1,4 +1,4 @@
-"""Who may call. These checks come before any route, and before any of the body is read."""
+"""Checks of a request's host, origin and token. They run before routing and reading the body."""
 
 import hmac
 import ipaddress
@@ -17,13 +17,16 @@ PROBES = frozenset({"/health", "/ready", "/v2/health/live", "/v2/health/ready"})
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._token, self._predict_token = map(_bytes, (settings.token, settings.predict_token))
+        self._token = _token_bytes(settings.token)
+        self._predict_token = _token_bytes(settings.predict_token)
         self._origins = {origin.rstrip("/") for origin in settings.allowed_origins}
-        own = ("localhost", socket.gethostname().lower(), settings.host.lower())
-        self._hosts = {*own, *settings.allowed_hosts}
+        own_names = ("localhost", socket.gethostname().lower(), settings.host.lower())
+        self._hosts = {*own_names, *settings.allowed_hosts}
 
     def check(self, path: str, headers: dict[bytes, bytes]) -> None:
-        # A web page can point a name of its own at this address, but cannot hide that name.
+        """Raise `Forbidden` or `Unauthorized` unless a request with these headers may go on."""
+        # This stops DNS rebinding: a web page can point its own domain at this address, but its
+        # requests then carry that domain in `Host`.
         host = headers.get(b"host", b"localhost").decode("latin-1").lower()
         name = _dns_name(host)
         if name is not None and name not in self._hosts and "*" not in self._hosts:
@@ -32,7 +35,8 @@ class Access:
                 "DISTILL_ALLOWED_HOSTS",
                 code="foreign_host",
             )
-        if path in assets.BY_PATH:  # So that the page can ask for the token, or show a refusal.
+        # The page's own files are open to all, so that it can ask for the token or show an error.
+        if path in assets.BY_PATH:
             return
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1").lower()
@@ -60,13 +64,13 @@ class Access:
             )
 
 
-def _bytes(token: SecretStr | None) -> bytes:
+def _token_bytes(token: SecretStr | None) -> bytes:
     return token.get_secret_value().encode() if token else b""
 
 
-@lru_cache  # Parsing an address takes as long as a prediction does.
+@lru_cache  # Parsing an address takes as long as a prediction does, so results are cached.
 def _dns_name(host: str) -> str | None:
-    """A `Host` header without its port, or None if it is an IP address."""
+    """Return the host name in a `Host` header without its port, or None for an IP address."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:
         ipaddress.ip_address(name)

@@ -1,4 +1,4 @@
-"""The ASGI application."""
+"""Builds the ASGI application from the routers."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,17 +15,17 @@ from starlette.types import ASGIApp
 
 from service.api import errors, openapi
 from service.api.context import Context
-from service.api.front import Front
+from service.api.middleware import OuterMiddleware
 from service.api.routes import distillation, inference, jobs, models, observe, page, predict, probes
 
-_FAMILIES = (distillation, predict, observe, jobs, models, inference, probes, page)
+_ROUTE_MODULES = (distillation, predict, observe, jobs, models, inference, probes, page)
 
 
 def create_app(context: Context) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        chores = (context.registry.keep_fresh(), context.traffic.keep_watch())
-        tasks = [asyncio.create_task(chore) for chore in chores]
+        loops = (context.registry.poll_forever(), context.traffic.monitor())
+        tasks = [asyncio.create_task(loop) for loop in loops]
         yield
         for task in tasks:
             task.cancel()
@@ -40,19 +40,23 @@ def create_app(context: Context) -> ASGIApp:
         lifespan=lifespan,
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.handle),
     )
-    own = [*app.routes, *(route for family in _FAMILIES for route in family.router.routes)]
-    unrouted = partial(_unrouted, [route for route in own if isinstance(route, Route)])
+    routes = [*app.routes, *(route for module in _ROUTE_MODULES for route in module.router.routes)]
+    unmatched = partial(_handle_unmatched, [route for route in routes if isinstance(route, Route)])
     for status in (404, 405):
-        app.add_exception_handler(status, unrouted)
-    for family in _FAMILIES:
-        app.include_router(family.router)
+        app.add_exception_handler(status, unmatched)
+    for module in _ROUTE_MODULES:
+        app.include_router(module.router)
     with_token = context.settings.token is not None
     app.openapi = cache(partial(openapi.document, app, with_token=with_token))  # type: ignore[method-assign]
-    return Front(app, context)
+    return OuterMiddleware(app, context)
 
 
-async def _unrouted(routes: list[Route], request: Request, error: Exception) -> Response:
-    """Starlette's `Allow` names one route's methods, and its redirects a proxy's inner address."""
+async def _handle_unmatched(routes: list[Route], request: Request, error: Exception) -> Response:
+    """Answer a request that matched no route with 405, a redirect or 404.
+
+    Starlette's own `Allow` header lists the methods of only one route of a path, and its redirect
+    for a trailing slash would reveal the service's address behind a proxy.
+    """
 
     def methods(path: str) -> set[str]:
         found = {m for route in routes if route.path_regex.match(path) for m in route.methods or ()}

@@ -1,4 +1,4 @@
-"""Request bodies. A limit holds while the body streams in, and again as it is decompressed."""
+"""Reads request bodies. The size limit applies as a body arrives, and again as it is inflated."""
 
 import hashlib
 import tempfile
@@ -17,21 +17,23 @@ from starlette.requests import Request
 from distill import limits
 from distill.errors import InvalidInput
 from service.api.context import Context
-from service.api.traffic import PIECE_BYTES, Caller, Room
+from service.api.traffic import CHUNK_BYTES, ByteBudget, Caller
 from service.documents import single_values
 from service.errors import Malformed, Unavailable
 from service.storage import blobs
 from service.storage.idempotency import Key
 
-_INFLATED_BYTES = 2**20  # At a time, so that a small body cannot unpack far past its limit.
-_FORM_FIELDS = 2_000  # Room to name each column of a wide table, while parsing stays quick.
-KEY_LENGTH = 255  # The customary limit of an Idempotency-Key; a UUID takes 36.
-_EITHER_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's.
+# A body is inflated this much at a time, so that a small one cannot expand far past its limit.
+_INFLATE_STEP_BYTES = 2**20
+# This many fields can name each column of a wide table, and are still quick to parse.
+_MAX_FORM_FIELDS = 2_000
+KEY_LENGTH = 255  # This is the customary limit of an Idempotency-Key; a UUID takes 36.
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # With this value, zlib accepts a gzip or a zlib header.
 
 
 @dataclass(frozen=True)
 class Upload:
-    """A large body, spooled to disk: the `file` of a multipart `form`, or else all of it."""
+    """A body spooled to disk. `file` is the file of a multipart `form`, or else the whole body."""
 
     file: IO[bytes]
     size: int
@@ -44,11 +46,11 @@ class Upload:
 
 
 async def read(request: Request) -> list[bytes]:
-    """The body in the pieces in which it came, since joining a large one takes long."""
+    """Return the body as the chunks in which it arrived, since joining a large one takes long."""
     context = Context.of(request)
-    limit, room = context.settings.max_body_bytes, context.traffic.bodies
-    pieces = _stream(request, limit, "DISTILL_MAX_BODY_BYTES", room)
-    return [piece async for piece in pieces]
+    limit = context.settings.max_body_bytes
+    chunks = _stream(request, limit, "DISTILL_MAX_BODY_BYTES", context.traffic.bodies)
+    return [chunk async for chunk in chunks]
 
 
 def is_form(request: Request) -> bool:
@@ -57,21 +59,26 @@ def is_form(request: Request) -> bool:
 
 @asynccontextmanager
 async def upload(request: Request) -> AsyncIterator[Upload]:
+    """Spool the body to a temporary file, which is deleted when the block ends."""
     context = Context.of(request)
-    limit, room = context.settings.max_upload_bytes, context.traffic.uploads
-    pieces = _stream(request, limit, "DISTILL_MAX_UPLOAD_BYTES", room)
+    limit = context.settings.max_upload_bytes
+    chunks = _stream(request, limit, "DISTILL_MAX_UPLOAD_BYTES", context.traffic.uploads)
     multipart = is_form(request)
     try:
-        async with _spool_form(request, pieces) if multipart else _spool(pieces) as spooled:
+        async with _spool_form(request, chunks) if multipart else _spool(chunks) as spooled:
             yield spooled
     except OSError as error:
         raise Unavailable(
-            f"the upload could not be held ({error.strerror}); try again", code="no_space"
+            f"the upload could not be written to a temporary file ({error.strerror}); try again",
+            code="no_space",
         ) from error
 
 
 def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Key | None:
-    """The request's key, if it has one. For an upload, call this in a thread."""
+    """Return the request's `Idempotency-Key` with a digest of the request, or None without one.
+
+    Hashing an upload reads its whole file, so call this in a thread for one.
+    """
     key = request.headers.get("idempotency-key")
     if key is None:
         return None
@@ -81,37 +88,39 @@ def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Ke
     if isinstance(content, bytes):
         digest.update(content)
     else:
-        # Not the body as it came, whose multipart boundary differs from one try to the next.
+        # The fields and the file are hashed, and not the raw body, because its multipart boundary
+        # differs between retries.
         digest.update(
             orjson.dumps(text_fields(content.form or FormData()), option=orjson.OPT_SORT_KEYS)
         )
-        for piece in blobs.pieces(content.file):
-            digest.update(piece)
+        for chunk in blobs.pieces(content.file):
+            digest.update(chunk)
     return Key(route, key, digest.hexdigest())
 
 
 def text_fields(form: FormData) -> dict[str, list[Any]]:
+    """Return all values of each field of the form, except the file."""
     return {name: form.getlist(name) for name in form if name != "file"}
 
 
 def given_fields(form: FormData, repeatable: Collection[str]) -> dict[str, Any]:
-    """All but the file and the blanks: a browser sends the fields that were left blank, too."""
+    """Return the form's fields, without the file and the blank ones that a browser also sends."""
     given = single_values(form.multi_items(), repeatable)
     return {name: value for name, value in given.items() if name != "file" and value != ""}
 
 
 @asynccontextmanager
-async def _spool(pieces: AsyncIterator[bytes]) -> AsyncIterator[Upload]:
-    with tempfile.SpooledTemporaryFile(max_size=PIECE_BYTES) as file:
-        async for piece in pieces:
-            await run_in_threadpool(file.write, piece)
+async def _spool(chunks: AsyncIterator[bytes]) -> AsyncIterator[Upload]:
+    with tempfile.SpooledTemporaryFile(max_size=CHUNK_BYTES) as file:
+        async for chunk in chunks:
+            await run_in_threadpool(file.write, chunk)
         yield Upload(file, file.tell())
 
 
 @asynccontextmanager
-async def _spool_form(request: Request, pieces: AsyncGenerator[bytes]) -> AsyncIterator[Upload]:
-    parser = MultiPartParser(request.headers, pieces, max_files=1, max_fields=_FORM_FIELDS)
-    parser.spool_max_size = PIECE_BYTES
+async def _spool_form(request: Request, chunks: AsyncGenerator[bytes]) -> AsyncIterator[Upload]:
+    parser = MultiPartParser(request.headers, chunks, max_files=1, max_fields=_MAX_FORM_FIELDS)
+    parser.spool_max_size = CHUNK_BYTES
     try:
         form = await parser.parse()
     except MultiPartException as error:
@@ -125,37 +134,44 @@ async def _spool_form(request: Request, pieces: AsyncGenerator[bytes]) -> AsyncI
         await form.close()
 
 
-async def _stream(request: Request, limit: int, setting: str, room: Room) -> AsyncGenerator[bytes]:
+async def _stream(
+    request: Request, limit: int, setting: str, budget: ByteBudget
+) -> AsyncGenerator[bytes]:
+    """Yield the decompressed body in chunks, and count each against `budget`.
+
+    Raises `TooLarge` beyond `limit` bytes, with a message that names the `setting` of that limit.
+    """
+
     def require(size: int) -> None:
         limits.require(size, limit, "bytes in the body", f"Send less, or raise {setting}.")
 
-    async def counted(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async def counted(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         size = 0
-        async for piece in pieces:
-            size += len(piece)
+        async for chunk in chunks:
+            size += len(chunk)
             require(size)
-            yield piece
+            yield chunk
 
     require(int(request.headers.get("content-length", 0)))
-    pieces = counted(request.stream())
+    chunks = counted(request.stream())
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding in ("gzip", "deflate"):
-        pieces = counted(_inflated(pieces, encoding))
+        chunks = counted(_inflate(chunks, encoding))
     elif encoding != "identity":
         raise Malformed("Content-Encoding: expected gzip or deflate", code="unsupported_encoding")
-    async for piece in pieces:
-        await room.wait_to_take(Caller.of(request.scope), len(piece))
-        yield piece
+    async for chunk in chunks:
+        await budget.take_and_wait(Caller.of(request.scope), len(chunk))
+        yield chunk
 
 
-async def _inflated(pieces: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
-    inflater = zlib.decompressobj(_EITHER_HEADER)
-    async for data in pieces:
+async def _inflate(chunks: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    async for data in chunks:
         while data:
-            if inflater.eof:  # gzip files may be joined end to end.
-                inflater = zlib.decompressobj(_EITHER_HEADER)
+            if inflater.eof:  # A gzip stream may hold several members, one after another.
+                inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
-                yield await run_in_threadpool(inflater.decompress, data, _INFLATED_BYTES)
+                yield await run_in_threadpool(inflater.decompress, data, _INFLATE_STEP_BYTES)
             except zlib.error as error:
                 raise Malformed(f"body: is not valid {encoding} ({error})") from None
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail

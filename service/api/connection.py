@@ -1,8 +1,9 @@
-"""What stands between a socket and Uvicorn, for two things that no ASGI application can do.
+"""A protocol between each socket and Uvicorn, for two things that an ASGI application cannot do.
 
-Uvicorn waits for a request's head for ever, however long it grows. And its quick parser drops the
-body of a request that offers an `Upgrade`, as Java's client and `curl --http2` do. So heads are
-gathered here, and passed on without that offer, which HTTP lets a server ignore.
+Uvicorn waits indefinitely for a request's head (its request line and headers), however long that
+grows. And its httptools parser drops the body of a request with an `Upgrade` header, which Java's
+client and `curl --http2` send. So each head is buffered here up to a limit, and passed on without
+that header, which HTTP lets a server ignore.
 """
 
 import asyncio
@@ -15,24 +16,35 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from service.api.traffic import STATE_KEY, Caller, Traffic
 
-_HEAD_BYTES = 2**17  # Twice the longest URL that Uvicorn takes.
+_MAX_HEAD_BYTES = 2**17  # This is twice the longest URL that Uvicorn accepts.
 _UPGRADE = re.compile(rb"\r\nupgrade:[^\r]*", re.IGNORECASE)
-_TOO_LONG = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n%s\r\n\r\n%s" % (
-    b"content-type: application/json",
-    orjson.dumps(
-        {"error": "the URL and headers are too long; send many points by POST", "code": "too_large"}
-    ),
+_HEAD_TOO_LONG_RESPONSE = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\n%s\r\n\r\n%s"
+    % (
+        b"content-type: application/json",
+        orjson.dumps(
+            {
+                "error": "the URL and headers are too long; send many points by POST",
+                "code": "too_large",
+            }
+        ),
+    )
 )
 
 
 class Connection(asyncio.Protocol):
-    """A parser of its own tells it where requests begin and end; the rest is Uvicorn's."""
+    """Wraps Uvicorn's protocol, and runs a second HTTP parser to see where requests begin and end.
 
-    # The start of a head that Uvicorn has not seen. None while Uvicorn is within a request.
-    _gathered: bytes | None
+    That parser calls the `on_*` methods.
+    """
+
+    # This is the start of a head that has not been passed to Uvicorn yet. It is None while Uvicorn
+    # is in the middle of a request.
+    _buffered: bytes | None
 
     def __init__(self, traffic: Traffic, *, app_state: dict[str, Any], **arguments: Any) -> None:
-        self._callers, self._caller = traffic.callers, Caller()
+        self._callers = traffic.callers
+        self._caller = Caller()
         self._uvicorn = HttpToolsProtocol(
             app_state={**app_state, STATE_KEY: self._caller}, **arguments
         )
@@ -47,7 +59,7 @@ class Connection(asyncio.Protocol):
         self._caller.transport = None
         self._callers.discard(self._caller)
         self._uvicorn.connection_lost(error)
-        del self._parser  # It refers back to this object.
+        del self._parser  # The parser refers to this object, so this breaks a reference cycle.
 
     def pause_writing(self) -> None:
         self._uvicorn.pause_writing()
@@ -56,25 +68,27 @@ class Connection(asyncio.Protocol):
         self._uvicorn.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        self._caller.moved += len(data)
-        gathered, self._heads = self._gathered, 0
-        whole = gathered + data if gathered else data
+        self._caller.bytes_moved += len(data)
+        self._completed_heads = 0
+        buffered = self._buffered
+        whole = buffered + data if buffered else data
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserError:
-            self._in_head = False  # Uvicorn meets it too, and answers 400.
+            self._in_head = False  # Uvicorn will meet the same error, and answer 400.
         except httptools.HttpParserUpgrade as upgrade:
-            self._again_without_upgrade(whole, len(whole) - len(data) + upgrade.args[0])
+            self._reparse_without_upgrade(whole, len(whole) - len(data) + upgrade.args[0])
             return
-        unfinished = self._in_head and not self._heads
-        self._head_bytes += unfinished * len(data)
-        if self._head_bytes > _HEAD_BYTES:
-            self._transport.write(_TOO_LONG)
+        unfinished = self._in_head and not self._completed_heads
+        if unfinished:
+            self._head_bytes += len(data)
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            self._transport.write(_HEAD_TOO_LONG_RESPONSE)
             self._transport.close()
-        elif unfinished and gathered is not None:
-            self._gathered = whole
+        elif unfinished and buffered is not None:
+            self._buffered = whole
         else:
-            self._gathered = None if self._caller.sending else b""
+            self._buffered = None if self._caller.sending else b""
             self._uvicorn.data_received(whole)
 
     def on_message_begin(self) -> None:
@@ -83,20 +97,24 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         self._in_head = False
-        self._heads += 1
+        self._completed_heads += 1
 
     def on_message_complete(self) -> None:
-        self._caller.sending, self._caller.lag = False, 0.0
+        self._caller.sending = False
+        self._caller.lag = 0.0
 
-    def _again_without_upgrade(self, data: bytes, head_end: int) -> None:
+    def _reparse_without_upgrade(self, data: bytes, head_end: int) -> None:
+        """Parse the request in `data` again without its `Upgrade` header, or else disconnect."""
         head, offers = _UPGRADE.subn(b"", data[:head_end])
-        if offers and self._gathered is not None and self._heads == 1:
+        if offers and self._buffered is not None and self._completed_heads == 1:
             self._start_parsing()
             self.data_received(head + data[head_end:])
         else:
-            self._caller.cut_off("it asked for a tunnel, or pipelined an upgrade")
+            self._caller.disconnect("it asked for a tunnel, or pipelined an upgrade")
 
     def _start_parsing(self) -> None:
         self._parser = httptools.HttpRequestParser(self)
-        self._gathered = b""
-        self._in_head, self._head_bytes, self._heads = False, 0, 0
+        self._buffered = b""
+        self._in_head = False
+        self._head_bytes = 0
+        self._completed_heads = 0  # This counts the heads that ended in the latest chunk of data.

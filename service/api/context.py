@@ -1,4 +1,4 @@
-"""What the routes of one API process share."""
+"""The objects that all routes of one API process share."""
 
 import asyncio
 import math
@@ -11,9 +11,9 @@ from service.api.metrics import Metrics
 from service.api.traffic import Traffic
 from service.jobs.catalog import Catalog
 from service.processes.helpers import Helpers
-from service.serving.changes import Changes
+from service.serving.changes import ChangeTokens
 from service.serving.dispatch import Dispatcher
-from service.serving.lanes import Lanes
+from service.serving.limiters import Limiters
 from service.serving.plotter import Plotter
 from service.serving.registry import Registry
 from service.settings import Settings
@@ -23,11 +23,17 @@ SCOPE_KEY = "distill.context"
 
 
 class Context:
-    """`shared` is a folder that this process shares with the others on its port, if there are any.
+    """The state of one API process.
+
+    Args:
+        shared: a folder shared with the other API processes on the same port, if there are any.
 
     Attributes:
-        query: reads the database, and `probe` does so with less patience.
-        closes_at: once the server is shutting down, the moment at which calls are given up.
+        query: runs a read of the database in a thread.
+        probe: does the same with a shorter timeout, for readiness and metrics.
+        closes_at: the `time.monotonic()` at which running calls are cancelled. It is infinite until
+            the server starts to shut down.
+        observing: a lock for each model that this process is adding observations to.
     """
 
     def __init__(self, settings: Settings, catalog: Catalog, shared: Path | None = None) -> None:
@@ -35,18 +41,18 @@ class Context:
         self.catalog = catalog
         self.query = DatabaseReader(catalog.database)
         self.probe = DatabaseReader(catalog.database, PROBE_SECONDS)
-        changes = Changes(shared / "changes") if shared else None
+        changes = ChangeTokens(shared / "changes") if shared else None
         self.registry = Registry(catalog.database, settings, changes)
         self.metrics = Metrics(shared)
         self.traffic = Traffic(settings)
         self.helpers = Helpers("service.serving.helper", settings)
-        self.lanes = Lanes()
+        self.limiters = Limiters()
         self.dispatcher = Dispatcher(
-            self.registry,
-            self.helpers,
-            self.lanes,
-            settings.max_answer_values,
-            self.traffic.answers.wait_for_space,
+            registry=self.registry,
+            helpers=self.helpers,
+            limiters=self.limiters,
+            max_answer_values=settings.max_answer_values,
+            wait_for_space=self.traffic.answers.wait_for_space,
         )
         self.plotter = Plotter()
         self.closes_at = math.inf

@@ -1,4 +1,4 @@
-"""The one place where an exception becomes `{"error", "code"}` and a status."""
+"""Turns every exception into a status and a body of the form `{"error", "code"}`."""
 
 import logging
 from http import HTTPStatus
@@ -14,11 +14,12 @@ from service import errors
 
 log = logging.getLogger(__name__)
 
-# A place in the queue takes a job's time to come free, while an outage may end at any moment.
-_QUEUE_RETRY_SECONDS, _OUTAGE_RETRY_SECONDS = 10, 1
+_QUEUE_RETRY_SECONDS = 10  # A place in the queue comes free only when a job ends.
+_OUTAGE_RETRY_SECONDS = 1  # An outage may end at any moment.
 
-# The most specific first.
-_ANSWERS: tuple[tuple[type[DistillError], int, dict[str, str]], ...] = (
+# Each row has an exception, its status and its headers. The first match is used, so a subclass
+# comes before its base.
+_STATUSES: tuple[tuple[type[DistillError], int, dict[str, str]], ...] = (
     (errors.Malformed, 400, {}),
     (errors.Unauthorized, 401, {"WWW-Authenticate": "Bearer"}),
     (errors.Forbidden, 403, {}),
@@ -26,30 +27,34 @@ _ANSWERS: tuple[tuple[type[DistillError], int, dict[str, str]], ...] = (
     (errors.Conflict, 409, {}),
     (TooLarge, 413, {}),
     (InvalidInput, 422, {}),
-    (TrainingFailed, 422, {}),  # A model whose numbers cannot be conditioned on.
+    (TrainingFailed, 422, {}),  # Conditioning on observations can fail numerically.
     (errors.QueueFull, 429, {"Retry-After": str(_QUEUE_RETRY_SECONDS)}),
     (errors.Unavailable, 503, {"Retry-After": str(_OUTAGE_RETRY_SECONDS)}),
     (DistillError, 500, {}),
 )
 
 
-def refusal(error: DistillError) -> Response:
-    status, headers = next(answer[1:] for answer in _ANSWERS if isinstance(error, answer[0]))
+def _error_response(error: DistillError) -> Response:
+    """Return the response for one of the project's own errors, and log it if it is a 5xx."""
+    status, headers = next(
+        (status, headers) for kind, status, headers in _STATUSES if isinstance(error, kind)
+    )
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         log.error("%s", error)
     return _response(str(error), error.code, status, headers)
 
 
 async def handle(request: Request, error: Exception) -> Response:
+    """Return the response for any exception. An unexpected one is a 500 that reveals nothing."""
     match error:
         case DistillError():
-            return refusal(error)
+            return _error_response(error)
         case RequestValidationError():
-            # The first step of a location only says that it is in the query or the path.
+            # The first item of `loc` says only whether the field is in the query or the path.
             problems = [{**problem, "loc": problem["loc"][1:]} for problem in error.errors()]
-            return refusal(InvalidInput(explain(problems)))
+            return _error_response(InvalidInput(explain(problems)))
         case ClientDisconnect():
-            return refusal(errors.Malformed("body: the connection closed before its end"))
+            return _error_response(errors.Malformed("body: the connection closed before its end"))
         case HTTPException():
             status = HTTPStatus(error.status_code)
             route = brief(f"{request.method} {request.scope['path']}")

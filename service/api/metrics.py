@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label takes its value from a caller's text."""
+"""The Prometheus metrics. No label holds a caller's text, so the number of series is bounded."""
 
 import time
 from dataclasses import dataclass
@@ -20,16 +20,19 @@ from prometheus_client.registry import Collector
 
 from service.storage import jobs, workers
 
-# The variable by which Prometheus's client is told to keep its counts in files.
+# This environment variable makes the Prometheus client keep its counts in files in a folder.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
-# From the quickest prediction to a long call, in steps of two or three.
+# The buckets run from the quickest prediction to a long call, in seconds.
 _BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 60)
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
 
 
 class Metrics:
-    """With a `shared` folder, a scrape adds up the counts of all processes that use it."""
+    """The request metrics of an API process.
+
+    With a `shared` folder, a scrape adds up the counts of all processes that use that folder.
+    """
 
     def __init__(self, shared: Path | None) -> None:
         self._registry = CollectorRegistry()
@@ -37,22 +40,27 @@ class Metrics:
             ProcessCollector(registry=self._registry)
         else:
             MultiProcessCollector(self._registry, str(shared))  # type: ignore[no-untyped-call]
-        own = self._registry if shared is None else None
+        registry = self._registry if shared is None else None
         seconds = Histogram(
             "distill_request_seconds",
             "The time to answer a request.",
             ["method", "route", "status"],
             buckets=_BUCKETS,
-            registry=own,
+            registry=registry,
         )
         self._seconds = cache(seconds.labels)
-        self._points = Counter("distill_points", "Points predicted.", registry=own)
+        self._points = Counter("distill_points", "Points predicted.", registry=registry)
         self._outside = Counter(
-            "distill_points_out_of_domain", "Those outside their model's bounds.", registry=own
+            "distill_points_out_of_domain",
+            "Points outside their model's bounds.",
+            registry=registry,
         )
 
     def render(self, stored: list[Metric]) -> bytes:
-        """`stored` is empty if the database did not answer."""
+        """Return the text of a scrape.
+
+        `stored` comes from `read_stored`, and is empty if the database did not answer.
+        """
         up = GaugeMetricFamily("distill_database_up", "Whether the database answers.", bool(stored))
         return generate_latest(_Collected([up, *stored, *self._registry.collect()]))
 
@@ -67,18 +75,21 @@ class Metrics:
 
 
 def read_stored(connection: sa.Connection) -> list[Metric]:
-    """What all replicas share, read from the database at each scrape."""
+    """Read the metrics of jobs and workers from the database. All replicas report the same."""
     counts = jobs.count_by_state(connection)
     active = GaugeMetricFamily("distill_jobs", "Unfinished jobs.", labels=["state"])
     ended = CounterMetricFamily("distill_jobs_ended", "Ended jobs.", labels=["state"])
     for state in get_args(jobs.JobState):
-        (active if state in jobs.ACTIVE else ended).add_metric([state], counts[state])
+        family = active if state in jobs.ACTIVE else ended
+        family.add_metric([state], counts[state])
     alive = workers.count_alive(connection)
     return [active, ended, GaugeMetricFamily("distill_workers", "Live workers.", alive)]
 
 
 @dataclass(frozen=True)
 class _Collected(Collector):
+    """Presents a fixed list of metrics as the collector that `generate_latest` needs."""
+
     metrics: list[Metric]
 
     def collect(self) -> list[Metric]:

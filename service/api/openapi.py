@@ -1,4 +1,4 @@
-"""The parts of the OpenAPI document that FastAPI cannot see, and its examples.
+"""Adds to the OpenAPI document what FastAPI cannot infer: request bodies, tokens and examples.
 
 The examples work in the order in which the document lists them, and a test runs them.
 """
@@ -51,16 +51,21 @@ def schema_of(record: type[BaseModel]) -> dict[str, Any]:
     return record.model_json_schema(ref_template="#/components/schemas/{model}")
 
 
-def json_body(record: type[BaseModel], *, keyed: bool = False, **examples: Any) -> dict[str, Any]:
-    """A route's `openapi_extra`, for a body that it reads itself."""
+def json_body(
+    record: type[BaseModel], *, idempotent: bool = False, **examples: Any
+) -> dict[str, Any]:
+    """Return the `openapi_extra` of a route that reads a JSON body of the schema `record` itself.
+
+    `idempotent` documents that the route honours `Idempotency-Key`.
+    """
     listed = {name: {"value": value} for name, value in examples.items()}
     content = {"application/json": {"schema": schema_of(record), "examples": listed}}
     extra: dict[str, Any] = {"requestBody": {"required": True, "content": content}}
-    return {**extra, "parameters": [IDEMPOTENCY_KEY]} if keyed else extra
+    return {**extra, "parameters": [IDEMPOTENCY_KEY]} if idempotent else extra
 
 
 def query(record: type[BaseModel], example: Mapping[str, Any], **overrides: Any) -> dict[str, Any]:
-    """A route's `openapi_extra`, for a query that it reads itself."""
+    """Return the `openapi_extra` of a route that reads a query of the schema `record` itself."""
     schema = schema_of(record)
     parameters = [
         {"name": name, "in": "query", "required": name in schema["required"], "schema": field}
@@ -71,6 +76,7 @@ def query(record: type[BaseModel], example: Mapping[str, Any], **overrides: Any)
 
 
 def document(app: FastAPI, *, with_token: bool) -> dict[str, Any]:
+    """Return the whole OpenAPI document. `with_token` adds the bearer security scheme."""
     whole = get_openapi(
         title=app.title, version=app.version, summary=app.summary, routes=app.routes
     )
@@ -89,7 +95,10 @@ def document(app: FastAPI, *, with_token: bool) -> dict[str, Any]:
 def or_form(
     extra: dict[str, Any], fields: type[BaseModel], json_text: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    """`extra`, whose body may also be a form with a `file` and these `fields`."""
+    """Extend a route's `extra` so that its body may also be a form with a `file` and `fields`.
+
+    The fields named in `json_text` are sent as JSON text.
+    """
     form = schema_of(fields)
     text = {name: {"type": "string", "description": "As JSON text."} for name in json_text}
     form["properties"] = {"file": BINARY, **form["properties"], **text}

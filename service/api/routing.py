@@ -1,8 +1,8 @@
-"""How routes read their requests and write their answers.
+"""What all routes share: parameter types, strict queries, and reading JSON bodies.
 
-FastAPI routes, validates paths and queries, and writes the OpenAPI document. Bodies are read here
-instead, so that they are limited as they stream, taken as JSON whatever their `Content-Type`, and
-parsed off the event loop when they are large.
+FastAPI does the routing, validates paths and queries, and writes the OpenAPI document. It does not
+read bodies. They are read here, so that they are limited as they stream in, taken as JSON whatever
+their `Content-Type`, and parsed off the event loop when they are large.
 """
 
 from collections.abc import Callable, Coroutine, Sequence
@@ -20,38 +20,39 @@ from service.api.context import Context
 from service.api.schemas import Refusal
 from service.documents import parse_object, single_values
 from service.jobs.submission import Name
-from service.serving.lanes import LOOP_BYTES
+from service.serving.limiters import LOOP_BYTES
 from service.storage.models import LARGEST_VERSION
 
 Handler: TypeAlias = Callable[[Request], Coroutine[Any, Any, Response]]
 R = TypeVar("R", bound=Record)
 
-# Rows in one page of a list: by default enough for a screen, and at most a moment's reading.
-PAGE_ROWS, _MOST_PAGE_ROWS = 100, 1000
+PAGE_ROWS = 100  # A page of a list has this many items by default, enough to fill a screen.
+_MAX_PAGE_ROWS = 1000  # The database reads this many in a moment.
 
 _NAME_IN_PATH = Path(openapi_examples={"bracket": {"value": "bracket"}})
 ModelName = Annotated[str, _NAME_IN_PATH]
 NewModelName = Annotated[Name, _NAME_IN_PATH]
 VersionInPath = Annotated[int, Path(ge=1, le=LARGEST_VERSION, openapi_examples={"1": {"value": 1}})]
 VersionInQuery = Annotated[int | None, Query(ge=1, le=LARGEST_VERSION)]
-Limit = Annotated[int, Query(ge=1, le=_MOST_PAGE_ROWS, description="The most to list.")]
+Limit = Annotated[int, Query(ge=1, le=_MAX_PAGE_ROWS, description="The most items to list.")]
 
 
 class StrictRoute(APIRoute):
-    """Refuses query parameters that its function does not take."""
+    """A route that refuses query parameters which its endpoint does not declare."""
 
     def get_route_handler(self) -> Handler:
         handle = super().get_route_handler()
         known = [parameter.alias for parameter in self.dependant.query_params]
 
-        async def strictly(request: Request) -> Response:
+        async def handle_strictly(request: Request) -> Response:
             require_known_query(request, known)
             return await handle(request)
 
-        return strictly
+        return handle_strictly
 
 
 def require_known_query(request: Request, known: Sequence[str]) -> None:
+    """Raise if the query repeats a parameter, or has one that is not among `known`."""
     if not request.scope["query_string"]:
         return
     for name in single_values(request.query_params.multi_items()):
@@ -64,6 +65,7 @@ def require_known_query(request: Request, known: Sequence[str]) -> None:
 
 
 def new_router(tag: str, *, strict: bool = True) -> APIRouter:
+    """Return a router whose routes document the shared error body, under the OpenAPI `tag`."""
     refusal = {"model": Refusal, "description": "A refusal"}
     route_class = StrictRoute if strict else APIRoute
     return APIRouter(
@@ -72,20 +74,23 @@ def new_router(tag: str, *, strict: bool = True) -> APIRouter:
 
 
 def location(request: Request, path: str) -> str:
-    """Without a scheme or a host, which a proxy would have to put right."""
+    """Return the `Location` of `path`. It has no scheme or host, so a proxy need not rewrite it."""
     return Context.of(request).settings.root_path + path
 
 
 async def read_json(
-    request: Request, schema: type[R], screen: Callable[[list[bytes]], None] = lambda _: None
+    request: Request, schema: type[R], precheck: Callable[[list[bytes]], None] = lambda _: None
 ) -> tuple[R, bytes]:
-    """The body as a `schema`, and as it came. An empty one has no fields."""
-    pieces = await bodies.read(request)
+    """Return the body parsed as `schema`, and its raw bytes. An empty body counts as `{}`.
+
+    `screen` is called with the body's chunks before they are parsed, and may raise.
+    """
+    chunks = await bodies.read(request)
 
     def parse() -> tuple[R, bytes]:
-        screen(pieces)
-        content = b"".join(pieces)
+        precheck(chunks)
+        content = b"".join(chunks)
         return schema.parse(parse_object(content or b"{}"), ""), content
 
-    small = sum(map(len, pieces)) <= LOOP_BYTES
-    return parse() if small else await Context.of(request).lanes.in_thread(parse)
+    small = sum(map(len, chunks)) <= LOOP_BYTES
+    return parse() if small else await Context.of(request).limiters.in_thread(parse)

@@ -1,6 +1,6 @@
-"""The shapes of requests and answers.
+"""The schemas of request and response bodies.
 
-Those that a child process reads too are in `service.jobs.submission` and `service.serving`.
+Those that a child process also reads are in `service.jobs.submission` and `service.serving`.
 """
 
 from datetime import UTC, datetime
@@ -16,14 +16,15 @@ from service.storage.versions import Origin
 
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
 
-_REPEATS = "What to do with rows that are an earlier table or batch over again."
+_REPEATS = "Whether to skip or keep rows that repeat an earlier table or batch."
+_BASE_VERSION = "Refuse the request unless this version is the serving one."
 
 
 class ObserveRequest(AtPoints):
     y: Any = Field(description="N values, N x p, or {output name: values}.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
     repeats: Repeats = Field("skip", description=_REPEATS)
-    base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
+    base_version: VersionNumber | None = Field(None, description=_BASE_VERSION)
 
 
 class ObserveForm(ResultChoices):
@@ -31,7 +32,7 @@ class ObserveForm(ResultChoices):
 
     model: str
     repeats: Repeats = Field("skip", description=_REPEATS)
-    base_version: VersionNumber | None = Field(None, description="Refuse unless this is serving.")
+    base_version: VersionNumber | None = Field(None, description=_BASE_VERSION)
 
 
 class ServingRequest(Record):
@@ -41,19 +42,20 @@ class ServingRequest(Record):
 class RedistillRequest(Record):
     refit: StrictBool | None = Field(
         None,
-        description="Fit the hyperparameters again. By default, if a forgotten row shaped them.",
+        description="Whether to fit the hyperparameters again. By default they are refitted if "
+        "they were fitted to a row that is now forgotten.",
     )
     forget: tuple[StrictInt, ...] | None = Field(None, description="The ids of rows to leave out.")
     confirm: tuple[StrictInt, ...] | None = Field(
-        None, description="The ids of surprising rows that are no mistakes."
+        None, description="The ids of surprising rows that are known to be correct."
     )
-    bounds: Any = Field(None, description="{input: [low, high]}. The others stay.")
-    options: ServiceOptions | None = Field(None, description="Changes to the model's own.")
+    bounds: Any = Field(None, description="{input: [low, high]}. Others keep their bounds.")
+    options: ServiceOptions | None = Field(None, description="The model's options to change.")
 
 
 class Refusal(BaseModel):
     error: str = Field(description="What is wrong, and what to do.")
-    code: str = Field(description="A stable word.")
+    code: str = Field(description="A stable identifier of the error, for programs.")
 
 
 class JobAnswer(BaseModel):
@@ -64,11 +66,11 @@ class JobAnswer(BaseModel):
     kind: Kind
     state: JobState
     stage: str
-    progress: float = Field(description="From 0 to 1.")
-    kl: float | None = Field(description="The latest estimate while training.")
-    version: int | None = Field(description="The version that it published.")
+    progress: float = Field(description="The fraction that is done, from 0 to 1.")
+    kl: float | None = Field(description="The student's latest KL from its teacher.")
+    version: int | None = Field(description="The version that the job published.")
     error: str | None
-    code: str | None = Field(description="The error's stable word.")
+    code: str | None = Field(description="The stable identifier of `error`.")
     warnings: list[str]
     attempt: int
     created_at: Moment
@@ -82,13 +84,15 @@ class JobPage(BaseModel):
 
 
 class ModelAnswer(BaseModel):
-    """All that `Model.describe` says of one version."""
+    """One version of a model, with all the fields of `Model.describe`."""
 
     model_config = ConfigDict(extra="allow")
 
     name: str
-    version: int | None = Field(description="The one asked for, or else the serving one.")
-    serving: int | None = Field(description="If null, the newest version is described.")
+    version: int | None = Field(description="The version asked for, or else the serving one.")
+    serving: int | None = Field(
+        description="The serving version. If there is none, the newest is described by default."
+    )
     versions: list[int]
     inputs: list[str]
     outputs: list[str]
@@ -109,7 +113,7 @@ class VersionAnswer(BaseModel):
 
     version: int
     origin: Origin
-    parent: int | None = Field(description="The version whose observations it carries on.")
+    parent: int | None = Field(description="The version whose observations this one inherits.")
     observations: int
     observations_since_fit: int
     created_at: Moment
@@ -126,17 +130,20 @@ class _FromVersion(BaseModel):
 
 
 class PredictAnswer(_FromVersion):
-    """In the user's units, after any batch dimensions of `x`."""
+    """A prediction at N points, with d inputs and p outputs, in the user's units.
+
+    Any batch dimensions of `x` come before the shapes given here.
+    """
 
     mean: list[Any] = Field(description="N x p.")
     variance: list[Any] | None = Field(description="N x p, latent; null if not asked for.")
-    noise_variance: list[Any] = Field(description="N x p, which a new measurement adds.")
+    noise_variance: list[Any] = Field(description="N x p: the noise of a new measurement.")
     in_domain: list[Any] = Field(description="N booleans, false outside the bounds.")
     mean_gradient: list[Any] | None = Field(None, description="N x p x d.")
     variance_gradient: list[Any] | None = Field(None, description="N x p x d.")
     covariance: list[Any] | None = Field(None, description="p x N x N, latent.")
     quantiles: list[Any] | None = Field(None, description="N x p for each `quantile`, latent.")
-    log: list[bool] | None = Field(None, description="If some output is log-normal, which are.")
+    log: list[bool] | None = Field(None, description="Which outputs are log-normal, if any is.")
 
 
 class SampleAnswer(_FromVersion):
@@ -158,14 +165,16 @@ class RowsAnswer(_FromVersion):
 
 
 class ObserveAnswer(_FromVersion):
-    ids: list[int] = Field(description="Of the new rows. With none, no version was made.")
-    skipped: int = Field(description="How many rows the model had already.")
+    ids: list[int] = Field(description="The new rows' ids. If empty, no version was made.")
+    skipped: int = Field(description="How many rows were skipped because the model had them.")
     surprise: list[list[float | None]] = Field(
         description="N x p: each distance from the prediction, in its standard deviations."
     )
     observations_since_fit: int
     stale: bool = Field(description="Whether it is time to distil again.")
-    redistillation: JobAnswer | None = Field(description="If it is stale or due a refit, that job.")
+    redistillation: JobAnswer | None = Field(
+        description="The job that distils the model again, if it is stale or a refit is due."
+    )
     warnings: list[str]
 
 
@@ -175,5 +184,5 @@ class Health(BaseModel):
 
 class Readiness(BaseModel):
     ready: bool = True
-    workers: int = Field(description="How many are alive. With none, jobs wait.")
-    runtime: RuntimeName = Field(description="The one that answers predictions.")
+    workers: int = Field(description="How many workers are alive. With none, jobs wait.")
+    runtime: RuntimeName = Field(description="The runtime that computes predictions.")

@@ -1,4 +1,6 @@
-"""Loaded models, and the calls that they answer. Nothing here knows of a web framework.
+"""Keeps models loaded, and answers calls to them. Nothing here depends on a web framework.
 
-The way of a call: dispatch -> calls -> registry -> cache, and for a costly one, a helper.
+A *call* is one request for predictions, draws or suggestions. `dispatch` has `calls` parse it, gets
+its model from `registry`, which keeps models in `cache`, and sends a costly call to a `helper`
+process.
 """

@@ -1,7 +1,7 @@
-"""A request for predictions, draws or suggestions, from its bytes to its answer's.
+"""Parses a request for predictions, draws or suggestions, estimates its cost, and answers it.
 
-The API process runs this for small calls and a helper process for large ones, so nothing here
-knows of either.
+The API process runs this code for small calls and a helper process runs it for large ones, so it
+depends on neither.
 """
 
 import csv
@@ -27,16 +27,23 @@ from service.serving.requests import (
 )
 from service.serving.tensors import Floats
 
-ALWAYS = ("mean", "variance", "noise_variance", "in_domain")
-GRADIENTS = ("mean_gradient", "variance_gradient")
+DEFAULT_OUTPUTS = ("mean", "variance", "noise_variance", "in_domain")
+GRADIENT_OUTPUTS = ("mean_gradient", "variance_gradient")
 
-_VALUE_SECONDS = 1e-7  # To write one number as JSON.
-_FEW_VALUES = 8  # In the mean. So few are written sooner from lists than from arrays.
+_SECONDS_PER_VALUE = 1e-7  # Writing one number as JSON takes about this long.
+_FEW_VALUES = 8  # A mean of up to this many values is written faster from lists than from arrays.
+# This matches the plus sign of an exponent, as in 1e+3, at the end of a value in a query.
 _EXPONENT = re.compile(r"([\d.][eE])\+(?=\d+(?:,|%2[cC]|$))")
 
 
 class Answer(NamedTuple):
-    """`json_bytes` is the length of the body's JSON, if raw tensors follow it."""
+    """The body of a response, and what the metrics and the headers need to know about it.
+
+    Attributes:
+        points: how many points were predicted.
+        outside: how many of them were outside the model's bounds.
+        json_bytes: the length of the JSON at the start of `body`, if raw tensors follow it.
+    """
 
     body: bytes
     points: int = 0
@@ -45,14 +52,14 @@ class Answer(NamedTuple):
 
 
 class CallCost(NamedTuple):
-    """The numbers in an answer, and an estimate of the time to make and write them."""
+    """How many numbers an answer holds, and the estimated seconds to compute and write them."""
 
     values: int
     seconds: float
 
 
 class GraphKey(NamedTuple):
-    """Names one of the graphs that a model builds when it first needs them."""
+    """Identifies one of the graphs that a model builds when it first needs them."""
 
     precision: str
     variance: bool
@@ -61,46 +68,61 @@ class GraphKey(NamedTuple):
 
 
 class Call(ABC):
-    """`graph` is the one that it runs, if any. `effort_key` settles its cost for a shape."""
+    """One parsed request.
+
+    Attributes:
+        model: the name of the model.
+        version: the version that was asked for, or None for the serving one.
+        cost_key: equal for two calls that cost the same on points of the same shape.
+        graph: the graph that the call runs, or None if it is not a prediction.
+        joint: whether the call asks for the joint covariance.
+    """
 
     model: str
     version: int | None
-    effort_key: object
+    cost_key: object
     graph: GraphKey | None = None
     joint = False
 
     @abstractmethod
     def points(self, model: HostedModel) -> Floats:
-        """Encoded, `... x N x d`."""
+        """Validate the call's points for `model`, and return them encoded, `... x N x d`."""
 
     @abstractmethod
-    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer: ...
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        """Compute and encode the answer. `x` comes from `points`."""
 
     @abstractmethod
-    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
-        """The numbers for each point and output, and the seconds to compute all of them."""
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        """Return the answer's numbers per point and output, and the seconds to compute them all."""
 
     def cost(self, model: HostedModel, shape: tuple[int, ...], limit: int) -> CallCost:
-        """For points of this `shape`. Refuses an answer of more than `limit` numbers."""
-        each, seconds = self._effort(model, shape)
-        values = math.prod(shape[:-1]) * model.costs.outputs * each
+        """Return the cost at points of this `shape`, or raise for over `limit` values."""
+        per_point, seconds = self._estimate(model, shape)
+        values = math.prod(shape[:-1]) * model.costs.outputs * per_point
         advice = "Ask for less at a time, or raise DISTILL_MAX_ANSWER_VALUES."
         limits.require(values, limit, "values in the answer", advice)
-        return CallCost(values, seconds + _VALUE_SECONDS * values)
+        return CallCost(values, seconds + _SECONDS_PER_VALUE * values)
 
 
 class _PredictionCall(Call):
+    """The part of a prediction that is the same for JSON, a query and the inference protocol."""
+
     _quantiles: tuple[float, ...] = ()
 
     def __init__(
         self, options: PredictionOptions, *, variance: bool, gradient: bool, covariance: bool
     ) -> None:
-        self._options, self._variance, self._gradient = options, variance, gradient
-        self.graph, self.joint = GraphKey(options.precision, variance, gradient), covariance
-        self.effort_key = (gradient, covariance)
+        self._options = options
+        self._variance = variance
+        self._gradient = gradient
+        self.joint = covariance
+        self.graph = GraphKey(options.precision, variance, gradient)
+        self.cost_key = (gradient, covariance)
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
-        prediction = (model.predict_encoded if model.inputs.categorical else model.predict)(
+        predict = model.predict_encoded if model.inputs.categorical else model.predict
+        prediction = predict(
             x,
             variance=self._variance,
             gradient=self._gradient,
@@ -108,53 +130,75 @@ class _PredictionCall(Call):
             precision=self._options.precision,
             out_of_domain=self._options.out_of_domain,
         )
-        names = ALWAYS + GRADIENTS * self._gradient + ("covariance",) * self.joint
+        names: tuple[str, ...] = DEFAULT_OUTPUTS
+        if self._gradient:
+            names += GRADIENT_OUTPUTS
+        if self.joint:
+            names += ("covariance",)
         arrays = {name: getattr(prediction, name) for name in names}
         if self._quantiles:
             arrays["quantiles"] = np.array([prediction.quantile(q) for q in self._quantiles])
         if logs := model.log_outputs:
             arrays["log"] = np.array(logs)
-        body, json_bytes = self._write(arrays, version)
-        if json_bytes or b"null" in body:  # As orjson writes NaN, and quicker to look for.
+        body, json_bytes = self._encode(arrays, version)
+        # orjson writes NaN and infinity as null, and searching for that is quicker than checking
+        # every array. Raw tensors must always be checked.
+        if json_bytes or b"null" in body:
             _require_finite(arrays)
         flags = prediction.in_domain.tobytes()
-        return Answer(body, len(flags), flags.count(0), json_bytes)
+        return Answer(body, points=len(flags), outside=flags.count(0), json_bytes=json_bytes)
 
-    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
-        points, (n, d) = shape[:-1], shape[-2:]
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        n, d = shape[-2:]
+        per_point = 3 + len(self._quantiles)  # The 3 are the mean, the variance and the noise.
+        if self._gradient:
+            per_point += 2 * d
+        if self.joint:
+            per_point += n
+        points = shape[:-1]
         seconds = model.seconds_to_predict(points, gradient=self._gradient, covariance=self.joint)
-        return 3 + self._gradient * 2 * d + self.joint * n + len(self._quantiles), seconds
+        return per_point, seconds
 
-    def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+    def _encode(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+        """Return the response's body, and the length of its JSON if raw tensors follow that."""
         if arrays["mean"].size <= _FEW_VALUES:
             arrays = {name: one if one is None else one.tolist() for name, one in arrays.items()}
         return to_json({"model": self.model, "version": version, **arrays}), None
 
 
 class _JsonCall(_PredictionCall):
-    def __init__(self, asked: PredictRequest, x: Any) -> None:
+    """A call to POST /predict."""
+
+    def __init__(self, request: PredictRequest, x: Any) -> None:
         super().__init__(
-            asked, variance=asked.variance, gradient=asked.gradient, covariance=asked.covariance
+            request,
+            variance=request.variance,
+            gradient=request.gradient,
+            covariance=request.covariance,
         )
-        self.model, self.version, self._x = asked.model, asked.version, x
-        self._quantiles, self.effort_key = asked.quantile, (self.effort_key, len(asked.quantile))
+        self.model, self.version = request.model, request.version
+        self._x = x
+        self._quantiles = request.quantile
+        self.cost_key = (self.cost_key, len(request.quantile))
 
     def points(self, model: HostedModel) -> Floats:
         return model.inputs.encode(self._x)
 
 
 class _QueryCall(_JsonCall):
+    """A call to GET /predict."""
+
     def __init__(self, query: bytes) -> None:
         rows, others = [], []
         for field in query.decode(errors="replace").split("&"):
             if field.startswith("x="):
-                rows.append(_unquoted(field[2:]))
+                rows.append(_unquote_row(field[2:]))
             else:
                 others.append(field)
-        super().__init__(_all_but_points("&".join(others), bool(rows)), rows)
+        super().__init__(_parse_options("&".join(others), bool(rows)), rows)
 
     def points(self, model: HostedModel) -> Floats:
-        """Each `x` is a row. A level that has a comma is quoted, as in CSV."""
+        """Parse each `x` as one CSV row, in which a level that contains a comma is quoted."""
         inputs = model.inputs
         try:
             rows = [next(csv.reader([t])) if '"' in t else t.split(",") for t in self._x]
@@ -165,49 +209,57 @@ class _QueryCall(_JsonCall):
         if not inputs.categorical:
             try:
                 return inputs.shaped(np.array([list(map(float, row)) for row in rows]), "x")
-            except ValueError:  # Left as text, it is refused by name, or read as a date.
+            # `encode` reads such text as a date, or refuses it with the input's name.
+            except ValueError:
                 pass
         return inputs.encode(rows)
 
 
-def _unquoted(row: str) -> str:
-    # In a query a plus is a space, but whoever writes 1e+3 means the number.
+def _unquote_row(row: str) -> str:
+    # A plus sign in a query means a space, but in 1e+3 it is meant as part of the number.
     return unquote_plus(_EXPONENT.sub(r"\1%2B", row) if "+" in row else row)
 
 
 @lru_cache
-def _all_but_points(query: str, has_points: bool) -> PredictRequest:
-    """Cached, since a caller's queries differ only in their points."""
+def _parse_options(query: str, has_points: bool) -> PredictRequest:
+    """Parse a query from which the points have been removed.
+
+    The result is cached, since one caller's queries usually differ only in their points.
+    """
     fields = single_values(parse_qsl(query, keep_blank_values=True), ["quantile"])
     if fields.pop("x", None) is not None:
         raise InvalidInput("x: expected x=1,2,3")
-    return PredictRequest.parse(fields | ({"x": None} if has_points else {}), "")
+    if has_points:
+        fields["x"] = None  # The schema requires the field, but the points are parsed separately.
+    return PredictRequest.parse(fields, "")
 
 
 class InferenceCall(_PredictionCall):
+    """A call to an `infer` route of the Open Inference Protocol."""
+
     def __init__(
         self, content: bytes, name: str, version: int | None, header_length: str | None
     ) -> None:
-        asked, self._raw = tensors.parse(content, header_length)
-        self._asked = asked
-        self.tensor = asked.inputs[0]
-        known = (*ALWAYS, *GRADIENTS, "covariance")
-        self._binary = wanted = asked.binary_by_output(default=ALWAYS, known=known)
-        gradient = not wanted.keys().isdisjoint(GRADIENTS)
+        request, self._raw = tensors.parse(content, header_length)
+        self._request = request
+        self.tensor = request.inputs[0]
+        known = (*DEFAULT_OUTPUTS, *GRADIENT_OUTPUTS, "covariance")
+        self._binary = wanted = request.binary_by_output(default=DEFAULT_OUTPUTS, known=known)
+        gradient = not wanted.keys().isdisjoint(GRADIENT_OUTPUTS)
         variance = not wanted.keys().isdisjoint(("variance", "variance_gradient", "covariance"))
         super().__init__(
-            asked.parameters,
+            request.parameters,
             variance=variance,
             gradient=gradient,
             covariance="covariance" in wanted,
         )
         self.model, self.version = name, version
-        self._id = {} if asked.id is None else {"id": asked.id}
+        self._id = {} if request.id is None else {"id": request.id}
 
     def points(self, model: HostedModel) -> Floats:
-        return tensors.points(self._asked, self._raw, model)
+        return tensors.points(self._request, self._raw, model)
 
-    def _write(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+    def _encode(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)
         source = {"model_name": self.model, "model_version": str(version)}
         header = to_json({**source, **self._id, "outputs": outputs})
@@ -215,32 +267,37 @@ class InferenceCall(_PredictionCall):
 
 
 class _SampleCall(Call):
+    """A call to POST /sample."""
+
     def __init__(self, content: bytes) -> None:
-        self._asked = SampleRequest.parse(parse_object(content or b"{}"), "")
-        self.model, self.version = self._asked.model, self._asked.version
-        self.effort_key = self._asked.count
+        self._request = SampleRequest.parse(parse_object(content or b"{}"), "")
+        self.model, self.version = self._request.model, self._request.version
+        self.cost_key = self._request.count
 
     def points(self, model: HostedModel) -> Floats:
-        return model.inputs.encode(self._asked.x)
+        return model.inputs.encode(self._request.x)
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
-        samples = model.sample(self._asked.x, count=self._asked.count, seed=self._asked.seed)
+        samples = model.sample(self._request.x, count=self._request.count, seed=self._request.seed)
         _require_finite({"samples": samples})
         return Answer(to_json({"model": self.model, "version": version, "samples": samples}))
 
-    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
-        return self._asked.count, model.seconds_to_sample(shape[:-1], self._asked.count)
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        return self._request.count, model.seconds_to_sample(shape[:-1], self._request.count)
 
 
 class _SuggestCall(Call):
+    """A call to POST /suggest."""
+
     def __init__(self, content: bytes) -> None:
-        self._asked = SuggestRequest.parse(parse_object(content or b"{}"), "")
-        self.model, self.version, self.effort_key = self._asked.model, self._asked.version, None
+        self._request = SuggestRequest.parse(parse_object(content or b"{}"), "")
+        self.model, self.version = self._request.model, self._request.version
+        self.cost_key = None
 
     def points(self, model: HostedModel) -> Floats:
-        """It has none yet, so this only checks it, and gives the shape of its answer's."""
-        self._goal = model.goal(self._asked)
-        return np.empty((self._asked.count, len(model.inputs)))
+        """Validate the request, and return an empty array of the shape of the points to suggest."""
+        self._goal = model.goal(self._request)
+        return np.empty((self._request.count, len(model.inputs)))
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
         found = model.suggested(self._goal)
@@ -248,11 +305,17 @@ class _SuggestCall(Call):
         _require_finite(arrays)
         return Answer(to_json({"model": self.model, "version": version, "x": found.x, **arrays}))
 
-    def _effort(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
-        return 2, math.inf  # A search holds the interpreter lock, however short it is.
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        # The infinite cost sends every search to a helper process, since even a short one holds the
+        # interpreter lock.
+        return 2, math.inf
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
+    """Parse a call of this `kind`: "query", "infer", "sample", "suggest" or "json".
+
+    `content` is the query or the body. `details` has the other arguments of an `InferenceCall`.
+    """
     match kind:
         case "query":
             return _QueryCall(content)
@@ -262,8 +325,8 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
             return _SampleCall(content)
         case "suggest":
             return _SuggestCall(content)
-    asked = PredictRequest.parse(parse_object(content or b"{}"), "")
-    return _JsonCall(asked, asked.x)
+    request = PredictRequest.parse(parse_object(content or b"{}"), "")
+    return _JsonCall(request, request.x)
 
 
 def _require_finite(arrays: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
-"""How the API processes of one `serve` tell one another at once that a model has changed.
+"""Lets the API processes of one `serve` tell one another at once that a model has changed.
 
-They share a port, so a caller cannot choose between them, and must see its own writes in all.
+They share a port, so a caller cannot choose which of them answers, and it must see its own writes
+in all of them.
 """
 
 import mmap
@@ -8,26 +9,31 @@ import secrets
 import zlib
 from pathlib import Path
 
-# More than the models loaded by default, and marks too long to repeat by chance.
-_SLOTS, _MARK_BYTES = 4096, 8
+_SLOTS = 4096  # This is more than the number of models that are kept loaded by default.
+_TOKEN_BYTES = 8  # A random token of this length does not repeat by chance.
 
 
-class Changes:
-    """A shared file of marks. Names that share a mark only cost each other a reading."""
+class ChangeTokens:
+    """A memory-mapped file of random tokens, in which each model's name hashes to one slot.
+
+    A change to a model overwrites its token. Two names that share a slot only cause each other an
+    extra read of the database.
+    """
 
     def __init__(self, path: Path) -> None:
         with path.open("a+b") as file:
-            file.truncate(_SLOTS * _MARK_BYTES)
-            self._marks = mmap.mmap(file.fileno(), 0)
+            file.truncate(_SLOTS * _TOKEN_BYTES)
+            self._tokens = mmap.mmap(file.fileno(), 0)
 
     def announce(self, name: str) -> None:
-        self._marks[_place(name)] = secrets.token_bytes(_MARK_BYTES)
+        """Tell the other processes that the model `name` has changed."""
+        self._tokens[_slot(name)] = secrets.token_bytes(_TOKEN_BYTES)
 
-    def mark(self, name: str) -> bytes:
-        """Differs from an earlier one if `name` has been announced in between."""
-        return self._marks[_place(name)]
+    def token(self, name: str) -> bytes:
+        """Return the token of `name`, which is different after each `announce` of that name."""
+        return self._tokens[_slot(name)]
 
 
-def _place(name: str) -> slice:
-    start = zlib.crc32(name.encode()) % _SLOTS * _MARK_BYTES
-    return slice(start, start + _MARK_BYTES)
+def _slot(name: str) -> slice:
+    start = zlib.crc32(name.encode()) % _SLOTS * _TOKEN_BYTES
+    return slice(start, start + _TOKEN_BYTES)

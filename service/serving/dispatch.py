@@ -1,6 +1,6 @@
-"""Runs each call where it holds up no other: on the event loop, in a thread, or in a helper.
+"""Runs each call on the event loop, in a thread or in a helper process, by its estimated cost.
 
-Which of them is decided by an estimate of the call's cost, made before any of its work.
+The estimate is made before any of the work, so that a costly call never delays cheap ones.
 """
 
 import math
@@ -14,102 +14,130 @@ import anyio
 
 from service.processes.children import Child, Facts
 from service.processes.helpers import Helpers, ask
-from service.serving import calls, lanes
+from service.serving import calls, limiters
 from service.serving.cache import Entry
 from service.serving.calls import Answer, Call
-from service.serving.lanes import Lanes
-from service.serving.outline import outline
+from service.serving.limiters import Limiters
 from service.serving.registry import Registry
+from service.serving.scanning import scan_body
 from service.serving.tensors import Floats
 
-# Gives a block that is cancelled once no one waits for the call's answer.
-Attended: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]
+# A `ScopeFactory` returns a context manager that cancels its block once no one waits for the call's
+# answer.
+ScopeFactory: TypeAlias = Callable[[], AbstractAsyncContextManager[None]]
 
 
 @dataclass(frozen=True)
 class Dispatcher:
-    """To be used from the event loop only.
+    """Answers calls. Use it only from the event loop.
 
     Attributes:
-        most_values: the numbers that one answer may hold.
-        room_for_answer: returns when one more large answer may be held in memory.
+        max_answer_values: the most numbers that one answer may hold.
+        wait_for_space: waits until one more large answer may be held in memory.
     """
 
     registry: Registry
     helpers: Helpers
-    lanes: Lanes
-    most_values: int
-    room_for_answer: Callable[[], Awaitable[None]]
+    limiters: Limiters
+    max_answer_values: int
+    wait_for_space: Callable[[], Awaitable[None]]
 
     async def answer(
-        self, kind: str, pieces: list[bytes], details: Facts, attended: Attended
+        self, kind: str, chunks: list[bytes], details: Facts, cancel_scope: ScopeFactory
     ) -> Answer:
-        """Answer the call of this `kind` whose bytes are `pieces`."""
-        if sum(map(len, pieces)) <= lanes.THREAD_BYTES:
-            answer, seconds = await self._here(kind, b"".join(pieces), details, attended)
+        """Answer the call in `chunks`. `calls.read` describes `kind` and `details`."""
+        if sum(map(len, chunks)) <= limiters.THREAD_BYTES:
+            answer, seconds = await self._answer_locally(
+                kind, b"".join(chunks), details, cancel_scope
+            )
             if answer is not None:
                 return answer
+        elif kind == "suggest":
+            seconds = math.inf
         else:
-            seconds = math.inf if kind == "suggest" else await self._estimate(kind, pieces, details)
-        lane = self.lanes.large_calls if seconds <= lanes.LARGE_SECONDS else self.lanes.long_calls
-        lane = self.lanes.suggestions if kind == "suggest" else lane
-        work = partial(self._in_helper, {"kind": kind, "details": details}, pieces)
-        async with attended():
-            return await self.helpers.run(work, lane)
+            seconds = await self._estimate(kind, chunks, details)
+        if kind == "suggest":
+            limiter = self.limiters.suggestions
+        elif seconds <= limiters.LARGE_SECONDS:
+            limiter = self.limiters.large_calls
+        else:
+            limiter = self.limiters.long_calls
+        work = partial(self._answer_in_helper, {"kind": kind, "details": details}, chunks)
+        async with cancel_scope():
+            return await self.helpers.run(work, limiter)
 
-    async def _here(
-        self, kind: str, content: bytes, details: Facts, attended: Attended
+    async def _answer_locally(
+        self, kind: str, content: bytes, details: Facts, cancel_scope: ScopeFactory
     ) -> tuple[Answer | None, float]:
-        """The answer, unless it is too costly to make in this process, and its cost in seconds."""
-        small = len(content) <= lanes.LOOP_BYTES
+        """Return the answer, or None if it is too costly for this process, and its seconds."""
+        small = len(content) <= limiters.LOOP_BYTES
         if small:
             call = calls.read(kind, content, details)
         else:
-            call = await self.lanes.in_thread(partial(calls.read, kind, content, details))
+            call = await self.limiters.in_thread(partial(calls.read, kind, content, details))
         entry = await self.registry.get(call.model, call.version)
         model = entry.loaded.model
-        x = call.points(model) if small else await self.lanes.in_thread(partial(call.points, model))
-        values, seconds = entry.cost(call, x, self.most_values)
-        if values > lanes.THREAD_VALUES or seconds > lanes.THREAD_SECONDS:
+        x = (
+            call.points(model)
+            if small
+            else await self.limiters.in_thread(partial(call.points, model))
+        )
+        values, seconds = entry.cost(call, x, self.max_answer_values)
+        if values > limiters.THREAD_VALUES or seconds > limiters.THREAD_SECONDS:
             return None, seconds
         warm = entry.is_warm(call.graph, x)
-        few = x.size <= entry.costs.few_points * x.shape[-1]  # More may need a graph of their own.
-        if warm and few and seconds <= lanes.LOOP_SECONDS:
+        # A call with more points may need another graph, which must not be built on the loop.
+        few = x.size <= entry.costs.few_points * x.shape[-1]
+        if warm and few and seconds <= limiters.LOOP_SECONDS:
             return call.answer(model, entry.loaded.row.version, x), seconds
-        async with attended():
+        async with cancel_scope():
             if not warm:
-                async with entry.warming:  # Or each of several callers would build the same graph.
+                # The lock keeps several callers from each building the same graph.
+                async with entry.warming:
                     if not entry.is_warm(call.graph, x):
-                        return await self._warming(entry, call, x), seconds
+                        return await self._answer_cold(entry, call, x), seconds
             work = partial(call.answer, model, entry.loaded.row.version, x)
-            return await self.lanes.in_thread(work), seconds
+            return await self.limiters.in_thread(work), seconds
 
-    async def _warming(self, entry: Entry, call: Call, x: Floats) -> Answer:
+    async def _answer_cold(self, entry: Entry, call: Call, x: Floats) -> Answer:
+        """Answer a call that has to build a graph first, and record that graph in the cache."""
         model = entry.loaded.model
         work = partial(call.answer, model, entry.loaded.row.version, x)
-        answer = await anyio.to_thread.run_sync(work, limiter=self.lanes.warming)
-        if entry.loaded.model is model:  # Unless it has been made to give up its graphs meanwhile.
-            self.registry.cache.note_run(entry, call.graph, outside=bool(answer.outside))
+        answer = await anyio.to_thread.run_sync(work, limiter=self.limiters.warming)
+        # The cache may have dropped this model's graphs in the meantime.
+        if entry.loaded.model is model:
+            self.registry.cache.record_graph(entry, call.graph, outside=bool(answer.outside))
         return answer
 
-    async def _estimate(self, kind: str, pieces: list[bytes], details: Facts) -> float:
-        """A large call's seconds. One that cannot be sized counts as long."""
-        if (known := await self.lanes.in_thread(partial(outline, kind, pieces, details))) is None:
+    async def _estimate(self, kind: str, chunks: list[bytes], details: Facts) -> float:
+        """Estimate a large call's seconds without parsing it. They are infinite if that fails."""
+        if (
+            scanned := await self.limiters.in_thread(partial(scan_body, kind, chunks, details))
+        ) is None:
             return math.inf
-        model = (await self.registry.get(known.call.model, known.call.version)).loaded.model
-        if (shape := known.shape(model)) is None:
+        model = (await self.registry.get(scanned.call.model, scanned.call.version)).loaded.model
+        if (shape := scanned.shape(model)) is None:
             return math.inf
-        return known.call.cost(model, shape, self.most_values).seconds
+        return scanned.call.cost(model, shape, self.max_answer_values).seconds
 
-    def _in_helper(self, call: Facts, pieces: list[bytes], helper: Child) -> Answer:
-        named, _ = ask(helper, "read", call, pieces)
-        pieces.clear()  # Here, since freeing them would hold up the event loop.
-        entry = anyio.from_thread.run(self._when_there_is_room, named["model"], named["version"])
-        version, model = entry.loaded.row.version, entry.loaded.model
-        file = [] if version in named["held"] else [model.to_bytes()]
-        facts, body = ask(helper, "answer", {"version": version, "limit": self.most_values}, file)
+    def _answer_in_helper(self, call: Facts, chunks: list[bytes], helper: Child) -> Answer:
+        """Have `helper` parse a call, send it the model if it lacks that, and have it answer.
+
+        This runs in a thread.
+        """
+        target, _ = ask(helper, "read", call, chunks)
+        chunks.clear()  # The body is freed in this thread, since that would block the event loop.
+        entry = anyio.from_thread.run(
+            self._entry_when_space_is_free, target["model"], target["version"]
+        )
+        loaded = entry.loaded
+        version = loaded.row.version
+        file = [] if version in target["held"] else [loaded.model.to_bytes()]
+        facts, body = ask(
+            helper, "answer", {"version": version, "limit": self.max_answer_values}, file
+        )
         return Answer(body, **facts)
 
-    async def _when_there_is_room(self, name: str, version: int | None) -> Entry:
-        await self.room_for_answer()
+    async def _entry_when_space_is_free(self, name: str, version: int | None) -> Entry:
+        await self.wait_for_space()
         return await self.registry.get(name, version)

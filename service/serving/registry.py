@@ -1,8 +1,8 @@
-"""The models in memory, so that a prediction never waits for the database.
+"""Tracks which version of each model serves, so that a prediction never waits for the database.
 
-A background task reads, ten times a second, which versions serve. Each reading is trusted for
-`LEASE_SECONDS`, and a job is not reported as succeeded until every older reading has lapsed.
-While the database is away, the last reading stands.
+A background task polls the database ten times a second for the `Head` of each loaded model. A
+poll's result is trusted for a lease of `LEASE_SECONDS`, and a job is not reported as succeeded
+until every earlier lease has expired. While the database is unreachable, the last result stands.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import anyio
 
 from service.errors import Damaged, NotFound, Unavailable
 from service.serving.cache import Cache, Entry
-from service.serving.changes import Changes
+from service.serving.changes import ChangeTokens
 from service.settings import Settings
 from service.storage import models, versions
 from service.storage.database import Database
@@ -25,19 +25,20 @@ from service.storage.versions import Loaded
 
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 0.25  # Two readings and a half, so that one may be late.
-_POLL_SECONDS = 0.1  # Replicas agree quickly, for one small query each time.
-_RETRY_SECONDS = 2.0  # Between tries to load a version that failed, each of which is logged.
+LEASE_SECONDS = 0.25  # A lease lasts two and a half polls, so that one poll may be late.
+_POLL_SECONDS = 0.1  # Replicas then agree quickly, at the cost of one small query for each poll.
+# A version that failed to load is tried again after this long. Each failure is logged.
+_RETRY_SECONDS = 2.0
 
 
 class Registry:
-    """To be used from the event loop only."""
+    """Finds and loads models by name and version. Use it only from the event loop."""
 
     def __init__(
-        self, database: Database, settings: Settings, changes: Changes | None = None
+        self, database: Database, settings: Settings, changes: ChangeTokens | None = None
     ) -> None:
         self._changes = changes
-        self._marks: dict[str, bytes] = {}
+        self._tokens: dict[str, bytes] = {}
         self._database = database
         self._query = DatabaseReader(database)
         self.cache = Cache(settings)
@@ -45,72 +46,87 @@ class Registry:
         self._last_served: dict[str, int] = {}
         self._retry_at: dict[str, float] = {}
         self._loading: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._trusted_until = 0.0
+        self._lease_ends_at = 0.0
         self._polled = asyncio.Event()
 
     async def get(self, name: str, version: int | None = None) -> Entry:
-        """The version `version`, or by default the serving one."""
-        if (late := time.monotonic() - self._trusted_until) > 0 and late < LEASE_SECONDS:
+        """Return the entry of `version`, by default the serving one, and load it if necessary.
+
+        If the serving version cannot be loaded, the version that served before it is returned,
+        provided that it is still cached.
+        """
+        # If the lease has just expired, wait briefly for the next poll. If it expired long ago, the
+        # database is unreachable, and waiting would only slow every call.
+        late = time.monotonic() - self._lease_ends_at
+        if 0 < late < LEASE_SECONDS:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._polled.wait(), LEASE_SECONDS - late)
         if self._changes and name in self._heads:
-            await self._catch_up(name, self._changes.mark(name))
+            await self._catch_up(name, self._changes.token(name))
         if entry := self._cached(name, version):
             return entry
         async with self._loading.setdefault(name, asyncio.Lock()):
             if entry := self._cached(name, version):
                 return entry
-            stand_in = self._stand_in(name) if version is None else None
-            if stand_in and time.monotonic() < self._retry_at.get(name, 0):
-                return stand_in
+            fallback = self._fallback(name) if version is None else None
+            if fallback and time.monotonic() < self._retry_at.get(name, 0):
+                return fallback
             try:
                 return await self._load(name, version)
             except (Unavailable, Damaged) as error:
-                if stand_in is None or stand_in is not self._stand_in(name):
+                if fallback is None or fallback is not self._fallback(name):
                     raise
-                log.error("model=%s goes on with its last version: %s", name, error)
+                log.error("model=%s keeps serving its previous version: %s", name, error)
                 self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
-                return stand_in
+                return fallback
 
     def changed(self, head: Head, loaded: Loaded | None = None) -> None:
-        """Take in a change that this process has made, and the version that came of it."""
-        self._note(head)
+        """Record a change that this process has made to a model, and tell the other API processes.
+
+        `loaded` is the version that the change made, if it is at hand. It is added to the cache.
+        """
+        self._update_head(head)
         if self._changes:
             self._changes.announce(head.name)
         if loaded is not None:
-            self._keep(head, loaded)
+            self._add_to_cache(head, loaded)
 
-    async def keep_fresh(self) -> None:
+    async def poll_forever(self) -> None:
+        """Poll the database for the heads of the loaded models, until cancelled."""
         while True:
             started = time.monotonic()
             self._forget_unused()
             try:
-                # Not in the pool that requests share, where it could wait behind them.
+                # This uses asyncio's threads. In the pool that requests share, the poll could wait
+                # behind them.
                 for head in await asyncio.to_thread(self._read_heads, list(self._heads)):
-                    self._note(head)
-                self._trusted_until = started + LEASE_SECONDS
+                    self._update_head(head)
+                self._lease_ends_at = started + LEASE_SECONDS
             except Unavailable:
-                pass  # GET /ready tells of it.
+                pass  # GET /ready reports the outage.
             except Exception:
                 log.exception("could not read which versions serve")
             self._polled.set()
             self._polled = asyncio.Event()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _note(self, head: Head) -> None:
+    def _update_head(self, head: Head) -> None:
+        """Remember `head`, unless a later revision of it is already known."""
         known = self._heads.get(head.name)
         if known is None or known.revision < head.revision:
             self._heads[head.name] = head
             self._retry_at.pop(head.name, None)
 
-    async def _catch_up(self, name: str, mark: bytes) -> None:
-        if self._marks.get(name) != mark:
+    async def _catch_up(self, name: str, token: bytes) -> None:
+        """Read the head of `name` again if another API process has changed its token."""
+        if self._tokens.get(name) != token:
             with suppress(Unavailable):
                 for head in await self._query(models.heads, [name]):
-                    self._note(head)
-            self._marks[name] = mark
+                    self._update_head(head)
+            self._tokens[name] = token
 
     def _cached(self, name: str, version: int | None) -> Entry | None:
+        """Return the cached entry of a version, or None if it is not cached or may be deleted."""
         head = self._heads.get(name)
         if head is None:
             return None
@@ -123,41 +139,44 @@ class Registry:
             self._last_served[name] = entry.loaded.row.version
         return entry
 
-    def _stand_in(self, name: str) -> Entry | None:
-        """What answers for a serving version that cannot be loaded: the one that served before."""
+    def _fallback(self, name: str) -> Entry | None:
+        """Return the version that served last, to answer for one that cannot be loaded."""
         return self._cached(name, self._last_served[name]) if name in self._last_served else None
 
     async def _load(self, name: str, version: int | None) -> Entry:
         while True:
             head = await self._query(models.find, name)
-            self._note(head)
+            self._update_head(head)
             if entry := self._cached(name, version):
                 return entry
             near = next((entry.loaded for key, entry in self.cache if key[0] == name), None)
             try:
                 loaded = await anyio.to_thread.run_sync(self._read_version, head, version, near)
             except NotFound:
-                if version is None:  # It was replaced and deleted between the two readings.
+                # The serving version was replaced and deleted between the two reads.
+                if version is None:
                     continue
                 raise
-            return self._keep(head, loaded)
+            return self._add_to_cache(head, loaded)
 
-    def _keep(self, head: Head, loaded: Loaded) -> Entry:
+    def _add_to_cache(self, head: Head, loaded: Loaded) -> Entry:
+        """Add a version to the cache. If it is the serving one, drop the one that served before."""
         name, version = head.name, loaded.row.version
         if version == head.serving:
-            # Or one optimizer's loop would fill the cache with versions that no one asks for again.
+            # An optimisation loop would otherwise fill the cache with superseded versions.
             self.cache.drop((name, self._last_served.get(name)))
             self._last_served[name] = version
         return self.cache.add(loaded, head.deletions)
 
     def _forget_unused(self) -> None:
+        """Drop versions that may have been deleted, and stop polling for uncached models."""
         for key, entry in list(self.cache):
             head = self._heads[key[0]]
             if key[1] != head.serving and entry.deletions != head.deletions:
                 self.cache.drop(key)
         for name in self._heads.keys() - {key[0] for key, _ in self.cache} - set(self._loading):
             del self._heads[name]
-            self._marks.pop(name, None)
+            self._tokens.pop(name, None)
             self._last_served.pop(name, None)
             self._retry_at.pop(name, None)
 
@@ -168,5 +187,6 @@ class Registry:
             return models.heads(connection, names)
 
     def _read_version(self, head: Head, version: int | None, near: Loaded | None) -> Loaded:
+        """Load a version from the database, reusing any parts that it shares with `near`."""
         with self._database.read() as connection:
             return versions.load(connection, versions.find(connection, head, version), near=near)

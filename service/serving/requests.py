@@ -1,4 +1,4 @@
-"""The fields of a request for predictions, draws or suggestions."""
+"""The schemas of requests for predictions, draws and suggestions."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from service.storage.models import LARGEST_VERSION
 VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
-_MOST_QUANTILES = 1_000
+_MAX_QUANTILES = 1_000
 
 
 class AtPoints(Record):
@@ -20,17 +20,21 @@ class AtPoints(Record):
 
 
 class PredictionOptions(Record):
-    precision: Precision = Field("float32", description="The network's; answers are float64.")
-    out_of_domain: OutOfDomain = Field("flag", description="For points out of bounds.")
+    precision: Precision = Field(
+        "float32", description="The precision in which the network runs. Answers are float64."
+    )
+    out_of_domain: OutOfDomain = Field(
+        "flag", description="Whether to flag or refuse points outside the bounds."
+    )
 
 
 class PredictRequest(PredictionOptions, AtPoints):
-    version: VersionNumber | None = Field(None, description="By default the serving one.")
-    variance: bool = Field(True, description="False gives the mean alone, at its own cost.")
+    version: VersionNumber | None = Field(None, description="By default the serving version.")
+    variance: bool = Field(True, description="False computes only the mean, which is quicker.")
     gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
     covariance: bool = Field(False, description="Add the joint latent `covariance`.")
     quantile: tuple[Probability, ...] = Field(
-        (), max_length=_MOST_QUANTILES, description="Add the latent `quantiles` of these."
+        (), max_length=_MAX_QUANTILES, description="Add latent `quantiles` at these probabilities."
     )
 
     @field_validator("quantile", mode="before")
@@ -41,11 +45,12 @@ class PredictRequest(PredictionOptions, AtPoints):
 
 class SampleRequest(AtPoints):
     version: VersionNumber | None = None
-    # Its limit is checked with the call's others, which are `too_large` rather than invalid.
+    # The maximum is only documented here. It is checked with the call's other limits, so that
+    # exceeding it gives `too_large` and not `invalid_input`.
     count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.DRAWS})
     seed: StrictInt = Field(0, ge=0, lt=2**63)
 
 
 class SuggestRequest(Wish):
     model: str
-    version: VersionNumber | None = Field(None, description="By default the serving one.")
+    version: VersionNumber | None = Field(None, description="By default the serving version.")

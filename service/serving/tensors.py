@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's tensors: as JSON, or as raw bytes after it."""
+"""Reads and writes the Open Inference Protocol's tensors, as JSON or as raw bytes after it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,11 +20,13 @@ Floats: TypeAlias = NDArray[np.float64]
 INPUT = "x"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
-_MOST_DIMENSIONS = 8  # More than any batch has, and a bound on the product of a shape.
+_MAX_DIMENSIONS = 8  # No real batch has more dimensions, and this bounds the product of a shape.
 _TYPES = {"FP64": "<f8", "FP32": "<f4", "FP16": "<f2", "INT64": "<i8", "INT32": "<i4"}
 
 
 class _Message(Record):
+    """A message of the protocol, in which a null field counts as absent."""
+
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, value: Any) -> Any:
@@ -34,7 +36,7 @@ class _Message(Record):
 
 
 class _Parameters(_Message):
-    """The protocol lets a client send any, and each server heed those that it knows."""
+    """A `parameters` object. Unknown ones are ignored, since the protocol lets clients send any."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -57,17 +59,17 @@ class OutputParameters(_Parameters):
 class RequestParameters(PredictionOptions, _Parameters):
     binary_data_output: bool = False
     levels: Levels | None = Field(
-        None, description="Levels that are numbers go by value by default."
+        None, description="Whether numeric levels are given by `value`, the default, or by `index`."
     )
 
 
 class InputTensor(_Message):
     name: Literal["x"]
     shape: list[Annotated[StrictInt, Field(ge=0, le=limits.POINTS)]] = Field(
-        max_length=_MOST_DIMENSIONS
+        max_length=_MAX_DIMENSIONS
     )
     datatype: Literal["FP64", "FP32", "FP16", "INT64", "INT32"]
-    data: Any = Field(None, description="Flat or nested.")
+    data: Any = Field(None, description="The values, as a flat or a nested list.")
     parameters: InputParameters = InputParameters.parse({}, "")
 
 
@@ -78,13 +80,15 @@ class RequestedOutput(_Message):
 
 class InferRequest(_Message):
     id: str | None = None
-    model_name: str | None = Field(None, description="KServe's client sends this. The path counts.")
+    model_name: str | None = Field(
+        None, description="Ignored in favour of the path. KServe's client sends it."
+    )
     inputs: list[InputTensor] = Field(min_length=1, max_length=1)
     outputs: tuple[RequestedOutput, ...] = ()
     parameters: RequestParameters = RequestParameters.parse({}, "")
 
     def binary_by_output(self, *, default: Sequence[str], known: Sequence[str]) -> dict[str, bool]:
-        """The outputs to give, and for each whether as raw bytes."""
+        """Map each output that is to be returned to whether it is sent as raw bytes."""
         stated = {output.name: output.parameters.binary_data for output in self.outputs}
         for name in stated:
             if name not in known:
@@ -96,7 +100,7 @@ class InferRequest(_Message):
 
 
 def parse(content: bytes, header_length: str | None) -> tuple[InferRequest, memoryview]:
-    """A request, and the raw bytes that follow its JSON."""
+    """Split a body into its parsed JSON request and the raw bytes that follow that."""
     try:
         split = len(content) if header_length is None else int(header_length)
     except ValueError:
@@ -125,26 +129,31 @@ def decode(tensor: InputTensor, raw: memoryview) -> Floats:
             f"JSON, for values of {dtype.itemsize} bytes"
         )
     values = floats(tensor.data if size is None else np.frombuffer(raw, dtype), "inputs[0].data")
-    nested_otherwise = values.ndim > 1 and list(values.shape) != tensor.shape
-    if values.size != math.prod(tensor.shape) or nested_otherwise:
+    nested_wrongly = values.ndim > 1 and list(values.shape) != tensor.shape
+    if values.size != math.prod(tensor.shape) or nested_wrongly:
         raise InvalidInput(
             f"inputs[0].shape: is {tensor.shape}, but the data's is {list(values.shape)}"
         )
     if 0 in tensor.shape[:-2] + tensor.shape[-1:] and len(tensor.shape) > 1:
-        raise InvalidInput(f"inputs[0].shape: only the points may number 0, got {tensor.shape}")
+        raise InvalidInput(
+            f"inputs[0].shape: only the number of points may be 0, got {tensor.shape}"
+        )
     return values.reshape(tensor.shape)
 
 
 def encode(
     arrays: Mapping[str, NDArray[Any]], binary: Mapping[str, bool]
 ) -> tuple[list[dict[str, Any]], list[bytes]]:
-    """The outputs named in `binary`, and the raw bytes that follow their JSON."""
+    """Return the JSON of the outputs named in `binary`, and the raw bytes that follow it.
+
+    `binary` says for each output whether it is sent as raw bytes.
+    """
     outputs: list[dict[str, Any]] = []
     raw = []
     for name, as_bytes in binary.items():
-        flags = arrays[name].dtype == np.bool_
-        values = arrays[name].astype("?" if flags else "<f8", copy=False)
-        output = {"name": name, "datatype": "BOOL" if flags else "FP64", "shape": values.shape}
+        is_boolean = arrays[name].dtype == np.bool_
+        values = arrays[name].astype("?" if is_boolean else "<f8", copy=False)
+        output = {"name": name, "datatype": "BOOL" if is_boolean else "FP64", "shape": values.shape}
         if as_bytes:
             raw.append(values.tobytes())
             outputs.append({**output, "parameters": {"binary_data_size": values.nbytes}})

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol, for the clients of Triton, KServe and MLServer."""
+"""The routes of the Open Inference Protocol, for clients of Triton, KServe and MLServer."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from service.api.context import Context
 from service.api.routes import probes
 from service.api.routing import ModelName, VersionInPath, new_router
 from service.serving import tensors
-from service.serving.calls import ALWAYS
+from service.serving.calls import DEFAULT_OUTPUTS
 from service.storage import versions
 
 router = new_router("open inference protocol", strict=False)
@@ -29,6 +29,7 @@ router.get("/v2/health/ready")(probes.ready)
 
 @router.get("/v2")
 async def server_metadata(request: Request) -> dict[str, Any]:
+    """Return the server's name, version and protocol extensions."""
     return {
         "name": request.app.title,
         "version": request.app.version,
@@ -38,7 +39,11 @@ async def server_metadata(request: Request) -> dict[str, Any]:
 
 @router.get(_MODEL)
 async def model_metadata(request: Request, name: ModelName) -> dict[str, Any]:
-    """In `x`, a column takes one of its `levels` if all are numbers, and else a level's index."""
+    """Describe the serving version's input and output tensors.
+
+    A categorical column of `x` takes one of its `levels` if all of them are numbers, and otherwise
+    the index of a level.
+    """
     return await _metadata(request, name, None)
 
 
@@ -46,11 +51,13 @@ async def model_metadata(request: Request, name: ModelName) -> dict[str, Any]:
 async def version_metadata(
     request: Request, name: ModelName, version: VersionInPath
 ) -> dict[str, Any]:
+    """Describe one version's input and output tensors."""
     return await _metadata(request, name, version)
 
 
 @router.get(_MODEL + "/ready")
 async def model_ready(request: Request, name: ModelName) -> dict[str, Any]:
+    """Load the serving version, and report that it is ready."""
     await Context.of(request).registry.get(name)
     return {"name": name, "ready": True}
 
@@ -59,18 +66,20 @@ async def model_ready(request: Request, name: ModelName) -> dict[str, Any]:
 async def version_ready(
     request: Request, name: ModelName, version: VersionInPath
 ) -> dict[str, Any]:
+    """Load one version, and report that it is ready."""
     await Context.of(request).registry.get(name, version)
     return {"name": name, "ready": True}
 
 
 @router.post(INFER_ROUTE, openapi_extra=_INFER)
 async def model_infer(request: Request, name: ModelName) -> Response:
-    """Predict. The gradients and `covariance` are further outputs, given when asked for by name."""
+    """Predict with the serving version. Gradients and `covariance` must be asked for by name."""
     return await _infer(request, name, None)
 
 
 @router.post(_VERSION + "/infer", openapi_extra=_INFER)
 async def version_infer(request: Request, name: ModelName, version: VersionInPath) -> Response:
+    """Predict with one version."""
     return await _infer(request, name, version)
 
 
@@ -86,15 +95,16 @@ async def _metadata(request: Request, name: str, version: int | None) -> dict[st
         "platform": "onnxruntime_onnx",
         "inputs": [{"name": tensors.INPUT, "datatype": "FP64", "shape": [-1, len(model.inputs)]}],
         "outputs": [
-            {"name": output, **(flags if output == "in_domain" else numeric)} for output in ALWAYS
+            {"name": output, **(flags if output == "in_domain" else numeric)}
+            for output in DEFAULT_OUTPUTS
         ],
         "columns": [item.model_dump(mode="json") for item in model.inputs.items],
     }
 
 
 async def _infer(request: Request, name: str, version: int | None) -> Response:
-    pieces = await bodies.read(request)
+    chunks = await bodies.read(request)
     length = request.headers.get(tensors.HEADER_LENGTH)
     return await answering.respond(
-        request, "infer", pieces, name=name, version=version, header_length=length
+        request, "infer", chunks, name=name, version=version, header_length=length
     )

@@ -1,4 +1,4 @@
-"""Describing, choosing, deleting, downloading and uploading versions."""
+"""The routes that describe, serve, delete, download and upload a model's versions."""
 
 import json
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ router = new_router("models")
 async def list_models(
     request: Request, limit: Limit = PAGE_ROWS, after: Name | None = None
 ) -> ModelPage:
-    """Models, by name."""
+    """List the models, sorted by name."""
 
     def read(connection: sa.Connection) -> ModelPage:
         heads = models.page(connection, after=after, limit=limit + 1)
@@ -68,7 +68,7 @@ async def list_models(
 async def read_model(
     request: Request, name: ModelName, version: VersionInQuery = None
 ) -> ModelAnswer:
-    """A model's inputs, outputs, bounds, fidelity and versions."""
+    """Describe a model: its inputs, outputs, bounds, fidelity and versions."""
     return await Context.of(request).query(
         lambda connection: _describe(connection, models.find(connection, name), version)
     )
@@ -78,7 +78,7 @@ async def read_model(
 async def list_versions(
     request: Request, name: ModelName, limit: Limit = PAGE_ROWS, after: VersionInQuery = None
 ) -> VersionPage:
-    """Where each version came from, newest first."""
+    """List a model's versions, newest first, each with its origin and its parent."""
     context = Context.of(request)
     await context.query(models.find, name)
     found = await context.query(versions.page, name, after=after, limit=limit + 1)
@@ -88,25 +88,26 @@ async def list_versions(
 
 @router.get("/models/{name}/rows", response_model=RowsAnswer)
 async def list_rows(request: Request, name: ModelName, version: VersionInQuery = None) -> Response:
-    """Every row that the model keeps, with the id by which it can be forgotten."""
+    """List every row that the model keeps, with the id by which it can be forgotten."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
 
     def listed() -> bytes:
         return to_json({"model": name, "version": loaded.row.version, **loaded.model.rows()})
 
-    return Response(await context.lanes.in_thread(listed), media_type="application/json")
+    return Response(await context.limiters.in_thread(listed), media_type="application/json")
 
 
 @router.put(
     "/models/{name}/serving", openapi_extra=openapi.json_body(ServingRequest, back={"version": 1})
 )
 async def serve_version(request: Request, name: ModelName) -> ModelAnswer:
-    """Roll back or forward. A re-distillation under way is cancelled, so it cannot undo this."""
+    """Serve another version. A running re-distillation is cancelled, so it cannot undo this."""
     context = Context.of(request)
-    asked, _ = await read_json(request, ServingRequest)
-    await context.registry.get(name, asked.version)  # One that cannot be loaded must not serve.
-    head = await run_in_threadpool(context.catalog.serve, name, asked.version)
+    body, _ = await read_json(request, ServingRequest)
+    # A version that cannot be loaded must not serve, so it is loaded first.
+    await context.registry.get(name, body.version)
+    head = await run_in_threadpool(context.catalog.serve, name, body.version)
     context.registry.changed(head)
     return await context.query(_describe, head)
 
@@ -121,14 +122,15 @@ async def download_onnx(
     levels: Levels | None = None,
     version: VersionInQuery = None,
 ) -> Response:
-    """One self-contained ONNX file, observations included.
+    """Download a version, with its observations, as one self-contained ONNX file.
 
-    Levels that are all numbers go by value, unless `levels` is `index`.
+    A categorical input whose levels are all numbers takes the level itself, unless `levels` is
+    `index`.
     """
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     export = partial(loaded.model.onnx_file, graph, precision, dtype, levels)
-    content, warnings = await context.lanes.in_thread(export)
+    content, warnings = await context.limiters.in_thread(export)
     return attachment(content, loaded.row, f"{graph}.onnx", warnings)
 
 
@@ -140,11 +142,14 @@ async def download_c(
     levels: Levels | None = None,
     version: VersionInQuery = None,
 ) -> Response:
-    """One C99 file, observations included. Its functions start with the model's name."""
+    """Download a version, with its observations, as one C99 file.
+
+    The names of its functions start with the model's name.
+    """
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     export = partial(loaded.model.c_file, name, precision, levels)
-    content, warnings = await context.lanes.in_thread(export)
+    content, warnings = await context.limiters.in_thread(export)
     return attachment(content, loaded.row, "c", warnings)
 
 
@@ -152,10 +157,12 @@ async def download_c(
 async def download_file(
     request: Request, name: ModelName, version: VersionInQuery = None
 ) -> Response:
-    """The file that `distill.load` opens."""
+    """Download the model file, which `distill.load` opens."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
-    return attachment(await context.lanes.in_thread(loaded.model.to_bytes), loaded.row, "distill")
+    return attachment(
+        await context.limiters.in_thread(loaded.model.to_bytes), loaded.row, "distill"
+    )
 
 
 @router.post(
@@ -170,7 +177,7 @@ async def upload_file(
     activate: Annotated[bool, Query(description="Whether the new version is to serve.")] = True,
     replace: Annotated[bool, Query(description=REPLACE)] = False,
 ) -> ModelAnswer:
-    """Add a model file as a new version. It is the whole body, or the `file` of a form."""
+    """Add a model file as a new version. Send it as the whole body, or as the `file` of a form."""
     context = Context.of(request)
     async with bodies.upload(request) as upload:
         if upload.form is not None and (others := list(bodies.text_fields(upload.form))):
@@ -180,7 +187,7 @@ async def upload_file(
             model = HostedModel.from_upload(upload.read())
             return context.catalog.upload(name, model, activate=activate, replace=replace)
 
-        head, row = await anyio.to_thread.run_sync(store, limiter=context.lanes.large_uploads)
+        head, row = await anyio.to_thread.run_sync(store, limiter=context.limiters.large_uploads)
     context.registry.changed(head)
     response.headers["Location"] = location(request, f"/models/{name}?version={row.version}")
     return await context.query(_describe, head, row.version)
@@ -195,13 +202,17 @@ async def delete_version(request: Request, name: ModelName, version: VersionInPa
 
 @router.delete("/models/{name}", status_code=204)
 async def delete_model(request: Request, name: ModelName) -> None:
-    """Erase every version and the jobs' data, and cancel those jobs. No number is used again."""
+    """Erase every version of a model and its jobs' data, and cancel those jobs.
+
+    The numbers of its versions are never used again.
+    """
     context = Context.of(request)
     if head := await run_in_threadpool(context.catalog.delete_model, name):
         context.registry.changed(head)
 
 
 def _describe(connection: sa.Connection, head: Head, version: int | None = None) -> ModelAnswer:
+    """Describe `version`, or else the serving version, or the newest if none is serving."""
     numbers = versions.numbers(connection, head.name)
     chosen = version or head.serving
     row = versions.find(connection, head, chosen or max(numbers, default=head.last_version))
@@ -212,11 +223,13 @@ def _describe(connection: sa.Connection, head: Head, version: int | None = None)
 def attachment(
     content: bytes, row: Version, extension: str, warnings: Sequence[str] = ()
 ) -> Response:
+    """Return a response that downloads `content` as a file named after the version `row`."""
     headers = {
-        # A stored name has no character that means anything in a header or a path.
+        # A model's name needs no escaping, since it has no special characters.
         "Content-Disposition": f'attachment; filename="{row.model}-v{row.version}.{extension}"',
         "Model-Version": str(row.version),
     }
     if warnings:
-        headers["Model-Warnings"] = json.dumps(warnings)  # ASCII, unlike orjson's.
+        # A header must be ASCII, which `json` guarantees and orjson does not.
+        headers["Model-Warnings"] = json.dumps(warnings)
     return Response(content, media_type=openapi.OCTETS, headers=headers)

@@ -1,4 +1,4 @@
-"""New observations, and distilling again to take them in."""
+"""The routes that add observations to a model, and that distil it again."""
 
 import asyncio
 from functools import partial
@@ -12,8 +12,9 @@ from starlette.responses import Response
 from distill import limits
 from distill.errors import TooLarge
 from service.api import bodies, openapi
+from service.api.cancellation import cancel_if_abandoned
 from service.api.context import Context
-from service.api.routes.jobs import NO_WORKER, accepted, present
+from service.api.routes.jobs import NO_WORKER, describe_job, describe_queued_job
 from service.api.routing import ModelName, new_router, read_json
 from service.api.schemas import (
     JobAnswer,
@@ -22,125 +23,142 @@ from service.api.schemas import (
     ObserveRequest,
     RedistillRequest,
 )
-from service.api.waiting import attended
 from service.documents import parse_object
 from service.storage import blobs
 from service.storage.idempotency import Key
 
 router = new_router("observations")
 
-# Only a model with a shared kernel can take more, and it can take them in several calls.
-_MOST_VALUES = limits.PENDING_OBSERVATIONS * (limits.INPUTS + 2 * limits.SEPARATE_OUTPUTS)
+# A body may hold this many values. Only a model with a shared kernel can use more, and it can be
+# sent them in several requests.
+_MAX_VALUES = limits.PENDING_OBSERVATIONS * (limits.INPUTS + 2 * limits.SEPARATE_OUTPUTS)
 
 
-def _documentation() -> dict[str, Any]:
+def _openapi_extra() -> dict[str, Any]:
     example = {**openapi.POINTS_EXAMPLE, "y": [0.18, 0.77]}
-    extra = openapi.json_body(ObserveRequest, keyed=True, measured=example)
+    extra = openapi.json_body(ObserveRequest, idempotent=True, measured=example)
     return openapi.or_form(extra, ObserveForm)
 
 
-@router.post("/observe", openapi_extra=_documentation())
+@router.post("/observe", openapi_extra=_openapi_extra())
 async def observe(request: Request) -> ObserveAnswer:
-    """Serve a new version that has seen these measurements. It is stored before the answer.
+    """Condition a model on new measurements, and serve the result as a new version.
 
-    They come as JSON, or as a form whose `file` is a table with the model's names for its columns.
+    The version is stored before the response is sent. The measurements come as JSON, or as a form
+    whose `file` is a table with the model's input and output names as its columns.
     """
-    context, notes = Context.of(request), list[str]()
+    context = Context.of(request)
+    table_warnings: list[str] = []
     if bodies.is_form(request):
-        asked, key, notes = await _read_table(request)
+        body, key, table_warnings = await _read_table(request)
     else:
-        asked, content = await read_json(request, ObserveRequest, _count_first)
+        body, content = await read_json(request, ObserveRequest, _require_few_values)
         key = bodies.idempotency_key(request, "observe", content)
-    # The database orders observers. This only keeps those of one process from taking a thread each.
-    async with context.observing.setdefault(asked.model, asyncio.Lock()):
-        near = (await context.registry.get(asked.model)).loaded
+    # The database already serialises observations of one model. This lock only keeps the waiting
+    # requests of one process from taking a thread each.
+    async with context.observing.setdefault(body.model, asyncio.Lock()):
+        serving = (await context.registry.get(body.model)).loaded
         observed = await run_in_threadpool(
             context.catalog.observe,
-            near,
-            asked.x,
-            asked.y,
-            asked.noise_variance,
-            asked.base_version,
+            serving,
+            body.x,
+            body.y,
+            body.noise_variance,
+            body.base_version,
             key,
-            repeats=asked.repeats,
+            repeats=body.repeats,
         )
         context.registry.changed(observed.head, observed.loaded)
     row, receipt = observed.row, observed.receipt
-    job = observed.redistillation and await present(context, observed.redistillation)
+    job = observed.redistillation and await describe_job(context, observed.redistillation)
+    warnings = [*table_warnings, *receipt["warnings"]]
+    if job:
+        warnings += _drift_warnings(job, row.stale)
     return ObserveAnswer(
         model=row.model,
         version=row.version,
         observations_since_fit=row.observations_since_fit,
         stale=row.stale,
         ids=receipt["ids"],
-        skipped=receipt.get("skipped", 0),  # An answer that release 2 stored has none.
+        # A retry may be answered from a receipt that an earlier release stored without this.
+        skipped=receipt.get("skipped", 0),
         surprise=receipt["surprise"],
         redistillation=job,
-        warnings=[*notes, *receipt["warnings"], *(_drift_warnings(job, row.stale) if job else [])],
+        warnings=warnings,
     )
 
 
 @router.post(
     "/models/{name}/redistill",
     status_code=202,
-    openapi_extra=openapi.json_body(RedistillRequest, keyed=True, refit={"refit": True}),
+    openapi_extra=openapi.json_body(RedistillRequest, idempotent=True, refit={"refit": True}),
 )
 async def redistill(request: Request, response: Response, name: ModelName) -> JobAnswer:
-    """Queue a warm distillation of the serving version, with all that it has observed."""
+    """Queue a job that distils the serving version again, with all that it has observed."""
     context = Context.of(request)
-    asked, content = await read_json(request, RedistillRequest)
-    options = asked.options.model_dump(mode="json", exclude_unset=True) if asked.options else {}
+    body, content = await read_json(request, RedistillRequest)
+    options = body.options.model_dump(mode="json", exclude_unset=True) if body.options else {}
     model = (await context.registry.get(name)).loaded.model
-    order: dict[str, Any] = {"refit": asked.refit, "bounds": asked.bounds}
-    order |= {"forget": asked.forget or (), "confirm": asked.confirm or ()}
-    check = partial(model.require_redistillable, **order, options=options | {"method": "fkl"})
-    await context.lanes.in_thread(check)  # Raises what the job would.
+    arguments: dict[str, Any] = {"refit": body.refit, "bounds": body.bounds}
+    arguments |= {"forget": body.forget or (), "confirm": body.confirm or ()}
+    check = partial(model.require_redistillable, **arguments, options=options | {"method": "fkl"})
+    await context.limiters.in_thread(check)  # A request that the job would fail on is refused here.
     key = bodies.idempotency_key(request, "redistill", content)
     job = await run_in_threadpool(
-        context.catalog.request_redistillation, name, key, **order, options=options
+        context.catalog.request_redistillation, name, key, **arguments, options=options
     )
-    return await accepted(request, job, response)
+    return await describe_queued_job(request, job, response)
 
 
 async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str]]:
-    """Have a helper read the form's table. Gives the request, its key and the table's warnings."""
+    """Have a helper process parse the table in a form.
+
+    Returns the equivalent JSON request, the idempotency key, and the warnings about the table.
+    """
     context = Context.of(request)
     async with bodies.upload(request) as upload:
         assert upload.form is not None
         form = ObserveForm.parse(bodies.given_fields(upload.form, ObserveForm.REPEATABLE), "")
         key = await run_in_threadpool(bodies.idempotency_key, request, "observe", upload)
         model = (await context.registry.get(form.model)).loaded.model
-        file = await context.lanes.in_thread(model.to_bytes)
-        own = form.model_dump(include={"model", "repeats", "base_version"})
-        choices = form.model_dump(exclude=set(own))
-        order = {"model_bytes": len(file), "filename": upload.filename, "choices": choices}
+        file = await context.limiters.in_thread(model.to_bytes)
+        common = form.model_dump(include={"model", "repeats", "base_version"})
+        choices = form.model_dump(exclude=set(common))
+        arguments = {"model_bytes": len(file), "filename": upload.filename, "choices": choices}
         content = chain([file], blobs.pieces(upload.file))
-        async with attended(request):
-            lane = context.lanes.large_uploads
-            read = parse_object((await context.helpers.ask_any("results", order, content, lane))[1])
-    notes = read.pop("warnings")
-    return ObserveRequest(**own, **read), key, notes
+        async with cancel_if_abandoned(request):
+            _, answer = await context.helpers.ask_any(
+                "results", arguments, content, context.limiters.large_uploads
+            )
+    parsed = parse_object(answer)
+    warnings = parsed.pop("warnings")
+    return ObserveRequest(**common, **parsed), key, warnings
 
 
-def _count_first(pieces: list[bytes]) -> None:
-    """Refuse a huge body unparsed. A name or a level may have a comma too, so it allows twice."""
-    if sum(piece.count(b",") for piece in pieces) > 2 * _MOST_VALUES:
+def _require_few_values(chunks: list[bytes]) -> None:
+    """Refuse a body with too many values before it is parsed, by counting its commas.
+
+    A name or a level may contain a comma too, so twice the limit is allowed.
+    """
+    if sum(chunk.count(b",") for chunk in chunks) > 2 * _MAX_VALUES:
         raise TooLarge(
-            f"the body holds more than {_MOST_VALUES:,} values, which is the limit. Send fewer "
+            f"the body holds more than {_MAX_VALUES:,} values, which is the limit. Send fewer "
             "observations at a time, or distil them as a dataset",
             code="too_many_observations",
         )
 
 
 def _drift_warnings(job: JobAnswer, stale: bool) -> list[str]:
-    drifting = "answers may drift from the teacher's until the model is distilled again"
-    if not stale:
-        drifting = "the kernel may not suit the new rows until the model is refitted"
+    """Return a warning if `job`, which should distil the model again, is not going to."""
+    if stale:
+        risk = "answers may drift from the teacher's until the model is distilled again"
+    else:
+        risk = "the kernel may not suit the new rows until the model is refitted"
     if NO_WORKER in job.warnings:
-        return [f"{drifting}: {NO_WORKER}"]
+        return [f"{risk}: {NO_WORKER}"]
     if job.state in ("failed", "cancelled"):
         return [
-            f"{drifting}, and job {job.id} did not do that ({job.error or 'it was cancelled'}). "
+            f"{risk}, and job {job.id} did not do that ({job.error or 'it was cancelled'}). "
             f"It is tried again after more observations, or by POST /models/{job.name}/redistill"
         ]
     return []

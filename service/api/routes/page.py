@@ -11,11 +11,11 @@ from starlette.responses import Response
 from distill.errors import InvalidInput
 from distill.hosting import TableChoices, trust_in
 from service.api import bodies
+from service.api.cancellation import cancel_if_abandoned
 from service.api.context import Context
 from service.api.routes.models import attachment, list_models
 from service.api.routing import PAGE_ROWS, Limit, ModelName, StrictRoute, VersionInQuery
 from service.api.schemas import ModelAnswer
-from service.api.waiting import attended
 from service.documents import parse_json, to_json
 from service.jobs.submission import Name
 from service.page import assets, report
@@ -39,24 +39,24 @@ async def static_file(request: Request) -> Response:
 
 
 for _path in assets.BY_PATH:
-    # Not strict, since a link to the page may pick up a query on its way.
+    # These routes ignore unknown query parameters, since a shared link may gain some.
     router.add_api_route(_path, static_file, route_class_override=APIRoute)
 
 
 @router.post("/page/columns")
 async def read_columns(request: Request) -> Response:
-    """How POST /distill would read a form's `file`, given the same choices of columns."""
+    """Preview how POST /distill would read a form's `file` with the same choices of columns."""
     context = Context.of(request)
     async with bodies.upload(request) as upload:
         if upload.form is None:
             raise InvalidInput("body: expected a form with a `file`")
         choices = bodies.given_fields(upload.form, TableChoices.REPEATABLE)
         TableChoices.parse(choices, "")
-        order = {"filename": upload.filename, "choices": choices}
+        arguments = {"filename": upload.filename, "choices": choices}
         content = blobs.pieces(upload.file)
-        async with attended(request):
+        async with cancel_if_abandoned(request):
             _, answer = await context.helpers.ask_any(
-                "columns", order, content, context.lanes.large_uploads
+                "columns", arguments, content, context.limiters.large_uploads
             )
     return _json(answer)
 
@@ -65,23 +65,23 @@ async def read_columns(request: Request) -> Response:
 async def list_verdicts(
     request: Request, limit: Limit = PAGE_ROWS, after: Name | None = None
 ) -> Response:
-    """GET /models, with each one's verdict in place of its figures."""
+    """List the models as GET /models does, but with each one's verdict instead of its figures."""
     page = await list_models(request, limit, after)
 
     def answer() -> bytes:
-        return to_json({"models": list(map(_judged, page.models)), "next": page.next})
+        return to_json({"models": list(map(_with_verdict, page.models)), "next": page.next})
 
-    return _json(await Context.of(request).lanes.in_thread(answer))
+    return _json(await Context.of(request).limiters.in_thread(answer))
 
 
 @router.get("/page/models/{name}")
 async def read_summary(
     request: Request, name: ModelName, version: VersionInQuery = None
 ) -> Response:
-    """A version's description, verdict and figures."""
+    """Return a version's description, its verdict and the tables of its report."""
     context = Context.of(request)
     model = (await context.registry.get(name, version)).loaded.model
-    return _json(await context.lanes.in_thread(lambda: to_json(model.summary())))
+    return _json(await context.limiters.in_thread(lambda: to_json(model.summary())))
 
 
 @router.get("/page/models/{name}/plots")
@@ -92,7 +92,10 @@ async def read_plots(
     output: Annotated[int, Query(ge=0)] = 0,
     through: str | None = None,
 ) -> Response:
-    """Teacher and student side by side. `through` is one point, as a JSON row."""
+    """Return the data that compare one output's teacher and student.
+
+    `through` is the point, as a JSON row, through which the plots are sliced.
+    """
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     if output >= (outputs := len(loaded.model.output_names)):
@@ -110,24 +113,24 @@ async def read_plots(
 async def download_report(
     request: Request, name: ModelName, version: VersionInQuery = None
 ) -> Response:
-    """The file that `gp-distill train --report` writes."""
+    """Download the HTML report that `gp-distill train --report` writes."""
     context = Context.of(request)
     loaded = (await context.registry.get(name, version)).loaded
     outputs = range(len(loaded.model.output_names))
     plotted = [await _plots(request, loaded, output) for output in outputs]
     title = f"{name}, version {loaded.row.version}"
-    text = await context.lanes.in_thread(partial(report.render, loaded.model, title, plotted))
+    text = await context.limiters.in_thread(partial(report.render, loaded.model, title, plotted))
     return attachment(text.encode(), loaded.row, "html")
 
 
 async def _plots(request: Request, loaded: Loaded, output: int, through: Point = None) -> bytes:
     context = Context.of(request)
-    async with attended(request):
+    async with cancel_if_abandoned(request):
         ask = partial(context.helpers.ask_any, "plots")
         return await context.plotter.plots(ask, loaded, output, through)
 
 
-def _judged(model: ModelAnswer) -> dict[str, Any]:
+def _with_verdict(model: ModelAnswer) -> dict[str, Any]:
     described = model.model_dump()
     shown = {field: described[field] for field in ("name", "serving", "inputs", "outputs")}
     return {**shown, "trust": trust_in(described)}

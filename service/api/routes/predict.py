@@ -1,4 +1,4 @@
-"""Predictions, draws and suggestions. Nothing here touches the database once a model is loaded."""
+"""The routes for predictions, draws and suggestions. A loaded model needs no database."""
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -21,7 +21,7 @@ router = new_router("predictions")
     ),
 )
 async def predict_from_query(request: Request) -> Response:
-    """The mean and the latent variance at each `x`."""
+    """Predict the mean and the latent variance at each `x`."""
     return await answering.respond(request, "query", [request.scope["query_string"]])
 
 
@@ -35,7 +35,7 @@ async def predict_from_query(request: Request) -> Response:
     ),
 )
 async def predict(request: Request) -> Response:
-    """The mean and the latent variance at the points `x`, which may have batch dimensions."""
+    """Predict the mean and the latent variance at the points `x`, which may be batched."""
     require_known_query(request, ())
     return await answering.respond(request, "json", await bodies.read(request))
 
@@ -48,7 +48,7 @@ async def predict(request: Request) -> Response:
     ),
 )
 async def sample(request: Request) -> Response:
-    """Draws of the latent function. Draw i depends only on the version, the seed and i."""
+    """Draw from the latent function. Draw i depends only on the version, the seed and i."""
     return await answering.respond(request, "sample", await bodies.read(request))
 
 
@@ -60,6 +60,6 @@ async def sample(request: Request) -> Response:
     ),
 )
 async def suggest(request: Request) -> Response:
-    """The points to measure next. They depend only on the version and the request."""
+    """Suggest the points to measure next. They depend only on the version and the request."""
     require_known_query(request, ())
     return await answering.respond(request, "suggest", await bodies.read(request))

@@ -1,4 +1,4 @@
-"""Liveness, readiness and metrics."""
+"""The routes for liveness, readiness and metrics."""
 
 from contextlib import suppress
 
@@ -19,22 +19,23 @@ router = new_router("operations")
 
 @router.get("/health")
 async def health() -> Health:
-    """The process answers, whatever the database does."""
+    """Report that the process is alive, whether or not its database answers."""
     return Health()
 
 
 @router.get("/ready")
 async def ready(request: Request) -> Readiness:
-    """The database answers too."""
+    """Report that the process can reach its database. The status is 503 if it cannot."""
     alive = await Context.of(request).probe(workers.count_alive)
     return Readiness(workers=alive, runtime=runtime_name())
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
-    """For Prometheus."""
-    context, stored = Context.of(request), []
+    """Return the metrics in Prometheus's text format."""
+    context = Context.of(request)
+    stored = []
     with suppress(Unavailable):
         stored = await context.probe(read_stored)
-    text = await context.lanes.in_thread(lambda: context.metrics.render(stored))
+    text = await context.limiters.in_thread(lambda: context.metrics.render(stored))
     return Response(text, media_type=CONTENT_TYPE_LATEST)

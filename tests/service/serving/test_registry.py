@@ -1,4 +1,4 @@
-"""A bounded cache, and a database that is damaged."""
+"""The registry's cache stays within its bounds, and a damaged version does not stop serving."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ GRAPH = GraphKey("float32", True, gradient=False)
 
 
 def use(catalog, calls, model=None, graph=None, **settings):
-    """The entry that each name in `calls` gets, and the model that it had then."""
+    """Get each model named in `calls` in turn. Return the entries, and their models at the time."""
     registry = Registry(catalog.database, Settings(**settings))
     for name in sorted(set(calls)):
         catalog.upload(name, model or samples.one_point(), activate=True)
@@ -26,7 +26,7 @@ def use(catalog, calls, model=None, graph=None, **settings):
     async def get(name):
         entry = await registry.get(name)
         if graph:
-            registry.cache.note_run(entry, graph, outside=False)
+            registry.cache.record_graph(entry, graph, outside=False)
         return entry, entry.loaded.model
 
     async def in_turn():

@@ -1,4 +1,4 @@
-"""A call's outline agrees with all of it parsed, or says nothing."""
+"""A scan of a call's body agrees with parsing all of it, or else gives no result."""
 
 import json
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
 from service.serving import calls
-from service.serving.outline import outline
+from service.serving.scanning import scan_body
 
 LAYOUTS = {
     "rows": lambda rows, names: rows,
@@ -19,12 +19,12 @@ LAYOUTS = {
 }
 
 
-def taking(names):
-    """As much of a model as reading points needs."""
+def stub_model(names):
+    """Return a stub of a model with these inputs, which is enough to read points for."""
     return SimpleNamespace(inputs=Inputs(tuple(Input(name=name) for name in names)))
 
 
-def in_pieces(content, size):
+def in_chunks(content, size):
     return [content[start : start + size] for start in range(0, len(content), size)]
 
 
@@ -37,18 +37,22 @@ def in_pieces(content, size):
     size=st.sampled_from([100, 5000, 10**6]),
 )
 def test_json(names, count, layout, order, indent, size):
-    model = taking(names)
+    model = stub_model(names)
     x = LAYOUTS[layout]([[0.25] * len(names)] * count, names)
     fields = {"model": "m", "x": x, "gradient": True, "version": 3}
     content = json.dumps({key: fields[key] for key in order}, indent=indent).encode()
-    known = outline("json", in_pieces(content, size), {})
-    shape = known and known.shape(model)
+    scanned = scan_body("json", in_chunks(content, size), {})
+    shape = scanned and scanned.shape(model)
     if shape is None:
         assert {"b, c", "[d]"} & set(names)
     else:
         x = calls.read("json", content, {}).points(model)
         assert shape == x.reshape(-1, len(names)).shape
-        assert (known.call.model, known.call.version, known.call.graph.gradient) == ("m", 3, True)
+        assert (scanned.call.model, scanned.call.version, scanned.call.graph.gradient) == (
+            "m",
+            3,
+            True,
+        )
 
 
 @given(
@@ -57,7 +61,7 @@ def test_json(names, count, layout, order, indent, size):
     order=st.permutations(range(4)),
 )
 def test_tensors(count, form, order):
-    x, model = np.full((count, 2), 0.25), taking("ab")
+    x, model = np.full((count, 2), 0.25), stub_model("ab")
     data = ("data", (x.ravel() if form == "flat" else x).tolist())
     if form == "binary":
         data = ("parameters", {"binary_data_size": x.nbytes})
@@ -66,5 +70,5 @@ def test_tensors(count, form, order):
     header = json.dumps({"inputs": [tensor], "outputs": [{"name": "covariance"}]}).encode()
     content = header + x.tobytes() * (form == "binary")
     details = {"name": "m", "version": None, "header_length": str(len(header))}
-    known = outline("infer", in_pieces(content, 4000), details)
-    assert (known.shape(model), known.call.joint) == (x.shape, True)
+    scanned = scan_body("infer", in_chunks(content, 4000), details)
+    assert (scanned.shape(model), scanned.call.joint) == (x.shape, True)

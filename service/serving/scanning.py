@@ -1,6 +1,8 @@
-"""What a large call asks for, from its two ends and its commas, without parsing its points.
+"""Estimates the size of a large call without parsing its points.
 
-So a call that is past a limit is refused at once, and any other is queued by its cost.
+The fields other than the points are parsed from the two ends of the body, and the values are
+counted by their commas. So a call that exceeds a limit is refused at once, and any other is queued
+by its cost.
 """
 
 import re
@@ -13,22 +15,32 @@ from distill.hosting import HostedModel
 from service.serving import calls
 from service.serving.calls import Call
 
-_END_BYTES = 2**13  # Room at each end of a body for all its fields but the points.
+_END_BYTES = 2**13  # This much of each end of a body is enough for all fields but the points.
 _BATCHES = re.compile(rb"\[\s*\[\s*[\[{]")
 _DATA_START = re.compile(rb'"data"\s*:\s*(?=\[)')
 _DATA_END = re.compile(rb'\]\s*(?=,\s*"|})')
 
 
 @dataclass(frozen=True)
-class Outline:
-    """A `call` without its points, and the `values` that they hold."""
+class ScannedCall:
+    """What a scan of a body found.
+
+    Attributes:
+        call: the call, parsed with an empty list of points.
+        values: how many values its points hold.
+        batched: whether its points have batch dimensions.
+    """
 
     call: Call
     values: int
     batched: bool = False
 
     def shape(self, model: HostedModel) -> tuple[int, ...] | None:
-        """That of the points, or one of the same cost. None if the outline does not tell."""
+        """Return the shape of the points, or another shape of the same cost, or None if unknown.
+
+        Counting commas fails if a name or a level contains one, and it does not give the size of a
+        batch, on which the cost of a joint covariance depends.
+        """
         inputs = model.inputs
         d = len(inputs)
         if isinstance(self.call, calls.InferenceCall):
@@ -40,10 +52,10 @@ class Outline:
         return self.values // d, d
 
 
-def outline(kind: str, pieces: Sequence[bytes], details: dict[str, Any]) -> Outline | None:
-    """None for a body of an unusual or a faulty form, which only parsing all of it explains."""
+def scan_body(kind: str, chunks: Sequence[bytes], details: dict[str, Any]) -> ScannedCall | None:
+    """Scan the body in `chunks`. Return None if its form is unusual or faulty."""
     head, tail = b"", b""
-    for first, last in zip(pieces, reversed(pieces), strict=True):
+    for first, last in zip(chunks, reversed(chunks), strict=True):
         head, tail = head + first[:_END_BYTES], last[-_END_BYTES:] + tail
         if min(len(head), len(tail)) >= _END_BYTES:
             break
@@ -51,12 +63,13 @@ def outline(kind: str, pieces: Sequence[bytes], details: dict[str, Any]) -> Outl
         if kind != "infer":
             start, end = head.index(b"["), tail.rindex(b"]") + 1
             call = calls.read(kind, head[:start] + b"[]" + tail[end:], details)
-            others = head.count(b",", 0, start) + tail.count(b",", end)
-            values = sum(piece.count(b",") for piece in pieces) - others + 1
-            return Outline(call, values, bool(_BATCHES.match(head, start)))
+            other_commas = head.count(b",", 0, start) + tail.count(b",", end)
+            values = sum(chunk.count(b",") for chunk in chunks) - other_commas + 1
+            return ScannedCall(call=call, values=values, batched=bool(_BATCHES.match(head, start)))
         if (before := _DATA_START.search(head)) and (after := _DATA_END.search(tail)):
             head = head[: before.end()] + b"[]" + tail[after.end() :]
             details = {**details, "header_length": None}
-        return Outline(calls.read(kind, head, details), 0)
+        # A tensor states its own shape, so its values need not be counted.
+        return ScannedCall(call=calls.read(kind, head, details), values=0)
     except (InvalidInput, ValueError):
         return None

@@ -1,4 +1,4 @@
-"""Waiting for work, but no longer than its caller does, its deadline allows or the server runs."""
+"""Cancels a request's work when its caller leaves, its deadline passes or the server stops."""
 
 import asyncio
 import time
@@ -15,8 +15,11 @@ from service.processes.helpers import NOTICE_SECONDS
 
 
 @asynccontextmanager
-async def attended(request: Request) -> AsyncIterator[None]:
-    """Cancel the block, and any helper's work in it, once no one needs it. Read the body first."""
+async def cancel_if_abandoned(request: Request) -> AsyncIterator[None]:
+    """Cancel the block, and any helper process's work in it, once its result is not needed.
+
+    Read the request's body first, since watching for a disconnect consumes the request's messages.
+    """
     context = Context.of(request)
     seconds = context.settings.call_timeout_seconds
     deadline = time.monotonic() + seconds
@@ -33,12 +36,12 @@ async def attended(request: Request) -> AsyncIterator[None]:
             "DISTILL_CALL_TIMEOUT_SECONDS"
         )
 
-    with anyio.CancelScope() as block:
-        watching = asyncio.create_task(reason_to_stop())
-        watching.add_done_callback(lambda _: block.cancel())
+    with anyio.CancelScope() as scope:
+        watcher = asyncio.create_task(reason_to_stop())
+        watcher.add_done_callback(lambda _: scope.cancel())
         try:
             yield
         finally:
-            watching.cancel()
-    if block.cancelled_caught:
-        raise watching.result()
+            watcher.cancel()
+    if scope.cancelled_caught:
+        raise watcher.result()
