@@ -1,6 +1,6 @@
-"""The `gp-distill` command: its subcommands, and each way in which it can end. See docs/cli.md.
+"""The `gp-distill` command: its parser, and the exit status of each error. See docs/cli.md.
 
-Only training imports torch, and only when it starts.
+Only the commands that train import torch, and only once training starts.
 """
 
 import argparse
@@ -16,9 +16,11 @@ from distill.errors import DistillError, InvalidInput, printable
 from service.cli import terminal
 
 FAILED, MISTAKE, UNAVAILABLE, DENIED = 1, 2, 3, 4
-_BY_SIGNAL = 128  # A shell's status for a signal is this plus its number.
-_SIGPIPE = 13  # Which `signal` lacks on Windows.
+_BY_SIGNAL = 128  # A shell reports death by a signal as this plus the signal's number.
+_SIGPIPE = 13  # The `signal` module lacks this constant on Windows.
 
+# These are the error codes of each exit status. Any other error gives MISTAKE if it is an
+# `InvalidInput`, and otherwise FAILED.
 _STATUSES = {
     MISTAKE: (
         "unknown_job",
@@ -31,7 +33,7 @@ _STATUSES = {
         "unreachable",
         "timeout",
         "unexpected_answer",
-        "not_found",  # No such route, so the address has a path too many.
+        "not_found",  # The route does not exist, so the URL probably has an extra path.
         "queue_full",
         "database_unavailable",
         "no_space",
@@ -43,41 +45,46 @@ _STATUSES = {
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that reports a mistake in one line, without the usage text."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(MISTAKE, f"{self.prog}: {printable(message)}; see `{self.prog} --help`\n")
 
 
 def parser() -> argparse.ArgumentParser:
-    # They take a second to load, and Ctrl-C meanwhile must not show a traceback.
+    # These imports take a second. They are made here, inside `main`'s handler, so that Ctrl-C
+    # during them shows no traceback.
     from distill.hosting import runtime_name
     from service.cli import jobs, loop, models, predict, services, train
 
-    whole: argparse.ArgumentParser = _Parser(
+    root: argparse.ArgumentParser = _Parser(
         prog="gp-distill",
         description="Distil a Gaussian process into a neural linear model, and serve it.",
         epilog="Exit status: 0 success, 1 failure, 2 a mistake in the arguments or the files, "
-        "3 the service is away or busy, 4 it refuses the token.",
+        "3 the service is unreachable or busy, 4 it refuses the token.",
     )
     about = f"{version('gp-distill')} (runtime: {runtime_name()})"
-    whole.add_argument("--version", action="version", version=about)
-    commands = whole.add_subparsers(required=True, metavar="COMMAND")
+    root.add_argument("--version", action="version", version=about)
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
     for module in (train, predict, loop, models, services, jobs):
         module.add_commands(commands)
-    return whole
+    return root
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale lacks.
+        # A model's names may have characters that the locale cannot encode.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(sys.argv[1:] if arguments is None else arguments)
         print(end="", flush=True)
     except KeyboardInterrupt:
         return _BY_SIGNAL + signal.SIGINT
     except OSError as error:
-        # Python would try once more at exit to write what is left.
+        # Standard output is redirected, because Python would try to flush it again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has had enough.
+        if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has closed the pipe.
             return _BY_SIGNAL + _SIGPIPE
         terminal.note(f"gp-distill: cannot write the output: {error.strerror}")
         return FAILED
@@ -85,21 +92,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    given: dict[str, Any] = {}
+    """Run the subcommand, and report an expected error as one line and an exit status."""
+    parsed: dict[str, Any] = {}
     try:
-        given = vars(parser().parse_args(arguments or ["--help"]))
-        return given.pop("run")(**given) or 0
+        parsed = vars(parser().parse_args(arguments or ["--help"]))
+        return parsed.pop("run")(**parsed) or 0
     except DistillError as error:
-        refusal = error
+        failure = error
     except MemoryError:
-        refusal = DistillError("ran out of memory; use fewer rows", code="out_of_memory")
+        failure = DistillError("ran out of memory; use fewer rows", code="out_of_memory")
     except OSError as error:
         if error.filename is None:
             raise
-        refusal = DistillError(f"{error.filename}: {error.strerror}", code="file_error")
-    advice = "; set DISTILL_TOKEN to the service's" * (refusal.code == "unauthorized")
-    terminal.note(f"gp-distill: {refusal}{advice}")
-    if given.get("as_json"):
-        terminal.show_json({"error": str(refusal), "code": refusal.code})
-    statuses = (status for status, codes in _STATUSES.items() if refusal.code in codes)
-    return next(statuses, MISTAKE if isinstance(refusal, InvalidInput) else FAILED)
+        failure = DistillError(f"{error.filename}: {error.strerror}", code="file_error")
+    advice = "; set DISTILL_TOKEN to the service's token" if failure.code == "unauthorized" else ""
+    terminal.note(f"gp-distill: {failure}{advice}")
+    if parsed.get("as_json"):
+        terminal.show_json({"error": str(failure), "code": failure.code})
+    statuses = (status for status, codes in _STATUSES.items() if failure.code in codes)
+    return next(statuses, MISTAKE if isinstance(failure, InvalidInput) else FAILED)

@@ -1,4 +1,4 @@
-"""The arguments that several subcommands take, so that each means the same everywhere."""
+"""The arguments that several subcommands share, defined once so that they mean the same in all."""
 
 import argparse
 from collections.abc import Callable
@@ -9,7 +9,10 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def command(commands: Commands, run: Callable[..., int | None]) -> argparse.ArgumentParser:
-    """A subcommand with the name and the docstring of `run`, which may give an exit status."""
+    """Add a subcommand with the name and the docstring of `run`, and return its parser.
+
+    `run` is called with the parsed arguments as keywords, and may return an exit status.
+    """
     parser = commands.add_parser(
         run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
     )
@@ -39,12 +42,27 @@ def add_output(parser: argparse.ArgumentParser, metavar: str) -> None:
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--precision", choices=("float32", "float64"), default="float32", help="the network's"
+        "--precision",
+        choices=("float32", "float64"),
+        default="float32",
+        help="the precision in which the network runs (default: float32)",
     )
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how to read a table of points or of results."""
     parser.add_argument("--decimal", help="the decimal mark, '.' or ','")
-    parser.add_argument("--sheet", help="a workbook's sheet")
+    parser.add_argument("--sheet", help="the sheet of a workbook to read")
     parser.add_argument("--encoding", help="a text file's encoding, such as 'cp1251'")
-    parser.add_argument("--skip-rows", metavar="N", type=int, help="the lines above the table")
+    parser.add_argument(
+        "--skip-rows", metavar="N", type=int, help="how many lines precede the table"
+    )
+    parser.add_argument(
+        "--missing", action="append", metavar="TEXT", help="a value that means missing (repeatable)"
+    )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        metavar="COLUMN",
+        help="a column in which values such as -999 are real (repeatable)",
+    )

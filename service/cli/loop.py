@@ -1,4 +1,4 @@
-"""`gp-distill suggest`, `observe`, `rows` and `redistill`: an optimisation loop from a shell."""
+"""`gp-distill suggest`, `observe`, `rows` and `redistill`, which run an optimisation loop."""
 
 import argparse
 import os
@@ -15,45 +15,43 @@ from service.cli.outputs import require_writable
 from service.documents import parse_json
 
 
-def suggest(model: str, version: int | None, url: str | None, as_json: bool, **wish: Any) -> None:
-    """Say which points to measure next, as CSV on standard output."""
+def suggest(
+    model: str, version: int | None, url: str | None, as_json: bool, **request: Any
+) -> None:
+    """Suggest which points to measure next, as CSV on standard output."""
     loaded = ModelArgument(model, version, url).load()
     for name in ("constraints", "fixed"):
-        wish[name] = _json(wish[name], f"--{name}")
+        request[name] = _parse_json_flag(request[name], f"--{name}")
     for name in ("pending", "candidates"):
-        if wish[name] is not None:
-            points = loaded.read_points(wish[name])
-            wish[name] = loaded.inputs.decode(points.x)
+        if request[name] is not None:
+            points = loaded.read_points(request[name])
+            request[name] = loaded.inputs.decode(points.x)
             for note in points.warnings:
                 terminal.warn(note)
-    found = loaded.suggest(**wish)
+    suggestion = loaded.suggest(**request)
     if as_json:
-        arrays = {name: getattr(found, name) for name in ("mean", "variance", "feasibility")}
-        terminal.show_json({"x": found.x} | {name: one.tolist() for name, one in arrays.items()})
+        arrays = {name: getattr(suggestion, name) for name in ("mean", "variance", "feasibility")}
+        terminal.show_json(
+            {"x": suggestion.x} | {name: one.tolist() for name, one in arrays.items()}
+        )
         return
     moments = [f"{name}_{part}" for name in loaded.output_names for part in ("mean", "variance")]
-    rows = (
-        [
-            *_cells(loaded, x.values()),
-            *(value for pair in zip(mean, variance, strict=True) for value in pair),
-            p,
-        ]
-        for x, mean, variance, p in zip(
-            found.x,
-            found.mean.tolist(),
-            found.variance.tolist(),
-            found.feasibility.tolist(),
-            strict=True,
-        )
-    )
-    terminal.show_csv([*loaded.input_names, *moments, "feasibility"], rows)
+    lines = []
+    for i, point in enumerate(suggestion.x):
+        line = _cells(loaded, point.values())
+        for mean, variance in zip(
+            suggestion.mean[i].tolist(), suggestion.variance[i].tolist(), strict=True
+        ):
+            line += [mean, variance]
+        lines.append([*line, float(suggestion.feasibility[i])])
+    terminal.show_csv([*loaded.input_names, *moments, "feasibility"], lines)
 
 
 def observe(model: str, url: str | None, file: str, output: Path | None, **reading: Any) -> None:
-    """Give a model the results in a table."""
-    given = ModelArgument(model, None, url)
+    """Condition a model on the measurements in a table."""
+    given = ModelArgument(model, version=None, url=url)
     with terminal.showing_warnings():
-        if target := _target(given, output, file):
+        if target := _output_path(given, output, file):
             given.load().observe(file, **reading).save(target)
             return
         with given.client() as client:
@@ -78,17 +76,19 @@ def rows(as_json: bool, **flags: Any) -> None:
 
 
 def redistill(
-    model: str, url: str | None, output: Path | None, bounds: str | None, **order: Any
+    model: str, url: str | None, output: Path | None, bounds: str | None, **arguments: Any
 ) -> None:
-    """Distil a model again with all that it has observed, and wait for it."""
-    given, order = ModelArgument(model, None, url), order | {"bounds": _json(bounds, "--bounds")}
+    """Distil a model again with all that it has observed, and wait for the result."""
+    given = ModelArgument(model, version=None, url=url)
+    arguments["bounds"] = _parse_json_flag(bounds, "--bounds")
     with terminal.showing_warnings():
-        if target := _target(given, output):
-            (made := given.load().redistill(**order)).save(target)
-            terminal.show(str(HostedModel.of(made).verdict))
+        if target := _output_path(given, output):
+            redistilled = given.load().redistill(**arguments)
+            redistilled.save(target)
+            terminal.show(str(HostedModel.of(redistilled).verdict))
             return
         with given.client() as client:
-            job = client.redistill(model, **order).wait()
+            job = client.redistill(model, **arguments).wait()
     terminal.show(f"Version {job.version} of {model} is serving.")
 
 
@@ -96,29 +96,47 @@ def add_commands(commands: Commands) -> None:
     parser = command(commands, suggest)
     add_model(parser)
     for name in ("minimize", "maximize"):
-        parser.add_argument(f"--{name}", action="append", metavar="OUTPUT", help="repeatable")
-    parser.add_argument("--constraints", metavar="JSON", help="such as '{\"stress\": [null, 250]}'")
-    parser.add_argument("--fixed", metavar="JSON", help='such as \'{"alloy": "steel"}\'')
-    parser.add_argument("--count", metavar="N", type=int, default=1, help="(default: 1)")
+        parser.add_argument(
+            f"--{name}", action="append", metavar="OUTPUT", help=f"an output to {name} (repeatable)"
+        )
+    parser.add_argument(
+        "--constraints",
+        metavar="JSON",
+        help="limits on outputs, such as '{\"stress\": [null, 250]}'",
+    )
+    parser.add_argument(
+        "--fixed", metavar="JSON", help='inputs to hold fixed, such as \'{"alloy": "steel"}\''
+    )
+    parser.add_argument(
+        "--count", metavar="N", type=int, default=1, help="how many points to suggest (default: 1)"
+    )
     parser.add_argument("--pending", metavar="FILE", help="a table of points being measured")
     parser.add_argument("--candidates", metavar="FILE", help="a table of points to choose from")
     parser.add_argument(
-        "--acquisition", choices=get_args(AcquisitionName), default="ei", help="(default: ei)"
+        "--acquisition",
+        choices=get_args(AcquisitionName),
+        default="ei",
+        help="the acquisition function (default: ei)",
     )
-    parser.add_argument("--seed", metavar="N", type=int, default=0, help="(default: 0)")
+    parser.add_argument(
+        "--seed", metavar="N", type=int, default=0, help="the seed of the search (default: 0)"
+    )
     add_json(parser)
 
-    parser = _changing(commands, observe)
+    parser = _add_changing_command(commands, observe)
     parser.add_argument("file", metavar="FILE", help="a table whose columns are matched by name")
     for name, about in (("variance", "variance"), ("std", "standard deviation or error")):
         parser.add_argument(
-            f"--noise-{name}", action="append", metavar="COLUMN", help=f"of each row's {about}"
+            f"--noise-{name}",
+            action="append",
+            metavar="COLUMN",
+            help=f"the column with each row's noise {about}",
         )
     parser.add_argument(
         "--repeats",
         choices=get_args(Repeats),
         default="skip",
-        help="rows that are an earlier table over again (default: skip)",
+        help="what to do with rows that repeat an earlier table (default: skip)",
     )
     add_reading(parser)
 
@@ -126,43 +144,57 @@ def add_commands(commands: Commands) -> None:
     add_model(parser)
     add_json(parser)
 
-    parser = _changing(commands, redistill)
+    parser = _add_changing_command(commands, redistill)
     parser.add_argument(
         "--refit",
         action=argparse.BooleanOptionalAction,
-        help="fit the hyperparameters again (default: if a forgotten row shaped them)",
+        help="fit the hyperparameters again (default: if they were fitted to a forgotten row)",
     )
     parser.add_argument(
-        "--confirm", action="append", type=int, metavar="ID", help="a surprising row that is right"
+        "--confirm",
+        action="append",
+        type=int,
+        metavar="ID",
+        help="a surprising row that is known to be correct (repeatable)",
     )
-    parser.add_argument("--forget", action="append", type=int, metavar="ID", help="repeatable")
-    parser.add_argument("--bounds", metavar="JSON", help="such as '{\"load\": [0, 5]}'")
+    parser.add_argument(
+        "--forget", action="append", type=int, metavar="ID", help="a row to leave out (repeatable)"
+    )
+    parser.add_argument("--bounds", metavar="JSON", help="new bounds, such as '{\"load\": [0, 5]}'")
 
 
-def _changing(commands: Commands, run: Any) -> argparse.ArgumentParser:
+def _add_changing_command(commands: Commands, run: Any) -> argparse.ArgumentParser:
+    """Add a subcommand that changes a model, and so needs `--output` if that model is a file."""
     parser = command(commands, run)
     add_model(parser, versions=False)
     parser.add_argument(
-        "-o", "--output", metavar="FILE", type=Path, help="for a model file: the one to write"
+        "-o", "--output", metavar="FILE", type=Path, help="the file to write, if MODEL is a file"
     )
     return parser
 
 
-def _target(given: ModelArgument, output: Path | None, table: str | None = None) -> Path | None:
-    """Give the path for a changed model file, which may be its own. A served model has none."""
-    if bool(given.file) != bool(output):
-        raise InvalidInput(f"--output: is {'needed' if given.file else 'only'} for a model file")
+def _output_path(
+    given: ModelArgument, output: Path | None, table: str | None = None
+) -> Path | None:
+    """Return where to write a changed model file, or None if the model is a served one.
+
+    The path may be that of the model itself, but not that of the `table`.
+    """
+    if given.file and not output:
+        raise InvalidInput("--output: is needed for a model file, to say where to write the result")
+    if output and not given.file:
+        raise InvalidInput("--output: is only for a model file; a served model gets a new version")
     require_writable("--output", output, "model", table)
     return output
 
 
 def _cells(model: HostedModel, point: Iterable[Any]) -> list[object]:
-    """Spell a point's values so that a spreadsheet shows them, and `observe` reads them back."""
+    """Format a point's values so that a spreadsheet keeps them, and `observe` reads them back."""
     return [
         terminal.as_date(value) if item.date else terminal.as_text(value)
         for item, value in zip(model.inputs.items, point, strict=True)
     ]
 
 
-def _json(text: str | None, flag: str) -> Any:
+def _parse_json_flag(text: str | None, flag: str) -> Any:
     return None if text is None else parse_json(os.fsencode(text), flag)

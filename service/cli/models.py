@@ -32,7 +32,7 @@ def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
         terminal.show_json(description)
         return
     terminal.show(f"The file {given.file}\n" if given.file else f"{_title(description)}\n")
-    terminal.show_table(("INPUT", "BOUNDS"), _inputs(description))
+    terminal.show_table(("INPUT", "BOUNDS"), _input_rows(description))
     terminal.show("")
     show_report(model)
 
@@ -72,7 +72,7 @@ def models(url: str | None, as_json: bool) -> None:
         terminal.show_json(found)
     else:
         header = ("NAME", "SERVING", "INPUTS", "OUTPUTS", "STUDENT", "KL", "TARGET")
-        terminal.show_table(header, map(_row, found))
+        terminal.show_table(header, map(_table_row, found))
 
 
 def add_commands(commands: Commands) -> None:
@@ -85,23 +85,30 @@ def add_commands(commands: Commands) -> None:
     add_model(parser)
     add_output(parser, "FILE")
     parser.add_argument(
-        "--format", dest="form", choices=("onnx", "c"), help="(default: by FILE's ending)"
+        "--format",
+        dest="form",
+        choices=("onnx", "c"),
+        help="the format to write (default: by FILE's ending)",
     )
-    parser.add_argument("--graph", choices=get_args(GraphName), help="(default: predict)")
     parser.add_argument(
-        "--dtype", choices=get_args(Precision), help="of a whole ONNX file (default: float64)"
+        "--graph", choices=get_args(GraphName), help="what an ONNX file computes (default: predict)"
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=get_args(Precision),
+        help="the number type of a whole ONNX file (default: float64)",
     )
     parser.add_argument(
         "--name",
         dest="function_name",
         metavar="NAME",
-        help="what C functions start with (default: FILE's stem)",
+        help="the prefix of the C functions' names (default: FILE's stem)",
     )
     add_precision(parser)
     parser.add_argument(
         "--levels",
         choices=get_args(Levels),
-        help="how the graph takes levels that are numbers (default: value)",
+        help="whether numeric levels are passed by value or by index (default: value)",
     )
 
     parser = command(commands, models)
@@ -113,30 +120,33 @@ def _title(description: dict[str, Any]) -> str:
     numbers, serving = description["versions"], description["serving"]
     shown = described_version(description)
     state = "serving" if shown == serving else f"not serving ({serving or 'none'} is)"
-    return f"Version {shown} of {description['name']}, {state}. Versions: {_ranges(numbers)}"
+    return f"Version {shown} of {description['name']}, {state}. Versions: {_format_ranges(numbers)}"
 
 
-def _ranges(numbers: list[int]) -> str:
-    """As in "1, 3-200", since each observation makes a version."""
+def _format_ranges(numbers: list[int]) -> str:
+    """Format version numbers as ranges, such as "1, 3-200", since each observation makes one."""
     known = set(numbers)
     starts = [number for number in numbers if number - 1 not in known]
     ends = [number for number in numbers if number + 1 not in known]
     return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
 
 
-def _inputs(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _input_rows(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, ends in zip(description["inputs"], description["bounds"], strict=True):
         if ends is None:
             yield name, ", ".join(map(repr, description["categories"][name]))
         else:
-            yield name, " to ".join(_end(end, name in description["dates"]) for end in ends)
+            yield (
+                name,
+                " to ".join(_format_bound(end, name in description["dates"]) for end in ends),
+            )
 
 
-def _end(value: float, is_date: bool) -> str:
+def _format_bound(value: float, is_date: bool) -> str:
     return terminal.as_date(value, "minutes") if is_date else f"{value:.10g}"
 
 
-def _row(description: dict[str, Any]) -> tuple[object, ...]:
+def _table_row(description: dict[str, Any]) -> tuple[object, ...]:
     fidelity = description["fidelity"]
     return (
         description["name"],

@@ -1,4 +1,4 @@
-"""Checks of the files that a command is to write. They come before its work, which may be long."""
+"""Checks the files that a command will write, before it starts work that may take long."""
 
 import os
 from pathlib import Path
@@ -9,14 +9,15 @@ from distill.hosting import is_stream
 
 Content: TypeAlias = Literal["model", "report", "onnx", "c"]
 
-# What each content is called, and its endings with the usual one first.
+# Each kind of content has a name for messages, and its endings with the usual one first.
 _CONTENTS: dict[Content, tuple[str, tuple[str, ...]]] = {
     "model": ("a model file", (".distill",)),
     "report": ("an HTML report", (".html", ".htm")),
     "onnx": ("an ONNX file", (".onnx",)),
     "c": ("a C file", (".c", ".h")),
 }
-# Whoever gives one of these endings expects that format. Others, as in "model.v2", promise none.
+# A user who gives one of these endings expects that format. Any other ending, as in "model.v2",
+# implies no format.
 _FORMAT_ENDINGS = {
     *(ending for _, endings in _CONTENTS.values() for ending in endings),
     *(".csv", ".tsv", ".txt", ".xls", ".xlsx", ".xlsm", ".ods", ".parquet", ".feather"),
@@ -50,7 +51,7 @@ def require_writable(
 
 
 def export_format(output: Path) -> Literal["onnx", "c"]:
-    """Give the format that the ending of `output` asks for. A name with no ending gets ONNX."""
+    """Return the format that the ending of `output` implies. A name with no ending gets ONNX."""
     ending = output.suffix.lower()
     if ending in _CONTENTS["c"][1]:
         return "c"

@@ -1,4 +1,4 @@
-"""`gp-distill predict`: a table of points in, CSV out."""
+"""`gp-distill predict`, which reads a table of points and writes predictions as CSV."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ from service.cli.arguments import Commands, add_precision, add_reading, command
 from service.cli.model_argument import ModelArgument, add_model
 
 _COLUMNS = ("mean", "variance", "noise_variance")
-_ROWS_AT_A_TIME = 65_536  # As Python's floats, all rows at once would take gigabytes.
+# Rows are converted in blocks, since all at once as Python floats could take gigabytes.
+_ROWS_AT_A_TIME = 65_536
 
 
 def predict(
@@ -19,6 +20,8 @@ def predict(
     sheet: str | None,
     encoding: str | None,
     skip_rows: int | None,
+    missing: list[str] | None,
+    keep: list[str] | None,
     variance: bool,
     precision: Precision,
     out_of_domain: OutOfDomain,
@@ -27,7 +30,13 @@ def predict(
     """Predict at the rows of a table, and write CSV to standard output."""
     loaded = ModelArgument(**flags).load()
     points = loaded.read_points(
-        file, decimal=decimal, sheet=sheet, encoding=encoding, skip_rows=skip_rows
+        file,
+        decimal=decimal,
+        sheet=sheet,
+        encoding=encoding,
+        skip_rows=skip_rows,
+        missing=missing,
+        keep=keep,
     )
     prediction = loaded.predict_encoded(
         points.x, variance=variance, precision=precision, out_of_domain=out_of_domain
@@ -38,7 +47,8 @@ def predict(
     for note in notes:
         terminal.warn(note)
 
-    outputs, columns = loaded.output_names, _COLUMNS if variance else _COLUMNS[:1]
+    outputs = loaded.output_names
+    columns = _COLUMNS if variance else _COLUMNS[:1]
     header = [f"{output}_{column}" for output in outputs for column in columns]
     values = np.stack([getattr(prediction, column) for column in columns], axis=-1)
     values = values.reshape(len(points.x), -1)
@@ -51,7 +61,7 @@ def predict(
             strict=False,
         )
     )
-    # An empty row for each that could not be predicted keeps answers beside their rows.
+    # A row with a missing input gets an empty line, so that answers stay aligned with the table.
     empty = [""] * (len(header) + 1)
     rows = (next(answers) if complete else empty for complete in points.complete)
     terminal.show_csv([*(header if len(outputs) > 1 else columns), "in_domain"], rows)
@@ -65,13 +75,13 @@ def add_commands(commands: Commands) -> None:
         "--no-variance",
         dest="variance",
         action="store_false",
-        help="the mean alone, which is quicker",
+        help="predict only the mean, which is quicker",
     )
     add_precision(parser)
     parser.add_argument(
         "--out-of-domain",
         choices=("flag", "error"),
         default="flag",
-        help="for rows outside the bounds",
+        help="whether to flag or refuse rows outside the bounds (default: flag)",
     )
     add_reading(parser)

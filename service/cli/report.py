@@ -1,4 +1,4 @@
-"""The report of `train` and `inspect`: on the terminal, and as an HTML file."""
+"""Shows a model's report on the terminal or writes it as HTML, for `train` and `inspect`."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,7 @@ from service.cli import terminal
 
 def add_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--report", metavar="FILE.html", type=Path, help="also write the report, with its plots"
+        "--report", metavar="FILE.html", type=Path, help="also write an HTML report with plots"
     )
 
 

@@ -13,15 +13,15 @@ from service.settings import Settings
 
 def serve(**flags: Any) -> None:
     """Run the HTTP API and its workers."""
-    settings = _settings(flags)
+    settings = _configure(flags)
     from service import server
 
     server.serve(settings)
 
 
 def worker(**flags: Any) -> None:
-    """Run one more worker for a service's database."""
-    settings = _settings(flags)
+    """Run a training worker on a service's database."""
+    settings = _configure(flags)
     from service.jobs.worker import Worker
     from service.processes.supervisor import new_id
 
@@ -31,10 +31,14 @@ def worker(**flags: Any) -> None:
 def add_commands(commands: Commands) -> None:
     parser = command(commands, serve)
     parser.add_argument("--host", help=_with_default("the address to listen at", "host"))
-    parser.add_argument("--port", help=_with_default("0 takes any that is free", "port"))
-    parser.add_argument("--workers", metavar="N", help=_with_default("training workers", "workers"))
+    parser.add_argument("--port", help=_with_default("the port, or 0 for any free one", "port"))
     parser.add_argument(
-        "--api-processes", metavar="N", help=_with_default("that share the port", "api_processes")
+        "--workers", metavar="N", help=_with_default("how many training workers to run", "workers")
+    )
+    parser.add_argument(
+        "--api-processes",
+        metavar="N",
+        help=_with_default("how many API processes share the port", "api_processes"),
     )
     parser.add_argument(
         "--open",
@@ -50,7 +54,9 @@ def _add_storage(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="DIR", help=_with_default("the SQLite file's folder", "data")
     )
-    parser.add_argument("--database", metavar="URL", help="a PostgreSQL database to use instead")
+    parser.add_argument(
+        "--database", metavar="URL", help="a PostgreSQL database to use instead of SQLite"
+    )
     parser.epilog = "These and all other settings are also DISTILL_* environment variables."
 
 
@@ -58,7 +64,8 @@ def _with_default(text: str, setting: str) -> str:
     return f"{text} (default: {Settings.model_fields[setting].default})"
 
 
-def _settings(flags: dict[str, Any]) -> Settings:
+def _configure(flags: dict[str, Any]) -> Settings:
+    """Load the settings from `flags` and the environment, and configure the log."""
     if sys.platform == "win32":
         raise DistillError(
             "the service needs POSIX processes and signals, which Windows lacks; run `serve` and "

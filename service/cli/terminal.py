@@ -1,7 +1,6 @@
-"""All that the commands print: results on standard output, and the rest on standard error.
+"""Prints for all commands: results on standard output, and everything else on standard error.
 
-Names and messages come from files and from other users, so nothing leaves here with a control
-character in it.
+Names and messages come from files and from other users, so control characters are always escaped.
 """
 
 import csv
@@ -18,12 +17,13 @@ from distill.errors import DistillWarning, printable
 
 Advance: TypeAlias = Callable[[str, float, float | None], None]
 
-# Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+# This matches text that a spreadsheet would run as a formula, or turn into a number, a date or a
+# boolean.
 _NOT_KEPT_AS_TEXT = re.compile(r"\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)", re.I)
-# Control characters, line separators, and the marks that reverse the direction of text.
+# This matches control characters, line separators, and the marks that reverse text direction.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _CALENDAR_DAYS = 700_000  # Python's calendar starts at the year 1, about this long before 1970.
-_LINE_EVERY = 0.1  # Of the whole, within one stage, so that a log gets few lines.
+_PROGRESS_PER_LINE = 0.1  # Within one stage, a log gets a line only for this much progress.
 
 
 def show(text: str) -> None:
@@ -31,12 +31,12 @@ def show(text: str) -> None:
 
 
 def show_json(value: Any) -> None:
-    # The standard writer escapes all but printable ASCII, which orjson cannot.
+    # The standard library escapes everything but printable ASCII, which orjson cannot do.
     print(json.dumps(value, indent=2, default=datetime.isoformat))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. A cell is never cut short, since it may be an id to copy."""
+    """Print aligned columns. No cell is truncated, since it may be an id that is to be copied."""
     lines = [header, *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -50,7 +50,7 @@ def show_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def as_text(cell: object) -> object:
-    """Spell a name or a level so that a spreadsheet or a terminal neither runs nor changes it."""
+    """Escape a name or a level so that a spreadsheet or a terminal neither runs nor changes it."""
     if not isinstance(cell, str):
         return cell
     if _CONTROLS.search(cell):  # Other invisible characters, such as a joiner, are part of words.
@@ -59,7 +59,7 @@ def as_text(cell: object) -> object:
 
 
 def as_date(days: float, timespec: str = "auto") -> str:
-    """Spell days since 1970 in ISO 8601, since spreadsheets count their days from another year."""
+    """Format days since 1970 in ISO 8601, since spreadsheets count their days from another year."""
     if abs(days) > _CALENDAR_DAYS:
         return f"{days:.10g}"
     moment = datetime.fromisoformat("1970-01-01") + timedelta(days=days)
@@ -67,6 +67,7 @@ def as_date(days: float, timespec: str = "auto") -> str:
 
 
 def note(line: str) -> None:
+    """Print one line on standard error."""
     print(printable(line), file=sys.stderr)
 
 
@@ -76,7 +77,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    """The library's, as this command's own."""
+    """Print the library's warnings from the block as this command's own, once the block ends."""
     with warnings.catch_warnings(record=True, action="always", category=DistillWarning) as caught:
         yield
     for one in caught:
@@ -85,7 +86,10 @@ def showing_warnings() -> Iterator[None]:
 
 @contextmanager
 def progress() -> Iterator[Advance]:
-    """A bar on a terminal, and elsewhere plain lines. Takes the stage, the fraction and the KL."""
+    """Show progress as a bar on a terminal, and as plain lines elsewhere.
+
+    Yields a function that takes the stage, the fraction that is done, and the latest KL.
+    """
     from rich import progress as bars
     from rich.console import Console
 
@@ -102,12 +106,12 @@ def progress() -> Iterator[Advance]:
     last = ("", 0.0)
 
     def draw(stage: str, fraction: float, kl: float | None) -> None:
-        bar.update(task, description=printable(stage), completed=fraction, kl=_kl(kl))
+        bar.update(task, description=printable(stage), completed=fraction, kl=_format_kl(kl))
 
     def write(stage: str, fraction: float, kl: float | None) -> None:
         nonlocal last
-        if stage != last[0] or abs(fraction - last[1]) >= _LINE_EVERY:
-            note(f"{fraction:4.0%} {stage}  {_kl(kl)}".rstrip())
+        if stage != last[0] or abs(fraction - last[1]) >= _PROGRESS_PER_LINE:
+            note(f"{fraction:4.0%} {stage}  {_format_kl(kl)}".rstrip())
             last = stage, fraction
 
     if console.is_interactive:
@@ -117,5 +121,5 @@ def progress() -> Iterator[Advance]:
         yield write
 
 
-def _kl(kl: float | None) -> str:
+def _format_kl(kl: float | None) -> str:
     return "" if kl is None else f"KL {kl:.3g}"

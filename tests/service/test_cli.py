@@ -88,6 +88,15 @@ def test_predict_matches_columns_by_name_and_writes_no_formula(run, tmp_path):
     assert_allclose(np.array(rows)[:, [0, 3]].astype(float), samples.exact(x)[0], atol=1e-8)
 
 
+def test_predict_and_observe_take_missing_and_keep(run, tmp_path):
+    samples.one_point().save("m")
+    (tmp_path / "at.csv").write_text("x0,y0\n0.5,0.4\n77,0.1\n")
+    status, out, _ = run("predict m at.csv --missing 77 --keep x0")
+    assert (status, out.splitlines()[2]) == (0, ",,,")
+    assert run("observe m at.csv --missing 77 --keep x0 -o m")[0] == 0
+    assert distill.load("m").rows()["x"] == [[0.0], [0.5]]
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

@@ -1,4 +1,4 @@
-"""What `train` and `submit` are asked to distil: a file, how to read it, bounds and options."""
+"""The arguments that `train` and `submit` share: a file, how to read it, bounds and options."""
 
 import argparse
 import os
@@ -13,8 +13,13 @@ from service.documents import parse_json
 
 
 @dataclass(frozen=True)
-class Order:
-    """`table` and `options` hold only what was given, as keywords."""
+class TrainingArguments:
+    """The parsed arguments that say what to distil.
+
+    Attributes:
+        table: the keywords of `read_table` that were given.
+        options: the training options that were given.
+    """
 
     file: str
     table: dict[str, Any]
@@ -24,13 +29,19 @@ class Order:
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> Self:
         given = {name: value for name, value in flags.items() if value is not None}
-        file, bounds = given.pop("file"), given.pop("bounds", None)
+        file = given.pop("file")
+        bounds = given.pop("bounds", None)
         table = {name: given.pop(name) for name in TableChoices.model_fields if name in given}
-        options = {name: _value(text) for name, text in given.items()}
-        return cls(file, table, bounds and parse_json(os.fsencode(bounds), "--bounds"), options)
+        options = {name: _parse_option(text) for name, text in given.items()}
+        if bounds:
+            bounds = parse_json(os.fsencode(bounds), "--bounds")
+        return cls(file=file, table=table, bounds=bounds, options=options)
 
 
-def add_order(parser: argparse.ArgumentParser, *, without: Collection[str] = ()) -> None:
+def add_training_arguments(
+    parser: argparse.ArgumentParser, *, without: Collection[str] = ()
+) -> None:
+    """Add a flag for each keyword of `read_table`, and for each option that is not in `without`."""
     parser.add_argument("file", metavar="FILE", help="a table, or a GP spec as JSON")
     table = parser.add_argument_group("reading a table")
     for name, field in TableChoices.model_fields.items():
@@ -39,10 +50,12 @@ def add_order(parser: argparse.ArgumentParser, *, without: Collection[str] = ())
             _flag(name),
             action="append" if repeatable else "store",
             metavar="TEXT",
-            help=f"{field.description}{' Repeatable.' * repeatable}",
+            help=f"{field.description} Repeatable." if repeatable else field.description,
         )
     options = parser.add_argument_group("distilling")
-    options.add_argument("--bounds", metavar="JSON", help="Such as '{\"load\": [0, 5]}'.")
+    options.add_argument(
+        "--bounds", metavar="JSON", help="The inputs' bounds, such as '{\"load\": [0, 5]}'."
+    )
     for name, field in Options.model_fields.items():
         if name in without:
             continue
@@ -50,17 +63,19 @@ def add_order(parser: argparse.ArgumentParser, *, without: Collection[str] = ())
         if field.default is False:
             options.add_argument(_flag(name), action="store_const", const="true", help=about)
             continue
-        words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         default = "" if field.default is None else f" Default: {field.default}."
-        options.add_argument(_flag(name), metavar="|".join(words) or "VALUE", help=about + default)
+        options.add_argument(
+            _flag(name), metavar="|".join(choices) or "VALUE", help=about + default
+        )
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _value(text: str) -> Any:
-    """An option is spelled as in JSON, but a word needs no quotes."""
+def _parse_option(text: str) -> Any:
+    """Parse an option's value as JSON. Anything else is taken as a word, which needs no quotes."""
     with suppress(InvalidInput):
         return parse_json(os.fsencode(text))
     return text
