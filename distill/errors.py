@@ -1,4 +1,4 @@
-"""Every refusal, each with a stable code."""
+"""The library's exceptions and warnings. Each exception has a stable `code` for programs."""
 
 
 def printable(text: str) -> str:
@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 
 class DistillError(Exception):
-    """A refusal. The message names the cause and `code` is a stable word for programs."""
+    """The base of all errors. The message is for people, and the stable `code` for programs."""
 
     code = "error"
 
@@ -23,40 +23,41 @@ class DistillError(Exception):
 
 
 class InvalidInput(DistillError, ValueError):
-    """Data, a spec, an option or a file that cannot be right."""
+    """Raised when data, a GP spec, an option or a file is invalid."""
 
     code = "invalid_input"
 
 
 class UnsupportedModel(InvalidInput):
-    """A GP that the spec cannot express exactly."""
+    """Raised when another library's GP cannot be expressed exactly as a GP spec."""
 
     code = "unsupported_model"
 
 
 class TooLarge(InvalidInput):
-    """Input beyond a limit in `distill.limits`."""
+    """Raised when an input exceeds a limit, such as those in `distill.limits`."""
 
     code = "too_large"
 
 
 class BadFile(InvalidInput):
-    """A stored model that is damaged, or is none."""
+    """Raised when a file is not a model file, or is a damaged one."""
 
     code = "bad_model_file"
 
 
 class TrainingFailed(DistillError):
-    """No teacher, or no student faithful enough to publish."""
+    """Raised when no teacher could be fitted, or no student is faithful enough to publish."""
 
     code = "training_failed"
 
 
 class DistillWarning(UserWarning):
-    """A model was made, but with something that its user should know."""
+    """Warns that a call succeeded, but with a caveat about its data or its result."""
 
 
 def missing_extra(call: str, library: str) -> DistillError:
+    """Return the error for a `call` that needs an optional `library` which is not installed."""
     extra = library.lower()
     package = "ax-platform" if extra == "ax" else extra
     advice = f"install gp-distill with its `{extra}` extra, or run `pip install {package}`"

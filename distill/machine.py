@@ -1,4 +1,4 @@
-"""What this process may use, which in a container is less than what the machine has."""
+"""The processors and memory available to this process, which a container may restrict."""
 
 import math
 import os
@@ -13,41 +13,53 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 
 def threads() -> int:
-    """`OMP_NUM_THREADS`, else the processors that affinity and a cgroup's quota leave."""
+    """Return how many threads to use.
+
+    That is `OMP_NUM_THREADS` if it is set, and otherwise the number of processors that the
+    process's affinity and its cgroups' CPU quotas allow.
+    """
     stated = os.environ.get("OMP_NUM_THREADS", "")
     if stated.isdigit() and int(stated):
         return int(stated)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    quotas = [
+        *_cgroup_limits("cpu", "cpu.max"),
+        *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
     return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def memory() -> int:
-    """The most bytes that this process can hold: by the machine, its cgroups and its `ulimit`."""
+    """Return the most bytes that the machine, the cgroups and `ulimit` let this process hold."""
     caps = [psutil.virtual_memory().total]
     for file in ("memory.max", "memory.limit_in_bytes"):
-        caps += [cap for (cap,) in _limits("memory", file)]
+        caps += [cap for (cap,) in _cgroup_limits("memory", file)]
     if psutil.LINUX:
         process = psutil.Process()
         used = process.memory_info()
-        # These count what is reserved too, and libraries reserve much that they never touch.
+        # These limits count reserved address space, and libraries reserve much that they never use.
+        # So what is reserved but not resident is subtracted.
         for kind, reserved in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
             if (cap := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 caps.append(cap - max(reserved - used.rss, 0))
     return int(min(caps))
 
 
-def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in `files`, for each cgroup over this process that sets a limit in them."""
-    for folder in _groups(controller):
-        with suppress(OSError, ValueError):  # Version 2 spells no limit "max", and version 1 "-1".
+def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """Yield the numbers in `files` for each of this process's cgroups that sets a limit there."""
+    for folder in _cgroup_folders(controller):
+        # To mean "no limit", cgroups v2 writes "max" and v1 writes "-1".
+        with suppress(OSError, ValueError):
             numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
             if min(numbers) > 0:
                 yield numbers
 
 
-def _groups(controller: str) -> Iterator[Path]:
-    """Up to the root, since a parent's limit holds too, and a container sees its own as that."""
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """Yield the folder of this process's cgroup, and those of its ancestors up to the root.
+
+    A parent's limit also applies to its children, and a container sees its own cgroup as the root.
+    """
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""A graph as a CasADi function of one point, which CasADi differentiates by itself."""
+"""Converts a graph to a CasADi function of one point, which CasADi differentiates by itself."""
 
 import math
 import operator
@@ -10,20 +10,20 @@ import casadi
 from distill.backends.graph import Graph, Step
 from distill.backends.symbols import Op
 
-_LINEAR_FROM = 40.0  # Where softplus(x) is x in float64.
+_LINEAR_FROM = 40.0  # From here on, softplus(x) equals x in float64.
 
 
 def _sigmoid(x: Any) -> Any:
-    return (1 + casadi.tanh(x / 2)) / 2  # No exponential overflows in its derivatives.
+    return (1 + casadi.tanh(x / 2)) / 2  # In this form, the derivatives cannot overflow.
 
 
 def _softplus(x: Any) -> Any:
-    """Without `abs`, whose kink at 0 would show in the derivatives."""
+    """Return softplus without using `abs`, whose kink at 0 would show in the derivatives."""
     low = casadi.fmin(x, _LINEAR_FROM)
     return casadi.log1p(casadi.exp(low)) + (x - low)
 
 
-_PLAIN: dict[Op, Callable[..., Any]] = {
+_FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.REPEAT: casadi.MX,
     Op.ADD: operator.add,
     Op.SUBTRACT: operator.sub,
@@ -80,4 +80,4 @@ def _value(step: Step, *operands: Any) -> Any:
             return sum((x[i] - centres[:, i]) ** 2 for i in range(x.numel()))
         case Op.COLUMNS, (x,):
             return casadi.vec(x[list(step.detail)])
-    return _PLAIN[step.op](*operands)
+    return _FUNCTIONS[step.op](*operands)

@@ -1,4 +1,7 @@
-"""What a formula costs for one point, counted so that it is the same on every machine."""
+"""Estimates the cost of a formula at one point by counting, so that all machines agree on it.
+
+The unit is one multiply-add of a float32 matrix product.
+"""
 
 from collections.abc import Sequence
 
@@ -6,25 +9,31 @@ import numpy as np
 
 from distill.backends.graph import Step
 from distill.backends.ops import Tensor
-from distill.backends.symbols import Op, Symbol, in_order
+from distill.backends.symbols import Op, Symbol, topological_order
 
-# In multiply-adds of a float32 matrix product. A step's start and a pass over a value are slower.
-_STEP, _PLAIN, _SERIES = 1_500, 4, 16
-_SERIES_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, Op.INVERSE_SQUARE}
+_STEP_COST = 1_500  # Starting any step costs this much.
+_ARITHMETIC_COST = 4  # Elementwise arithmetic costs this much for each value.
+_FUNCTION_COST = 16  # A function such as exp costs this much for each value.
+_COSTLY_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, Op.INVERSE_SQUARE}
 
 
 def operations(values: Sequence[Tensor]) -> int:
-    """To compute these values of a tracer."""
-    symbols = in_order([value for value in values if isinstance(value, Symbol)])
-    return sum(_STEP + operations_in(s, s.operands[0].width) for s in symbols if s.operands)
+    """Return the cost of computing the traced `values` at one point."""
+    symbols = topological_order([value for value in values if isinstance(value, Symbol)])
+    return sum(_STEP_COST + step_cost(s, s.operands[0].width) for s in symbols if s.operands)
 
 
-def operations_in(step: Symbol | Step, first: int) -> int:
-    """Of one step whose first operand has so many columns."""
+def step_cost(step: Symbol | Step, operand_width: int) -> int:
+    """Return the cost of one step, without starting it. `operand_width` is its first operand's."""
     size = 2 if step.dtype == np.float64 else 1
-    if step.op in (Op.PRODUCT, Op.TRIANGULAR):
-        return size * first * step.width // (1 + (step.op is Op.TRIANGULAR))
-    if step.op is Op.DISTANCE:  # For each input: take it, subtract, square, and add to the rest.
-        return (4 * first - 2) * _STEP + size * ((3 * first - 1) * step.width + first) * _PLAIN
-    width = first if step.op is Op.SUM_SQUARES else step.width
-    return size * width * (_SERIES if step.op in _SERIES_OPS else _PLAIN)
+    if step.op is Op.PRODUCT:
+        return size * operand_width * step.width
+    if step.op is Op.TRIANGULAR:
+        return size * operand_width * step.width // 2
+    if step.op is Op.DISTANCE:
+        # Each input takes four steps: it is selected, subtracted, squared and added to the sum.
+        return (4 * operand_width - 2) * _STEP_COST + size * (
+            (3 * operand_width - 1) * step.width + operand_width
+        ) * _ARITHMETIC_COST
+    width = operand_width if step.op is Op.SUM_SQUARES else step.width
+    return size * width * (_FUNCTION_COST if step.op in _COSTLY_OPS else _ARITHMETIC_COST)

@@ -38,14 +38,14 @@ def in_pairs(graph: Graph) -> Graph:
         operands = [values[i] for i in step.operands]
         if step.dtype is np.float64:
             details = [graph.steps[i].detail for i in step.operands]
-            values.append(_in_pairs(xp, step, operands, details))
+            values.append(_pair_step(xp, step, operands, details))
         else:
-            values.append(_in_float32(step, operands))
+            values.append(_float32_step(step, operands))
     outputs = {name: (_rounded(values[i]), shape) for name, (i, shape) in graph.outputs.items()}
     return Graph.of(xp.x, outputs)
 
 
-def _in_pairs(xp: Tracer, step: Step, operands: list[Any], details: list[Any]) -> Pair:
+def _pair_step(xp: Tracer, step: Step, operands: list[Any], details: list[Any]) -> Pair:
     """Compute one float64 step. `details` holds the arrays of the operands that are constants."""
     match step.op, operands:
         case Op.INPUT, []:
@@ -66,7 +66,11 @@ def _in_pairs(xp: Tracer, step: Step, operands: list[Any], details: list[Any]) -
             )
         case Op.PRODUCT | Op.TRIANGULAR, [x, _, *bias]:
             matrix = details[1].T if step.detail else details[1]
-            times = partial(_times, xp, step) if step.op is Op.TRIANGULAR else operator.matmul
+            times = (
+                partial(_triangular_product, xp, step)
+                if step.op is Op.TRIANGULAR
+                else operator.matmul
+            )
             return reduce(operator.add, bias, pair_arithmetic.product(x, matrix, times))
         case Op.SUM_SQUARES, [x]:
             return pair_arithmetic.product(x * x, np.ones((x.high.width, 1)), operator.matmul)
@@ -76,10 +80,11 @@ def _in_pairs(xp: Tracer, step: Step, operands: list[Any], details: list[Any]) -
     if step.op in _FORMULAS:
         return _FORMULAS[step.op](*operands)
     # The rest are comparisons, and functions whose results enter no sum that cancels.
-    return Pair.of(_in_float32(step._replace(dtype=np.float32), operands))
+    return Pair.of(_float32_step(step._replace(dtype=np.float32), operands))
 
 
-def _in_float32(step: Step, operands: list[Any]) -> Symbol:
+def _float32_step(step: Step, operands: list[Any]) -> Symbol:
+    """Return the step as a plain symbol, on its operands rounded to float32."""
     rounded = tuple(map(_rounded, operands))
     if step.op is Op.CAST:
         return rounded[0]
@@ -95,6 +100,6 @@ def _columns(xp: Tracer, x: Pair, which: list[int]) -> Pair:
     return x.each(lambda word: xp.columns(word, which))
 
 
-def _times(xp: Tracer, step: Step, x: Tensor, matrix: Floats) -> Tensor:
+def _triangular_product(xp: Tracer, step: Step, x: Tensor, matrix: Floats) -> Tensor:
     """Multiply by a triangular matrix, which is lower triangular if `step` is transposed."""
     return xp.times_upper(x, matrix.T if step.detail else matrix, transposed=step.detail)

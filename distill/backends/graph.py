@@ -1,4 +1,4 @@
-"""A computation as plain data: steps in order, for any back end to carry out or write down."""
+"""A traced computation as plain data: a list of steps that any back end can run or write out."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
-from distill.backends.symbols import Op, Symbol, in_order
+from distill.backends.symbols import Op, Symbol, topological_order
 
-Compiled: TypeAlias = Callable[[Floats], list[NDArray[Any]]]  # From N x d points to the outputs.
+# A compiled graph maps N x d points to a list of the graph's outputs.
+Compiled: TypeAlias = Callable[[Floats], list[NDArray[Any]]]
 
 
 class Step(NamedTuple):
-    """As a `Symbol`, with each operand as the position of an earlier step."""
+    """One operation. It has the fields of a `Symbol`, but its operands are positions of steps."""
 
     op: Op
     operands: tuple[int, ...]
@@ -24,12 +25,17 @@ class Step(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of a constant or a parameter."""
+        """The shape of the array, for a step that is a constant or a parameter."""
         return tuple(self.detail.shape if self.op is Op.CONSTANT else self.detail[1])
 
 
 class Output(NamedTuple):
-    """`shape` is that of one point's part of a step. None marks a constant, which keeps its own."""
+    """One output of a graph.
+
+    Attributes:
+        step: the position of the step that computes it.
+        shape: its shape for one point, or None for a constant, which has no axis of points.
+    """
 
     step: int
     shape: tuple[int, ...] | None
@@ -37,18 +43,21 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """The first step is the input, N x d."""
+    """Steps in an order in which they can be run, and named outputs. Step 0 is the N x d input."""
 
     steps: tuple[Step, ...]
     outputs: Mapping[str, Output]
 
     @classmethod
     def of(cls, x: Symbol, outputs: Mapping[str, tuple[Symbol, tuple[int, ...] | None]]) -> Self:
-        """With only the steps that the outputs need, and each of those once."""
+        """Build the graph from the input `x` to `outputs`, which are symbols with their shapes.
+
+        Steps that no output needs are left out, and equal steps are merged.
+        """
         steps: list[Step] = []
         known: dict[tuple[Any, ...], int] = {}
         position: dict[Symbol, int] = {}
-        for symbol in in_order([x, *(value for value, _ in outputs.values())]):
+        for symbol in topological_order([x, *(value for value, _ in outputs.values())]):
             operands = tuple(position[operand] for operand in symbol.operands)
             step = Step(symbol.op, operands, symbol.width, symbol.dtype, symbol.detail)
             key = step._replace(detail=digest(step.detail)) if step.op is Op.CONSTANT else step
@@ -67,4 +76,5 @@ class Graph:
 
 
 def digest(array: NDArray[Any]) -> tuple[Any, ...]:
+    """Return a hashable key that is equal for arrays of equal shape and bytes."""
     return array.shape, hashlib.sha256(array.ravel().data).digest()

@@ -1,4 +1,4 @@
-"""The array operations in NumPy and float64: the definition that the others follow."""
+"""The array operations in NumPy and float64. The other back ends are tested against these."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,8 +9,10 @@ from scipy.linalg import blas
 
 from distill.backends.ops import Floats, Ops, Tensor
 
-_CACHED_VALUES = 2**16  # A formula's steps on so many values stay in the processor's cache.
-_BLOCK_VALUES = 3 * 2**20  # Enough for matrix products to run at full speed, in 24 MB an array.
+# The intermediate arrays of a formula stay in the processor's cache at this many values.
+_CACHED_VALUES = 2**16
+# A block of this many values takes 24 MB, and is enough for matrix products to run at full speed.
+_BLOCK_VALUES = 3 * 2**20
 
 
 class NumpyOps(Ops):
@@ -27,7 +29,8 @@ class NumpyOps(Ops):
         return blas.dtrmm(1.0, upper.T, rows.T, lower=True).T.reshape(x.shape)
 
     def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
-        rows, step = x.reshape(-1, x.shape[-1]), max(_CACHED_VALUES // width, 16)
+        rows = x.reshape(-1, x.shape[-1])
+        step = max(_CACHED_VALUES // width, 16)
         if len(rows) <= step:
             return function(x)
         result = np.empty((len(rows), width))
@@ -81,7 +84,8 @@ class NumpyOps(Ops):
         return np.concatenate(parts, axis=-1)
 
     def squared_distance(self, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
-        from scipy.spatial.distance import cdist  # 6 MB that serving from ONNX does not need.
+        # This is imported here, since it takes 6 MB and predicting from a graph does not need it.
+        from scipy.spatial.distance import cdist
 
         if a.ndim == b.ndim == 2:
             return cdist(a, b, "sqeuclidean")
@@ -94,6 +98,6 @@ NUMPY = NumpyOps()
 
 
 def blocks(count: int, width: int) -> Iterator[slice]:
-    """Slices of `count` rows for work that takes `width` values a row."""
+    """Split `count` rows into slices of bounded memory, for work on `width` values a row."""
     step = max(_BLOCK_VALUES // width, 1)
     return (slice(start, start + step) for start in range(0, count, step))

@@ -16,12 +16,15 @@ from distill.backends.ops import Floats, Tensor
 from distill.backends.symbols import Symbol
 from distill.backends.tracer import Tracer
 
-_XP = Tracer(0, np.float32, np.float32)  # It is asked only for operations, never for its input.
-_BITS = 24  # Of a float32 significand.
-_SLICES = 4  # Of each factor of a matrix product. Each adds 6 to 12 bits to float32's own.
+_XP = Tracer(0, np.float32, np.float32)  # Only this tracer's operations are used, never its input.
+_BITS = 24  # A float32 significand has this many bits.
+# Each factor of a matrix product is cut into this many slices. Each slice adds 6 to 12 bits of
+# precision.
+_SLICES = 4
 _LEAST_EXPONENT = -69.0  # Below e to this power, 1e-30, the low word would be subnormal.
 
-# Taylor coefficients: of exp(r) for |r| <= log(2) / 2, and of sin(r) / r in r^2 for |r| <= pi / 2.
+# These are the Taylor coefficients of exp(r) for |r| <= log(2) / 2, and of sin(r) / r as a series
+# in r^2 for |r| <= pi / 2.
 _EXP = [1 / math.factorial(k) for k in range(13)]
 _SIN = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
 _PRECISE_TERMS = 7  # In both series, later terms are under 2e-7, so float32 is enough for them.
@@ -130,7 +133,8 @@ def _row_slices(x: Pair, bits: int) -> tuple[list[Tensor], list[Tensor]]:
 
     A row of a slice holds whole multiples of one power of 2, whose sizes sum to about `2^bits`.
     """
-    slices, remainders = [], [x.high]
+    slices = []
+    remainders = [x.high]
     for _ in range(_SLICES):
         size = _XP.maximum(x.high, x.high * -1.0)
         shift = size @ np.full((size.width, 1), 2.0 ** (_BITS + 1 - bits))
@@ -142,10 +146,12 @@ def _row_slices(x: Pair, bits: int) -> tuple[list[Tensor], list[Tensor]]:
 
 def _column_slices(matrix: Floats, bits: int) -> list[Floats]:
     """Cut `matrix` into slices with `bits` bits in each column, and last the remainder."""
-    slices, spacing = [], np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=0))[1] - bits)
+    slices = []
+    spacing = np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis=0))[1] - bits)
     for _ in range(_SLICES):
         slices.append(np.round(matrix / spacing) * spacing)
-        matrix, spacing = matrix - slices[-1], spacing / 2 ** (bits + 1)
+        matrix = matrix - slices[-1]
+        spacing = spacing / 2 ** (bits + 1)
     return [*slices, matrix]
 
 

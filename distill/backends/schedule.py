@@ -1,4 +1,4 @@
-"""For back ends that keep their own memory: the order of a graph's steps, and where each lies."""
+"""Orders a graph's steps and allocates their memory, for the C core and for C source."""
 
 import heapq
 import math
@@ -7,28 +7,34 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from distill.backends.graph import Graph, Step
-from distill.backends.symbols import ARRAYS, COLUMN_BY_COLUMN, Op
+from distill.backends.symbols import ARRAYS, ELEMENTWISE, Op
 
-_SMALLEST_SHARED = 1024  # Values in a matrix. Reading a smaller one again costs nothing.
-_TALL = 4  # With so many terms for each result, a product's vectors are better laid along them.
+# Products are grouped only if their matrix has this many values. A smaller one stays in the
+# processor's cache anyway.
+_MIN_GROUPED_VALUES = 1024
+_TALL_RATIO = (
+    4  # A product with this many times more inputs than outputs is quicker as dot products.
+)
 
 
-class Places(NamedTuple):
-    """Each computed step's offset in its pool, and each pool's size."""
+class Allocation(NamedTuple):
+    """The offset of each computed step in its memory pool, and the size of each pool."""
 
     offsets: dict[int, int]
     sizes: Counter[Hashable]
 
 
-def in_groups(graph: Graph, most: int) -> list[list[int]]:
-    """The computed steps, each after its operands.
+def schedule_steps(graph: Graph, max_group: int) -> list[list[int]]:
+    """Return the computed steps in groups, ordered so that each step comes after its operands.
 
-    Up to `most` products with one matrix go together where they can, as on the ways back from the
-    mean and from the variance. For one point, a product takes as long as reading its matrix.
+    Up to `max_group` products with the same matrix form one group where their order allows, as in
+    the reverse passes of the mean and the variance. A group reads its matrix once, and for one
+    point that reading is all that a product costs. Every other step is a group by itself.
     """
     steps = graph.steps
-    keys = [_shared(graph, step) for step in steps]
-    remaining, users = Counter(keys), defaultdict[int, list[int]](list)
+    keys = [_group_key(graph, step) for step in steps]
+    remaining = Counter(keys)
+    users = defaultdict[int, list[int]](list)
     missing = [len(set(step.operands)) for step in steps]
     for i, step in enumerate(steps):
         for operand in set(step.operands):
@@ -37,13 +43,15 @@ def in_groups(graph: Graph, most: int) -> list[list[int]]:
     waiting: dict[Hashable, list[int]] = {}
     groups = []
     while ready or waiting:
-        if not ready:  # The others of every group need one of these first.
+        # Each incomplete group lacks a product that depends on a waiting one, so the earliest group
+        # runs as it is.
+        if not ready:
             group = waiting.pop(min(waiting, key=waiting.__getitem__))
         elif (key := keys[i := heapq.heappop(ready)]) is None:
             group = [i]
         else:
             waiting.setdefault(key, []).append(i)
-            if len(waiting[key]) < min(remaining[key], most):
+            if len(waiting[key]) < min(remaining[key], max_group):
                 continue
             group = waiting.pop(key)
         remaining[keys[group[0]]] -= len(group)
@@ -55,13 +63,20 @@ def in_groups(graph: Graph, most: int) -> list[list[int]]:
     return [group for group in groups if steps[group[0]].op not in ARRAYS]
 
 
-def places(
+def allocate_memory(
     graph: Graph, groups: Sequence[Sequence[int]], need: Callable[[Step], tuple[Hashable, int]]
-) -> Places:
-    """`need` gives a step's pool and its size there. A place is reused once its value is dead."""
-    steps, result = graph.steps, Places({}, Counter())
-    last = {a: turn for turn, group in enumerate(groups) for i in group for a in steps[i].operands}
-    last |= {output.step: len(groups) for output in graph.outputs.values()}
+) -> Allocation:
+    """Give each computed step an offset in a memory pool, reusing the space of dead values.
+
+    `need` returns a step's pool and its size there. An elementwise step may overwrite an operand
+    that no later step uses.
+    """
+    steps = graph.steps
+    result = Allocation(offsets={}, sizes=Counter())
+    last_use = {
+        a: turn for turn, group in enumerate(groups) for i in group for a in steps[i].operands
+    }
+    last_use |= {output.step: len(groups) for output in graph.outputs.values()}
     free = defaultdict[tuple[Hashable, int], list[int]](list)
 
     def release(dead: list[int]) -> None:
@@ -70,11 +85,9 @@ def places(
 
     for turn, group in enumerate(groups):
         operands = sorted({a for i in group for a in steps[i].operands})
-        dead = [a for a in operands if last[a] == turn and a in result.offsets]
+        dead = [a for a in operands if last_use[a] == turn and a in result.offsets]
         first = steps[group[0]]
-        in_place = [
-            a for a in dead if first.op in COLUMN_BY_COLUMN and steps[a].width == first.width
-        ]
+        in_place = [a for a in dead if first.op in ELEMENTWISE and steps[a].width == first.width]
         release(in_place)
         for i in group:
             pool, size = need(steps[i])
@@ -86,21 +99,25 @@ def places(
     return result
 
 
-def turned_matrices(graph: Graph) -> set[int]:
-    """Those to store transposed for their products, as suits the first, on the way forward."""
-    turned: dict[int, bool] = {}
+def transposed_matrices(graph: Graph) -> set[int]:
+    """Return the positions of the matrices that are best stored transposed.
+
+    A matrix's first use decides, which is its product in the forward pass.
+    """
+    stored_transposed: dict[int, bool] = {}
     for step in graph.steps:
         if step.op in (Op.PRODUCT, Op.DISTANCE):
             tall = (
-                step.op is Op.PRODUCT and graph.steps[step.operands[0]].width >= _TALL * step.width
+                step.op is Op.PRODUCT
+                and graph.steps[step.operands[0]].width >= _TALL_RATIO * step.width
             )
-            turned.setdefault(step.operands[1], tall != bool(step.detail))
-    return {matrix for matrix, is_turned in turned.items() if is_turned}
+            stored_transposed.setdefault(step.operands[1], tall != bool(step.detail))
+    return {matrix for matrix, is_transposed in stored_transposed.items() if is_transposed}
 
 
-def _shared(graph: Graph, step: Step) -> tuple[Any, ...] | None:
-    """What products that can go together have in common."""
+def _group_key(graph: Graph, step: Step) -> tuple[Any, ...] | None:
+    """Return a key that is equal for products which can be grouped, or None for any other step."""
     if step.op not in (Op.PRODUCT, Op.TRIANGULAR):
         return None
-    large = math.prod(graph.steps[step.operands[1]].shape) >= _SMALLEST_SHARED
+    large = math.prod(graph.steps[step.operands[1]].shape) >= _MIN_GROUPED_VALUES
     return (step.op, step.operands[1:], step.detail) if large else None

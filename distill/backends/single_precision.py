@@ -1,4 +1,4 @@
-"""A large teacher's one O(n^2) product in float32, which halves the time of scoring."""
+"""Computes a large teacher's one O(n^2) product in float32, which halves its prediction time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,27 +7,33 @@ from scipy.linalg import blas
 from distill.backends.numpy_ops import NumpyOps, blocks
 from distill.backends.ops import Floats, Tensor
 
-# Of a matrix's largest entry. Products of smaller ones would be subnormal, which is very slow.
+# Entries under this share of a matrix's largest are set to 0. Their products would be subnormal,
+# and arithmetic on subnormal numbers is very slow.
 _NEGLIGIBLE = 1e-12
 
 
 class SingleProducts(NumpyOps):
-    """NumPy, for a posterior whose only triangular matrix is `whitener`."""
+    """NumPy's operations, with `times_upper` in float32.
+
+    That method always multiplies by `whitener`, so this suits only a posterior that has no other
+    triangular matrix.
+    """
 
     def __init__(self, whitener: Floats) -> None:
-        self._whitener, self._scale = _single(whitener)
+        self._whitener, self._scale = _scaled_float32(whitener)
 
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
-        rows, scale = _single(x.reshape(-1, len(upper)))
+        rows, scale = _scaled_float32(x.reshape(-1, len(upper)))
         product = blas.strmm(1.0, self._whitener.T, rows.T, lower=True, overwrite_b=True).T
         return np.multiply(product, scale * self._scale, dtype=np.float64).reshape(x.shape)
 
 
-def _single(matrix: Floats) -> tuple[NDArray[np.float32], float]:
-    """`matrix` over its largest entry, and that entry."""
+def _scaled_float32(matrix: Floats) -> tuple[NDArray[np.float32], float]:
+    """Return `matrix` in float32, divided by its largest absolute entry, and that entry."""
     scale = float(max(matrix.max(), -matrix.min())) or 1.0
     single = np.divide(matrix, scale, out=np.empty(matrix.shape, np.float32), casting="same_kind")
-    for rows in blocks(*single.shape):  # A mask of the whole would add a quarter to the peak.
+    # A mask of the whole matrix would add a quarter to the peak memory.
+    for rows in blocks(*single.shape):
         part = single[rows]
         part[(part < _NEGLIGIBLE) & (part > -_NEGLIGIBLE)] = 0
     return single, scale

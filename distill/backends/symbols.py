@@ -1,4 +1,4 @@
-"""Values that stand for a row of numbers at each point, and remember how they were computed."""
+"""Symbolic values, which stand for a row of numbers at each point and record their computation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ import numpy as np
 
 
 class Op(Enum):
-    """All that a graph can do. An operand of width 1, or a constant's one row, is broadcast."""
+    """The operations of a graph. An operand of width 1, or a constant of one row, is broadcast."""
 
     INPUT = auto()
     CONSTANT = auto()  # `detail` is the array.
-    PARAMETER = auto()  # A constant that is given later. `detail` is its position and its shape.
-    REPEAT = auto()  # A constant's row, for each point.
+    PARAMETER = auto()  # This constant is given later. `detail` is its position and its shape.
+    REPEAT = auto()  # This repeats a constant's one row for each point.
     CAST = auto()
     ADD = auto()
     SUBTRACT = auto()
@@ -22,7 +22,7 @@ class Op(Enum):
     DIVIDE = auto()
     MAXIMUM = auto()
     MINIMUM = auto()
-    EQUAL = auto()  # 1 or 0.
+    EQUAL = auto()  # The result is 1.0 or 0.0.
     ROUND = auto()
     EXP = auto()
     LOG = auto()
@@ -34,22 +34,29 @@ class Op(Enum):
     SOFTPLUS = auto()
     RECIPROCAL = auto()
     INVERSE_SQUARE = auto()
-    PRODUCT = auto()  # With a constant matrix, plus any constant bias. `detail`: is it transposed?
-    TRIANGULAR = auto()  # With a constant upper-triangular matrix. `detail`: is it transposed?
+    # The next two multiply by a constant matrix, or by its transpose if `detail` is true.
+    PRODUCT = auto()  # A third operand, if there is one, is a constant bias.
+    TRIANGULAR = auto()  # The matrix is upper triangular.
     SUM_SQUARES = auto()
-    DISTANCE = auto()  # Squared, to each column of a constant matrix, from the differences.
-    COLUMNS = auto()  # `detail` lists them.
+    # This is the squared distance to each column of a constant matrix. It sums squared differences,
+    # which is accurate near 0, unlike expanding the square.
+    DISTANCE = auto()
+    COLUMNS = auto()  # This selects the columns that `detail` lists.
     CONCAT = auto()
-    WITHIN = auto()  # Whether every column lies between those of two constants, as one boolean.
+    WITHIN = auto()  # This is one boolean: whether every column lies between two constant rows.
 
 
 ARRAYS = frozenset({Op.CONSTANT, Op.PARAMETER})
-COLUMN_BY_COLUMN = frozenset(op for op in Op if Op.ADD.value <= op.value <= Op.INVERSE_SQUARE.value)
+ELEMENTWISE = frozenset(op for op in Op if Op.ADD.value <= op.value <= Op.INVERSE_SQUARE.value)
 
 
 @dataclass(eq=False, slots=True)
 class Symbol:
-    """N x `width`. The other operand of its operators may be a number or an array."""
+    """A traced N x `width` value, which is the result of `op` on `operands`.
+
+    `Op` says what `detail` holds for each operation. In arithmetic, the other operand may be a
+    symbol, a number or an array.
+    """
 
     op: Op
     operands: tuple["Symbol", ...]
@@ -60,7 +67,7 @@ class Symbol:
     __array_ufunc__ = None  # NumPy then leaves `array * symbol` to `__rmul__`.
 
     def apply(self, op: Op, *operands: Any, width: int = 0, detail: Any = None) -> "Symbol":
-        """A new value of this one's type, by default as wide as the widest operand."""
+        """Return a new symbol of this one's dtype, by default as wide as the widest operand."""
         symbols = tuple(a if isinstance(a, Symbol) else constant(a, self.dtype) for a in operands)
         return Symbol(op, symbols, width or max(a.width for a in symbols), self.dtype, detail)
 
@@ -85,7 +92,8 @@ class Symbol:
     def __matmul__(self, matrix: Any) -> "Symbol":
         if isinstance(matrix, Symbol):
             return self.apply(Op.PRODUCT, self, matrix, width=matrix.width, detail=False)
-        transposed = bool(np.isfortran(matrix))  # A transpose can then share its matrix's constant.
+        # A transposed view is stored as its original, so both share one constant.
+        transposed = bool(np.isfortran(matrix))
         stored = matrix.T if transposed else matrix
         return self.apply(Op.PRODUCT, self, stored, width=matrix.shape[1], detail=transposed)
 
@@ -96,6 +104,7 @@ class Symbol:
     __rmul__ = __mul__
 
     def _is_neutral(self, other: Any, value: float) -> bool:
+        """Return whether `other` is a constant that equals `value` and would not widen this one."""
         if isinstance(other, float | int):
             return other == value
         plain = not isinstance(other, Symbol)
@@ -111,11 +120,11 @@ def width_of(value: Any) -> int:
     return value.width if isinstance(value, Symbol) else int(np.atleast_1d(value).shape[-1])
 
 
-def in_order(values: Sequence[Symbol]) -> list[Symbol]:
-    """`values` and all that they are computed from, each after its operands."""
+def topological_order(values: Sequence[Symbol]) -> list[Symbol]:
+    """Return `values` and all symbols that they depend on, each after its operands."""
     done: dict[Symbol, None] = {}
     stack = list(reversed(values))
-    while stack:  # Not by recursion: a large kernel's chain of sums is thousands long.
+    while stack:  # This does not recurse, since a large kernel gives chains of thousands of sums.
         waiting = [operand for operand in stack[-1].operands if operand not in done]
         if waiting:
             stack += reversed(waiting)

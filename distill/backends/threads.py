@@ -24,7 +24,7 @@ ROWS_PER_THREAD = 500
 
 
 class _Pool(NamedTuple):
-    """A library's thread count, which holds either for the process or for the calling thread."""
+    """A library's thread count, which applies to the whole process or to the calling thread."""
 
     get: Callable[[], int | None]
     set: Callable[[int], object]
@@ -32,10 +32,10 @@ class _Pool(NamedTuple):
 
 
 _lock = threading.Lock()
-# For each Python thread that is inside `limit_threads`, its limits from the outermost inwards.
+# This maps each Python thread inside `limit_threads` to its limits, the outermost first.
 _limits: dict[int, list[int]] = {}
-# Each library's count from before any limit. Calls that overlap share these, since a later call
-# would otherwise take an earlier one's limit for the user's setting, and restore that.
+# This holds each library's count from before any limit. Overlapping calls share it, since a later
+# call would otherwise mistake an earlier one's limit for the user's setting, and restore that.
 _originals: dict[str, int] = {}
 
 if hasattr(os, "register_at_fork"):  # A forked child must not inherit a lock that is held.
@@ -68,7 +68,7 @@ def limit_threads(count: int) -> Iterator[None]:
 
 
 def threads_for(rows: int) -> AbstractContextManager[None]:
-    """Limit the threads to as many as pay for linear algebra on a kernel matrix of `rows` rows."""
+    """Limit the threads to as many as speed up linear algebra on a `rows` x `rows` matrix."""
     count = rows // ROWS_PER_THREAD
     return limit_threads(min(count, machine.threads()) if count > 1 else 1)
 
@@ -91,12 +91,16 @@ def _apply(caller: int) -> None:
 
 @lru_cache(maxsize=1)
 def _loaded_pools(module_count: int) -> tuple[dict[str, _Pool], ThreadpoolController]:
-    """Find the pools by name, and give a controller that selects no library.
+    """Return the loaded thread pools by name, and a controller that selects no library.
 
-    The search takes milliseconds, so it is repeated only when more modules have been imported.
+    The search takes milliseconds. `module_count` is only the cache's key, so that it is repeated
+    when more modules have been imported.
     """
-    controller, pools = ThreadpoolController(), {}
-    if hasattr(torch := sys.modules.get("torch"), "set_num_threads") and torch is not None:
+    controller = ThreadpoolController()
+    pools = {}
+    torch = sys.modules.get("torch")
+    # The function is missing while another thread is still importing torch.
+    if torch is not None and hasattr(torch, "set_num_threads"):
         pools["torch"] = _Pool(torch.get_num_threads, torch.set_num_threads, process_wide=False)
     for library in controller.select(user_api="blas").lib_controllers:
         info = library.info()

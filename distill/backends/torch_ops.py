@@ -8,13 +8,14 @@ import torch
 
 from distill.backends.ops import Floats, Ops, Tensor
 
-_SMALLEST_KEPT = 2**18  # Values. Fewer are copied to a device in no time.
+# Only an array of this many values is cached on the device. Copying a smaller one is quick.
+_MIN_CACHED_VALUES = 2**18
 
 
 class TorchOps(Ops):
     def __init__(self, device: torch.device, dtype: torch.dtype = torch.float64) -> None:
         self.device, self.dtype = device, dtype
-        self._kept: dict[int, tuple[object, Any]] = {}
+        self._cache: dict[int, tuple[object, Any]] = {}
 
     def constant(self, value: Any) -> Tensor:
         if isinstance(value, torch.Tensor):
@@ -25,15 +26,16 @@ class TorchOps(Ops):
             shareable = np.require(array, requirements=["C", "W"])
             return torch.as_tensor(shareable, dtype=self.dtype, device=self.device)
 
-        # A large square matrix is a factor that every block of points needs: copy it over once.
-        large = array.size >= _SMALLEST_KEPT and array.shape == array.shape[:1] * 2
+        # A large square matrix is a Cholesky factor or its inverse, which every block of points
+        # needs, so it is copied to the device only once.
+        large = array.size >= _MIN_CACHED_VALUES and array.shape == array.shape[:1] * 2
         return self.once(value, convert) if large else convert()
 
     def once(self, owner: object, make: Callable[[], Any]) -> Any:
-        kept = self._kept.get(id(owner))
-        if kept is None or kept[0] is not owner:  # In a copy of this object, the ids are stale.
-            kept = self._kept[id(owner)] = (owner, make())
-        return kept[1]
+        cached = self._cache.get(id(owner))
+        if cached is None or cached[0] is not owner:  # In a copy of this object, the ids are stale.
+            cached = self._cache[id(owner)] = (owner, make())
+        return cached[1]
 
     def numpy(self, x: Tensor) -> Floats:
         return np.asarray(x.detach().cpu().double().numpy())
@@ -99,15 +101,15 @@ class TorchOps(Ops):
 
 
 class _InverseSquare(torch.autograd.Function):
-    """`x^-2` for training, where the general power's derivative is a fifth of a step."""
+    """Computes `x^-2` for training, where the derivative of `pow` would be a fifth of a step."""
 
     @staticmethod
     def forward(context: Any, x: torch.Tensor) -> torch.Tensor:
         inverse = x.reciprocal()
         result = inverse * inverse
-        context.slope = inverse.mul_(result).mul_(-2)
+        context.derivative = inverse.mul_(result).mul_(-2)
         return result
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        return context.slope.mul_(gradients[0])
+        return context.derivative.mul_(gradients[0])

@@ -1,8 +1,8 @@
-"""Shields training from the settings that the calling program has made in torch and NumPy.
+"""Isolates training from the settings that the calling program has made in torch and NumPy.
 
-The default dtype and the default device need no shield: all training code names both whenever it
-creates a tensor. The default dtype belongs to the whole process, so changing it even for a while
-would disturb the program's other threads.
+The default dtype and the default device are left alone, because all training code names both
+whenever it creates a tensor. The default dtype belongs to the whole process, so changing it even
+briefly would disturb the program's other threads.
 """
 
 from collections.abc import Iterator

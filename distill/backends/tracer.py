@@ -1,4 +1,4 @@
-"""The array operations on symbols. What involves no input is computed at once, by NumPy."""
+"""The array operations on symbols, which record a formula. NumPy computes what is constant."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,14 +10,17 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.symbols import Op, Symbol, constant
 
-# Expanding |a - b|^2 loses eps |b|^2, which must stay under a noise-free teacher's variance.
+# Expanding |a - b|^2 into a matrix product has a rounding error of eps |b|^2. That must stay under
+# a noise-free teacher's variance, so |b|^2 may be at most this.
 _LARGEST_EXPANDED_SQUARE = 1e3
-_FEWEST_EXPANDED_DIMENSIONS = 3  # With fewer, the differences themselves are as quick.
-_UNSEEN_SQUARE = 1e-16  # Added to a squared distance, it changes a smooth kernel by its rounding.
+# With fewer inputs, taking the differences is as quick as expanding.
+_MIN_EXPANDED_DIMENSIONS = 3
+# Adding this to a squared distance changes a smooth kernel only at the level of rounding.
+_NEGLIGIBLE_SQUARE = 1e-16
 
 
 def _traced(op: Op, on_numbers: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """An operation that works column by column."""
+    """Return the method for an elementwise `op`, which calls `on_numbers` if given no symbol."""
 
     def method(self: "Tracer", *operands: Tensor) -> Tensor:
         like = _first_symbol(operands)
@@ -27,7 +30,10 @@ def _traced(op: Op, on_numbers: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 class Tracer(Ops):
-    """Formulas of the input `x`. Networks run in `network_dtype`, and the rest in `dtype`."""
+    """Records formulas of the symbolic input `x`, which has `inputs` columns.
+
+    Networks run in `network_dtype`, and everything else in `dtype`.
+    """
 
     def __init__(self, inputs: int, network_dtype: Any, dtype: Any = np.float64) -> None:
         self.x = Symbol(Op.INPUT, (), inputs, dtype)
@@ -53,7 +59,7 @@ class Tracer(Ops):
         raise TypeError("a symbol has no numbers until its graph is run")
 
     def symbol(self, value: Tensor, dtype: Any = None) -> Symbol:
-        """`value` with a row for each point, even if it is a constant."""
+        """Return `value` as a symbol with a row for each point, even if it is a constant."""
         if isinstance(value, Symbol):
             return value
         row = constant(value, dtype or self.x.dtype)
@@ -108,25 +114,27 @@ class Tracer(Ops):
             return NUMPY.squared_distance(a, b)
         centre = b.mean(axis=0)
         norms = NUMPY.sum_squares(b - centre).T
-        wide = a.width >= _FEWEST_EXPANDED_DIMENSIONS
-        if wide and not rough and self._expands and norms.max() <= _LARGEST_EXPANDED_SQUARE:
+        wide = a.width >= _MIN_EXPANDED_DIMENSIONS
+        if wide and not rough and self._may_expand and norms.max() <= _LARGEST_EXPANDED_SQUARE:
             a = a - centre
             return self.affine(a, -2 * (b - centre).T, norms[0]) + self.sum_squares(a)
         return a.apply(Op.DISTANCE, a, np.ascontiguousarray(b.T), width=len(b))
 
     def within(self, x: Symbol, low: Floats, high: Floats) -> Symbol:
-        """Whether each point lies between `low` and `high`. One with a NaN does not."""
+        """Return whether each point lies between `low` and `high`. A point with a NaN does not."""
         return replace(x.apply(Op.WITHIN, x, low, high, width=1), dtype=np.bool_)
 
     @property
-    def _expands(self) -> bool:
+    def _may_expand(self) -> bool:
+        """Whether a squared distance may be expanded into a matrix product."""
         return self.x.dtype is np.float64
 
 
 class SmoothTracer(Tracer):
-    """All in float64, and with second derivatives that are right on a kernel unit's own point.
+    """A float64 tracer whose second derivatives are also right at a kernel's own centre.
 
-    The usual floor under a squared distance makes it constant there, which drops a term.
+    The usual floor under a squared distance makes the distance constant there, which drops a term
+    from the Hessian.
     """
 
     def __init__(self, inputs: int) -> None:
@@ -135,10 +143,10 @@ class SmoothTracer(Tracer):
     def distance(self, squared: Tensor, *, rough: bool) -> Tensor:
         if rough:
             return super().distance(squared, rough=rough)
-        return self.sqrt(squared + _UNSEEN_SQUARE)
+        return self.sqrt(squared + _NEGLIGIBLE_SQUARE)
 
     @property
-    def _expands(self) -> bool:
+    def _may_expand(self) -> bool:
         return False
 
 

@@ -1,4 +1,4 @@
-"""The completed trials of an Ax `Client`, and Ax's models of them."""
+"""Reads the completed trials of an Ax `Client`, and gets Ax's GP of them."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,16 +15,17 @@ from distill.backends.threads import threads_for
 from distill.errors import InvalidInput
 from distill.interop.source import missing_data
 
-_FEWEST_TRIALS = 2  # Ax standardises each metric by its sample variance.
-# A client fits with these settings, without which Ax cannot read a relative outcome constraint.
+_MIN_TRIALS = 2  # Ax standardises each metric by its sample variance.
+# Ax's `Client` fits with these settings. Without them, Ax cannot read a relative outcome
+# constraint.
 _RAW_STATUS_QUO = {
     "Derelativize": {"use_raw_status_quo": True},
     "BilogY": {"derelativize_with_raw_status_quo": True},
 }
 
 
-class _Reader(Analysis):  # type: ignore[misc]
-    """A custom analysis is the public way in which a client hands out its experiment."""
+class _ExperimentReader(Analysis):  # type: ignore[misc]
+    """Captures a client's experiment. A custom analysis is Ax's only public way to get at it."""
 
     def compute(
         self, experiment: Any = None, generation_strategy: Any = None, adapter: Any = None
@@ -47,7 +48,8 @@ class AxExperiment:
 
     @classmethod
     def of(cls, client: Any) -> Self:
-        reader = _Reader()
+        """Read `client`, and raise if it has too few completed trials or an infinite result."""
+        reader = _ExperimentReader()
         try:
             client.compute_analyses([reader], display=False)
         except AssertionError:  # Ax raises this if it has no experiment or no strategy yet.
@@ -57,7 +59,7 @@ class AxExperiment:
         completed = [index for index, one in experiment.trials.items() if one.status.is_completed]
         results = experiment.lookup_data().df.drop(columns="step", errors="ignore")
         results = results[results["trial_index"].isin(completed) & results["mean"].notna()]
-        if results["trial_index"].nunique() < _FEWEST_TRIALS:
+        if results["trial_index"].nunique() < _MIN_TRIALS:
             raise missing_data(client, "complete more trials")
         if len(infinite := results[np.isinf(results["mean"])]):
             trial, metric = infinite.iloc[0][["trial_index", "metric_name"]]
@@ -66,7 +68,11 @@ class AxExperiment:
                 "GP cannot fit that; give it a finite value with attach_data"
             )
         has_gp = hasattr(getattr(adapter, "generator", None), "surrogate")
-        return cls(experiment, results.sort_values("trial_index"), adapter if has_gp else None)
+        return cls(
+            experiment=experiment,
+            results=results.sort_values("trial_index"),
+            adapter=adapter if has_gp else None,
+        )
 
     @property
     def search_space(self) -> Any:
@@ -74,14 +80,12 @@ class AxExperiment:
 
     def measurements(self, metric: str) -> tuple[list[dict[str, Any]], Floats]:
         """Return the parameters and the value of each completed trial that measured `metric`."""
-        rows, arms = (
-            self.results[self.results["metric_name"] == metric],
-            self.experiment.arms_by_name,
-        )
+        rows = self.results[self.results["metric_name"] == metric]
+        arms = self.experiment.arms_by_name
         return [arms[name].parameters for name in rows["arm_name"]], rows["mean"].to_numpy(float)
 
-    def fitted_anew(self) -> Any:
-        """Return a new adapter, of the last one's kind of GP, fitted to `results` as they are."""
+    def refit(self) -> Any:
+        """Fit a new adapter to `results` without winsorising, with the last one's kind of GP."""
         kept = {"surrogate_spec": self.adapter.generator.surrogate_spec} if self.adapter else {}
         # The seed matters when a fit fails, since Ax then tries again from random values.
         with with_rng_seed(0), threads_for(len(self.experiment.trials)):

@@ -1,4 +1,4 @@
-"""Drafts to finished specs, each with a check that it is shown to reproduce."""
+"""Finishes drafts as specs, and verifies that each reproduces its source model's predictions."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,21 +21,23 @@ from distill.interop.drafts import (
     leaves,
     points_of,
 )
-from distill.interop.source import Source
+from distill.interop.source import SourceModel
 from distill.teachers.check import Check
 from distill.teachers.process import NUDGE, ProcessTeacher
 from distill.teachers.spec import LOOSEST_CHECK_TOLERANCE, SPEC_VERSION, parse_spec
 
-# How far each check point lies from a training input, as a share of the inputs' ranges.
+# Each check point lies one of these distances from a training input, as a share of the inputs'
+# ranges.
 _DISTANCES = np.geomspace(1e-4, 10, 48)[:, None]
-# The check is repeated on other machines, whose rounding errors are not the ones seen here.
+# The tolerance is this many times the rounding error seen here, because the check is repeated on
+# other machines, which round differently.
 _HEADROOM = 10
 _LARGEST_LOG = math.log(LARGEST) - 1
 
 
 @contextmanager
-def pointing_on() -> Iterator[None]:
-    """Around a converter, whose every refusal then says what else can be tried."""
+def suggest_from_posterior() -> Iterator[None]:
+    """Add to every `UnsupportedModel` from a converter that `from_posterior` can be tried."""
     try:
         yield
     except UnsupportedModel as error:
@@ -44,25 +46,33 @@ def pointing_on() -> Iterator[None]:
         ) from error.__cause__
 
 
-def checked_specs(sources: Sequence[Source]) -> dict[str, Any] | list[dict[str, Any]]:
-    """Plain JSON: one spec, or a list of them if there are several outputs."""
-    specs, inputs, teachers = _parsed(sources)
+def checked_specs(sources: Sequence[SourceModel]) -> dict[str, Any] | list[dict[str, Any]]:
+    """Return the verified spec as plain JSON, or a list of specs if there are several outputs.
+
+    Each spec gets a `check` with its source model's predictions. Raises `UnsupportedModel` if a
+    spec does not reproduce them.
+    """
+    specs, inputs, teachers = _parse_drafts(sources)
     with threads_for(max(teacher.size for teacher in teachers)):
-        answers = [answer for source in sources for answer in _answers(source)]
+        answers = [answer for source in sources for answer in _source_predictions(source)]
         for spec, teacher, (check, nudged) in zip(specs, teachers, answers, strict=True):
-            seen = replace(check, x=inputs.logged(inputs.encode(check.x)))
-            tolerance = _tolerance(teacher.lean(), seen, nudged)
-            spec["check"] = _plain(asdict(replace(check, tolerance=tolerance)))
+            transformed = replace(check, x=inputs.logged(inputs.encode(check.x)))
+            tolerance = _passing_tolerance(teacher.lean(), transformed, nudged)
+            spec["check"] = _to_builtin(asdict(replace(check, tolerance=tolerance)))
     return specs[0] if len(specs) == 1 else specs
 
 
-def closest(sources: Sequence[Source]) -> Source:
-    """Of several ways to express one output, the one whose mean and std are nearest to its own."""
-    ((check, _),) = _answers(sources[0])
+def closest_source(sources: Sequence[SourceModel]) -> SourceModel:
+    """Of several ways to express one output, return the one that best matches the source model.
+
+    The mean and the standard deviation are compared, relative to the source's standard deviation.
+    """
+    ((check, _),) = _source_predictions(sources[0])
     std = np.sqrt(np.maximum(check.variance, 0))
 
-    def error(source: Source) -> float:
-        mean, variance = _parsed([source])[2][0].moments(check.x)
+    def error(source: SourceModel) -> float:
+        _, _, (teacher,) = _parse_drafts([source])
+        mean, variance = teacher.moments(check.x)
         gaps = np.abs(mean - check.mean) + np.abs(np.sqrt(variance) - std)
         return float(np.max(gaps / (std + np.median(std) + np.finfo(float).tiny)))
 
@@ -70,10 +80,17 @@ def closest(sources: Sequence[Source]) -> Source:
         return min(sources, key=error)
 
 
-def _parsed(sources: Sequence[Source]) -> tuple[list[Draft], Inputs, Sequence[ProcessTeacher]]:
+def _parse_drafts(
+    sources: Sequence[SourceModel],
+) -> tuple[list[Draft], Inputs, Sequence[ProcessTeacher]]:
+    """Return the sources' specs without checks, the inputs, and the teacher of each spec."""
     drafts = [draft for source in sources for draft in source.drafts]
-    shared, names = _categories(drafts), default_names(len(drafts), "y")
-    specs = [_plain(_to_spec(draft, name) | shared) for draft, name in zip(drafts, names, strict=True)]
+    shared = _categories(drafts)
+    names = default_names(len(drafts), "y")
+    specs = [
+        _to_builtin(_to_spec(draft, name) | shared)
+        for draft, name in zip(drafts, names, strict=True)
+    ]
     try:
         parsed = parse_spec(specs[0] if len(specs) == 1 else specs, "spec")
     except TooLarge:
@@ -98,7 +115,10 @@ def _to_spec(draft: Draft, output_name: str) -> Draft:
 
 
 def _categories(drafts: Sequence[Draft]) -> Draft:
-    """The `categories` field: the codes that categorical kernels have seen, if any."""
+    """Return the specs' `categories` field, if any kernel is categorical.
+
+    The levels of an input are the codes that occur in the training data.
+    """
     codes: dict[int, set[float]] = {}
     for draft in drafts:
         for i in categorical_columns(draft):
@@ -117,10 +137,13 @@ def _categories(drafts: Sequence[Draft]) -> Draft:
     return {"categories": levels} if levels else {}
 
 
-def _points(source: Source) -> tuple[Floats, Floats]:
-    """From very near the training inputs to far beyond them, and the same nudged."""
+def _check_points(source: SourceModel) -> tuple[Floats, Floats]:
+    """Return the check points, and a copy of them that is perturbed at the level of rounding.
+
+    They range from very near the training inputs to far beyond them.
+    """
     data = np.concatenate([points_of(draft) for draft in source.drafts], dtype=np.float64)
-    coded = sorted(set().union(*map(categorical_columns, source.drafts)))
+    categorical = sorted(set().union(*map(categorical_columns, source.drafts)))
     logs = list(source.drafts[0].get(LOG_INPUTS, ()))
     data[:, logs] = np.log(data[:, logs])
     random = np.random.default_rng(0)
@@ -130,14 +153,17 @@ def _points(source: Source) -> tuple[Floats, Floats]:
     x += _DISTANCES * ranges * random.standard_normal(x.shape)
     x[:, logs] = np.exp(x[:, logs].clip(-_LARGEST_LOG, _LARGEST_LOG))
     nudged = x * NUDGE
-    for i in coded:
+    for i in categorical:
         x[:, i] = nudged[:, i] = random.choice(data[:, i], len(x))
     return x, nudged
 
 
-def _answers(source: Source) -> list[tuple[Check, Check]]:
-    """For each output, the source's answers at the check points, and at those points nudged."""
-    x, nudged = _points(source) if source.points is None else (source.points, source.points)
+def _source_predictions(source: SourceModel) -> list[tuple[Check, Check]]:
+    """Return for each output the source's predictions at the check points and at their copy."""
+    if source.points is None:
+        x, nudged = _check_points(source)
+    else:
+        x = nudged = source.points
     try:
         if source.points is None:
             moments = np.array(source.moments(np.concatenate([x, nudged])))
@@ -163,11 +189,12 @@ def _answers(source: Source) -> list[tuple[Check, Check]]:
     ]
 
 
-def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
-    """The tolerance at which `teacher` passes `check`: the default, unless rounding explains more.
+def _passing_tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
+    """Return the tolerance at which `teacher` passes `check`, or raise if it does not pass.
 
-    A nearly singular kernel matrix makes every solver's answers noisy. Nudging the source's points
-    and the teacher's scaling shows how noisy, and a misread model is off by far more than that.
+    The default tolerance is widened only if rounding explains the error. A nearly singular kernel
+    matrix makes every solver's answers noisy. Perturbing the source's points and the teacher's
+    scaling measures that noise, and a misread model is off by far more.
     """
     prior = check.scale(teacher.prior)
     if not prior.all():
@@ -176,11 +203,13 @@ def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
     def gap(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> float:
         return float(max(np.max(abs(a[0] - b[0]) / prior**0.5), np.max(abs(a[1] - b[1]) / prior)))
 
-    twin = teacher.nudged().moments(check.x)
-    ours, theirs = teacher.moments(check.x), (check.mean, check.variance)
+    perturbed = teacher.nudged().moments(check.x)
+    ours = teacher.moments(check.x)
+    theirs = (check.mean, check.variance)
     error = gap(ours, theirs)
-    rounding = max(gap(ours, twin), gap(theirs, (nudged.mean, nudged.variance)))
-    tolerance, cause = check.tolerance, "It does something that a spec cannot express"
+    rounding = max(gap(ours, perturbed), gap(theirs, (nudged.mean, nudged.variance)))
+    tolerance = check.tolerance
+    cause = "It does something that a spec cannot express"
     if error <= _HEADROOM**2 * rounding:
         needed = _HEADROOM * max(error, rounding)
         tolerance = min(max(needed, tolerance), LOOSEST_CHECK_TOLERANCE)
@@ -195,10 +224,10 @@ def _tolerance(teacher: ProcessTeacher, check: Check, nudged: Check) -> float:
     return tolerance
 
 
-def _plain(value: Any) -> Any:
-    """`value` in JSON's own types."""
+def _to_builtin(value: Any) -> Any:
+    """Return `value` with its arrays and NumPy numbers converted to JSON's own types."""
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
+        return {name: _to_builtin(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_to_builtin(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value

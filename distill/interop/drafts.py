@@ -1,4 +1,8 @@
-"""Specs under construction: their kernel trees, and the scalings that a model puts around them."""
+"""Builds and transforms *drafts*, which are GP specs under construction.
+
+A converter starts from the GP at the core of a model, and then applies the model's input and output
+transforms to the draft, from the innermost outwards.
+"""
 
 from typing import Any, TypeAlias
 
@@ -6,26 +10,29 @@ import numpy as np
 
 from distill.backends.ops import Floats
 
-# A spec, or a node of one, whose numbers may still be NumPy's.
+# A draft is a spec, or a node of its kernel tree, whose numbers may still be NumPy arrays.
 Draft: TypeAlias = dict[str, Any]
-# Only a draft has these keys: the positions of the `log` inputs, and whether its output is one.
-LOG_INPUTS, LOG_OUTPUT = "log_inputs", "log_output"
+# Only a draft has these two keys. The finished spec has `log` instead.
+LOG_INPUTS = "log_inputs"  # It lists the positions of the inputs whose logarithm the GP models.
+LOG_OUTPUT = "log_output"  # It is true if the GP models the logarithm of the output.
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
-def plus(a: Draft, b: Draft) -> Draft:
-    return _joined("sum", a, b)
+def add_kernels(a: Draft, b: Draft) -> Draft:
+    """Return the sum of two kernel trees."""
+    return _combine("sum", a, b)
 
 
-def times(a: Draft, b: Draft) -> Draft:
+def multiply_kernels(a: Draft, b: Draft) -> Draft:
+    """Return the product of two kernel trees. A constant factor becomes the other's variance."""
     for factor, other in ((a, b), (b, a)):
         if factor["type"] == "constant":
             return other | {"variance": factor["variance"] * other.get("variance", 1.0)}
-    return _joined("product", a, b)
+    return _combine("product", a, b)
 
 
-def _joined(kind: str, a: Draft, b: Draft) -> Draft:
-    """One flat node: a long sum, nested two terms at a time, would count against the depth."""
+def _combine(kind: str, a: Draft, b: Draft) -> Draft:
+    """Combine two kernels in one flat node, since nesting would count against the depth limit."""
 
     def terms(node: Draft) -> list[Draft]:
         return node["kernels"] if node["type"] == kind and node.get("variance", 1) == 1 else [node]
@@ -34,46 +41,53 @@ def _joined(kind: str, a: Draft, b: Draft) -> Draft:
 
 
 def leaves(kernel: Draft) -> list[Draft]:
-    """The nodes of a kernel tree that are neither sums nor products."""
+    """Return the nodes of a kernel tree that are neither sums nor products."""
     if "kernels" not in kernel:
         return [kernel]
     return [leaf for child in kernel["kernels"] for leaf in leaves(child)]
 
 
 def categorical_columns(draft: Draft) -> set[int]:
+    """Return the positions of the inputs that a categorical kernel reads."""
     kernels = (leaf for leaf in leaves(draft["kernel"]) if leaf["type"] == "categorical")
     return {i for kernel in kernels for i in kernel["dims"]}
 
 
 def points_of(draft: Draft) -> Floats:
-    """The training inputs, or the inducing points."""
+    """Return the training inputs of an exact GP, or the inducing points of a variational one."""
     return np.asarray(draft.get("inducing", draft)["x"])
 
 
 def with_points(draft: Draft, x: Floats) -> Draft:
+    """Return `draft` with `x` in place of its training inputs or inducing points."""
     if "inducing" in draft:
         return draft | {"inducing": draft["inducing"] | {"x": x}}
     return draft | {"x": x}
 
 
 def noise_fields(noise: Floats, fitted: float) -> Draft:
-    """The rows' noise variances, as one number if all are the same, and the part that is fitted."""
+    """Return a spec's noise fields, from each row's variance and the part of it that was fitted.
+
+    Variances that are all equal are written as one number.
+    """
     fields: Draft = {"noise_variance": np.asarray(noise[0]) if (noise == noise[0]).all() else noise}
-    return fields | {"fitted_noise_variance": min(fitted, noise.min())} if fitted > 0 else fields
+    if fitted > 0:
+        fields["fitted_noise_variance"] = min(fitted, noise.min())
+    return fields
 
 
-def behind_input_scaling(draft: Draft, shift: Floats, scale: Floats) -> Draft:
-    """`draft` is a GP of `(x - shift) / scale`; this is the same GP as a function of `x`."""
-    scaling = _composed(draft.get("input_scaling"), shift, scale)
+def undo_input_scaling(draft: Draft, shift: Floats, scale: Floats) -> Draft:
+    """Given a GP of `(x - shift) / scale`, return the same GP as a function of `x`."""
+    scaling = _compose_scalings(draft.get("input_scaling"), shift, scale)
     x = points_of(draft) * scale + shift
-    # Undoing the scaling can round a 0 to -1e-16, and a column of amounts must not turn negative.
+    # Undoing the scaling can round a 0 to -1e-16, which would make a non-negative input negative.
     x[np.abs(x) <= _ROUNDING * np.abs(shift)] = 0.0
     return with_points(draft, x) | {"input_scaling": scaling}
 
 
-def behind_output_scaling(draft: Draft, shift: float, scale: float) -> Draft:
-    """`draft` describes `(y - shift) / scale`; this describes `y`."""
-    draft = draft | {"output_scaling": _composed(draft.get("output_scaling"), shift, scale)}
+def undo_output_scaling(draft: Draft, shift: float, scale: float) -> Draft:
+    """Given a GP that models `(y - shift) / scale`, return the same GP as a model of `y`."""
+    draft = draft | {"output_scaling": _compose_scalings(draft.get("output_scaling"), shift, scale)}
     for name in draft.keys() & {
         "noise_variance",
         "fitted_noise_variance",
@@ -85,11 +99,13 @@ def behind_output_scaling(draft: Draft, shift: float, scale: float) -> Draft:
     inducing = draft["inducing"]
     if inducing["whitened"]:
         return draft
-    mean, covariance = inducing["mean"] * scale + shift, inducing["covariance"] * scale**2
+    mean = inducing["mean"] * scale + shift
+    covariance = inducing["covariance"] * scale**2
     return draft | {"inducing": inducing | {"mean": mean, "covariance": covariance}}
 
 
-def _composed(inner: Draft | None, shift: Any, scale: Any) -> Draft:
+def _compose_scalings(inner: Draft | None, shift: Any, scale: Any) -> Draft:
+    """Return the one scaling that equals `(value - shift) / scale` followed by `inner`."""
     if inner is None:
         return {"shift": shift, "scale": scale}
     return {"shift": inner["shift"] * scale + shift, "scale": inner["scale"] * scale}

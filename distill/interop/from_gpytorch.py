@@ -1,4 +1,4 @@
-"""A trained GPyTorch model as a GP spec."""
+"""Converts a trained GPyTorch model to a GP spec."""
 
 from typing import Any
 
@@ -9,15 +9,15 @@ from gpytorch.models import ApproximateGP, IndependentModelList
 
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput
-from distill.interop.check import checked_specs, pointing_on
+from distill.interop.check import checked_specs, suggest_from_posterior
 from distill.interop.gpytorch_copy import exact_settings, float64_copy
-from distill.interop.gpytorch_models import drafts_of, kind_of, nuggets
-from distill.interop.source import Source
+from distill.interop.gpytorch_models import drafts_of, model_class, variational_jitter
+from distill.interop.source import SourceModel
 
 
-@pointing_on()
+@suggest_from_posterior()
 def from_gpytorch(model: Any, likelihood: Any = None) -> dict[str, Any] | list[dict[str, Any]]:
-    """The spec of an exact or a variational GP, or a list with one for each output.
+    """Return the spec of an exact or a variational GP, or a list with one for each output.
 
     `likelihood` is needed only for a variational GP that does not hold its own. Raises
     `UnsupportedModel` unless the spec reproduces the model's own predictions.
@@ -26,18 +26,18 @@ def from_gpytorch(model: Any, likelihood: Any = None) -> dict[str, Any] | list[d
         return checked_specs(_read(model, likelihood))
 
 
-def _read(model: Any, likelihood: Any) -> list[Source]:
+def _read(model: Any, likelihood: Any) -> list[SourceModel]:
     if any(cls.__module__ == "botorch.models.model" for cls in type(model).__mro__):
-        # Its `posterior` applies transforms that calling it does not.
+        # This is a BoTorch model, whose `posterior` applies transforms that a plain call does not.
         from distill.interop.from_botorch import read_botorch
 
-        _require_own(model, likelihood)
+        _require_same_likelihood(model, likelihood)
         return read_botorch(model)
-    kind = kind_of(model)
+    kind = model_class(model)
     if kind is ApproximateGP:
         likelihood = float64_copy(_likelihood_for(model, likelihood))
     else:
-        _require_own(model, likelihood)
+        _require_same_likelihood(model, likelihood)
     if kind is IndependentModelList:
         return [source for part in model.models for source in _read(part, None)]
     model = float64_copy(model)
@@ -48,13 +48,13 @@ def _read(model: Any, likelihood: Any) -> list[Source]:
         mean, variance = posterior.mean.numpy(), posterior.variance.numpy()
         if not isinstance(posterior, MultitaskMultivariateNormal):
             mean, variance = mean.reshape(-1, len(points)).T, variance.reshape(-1, len(points)).T
-        return mean, variance - nuggets(drafts)
+        return mean, variance - variational_jitter(drafts)
 
-    return [Source(drafts, moments)]
+    return [SourceModel(drafts, moments)]
 
 
-def _require_own(model: Any, likelihood: Any) -> None:
-    """Refuse a `likelihood` that differs from the one that `model` predicts with."""
+def _require_same_likelihood(model: Any, likelihood: Any) -> None:
+    """Raise if `likelihood` is given, and differs from the one that `model` predicts with."""
 
     def state(module: Any) -> Any:
         if isinstance(module, LikelihoodList):
@@ -70,6 +70,7 @@ def _require_own(model: Any, likelihood: Any) -> None:
 
 
 def _likelihood_for(model: ApproximateGP, given: Any) -> Any:
+    """Return a variational GP's likelihood: the `given` one, or else the one that it holds."""
     if isinstance(given, torch.nn.Module):
         return given
     held = [module for module in model.children() if isinstance(module, Likelihood)]

@@ -1,4 +1,4 @@
-"""Anything that gives a mean and a covariance, as a source for `train`."""
+"""Wraps any model or function that gives a mean and a covariance as a source for `train`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,17 +14,23 @@ def from_posterior(
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
 ) -> AnyPosterior:
-    """A source for `distill.train`, in this process only. Its model cannot be distilled again.
+    """Return a source for `distill.train` whose teacher is `posterior`.
+
+    It works only in this process, and the resulting model cannot be distilled again.
 
     Args:
-        posterior: a BoTorch or GPyTorch model, or a function from a NumPy array of points,
-            `B x g x d`, to the latent mean, `B x g x p`, and covariance, `B x p x g x g`.
-        x: the training inputs, around which the student looks hardest. By default a model's own.
-        noise_variance: of a new measurement, or one for each output. By default a model's, else 0.
+        posterior: a BoTorch or GPyTorch model, or a function from a NumPy array of points, `B x g x
+            d`, to the latent mean, `B x g x p`, and covariance, `B x p x g x g`. That is B groups
+            of g points, with d inputs and p outputs.
+        x: the training inputs, near which the student is trained most densely. The default is the
+            model's own.
+        noise_variance: the noise variance of a new measurement, or one for each output. The default
+            is the model's own, or 0 for a function.
     """
     modules = {kind.__module__.partition(".")[0] for kind in type(posterior).__mro__}
     if modules & {"botorch", "gpytorch"}:
-        from distill.interop.torch_posteriors import source_of  # Late: a function needs no torch.
+        # This is imported here, since a plain function needs no torch.
+        from distill.interop.torch_posteriors import source_of
 
         source = source_of(posterior, x, noise_variance, input_names, output_names)
     elif callable(posterior):

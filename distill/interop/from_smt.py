@@ -1,4 +1,4 @@
-"""SMT's kriging as a GP spec."""
+"""Converts SMT's kriging model to a GP spec."""
 
 import copy
 import warnings
@@ -10,14 +10,16 @@ from smt.surrogate_models import KRG
 
 from distill.backends.ops import Floats
 from distill.errors import DistillWarning
-from distill.interop.check import checked_specs, closest, pointing_on
-from distill.interop.drafts import Draft, noise_fields, plus
-from distill.interop.source import Source, missing_data, recognise, unsupported
+from distill.interop.check import checked_specs, closest_source, suggest_from_posterior
+from distill.interop.drafts import Draft, add_kernels, noise_fields
+from distill.interop.source import SourceModel, missing_data, recognise, unsupported
 
-# Kriging's trend has a flat prior. A wider one is closer to that, and rounds worse.
+# Kriging's trend has a flat prior, which a spec approximates by a wide one. A wider prior is closer
+# to flat but adds rounding error, so each of these variances is tried, as a multiple of the
+# kernel's.
 _TREND_VARIANCES = (1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8)
 _TOLERANCE = 1e-3
-_KNOWN_TREND = 1e100  # A precision that leaves the trend no variance.
+_KNOWN_TREND = 1e100  # With this precision, the trend adds no variance.
 _TRENDS: dict[str, Draft] = {
     "constant": {"type": "constant"},
     "linear": {"type": "linear", "offset": 1.0},
@@ -27,11 +29,11 @@ _SMOOTHNESS = {"abs_exp": 0.5, "matern32": 1.5, "matern52": 2.5}
 _BY_POWER = {1.0: "abs_exp", 2.0: "squar_exp"}
 
 
-@pointing_on()
+@suggest_from_posterior()
 def from_smt(krg: Any) -> dict[str, Any]:
-    """The spec of a trained `KRG`, with the uncertainty of its trend.
+    """Return the spec of a trained `KRG`, including the uncertainty of its trend.
 
-    Raises `UnsupportedModel` unless it reproduces `predict_values` and kriging's variance.
+    Raises `UnsupportedModel` unless the spec reproduces `predict_values` and kriging's variance.
     """
     behaviour = ("_predict_values", "_predict_variances", "_componentwise_distance")
     recognise(krg, [KRG], behaviour, "from_smt reads a KRG")
@@ -40,9 +42,11 @@ def from_smt(krg: Any) -> dict[str, Any]:
     if not krg.is_continuous or krg.ny > 1:
         raise unsupported(krg, "from_smt reads one output of continuous inputs")
     x, y = krg.training_points[None][0]
-    scale, beta = float(np.ravel(krg.y_std)[0]), np.ravel(krg.optimal_par["beta"])
+    scale = float(np.ravel(krg.y_std)[0])
+    beta = np.ravel(krg.optimal_par["beta"])
     variance = float(np.ravel(krg.optimal_par["sigma2"])[0])
-    # The factor of its correlation matrix shows the nugget and the noise, however they were set.
+    # The diagonal of the correlation matrix, from its Cholesky factor `C`, is 1 plus the nugget and
+    # the noise, however those were set.
     noise = np.square(krg.optimal_par["C"]).sum(axis=1) - 1
     noise = np.maximum(
         noise if krg.options["use_het_noise"] else np.median(noise, keepdims=True), 0
@@ -52,7 +56,8 @@ def from_smt(krg: Any) -> dict[str, Any]:
     draft = {
         "x": np.asarray(x, np.float64),
         "y": np.ravel(y).astype(np.float64),
-        # With the likeliest trend as the prior's mean, the posterior's does not need a wide prior.
+        # With the estimated trend as the prior mean, the posterior mean is exact whatever the width
+        # of the trend's prior.
         "mean": {"type": "linear", "weights": slopes, "bias": beta[0]},
         "input_scaling": {"shift": krg.X_offset, "scale": krg.X_scale},
         "output_scaling": {"shift": np.ravel(krg.y_mean)[0], "scale": scale},
@@ -63,14 +68,19 @@ def from_smt(krg: Any) -> dict[str, Any]:
     def moments(points: Floats) -> tuple[Floats, Floats]:
         return krg.predict_values(points), _kriging_variance(krg, points)
 
-    def source(width: float) -> Source:
+    def source(width: float) -> SourceModel:
         trend = _TRENDS[krg.options["poly"]] | {"variance": width * kernel["variance"]}
-        return Source([draft | {"kernel": plus(kernel, trend)}], moments, tolerance=_TOLERANCE)
+        return SourceModel(
+            [draft | {"kernel": add_kernels(kernel, trend)}], moments, tolerance=_TOLERANCE
+        )
 
-    spec = checked_specs([closest(list(map(source, _TREND_VARIANCES)))])
+    spec = checked_specs([closest_source(list(map(source, _TREND_VARIANCES)))])
     assert isinstance(spec, dict)
-    own, right = krg.predict_variances(np.array(spec["check"]["x"])), spec["check"]["variance"]
-    if (gap := np.max(np.abs(own.ravel() - right) / (right + np.median(right)))) > _TOLERANCE:
+    reported = krg.predict_variances(np.array(spec["check"]["x"]))
+    correct = spec["check"]["variance"]
+    if (
+        gap := np.max(np.abs(reported.ravel() - correct) / (correct + np.median(correct)))
+    ) > _TOLERANCE:
         message = (
             f"SMT's predict_variances is up to {gap:.0%} from kriging's variance, as it takes the "
             "trend's coefficients to be independent; the spec has kriging's"
@@ -80,24 +90,36 @@ def from_smt(krg: Any) -> dict[str, Any]:
 
 
 def _kriging_variance(krg: Any, x: Floats) -> Floats:
-    """`sigma2 (1 - r' R^-1 r + |G^-T u|^2)` with `u = F' R^-1 r - f`, from SMT's own predictions.
+    """Return the variance of universal kriging at `x`, computed from SMT's own factors.
 
-    SMT 2.15 solves with the diagonal of `G` alone, which is right only for a constant trend.
+    It is `sigma2 (1 - r' R^-1 r + |G^-T u|^2)`, with `u = F' R^-1 r - f`. SMT 2.15 solves with the
+    diagonal of `G` alone, which is right only for a constant trend. So each entry of `u` is
+    obtained here as the prediction of a copy with other coefficients, and the last term is added to
+    the variance that SMT gives for a known trend.
     """
-    parts, twin = krg.optimal_par, copy.copy(krg)
-    weights, units = linalg.solve_triangular(parts["C"].T, parts["Ft"]), np.eye(len(parts["G"]))
+    parts = krg.optimal_par
+    probe = copy.copy(krg)
+    weights = linalg.solve_triangular(parts["C"].T, parts["Ft"])
+    identity = np.eye(len(parts["G"]))
     columns = []
-    for gamma, beta in zip(weights.T, -units, strict=True):
-        twin.optimal_par = parts | {"gamma": gamma[:, None], "beta": beta[:, None]}
-        columns.append(((twin.predict_values(x) - krg.y_mean) / krg.y_std).ravel())
-    of_trend = np.square(linalg.solve_triangular(parts["G"].T, columns, lower=True)).sum(axis=0)
-    twin.optimal_par = parts | {"G": _KNOWN_TREND * units}
-    return np.asarray(twin.predict_variances(x) + parts["sigma2"] * of_trend[:, None])
+    for gamma, beta in zip(weights.T, -identity, strict=True):
+        probe.optimal_par = parts | {"gamma": gamma[:, None], "beta": beta[:, None]}
+        columns.append(((probe.predict_values(x) - krg.y_mean) / krg.y_std).ravel())
+    trend_variance = np.square(linalg.solve_triangular(parts["G"].T, columns, lower=True)).sum(
+        axis=0
+    )
+    probe.optimal_par = parts | {"G": _KNOWN_TREND * identity}
+    return np.asarray(probe.predict_variances(x) + parts["sigma2"] * trend_variance[:, None])
 
 
 def _correlation(krg: Any) -> Draft:
-    """A product over the inputs, which for a Matern kernel is not a function of one distance."""
-    name, theta = krg.options["corr"], np.broadcast_to(np.ravel(krg.optimal_theta), krg.nx)
+    """Return the kernel of the model's correlation function, with unit variance.
+
+    SMT multiplies one factor for each input, which for a Matern kernel is not a function of one
+    distance.
+    """
+    name = krg.options["corr"]
+    theta = np.broadcast_to(np.ravel(krg.optimal_theta), krg.nx)
     name = _BY_POWER.get(krg.options["pow_exp_power"]) if name == "pow_exp" else name
     if name == "squar_exp":
         return {"type": "rbf", "lengthscale": 1 / np.sqrt(2 * theta)}

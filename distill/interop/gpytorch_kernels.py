@@ -1,4 +1,4 @@
-"""GPyTorch's kernels and means as nodes of a spec, one output of a batch at a time."""
+"""Converts GPyTorch's kernels and means to the nodes of a spec, one output at a time."""
 
 import sys
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from gpytorch import kernels, means
 from torch import Tensor
 
 from distill.backends.ops import Floats
-from distill.interop.drafts import Draft, plus, times
+from distill.interop.drafts import Draft, add_kernels, multiply_kernels
 from distill.interop.source import recognise, unsupported
 
 CORRELATED = "correlates the outputs, and a spec has independent ones. Fit a GP for each output"
@@ -26,7 +26,7 @@ _KERNELS = (
     kernels.PolynomialKernel,
     kernels.ConstantKernel,
 )
-# The same formulas, computed another way.
+# Each KeOps kernel computes the same function as the plain kernel that it maps to.
 _KEOPS: dict[type, type] = {
     kernels.keops.RBFKernel: kernels.RBFKernel,
     kernels.keops.MaternKernel: kernels.MaternKernel,
@@ -37,14 +37,14 @@ _APPROXIMATING = (kernels.InducingPointKernel, kernels.GridKernel, kernels.RFFKe
 _MEANS = (means.ZeroMean, means.ConstantMean, means.LinearMean)
 
 
-def row(parameter: Tensor, output: int, width: int = 1) -> Floats:
-    """The `width` values that `output` has in `parameter`, which outputs may share."""
+def output_values(parameter: Tensor, output: int, width: int = 1) -> Floats:
+    """Return the `width` values of `parameter` for one output. Outputs may share their values."""
     rows = parameter.detach().numpy().astype(np.float64).reshape(-1, width)
     return np.asarray(rows[output if len(rows) > 1 else 0])
 
 
 def kernel_node(kernel: kernels.Kernel, columns: Sequence[int], output: int) -> Draft:
-    """What calling `kernel` on the inputs at `columns` computes."""
+    """Return the kernel tree for calling `kernel` on the inputs at `columns`."""
     if kernel.active_dims is not None:
         columns = [columns[i] for i in kernel.active_dims.reshape(-1).tolist()]
     return forward_node(kernel, columns, output)
@@ -54,34 +54,36 @@ def mean_node(mean: means.Mean, output: int) -> Draft:
     reason = "a spec's mean is a ZeroMean, a ConstantMean or a LinearMean"
     match recognise(mean, _MEANS, ("forward", "__call__"), reason):
         case means.ConstantMean:
-            return {"type": "constant", "value": row(mean.constant, output).item()}
+            return {"type": "constant", "value": output_values(mean.constant, output).item()}
         case means.LinearMean:
-            weights = row(mean.weights, output, mean.weights.shape[-2])
-            bias = 0.0 if mean.bias is None else row(mean.bias, output).item()
+            weights = output_values(mean.weights, output, mean.weights.shape[-2])
+            bias = 0.0 if mean.bias is None else output_values(mean.bias, output).item()
             return {"type": "linear", "weights": weights, "bias": bias}
     return {"type": "constant", "value": 0.0}
 
 
 def forward_node(kernel: kernels.Kernel, columns: Sequence[int], output: int) -> Draft:
-    """As `kernel_node`, for `columns` from which `active_dims` have already been chosen."""
-    base = _recognised(kernel)
+    """Return the kernel tree for `kernel.forward`, whose `active_dims` are already in `columns`."""
+    base = _kernel_class(kernel)
     match base:
         case kernels.ScaleKernel:
-            # It takes over its base kernel's `active_dims`, which then do not apply again.
+            # A `ScaleKernel` adopts its base kernel's `active_dims`, so they are not applied twice.
             node = forward_node(kernel.base_kernel, columns, output)
-            scale = row(kernel.outputscale, output).item()
+            scale = output_values(kernel.outputscale, output).item()
             return node | {"variance": scale * node.get("variance", 1.0)}
         case kernels.AdditiveKernel | kernels.ProductKernel:
             nodes = [kernel_node(child, columns, output) for child in kernel.kernels]
-            return reduce(plus if base is kernels.AdditiveKernel else times, nodes)
+            return reduce(
+                add_kernels if base is kernels.AdditiveKernel else multiply_kernels, nodes
+            )
         case kernels.ConstantKernel:
-            return {"type": "constant", "variance": row(kernel.constant, output).item()}
+            return {"type": "constant", "variance": output_values(kernel.constant, output).item()}
     return _leaf(kernel, base, len(columns), output) | {"dims": list(columns)}
 
 
 def _leaf(kernel: kernels.Kernel, base: type, inputs: int, output: int) -> Draft:
     def values(parameter: Tensor) -> Floats:
-        return row(parameter, output, parameter.shape[-1]).squeeze()
+        return output_values(parameter, output, parameter.shape[-1]).squeeze()
 
     match base:
         case kernels.RBFKernel:
@@ -91,8 +93,10 @@ def _leaf(kernel: kernels.Kernel, base: type, inputs: int, output: int) -> Draft
         case kernels.RQKernel:
             lengthscale, alpha = values(kernel.lengthscale), values(kernel.alpha)
             return {"type": "rational_quadratic", "lengthscale": lengthscale, "alpha": alpha}
-        case kernels.PeriodicKernel:  # It divides by its lengthscale, not by the square.
-            lengthscale, period = np.sqrt(values(kernel.lengthscale)), values(kernel.period_length)
+        # GPyTorch divides by the lengthscale here, where a spec divides by its square.
+        case kernels.PeriodicKernel:
+            lengthscale = np.sqrt(values(kernel.lengthscale))
+            period = values(kernel.period_length)
             return {"type": "periodic", "lengthscale": lengthscale, "period": period}
         case kernels.LinearKernel:
             return {"type": "linear", "lengthscale": 1 / np.sqrt(values(kernel.variance))}
@@ -101,11 +105,12 @@ def _leaf(kernel: kernels.Kernel, base: type, inputs: int, output: int) -> Draft
                 raise unsupported(kernel, f"the power must be a whole number, got {kernel.power}")
             degree = int(kernel.power)
             return {"type": "polynomial", "degree": degree, "offset": values(kernel.offset)}
-    # BoTorch's CategoricalKernel averages over its inputs, where the spec's sums.
+    # BoTorch's CategoricalKernel averages over its inputs, whereas a spec's kernel sums.
     return {"type": "categorical", "lengthscale": values(kernel.lengthscale) * inputs}
 
 
-def _recognised(kernel: kernels.Kernel) -> type:
+def _kernel_class(kernel: kernels.Kernel) -> type:
+    """Return the supported class that `kernel` behaves as, or raise with the reason."""
     if isinstance(kernel, _CORRELATING):
         raise unsupported(kernel, CORRELATED)
     if isinstance(kernel, _APPROXIMATING):
@@ -114,7 +119,8 @@ def _recognised(kernel: kernels.Kernel) -> type:
             "approximates another kernel, which a spec never does. Convert an exact or a "
             "variational GP, or distil the data itself",
         )
-    # Importing BoTorch changes GPyTorch's global settings; a model that uses it has done so.
+    # BoTorch is not imported here, since that changes GPyTorch's global settings. If the model uses
+    # its kernel, it has been imported already.
     botorch = sys.modules.get("botorch.models.kernels.categorical")
     known = (*_KERNELS, botorch.CategoricalKernel) if botorch else _KERNELS
     names = ", ".join(cls.__name__ for cls in _KERNELS)

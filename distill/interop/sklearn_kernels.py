@@ -1,4 +1,4 @@
-"""scikit-learn's kernels as a kernel tree and a noise variance."""
+"""Splits a scikit-learn kernel into a latent kernel tree and a noise variance."""
 
 import math
 
@@ -7,7 +7,7 @@ from sklearn.gaussian_process import kernels
 
 from distill import limits
 from distill.backends.ops import Floats
-from distill.interop.drafts import Draft, plus, times
+from distill.interop.drafts import Draft, add_kernels, multiply_kernels
 from distill.interop.source import recognise, unsupported
 
 _KNOWN = (
@@ -25,7 +25,7 @@ _KNOWN = (
 
 
 def latent_kernel(kernel: kernels.Kernel, inputs: int) -> Draft | None:
-    """`kernel` between distinct measurements, where a `WhiteKernel` is 0. None if it is all 0."""
+    """Return the tree of `kernel` with every `WhiteKernel` as 0, or None if nothing remains."""
     names = ", ".join(cls.__name__ for cls in _KNOWN)
     base = recognise(kernel, _KNOWN, ("__call__", "diag"), f"a spec can express only {names}")
     if base is kernels.WhiteKernel:
@@ -38,23 +38,24 @@ def latent_kernel(kernel: kernels.Kernel, inputs: int) -> Draft | None:
     if base is kernels.Sum or base is kernels.Product:
         a, b = latent_kernel(kernel.k1, inputs), latent_kernel(kernel.k2, inputs)
         if a is None or b is None:
-            return a or b if base is kernels.Sum else None
-        return plus(a, b) if base is kernels.Sum else times(a, b)
+            return (a or b) if base is kernels.Sum else None
+        return add_kernels(a, b) if base is kernels.Sum else multiply_kernels(a, b)
     if base is kernels.ConstantKernel:
         return {"type": "constant", "variance": kernel.constant_value}
     return _leaf(kernel, base, inputs) | {"dims": list(range(inputs))}
 
 
 def white_variance(kernel: kernels.Kernel, x: Floats, *, free_only: bool = False) -> Floats:
-    """What the `WhiteKernel`s in `kernel` add to the variance of a measurement at each `x`.
+    """Return the variance that the `WhiteKernel`s in `kernel` add to a measurement at each `x`.
 
-    `free_only` leaves out those whose level is fixed.
+    `free_only` leaves out those whose noise level is fixed.
     """
     if isinstance(kernel, kernels.WhiteKernel):
         left_out = free_only and kernel.hyperparameter_noise_level.fixed
         return np.full(len(x), 0.0 if left_out else float(kernel.noise_level))
     if isinstance(kernel, kernels.Exponentiation):
-        whole, white = kernel.kernel.diag(x), white_variance(kernel.kernel, x, free_only=free_only)
+        whole = kernel.kernel.diag(x)
+        white = white_variance(kernel.kernel, x, free_only=free_only)
         return np.asarray(whole**kernel.exponent - np.maximum(whole - white, 0) ** kernel.exponent)
     if not isinstance(kernel, kernels.KernelOperator):
         return np.zeros(len(x))
@@ -87,6 +88,7 @@ def _leaf(kernel: kernels.Kernel, base: type, inputs: int) -> Draft:
 
 
 def _power(node: Draft, kernel: kernels.Exponentiation) -> Draft:
+    """Return the tree `node` raised to the exponent of `kernel`, in closed form if possible."""
     power = float(kernel.exponent)
     bare = {name: value for name, value in node.items() if name != "variance"}
     match node["type"]:

@@ -1,4 +1,4 @@
-"""scikit-learn's fitted transformers as affine maps."""
+"""Reads scikit-learn's fitted transformers as affine maps."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -32,20 +32,23 @@ _ONLY_AFFINE = (
 
 @dataclass(frozen=True)
 class Affine:
-    """`((x - shift) / scale)[:, order]`."""
+    """The map from `x` to `((x - shift) / scale)[:, order]`."""
 
     shift: Floats
     scale: Floats
     order: NDArray[np.intp]
 
     def then(self, after: "Affine") -> "Affine":
-        place = np.argsort(self.order)
-        shift = self.shift + after.shift[place] * self.scale
-        return Affine(shift, self.scale * after.scale[place], self.order[after.order])
+        """Return the map that applies this one and then `after`."""
+        positions = np.argsort(self.order)
+        shift = self.shift + after.shift[positions] * self.scale
+        return Affine(
+            shift=shift, scale=self.scale * after.scale[positions], order=self.order[after.order]
+        )
 
 
 def affine_map(step: Any, width: int) -> Affine:
-    """What the fitted `step` does to its `width` columns."""
+    """Return what the fitted `step` does to its `width` columns, or raise if it is not affine."""
 
     def scaling(shift: Any, scale: Any) -> Affine:
         shifts, scales = (np.full(width, value, dtype=np.float64) for value in (shift, scale))
@@ -54,9 +57,8 @@ def affine_map(step: Any, width: int) -> Affine:
     if step is None or step == "passthrough":
         return scaling(0, 1)
     base = recognise(step, _KNOWN, ("transform", "inverse_transform"), _ONLY_AFFINE)
-    if base not in (Pipeline, preprocessing.FunctionTransformer) and not hasattr(
-        step, "n_features_in_"
-    ):
+    needs_fitting = base not in (Pipeline, preprocessing.FunctionTransformer)
+    if needs_fitting and not hasattr(step, "n_features_in_"):
         raise missing_data(step, "fit the whole pipeline")
     if getattr(step, "clip", False):
         raise unsupported(step, f"clip=True is not affine, and {_ONLY_AFFINE}")
@@ -76,20 +78,21 @@ def affine_map(step: Any, width: int) -> Affine:
                 name = getattr(step.func, "__name__", "a function")
                 raise unsupported(step, f"applies {name}, but {_ONLY_AFFINE}")
             return scaling(0, 1)
-    if base is SimpleImputer:  # A model refuses NaN, so there is never anything to fill in.
+    # A distilled model refuses NaN inputs, so an imputer never has anything to fill in.
+    if base is SimpleImputer:
         changes_columns = step.add_indicator or np.isnan(step.statistics_.astype(float)).any()
         if changes_columns or not is_missing(step.missing_values):
             raise unsupported(step, f"changes numbers or columns, but {_ONLY_AFFINE}")
         return scaling(0, 1)
     if base is ColumnTransformer:
-        return _by_column(step)
+        return _column_transformer_map(step)
     chain = scaling(0, 1)
     for _, inner in step.steps:
         chain = chain.then(affine_map(inner, width))
     return chain
 
 
-def _by_column(step: ColumnTransformer) -> Affine:
+def _column_transformer_map(step: ColumnTransformer) -> Affine:
     shift, scale = np.zeros(step.n_features_in_), np.ones(step.n_features_in_)
     order: list[int] = []
     for name, inner, _ in step.transformers_:

@@ -1,4 +1,4 @@
-"""What a converter reads from a trained model, and how it refuses what it cannot read."""
+"""What a converter reads from a trained model, and the errors for what it cannot read."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -10,28 +10,34 @@ from distill.errors import InvalidInput, UnsupportedModel
 from distill.interop.drafts import Draft
 from distill.teachers.spec import CHECK_TOLERANCE
 
-# From N x d points to the mean and the latent variance, each N x p.
+# This function maps N x d points to the mean and the latent variance, each N x p.
 Moments: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True)
-class Source:
-    """A draft for each of a model's outputs, and that model's own predictions of them.
+class SourceModel:
+    """A model that has been read from another library, but not yet verified.
 
-    Those are of the logarithm of a log output. It has `points` if it cannot be asked just anywhere.
+    Attributes:
+        drafts: a draft of the spec for each output.
+        moments: the model's own predictions. For a log output, they are of its logarithm.
+        points: the check points, if the model cannot predict at arbitrary ones.
+        tolerance: the check's tolerance. It is larger where a spec can only approximate the model.
     """
 
     drafts: Sequence[Draft]
     moments: Moments
     points: Any = None
-    tolerance: float = CHECK_TOLERANCE  # More, where a spec can only come close.
+    tolerance: float = CHECK_TOLERANCE
 
 
 def unsupported(part: object, reason: str) -> UnsupportedModel:
+    """Return the error for a `part` of a model that a spec cannot express."""
     return UnsupportedModel(f"{type(part).__name__}: {reason}")
 
 
 def missing_data(part: object, advice: str) -> InvalidInput:
+    """Return the error for a `part` of a model that has not been fitted."""
     message = f"{type(part).__name__}: is not fitted, so the training data is missing; {advice}"
     return InvalidInput(message, code="missing_data")
 
@@ -39,10 +45,10 @@ def missing_data(part: object, advice: str) -> InvalidInput:
 def recognise(
     part: object, known: Collection[type], behaviour: Collection[str], otherwise: str
 ) -> type:
-    """The class among `known` that `part` behaves as.
+    """Return the class among `known` that `part` behaves as.
 
-    A subclass counts as long as it keeps the methods named in `behaviour`. Anything else is
-    refused by name, for the reason `otherwise`.
+    A subclass counts as its base unless it overrides one of the methods named in `behaviour`.
+    Anything else raises `UnsupportedModel`, with the reason `otherwise`.
     """
     base = next((cls for cls in type(part).__mro__ if cls in known), None)
     if base is None:

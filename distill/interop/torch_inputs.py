@@ -1,4 +1,4 @@
-"""The training inputs of a BoTorch or GPyTorch model, in the units that its posterior takes."""
+"""Recovers the training inputs of a BoTorch or GPyTorch model, before its input transform."""
 
 import contextlib
 from inspect import getattr_static
@@ -23,23 +23,26 @@ def training_inputs(model: Any) -> Floats | None:
     if parts := getattr(model, "models", None):
         found = [x for part in parts if (x := training_inputs(part)) is not None]
         return np.vstack(found) if len(found) == len(parts) else None
-    held, transform = _held(model), getattr(model, "input_transform", None)
-    if held is None or transform is None or not transform.transform_on_eval:
-        return _rows(held)
+    stored = _stored_inputs(model)
+    transform = getattr(model, "input_transform", None)
+    if stored is None or transform is None or not transform.transform_on_eval:
+        return _rows(stored)
     # In train mode, an exact GP goes back to the inputs that it was given.
-    given = _held(float64_copy(model).train()) if hasattr(model, "train_inputs") else None
-    guesses = [given]
+    given = _stored_inputs(float64_copy(model).train()) if hasattr(model, "train_inputs") else None
+    candidates = [given]
     with torch.no_grad():
         with contextlib.suppress(NotImplementedError):
-            guesses.append(transform.untransform(held))
-        guesses.append(held)  # Rounding has no inverse, but leaves its own results as they are.
-        for guess in guesses:
-            if guess is not None and _transforms_to(transform, guess, held):
-                return _rows(guess)
+            candidates.append(transform.untransform(stored))
+        candidates.append(
+            stored
+        )  # Rounding has no inverse, but leaves its own results as they are.
+        for candidate in candidates:
+            if candidate is not None and _transforms_to(transform, candidate, stored):
+                return _rows(candidate)
     return _rows(given)
 
 
-def _held(model: Any) -> torch.Tensor | None:
+def _stored_inputs(model: Any) -> torch.Tensor | None:
     """Return the training inputs or else the inducing points, as the GP inside `model` has them."""
     for gp in (model, getattr(model, "model", None)):
         if inputs := getattr(gp, "train_inputs", None):
@@ -52,10 +55,11 @@ def _held(model: Any) -> torch.Tensor | None:
     return next((x.detach() for x in points), None)
 
 
-def _transforms_to(transform: Any, x: torch.Tensor, held: torch.Tensor) -> bool:
+def _transforms_to(transform: Any, x: torch.Tensor, stored: torch.Tensor) -> bool:
     try:
-        return bool(transform(x).allclose(held, _ROUNDING, _ROUNDING))
-    except (RuntimeError, IndexError, ValueError):  # `x` has not the columns that it takes.
+        return bool(transform(x).allclose(stored, _ROUNDING, _ROUNDING))
+    # The transform takes other columns than `x` has.
+    except (RuntimeError, IndexError, ValueError):
         return False
 
 

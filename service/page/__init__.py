@@ -1,1 +1,1 @@
-"""The web page's files, and a model's report as one file."""
+"""The web page's static files, and the rendering of a model's report as one HTML file."""

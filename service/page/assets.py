@@ -1,9 +1,10 @@
-"""The page's own files. They hold no data, so they need no token."""
+"""The web page's static files. They hold no user's data, so they are served without a token."""
 
 from importlib.resources import files
 from typing import NamedTuple
 
-# Nothing loads from elsewhere, nothing inline runs, and no text can become markup.
+# This Content-Security-Policy lets nothing load from another site, no inline script run, and no
+# string be parsed as markup.
 POLICY = (
     "default-src 'none'; img-src {images}; script-src {scripts}; style-src {styles}; "
     "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
@@ -31,4 +32,5 @@ def _read(folder: str) -> dict[str, Asset]:
 
 
 ASSETS = _read("static") | _read("static/vendor")
+# This maps each URL path to its file. The one HTML file is served at the root.
 BY_PATH = {"/" if name.endswith(".html") else f"/page/{name}": f for name, f in ASSETS.items()}

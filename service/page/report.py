@@ -1,4 +1,4 @@
-"""A model's page as one self-contained HTML file."""
+"""Renders a model's report as one self-contained HTML file."""
 
 import base64
 import hashlib
@@ -11,7 +11,8 @@ import orjson
 from distill.hosting import HostedModel, plots_of
 from service.page.assets import ASSETS, POLICY
 
-# Each after those that it imports. They become one module, so no two may define the same name.
+# Each module comes after those that it imports. They are concatenated into one, so no two may
+# define the same name.
 _MODULES = ("dom", "format", "wording", "plots", "figures", "report", "standalone")
 _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
@@ -35,11 +36,15 @@ _DOCUMENT = """<!doctype html>
 
 
 def render(model: HostedModel, title: str, plotted: Sequence[bytes] | None = None) -> str:
-    """The whole file. `plotted` has each output's `plots_of`, if they are at hand."""
+    """Return the report's HTML.
+
+    `plotted` holds the result of `plots_of` for each output. It is computed here if it is not
+    given.
+    """
     if plotted is None:
         file = model.to_bytes()
         plotted = [plots_of(file, output) for output in range(len(model.output_names))]
-    title = title.encode(errors="replace").decode()  # A file's name need not be Unicode.
+    title = title.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
     data = {"title": title, "model": model.summary(), "plots": list(map(orjson.Fragment, plotted))}
     style = ASSETS["static/vendor/uPlot.min.css"].text + ASSETS["static/style.css"].text
     library = ASSETS["static/vendor/uPlot.iife.min.js"].text
@@ -58,4 +63,5 @@ def render(model: HostedModel, title: str, plotted: Sequence[bytes] | None = Non
 
 
 def _digest(text: str) -> str:
+    """Return the hash by which a Content-Security-Policy allows this inline script or style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,1 +1,1 @@
-"""The native runtime: a graph as a program of operations and arrays, for the C core to run."""
+"""The native runtime, which lowers a graph to a program of instructions that the C core runs."""

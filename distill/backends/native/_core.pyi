@@ -3,25 +3,30 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-OPERATIONS: str  # Their names in the order of their numbers, with spaces between.
-ROW_BYTES: int
-MOST_TOGETHER: int
+# These are the operations' names, in the order of their numbers, separated by spaces.
+OPERATIONS: str
+ROW_BYTES: int  # Every row of values is padded to a multiple of this.
+MOST_TOGETHER: int  # This many products can share one pass over their matrix.
 HAS_AVX2: int
 HAS_AVX512: int
 
 @final
 class Runnable:
-    """A program that has been checked. One that is not valid raises `ValueError`.
+    """A validated program. The constructor raises `ValueError` for an invalid one.
 
-    In the tables, values and arrays count from 1, and 0 is none. Value 1 is the input.
+    The tables number values and arrays from 1, and 0 means none. Value 1 is the input.
 
     Args:
-        values: rows of array, offset in scratch memory, type, rows, width.
-        instructions: rows of operation, out, a, b, c, start, triangular, together.
-        outputs: rows of value, axes for each point, length of the last. With none it is a flag.
-        arrays: each C-ordered, with its rows padded with zeros to a multiple of `ROW_BYTES`.
-        scratch_bytes: for each point.
-        portable: not to use AVX2, even where there is.
+        values: a row for each value: its array, its offset in scratch memory, its type, its rows
+            and its width.
+        instructions: a row for each instruction: operation, out, a, b, c, start, triangular,
+            together.
+        outputs: a row for each output: its value, its number of axes for one point, and the length
+            of the last. An output with no axes is a boolean.
+        arrays: the constants, each in C order with its rows zero-padded to a multiple of
+            `ROW_BYTES`.
+        scratch_bytes: the scratch memory that one point needs.
+        portable: whether to avoid AVX2 even on a processor that has it.
     """
 
     def __new__(

@@ -1,11 +1,11 @@
-// Calls to the service. The token travels only in a header, and is kept only in this tab.
+// Makes calls to the service. The token is sent only in a header, and is kept only in this tab.
 
 import { h } from "./dom.js";
 
 const TOKEN = "gp-distill token";
 
-/** `status` is 0 if the service did not answer. */
-export class Refusal extends Error {
+/** An error from the service. `status` is 0 if the service did not answer. */
+export class ServiceError extends Error {
   constructor(message, status, code) {
     super(message);
     Object.assign(this, { status, code });
@@ -22,10 +22,13 @@ export const token = {
   forget: () => sessionStorage.removeItem(TOKEN),
 };
 
-/** For an Idempotency-Key. `randomUUID` would need HTTPS. */
+/** Return a random Idempotency-Key. `crypto.randomUUID` is available only over HTTPS. */
 export const freshKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-/** A browser refuses to send a file that was changed, and then blames the network. */
+/**
+ * Throw if the file has changed since it was chosen. A browser refuses to send such a file, but
+ * reports that as a network error.
+ */
 export async function requireUnchanged(file) {
   try {
     await file.slice(0, 1).arrayBuffer();
@@ -34,11 +37,14 @@ export async function requireUnchanged(file) {
   }
 }
 
-/** Paths are relative, so that the page also works under a proxy's prefix. */
+/**
+ * Send a request, and return the response or throw a `ServiceError`. Paths are relative, so that
+ * the page also works under a proxy's prefix.
+ */
 export async function send(path, { query = {}, key, ...options } = {}) {
   const given = Object.entries(query).filter(([, value]) => (value ?? null) !== null);
   const url = given.length ? `${path}?${new URLSearchParams(given)}` : path;
-  // A header holds bytes, and the service compares the token's in UTF-8.
+  // A header holds bytes, and the service expects the token in UTF-8.
   const sent = token.get();
   const bytes = String.fromCharCode(...new TextEncoder().encode(sent ?? ""));
   const headers = bytes ? { Authorization: `Bearer ${bytes}` } : {};
@@ -48,13 +54,13 @@ export async function send(path, { query = {}, key, ...options } = {}) {
     response = await fetch(url, { ...options, headers, cache: "no-store" });
   } catch (error) {
     if (options.signal?.aborted) throw error;
-    throw new Refusal("The service did not answer. Check that gp-distill serve is running.", 0);
+    throw new ServiceError("The service did not answer. Check that gp-distill serve is running.", 0);
   }
   if (response.ok) return response;
   const { error, code } = await response.json().catch(() => ({}));
-  const message = error ?? `The answer was ${response.status}, from a proxy before the service.`;
-  const refusal = new Refusal(message, response.status, code);
-  // Of several calls with one wrong token, only the first asks for another.
+  const message = error ?? `The answer was ${response.status}, from a proxy and not the service.`;
+  const refusal = new ServiceError(message, response.status, code);
+  // When several calls fail with the same wrong token, only the first asks for another.
   if (refusal.needsToken && sent === token.get()) {
     dispatchEvent(new CustomEvent("needs-token", { detail: refusal }));
   }
@@ -65,7 +71,7 @@ export async function call(path, options) {
   return (await send(path, options)).json();
 }
 
-/** Gives the file's warnings. A plain link could not carry the token. */
+/** Download a file, and return its warnings. A plain link could not send the token. */
 export async function download(path, query) {
   const response = await send(path, { query });
   const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);

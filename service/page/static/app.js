@@ -1,4 +1,4 @@
-// Shows the view that the address names, or asks for the token first.
+// The entry point: shows the view that the URL's hash names, or asks for the token first.
 
 import { token } from "./api.js";
 import { heading } from "./controls.js";
@@ -8,7 +8,8 @@ import { homeView } from "./home.js";
 import { jobView } from "./job.js";
 import { modelView } from "./model.js";
 
-// A view is given `{signal, refresh}` and the address's groups. `signal` aborts when it is left.
+// A view is called with `{signal, refresh}` and the groups of its pattern. `signal` aborts when the
+// user leaves the view.
 const ROUTES = [
   [/^(?:#\/?)?$/, homeView],
   [/^#\/jobs\/([\w-]+)$/, jobView],
@@ -17,14 +18,14 @@ const ROUTES = [
 
 const main = document.querySelector("main");
 const signOut = document.getElementById("sign-out");
-let leaving = new AbortController();
+let viewController = new AbortController();
 
-function enter() {
-  leaving.abort();
-  leaving = new AbortController();
+function startView() {
+  viewController.abort();
+  viewController = new AbortController();
   signOut.hidden = !token.get();
   document.getElementById("reference").hidden = true;
-  return leaving.signal;
+  return viewController.signal;
 }
 
 function present(content) {
@@ -37,7 +38,7 @@ function present(content) {
 }
 
 async function refresh() {
-  const signal = enter();
+  const signal = startView();
   fill(main, waiting("Loading…"));
   const [pattern, view] = ROUTES.find(([known]) => known.test(location.hash)) ?? [];
   let content;
@@ -50,7 +51,7 @@ async function refresh() {
     content = [heading("This cannot be shown"), problem(error.message, ways)];
   }
   if (signal.aborted) return;
-  // The reference is behind the token too, which a link cannot carry.
+  // The API reference needs the token too, which a link cannot send.
   document.getElementById("reference").hidden = Boolean(token.get());
   present(content);
 }
@@ -60,7 +61,7 @@ function askForToken({ detail: refusal }) {
     refusal.code === "predict_only" ? "That token may only predict." : "That token is wrong.";
   const refused = token.get() && problem(`${cause} Enter the service's DISTILL_TOKEN.`);
   token.forget();
-  enter();
+  startView();
   const input = h("input", { type: "password", required: true });
   const onsubmit = (event) => {
     event.preventDefault();

@@ -1,10 +1,11 @@
-// A table's columns: the role and the marks that each is given, and the fields that say so.
-// `chosen` maps a column's name to its `{role, of, log, integer}`. The service decides the rest.
+// The controls that give each column of a table a role, and the form fields that result. `chosen`
+// maps a column's name to its `{role, of, log, integer}`, where `of` is the target of a noise
+// column. The service decides what the user has not chosen.
 
 import { choice, h, table } from "./dom.js";
 import { counted, span } from "./format.js";
 
-// But for `input`, these are fields of POST /distill.
+// Every role except `input` is also the name of a field of POST /distill.
 const ROLES = {
   input: "Input",
   categorical: "Categorical input",
@@ -20,7 +21,7 @@ const isNoise = (role) => role?.startsWith("noise");
 const having = (chosen, test) => [...chosen].filter(([, { role }]) => test(role));
 const targetsIn = (chosen) => having(chosen, (role) => role === "target").map(([name]) => name);
 
-/** `[field, column]` pairs. Noise columns come in the order of their targets. */
+/** Return the form's `[field, column]` pairs. Noise columns come in the order of their targets. */
 export function columnFields(chosen) {
   const fields = [...chosen].flatMap(([name, { role, ...marks }]) => [
     ...(role && !isNoise(role) ? [[role === "input" ? "keep" : role, name]] : []),
@@ -28,12 +29,15 @@ export function columnFields(chosen) {
   ]);
   const noises = having(chosen, isNoise);
   const paired = targetsIn(chosen).flatMap((name) => noises.filter(([, { of }]) => of === name));
-  const sent = unsettled(chosen) ? [] : paired.length ? paired : noises;
+  const sent = missingChoice(chosen) ? [] : paired.length ? paired : noises;
   return [...fields, ...sent.map(([name, { role }]) => [role, name])];
 }
 
-/** What must still be chosen, as a sentence. `found` are the columns as they were read. */
-export function unsettled(chosen, found = []) {
+/**
+ * Return a sentence that says what must still be chosen, or null. `found` are the columns as the
+ * service read them.
+ */
+export function missingChoice(chosen, found = []) {
   const [targets, noises] = [targetsIn(chosen), having(chosen, isNoise)];
   if (found.some(({ name, role }) => role === "target" && chosen.get(name)?.role === "input")) {
     return "Choose which column is the target.";
@@ -47,7 +51,7 @@ export function unsettled(chosen, found = []) {
   return "Give each target a noise column of its own, or one to every target.";
 }
 
-/** `changed` is called once `chosen` has. */
+/** Build the table of columns. It updates `chosen`, and then calls `changed`. */
 export function columnTable(found, chosen, changed) {
   const roleOf = (column) => chosen.get(column.name)?.role ?? column.role ?? "input";
   const targets = found.filter((column) => roleOf(column) === "target").map(({ name }) => name);
@@ -57,7 +61,7 @@ export function columnTable(found, chosen, changed) {
     changed();
   }
 
-  // Whatever is shown as a target stays one, though it was only the default.
+  // A column that is shown as a target stays one, even if it was only the default.
   function setRole(column, role) {
     for (const name of targets) chosen.set(name, { ...chosen.get(name), role: "target" });
     const unfit = Object.keys(MARKS).filter((mark) => !MARKS_OF[role]?.includes(mark));
@@ -100,7 +104,7 @@ export function columnTable(found, chosen, changed) {
   return table(["Column", "Role", "Read as", "First cells"], lines);
 }
 
-/** Of a file that says itself which columns are which. */
+/** Build a read-only table, for a file that fixes its columns' roles, such as a GP spec. */
 export function fixedTable(found) {
   const lines = found.map((one) => [h("strong", one.name), ROLES[one.role], readAs(one)]);
   return table(["Column", "Role", "Read as"], lines);

@@ -1,4 +1,4 @@
-// What the views share: links between them, buttons that call the service, and paged lists.
+// The controls that views share: links, buttons that call the service, and paged lists.
 
 import { fill, h, keepingFocus, problem } from "./dom.js";
 import { inPageWords } from "./wording.js";
@@ -16,7 +16,10 @@ export function stateBadge(job) {
   return h(`span.badge.${TONES[job.state] ?? "plain"}`, job.state);
 }
 
-/** Runs `work` unless `button` is busy, and shows a refusal in `place`. It keeps its focus. */
+/**
+ * Run `work` unless `button` is busy, and show any error in `place`. The button is marked busy and
+ * not disabled, so that it keeps the focus.
+ */
 export async function attempt(button, place, work) {
   if (button.ariaBusy) return;
   button.ariaBusy = "true";
@@ -35,11 +38,14 @@ export function action(label, place, work, attributes = {}) {
   return button;
 }
 
-/** `draw(items)` of the `first` page's `key`, and of more from `load(after)` on request. */
+/**
+ * Build a list with a "Show more" button. `first[key]` holds the first items, `load(after)` fetches
+ * the next page, and `draw(items)` renders them all.
+ */
 export function paged(first, key, load, draw) {
-  const [list, trouble] = [h("div"), h("div")];
+  const [list, errorArea] = [h("div"), h("div")];
   let [items, next] = [[], null];
-  const more = action("Show more", trouble, async () => add(await load(next)));
+  const more = action("Show more", errorArea, async () => add(await load(next)));
   function add(page) {
     [items, next] = [[...items, ...page[key]], page.next];
     keepingFocus(all, () => {
@@ -47,17 +53,17 @@ export function paged(first, key, load, draw) {
       fill(list, draw(items));
     });
   }
-  const all = h("div.stack", list, h("div.actions", more), trouble);
+  const all = h("div.stack", list, h("div.actions", more), errorArea);
   add(first);
   return all;
 }
 
-/** A place to choose a file. One that is dropped anywhere in the view comes to `take` too. */
+/** Build a file picker that calls `take(file)`, also for a file dropped anywhere in the view. */
 export function dropZone(label, invitation, take, signal) {
   const picker = h("input", { type: "file", "aria-label": label });
   picker.addEventListener("change", () => {
     if (picker.files[0]) take(picker.files[0]);
-    picker.value = ""; // Or the same file could not be chosen again once it is mended.
+    picker.value = ""; // This lets the user choose the same file again after correcting it.
   });
   const kinds = h("span", "CSV, Excel, Parquet or JSON");
   const zone = h("label.drop", picker, h("strong", invitation), kinds);

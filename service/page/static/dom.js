@@ -1,6 +1,9 @@
-// Elements are only ever built here, so a user's text is never parsed as markup.
+// Builds all of the page's elements, so that a user's text is never parsed as markup.
 
-/** `h("a.button", {href}, "text", child)`. Strings become text; false and null are left out. */
+/**
+ * Build an element, as in `h("a.button", {href}, "text", child)`. Strings become text nodes, and
+ * false and null are left out.
+ */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -18,7 +21,10 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** If `change` takes the focus from within `place`, it goes to the same control, or the heading. */
+/**
+ * Run `change`. If it removes the focused control from `place`, focus the control that replaces it,
+ * or else the section's heading.
+ */
 export function keepingFocus(place, change) {
   const nameOf = (element) => element.tagName + (element.ariaLabel ?? element.textContent);
   const focused = document.activeElement;
@@ -26,8 +32,8 @@ export function keepingFocus(place, change) {
   const wasWithin = place.contains(focused);
   change();
   if (!wasWithin || focused.checkVisibility()) return;
-  const twins = [...place.querySelectorAll(focused.tagName)].filter((one) => one.checkVisibility());
-  (twins.find((one) => nameOf(one) === nameOf(focused)) ?? heading)?.focus({ preventScroll: true });
+  const alike = [...place.querySelectorAll(focused.tagName)].filter((one) => one.checkVisibility());
+  (alike.find((one) => nameOf(one) === nameOf(focused)) ?? heading)?.focus({ preventScroll: true });
 }
 
 export function card(title, ...children) {
@@ -38,7 +44,7 @@ export function field(label, control, hint) {
   return h("label.field", h("span", label), control, hint && h("small", hint));
 }
 
-/** Its values are the positions of `labels`, since a label may be any text. */
+/** Build a `select`. Its values are the positions of `labels`, since a label may be any text. */
 export function choice(labels, chosen, attributes = {}) {
   const options = labels.map((label, i) => h("option", { value: i }, String(label)));
   const select = h("select", attributes, options);

@@ -1,5 +1,5 @@
-// The form that is being filled in, kept so that neither a reload nor a failed job loses it.
-// The choices are this tab's. Its file is too large for that, so it is kept in IndexedDB.
+// Saves the form for a new model, so that neither a reload nor a failed job loses it. The choices
+// are kept in sessionStorage. The file is too large for that, so it is kept in IndexedDB.
 
 import { freshKey } from "./api.js";
 
@@ -8,7 +8,11 @@ const STORE = "files";
 
 let file = null;
 
-/** `columns` has `[name, {role, of, log, integer}]` pairs, and `fields` each control's value. */
+/**
+ * Start a draft for the `chosen` file, and keep the earlier choices if its name is the same. A
+ * draft's `columns` are `[name, {role, of, log, integer}]` pairs, and its `fields` are the
+ * controls' values.
+ */
 export function startDraft(chosen) {
   const before = choices();
   const kept = before?.file === chosen.name ? before : { columns: [], fields: {} };
@@ -32,7 +36,7 @@ export function saveDraft(draft) {
   sessionStorage.setItem(DRAFT, JSON.stringify(draft));
 }
 
-/** That of this job, or by default whichever there is. */
+/** Delete the draft. If `job` is given, do so only if the draft started that job. */
 export function forgetDraft(job) {
   if (job && choices()?.job !== job) return;
   file = null;
@@ -44,7 +48,10 @@ function choices() {
   return JSON.parse(sessionStorage.getItem(DRAFT));
 }
 
-/** Gives nothing where a browser keeps nothing. The file must then be chosen again. */
+/**
+ * Call `use` with the IndexedDB store, and return its result. Return null if the browser forbids
+ * storage; the user must then choose the file again.
+ */
 async function files(mode, use) {
   const done = (request) =>
     new Promise((resolve, reject) => {

@@ -1,4 +1,4 @@
-// A synthetic table, for those who have none at hand.
+// Generates a synthetic table, for users who have no data at hand.
 
 const ROWS = 600;
 const STIFFNESS = { steel: 2, brass: 1.3, aluminium: 1 };

@@ -1,4 +1,4 @@
-// The cards of a report that show one output at a time.
+// Builds the report's cards with plots, which show one output at a time.
 
 import { card, choice, field, fill, h, keepingFocus, problem, waiting } from "./dom.js";
 import { counted, inputsOf, listed, shown } from "./format.js";
@@ -8,16 +8,16 @@ const INPUTS_RANKED = 10;
 const SLOW_ROWS = 4000;
 
 /**
- * `load(output, through)` gives the comparison of an output's teacher and student.
- * Gives the `element`, and `slice(through, inside)`, which draws it again through another point.
+ * Build the cards. `load(output, through)` fetches the data that compare teacher and student.
+ * Returns their `element`, and `slice(through, inside)`, which redraws them through another point.
  */
 export function figures(model, load) {
   const inputs = inputsOf(model);
   const reports = model.fidelity.outputs;
   const [along, means, stds, curve, relevance] = Array.from({ length: 5 }, () => h("div"));
   const outputChoice = choice(model.outputs, 0, { onchange: () => show() });
-  const foremost = model.inputs.indexOf(ranked(reports[0])[0]?.[0]);
-  const inputChoice = choice(model.inputs, Math.max(foremost, 0), { onchange: () => drawAlong() });
+  const mostRelevant = model.inputs.indexOf(ranked(reports[0])[0]?.[0]);
+  const inputChoice = choice(model.inputs, Math.max(mostRelevant, 0), { onchange: drawAlong });
   const subjects = Array.from({ length: 4 }, () => h("p.subject"));
   let comparison, through, latest, isOutside;
 
@@ -33,11 +33,11 @@ export function figures(model, load) {
     keepingFocus(along, () => fill(along, waiting(`Asking the teacher…${slow}`)));
     for (const place of [means, stds]) fill(place, waiting("Asking the teacher…"));
     comparison = null;
-    const mine = (latest = load(output, through));
-    const loaded = await mine.catch((error) => ({ error: error.message, passing: true }));
-    if (mine !== latest) return;
+    const request = (latest = load(output, through));
+    const loaded = await request.catch((error) => ({ error: error.message, transient: true }));
+    if (request !== latest) return;
     if (loaded.error) {
-      const again = loaded.passing && h("button", { type: "button", onclick: show }, "Try again");
+      const again = loaded.transient && h("button", { type: "button", onclick: show }, "Try again");
       fill(along, problem(`The teacher cannot be plotted: ${loaded.error}`, again));
       for (const place of [means, stds]) fill(place, h("p.empty", "This needs the teacher too."));
       return;
@@ -93,7 +93,7 @@ export function figures(model, load) {
         "Standard deviation",
         subjects[1],
         stds,
-        h("p.note", "Under the line is overconfident."),
+        h("p.note", "Below the line, the student is overconfident."),
       ),
       card("Training curve", subjects[2], curve),
       card("Relevance of the inputs", subjects[3], relevance),

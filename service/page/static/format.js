@@ -1,4 +1,4 @@
-// Numbers, dates and a model's inputs as people read them.
+// Formats numbers, dates and a model's inputs for people.
 
 export const DAY_SECONDS = 86400;
 
@@ -13,13 +13,13 @@ export function number(value, digits = 3) {
   return value.toLocaleString("en", { maximumSignificantDigits });
 }
 
-/** The digits that tell apart values of about `size` which differ by `step`. */
+/** Return how many significant digits tell apart values near `size` that differ by `step`. */
 export function digitsFor(size, step) {
   const digits = Math.ceil(Math.log10(Math.abs(size) / step)) + 1;
   return Number.isFinite(digits) ? Math.min(Math.max(digits, 2), 15) : 6;
 }
 
-/** ISO 8601 for days since 1970, or the number itself beyond the years 1 to 9999. */
+/** Format days since 1970 in ISO 8601, or as a number outside the years 1 to 9999. */
 export function date(days) {
   if (!(days > -719162 && days < 2932896)) return String(days);
   const text = new Date(Math.round(days * DAY_SECONDS) * 1000).toISOString();
@@ -53,7 +53,7 @@ export function moment(text) {
   return new Date(text).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }
 
-/** Each input's `name`, and its `levels` or else its `bounds` and whether it `isDate`. */
+/** Return one record for each input: its name, its levels or its bounds, and its kind. */
 export function inputsOf(model) {
   const levels = new Map(Object.entries(model.categories));
   return model.inputs.map((name, i) => ({
@@ -66,7 +66,7 @@ export function inputsOf(model) {
   }));
 }
 
-/** An encoded `value` of `input`. */
+/** Format an encoded `value` of `input`, in which a level is given by its index. */
 export function shown(input, value) {
   if (input.levels) return String(input.levels[value]);
   const [low, high] = input.bounds;

@@ -1,4 +1,4 @@
-// The first view: a file to distil, the models, and the jobs.
+// The home view: the form for a new model, and the lists of models and jobs.
 
 import { call, pause } from "./api.js";
 import { heading, modelLink, paged, stateBadge } from "./controls.js";
@@ -16,7 +16,7 @@ export async function homeView({ signal }) {
   const [models, jobs, stale] = [h("div"), h("div"), h("div")];
   const drawn = new Map();
 
-  // Only what has changed, since drawing a list again folds up its further pages.
+  // A list is redrawn only if it has changed, since redrawing drops its further pages.
   function redraw(place, state, content) {
     if (drawn.get(place) !== JSON.stringify(state))
       keepingFocus(place, () => fill(place, content()));
@@ -35,7 +35,7 @@ export async function homeView({ signal }) {
     fill(stale);
   }
 
-  // Other programs change the lists too, so there is no time at which they are known to be still.
+  // Other programs can change the lists at any time, so polling never stops.
   async function follow() {
     while ((await pause(REFRESH_SECONDS), !signal.aborted)) {
       if (document.hidden) continue;

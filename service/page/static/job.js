@@ -1,4 +1,4 @@
-// One job: its stages and its falling KL while it runs, and what came of it.
+// The view of one job: its stages and its KL while it runs, and then its outcome.
 
 import { call, pause } from "./api.js";
 import { action, heading, isActive, modelLink, stateBadge } from "./controls.js";
@@ -9,18 +9,19 @@ import { klPlot } from "./plots.js";
 import { inPageWords } from "./wording.js";
 
 const POLL_SECONDS = 0.5;
-const WATCHED = "gp-distill job"; // What this tab has seen of the last one, which outlasts a reload.
+// This key stores the stages and KL values seen of the last job, so that they survive a reload.
+const WATCHED = "gp-distill job";
 
 export async function jobView({ signal }, id) {
   const load = (wait) => call(`jobs/${id}`, { query: { wait }, signal });
   let job = await load();
-  const [state, outcome, notes, trouble, plot] = Array.from({ length: 5 }, () => h("div"));
+  const [state, outcome, notes, errorArea, plot] = Array.from({ length: 5 }, () => h("div"));
   const [bar, stages] = [h("progress", { "aria-label": "Progress" }), h("ol.stages")];
   const now = h("p", { role: "status" });
-  const cancel = action("Cancel the job", trouble, async () =>
+  const cancel = action("Cancel the job", errorArea, async () =>
     show(await call(`jobs/${id}`, { method: "DELETE" })),
   );
-  const progress = card("Progress", now, bar, stages, h("div.actions", cancel), trouble);
+  const progress = card("Progress", now, bar, stages, h("div.actions", cancel), errorArea);
   const kl = card("KL from the teacher", plot);
   let [watched, seen] = [JSON.parse(sessionStorage.getItem(WATCHED)), {}];
 
@@ -38,7 +39,8 @@ export async function jobView({ signal }, id) {
   }
 
   function show(latest) {
-    if (seen.state && !isActive(seen)) return; // An answer from before it was cancelled.
+    // A poll that began before the job was cancelled is out of date.
+    if (seen.state && !isActive(seen)) return;
     job = latest;
     record();
     const { curve } = watched;
@@ -70,9 +72,9 @@ export async function jobView({ signal }, id) {
     while (isActive(job) && !signal.aborted) {
       try {
         show(await load(POLL_SECONDS));
-        trouble.querySelector(".passing")?.remove();
+        errorArea.querySelector(".transient")?.remove();
       } catch (error) {
-        fill(trouble, h("div.passing", problem(`${error.message} Trying again…`)));
+        fill(errorArea, h("div.transient", problem(`${error.message} Trying again…`)));
         await pause(4 * POLL_SECONDS);
       }
     }

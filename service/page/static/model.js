@@ -1,4 +1,4 @@
-// One version of a model: its report, a point to try, its other versions, and its files.
+// The view of one version: its report, a point to try, the other versions, and downloads.
 
 import { call, download } from "./api.js";
 import { action, heading, modelLink, paged } from "./controls.js";
@@ -19,7 +19,7 @@ const ORIGINS = {
   upload: "uploaded",
 };
 
-// The answer to the last results, for the view of the version that they made.
+// This holds the last answer of POST /observe, for the view of the version that it made.
 let recorded = null;
 
 export async function modelView({ signal, refresh }, name, asked) {
@@ -31,9 +31,9 @@ export async function modelView({ signal, refresh }, name, asked) {
   ]);
   const { serving } = head;
   const version = head.version ?? head.versions.at(-1);
-  const trouble = h("div");
+  const errorArea = h("div");
 
-  // These two are listed however many newer versions there are.
+  // The serving version and the shown one are always listed, however many newer ones there are.
   const pinned = await Promise.all(
     [...new Set([serving ?? version, version])].map((number) =>
       call(`${path}/versions`, { query: { limit: 1, after: number + 1 }, signal }),
@@ -63,14 +63,15 @@ export async function modelView({ signal, refresh }, name, asked) {
         ? h("span.badge.busy", "serving")
         : action(
             `${row.version < serving ? "Roll back to" : "Serve"} version ${row.version}`,
-            trouble,
+            errorArea,
             () => serve(row.version),
           ),
     ]);
     return table(["Version", "Origin", "Made", "Serving"], lines);
   }
 
-  const versions = card("Versions", paged(history, "versions", loadVersions, versionList), trouble);
+  const pages = paged(history, "versions", loadVersions, versionList);
+  const versions = card("Versions", pages, errorArea);
   const state = version === serving ? "serving" : "not serving";
   const badge = h(
     `span.badge.${version === serving ? "busy" : "plain"}`,
@@ -82,7 +83,8 @@ export async function modelView({ signal, refresh }, name, asked) {
     model = await call(`page/${path}`, { query: { version }, signal });
   } catch (error) {
     if (error.code !== "damaged") throw error;
-    return [title, problem(error.message), versions]; // So that another can be served.
+    // The list of versions is still shown, so that another one can be served.
+    return [title, problem(error.message), versions];
   }
   const plots = figures(model, (output, through) =>
     call(`page/${path}/plots`, { query: { version, output, through }, signal }),
@@ -92,11 +94,11 @@ export async function modelView({ signal, refresh }, name, asked) {
     showServing();
   };
   const results = version === serving ? resultsCard(model, name, observed, signal) : null;
-  const news = recorded?.model === name && receipt(recorded);
+  const observedNotice = recorded?.model === name && describeObserved(recorded);
   recorded = null;
   return [
     title,
-    news,
+    observedNotice,
     overview(model),
     plots.element,
     pointCard(model, { name, version, pinned: Boolean(asked) || version !== serving }, plots.slice),
@@ -109,7 +111,7 @@ export async function modelView({ signal, refresh }, name, asked) {
   ];
 }
 
-function receipt({ ids, skipped, warnings: notes, redistillation: job }) {
+function describeObserved({ ids, skipped, warnings: notes, redistillation: job }) {
   const follow = job && [" ", h("a", { href: `#/jobs/${job.id}` }, "It is being distilled again.")];
   const known = skipped > 0 && ` Skipped ${counted(skipped, "row")} that the model had already.`;
   const said = h("p", `Recorded ${counted(ids.length, "row")}.`, known, follow);
@@ -117,15 +119,15 @@ function receipt({ ids, skipped, warnings: notes, redistillation: job }) {
 }
 
 function downloads(path, version) {
-  const trouble = h("div");
+  const errorArea = h("div");
   const file = (label, route, query) =>
-    action(label, trouble, async () => {
+    action(label, errorArea, async () => {
       try {
-        fill(trouble, warnings(await download(route, { version, ...query })));
+        fill(errorArea, warnings(await download(route, { version, ...query })));
       } catch (error) {
         if (!error.message.includes("set levels to")) throw error;
         const other = file(`${label}, with levels by index`, route, { ...query, levels: "index" });
-        fill(trouble, problem(error.message), h("div.actions", other));
+        fill(errorArea, problem(error.message), h("div.actions", other));
       }
     });
   const buttons = h(
@@ -143,5 +145,5 @@ function downloads(path, version) {
     "distill.load opens the model file, and as_casadi() on it gives a CasADi function. " +
     "The ONNX files need only ONNX Runtime; for OpenVINO, take the one in float32. " +
     "Each of these files can reveal the training rows.";
-  return card("Downloads", buttons, h("p.note", note), trouble);
+  return card("Downloads", buttons, h("p.note", note), errorArea);
 }

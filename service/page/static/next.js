@@ -1,4 +1,4 @@
-// "What should I try next?": suggestions, as a table to download or to fill in.
+// The card "What should I try next?", which shows suggestions to download or to fill in.
 
 import { call, save } from "./api.js";
 import { action, attempt } from "./controls.js";
@@ -12,10 +12,11 @@ const SEARCHES = {
   mean: "The best as far as is known",
   variance: "Learn the function",
 };
-// Text that a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+// This matches text that a spreadsheet would run as a formula, or turn into a number, a date or a
+// boolean.
 const NOT_KEPT_AS_TEXT = /^\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)/i;
 
-/** `enter` is given the suggested points, to have their results entered. */
+/** Build the card. `enter(points)` opens the suggested points in the form for results. */
 export function nextCard(model, { name, version }, enter) {
   const inputs = inputsOf(model);
   const outputs = model.outputs.map((output, i) => ({
@@ -25,7 +26,7 @@ export function nextCard(model, { name, version }, enter) {
   }));
   const search = choice(Object.values(SEARCHES), 0);
   const count = h("input", { type: "number", required: true, min: 1, value: 1 });
-  const [answer, trouble] = [h("div.stack", { "aria-live": "polite" }), h("div")];
+  const [answer, errorArea] = [h("div.stack", { "aria-live": "polite" }), h("div")];
   let edits = 0;
 
   async function suggest() {
@@ -55,8 +56,8 @@ export function nextCard(model, { name, version }, enter) {
     const download = () => save(new Blob([asCsv(model, points, found)]), `${name}-next.csv`);
     const buttons = h(
       "div.actions",
-      action("Download as CSV", trouble, download),
-      enter && action("Enter their results", trouble, () => enter(points)),
+      action("Download as CSV", errorArea, download),
+      enter && action("Enter their results", errorArea, () => enter(points)),
     );
     fill(answer, asTable(model, points, found, limits.length > 0), buttons);
   }
@@ -64,11 +65,11 @@ export function nextCard(model, { name, version }, enter) {
   const submit = h("button.primary", "Suggest");
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(submit, trouble, suggest);
+    attempt(submit, errorArea, suggest);
   };
   const oninput = () => {
     edits += 1;
-    fill(answer); // It would no longer be this question's.
+    fill(answer); // The answer no longer matches the form.
   };
   const form = h(
     "form.stack",
@@ -78,14 +79,17 @@ export function nextCard(model, { name, version }, enter) {
       outputs.map(({ output, aim, ends }) => [h("strong", output), aim, ...ends]),
     ),
     h("div.fields", field("How many", count), field("Kind of search", search)),
-    reachOf(inputs),
+    boundsNote(inputs),
     h("div.actions", submit),
   );
-  return card("What should I try next?", form, trouble, answer);
+  return card("What should I try next?", form, errorArea, answer);
 }
 
-/** Bounds that nobody stated reach past the rows, perhaps to what cannot be tried. */
-function reachOf(inputs) {
+/**
+ * Build a note with the bounds of the search. Default bounds reach past the rows, perhaps to values
+ * that cannot be tried.
+ */
+function boundsNote(inputs) {
   const ranges = inputs
     .filter((input) => !input.levels)
     .map((input) => `${input.name} ${input.bounds.map((end) => shown(input, end)).join(" to ")}`);
@@ -110,7 +114,10 @@ function asTable(model, points, { mean, variance, feasibility }, constrained) {
   );
 }
 
-/** With an empty column for each output, so that the same file can bring the results back. */
+/**
+ * Return the points as CSV, with an empty column for each output, so that the same file can bring
+ * the results back.
+ */
 function asCsv(model, points, { mean, variance, feasibility }) {
   const inputs = inputsOf(model);
   const moments = model.outputs.flatMap((output) => [`${output}_mean`, `${output}_variance`]);
@@ -126,7 +133,10 @@ function asCsv(model, points, { mean, variance, feasibility }) {
   return `\ufeff${all.map((line) => line.map(cell).join(",")).join("\r\n")}\r\n`;
 }
 
-/** A leading apostrophe keeps a name or a level as it is. The service reads it back without. */
+/**
+ * Add a leading apostrophe where a spreadsheet would otherwise change a name or a level. The
+ * service removes it when it reads the file.
+ */
 function asText(value) {
   return typeof value === "string" && NOT_KEPT_AS_TEXT.test(value) ? `'${value}` : value;
 }

@@ -1,13 +1,16 @@
-// The three kinds of plot, drawn by uPlot.
+// Draws the three kinds of plot with uPlot: bands, student against teacher, and the KL curve.
 
 import { h } from "./dom.js";
 import { DAY_SECONDS, date, digitsFor, number, shown } from "./format.js";
 
-export const BAND = 1.96; // Standard deviations on each side of the mean, for 95%.
+export const BAND = 1.96; // A 95% interval spans this many standard deviations on each side.
 const FONT = "12px system-ui, sans-serif";
-const [LABEL_CHARACTERS, SIDE_LABEL_CHARACTERS] = [40, 30];
+const LABEL_CHARACTERS = 40;
+const SIDE_LABEL_CHARACTERS = 30;
 const LEVEL_CHARACTERS = 18;
-const [CHARACTER_WIDTH, SIDE_AXIS_WIDTH] = [7, 90]; // In pixels, and at the most.
+// These two are upper estimates, in pixels.
+const CHARACTER_WIDTH = 7;
+const SIDE_AXIS_WIDTH = 90;
 const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
 const MOST_LOG = 46; // uPlot draws no logarithmic axis beyond about 1e22.
 
@@ -16,7 +19,7 @@ const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…
 const isNumber = (value) => value !== null;
 
 /**
- * Teacher and student along one input: lines in bands, or error bars for levels.
+ * Plot teacher and student along one input, as lines in bands, or as error bars for levels.
  * With `isLog`, `slice` holds the output's logarithms.
  */
 export function bandsPlot(slice, input, output, isLog) {
@@ -26,7 +29,7 @@ export function bandsPlot(slice, input, output, isLog) {
     mean.map((m, i) => (m === null || std[i] === null ? null : own(m + side * BAND * std[i])));
   const curves = [slice.teacher, slice.student].flatMap((m) => [0, 1, -1].map((s) => edge(m, s)));
   const unit = input.isDate ? DAY_SECONDS : 1;
-  // One noisy row alone beside a latent band would look like a miss.
+  // A single noisy measurement outside the latent band would look like an error, so it is hidden.
   const measured = slice.measured.filter(isNumber).length > 1 ? slice.measured : [];
   const data = [
     slice.x.map((x) => x * unit),
@@ -97,7 +100,7 @@ export function bandsPlot(slice, input, output, isLog) {
   });
 }
 
-/** Over a narrower range, a logarithmic axis might have no label. */
+/** Return whether the values span over two decades. A shorter log axis might have no label. */
 function spansDecades(values) {
   const known = values.filter(isNumber);
   const [least, most] = [Math.min(...known), Math.max(...known)];
@@ -109,7 +112,7 @@ function logScale(values) {
   return { distr: 3, range: [Math.min(...known) / 1.3, Math.max(...known) * 1.3] };
 }
 
-/** The student's `quantity` against the teacher's. A faithful one lies on the diagonal. */
+/** Plot the student's `quantity` against the teacher's. A perfect student is on the diagonal. */
 export function diagonalPlot(scattered, quantity) {
   const pairs = scattered.teacher[quantity]
     .map((value, i) => [value, scattered.student[quantity][i]])
@@ -132,7 +135,7 @@ export function diagonalPlot(scattered, quantity) {
   });
 }
 
-/** `curve` has `[x, KL]` pairs. `target` may be null. */
+/** Plot the KL during training. `curve` has `[x, KL]` pairs, and `target` may be null. */
 export function klPlot(curve, xLabel, target) {
   const drawable = (kl) => Math.min(Math.max(kl, 1e-12), 1e12);
   const [x, kls] = [curve.map(([at]) => at), curve.map(([, kl]) => drawable(kl))];
@@ -155,14 +158,17 @@ export function klPlot(curve, xLabel, target) {
   });
 }
 
-/** A plot as wide as its place. `readout` tells of the point under the mouse or the arrow keys. */
+/**
+ * Build a plot as wide as its container. `readout(i)` describes the point that the mouse or the
+ * arrow keys select.
+ */
 function figure(label, data, keys, readout, options) {
-  const told = h("span.readout", { "aria-live": "polite" });
+  const caption = h("span.readout", { "aria-live": "polite" });
   const height = options.height ?? 230;
   let plot, index;
-  const tell = (i) => {
+  const showReadout = (i) => {
     index = i;
-    told.textContent = i === null ? "" : readout(i);
+    caption.textContent = i === null ? "" : readout(i);
   };
   const onkeydown = (event) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -170,12 +176,12 @@ function figure(label, data, keys, readout, options) {
     event.preventDefault();
     const i = Math.min(Math.max((index ?? -1) + step, 0), data[0].length - 1);
     plot.setCursor({ left: plot.valToPos(data[0][i], "x"), top: 0 });
-    tell(i);
+    showReadout(i);
   };
   const canvas = h("div.plot", { role: "img", "aria-label": label, tabindex: 0, onkeydown });
   canvas.style.height = `${height}px`;
   const cursor = { y: false, drag: { x: false }, points: { show: false } };
-  const hooks = { ...options.hooks, setCursor: [({ cursor }) => tell(cursor.idx ?? null)] };
+  const hooks = { ...options.hooks, setCursor: [({ cursor }) => showReadout(cursor.idx ?? null)] };
   const all = {
     ...options,
     height,
@@ -196,7 +202,7 @@ function figure(label, data, keys, readout, options) {
     else if (width) plot = new uPlot({ ...all, width }, data, canvas);
   });
   observer.observe(canvas);
-  return h("figure", canvas, h("figcaption", keys, told));
+  return h("figure", canvas, h("figcaption", keys, caption));
 }
 
 function axis(label, logarithmic = false) {
@@ -216,7 +222,7 @@ function axis(label, logarithmic = false) {
     font: FONT,
     stroke: colour("muted"),
     size: 28,
-    // Room for the longest label that these ends can call for.
+    // Ticks are spaced for the longest label that this range can need.
     space: (_, __, low, high) => {
       const texts = logarithmic
         ? []
@@ -236,7 +242,7 @@ function sideAxis(label, logarithmic) {
   return { ...axis(cut(label, SIDE_LABEL_CHARACTERS), logarithmic), space: 36, size };
 }
 
-/** With room around them, also where they are all equal but for rounding. */
+/** Return the range of `values` with a margin, even if they differ only by rounding. */
 function padded(values, share = 0.06) {
   const known = values.filter(isNumber);
   const [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 0];

@@ -1,4 +1,4 @@
-// A form to try one point, and the curl and Python that ask the same.
+// The card "Try a point": a form, and the curl and Python code that make the same request.
 
 import { call, token } from "./api.js";
 import { card, field, fill, h, problem, table } from "./dom.js";
@@ -8,8 +8,8 @@ import { controlFor, hintFor, valueOf } from "./values.js";
 import { inPageWords } from "./wording.js";
 
 /**
- * `slice` is given the point, as a JSON row, to plot through, and whether it is inside the bounds.
- * The lines to copy name the version if it is `pinned`, and otherwise ask whichever is serving.
+ * Build the card. `slice(point, inside)` redraws the plots through a point, given as a JSON row.
+ * The code to copy names the version if it is `pinned`, and otherwise asks the serving one.
  */
 export function pointCard(model, { name, version, pinned }, slice) {
   const inputs = inputsOf(model);
@@ -18,7 +18,7 @@ export function pointCard(model, { name, version, pinned }, slice) {
   const [answer, curl, python] = [h("div", { "aria-live": "polite" }), h("code"), h("code")];
   const values = () => inputs.map((input, i) => valueOf(input, controls[i]));
 
-  // As text, since an object would reorder names such as "2" and lose "__proto__".
+  // The JSON is built as text, since an object would reorder keys such as "2" and lose "__proto__".
   function point() {
     const pairs = values().map((value, i) => [inputs[i].name, value].map((v) => JSON.stringify(v)));
     return `[{${pairs.map((pair) => pair.join(": ")).join(", ")}}]`;
@@ -28,7 +28,7 @@ export function pointCard(model, { name, version, pinned }, slice) {
     return `{"model": "${name}", ${versioned ? `"version": ${version}, ` : ""}"x": ${point()}}`;
   }
 
-  // JSON's strings and numbers are Python's too.
+  // JSON's strings and numbers are also valid Python.
   function writeLines() {
     const url = new URL(".", location.href).href.replace(/\/$/, "");
     const header = token.get() ? ' \\\n  -H "Authorization: Bearer $DISTILL_TOKEN"' : "";
@@ -41,11 +41,11 @@ export function pointCard(model, { name, version, pinned }, slice) {
     ].join("\n");
   }
 
-  /** Gives the prediction, unless it was refused or the point has changed since. */
+  /** Show and return the prediction. Return null if it failed or the point has changed since. */
   async function predict() {
-    const mine = (latest = call("predict", { method: "POST", body: body(true) }));
-    const found = await mine.catch((error) => error);
-    if (mine !== latest) return null;
+    const request = (latest = call("predict", { method: "POST", body: body(true) }));
+    const found = await request.catch((error) => error);
+    if (request !== latest) return null;
     const failed = found instanceof Error;
     fill(answer, failed ? problem(inPageWords(found.message)) : result(model, found));
     answer.scrollIntoView({ block: "nearest" });
@@ -64,7 +64,7 @@ export function pointCard(model, { name, version, pinned }, slice) {
   };
   const oninput = () => {
     latest = null;
-    fill(answer); // It would no longer be this point's.
+    fill(answer); // The answer no longer matches the form.
     writeLines();
   };
   const fields = inputs.map((input, i) => field(input.name, controls[i], hintFor(input)));
@@ -95,7 +95,10 @@ function result(model, { mean, variance, noise_variance: noise, in_domain: insid
   ];
 }
 
-/** `noise` is the variance that a measurement adds to the logarithm. */
+/**
+ * Return the 95% interval of a new measurement of a log-normal output. `noise` is the variance that
+ * a measurement adds to the logarithm.
+ */
 function logNormalInterval(mean, variance, noise) {
   const latent = Math.log1p(variance / mean ** 2);
   return [-BAND, BAND].map((z) => mean * Math.exp(z * Math.sqrt(latent + noise) - latent / 2));

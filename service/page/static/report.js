@@ -1,4 +1,4 @@
-// The words and numbers of a model's report, on its page and in its one file alike.
+// Builds the text and figures of a model's report, for both its page and the standalone file.
 
 import { card, h, warnings } from "./dom.js";
 import { listed, number, scaled } from "./format.js";

@@ -1,4 +1,4 @@
-// New measurements for the serving version: typed in, or dropped as a table.
+// The card "New results", which adds typed or uploaded measurements to the serving version.
 
 import { call, freshKey, requireUnchanged } from "./api.js";
 import { action, attempt, dropZone } from "./controls.js";
@@ -6,10 +6,13 @@ import { card, fill, h, table } from "./dom.js";
 import { inputsOf } from "./format.js";
 import { controlFor, numberIn, valueOf } from "./values.js";
 
-/** Gives the `element`, and `enter(points)`. `observed` is given the service's answer. */
+/**
+ * Build the card. Returns its `element`, and `enter(points)`, which adds a row for each point.
+ * `observed` is called with the service's answer.
+ */
 export function resultsCard(model, name, observed, signal) {
   const inputs = inputsOf(model);
-  const [list, trouble] = [h("div"), h("div")];
+  const [list, errorArea] = [h("div"), h("div")];
   let [lines, key] = [[], freshKey()];
   const again = h("input", { type: "checkbox", oninput: () => (key = freshKey()) });
   const repeats = () => (again.checked ? "keep" : "skip");
@@ -55,14 +58,14 @@ export function resultsCard(model, name, observed, signal) {
   const submit = h("button.primary", { hidden: true }, "Record the results");
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(submit, trouble, record);
+    attempt(submit, errorArea, record);
   };
-  const more = action("Add a row", trouble, () => add().focus());
+  const more = action("Add a row", errorArea, () => add().focus());
   const oninput = () => (key = freshKey());
   const form = h("form.stack", { onsubmit, oninput }, list, h("div.actions", submit, more));
   const words = ["A table of results", "Drop a table of results here, or choose a file"];
-  const zone = dropZone(...words, (file) => attempt(zone, trouble, () => send(file)), signal);
+  const zone = dropZone(...words, (file) => attempt(zone, errorArea, () => send(file)), signal);
   const note = "Columns are matched by their names. Leave empty what was not measured.";
   const keep = h("label.check", again, "Every row is a new run, even if it repeats earlier ones");
-  return { element: card("New results", form, zone, h("p.note", note), keep, trouble), enter };
+  return { element: card("New results", form, zone, h("p.note", note), keep, errorArea), enter };
 }

@@ -1,4 +1,4 @@
-// The rows that a version has seen, the surprising ones first, and ways to forget or confirm them.
+// The card "Rows", which lists a version's rows, surprising ones first, to forget or confirm.
 
 import { call, freshKey } from "./api.js";
 import { action, paged } from "./controls.js";
@@ -10,7 +10,7 @@ const AT_A_TIME = 10;
 
 export function rowsCard(model, { name, version, serving }, signal) {
   const [inputs, surprising] = [inputsOf(model), new Set(model.surprising)];
-  const [place, trouble] = [h("div", waiting("Loading…")), h("div")];
+  const [place, errorArea] = [h("div", waiting("Loading…")), h("div")];
   const cell = (value) => (typeof value === "string" ? value : number(value, 6));
 
   async function redistill(order) {
@@ -21,20 +21,20 @@ export function rowsCard(model, { name, version, serving }, signal) {
 
   function button(label, field, id) {
     const run = () => redistill({ [field]: [id] });
-    return action(label, trouble, run, { "aria-label": `${label} row ${id}` });
+    return action(label, errorArea, run, { "aria-label": `${label} row ${id}` });
   }
 
   function show({ id: ids, x, y }) {
     if (!ids.length) return h("p.empty", "It keeps no rows.");
-    const isOdd = (k) => surprising.has(ids[k]);
-    const order = [...ids.keys()].sort((a, b) => isOdd(b) - isOdd(a) || b - a);
+    const isSurprising = (k) => surprising.has(ids[k]);
+    const order = [...ids.keys()].sort((a, b) => isSurprising(b) - isSurprising(a) || b - a);
     const line = (k) => [
-      [String(ids[k]), isOdd(k) && [" ", h("span.badge.caution", "surprising")]],
+      [String(ids[k]), isSurprising(k) && [" ", h("span.badge.caution", "surprising")]],
       ...x[k].map((value, i) => cell(written(inputs[i], value))),
       ...y[k].map(cell),
       version === serving && [
         button("Forget", "forget", ids[k]),
-        isOdd(k) && [" ", button("Confirm", "confirm", ids[k])],
+        isSurprising(k) && [" ", button("Confirm", "confirm", ids[k])],
       ],
     ];
     const from = (start) => ({
@@ -51,5 +51,5 @@ export function rowsCard(model, { name, version, serving }, signal) {
     (rows) => fill(place, show(rows)),
     (error) => fill(place, problem(error.message)),
   );
-  return card("Rows", place, trouble);
+  return card("Rows", place, errorArea);
 }

@@ -1,4 +1,4 @@
-// The report as one file, whose data lie in the document.
+// The entry point of the standalone report, whose data are embedded in its HTML.
 
 import { fill, h } from "./dom.js";
 import { figures } from "./figures.js";

@@ -1,7 +1,7 @@
-// From a file to a job: see how its columns were read, choose their roles, and start.
+// The card "New model": it previews a file's columns, takes their roles, and starts a job.
 
 import { call, freshKey, requireUnchanged } from "./api.js";
-import { columnFields, columnTable, fixedTable, unsettled } from "./columns.js";
+import { columnFields, columnTable, fixedTable, missingChoice } from "./columns.js";
 import { attempt, dropZone } from "./controls.js";
 import { card, choice, field, fill, h, keepingFocus, problem, waiting, warnings } from "./dom.js";
 import { lastDraft, saveDraft, startDraft } from "./draft.js";
@@ -26,8 +26,8 @@ export async function uploadCard(signal) {
 
 function formOf({ draft, file }) {
   const chosen = new Map(draft.columns);
-  const [status, columns, existing, trouble] = Array.from({ length: 4 }, () => h("div"));
-  // Enter reads the file anew. It must not also start a job on what has not been seen.
+  const [status, columns, existing, errorArea] = Array.from({ length: 4 }, () => h("div"));
+  // Enter reads the file again. It must not also start a job before the user has seen the result.
   const onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), read());
   const reading = Object.fromEntries(
     ["sheet", "encoding", "skip_rows", "decimal", ...LISTS].map((key) => [
@@ -50,7 +50,7 @@ function formOf({ draft, file }) {
   const replace = h("input", { type: "checkbox", checked: draft.replace ?? false });
   let [latest, changed, dropped] = [null, false, []];
 
-  // Another key makes it another submission. Without a change, sending it twice makes one job.
+  // Each change gets a new idempotency key. An unchanged form that is sent twice makes one job.
   function save() {
     const values = Object.entries(controls).map(([key, control]) => [key, control.value]);
     const fields = Object.fromEntries(values);
@@ -73,7 +73,7 @@ function formOf({ draft, file }) {
     return body;
   }
 
-  // One reading at a time: choices made meanwhile are sent together after it.
+  // Only one preview runs at a time. Choices that are made meanwhile are sent together after it.
   function read() {
     changed = true;
     latest ??= readUntilSettled().finally(() => (latest = null));
@@ -83,22 +83,23 @@ function formOf({ draft, file }) {
     columns.ariaBusy = "true";
     fill(status, waiting(`Reading ${file.name}…`));
     let answer;
-    for (dropped = []; changed; dropStrangers(answer.columns)) {
+    for (dropped = []; changed; dropAbsentColumns(answer.columns)) {
       changed = false;
       save();
       answer = await form()
         .then((body) => call("page/columns", { method: "POST", body }))
         .catch((error) => ({
           error: error.message,
-          passing: error.status >= 500 || error.status === 0,
+          transient: error.status >= 500 || error.status === 0,
         }));
     }
     columns.ariaBusy = null;
     keepingFocus(columns, () => show(answer));
   }
 
-  // Another sheet or encoding may have other columns. Those that it shares keep their roles.
-  function dropStrangers(found) {
+  // Another sheet or encoding may have other columns. Choices for the columns that are gone are
+  // dropped, and the rest are kept.
+  function dropAbsentColumns(found) {
     for (const column of found ? [...chosen.keys()] : []) {
       if (found.some((one) => one.name === column)) continue;
       chosen.delete(column);
@@ -107,12 +108,14 @@ function formOf({ draft, file }) {
     }
   }
 
-  function show({ kind, fixed, rows, columns: found = [], warnings: notes = [], error, passing }) {
+  function show(answer) {
+    const { kind, fixed, rows, columns: found = [], warnings: notes = [] } = answer;
+    const { error, transient } = answer;
     const what =
       kind === "spec" ? `a GP spec on ${counted(rows, "point")}` : counted(rows ?? 0, "row");
     fill(status, h("h3", file.name, !error && h("span", `: ${what}`)));
-    const fault = unsettled(chosen, found) ?? error;
-    const again = passing && h("button", { type: "button", onclick: read }, "Try again");
+    const fault = missingChoice(chosen, found) ?? error;
+    const again = transient && h("button", { type: "button", onclick: read }, "Try again");
     const gone = dropped.length
       ? [`The choices for ${listed(dropped)} were dropped, since no such column is read now.`]
       : [];
@@ -125,7 +128,7 @@ function formOf({ draft, file }) {
     start.disabled = Boolean(fault);
   }
 
-  /** Whether a model of that name exists. Replacing what serves must be asked for. */
+  /** Return whether a model of the typed name exists, and if so ask whether to replace it. */
   async function checkName(event) {
     if (event) replace.checked = false;
     const asked = name.value.trim();
@@ -160,7 +163,8 @@ function formOf({ draft, file }) {
     saveDraft(Object.assign(draft, { sent: draft.key }));
     const job = await call("distill", { method: "POST", body, key: draft.key });
     if (job.id === draft.job && ["failed", "cancelled"].includes(job.state)) {
-      draft.key = freshKey(); // Its end has been seen, so this is a new try.
+      // The user has seen that job fail or be cancelled, so this is a new attempt.
+      draft.key = freshKey();
       return submit();
     }
     saveDraft(Object.assign(draft, { job: job.id }));
@@ -169,7 +173,7 @@ function formOf({ draft, file }) {
 
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(start, trouble, submit);
+    attempt(start, errorArea, submit);
   };
   start.disabled = true;
   read();
@@ -193,15 +197,15 @@ function formOf({ draft, file }) {
         "div.fields",
         field("Bounds", bounds, "As JSON. By default from the data."),
         field("Options", options, "As JSON."),
-        field("Sheet", reading.sheet, "Of a workbook."),
-        field("Encoding", reading.encoding, "Of a text file, such as cp1250."),
+        field("Sheet", reading.sheet, "The sheet of a workbook to read."),
+        field("Encoding", reading.encoding, "The encoding of a text file, such as cp1250."),
         field("Skip rows", reading.skip_rows, "The lines above the table."),
         field("Decimal mark", reading.decimal, "A point or a comma."),
-        field("Missing", reading.missing, "Further values that mean it, with ; between."),
+        field("Missing", reading.missing, "Other values that mean missing, with ; between."),
         field("Keep", reading.keep, "Columns to take just as they are, with ; between."),
       ),
     ),
-    trouble,
+    errorArea,
     h("div.actions", start),
   );
 }
@@ -217,7 +221,7 @@ function optionsIn(text) {
     const value = JSON.parse(text.trim() || "{}");
     if (Object.getPrototypeOf(value) === Object.prototype) return value;
   } catch {
-    // Refused below, like any other JSON that is no object.
+    // Invalid JSON gets the same error as JSON that is not an object.
   }
   throw new Error('Options: expected a JSON object, such as {"robust": true}.');
 }

@@ -1,4 +1,4 @@
-// Controls for a point's values, which take back whatever their hints show.
+// The controls for a point's values. Each accepts any value that its hint shows.
 
 import { choice, h } from "./dom.js";
 import { date, DAY_SECONDS, digitsFor, span } from "./format.js";
@@ -18,7 +18,7 @@ export function valueOf(input, control) {
   return input.levels ? input.levels[control.selectedIndex] : numberIn(control.value);
 }
 
-/** Text that is no number is left as it is, for the service to read as a date or to refuse. */
+/** Parse a number. Other text is returned as it is, for the service to read as a date or refuse. */
 export function numberIn(typed) {
   const text = typed.trim();
   const value = NUMERAL.test(text)
@@ -27,12 +27,12 @@ export function numberIn(typed) {
   return Number.isFinite(value) ? value : text;
 }
 
-/** A value of `input` as `predict` takes it, with a date as its text. */
+/** Return a value of `input` as `predict` takes it, with a date as text. */
 export function written(input, value) {
   return input.isDate && typeof value === "number" ? date(value) : value;
 }
 
-/** The bounds, rounded inwards. */
+/** Return a hint with the input's bounds, rounded inwards so that both ends are inside them. */
 export function hintFor({ bounds, isDate, isLog }) {
   if (!bounds) return null;
   const [low, high] = bounds;
