@@ -50,7 +50,7 @@ def read(
     rows = connection.execute(sa.select(chain).order_by(chain.c.depth.desc())).all()
     if not rows:
         return None
-    parts = [Observations.from_bytes(row.data) for row in rows]
+    parts = [load_observations(row.data) for row in rows]
     if earlier is not None and rows[0].previous is not None:
         parts.insert(0, earlier)
     return Observations.concatenate(parts)
