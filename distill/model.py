@@ -8,7 +8,7 @@ from distill.backends.ops import Floats
 from distill.data.levels import Levels
 from distill.errors import DistillWarning, missing_extra, printable
 from distill.exports.casadi_function import casadi_function
-from distill.exports.exporters import EXPORTERS
+from distill.exports.exporters import export
 from distill.exports.source import ExportSource
 from distill.formats import files, model_file
 from distill.formats.files import FilePath
@@ -240,6 +240,10 @@ class Model:
         """Write the model file, which `distill.load` opens."""
         files.write(path, self.to_bytes())
 
+    def export(self, path: FilePath, format: str, **options: Any) -> None:
+        """Write one self-contained file in any `format`, with the options of that format."""
+        files.write(path, self._export(format, **options))
+
     def export_onnx(
         self,
         path: FilePath,
@@ -301,7 +305,7 @@ class Model:
         return Model.from_bytes, (self.to_bytes(),)
 
     def _export(self, format: str, **options: Any) -> bytes:
-        file = EXPORTERS[format].export(self._state, options)
+        file = export(self._state, format, options)
         _warn(file.warnings, stacklevel=4)
         return file.content
 

@@ -60,13 +60,19 @@ class Run:
 
     @cached_property
     def xp(self) -> Ops:
-        """The array operations for a teacher. On a CPU, SciPy's triangular products beat torch's."""
+        """The array operations for a teacher.
+
+        On a CPU, SciPy's triangular products beat torch's.
+        """
         from distill.backends.torch_ops import TorchOps
 
         return NUMPY if self.device.type == "cpu" else TorchOps(self.device)
 
     def part(self, start: float, end: float, stage: str | None = None) -> "Run":
-        """Return the context for the shares `start` to `end` of this stage. A `stage` is announced."""
+        """Return the context for the shares `start` to `end` of this stage.
+
+        A `stage` is announced.
+        """
         part = replace(self, stage=stage or self.stage, span=(self.at(start), self.at(end)))
         if stage:
             part.report(0.0)

@@ -19,7 +19,10 @@ _SMALLEST_SQUARED_DISTANCE = 1e-24
 
 
 class Ops(ABC):
-    """An array library. An implementation may override an operation that has a default, for speed."""
+    """An array library.
+
+    An implementation may override an operation that has a default, for speed.
+    """
 
     @abstractmethod
     def constant(self, value: Any) -> Tensor: ...

@@ -28,9 +28,7 @@ class Reusable(Tracer):
         self._settled: dict[object, Any] = {}
 
     def again(self) -> Self:
-        """Return a tracer that shares the cache but has no parameters, so threads may trace at
-        once.
-        """
+        """Return a tracer with this cache and no parameters, so threads may trace at once."""
         fresh = type(self)(self.x.width, self._network_dtype)
         fresh.x, fresh._settled = self.x, self._settled
         return fresh

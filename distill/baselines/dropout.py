@@ -27,8 +27,9 @@ _EPOCHS = {"fast": 100, "balanced": 500, "thorough": 500}  # The notebook trains
 
 
 def train(rows: Embedded, run: Run) -> Fit:
-    """Train the network as the mean. A regression with a standard normal prior gives the
-    covariance.
+    """Train the network as the mean.
+
+    A regression with a standard normal prior gives the covariance.
     """
     run = run.part(0.0, 1.0, "training the network")
     options, n = run.options, len(rows)

@@ -35,8 +35,9 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Fit:
-    """A trained network. A layer's bias is its last row, and `weights` cover a constant feature
-    too.
+    """A trained network.
+
+    A layer's bias is its last row, and `weights` cover a constant feature too.
     """
 
     layers: list[Floats]

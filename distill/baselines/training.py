@@ -44,7 +44,7 @@ def train_baseline(oracle: TeacherOracle, rows: Rows, run: Run) -> tuple[Baselin
 
 
 def measurement_points(oracle: TeacherOracle, noise: float, rows: Rows, run: Run) -> Rows:
-    """Return uniform points, with the functional prior's mean as `y` and its variance as `noise`."""
+    """Return uniform points, with the functional prior's moments as `y` and `noise`."""
     method = run.options.method
     count = 0 if method in ("marginal_likelihood", "last_layer") else _POOL
     x = oracle.sampler.uniform(count, run.rng("pool"))

@@ -26,12 +26,15 @@ from distill.data.levels import Levels
 from distill.data.outputs import in_output_order
 from distill.domain.bounds import parse_bounds
 from distill.errors import DistillError, InvalidInput
+from distill.exports.exporters import exporter_for
 from distill.formats.files import FilePath
-from distill.model import Model, OutOfDomain
+from distill.likelihoods.outputs import Likelihoods
+from distill.model import Model
 from distill.optimize.problem import AcquisitionName
 from distill.options import OptionArguments
 from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import ReadingArguments, as_file, require_no_table_keywords
+from distill.predictor import OutOfDomain
 from distill.runtime.graphs import GraphName, Precision
 from distill.teachers.any_posterior import AnyPosterior
 from distill.teachers.spec import parse_spec
@@ -183,9 +186,9 @@ class Client:
         arrays: dict[str, Any] = {
             key: None if answer[key] is None else np.array(answer[key]) for key in names
         }
-        logs = np.array(answer["log"]) if "log" in answer else None
+        likelihoods = Likelihoods.from_flags(answer["log"]) if "log" in answer else None
         return ServedPrediction(
-            **arrays, _logs=logs, model=answer["model"], version=answer["version"]
+            **arrays, _likelihoods=likelihoods, model=answer["model"], version=answer["version"]
         )
 
     def sample(
@@ -335,6 +338,15 @@ class Client:
         file = self._http.fetch(route("models", name, "file"), version=version)
         return Model.from_bytes(file.content)
 
+    def download_export(
+        self, name: str, format: str, *, version: int | None = None, **options: Any
+    ) -> bytes:
+        """Return the bytes of a version's file in any `format`, as `Model.export` writes it."""
+        path = route("models", name, exporter_for(format).format)
+        file = self._http.fetch(path, version=version, **options)
+        issue_warnings(file.warnings)
+        return file.content
+
     def download_onnx(
         self,
         name: str,
@@ -346,12 +358,8 @@ class Client:
         version: int | None = None,
     ) -> bytes:
         """Return the bytes of a version's ONNX file."""
-        path = route("models", name, "onnx")
-        file = self._http.fetch(
-            path, graph=graph, precision=precision, dtype=dtype, levels=levels, version=version
-        )
-        issue_warnings(file.warnings)
-        return file.content
+        options = {"graph": graph, "precision": precision, "dtype": dtype, "levels": levels}
+        return self.download_export(name, "onnx", version=version, **options)
 
     def download_c(
         self,
@@ -362,10 +370,7 @@ class Client:
         version: int | None = None,
     ) -> bytes:
         """Return the bytes of a version's C file, whose functions start with the model's name."""
-        path = route("models", name, "c")
-        file = self._http.fetch(path, precision=precision, levels=levels, version=version)
-        issue_warnings(file.warnings)
-        return file.content
+        return self.download_export(name, "c", version=version, precision=precision, levels=levels)
 
     def upload(
         self, model: Model | FilePath, name: str, *, activate: bool = True, replace: bool = False

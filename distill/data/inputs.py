@@ -173,8 +173,8 @@ class Inputs:
         if self.is_plain_numeric and array.dtype.kind in "biuf":
             return self.require_positive(floats(array, field), field)
         if self.is_plain_numeric and array.dtype.kind == "O":
-            # Text that spells numbers is converted in one call. If that fails, the slower path below
-            # reads dates and names the cell at fault.
+            # Text that spells numbers is converted in one call. If that fails, the slower path
+            # below reads dates and names the cell at fault.
             with contextlib.suppress(InvalidInput):
                 return self.require_positive(floats(array, field), field)
         columns = list(array.reshape(-1, len(self)).T)

@@ -109,7 +109,7 @@ def _judge(rounding: _Rounding, source: ExportSource) -> list[str]:
 
 
 def _rounding(source: ExportSource, graph: Graph, x: Floats) -> _Rounding:
-    """Measure `graph` at the transformed points `x`: the source's test points, and then its rows."""
+    """Measure `graph` at `x`, which holds the source's test points and then its rows."""
     means, variances, _ = source.state.latent_runtime().run(x, precision="float64")
     ours = _moments(graph, source.as_given(x).astype(np.float32), variances, source.likelihoods)
     figures = []

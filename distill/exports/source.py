@@ -27,7 +27,7 @@ class ExportOptions(Record):
 
     precision: Precision = Field("float32", description="The precision of a network's layers.")
     levels: Levels | None = Field(
-        None, description="Whether a level that is a number is given by its value or its index."
+        None, description="Whether levels that are numbers go by value, the default, or by index."
     )
 
 

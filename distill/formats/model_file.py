@@ -45,7 +45,8 @@ FORMAT, VERSION = "gp-distill model", 3
 _TEACHERS: dict[str, Any] = {
     kind.stored_as: kind for kind in (ExactTeacher, InducingTeacher, BlackBoxSummary)
 }
-# Each key is the field of `_GroupRecord` that holds the student's record. A kernel student has none.
+# Each key is the field of `_GroupRecord` that holds the student's record. A kernel student has
+# none.
 _STUDENTS: dict[str, type[Student[Any]]] = {
     "anchored": RadialStudent,
     "network": CompactStudent,

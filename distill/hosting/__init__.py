@@ -28,7 +28,7 @@ from distill.pipeline.repeats import Repeats
 from distill.predictor import OutOfDomain
 from distill.records import Record, brief, explain, unknown
 from distill.runtime.engines import RuntimeName, runtime_name
-from distill.runtime.graphs import GraphName, Precision
+from distill.runtime.graphs import Precision
 
 if TYPE_CHECKING:
     from distill.client import Job
@@ -54,7 +54,6 @@ __all__ = [  # noqa: RUF022
     "preview",
     # The types in the public calls' signatures.
     "AcquisitionName",
-    "GraphName",
     "Job",
     "Levels",
     "Options",

@@ -17,7 +17,7 @@ from distill.backends.threads import limit_threads
 from distill.data import counts
 from distill.data.inputs import Inputs
 from distill.errors import BadFile, InvalidInput
-from distill.exports.exporters import EXPORTERS
+from distill.exports.exporters import EXPORTERS, export
 from distill.exports.source import ExportedFile
 from distill.formats import model_file
 from distill.formats.soundness import require_matching
@@ -232,18 +232,24 @@ class HostedModel(Model):
         """Read the rows of a table file, with its columns matched to the inputs by name."""
         return read_points(path, self._state.distillation, reading)
 
-    def export(self, format: str, options: Mapping[str, Any]) -> ExportedFile:
+    def exported(self, format: str, options: Mapping[str, Any]) -> ExportedFile:
         """Export a file, and return its warnings too, since Python's belong to no one caller."""
-        return EXPORTERS[format].export(self._state, options)
+        return export(self._state, format, options)
 
     @property
     def verdict(self) -> Verdict:
         return self._state.verdict
 
     def summary(self) -> dict[str, Any]:
-        """Return `describe`, with the verdict and the report's tables."""
+        """Return `describe`, with the verdict, the report's tables and the page's downloads."""
         figures = list(tables(self.fidelity, limits.OUTPUTS).items())
-        return {**self.describe(), "verdict": asdict(self.verdict), "tables": figures}
+        exports = [
+            {"label": label, "format": exporter.format, "options": options}
+            for exporter in EXPORTERS.values()
+            for label, options in exporter.downloads.items()
+        ]
+        verdict = asdict(self.verdict)
+        return {**self.describe(), "verdict": verdict, "tables": figures, "exports": exports}
 
 
 def first_observation_id(file: bytes) -> int:

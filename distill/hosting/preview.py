@@ -60,7 +60,7 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
 def _examples(
     content: bytes, filename: str, choices: TableChoices
 ) -> list[tuple[str, list[str]]] | None:
-    """Return each column's name and first cells as written, or None if the file is no plain table."""
+    """Return each column's name and first cells, or None if the file is no plain table."""
     from distill.tables import formats, roles, spec_in  # Late, since pandas is large.
 
     if spec_in(content, filename, encoding=choices.encoding) is not None:

@@ -78,7 +78,10 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
     def condition_on_observations(
         self, X: torch.Tensor, Y: torch.Tensor, noise: torch.Tensor | None = None
     ) -> "BoTorchModel":
-        """Condition on `Y`, `... x k x p`, at `X`. `noise` is like `Y`, and by default the model's."""
+        """Condition on `Y`, `... x k x p`, at `X`.
+
+        `noise` is like `Y`, and by default the model's.
+        """
         x, xp = self._transform(X), self._xp(X)
         if Y.shape[-2:] != (X.shape[-2], self.num_outputs) or not Y.isfinite().all():
             expected = f"finite numbers, ... x {X.shape[-2]} x {self.num_outputs}"

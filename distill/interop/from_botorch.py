@@ -40,7 +40,7 @@ from distill.interop.gpytorch_kernels import CORRELATED
 from distill.interop.gpytorch_models import drafts_of, variational_jitter
 from distill.interop.source import SourceModel, recognise, unsupported
 from distill.interop.torch_inputs import training_inputs
-from distill.posterior.units import as_gaussian
+from distill.likelihoods.outputs import Likelihoods
 
 _FLOAT32 = np.finfo(np.float32)
 _LISTS = (ModelListGPyTorchModel, ModelList)
@@ -100,11 +100,13 @@ def read_botorch(model: Any) -> list[SourceModel]:
         else:
             shifts, scales = step.means.ravel().tolist(), step.stdvs.ravel().tolist()
             drafts = list(map(undo_output_scaling, drafts, shifts, scales))
-    logs = np.array([LOG_OUTPUT in draft for draft in drafts])
+    likelihoods = Likelihoods.from_flags(LOG_OUTPUT in draft for draft in drafts)
 
     def moments(points: Floats) -> tuple[Floats, Floats]:
         posterior = model.posterior(torch.from_numpy(points))
-        mean, variance = as_gaussian(posterior.mean.numpy(), posterior.variance.numpy(), logs)
+        mean, variance = likelihoods.latent_moments(
+            posterior.mean.numpy(), posterior.variance.numpy()
+        )
         return mean, variance - variational_jitter(drafts)
 
     return [SourceModel([_with_spec_bounds(draft) for draft in drafts], moments)]

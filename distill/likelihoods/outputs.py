@@ -85,7 +85,7 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
         parts = self._apply(
             xp, lambda one, *args: one.moment_derivatives(xp, *args), mean, variance
         )
-        return MomentDerivatives._make(parts)
+        return MomentDerivatives(*parts)
 
     def latent_moments(self, mean: Floats, variance: Floats) -> list[Floats]:
         return self._apply(NUMPY, lambda one, *args: one.latent_moments(*args), mean, variance)
@@ -112,10 +112,10 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
     @cached_property
     def _kinds(self) -> list[tuple[Likelihood, list[int]]]:
         """For each kind, one likelihood whose fields are arrays, and the columns that it serves."""
-        kinds = []
+        kinds: list[tuple[Likelihood, list[int]]] = []
         for kind in dict.fromkeys(map(type, self)):
             columns = [j for j, likelihood in enumerate(self) if type(likelihood) is kind]
-            names = kind.model_fields.keys() - {"type"}
+            names = dict(self[columns[0]]).keys() - {"type"}
             fields = {name: np.array([getattr(self[j], name) for j in columns]) for name in names}
             kinds.append((self[columns[0]].model_copy(update=fields), columns))
-        return list(kinds)
+        return kinds

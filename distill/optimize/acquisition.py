@@ -104,7 +104,7 @@ def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisit
         return _scatter(own, mean.shape, value[:, 0], sign * by_mean, by_std)
 
     def noise_factor(mean: Floats, std: Floats) -> ValueAndGradient:
-        """Return the log of Huang et al.'s factor, which is small where the noise swamps the std."""
+        """Return the log of Huang et al.'s factor, which is small where noise swamps the std."""
         if not (noise := (objectives.noise / objectives.calibration)[own]).all():
             return np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(mean.shape)
         s, weight = std[:, own], _NOISE_FACTOR_POWER / len(own)

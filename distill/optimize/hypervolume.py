@@ -44,8 +44,7 @@ class Boxes:
         return cls(ends[:, 1], ends[:, 0].astype(np.intp), sides, incidence)
 
     def log_improvement(self, mean: Floats, std: Floats) -> ValueAndGradient:
-        """Return the log of the expected volume that a point dominates in the boxes, with
-        gradients.
+        """Return the log of the expected volume that a point dominates, with its gradients.
 
         The objectives are independent, so a box adds the product of the expected lengths that the
         point dominates along its sides. `mean` and `std` are N x m.

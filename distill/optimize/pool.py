@@ -10,7 +10,10 @@ from distill.domain.search_space import SearchSpace
 
 
 class CandidatePool:
-    """Points that are each chosen at most once. `x` is in the user's units, and `z` is transformed."""
+    """Points that are each chosen at most once.
+
+    `x` is in the user's units, and `z` is transformed.
+    """
 
     def __init__(self, x: Floats, space: SearchSpace, rows: Floats, pending: Floats) -> None:
         self.x, self.z, self._space = x, space.domain.inputs.transform(x), space

@@ -99,7 +99,7 @@ class _Batch:
 
     @cached_property
     def _incumbents(self) -> Floats:
-        """The rows, projected into the space, so that the best is one that a suggestion could beat."""
+        """The rows, projected into the space, so that a suggestion could beat the best of them."""
         moved = self._problem.candidates is None or self._space.fixed
         return self._space.project(self._rows) if moved else self._rows
 
@@ -139,8 +139,8 @@ class _Batch:
                 chosen = z if chosen is None else chosen
         if chosen is None:
             raise InvalidInput(
-                f"count: is {self._problem.arguments.count}, but the bounds are too narrow to hold so many "
-                "different points, given `fixed` and `pending`"
+                f"count: is {self._problem.arguments.count}, but the bounds are too narrow to hold "
+                "so many different points, given `fixed` and `pending`"
             )
         self._taken = np.vstack([self._taken, chosen])
         return space.untransform(chosen)
@@ -156,9 +156,7 @@ def _measured_points(state: ModelState) -> Floats:
 
 
 def _best_first(objectives: Objectives, means: Floats) -> NDArray[np.intp]:
-    """Order rows by their distance from being feasible, and then by their best rank in an
-    objective.
-    """
+    """Order rows by their distance from feasibility, then by their best rank in an objective."""
     beyond = (
         np.maximum(means - objectives.limits[:, 1], objectives.limits[:, 0] - means).clip(0)
         / objectives.scales

@@ -20,7 +20,7 @@ def first_table(model: Distillation) -> tuple[Ids, Observations]:
     for group in model.groups:
         if rows := group.rows:
             at = np.searchsorted(ids, group.row_ids)
-            cells, shape = np.ix_(at, group.columns), (len(at), len(group.columns))
+            cells, shape = np.ix_(at, np.array(group.columns)), (len(at), len(group.columns))
             x[at], y[cells], noise[cells] = rows.x, rows.y.reshape(shape), rows.noise.reshape(shape)
     linked = [j for j, likelihood in enumerate(likelihoods) if not likelihood.is_identity]
     x = _as_typed(inputs.untransform(x), inputs.logs)

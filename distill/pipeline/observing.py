@@ -123,7 +123,7 @@ def _surprise(latent: Observations, state: ModelState, inside: bool) -> Floats:
 
 
 def _far_inputs(x: Floats, model: Distillation, earlier: Observations) -> NDArray[np.bool_]:
-    """Mark the values of the transformed points `x` that lie far from the bounds and trusted rows."""
+    """Mark the transformed values in `x` that lie far from the bounds and the trusted rows."""
     observed = model.domain.inputs.transform(model.row_index.trusted(earlier).x)
     supports = (group.teacher.support for group in model.groups)
     far = far_outside(

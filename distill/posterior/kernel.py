@@ -115,7 +115,7 @@ class KernelPosterior(Posterior[_State]):
 
     @cached_property
     def representer_weights(self) -> Floats:
-        """The m x 1 weights of `k(x, points)` in the mean, which Rasmussen and Williams call alpha."""
+        """The m x 1 weights of `k(x, points)` in the mean, which are usually called alpha."""
         return self.whitener @ self.weights[:, None]
 
     def _kernel_features(self, xp: Ops, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,7 @@ from distill.backends.symbols import Symbol, constant
 from distill.backends.tracer import Tracer
 from distill.data.levels import Codes, as_indices
 from distill.domain.domain import Domain
+from distill.likelihoods.base import MomentDerivatives
 from distill.likelihoods.outputs import Likelihoods
 from distill.posterior.base import LastLayer, Posterior
 
@@ -147,7 +148,7 @@ def _chain_rule(
     """
     output_of_column = np.arange(len(likelihoods)).repeat(d).tolist()
     partials = likelihoods.moment_derivatives(xp, *moments)
-    by = partials._make(xp.columns(partial, output_of_column) for partial in partials)
+    by = MomentDerivatives(*(xp.columns(partial, output_of_column) for partial in partials))
     of_mean, of_variance = gradients
     return [
         by.mean_by_mean * of_mean + by.mean_by_variance * of_variance,

@@ -88,17 +88,15 @@ class EarlyStopping:
         return tuple((step, kl) for step, kl in self._kls.items() if math.isfinite(kl))
 
     def should_prune(self, step: int) -> bool:
-        """Return whether the KL, extrapolated from the later half of the steps, will miss the
-        target.
-        """
+        """Return whether the KL, extrapolated from the latest steps, will miss the target."""
         if step < _FULL_RATE or step // 2 not in self._kls:
             return False
         now, before = (
             min(kl for at, kl in self._kls.items() if at <= end) for end in (step, step // 2)
         )
-        gain = _STEEPEST if step < _PLATEAUS * self._budget.steps else _LATE_GAIN
+        gain = _STEEPEST if step < _PLATEAUS * self._schedule.steps else _LATE_GAIN
         power = min(math.log2(before / now) + gain, _STEEPEST) if 0 < now < math.inf else 0.0
-        predicted: float = now * (step / self._budget.steps) ** power
+        predicted: float = now * (step / self._schedule.steps) ** power
         return predicted > self._run.options.target_kl
 
 

@@ -58,8 +58,9 @@ class DistillationData:
         return self.query(_FIRST_POINTS, "first points")
 
     def training_set(self, *, warm: bool) -> "TrainingSet":
-        """Return a network's training set. A `warm` start takes fewer steps, and needs fewer
-        points.
+        """Return a network's training set.
+
+        A `warm` start takes fewer steps, and needs fewer points.
         """
         return self._training_sets[1 if warm else 0]
 

@@ -43,7 +43,8 @@ class _KernelCandidate(Candidate):
             return None
         kl, met, _ = validation.evaluate(*student.moments(validation.points.x), run.options)
         run.report(1.0, kl)
-        # A kernel student can simply grow, so it must meet more than a network that is out of steps.
+        # A kernel student can simply grow, so it must meet more than a network that is out of
+        # steps.
         met = met and kl <= _ROOM_TO_SPARE * stopping_kl(run.options)
         met = met and validation.has_close_correlations(student, run.options)
         return Attempt(

@@ -1,4 +1,7 @@
-"""Fits the smallest kernel expansion that carries a teacher's mean. Its weights minimise the fKL."""
+"""Fits the smallest kernel expansion that carries a teacher's mean.
+
+Its weights minimise the fKL.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -90,7 +90,10 @@ class TeacherOracle:
         )
 
     def _ops(self, run: Run, training: bool) -> Ops:
-        """Return the operations for a query. What judges a student is always computed in float64."""
+        """Return the operations for a query.
+
+        What judges a student is always computed in float64.
+        """
         return self._quickest if training and run.xp is NUMPY else run.xp
 
     @cached_property

@@ -57,9 +57,7 @@ class Sampler(InputGeometry):
         return moved
 
     def with_one_input_swapped(self, x: Floats, rng: np.random.Generator) -> Floats:
-        """Give one input of each point the value of a random row, which reaches a grid's empty
-        cells.
-        """
+        """Give one input of each point a random row's value, to reach a grid's empty cells."""
         one = np.arange(x.shape[1]) == rng.integers(x.shape[1], size=(len(x), 1))
         return np.where(one, self._some_inputs(len(x), rng), x)
 
@@ -134,7 +132,7 @@ class Sampler(InputGeometry):
         return x.compress([point.tobytes() not in rows for point in x], axis=0)
 
     def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
-        """Draw up to half of the points on a design's empty cells, and the rest between its rows."""
+        """Draw up to half the points on a design's empty cells, and the rest between rows."""
         cells = self._without_rows(self._swept(_CELLS_TRIED * count, 1.0, rng))[: count // 2]
         rest = count - len(cells)
         return np.concatenate([cells, self._swept(rest, rng.random(rest), rng)])

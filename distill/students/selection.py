@@ -30,7 +30,8 @@ from distill.teachers.base import SharedMeans
 # operations of the next one, which is surer to succeed.
 _WORTHWHILE = 2 / 3
 _LEAST_OF_A_NETWORK = 80_000  # No network takes many fewer operations than this.
-# Querying the teacher ends at the first of these shares of the time, and the attempts at the second.
+# Querying the teacher ends at the first of these shares of the time, and the attempts at the
+# second.
 _QUERIES, _ATTEMPTS = 0.1, 0.8
 
 

@@ -99,9 +99,7 @@ class Groups:
         return self._correlation(self.covariance)
 
     def error_of(self, correlation: Floats) -> float:
-        """Return the mean absolute error of these correlations, between different points of a
-        group.
-        """
+        """Return the mean absolute error of these correlations, off their diagonals."""
         apart = ~np.eye(self.x.shape[1], dtype=bool)
         return float(np.abs(correlation - self.correlation)[:, apart].mean())
 
@@ -141,7 +139,7 @@ class ValidationSet:
         return self.near_data.join(self.uniform)
 
     def mean_kls(self, mean: Floats, variance: Floats) -> tuple[float, float]:
-        """Return the mean KLs near the data and across the bounds, given the answers at `points`."""
+        """Return the mean KLs near the data and across the bounds, from answers at `points`."""
         data, domain = self.averages(self.points.kl(mean, variance))
         return float(data), float(domain)
 

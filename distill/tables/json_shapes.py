@@ -41,17 +41,12 @@ def spec_in(content: bytes, filename: str, *, encoding: str | None = None) -> An
     if not is_json(start) or len(content) > limits.FILE_BYTES:
         return None
     with prefix_errors(filename):
-        text, encoding_warnings = to_utf8(content, encoding)
+        text, _ = to_utf8(content, encoding)
         document = _load(text) if re.search(rb'"(kernel|spec_version|type)"', text) else None
         if isinstance(document, dict) and _is_spec(document.get("gp")):
             document = _only_field(document, "gp")
         if not _is_spec(document):
             return None
-        if encoding_warnings:  # A spec carries no warnings, so a wrong guess would go unnoticed.
-            raise InvalidInput(
-                "is a GP spec that is not in UTF-8 or UTF-16; name its encoding in `encoding`, "
-                "such as 'cp1252', or save it as UTF-8"
-            )
     return document
 
 

@@ -123,7 +123,7 @@ class BlackBoxOutput(TeacherSource):
         return 0
 
     def _probe(self, domain: Domain, rng: np.random.Generator) -> list[tuple[Floats, Floats]]:
-        """Return the marginals inside the bounds, and then ever further out until one call fails."""
+        """Return the marginals inside the bounds, and ever further out until a call fails."""
         inside = domain.uniform(_PROBES, rng)
         answers = [self.joint(inside[:, None])]
         width = (domain.high - domain.low) * (domain.tolerance > 0)
@@ -174,7 +174,7 @@ class BlackBoxSummary(StoredTeacher):
         return self.x
 
     def count_numbers(self, size: int) -> int:
-        return size * self.x.shape[1]
+        return size * len(self.x.T)
 
     def to_stored(self) -> Stored:
         record = TeacherRecord(

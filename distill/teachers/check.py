@@ -26,9 +26,7 @@ class Check:
     tolerance: float
 
     def scale(self, prior: Prior) -> Floats:
-        """Return the variance that `tolerance` is relative to: the prior's, or its median if
-        larger.
-        """
+        """Return what `tolerance` is relative to: the prior variance, or its median if larger."""
         variance = prior.variances(self.x)
         return np.asarray(np.maximum(variance, np.median(variance)))
 

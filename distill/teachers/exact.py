@@ -157,7 +157,7 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
         )
 
     def count_numbers(self, size: int) -> int:
-        return size * (self.data.x.shape[1] + 2 + size)
+        return size * (len(self.data.x.T) + 2 + size)
 
     def least_memory(self, float32_copy: bool) -> int:
         return factor_bytes(self.data.x, limits.SPEC_ROWS, float32_copy)

@@ -51,7 +51,7 @@ class InputGeometry:
         return self.change(prior, steps) / np.where(steps > 0, steps, 1.0)
 
     def change(self, prior: Prior, steps: Floats) -> Floats:
-        """Return the std of a prior draw's change over a step in each input, over the prior's std."""
+        """Return the std of a prior draw's change over a step in each input, in prior stds."""
         x = self.training_inputs[:_PROBES, None]
         here = prior.scale_inputs(NUMPY, x)
         variance = prior.variance_at(NUMPY, here)

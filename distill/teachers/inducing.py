@@ -74,7 +74,7 @@ class InducingTeacher(GPTeacher):
         return replace(self, observed=rows.merged() if len(rows.y) else None, check=None)
 
     def count_numbers(self, size: int) -> int:
-        return size * (self.data.x.shape[1] + 2 + 2 * size)
+        return size * (len(self.data.x.T) + 2 + 2 * size)
 
     def least_memory(self, float32_copy: bool) -> int:
         """Count two m x m matrices for the inducing points, and two for the observations."""

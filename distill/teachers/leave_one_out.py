@@ -1,4 +1,4 @@
-"""Measures how well a teacher predicts rows that it has not seen, by leave-one-out in closed form."""
+"""Measures how well a teacher predicts unseen rows, by leave-one-out in closed form."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -113,7 +113,7 @@ class HeldOutPredictions:
         return np.asarray(size > np.clip(_GROSS * robust_std(size), _NOTABLE, SURPRISING))
 
     def has_outliers(self) -> bool:
-        """Return whether a few rows make much of the error, with one off by more than y's spread."""
+        """Return whether a few rows make much of the error, and one is off by y's spread."""
         if len(self.y) < _FEWEST_ROWS_TO_SEE_OUTLIERS:
             return False
         error = np.abs(self.y - self.mean)

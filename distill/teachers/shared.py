@@ -38,7 +38,7 @@ class SharedTeacher(RefittableTeacher):
 
     @classmethod
     def fit(cls, rows: Rows, domain: Domain, run: Run) -> Self:
-        """Fit one kernel to all columns of `rows.y`, whose noise is all 0, or all NaN and fitted."""
+        """Fit one kernel to all columns of `rows.y`, whose noise is all 0 or all NaN."""
         scales = Scales.of(rows.y)
         varying = np.ptp(rows.y, axis=0) > 0  # A constant output says nothing about the kernel.
         y = scales.standardise(rows.y)[:, varying if varying.any() else [0]]
@@ -98,7 +98,7 @@ class SharedTeacher(RefittableTeacher):
         return replace(refitted, scales=refitted.condition(observed)._with_best_scales().scales)
 
     def count_numbers(self, size: int) -> int:
-        return self.base.count_numbers(size) + size * (self.y.shape[1] - 1)
+        return self.base.count_numbers(size) + size * (len(self.y.T) - 1)
 
     def least_memory(self, float32_copy: bool) -> int:
         return self.base.least_memory(float32_copy)

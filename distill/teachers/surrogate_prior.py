@@ -1,4 +1,7 @@
-"""Estimates a rough prior for a teacher without a kernel. Its students take their scales from it."""
+"""Estimates a rough prior for a teacher without a kernel.
+
+Its students take their scales from it.
+"""
 
 import math
 from collections.abc import Callable

@@ -83,7 +83,7 @@ async def read_json(
 ) -> tuple[R, bytes]:
     """Return the body parsed as `schema`, and its raw bytes. An empty body counts as `{}`.
 
-    `screen` is called with the body's chunks before they are parsed, and may raise.
+    `precheck` is called with the body's chunks before they are parsed, and may raise.
     """
     chunks = await bodies.read(request)
 

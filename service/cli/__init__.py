@@ -55,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
     # These imports take a second. They are made here, inside `main`'s handler, so that Ctrl-C
     # during them shows no traceback.
     from distill.hosting import runtime_name
-    from service.cli import jobs, loop, models, predict, services, train
+    from service.cli import export, jobs, loop, models, predict, services, train
 
     root: argparse.ArgumentParser = _Parser(
         prog="gp-distill",
@@ -66,7 +66,7 @@ def parser() -> argparse.ArgumentParser:
     about = f"{version('gp-distill')} (runtime: {runtime_name()})"
     root.add_argument("--version", action="version", version=about)
     commands = root.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, predict, loop, models, services, jobs):
+    for module in (train, predict, loop, models, export, services, jobs):
         module.add_commands(commands)
     return root
 

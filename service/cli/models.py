@@ -1,23 +1,19 @@
-"""`gp-distill models`, `inspect` and `export`."""
+"""`gp-distill models` and `inspect`."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 from distill import Client
-from distill.errors import InvalidInput
-from distill.hosting import GraphName, Levels, Precision, write_file
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,
     add_json,
-    add_output,
-    add_precision,
     add_url,
     command,
 )
 from service.cli.model_argument import ModelArgument, add_model, described_version
-from service.cli.outputs import export_format, require_writable
+from service.cli.outputs import require_writable
 from service.cli.report import add_report, show_report, write_report
 
 
@@ -37,33 +33,6 @@ def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
     show_report(model)
 
 
-def export(
-    output: Path,
-    form: Literal["onnx", "c"] | None,
-    graph: GraphName | None,
-    precision: Precision,
-    dtype: Precision | None,
-    function_name: str | None,
-    levels: Levels | None,
-    **flags: Any,
-) -> None:
-    """Write a model as one self-contained ONNX or C file."""
-    given, form = ModelArgument(**flags), form or export_format(output)
-    in_c = form == "c"
-    others = {"--graph": graph, "--dtype": dtype} if in_c else {"--name": function_name}
-    if misplaced := [flag for flag, value in others.items() if value is not None]:
-        raise InvalidInput(f"{misplaced[0]}: is only for --format {'onnx' if in_c else 'c'}")
-    require_writable("--output", output, form, given.file)
-    if in_c:
-        name = output.stem if function_name is None else function_name
-        file = given.load().c_file(name, precision, levels)
-    else:
-        file = given.load().onnx_file(graph or "predict", precision, dtype or "float64", levels)
-    write_file(output, file.content)
-    for message in file.warnings:
-        terminal.warn(message)
-
-
 def models(url: str | None, as_json: bool) -> None:
     """List a service's models."""
     with Client(url) as client:
@@ -80,36 +49,6 @@ def add_commands(commands: Commands) -> None:
     add_model(parser)
     add_report(parser)
     add_json(parser)
-
-    parser = command(commands, export)
-    add_model(parser)
-    add_output(parser, "FILE")
-    parser.add_argument(
-        "--format",
-        dest="form",
-        choices=("onnx", "c"),
-        help="the format to write (default: by FILE's ending)",
-    )
-    parser.add_argument(
-        "--graph", choices=get_args(GraphName), help="what an ONNX file computes (default: predict)"
-    )
-    parser.add_argument(
-        "--dtype",
-        choices=get_args(Precision),
-        help="the number type of a whole ONNX file (default: float64)",
-    )
-    parser.add_argument(
-        "--name",
-        dest="function_name",
-        metavar="NAME",
-        help="the prefix of the C functions' names (default: FILE's stem)",
-    )
-    add_precision(parser)
-    parser.add_argument(
-        "--levels",
-        choices=get_args(Levels),
-        help="whether numeric levels are passed by value or by index (default: value)",
-    )
 
     parser = command(commands, models)
     add_url(parser)

@@ -2,19 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from distill.errors import InvalidInput
-from distill.hosting import is_stream
-
-Content: TypeAlias = Literal["model", "report", "onnx", "c"]
+from distill.hosting import EXPORTERS, is_stream
 
 # Each kind of content has a name for messages, and its endings with the usual one first.
-_CONTENTS: dict[Content, tuple[str, tuple[str, ...]]] = {
+_CONTENTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "model": ("a model file", (".distill",)),
     "report": ("an HTML report", (".html", ".htm")),
-    "onnx": ("an ONNX file", (".onnx",)),
-    "c": ("a C file", (".c", ".h")),
+    **{key: (exporter.title, exporter.suffixes) for key, exporter in EXPORTERS.items()},
 }
 # A user who gives one of these endings expects that format. Any other ending, as in "model.v2",
 # implies no format.
@@ -29,7 +25,7 @@ _FORMAT_ENDINGS = {
 
 
 def require_writable(
-    flag: str, output: Path | None, content: Content, *others: str | Path | None
+    flag: str, output: Path | None, content: str, *others: str | Path | None
 ) -> None:
     """Raise unless `content` can be written to `output`. `others` are the command's other files."""
     if output is None or is_stream(output):
@@ -48,15 +44,3 @@ def require_writable(
             f"{flag}: this writes {called}, but {output} has another format's ending; "
             f"use {endings[0]}{advice if content == 'model' else ''}"
         )
-
-
-def export_format(output: Path) -> Literal["onnx", "c"]:
-    """Return the format that the ending of `output` implies. A name with no ending gets ONNX."""
-    ending = output.suffix.lower()
-    if ending in _CONTENTS["c"][1]:
-        return "c"
-    if ending in ("", *_CONTENTS["onnx"][1]) or is_stream(output):
-        return "onnx"
-    raise InvalidInput(
-        f"--output: no export has the ending {output.suffix}; use .onnx or .c, or give --format"
-    )

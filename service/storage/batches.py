@@ -9,7 +9,7 @@ import uuid
 import sqlalchemy as sa
 
 from distill import limits
-from distill.hosting import Observations
+from distill.hosting import Observations, dump_observations, load_observations
 from service.storage.tables import batches, versions
 
 
@@ -18,7 +18,7 @@ def append(
 ) -> str | None:
     """Store `observations` after the batch `previous`, and return the newest batch's id."""
     for start in range(0, len(observations), limits.PENDING_OBSERVATIONS):
-        data = observations[start : start + limits.PENDING_OBSERVATIONS].to_bytes()
+        data = dump_observations(observations[start : start + limits.PENDING_OBSERVATIONS])
         row = {"id": uuid.uuid4().hex, "model": model, "previous": previous, "data": data}
         connection.execute(batches.insert(), row)
         previous = str(row["id"])

@@ -36,7 +36,10 @@ _PRECISE, _MOST_PRECISE = 0.05, 0.03
 
 
 class CompactCandidate(Candidate):
-    """A compact network. It starts from `previous` if that has the shape that the options ask for."""
+    """A compact network.
+
+    It starts from `previous` if that has the shape that the options ask for.
+    """
 
     def __init__(self, data: DistillationData, previous: CompactNetwork | None = None) -> None:
         self._data, self.warm = data, bool(previous and suits(previous, data.run.options))

@@ -38,7 +38,7 @@ def new_radial_features(
 
 
 def move_centres(radial: LearnedRadialFeatures, new_points: Floats) -> LearnedRadialFeatures:
-    """Move the most crowded centres to those of the embedded `new_points` that are more isolated."""
+    """Move the most crowded centres to any embedded `new_points` that are more isolated."""
     _, centres, *trained = (np.array(part) for part in radial)
     distances = NUMPY.squared_distance(centres, centres)
     np.fill_diagonal(distances, np.inf)

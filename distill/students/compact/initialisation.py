@@ -98,7 +98,10 @@ def suits(network: CompactNetwork, options: Options) -> bool:
 
 
 def weights_of(network: CompactNetwork) -> list[Floats]:
-    """List the trained arrays. A bias is its layer's last row, so they are preconditioned as one."""
+    """List the trained arrays.
+
+    A bias is its layer's last row, so they are preconditioned as one.
+    """
     layers = (np.vstack(layer) for layer in (*network.hidden, network.head))
     return [*layers, network.closeness, np.hstack(network.radial[2:])]
 

@@ -102,9 +102,7 @@ class DeepKernelCandidate(Candidate):
 
     @cached_property
     def _start(self) -> list[Floats]:
-        """The initial layers, linear map, inducing positions, values and noises, and
-        hyperparameters.
-        """
+        """The initial layers, linear map, pseudo-observations and hyperparameters."""
         options, rng = self._data.run.options, self._data.run.rng("warp")
         e, m = self._embedding.width, len(self._rows)
         layers = initial_matrices(

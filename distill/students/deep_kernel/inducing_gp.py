@@ -23,7 +23,7 @@ class InducingGP(NamedTuple):
     alpha: Tensor
 
     def answers(self, z: Tensor, groups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the mean and the variance at the points `z`, and the correlations within `groups`."""
+        """Return the mean and the variance at `z`, and the correlations within `groups`."""
         m, n = len(self.points), len(z)
         kernel = self._kernel(torch.cat([self.points, z, groups.flatten(0, 1)]), self.points)
         factor = torch.linalg.cholesky_ex(kernel[:m] + torch.diag(self.noise)).L
@@ -51,8 +51,9 @@ class InducingGP(NamedTuple):
         return KernelPosterior(prior, points, noise, whitener, weights, whitener[:, :0])
 
     def _kernel(self, a: Tensor, b: Tensor) -> Tensor:
-        """Evaluate the kernel of `deep_kernel_prior`. Expanding the square makes autograd far
-        cheaper.
+        """Evaluate the kernel of `deep_kernel_prior`.
+
+        Expanding the square makes autograd far cheaper.
         """
         squared = a.square().sum(-1)[..., None] + b.square().sum(-1)[..., None, :] - 2 * a @ b.mT
         decay = torch.log1p(squared.clamp(min=0) / (2 * self.alpha))

@@ -38,7 +38,10 @@ _MOST_RADIAL_WEIGHTS = 2**18
 
 @dataclass(frozen=True, eq=False)
 class RadialCandidate(Candidate):
-    """A radial network and its kernel mean. Unless `warm`, the network's weights are placeholders."""
+    """A radial network and its kernel mean.
+
+    Unless `warm`, the network's weights are placeholders.
+    """
 
     data: DistillationData
     network: RadialNetwork
@@ -98,9 +101,7 @@ def radial_candidates(data: DistillationData) -> tuple[list[RadialCandidate], Ra
 
 
 def warm_start(student: RadialStudent, data: DistillationData) -> RadialCandidate | None:
-    """Return a candidate with `student`'s weights and today's rows as centres, if the options
-    allow.
-    """
+    """Return a candidate with `student`'s weights and new centres, if the options allow."""
     old, options = student.network, data.run.options
     shape = (old.size, len(old.layers) - 1)
     if _sized(shape, options) != shape or options.activation not in (None, old.activation):

@@ -29,7 +29,10 @@ _ALIKE, _SHARPEST = 3, 0.05
 
 
 class CentrePlacement:
-    """Builds radial features for one teacher. `like` is an earlier network, whose metrics are kept."""
+    """Builds radial features for one teacher.
+
+    `like` is an earlier network, whose metrics are kept.
+    """
 
     def __init__(self, oracle: TeacherOracle, run: Run, like: RadialNetwork | None = None) -> None:
         self._scorer, self._like = oracle, like
@@ -85,7 +88,7 @@ class CentrePlacement:
         return np.concatenate([inverse_lengthscales / factor, circles, circles, *levels])
 
     def _spacing(self, centres: Floats, metric: Floats) -> float:
-        """Return the median distance between nearest centres, or the dips' width if that is more."""
+        """Return the median distance between nearest centres, or the dips' width if larger."""
         squares = NUMPY.squared_distance(centres[: _SAMPLE // 4], centres)
         gaps = np.where(squares > 0, squares, np.inf).min(axis=1)
         reach = np.linalg.norm(self.embedding(NUMPY, self._sample) * metric, axis=1).max()

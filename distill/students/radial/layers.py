@@ -18,10 +18,13 @@ _GAIN = 2.0
 
 
 class Standardiser:
-    """Standardises the layers' inputs for training, and afterwards folds that into the first layer."""
+    """Standardises the layers' inputs for training, and then folds that into the first layer."""
 
     def __init__(self, inputs: NDArray[Any], kept: int) -> None:
-        """Measure `inputs`. The first `kept` of them already have the scale that they should have."""
+        """Measure `inputs`.
+
+        The first `kept` of them already have the scale that they should have.
+        """
         self._shift = inputs.mean(axis=0, dtype=np.float64)
         self._scale = np.maximum(inputs.std(axis=0, dtype=np.float64), _LEAST_SPREAD)
         self._scale[:kept] = 1.0

@@ -76,7 +76,10 @@ class MomentsTrainer:
         self._network = network if warm else self._scaled(network)
 
     def train(self, schedule: Schedule, *, is_last: bool) -> tuple[RadialNetwork, EarlyStopping]:
-        """Return the best network seen. Unless `is_last`, one that will miss the target is pruned."""
+        """Return the best network seen.
+
+        Unless `is_last`, one that will miss the target is pruned.
+        """
         run, xp, rng = self._run, self._xp, self._run.rng("batches")
         stopping, next_search = EarlyStopping(schedule, xp, run), _FIRST_SEARCH
         for step, weights in descend(self._start(), partial(self._loss, rng), schedule, xp, run):
@@ -95,7 +98,7 @@ class MomentsTrainer:
         return replace(self._network, layers=self._standardised.layers(stopping.weights)), stopping
 
     def _scaled(self, network: RadialNetwork) -> RadialNetwork:
-        """Scale the network so that an output of 0 is a typical answer, and 1 a typical departure."""
+        """Scale the outputs so that 0 is a typical answer, and 1 a typical departure from it."""
         points = self._data.validation.points
         rest = points.mean - self._validation[1]
         usual = math.exp(np.log(points.variance).mean() / 2)

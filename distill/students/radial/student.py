@@ -49,8 +49,9 @@ class RadialRecord(Record):
 
 @dataclass(frozen=True, eq=False)
 class RadialStudent(Student[Posterior[Any]]):
-    """`network` gives the variance and corrects `mean`. `outer` gives the variance outside the
-    bounds.
+    """`network` gives the variance and corrects `mean`.
+
+    `outer` gives the variance outside the bounds.
     """
 
     features = "neural"

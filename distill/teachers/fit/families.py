@@ -94,9 +94,7 @@ def _periodic(seasons: list[Season], inputs: Inputs) -> k.Kernel:
 
 
 def _seasonal(seasons: list[Season], inputs: Inputs) -> k.Kernel:
-    """Return a trend, plus seasons that may change slowly, plus irregularities of a season's
-    length.
-    """
+    """Return the sum of a trend, slowly changing seasons, and short irregularities."""
     root, periods = math.sqrt(len(inputs.numeric)), dict(seasons)
     waves = (
         k.Product(

@@ -1,4 +1,7 @@
-"""Finds a dataset's periods by periodogram. The marginal likelihood has too many optima for that."""
+"""Finds a dataset's periods by periodogram.
+
+The marginal likelihood has too many optima for that.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -54,9 +57,7 @@ def find_seasons(x: Floats, y: Floats, numeric: Sequence[int], *, insist: bool) 
 
 
 def _peak(values: Floats, residual: Floats) -> tuple[float, float, float] | None:
-    """Return the best sinusoid's share of the variance, its period, and its false alarm
-    probability.
-    """
+    """Return the best sinusoid's share of the variance, its period, and its p-value."""
     distinct, power = np.unique(values), residual @ residual
     if len(distinct) < _FEWEST_VALUES or power < 1e-12 * len(residual):
         return None

@@ -98,7 +98,7 @@ class _Search:
         self._hypotheses: dict[bytes, _Hypothesis] = {}
 
     def best(self) -> _Hypothesis:
-        """Return the likeliest of three hypotheses: no outliers, and two refined sets of suspects."""
+        """Return the likeliest hypothesis: no outliers, or one of two refined sets of suspects."""
         plain = self._hypothesis(np.zeros(len(self._rows.y), bool))
         starts = (
             self._screen(plain).suspects(),
@@ -108,7 +108,7 @@ class _Search:
         return self._with_peaks(self._with_blame_moved(best))
 
     def _with_blame_moved(self, hypothesis: _Hypothesis) -> _Hypothesis:
-        """Try blaming a kept row between two outliers, since it may be what makes both look wrong."""
+        """Try blaming a kept row between two outliers, since it may make both look wrong."""
         out = hypothesis.out
         beside = self._screen(hypothesis).neighbours(np.flatnonzero(out), ~out, 2)
         culprits = np.bincount(beside.ravel(), minlength=len(out)) > 1

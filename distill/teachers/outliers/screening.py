@@ -49,9 +49,7 @@ class _Surprise(NamedTuple):
 
 
 class Screen:
-    """Screens rows that are few enough to factorise, under a prior or under a `teacher`'s
-    posterior.
-    """
+    """Screens as many rows as can be factorised, under a prior or a `teacher`'s posterior."""
 
     def __init__(self, prior: Prior, rows: Rows, teacher: Teacher | None = None) -> None:
         z = prior.scale_inputs(NUMPY, rows.x)
@@ -93,7 +91,7 @@ class Screen:
         return others[nearest(distance[:, others], min(count, most))]
 
     def _without_the_worst(self, out: Mask, threshold: float, least_scale: float) -> Mask:
-        """Leave out the worst rows one at a time, since an outlier makes its neighbours look wrong."""
+        """Leave out the worst rows singly, since an outlier makes its neighbours look wrong."""
         most = min(max(MOST_OUTLYING * len(out), _FEWEST_FOR_A_SCALE), len(out))
         while out.sum() < most:
             size = np.where(out, 0.0, self._surprise(out).size)

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated
+from inspect import Parameter, Signature
+from typing import Annotated, Any
 
 import anyio
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill.errors import InvalidInput
-from distill.hosting import GraphName, HostedModel, Levels, Precision, brief
+from distill.hosting import EXPORTERS, Exporter, HostedModel, brief
 from service.api import bodies, openapi
 from service.api.context import Context
 from service.api.routing import (
@@ -112,45 +113,47 @@ async def serve_version(request: Request, name: ModelName) -> ModelAnswer:
     return await context.query(_describe, head)
 
 
-@router.get("/models/{name}/onnx", response_class=Response, responses={200: openapi.FILE})
-async def download_onnx(
-    request: Request,
-    name: ModelName,
-    graph: GraphName = "predict",
-    precision: Precision = "float32",
-    dtype: Precision = "float64",
-    levels: Levels | None = None,
-    version: VersionInQuery = None,
-) -> Response:
-    """Download a version, with its observations, as one self-contained ONNX file.
+def _add_export_route(exporter: Exporter) -> None:
+    """Add the route that downloads one format. Its options are the route's query parameters."""
+    fields = exporter.options.model_fields
 
-    A categorical input whose levels are all numbers takes the level itself, unless `levels` is
-    `index`.
-    """
-    context = Context.of(request)
-    loaded = (await context.registry.get(name, version)).loaded
-    export = partial(loaded.model.onnx_file, graph, precision, dtype, levels)
-    content, warnings = await context.limiters.in_thread(export)
-    return attachment(content, loaded.row, f"{graph}.onnx", warnings)
+    async def download(
+        request: Request, name: str, version: int | None, **options: Any
+    ) -> Response:
+        context = Context.of(request)
+        loaded = (await context.registry.get(name, version)).loaded
+        if "name" in fields:
+            options["name"] = name
+        export = partial(loaded.model.exported, exporter.format, options)
+        content, warnings = await context.limiters.in_thread(export)
+        variant = f"{options[exporter.variant]}." if exporter.variant else ""
+        return attachment(content, loaded.row, variant + exporter.format, warnings)
+
+    # FastAPI reads a route's parameters from its signature.
+    keyword = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
+    queries = [
+        keyword(
+            key,
+            annotation=field.annotation,
+            default=Query(field.default, description=field.description),
+        )
+        for key, field in fields.items()
+        if key != "name"
+    ]
+    parameters = [keyword("request", annotation=Request), keyword("name", annotation=ModelName)]
+    parameters += [*queries, keyword("version", annotation=VersionInQuery, default=None)]
+    download.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    router.get(
+        f"/models/{{name}}/{exporter.format}",
+        name=f"download_{exporter.format}",
+        description=f"Download a version, with its observations, as {exporter.title}.",
+        response_class=Response,
+        responses={200: openapi.FILE},
+    )(download)
 
 
-@router.get("/models/{name}/c", response_class=Response, responses={200: openapi.FILE})
-async def download_c(
-    request: Request,
-    name: ModelName,
-    precision: Precision = "float32",
-    levels: Levels | None = None,
-    version: VersionInQuery = None,
-) -> Response:
-    """Download a version, with its observations, as one C99 file.
-
-    The names of its functions start with the model's name.
-    """
-    context = Context.of(request)
-    loaded = (await context.registry.get(name, version)).loaded
-    export = partial(loaded.model.c_file, name, precision, levels)
-    content, warnings = await context.limiters.in_thread(export)
-    return attachment(content, loaded.row, "c", warnings)
+for _exporter in EXPORTERS.values():
+    _add_export_route(_exporter)
 
 
 @router.get("/models/{name}/file", response_class=Response, responses={200: openapi.FILE})

@@ -106,7 +106,7 @@ export async function modelView({ signal, refresh }, name, asked) {
     results?.element,
     rowsCard(model, { name, version, serving }, signal),
     versions,
-    downloads(path, version),
+    downloads(model, path, version),
     allFigures(model),
   ];
 }
@@ -118,7 +118,7 @@ function describeObserved({ ids, skipped, warnings: notes, redistillation: job }
   return [h("div.notice", { role: "status" }, said), warnings(notes.map(inPageWords))];
 }
 
-function downloads(path, version) {
+function downloads(model, path, version) {
   const errorArea = h("div");
   const file = (label, route, query) =>
     action(label, errorArea, async () => {
@@ -133,12 +133,7 @@ function downloads(path, version) {
   const buttons = h(
     "div.actions",
     file("Model file", `${path}/file`),
-    file("ONNX", `${path}/onnx`),
-    file("ONNX with gradients", `${path}/onnx`, { graph: "gradient" }),
-    file("ONNX of the mean", `${path}/onnx`, { graph: "mean" }),
-    file("ONNX in float32", `${path}/onnx`, { dtype: "float32" }),
-    file("ONNX features", `${path}/onnx`, { graph: "features" }),
-    file("C source", `${path}/c`),
+    ...model.exports.map(({ label, format, options }) => file(label, `${path}/${format}`, options)),
     file("This report", `page/${path}/report`),
   );
   const note =

@@ -129,8 +129,8 @@ def test_a_spec_takes_an_encoding_too():
     spec = {"kernel": {"type": "rbf"}, "input_names": ["масса"]}
     content = json.dumps(spec, ensure_ascii=False).encode("cp1251")
     assert spec_in(content, "gp.json", encoding="cp1251") == spec
-    with pytest.raises(InvalidInput, match=r"gp\.json: is a GP spec that is not in .*`encoding`"):
-        spec_in(content, "gp.json")
+    western = spec | {"input_names": ["Länge", "T (°C)"]}
+    assert spec_in(json.dumps(western, ensure_ascii=False).encode("cp1252"), "gp.json") == western
 
 
 @pytest.mark.parametrize(("saved", "named"), [("utf-8-sig", "utf8"), ("cp1252", "latin-1")])
