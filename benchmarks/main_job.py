@@ -46,7 +46,7 @@ def held_out(name: str, data: Path, **options: Any) -> list[str]:
         return rmse, norm.logpdf(problem.test_y, mean, std).mean()
 
     ours = score(answer.mean[:, 0], answer.variance[:, 0])
-    teacher = posterior(spec_of(model._distillation.teachers[0], model.bounds))
+    teacher = posterior(spec_of(model._state.distillation.output_teachers[0], model.bounds))
     theirs = score(*teacher.moments(problem.test_x))
     return row + [f"{a:.3f} ({b:.3f})" for a, b in zip(ours, theirs, strict=True)]
 

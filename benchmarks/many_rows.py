@@ -34,10 +34,9 @@ def teacher_alone(data: Path, rows: int | None, effort: Effort) -> list[Any]:
     problem, options = load("protein", data), Options(effort=effort)
     some = np.random.default_rng(0).permutation(len(problem.y))[:rows]
     dataset, start = distill.Dataset(problem.x[some], problem.y[some]), time.perf_counter()
-    taught = teaching.from_dataset(
-        dataset, 0, prepare(dataset, options=options).units, Run(options)
-    )
-    (mean, variance), report = taught.teacher.moments(problem.test_x), taught.review.report
+    task = prepare(dataset, options=options)
+    taught = teaching.fit_teacher(task, dataset, range(1), Run(options)).prepared
+    (mean, variance), report = taught.teacher.moments(problem.test_x), taught.diagnostics[0].report
     scores = _scores(problem, mean, variance + taught.teacher.noise_variance)
     return [
         f"{len(some):,}",

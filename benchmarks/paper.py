@@ -46,21 +46,21 @@ class Split:
         return dict(self.results.get(name, lambda: self._measure(row)))
 
     def _measure(self, row: str) -> Scores:
-        scorer, noise = self._scorer, self._scorer.teacher.noise_variance
+        oracle, noise = self._oracle, self._oracle.teacher.noise_variance
         if row == "GP":
-            return self._scores(scorer.teacher, noise)
+            return self._scores(oracle.teacher, noise)
         method, activation, *variant = row.split()
         effort, patience = ("thorough", 1) if "+thorough" in variant else ("balanced", _PATIENCE)
         run = self._run(method=method, activation=activation, effort=effort)
         if method in FROM_GP:
             points = self._gp_points
         else:
-            points = measurement_points(scorer, noise, self._rows, run)
+            points = measurement_points(oracle, noise, self._rows, run)
         if "+rows" in variant:
             points = self._with_training_inputs(points, run)
         start = time.process_time()
         network, steps = train_comparison(
-            self._rows, noise, points, scorer.sampler.box, run, patience
+            self._rows, noise, points, oracle.sampler.domain, run, patience
         )
         cost = {"steps": steps, "seconds": time.process_time() - start}
         return self._scores(network, network.noise_variance) | cost
@@ -70,10 +70,12 @@ class Split:
         return replace(load(self.table, self.data, self.index), name=f"{self.table}-{self.index}")
 
     @cached_property
-    def _scorer(self) -> TeacherOracle:
+    def _oracle(self) -> TeacherOracle:
         run = self._run()
         spec = parse_spec(fitted_spec(self._problem, "rbf", self.results))
-        return TeacherOracle.of(spec.teachers[0], prepare(spec, options=run.options).box, run)
+        domain = prepare(spec, options=run.options).domain
+        prepared = spec.teachers[0].prepare(domain, run)
+        return TeacherOracle.of(prepared.teacher, prepared.training_inputs, domain, run)
 
     @cached_property
     def _rows(self) -> Rows:
@@ -81,12 +83,12 @@ class Split:
 
     @cached_property
     def _gp_points(self) -> Rows:
-        scorer, run = self._scorer, self._run(method="paper_fkl")
-        return measurement_points(scorer, scorer.teacher.noise_variance, self._rows, run)
+        oracle, run = self._oracle, self._run(method="paper_fkl")
+        return measurement_points(oracle, oracle.teacher.noise_variance, self._rows, run)
 
     def _with_training_inputs(self, points: Rows, run: Run) -> Rows:
         """The GP at its own rows too, as often as if each step took all of them and 100 points."""
-        x, teacher, rng = self._problem.x, self._scorer.teacher, run.rng("rows")
+        x, teacher, rng = self._problem.x, self._oracle.teacher, run.rng("rows")
         mean, variance = teacher.moments(x)
         both = points.join(Rows(x, mean, variance + teacher.noise_variance))
         odds = np.repeat([100 / len(points.x), 1], [len(points.x), len(x)])

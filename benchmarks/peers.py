@@ -107,7 +107,7 @@ def with_numpy(gp: RbfGP) -> Predictor:
 def in_numpy(gp: KernelPosterior) -> Predictor:
     """The same for a fitted teacher, whose kernel must be a sum of radial ones."""
     prior, scale = gp.prior, gp.prior.output_scaling.scale
-    terms = [term for term in prior.kernel.times(scale**2).terms() if isinstance(term, Radial)]
+    terms = [term for term in prior.kernel.scale(scale**2).terms() if isinstance(term, Radial)]
     shift, spread = np.array(prior.input_scaling.shift), np.array(prior.input_scaling.scale)
     lengths = [spread * term.lengthscale for term in terms]
     parts = list(zip(terms, lengths, [(gp.points - shift) / one for one in lengths], strict=True))

@@ -26,7 +26,7 @@ from distill.backends.ops import Floats
 from distill.backends.symbols import Op
 from distill.backends.tracer import Tracer
 from distill.options import Features
-from distill.runtime.graphs import trace
+from distill.runtime.graphs import Interface, trace
 
 _PEERS = (
     ("scikit-learn", peers.with_sklearn, 1_000),
@@ -62,7 +62,7 @@ def against_peers(concrete: distill.Model, results: Results) -> Iterator[list[st
     for name, build, rows in _PEERS:
         x = ripples(1000, seed=1)[0]
         yield [name, f"{rows:,}", *_beside(student(rows, results), build(teacher(rows)), x)]
-    gp = concrete._distillation.teachers[0].units
+    gp = concrete._state.distillation.output_teachers[0].kernel_posterior
     assert gp is not None
     x = _uniform(concrete, 1000)
     yield ["The same, on concrete.csv", f"{gp.size:,}", *_beside(concrete, peers.in_numpy(gp), x)]
@@ -181,8 +181,8 @@ def _uniform(model: distill.Model, size: int) -> Floats:
 
 
 def _graph(model: distill.Model) -> Graph:
-    xp, box = Tracer(len(model.bounds), np.float32), model._distillation.box
-    return trace(xp, model._posteriors, box, "predict", inside=True)
+    xp, box = Tracer(len(model.bounds), np.float32), model._state.distillation.domain.transformed
+    return trace(xp, model._state.posteriors, Interface(box), "predict", inside=True)
 
 
 def _in_float32(graph: Graph) -> tuple[int, int]:

@@ -137,8 +137,9 @@ def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, An
 
     def fit() -> dict[str, Any]:
         data, options = problem.dataset, Options.parse({"kernel": kernel}, "options")
-        units = prepare(data, bounds=problem.bounds, options=options).units
-        return spec_of(teaching.from_dataset(data, 0, units, Run(options)).kept, units.bounds)
+        task = prepare(data, bounds=problem.bounds, options=options)
+        fitted = teaching.fit_teacher(task, data, range(1), Run(options))
+        return spec_of(fitted.prepared.stored, task.domain.bounds)
 
     return dict(results.get(f"teachers/{problem.name}-{kernel}", fit))
 
@@ -157,6 +158,6 @@ def spec_of(teacher: Teacher, bounds: Floats) -> dict[str, Any]:
 
 
 def posterior(spec: dict[str, Any]) -> KernelPosterior:
-    units = parse_spec(spec).teachers[0].units
+    units = parse_spec(spec).teachers[0].kernel_posterior
     assert units is not None
     return units

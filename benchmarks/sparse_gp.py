@@ -20,9 +20,9 @@ from benchmarks.timing import microseconds
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
+from distill.domain.domain import Domain
 from distill.gp.pivots import pivots
 from distill.hosting import HostedModel
-from distill.domain.domain import Domain
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import whiten_prior
 from distill.runtime.runner import Runtime
@@ -98,8 +98,10 @@ def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]
     gps["exact"] = teacher
     kls = {label: test.kl(*gp.moments(test.x)).mean() for label, gp in gps.items()}
     kls["student"] = np.median([scores(case, s, problem, results)["kl_data"] for s in range(seeds)])
-    ways: dict[str, list[Any]] = {"student": [Runtime([student_of(model).posterior], box).run]}
-    ways |= {label: [gp.moments, Runtime([gp], box).run] for label, gp in gps.items()}
+    ways: dict[str, list[Any]] = {
+        "student": [Runtime.latent([student_of(model).posterior], box).run]
+    }
+    ways |= {label: [gp.moments, Runtime.latent([gp], box).run] for label, gp in gps.items()}
 
     def quickest(x: Floats) -> dict[str, float]:
         calls = {f"{k}{i}": partial(f, x) for k, each in ways.items() for i, f in enumerate(each)}

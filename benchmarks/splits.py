@@ -24,7 +24,7 @@ def measure(table: str, split: int, data: Path) -> dict[str, Any]:
         model = distill.train(problem.dataset)
     x, y, seen = problem.test_x, problem.test_y, {row.tobytes() for row in problem.x}
     fresh = [row.tobytes() not in seen for row in x]
-    ours, gp = model.predict(x), model_file.loads(model.to_bytes())[0].teachers[0]
+    ours, gp = model.predict(x), model_file.loads(model.to_bytes())[0].output_teachers[0]
     mean, variance = gp.moments(x)
     error, std = y - ours.mean[:, 0], np.sqrt(ours.variance + ours.noise_variance)[:, 0]
     student = stats.norm.logpdf(error, scale=std)

@@ -14,8 +14,8 @@ from distill.backends.ops import Floats
 from distill.options import Effort, Features
 from distill.posterior.base import RESOLUTION
 from distill.runtime.graphs import operations_of
-from distill.students.radial.student import RadialStudent
 from distill.students.base import Student
+from distill.students.radial.student import RadialStudent
 from distill.students.targets import Targets
 
 _UNIFORM_POINTS = 4_000
@@ -50,13 +50,13 @@ def student(case: Case, seed: int, problem: Problem, results: Results) -> distil
 
 
 def student_of(model: distill.Model) -> Student[Any]:
-    return model._distillation.students[0]
+    return model._state.distillation.groups[0].student
 
 
 def described(model: distill.Model) -> str:
     one, report = student_of(model), model.fidelity.outputs[0]
     if report.features == "neural":
-        return "anchored" if isinstance(one, RadialStudent) else "compact"
+        return "radial" if isinstance(one, RadialStudent) else "compact"
     return "the whole teacher" if report.size >= report.teacher.size else f"kernel {report.size}"
 
 
@@ -66,7 +66,10 @@ def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
 
     def at(x: Floats) -> Targets:
         mean, variance = teacher.moments(x)
-        floor = RESOLUTION * teacher.prior.variance_at(NUMPY, teacher.prior.scale_inputs(NUMPY, x))[:, 0]
+        floor = (
+            RESOLUTION
+            * teacher.prior.variance_at(NUMPY, teacher.prior.scale_inputs(NUMPY, x))[:, 0]
+        )
         return Targets(x, mean, variance + floor, floor)
 
     uniform = np.random.default_rng(1).uniform(low, high, (_UNIFORM_POINTS, len(low)))
@@ -90,7 +93,9 @@ def scores(case: Case, seed: int, problem: Problem, results: Results) -> dict[st
             "correlation": report.correlation_error,
             "worst": report.worst and report.worst.kl,
             "seconds": model.fidelity.seconds,
-            "operations": operations_of(student_of(model).posterior, model._distillation.box),
+            "operations": operations_of(
+                student_of(model).posterior, model._state.distillation.domain.transformed
+            ),
             "megabytes": len(model.to_onnx()) / 1e6,
             "reported": report.kl_data,
             "target_met": report.target_met,

@@ -3,18 +3,18 @@
 from unittest.mock import patch
 
 import distill
-from distill.students.radial.candidates import radial_candidates
-from distill.students.selection import _CandidateOrder
 from distill.students.compact.candidate import CompactCandidate
 from distill.students.deep_kernel.candidate import DeepKernelCandidate
+from distill.students.radial.candidates import radial_candidates
+from distill.students.selection import _CandidateOrder
 
-PLANS = {
-    "anchored": lambda course: radial_candidates(course)[0][-1],
+CANDIDATES = {
+    "radial": lambda data: radial_candidates(data)[0][-1],
     "compact": CompactCandidate,
-    "warped": DeepKernelCandidate,
+    "deep_kernel": DeepKernelCandidate,
 }
 
 
 def trained_as(kind, source, *bounds, **options):
-    with patch.object(_CandidateOrder, "_networks", lambda ladder: [PLANS[kind](ladder._course)]):
+    with patch.object(_CandidateOrder, "_networks", lambda order: [CANDIDATES[kind](order._data)]):
         return distill.train(source, *bounds, features="neural", **options)

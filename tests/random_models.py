@@ -8,23 +8,24 @@ import numpy as np
 from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
+from distill.domain.domain import Domain
 from distill.gp.prior import OutputScaling, Prior
 from distill.gp.rows import Rows
-from distill.posterior import anchored, compact
+from distill.nn.embedding import Embedding
+from distill.nn.fixed_radial import LOG_VARIANCES, FixedRadialFeatures
+from distill.nn.layers import Layer
+from distill.nn.learned_radial import LearnedRadialFeatures
+from distill.posterior import compact_network as compact
+from distill.posterior import radial_network as radial_parts
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
-from distill.domain.domain import Domain
 from distill.posterior.conditioned import Conditioned
-from distill.nn.embedding import Embedding
+from distill.posterior.deep_kernel import DeepKernelPosterior, FeatureMap, deep_kernel_prior
 from distill.posterior.kernel import KernelPosterior
-from distill.nn.layers import Layer
 from distill.posterior.linear import LinearPosterior
-from distill.posterior.with_mean import KernelMean, WithMean
-from distill.nn.fixed_radial import LOG_VARIANCES, FixedRadialFeatures
-from distill.nn.learned_radial import LearnedRadialFeatures
-from distill.posterior.scaled import Scales, Several
-from distill.posterior.deep_kernel import FeatureMap, DeepKernelPosterior, deep_kernel_prior
+from distill.posterior.scaled import Scaled, Scales
 from distill.posterior.whitening import whiten_prior
+from distill.posterior.with_mean import KernelMean, WithMean
 from tests import oracle
 
 INPUTS = Inputs(
@@ -53,9 +54,9 @@ def kernel_posterior(rng, prior, points=points):
 
 
 def compact_network(rng, activation):
-    e, (units, mixes, width, rank) = EMBEDDING.width, rng.integers(1, [90, 9, 70, 9]).tolist()
-    logs = (rng.normal(size=(units, columns)) / 4 for columns in (e, 1, mixes))
-    radial = LearnedRadialFeatures(np.full(e, 0.5), rng.normal(size=(units, e)), *logs)
+    e, (centres, mixes, width, rank) = EMBEDDING.width, rng.integers(1, [90, 9, 70, 9]).tolist()
+    logs = (rng.normal(size=(centres, columns)) / 4 for columns in (e, 1, mixes))
+    radial = LearnedRadialFeatures(np.full(e, 0.5), rng.normal(size=(centres, e)), *logs)
     *hidden, head = layers(rng, e + radial.width, width, width, compact.FIRST_LOADING + rank)
     closeness = rng.uniform(size=e)
     return compact.CompactNetwork(
@@ -63,26 +64,28 @@ def compact_network(rng, activation):
     )
 
 
-def anchored_network(rng, activation):
-    e, (units, width) = EMBEDDING.width, rng.integers(1, [200, 60]).tolist()
-    near = FixedRadialFeatures(np.full(e, 0.5), rng.normal(size=(units, e)), rng.normal(size=(units, LOG_VARIANCES)))
-    shape = layers(rng, e + near.width, 20, anchored.SHAPE_WIDTH)
-    correlations = anchored.Correlations(shape, rng.uniform(size=(anchored.BANDS, e)), 1.5)
+def radial_network(rng, activation):
+    e, (centres, width) = EMBEDDING.width, rng.integers(1, [200, 60]).tolist()
+    near = FixedRadialFeatures(
+        np.full(e, 0.5), rng.normal(size=(centres, e)), rng.normal(size=(centres, LOG_VARIANCES))
+    )
+    shape = layers(rng, e + near.width, 20, radial_parts.HEAD_WIDTH)
+    correlations = radial_parts.Correlations(shape, rng.uniform(size=(radial_parts.BANDS, e)), 1.5)
     moments = layers(rng, e + near.width, width, 2)
     moments[-1].weight[:] /= 4
-    return anchored.RadialNetwork(
+    return radial_parts.RadialNetwork(
         EMBEDDING, (near,), moments, activation, None, 0.7, correlations
     )
 
 
-def warped_network(rng, activation):
+def deep_kernel_network(rng, activation):
     e, prior = EMBEDDING.width, deep_kernel_prior(EMBEDDING.width, rng.uniform(0.5, 5), OUTPUT)
     warp = FeatureMap(np.eye(e) / 2, layers(rng, e, int(rng.integers(1, 70)), e), activation)
-    units = kernel_posterior(rng, prior, lambda rng, m: rng.normal(size=(m, e)))
-    return DeepKernelPosterior(EMBEDDING, warp, units)
+    centres = kernel_posterior(rng, prior, lambda rng, m: rng.normal(size=(m, e)))
+    return DeepKernelPosterior(EMBEDDING, warp, centres)
 
 
-def fit_kernel_mean(rng, prior, outputs):
+def kernel_mean(rng, prior, outputs):
     m = int(rng.integers(1, 150))
     weights = rng.normal(size=(m, outputs)) / m
     return KernelMean(prior, points(rng, m), weights, bool(rng.integers(2)))
@@ -103,14 +106,15 @@ class RandomModel:
             return self.student
         rng = np.random.default_rng([self.seed, seed])
         x, noise = points(rng, count, 2.1), np.full(count, 0.3)
-        if self.kind == "several":
-            return self.student.conditioned(Rows(x, rng.normal(size=(count, 3)), noise))
+        if self.kind == "shared":
+            rows = Rows(x, rng.normal(size=(count, 3)), noise)
+            return Scaled(Conditioned(self.student.base, rows), self.student.scales)
         return Conditioned(self.student, Rows(x, rng.normal(size=count), noise))
 
 
 @st.composite
 def models(draw):
-    kind = draw(st.sampled_from(["kernel", "compact", "anchored", "warped", "several", "linear"]))
+    kind = draw(st.sampled_from(["kernel", "compact", "radial", "deep_kernel", "shared", "linear"]))
     rng = np.random.default_rng(seed := draw(st.integers(0, 10_000)))
     factors = [draw(oracle.kernel_trees), *[{"type": "categorical"}] * draw(st.booleans())]
     tree = {"kernel": {"type": "product", "kernels": factors}}
@@ -119,17 +123,16 @@ def models(draw):
     student = kernel_posterior(rng, prior)
     if kind == "compact":
         student = Blend(compact_network(rng, activation), student, BOX)
-    elif kind == "warped":
-        student = Blend(warped_network(rng, activation), student, BOX)
+    elif kind == "deep_kernel":
+        student = Blend(deep_kernel_network(rng, activation), student, BOX)
     elif kind == "linear":
         last = LastLayer(rng.normal(size=14), rng.normal(size=(14, 5)))
         student = LinearPosterior(EMBEDDING, layers(rng, EMBEDDING.width, 13), activation, last, 1)
     elif kind != "kernel":
-        student = Blend(anchored_network(rng, activation), student, BOX)
-        if kind == "anchored":
-            student = WithMean(student, fit_kernel_mean(rng, prior, 1))
+        student = Blend(radial_network(rng, activation), student, BOX)
+        if kind == "radial":
+            student = WithMean(student, kernel_mean(rng, prior, 1))
         else:
-            student = Several(
-                student, fit_kernel_mean(rng, prior, 3), Scales(*rng.uniform(1, 2, (2, 3)))
-            )
+            means = WithMean(student, kernel_mean(rng, prior, 3), adds_base_mean=False)
+            student = Scaled(means, Scales(*rng.uniform(1, 2, (2, 3))))
     return RandomModel(kind, student, seed)

@@ -72,9 +72,10 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
         """Return the Gaussian observations of f that stand for these measurements."""
         if self.is_identity:
             return y, noise
-        return self.link(NUMPY, y), self.latent_noise(NUMPY, y, noise)
+        return self.link(NUMPY, y), self.latent_noise(NUMPY, y, np.broadcast_to(noise, y.shape))
 
     def measurement_noise(self, y: Floats, noise: Floats) -> Floats:
+        noise = np.broadcast_to(noise, y.shape)
         parts = self._apply(NUMPY, lambda one, *args: [one.measurement_noise(*args)], y, noise)
         return np.asarray(parts[0])
 

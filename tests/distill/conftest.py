@@ -19,7 +19,7 @@ def spec():
 
 @pytest.fixture(scope="session")
 def neural(spec):
-    return trained_as("anchored", spec)
+    return trained_as("radial", spec)
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +48,7 @@ def mixed():
         "noise_variance": 0.1,
     }
     specs = [{**shared, "y": np.sin(a) + level / 2}, {**shared, "y": np.cos(2 * b) - a / 2}]
-    return trained_as("anchored", specs, width=32, activation="tanh", target_kl=0.2)
+    return trained_as("radial", specs, width=32, activation="tanh", target_kl=0.2)
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def test_the_count_is_what_reading_gives(names):
 def test_the_estimate_grows_as_the_measured_peak_does():
     spec = parse_spec(spec_of(np.linspace(0, 100, 3000)))
     tracemalloc.start()
-    SingleProducts(spec.teachers[0].units.whitener)
+    SingleProducts(spec.teachers[0].kernel_posterior.whitener)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     estimate = memory_to_train(spec, CPU) - memory_to_train(parse_spec(ONE_POINT), CPU)
@@ -124,12 +124,12 @@ def test_long_names_and_levels_are_refused_but_open_in_a_stored_model():
         with pytest.raises(distill.DistillError, match="1,001 is over the limit of 1,000"):
             distill.train(spec | change)
     model = distill.train(spec)
-    old = model._distillation
+    old = model._state.distillation
     outputs = (old.fidelity.outputs[0].model_copy(update={"name": long}),)
-    model._distillation = replace(
+    model._state.distillation = replace(
         old,
-        output_names=(long,),
-        units=replace(old.units, inputs=Inputs((Input(name="x0", levels=(long,)),))),
+        groups=(replace(old.groups[0], names=(long,)),),
+        domain=replace(old.domain, inputs=Inputs((Input(name="x0", levels=(long,)),))),
         fidelity=old.fidelity.model_copy(update={"outputs": outputs}),
     )
     opened = distill.Model.from_bytes(model.to_bytes()).redistill()

@@ -138,7 +138,7 @@ def test_botorch_gets_a_log_normal_posterior(model):
 
 
 def test_a_network_and_its_plots_work_in_log_space():
-    model = trained_as("anchored", SPECS[0], effort="fast")
+    model = trained_as("radial", SPECS[0], effort="fast")
     assert_allclose(model.predict(X).mean[:, 0], expected()[0].mean(), rtol=0.02)
     plots = json.loads(plots_of(model.to_bytes(), 0, through=[1.0, 0.5]))
     line = plots["slices"][0]

@@ -101,7 +101,7 @@ def test_unstated_bounds_stop_at_zero_and_are_searched_only_between_rows():
 
     def searched(model):
         model = HostedModel.of(reopened(model))
-        return model._distillation.search_bounds(model.observations).tolist()
+        return model._state.distillation.search_bounds(model.observations).tolist()
 
     most = np.cos(LOAD).max()
     assert searched(model) == [[100, 4900], [-(4900**2), -(100**2)], [-2, most]]

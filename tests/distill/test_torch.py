@@ -10,7 +10,7 @@ import torch
 
 import distill
 from distill.backends.torch_settings import training_settings
-from distill.students import course, descent
+from distill.students import descent, distillation_data
 from distill.teachers.fit import search
 from tests import oracle
 from tests.networks import trained_as
@@ -25,7 +25,7 @@ NETWORK = {**QUICK, "width": 4, "depth": 1, "target_kl": 0}
 TRAININGS = {
     **{
         kind: lambda kind=kind, **options: trained_as(kind, SPEC, **NETWORK, **options)
-        for kind in ("anchored", "compact", "warped")
+        for kind in ("radial", "compact", "deep_kernel")
     },
     **{
         method: lambda method=method, **options: distill.train(
@@ -40,16 +40,16 @@ TRAININGS = {
 def few_steps(monkeypatch):
     monkeypatch.setitem(descent._STEPS, "fast", 12)
     monkeypatch.setitem(search._BUDGETS, "fast", replace(search._BUDGETS["fast"], iterations=4))
-    monkeypatch.setitem(course._POINTS, "fast", 600)
+    monkeypatch.setitem(distillation_data._POINTS, "fast", 600)
     for name, value in {
-        "students.course._FIRST_POINTS": 600,
-        "students.course._VALIDATION_POINTS": 128,
-        "students.anchored.moments._FIRST_SEARCH": 0,
+        "students.distillation_data._FIRST_POINTS": 600,
+        "students.distillation_data._VALIDATION_POINTS": 128,
+        "students.radial.moments._FIRST_SEARCH": 0,
         "report.measure._POINTS": 128,
         "baselines.paper._FUNCTIONAL_STEPS": 250,
         "baselines.dropout._EPOCHS": {"fast": 5},
         "teachers.fit.evidence._MOST_FOR_DIFFERENCES": 0,  # So that a small fit uses autograd.
-        "teachers.fit.search.are_few": lambda *_: False,
+        "teachers.fit.search.has_few_rows": lambda *_: False,
     }.items():
         monkeypatch.setattr(f"distill.{name}", value)
 
@@ -71,7 +71,7 @@ def fit(**options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["anchored", "compact", "warped", "felbo_gp"])
+@pytest.mark.parametrize("kind", ["radial", "compact", "deep_kernel", "felbo_gp"])
 def test_a_network_trains_on_the_card_as_on_the_cpu(has_card, kind):
     with SimulatedCard() as card:
         model = quietly(TRAININGS[kind], device="cuda")

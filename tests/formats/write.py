@@ -121,7 +121,7 @@ def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
     models = {"kernel": kernel}
-    for name, kind in (("network", "compact"), ("anchored", "anchored")):
+    for name, kind in (("network", "compact"), ("anchored", "radial")):
         network = samples.quietly(trained_as, kind, SPEC, **_TINY)
         models[name] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
     models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
@@ -129,7 +129,7 @@ def main(folder):
     shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
     models["shared"] = shared.observe(POINTS[1], [1, 0])
     models |= {"loop": in_a_loop(), "prior": without_rows()}
-    models |= {"posterior": of_a_function("anchored"), "warped": of_a_function("warped")}
+    models |= {"posterior": of_a_function("radial"), "warped": of_a_function("deep_kernel")}
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
     with tempfile.TemporaryDirectory() as data:

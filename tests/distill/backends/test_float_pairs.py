@@ -9,7 +9,7 @@ from distill.backends.graph import Graph
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.onnx_session import compiled
 from distill.backends.tracer import Tracer
-from distill.runtime.graphs import trace
+from distill.runtime.graphs import Interface, trace
 from tests import random_models
 
 RNG = np.random.default_rng(0)
@@ -45,7 +45,9 @@ def test_each_operation_keeps_thirteen_digits(name):
 @settings(max_examples=15)
 @given(random_models.models())
 def test_any_graph_in_pairs_gives_the_same_answers(model):
-    graph = trace(Tracer(4, np.float32), [model.observing(2)], random_models.BOX, "predict")
+    graph = trace(
+        Tracer(4, np.float32), [model.observing(2)], Interface(random_models.BOX), "predict"
+    )
     x = random_models.points(np.random.default_rng(0), 9, reach=2.2).astype(np.float32)
     for ours, theirs in zip(
         compiled(in_pairs(graph))(x), compiled(graph)(x.astype(float)), strict=True

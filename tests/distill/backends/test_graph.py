@@ -11,14 +11,17 @@ from distill.backends.ops import Ops
 from distill.backends.symbols import Op
 from distill.backends.torch_ops import TorchOps
 from distill.backends.tracer import Tracer
-from distill.runtime.graphs import trace
+from distill.runtime.graphs import Interface, trace
 from tests.interpreter import interpret
 
 
 @pytest.mark.parametrize("name", ["gradient", "features"])
 def test_another_back_end_gives_onnx_runtimes_answers(model, name, points_in):
     graph = trace(
-        Tracer(len(model.bounds), np.float64), model._posteriors, model._distillation.box, name
+        Tracer(len(model.bounds), np.float64),
+        model._state.posteriors,
+        Interface(model._state.distillation.domain.transformed),
+        name,
     )
     x = points_in(model, 20, reach=1.2)
     for ours, theirs in zip(interpret(graph, x), compiled(graph)(x), strict=True):

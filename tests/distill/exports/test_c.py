@@ -12,7 +12,7 @@ from distill import limits
 from distill.backends.c_emitter import CSource
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.tracer import Tracer
-from distill.runtime.graphs import trace
+from distill.runtime.graphs import Interface, trace
 from tests import oracle, random_models
 from tests.compilers import STRICT, answers_of, build, library_of
 from tests.service.harness import ROOT
@@ -47,7 +47,9 @@ def test_the_file_equals_predict_inside_and_outside_the_bounds(model, points_in,
 @given(random_models.models())
 def test_any_graph_in_c_follows_the_formulas(tmp_path_factory, model):
     posterior, source = model.observing(model.seed % 3), CSource("m")
-    source.function("at", trace(Tracer(4, np.float64), [posterior], random_models.BOX, "predict"))
+    source.function(
+        "at", trace(Tracer(4, np.float64), [posterior], Interface(random_models.BOX), "predict")
+    )
     path = tmp_path_factory.mktemp("c") / "m.c"
     path.write_text("#include <math.h>\n" + source.text().replace("static int", "int"))
     x = random_models.points(np.random.default_rng(0), 9, reach=2.2)

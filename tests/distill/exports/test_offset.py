@@ -17,7 +17,7 @@ QUICK = {"width": 8, "effort": "fast", "target_kl": 1e9, "max_kl": None}
 
 
 @pytest.fixture(
-    scope="module", params=["kernel", "compact", pytest.param("anchored", marks=pytest.mark.slow)]
+    scope="module", params=["kernel", "compact", pytest.param("radial", marks=pytest.mark.slow)]
 )
 def shifted(request):
     spec = SPEC | {"y": SPEC["y"] + OFFSET, "mean": {"type": "constant", "value": OFFSET}}
@@ -28,7 +28,7 @@ def shifted(request):
 
 
 def test_every_runtime_and_export_gives_the_same_answers(shifted, tmp_path):
-    mean, variance = shifted._posteriors[0].moments(X)
+    mean, variance = shifted._state.posteriors[0].moments(X)
     served = shifted.predict(X, gradient=True)
     features, weights, factor = open_session(shifted.to_onnx(graph="features")).run(None, {"x": X})
     shifted.export_c(tmp_path / "m.c")
@@ -47,7 +47,7 @@ def test_every_runtime_and_export_gives_the_same_answers(shifted, tmp_path):
         np.testing.assert_allclose(np.ravel(spread), variance, rtol=1e-3, err_msg=name)
     assert library.model_check() == 1
     step = np.array([1e-3, 0])
-    above, below = (shifted._posteriors[0].moments(X + h)[0] for h in (step, -step))
+    above, below = (shifted._state.posteriors[0].moments(X + h)[0] for h in (step, -step))
     np.testing.assert_allclose(served.mean_gradient[:, 0, 0], (above - below) / 2e-3, atol=0.01)
 
 

@@ -55,7 +55,7 @@ def assert_refused(manifest, tensors, cause):
         ),
         ("anchored", {"anchored/0/weight": 1, "anchored/0/bias": 0, "anchored/1/weight": 0}),
         ("anchored", {"anchored/correlations/0/weight": 1, "anchored/correlations/0/bias": 0}),
-        ("anchored", {"anchored/radial/0/centres": 0, "anchored/radial/0/marks": 0}),
+        ("anchored", {"anchored/nearness/0/centres": 0, "anchored/nearness/0/marks": 0}),
         ("anchored", {"anchored/mean/points": 0, "anchored/mean/weights": 0}),
         ("warped", {"warped/0/weight": 1, "warped/0/bias": 0, "warped/1/weight": 0}),
         ("warped", {"warped/kernel/factor": 1}),

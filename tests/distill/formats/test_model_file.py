@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import distill
 from distill.data import container
 from distill.formats import model_file
+from distill.formats.observations_file import dump_observations, load_observations
 from distill.hosting import HostedModel
-from distill.pipeline.observations import Observations
 
 
 def opened(data):
@@ -40,7 +40,7 @@ def test_observations_can_be_stored_apart(kernel, points_in):
     bare = HostedModel.of(model).student_file()
     with pytest.raises(distill.DistillError, match="observations do not fit"):
         distill.Model.from_bytes(bare)
-    observations = Observations.from_bytes(HostedModel.of(model).observations.to_bytes())
+    observations = load_observations(dump_observations(HostedModel.of(model).observations))
     assert HostedModel.from_student_file(bare, observations).to_bytes() == model.to_bytes()
 
 

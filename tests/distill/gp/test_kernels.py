@@ -11,9 +11,8 @@ from distill.gp import kernels
 from distill.gp.draws import FEATURES, Spectrum
 from distill.gp.prior import Prior
 from distill.options import Options
-from distill.pipeline.distil import distil
-from distill.pipeline.observations import Observations
 from distill.pipeline.task import prepare
+from distill.pipeline.training import train
 
 
 class Cauchy(kernels.Radial):
@@ -39,7 +38,7 @@ def test_one_class_is_fitted_distilled_differentiated_and_drawn_from(monkeypatch
     options = Options(effort="fast").model_copy(update={"kernel": Cauchy()})
     x = np.linspace(0, 6, 25)
     task = prepare(distill.Dataset(x, np.sin(x), noise_variance=1e-4), options=options)
-    model = distill.Model(distil(task, None), Observations.none(1, 1))
+    model = distill.Model(train(task, None))
     assert model.fidelity.outputs[0].teacher.kernel == "cauchy"
     answer = model.predict([1.1, 4.4, 20], gradient=True)
     np.testing.assert_allclose(answer.mean[:2, 0], np.sin([1.1, 4.4]), atol=0.02)

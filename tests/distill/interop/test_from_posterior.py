@@ -59,7 +59,7 @@ def test_a_gp_on_bent_coordinates_is_followed_with_its_correlations():
 
     rows, rng = np.asarray(SPEC["x"]), np.random.default_rng(1)
     source = distill.from_posterior(bent, rows, 0.05)
-    model = distill.Model.from_bytes(trained_as("warped", source, BOUNDS).to_bytes())
+    model = distill.Model.from_bytes(trained_as("deep_kernel", source, BOUNDS).to_bytes())
     x = rng.uniform(-2, 2, (300, 2))
     answer, (mean, covariance) = model.predict(x, covariance=True), bent(x[None])
     variance = covariance[0, 0].diagonal()
@@ -172,7 +172,7 @@ TRANSFORMS = {
 
 
 def assert_has_the_range_of(x, gp):
-    bounds = prepare(distill.from_posterior(gp), options=Options()).units.bounds
+    bounds = prepare(distill.from_posterior(gp), options=Options()).domain.bounds
     low, high = x.min(0).values.numpy(), x.max(0).values.numpy()
     margin = 0.05 * (high - low)
     assert_allclose(bounds.T, [np.maximum(low - margin, 0), high + margin], rtol=1e-5)

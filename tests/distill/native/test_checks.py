@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from distill.backends.native import _core
 from distill.backends.native.lowering import Program
 from distill.backends.tracer import Tracer
-from distill.runtime.graphs import trace
+from distill.runtime.graphs import Interface, trace
 from tests.random_models import BOX, models, points
 
 X = points(np.random.default_rng(0), 5)
@@ -67,7 +67,7 @@ def test_a_faulty_program_is_refused(changes, cause):
 @settings(max_examples=12)
 @given(models())
 def test_a_program_with_any_entry_changed_is_refused_or_stays_in_its_memory(portable, model):
-    graph = trace(Tracer(4, np.float32), [model.observing(2)], BOX, "gradient")
+    graph = trace(Tracer(4, np.float32), [model.observing(2)], Interface(BOX), "gradient")
     *tables, arrays, scratch, _ = Program(graph).arguments()
     rng, refused = np.random.default_rng(model.seed), 0
     for _ in range(300):

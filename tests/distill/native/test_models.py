@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from distill.backends.native import lowering
 from distill.backends.numpy_ops import NUMPY
+from distill.runtime.graph_cache import GraphCache
+from distill.runtime.graphs import Interface
 from distill.runtime.runner import Runtime
-from distill.runtime.templates import Templates
 from tests.random_models import BOX, models, points
 
 TOLERANCES = {"float32": 3e-4, "float64": 1e-9}
@@ -36,7 +37,7 @@ def assert_close(ours, expected, tolerance):
 def test_moments_inside_and_outside_the_bounds(portable, model, observed, precision):
     posterior, x = model.observing(observed), points(np.random.default_rng(1), 23, reach=2.3)
     with on(portable):
-        runtime = Runtime([posterior], BOX)
+        runtime = Runtime.latent([posterior], BOX)
         *ours, in_domain = runtime.run(x, precision=precision)
         alone, flags = runtime.run(x, variance=False, precision=precision)
     expected = moments(posterior, x)
@@ -50,7 +51,7 @@ def test_moments_inside_and_outside_the_bounds(portable, model, observed, precis
 def test_gradients_against_finite_differences(portable, model, observed):
     posterior, x = model.observing(observed), points(np.random.default_rng(2), 6, reach=2.2)
     with on(portable):
-        runtime = Runtime([posterior], BOX)
+        runtime = Runtime.latent([posterior], BOX)
         exact = runtime.run(x, gradient=True, precision="float64")[3:]
         single = runtime.run(x, gradient=True)[3:]
         alone = runtime.run(x, variance=False, gradient=True, precision="float64")[2]
@@ -65,12 +66,12 @@ def test_gradients_against_finite_differences(portable, model, observed):
 @settings(max_examples=25)
 @given(models(), st.booleans())
 def test_one_graph_serves_any_observations(model, variance):
-    templates, x = Templates(BOX), points(np.random.default_rng(3), 5, reach=2.2)
-    Runtime([model.observing(1)], BOX, templates).run(x, variance, precision="float64")
+    graphs, x = GraphCache(Interface(BOX)), points(np.random.default_rng(3), 5, reach=2.2)
+    Runtime([model.observing(1)], graphs).run(x, variance, precision="float64")
     with patch.object(lowering, "Program", None):
         for count in (1, 2, 32):
             posterior = model.observing(count, seed=count)
-            ours = Runtime([posterior], BOX, templates).run(x, variance, precision="float64")
+            ours = Runtime([posterior], graphs).run(x, variance, precision="float64")
             for answer, expected in zip(ours[:-1], moments(posterior, x), strict=False):
                 assert_close(answer, expected, 1e-9)
 
@@ -78,12 +79,12 @@ def test_one_graph_serves_any_observations(model, variance):
 @settings(max_examples=5)
 @given(models())
 def test_threads_share_a_model_and_its_graphs(model):
-    templates, x = Templates(BOX), points(np.random.default_rng(4), 60, reach=2.1)
+    graphs, x = GraphCache(Interface(BOX)), points(np.random.default_rng(4), 60, reach=2.1)
     posteriors = [model.observing(count) for count in (0, 2, 3, 40)]
-    expected = [Runtime([one], BOX).run(x, gradient=True) for one in posteriors]
+    expected = [Runtime.latent([one], BOX).run(x, gradient=True) for one in posteriors]
 
     def agrees(turn):
-        ours = Runtime([posteriors[turn % 4]], BOX, templates).run(x, gradient=True)
+        ours = Runtime([posteriors[turn % 4]], graphs).run(x, gradient=True)
         return all(map(np.array_equal, ours, expected[turn % 4]))
 
     with ThreadPoolExecutor(4) as pool:
@@ -94,7 +95,7 @@ def test_threads_share_a_model_and_its_graphs(model):
 @given(models())
 def test_a_long_call_lets_other_threads_run(model):
     """With no switch between threads but a release, the other would only run after the call."""
-    runtime, x = Runtime([model.student], BOX), points(np.random.default_rng(5), 200_000)
+    runtime, x = Runtime.latent([model.student], BOX), points(np.random.default_rng(5), 200_000)
     runtime.run(x[:1])
     (runner,), order, go = runtime._runners.values(), [], threading.Event()
     other = threading.Thread(target=lambda: go.wait() and order.append("other"))

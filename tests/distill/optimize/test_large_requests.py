@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import distill
 from distill.optimize import fantasies, pareto, suggest
+from distill.optimize.problem import Problem, SuggestArguments
 from distill.optimize.surrogate import Surrogate
-from distill.optimize.problem import Goal, SuggestArguments
 from tests import oracle
 
 RNG = np.random.default_rng(0)
@@ -52,22 +52,21 @@ def test_eight_objectives_on_many_candidates_take_little_memory(model):
 
 
 def test_many_outputs_with_the_most_pending_points_take_little_memory(model):
-    wish = {"acquisition": "variance", "pending": POOL[:1_024], "candidates": POOL[:1_100]}
-    assert peak_megabytes(lambda: model.suggest(**wish)) < 100
+    arguments = {"acquisition": "variance", "pending": POOL[:1_024], "candidates": POOL[:1_100]}
+    assert peak_megabytes(lambda: model.suggest(**arguments)) < 100
 
 
-def pretended(model, monkeypatch, conditioned):
+def fantasized(model, monkeypatch, conditioned):
     monkeypatch.setattr(fantasies, "_FACTOR_VALUES", conditioned * len(PENDING) ** 2)
-    state = (model._distillation, model._observations)
-    goal = Goal.of(SuggestArguments(acquisition="variance"), *state)
-    belief = Surrogate.of(goal, *state, model._posteriors, model._templates)
-    return belief.pretending(PENDING, belief.means(PENDING))
+    problem = Problem.of(SuggestArguments(acquisition="variance"), model._state)
+    surrogate = Surrogate.of(problem, model._state)
+    return surrogate.fantasize(PENDING, surrogate.means(PENDING))
 
 
 def test_one_representative_for_each_kind_of_kernel_gives_the_exact_variances(model, monkeypatch):
-    belief = pretended(model, monkeypatch, 2)
-    assert len(belief.fantasy.conditioned) == 2
-    variance = belief._moments(POOL[:50], gradient=False)[1]
+    surrogate = fantasized(model, monkeypatch, 2)
+    assert len(surrogate.fantasy.conditioned) == 2
+    variance = surrogate._moments(POOL[:50], gradient=False)[1]
     for j, spec in enumerate(SPECS):
         noise = [spec["noise_variance"]] * len(X) + [0] * len(PENDING)
         both = {"x": np.vstack([X, PENDING]), "y": np.zeros(len(noise)), "noise_variance": noise}
@@ -75,18 +74,18 @@ def test_one_representative_for_each_kind_of_kernel_gives_the_exact_variances(mo
 
 
 def test_following_another_kernel_keeps_zeros_at_pending_points_and_true_slopes(model, monkeypatch):
-    belief, step = pretended(model, monkeypatch, 1), 1e-6 * np.array([1, -2, 0.5])
-    assert belief._moments(PENDING, gradient=False)[1].max() < 1e-9
-    up, down = (belief._moments(POOL[:20] + one, gradient=False)[1] for one in (step, -step))
-    slopes = belief._moments(POOL[:20], gradient=True)[3]
+    surrogate, step = fantasized(model, monkeypatch, 1), 1e-6 * np.array([1, -2, 0.5])
+    assert surrogate._moments(PENDING, gradient=False)[1].max() < 1e-9
+    up, down = (surrogate._moments(POOL[:20] + one, gradient=False)[1] for one in (step, -step))
+    slopes = surrogate._moments(POOL[:20], gradient=True)[3]
     assert_allclose(slopes @ step, (up - down) / 2, rtol=1e-4, atol=1e-13)
 
 
 def test_scoring_only_the_best_candidates_again_gives_the_same_batch(model, monkeypatch):
-    wish = {"minimize": "y0", "candidates": POOL, "count": 6}
-    whole = model.suggest(**wish).x
+    arguments = {"minimize": "y0", "candidates": POOL, "count": 6}
+    whole = model.suggest(**arguments).x
     monkeypatch.setattr(suggest, "_RESCORED", 0)
-    assert model.suggest(**wish).x == whole
+    assert model.suggest(**arguments).x == whole
 
 
 @given(st.integers(0, 999), st.integers(1, 4))

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from distill.model import verdict_on
+from distill.hosting import HostedModel
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency
 from distill.report.verdict import Memory, judge
@@ -64,7 +64,7 @@ def test_whether_distilling_paid():
         "and 2.0 times slower for 1,000, and 1.5 times larger."
     )
     assert judge(report(kl_data=3)).payoff.startswith("Distilling did not pay")
-    whole = verdict_on(samples.two_outputs())
+    whole = HostedModel.of(samples.two_outputs()).verdict
     assert "compressed nothing" in whole.payoff
     assert whole.memory.teacher == 2 * 8 * (12 * 3 + 12 + 12 + 12 * 12)
     assert whole.memory.student == pytest.approx(whole.memory.teacher, rel=0.1)

@@ -73,7 +73,10 @@ def test_only_a_large_call_on_large_matrices_goes_to_onnx_runtime(neural, points
     large = KernelPosterior(prior, points(rng, m), np.ones(m), whitener, np.ones(m), none)
     monkeypatch.setattr(_core, "HAS_AVX2", 1)
     monkeypatch.setattr(_core, "HAS_AVX512", 0)
-    sessions, runtime = calls_of(monkeypatch, onnx_session, "open_session"), Runtime([large], BOX)
+    sessions, runtime = (
+        calls_of(monkeypatch, onnx_session, "open_session"),
+        Runtime.latent([large], BOX),
+    )
     fresh(neural).predict(points_in(neural, 5_000))
     few = runtime.run(x[:10])[1]
     assert not sessions

@@ -4,7 +4,7 @@ import torch
 from distill.backends.torch_ops import TorchOps
 from distill.options import Options
 from distill.run import Run
-from distill.students.descent import Budget, Watch
+from distill.students.descent import EarlyStopping, Schedule
 from distill.students.targets import ValidationResult
 
 CURVES = {
@@ -16,12 +16,12 @@ CURVES = {
 
 @pytest.mark.parametrize("name", CURVES)
 def test_a_descent_is_given_up_only_once_it_cannot_reach_the_target(name):
-    (kl, expected), budget = CURVES[name], Budget.of("balanced", warm=False)
-    watch = Watch(budget, TorchOps(torch.device("cpu")), Run(Options(target_kl=0.01)))
+    (kl, expected), schedule = CURVES[name], Schedule.of("balanced", warm=False)
+    stopping = EarlyStopping(schedule, TorchOps(torch.device("cpu")), Run(Options(target_kl=0.01)))
     given_up = None
-    for step in range(50, budget.steps + 1, 50):
-        watch.note(step, [], ValidationResult(kl(step), False, False))
-        if watch.hopeless(step):
+    for step in range(50, schedule.steps + 1, 50):
+        stopping.record(step, [], ValidationResult(kl(step), False, False))
+        if stopping.should_prune(step):
             given_up = step
             break
     assert given_up == expected

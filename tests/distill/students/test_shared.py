@@ -37,15 +37,15 @@ def exact():
     return distill.train(DATA, shared_kernel=True, kernel="rbf", effort="fast")
 
 
-@pytest.fixture(scope="module", params=["kernel", "anchored"])
+@pytest.fixture(scope="module", params=["kernel", "radial"])
 def shared(request, exact):
     if request.param == "kernel":
         return exact
-    return trained_as("anchored", DATA, shared_kernel=True, kernel="rbf", effort="fast")
+    return trained_as("radial", DATA, shared_kernel=True, kernel="rbf", effort="fast")
 
 
 def spec_of(model, j):
-    teacher = model._distillation.teachers[j]
+    teacher = model._state.distillation.output_teachers[j]
     prior, rows = teacher.prior, teacher.data
     kernel = {
         "type": "rbf",

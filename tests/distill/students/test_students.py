@@ -10,9 +10,9 @@ from distill.options import Options
 from distill.pipeline.task import prepare
 from distill.run import Run
 from distill.students import targets
-from distill.students.compact.initialisation import new_network, widened
-from distill.students.projection import project
+from distill.students.compact.initialisation import calibrate_variance, new_network
 from distill.students.oracle import TeacherOracle
+from distill.students.projection import project
 from tests import oracle
 
 TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
@@ -21,7 +21,8 @@ ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
 
 def scorer_of(spec):
     task = prepare(spec, options=Options())
-    return TeacherOracle.of(task.source.teachers[0], task.box, Run(task.options))
+    teacher = task.source.teachers[0]
+    return TeacherOracle.of(teacher, teacher.support, task.domain.transformed, Run(task.options))
 
 
 @pytest.mark.parametrize("kind", ["neural", "compact"])
@@ -35,10 +36,13 @@ def test_a_network_meets_its_target_and_the_report_is_true(spec, kind, points_in
 
 
 def test_widening_restores_a_narrow_variance_and_keeps_the_mean(compact, points_in):
-    network, x = compact._distillation.students[0].posterior.inner, points_in(compact, 50)
+    network, x = (
+        compact._state.distillation.groups[0].student.posterior.inner,
+        points_in(compact, 50),
+    )
     mean, variance = network.moments(x)
     for factor, expected in ((1.3, 1.3), (0.7, 1.0)):
-        result = widened(network, targets.Targets(x, mean, factor * variance, 0 * mean))
+        result = calibrate_variance(network, targets.Targets(x, mean, factor * variance, 0 * mean))
         np.testing.assert_allclose(result.moments(x), (mean, expected * variance), rtol=1e-6)
 
 

@@ -44,7 +44,9 @@ def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differenc
     point = objective.start
     loss, gradient = objective(point)
     fit = objective.best
-    covariance = fit.kernel.cross_covariance(NUMPY, X, X) + np.diag(SAMPLE.noise + 0.2 * SAMPLE.fitted)
+    covariance = fit.kernel.cross_covariance(NUMPY, X, X) + np.diag(
+        SAMPLE.noise + 0.2 * SAMPLE.fitted
+    )
     likelihood = stats.multivariate_normal(np.full(26, fit.mean), covariance).logpdf(SAMPLE.y)
     priors = sum(
         (((np.log(p.value) - p.centre) / p.spread) ** 2).sum() / 2 for p in objective.parameters

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.optimize import Bounds
 
-from distill.domain.bounds import complete_bounds, parse_bounds
 from distill.data.inputs import Input, Inputs
+from distill.domain.bounds import complete_bounds, parse_bounds
 from distill.errors import InvalidInput
 
 INPUTS = Inputs(

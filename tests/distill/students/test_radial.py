@@ -1,4 +1,4 @@
-"""The anchored network on the teachers that a compact one cannot follow, against dense solves."""
+"""The radial network on the teachers that a compact one cannot follow, against dense solves."""
 
 import numpy as np
 import pytest
@@ -34,7 +34,7 @@ def hard(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("distill.students.targets._CORRELATION_ERROR", 1.0)  # Not asked about here.
         model = trained_as(
-            "anchored", spec, np.column_stack([x.min(0), x.max(0)]), effort="fast", target_kl=0.015
+            "radial", spec, np.column_stack([x.min(0), x.max(0)]), effort="fast", target_kl=0.015
         )
     return spec, model, x[380:]
 
@@ -72,7 +72,7 @@ def test_dense_rows_around_a_gap_leave_no_notch_and_no_ripples():
     kernel = {"type": "rbf", "lengthscale": 0.7}
     spec = {"kernel": kernel, "x": rows, "y": np.sin(rows[:, 0]), "noise_variance": 0.03}
     x = np.linspace(-2.9, 2.9, 6000)
-    answer = trained_as("anchored", spec, effort="fast").predict(x, gradient=True)
+    answer = trained_as("radial", spec, effort="fast").predict(x, gradient=True)
     variance = oracle.moments(spec, x[:, None])[1]
     assert_allclose(answer.std[:, 0], np.sqrt(variance), rtol=0.2)
     ours, theirs = answer.variance_gradient[:, 0, 0], np.gradient(variance, x)
@@ -81,7 +81,7 @@ def test_dense_rows_around_a_gap_leave_no_notch_and_no_ripples():
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-30, 0.0), (1e30, 1e9)])
-@pytest.mark.parametrize("kind", ["anchored", "compact"])
+@pytest.mark.parametrize("kind", ["radial", "compact"])
 def test_the_units_of_x_and_y_do_not_matter(kind, scale, shift):
     spec = oracle.spec_for({"type": "matern", "nu": 1.5, "lengthscale": 1.0}, rows=60, inputs=2)
     scaled = spec | {"x": spec["x"] + shift, "y": scale * spec["y"]}
@@ -100,7 +100,7 @@ def test_the_units_of_x_and_y_do_not_matter(kind, scale, shift):
 @pytest.mark.parametrize(("rows", "lengthscale", "most"), [(600, 1.5, 128), (310, 0.4, 200)])
 def test_a_smooth_mean_takes_fewer_units_than_rows(rows, lengthscale, most):
     spec = oracle.spec_for({"type": "rbf", "lengthscale": lengthscale}, rows=rows, inputs=2)
-    model = trained_as("anchored", spec, effort="fast", target_kl=0.03)
-    assert len(model._distillation.students[0].mean.points) <= most
+    model = trained_as("radial", spec, effort="fast", target_kl=0.03)
+    assert len(model._state.distillation.groups[0].student.mean.points) <= most
     assert model.fidelity.target_met
     assert distill.Model.from_bytes(model.to_bytes()).to_onnx() == model.to_onnx()

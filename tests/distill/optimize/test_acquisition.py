@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
-from distill.optimize import gaussian, pareto, scores
+from distill.optimize import acquisition, gaussian, pareto
 
 ONE = np.ones(1)
 
@@ -31,22 +31,29 @@ def test_the_probability_of_an_interval_holds_in_both_tails(ends):
     )
 
 
-def aims_of(signs):
+def objectives_of(signs):
     ends = np.array([[-np.inf, np.inf], [-np.inf, 2.0], [-1.0, 1.5], [-np.inf, np.inf]])
     scales, noise = np.array([1, 2, 1, 3.0]), np.full(4, 0.1)
-    return scores.Objectives(np.array(signs, float), ends, scales, noise, np.eye(4)[0], scales)
+    return acquisition.Objectives(
+        np.array(signs, float), ends, scales, noise, np.eye(4)[0] / 2, scales
+    )
 
 
 @given(st.integers(0, 999), st.sampled_from([(1, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 1)]))
 def test_every_score_has_the_slopes_of_its_values(seed, signs):
-    rng, aims = np.random.default_rng(seed), aims_of(signs)
+    rng, objectives = np.random.default_rng(seed), objectives_of(signs)
     known, at = (
         rng.normal(size=(6, 4)),
         np.stack([rng.normal(size=(5, 4)), rng.random((5, 4)) + 0.2]),
     )
     direction = 1e-6 * rng.normal(size=at.shape)
-    every = scores.improvement(aims, pareto.front(aims.feasible(known))) + scores.uncertainty(aims)
-    for score in every + scores.best_mean(aims, pareto.front(aims.signed(known)), known[:2])[:1]:
+    every = acquisition.expected_improvement(
+        objectives, pareto.front(objectives.feasible(known))
+    ) + acquisition.uncertainty(objectives)
+    for score in (
+        every
+        + acquisition.best_mean(objectives, pareto.front(objectives.signed(known)), known[:2])[:1]
+    ):
         change = (score(*(at + direction))[0] - score(*(at - direction))[0]) / 2
         assert_allclose((score(*at)[1:] * direction).sum(axis=(0, 2)), change, rtol=1e-3, atol=1e-9)
 
@@ -63,9 +70,11 @@ def test_each_point_that_nothing_dominates_lies_in_exactly_one_box(seed, m):
 
 def test_the_expected_hypervolume_improvement_is_that_of_samples():
     ends, ones = np.array([[-np.inf, 9.0], [-np.inf, 9.0]]), np.ones(2)
-    aims = scores.Objectives(ones, ends, ones, 0 * ones, 0 * ones, ones)
+    objectives = acquisition.Objectives(ones, ends, ones, 0 * ones, 0 * ones, ones)
     front, rng = np.array([[1.0, 5], [2, 3], [4, 1]]), np.random.default_rng(0)
     y, z = rng.normal([2.5, 2.5], [1, 1.5], (10**6, 2)), rng.uniform(-4, 9, (10**6, 2))
     gained = (y <= z).all(axis=1) & ~(front <= z[:, None]).all(axis=2).any(axis=1)
-    value = scores.improvement(aims, front)[0](np.array([[2.5, 2.5]]), np.array([[1, 1.5]]))[0]
+    value = acquisition.expected_improvement(objectives, front)[0](
+        np.array([[2.5, 2.5]]), np.array([[1, 1.5]])
+    )[0]
     assert np.exp(value) == pytest.approx(13**2 * gained.mean(), rel=0.03)

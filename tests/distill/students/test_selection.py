@@ -3,8 +3,8 @@ import pytest
 
 import distill
 from distill.runtime.graphs import operations_of
-from distill.students.radial.student import RadialStudent
 from distill.students.compact.student import CompactStudent
+from distill.students.radial.student import RadialStudent
 from tests import oracle
 from tests.networks import trained_as
 
@@ -22,7 +22,7 @@ def with_stages(train, *given, **options):
 
 
 def operations(model):
-    return operations_of(model._posteriors[0], model._distillation.box)
+    return operations_of(model._state.posteriors[0], model._state.distillation.domain.transformed)
 
 
 def test_a_teacher_that_costs_no_more_than_a_network_is_kept_whole_without_training():
@@ -43,10 +43,10 @@ def test_a_network_that_cannot_succeed_is_given_up_and_tried_again_only_for_new_
 
 
 @pytest.mark.slow
-def test_a_rough_teacher_gets_an_anchored_network_at_a_fraction_of_its_cost():
+def test_a_rough_teacher_gets_a_radial_network_at_a_fraction_of_its_cost():
     spec = oracle.spec_for(ROUGH, rows=900, noise=1e-4)
     model = distill.train(spec | {"y": spec["y"] / 9})
-    assert isinstance(model._distillation.students[0], RadialStudent)
+    assert isinstance(model._state.distillation.groups[0].student, RadialStudent)
     assert model.fidelity.target_met
     assert operations(model) < 900**2 / 3
 
@@ -57,14 +57,16 @@ def test_an_easy_teacher_gets_the_compact_network_whose_cost_ignores_its_rows():
     model = distill.train(
         oracle.spec_for(kernel, rows=1500, noise=0.5), features="neural", target_kl=0.05
     )
-    assert isinstance(model._distillation.students[0], CompactStudent)
+    assert isinstance(model._state.distillation.groups[0].student, CompactStudent)
 
 
 @pytest.mark.parametrize("kind", ["neural", "compact"])
 def test_distilling_again_goes_on_from_the_same_network(kind, request):
     model, x = request.getfixturevalue(kind), NEWS[:, :2]
     again = model.observe(x, model.predict(x).mean + 0.05).redistill()
-    assert type(again._distillation.students[0]) is type(model._distillation.students[0])
+    assert type(again._state.distillation.groups[0].student) is type(
+        model._state.distillation.groups[0].student
+    )
     (before,), (after,) = model.fidelity.outputs, again.fidelity.outputs
     assert after.target_met
     assert after.curve[-1][0] < before.curve[-1][0] / 2
