@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import distill
 from benchmarks import peers
-from benchmarks.problems import ripples
+from benchmarks.problems import kernel_posterior_of, ripples
 from benchmarks.results import Results, arguments, nats, print_table
 from benchmarks.timing import microseconds, time_ratios
 from distill.backends.graph import Graph
@@ -62,7 +62,7 @@ def against_peers(concrete: distill.Model, results: Results) -> Iterator[list[st
     for name, build, rows in _PEERS:
         x = ripples(1000, seed=1)[0]
         yield [name, f"{rows:,}", *_beside(student(rows, results), build(teacher(rows)), x)]
-    gp = concrete._state.distillation.output_teachers[0].kernel_posterior
+    gp = kernel_posterior_of(concrete._state.distillation.output_teachers[0])
     assert gp is not None
     x = _uniform(concrete, 1000)
     yield ["The same, on concrete.csv", f"{gp.size:,}", *_beside(concrete, peers.in_numpy(gp), x)]

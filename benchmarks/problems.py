@@ -17,8 +17,9 @@ from distill.pipeline import teaching
 from distill.pipeline.task import prepare
 from distill.posterior.kernel import KernelPosterior
 from distill.run import Run
-from distill.teachers.base import Teacher
+from distill.teachers.base import StoredTeacher
 from distill.teachers.exact import ExactTeacher
+from distill.teachers.gp import GPTeacher
 from distill.teachers.inducing import InducingTeacher
 from distill.teachers.spec import parse_spec
 
@@ -144,7 +145,7 @@ def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, An
     return dict(results.get(f"teachers/{problem.name}-{kernel}", fit))
 
 
-def spec_of(teacher: Teacher, bounds: Floats) -> dict[str, Any]:
+def spec_of(teacher: StoredTeacher, bounds: Floats) -> dict[str, Any]:
     assert isinstance(teacher, ExactTeacher | InducingTeacher)
     prior, data = teacher.prior, teacher.data
     spec = prior.model_dump(mode="json") | {"bounds": bounds.tolist()}
@@ -158,6 +159,9 @@ def spec_of(teacher: Teacher, bounds: Floats) -> dict[str, Any]:
 
 
 def posterior(spec: dict[str, Any]) -> KernelPosterior:
-    units = parse_spec(spec).teachers[0].kernel_posterior
-    assert units is not None
-    return units
+    return kernel_posterior_of(parse_spec(spec).teachers[0])
+
+
+def kernel_posterior_of(teacher: object) -> KernelPosterior:
+    assert isinstance(teacher, GPTeacher) and teacher.kernel_posterior is not None
+    return teacher.kernel_posterior

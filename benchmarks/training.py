@@ -86,7 +86,9 @@ def curves() -> list[list[str]]:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--against", default="a403cc1", help="a commit; by default the latest release")
+    parser.add_argument(
+        "--against", default="a403cc1", help="a commit; by default the latest release"
+    )
     given = parser.parse_args()
     headings = ["Teacher", "Seconds", given.against, "Ratio", "`kl_data` (its)", "Warm", "Ratio"]
     print_table(headings, against(given.against, given.data, given.results))

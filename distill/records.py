@@ -1,6 +1,7 @@
 """The base of every JSON-shaped record, and its validation errors in plain words."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -91,6 +92,8 @@ def _cause(error: Mapping[str, Any]) -> str:
         case "union_tag_invalid":
             tags = [tag.strip("' ") for tag in context["expected_tags"].split(",")]
             return unknown("type", context["tag"], tags)
+        case "literal_error" if choices := re.findall("'(.*?)'", context["expected"]):
+            return unknown("value", error.get("input"), choices)
         case "union_tag_not_found":
             return "needs a 'type'"
         case "recursion_loop":

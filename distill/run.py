@@ -79,7 +79,10 @@ class Run:
         return part
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """Return a random stream for this purpose alone, so one stage cannot shift another's."""
+        """Return a random stream for this purpose alone, so one stage cannot shift another's.
+
+        The purpose is part of the seed, so changing its text changes the model that a seed gives.
+        """
         sequence = np.random.SeedSequence(self.options.seed, spawn_key=tuple(purpose.encode()))
         return np.random.default_rng(sequence)
 

@@ -73,7 +73,7 @@ def _require_teachers_within_limits(model: Distillation) -> None:
             )
         # A teacher that is recorded as having no rows is factorised as soon as the model is made.
         if group.has_no_scale and len(x):
-            raise BadFile("the model file is not valid: its 'fit' does not fit its teacher")
+            raise BadFile("the model file is not valid: its 'fit' contradicts its teacher")
 
 
 def _answers_are_finite(model: Distillation) -> bool:

@@ -106,7 +106,9 @@ def _rows(manifest: dict[str, Any], arrays: Arrays, inputs: Inputs, group: int) 
 
 def _noise_variances(group: dict[str, Any], teacher: Arrays, outputs: int) -> list[float]:
     if group.get("shared"):
-        return list((group["noise_variance"] * teacher.take("scale", outputs) ** 2).tolist())
+        with np.errstate(over="ignore", invalid="ignore"):  # Validation refuses what is not finite.
+            noises = group["noise_variance"] * teacher.take("scale", outputs) ** 2
+        return list(noises.tolist())
     return [(group.get("comparison") or group)["noise_variance"]]
 
 

@@ -47,7 +47,7 @@ class DistillationData:
         held_out = self.oracle.validation_set(_VALIDATION_POINTS, "validation", self.run)
         if not len(self.new_points):
             return held_out
-        near = self.near_new_points(len(held_out.near_data), self.run.rng("new_points"))
+        near = self.near_new_points(len(held_out.near_data), self.run.rng("news"))
         return replace(
             held_out, near_data=held_out.near_data.join(self.oracle.targets(near, self.run))
         )

@@ -63,9 +63,7 @@ def _growing_means(
     most = int(_MOST_OF_THE_ROWS * len(support))
     counts = sorted({min(count, most) for count in _COUNTS})
     counts = [count for count in counts if count >= max(least, _COUNTS[0])]
-    for chosen in prefixes(
-        prior, support, np.ones(len(support)), counts, run.rng("mean posterior")
-    ):
+    for chosen in prefixes(prior, support, np.ones(len(support)), counts, run.rng("mean units")):
         yield _least_squares(prior, support[chosen], targets, means)
         if run.out_of_time:
             break

@@ -81,6 +81,7 @@ def test_bad_observations_name_their_cause(kernel, x, y, options, message):
         kernel.observe(x, y, **options)
 
 
+@pytest.mark.slow
 def test_a_long_loop_loses_nothing_and_ends_at_the_same_size(spec, neural, points_in):
     x, y = news(neural, points_in, 1000)
     model = neural

@@ -6,9 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import distill
+from distill.data import container
 from distill.formats import model_file
 from service.jobs import submission
 from service.jobs.catalog import Catalog
@@ -53,6 +55,23 @@ def test_rows_keep_their_ids_or_are_given_some():
     assert old.rows()["id"] == list(range(8))
     assert samples.quietly(old.redistill, forget=[2, 7]).rows()["id"] == [0, 1, 3, 4, 5, 6]
     assert (new.rows()["id"], new.describe()["surprising"]) == ([0, 2, 3, 4, 5, 6, 8, 9], [9])
+
+
+def test_a_noise_that_may_have_been_fitted_is_kept_and_each_refit_says_so():
+    tensors = safetensors.numpy.load(
+        gzip.decompress((FOLDERS[0] / "kernel.distill.gz").read_bytes())
+    )
+    manifest = json.loads(tensors.pop("manifest").tobytes())["content"]
+    del tensors["checksum"]
+    for part in (manifest, manifest["fidelity"]):
+        part["outputs"].pop()  # The second teacher is variational, and cannot be refitted.
+    for name in ("observed/y", "observed/noise"):
+        tensors[name] = tensors[name][:, :1]
+    old = distill.Model.from_bytes(container.pack(model_file.FORMAT, 1, manifest, tensors))
+    again = distill.Model.from_bytes(samples.quietly(old.redistill).to_bytes())
+    refitted = samples.quietly(again.redistill, refit=True)
+    assert refitted.describe()["noise_variance"] == [0.05]
+    assert any("did not record whether it was stated" in one for one in refitted.fidelity.warnings)
 
 
 def test_a_gp_spec(folder):

@@ -38,7 +38,7 @@ class CentrePlacement:
         self._scorer, self._like = oracle, like
         self._sample = oracle.sampler.for_training(_SAMPLE, run.rng("embedding"))
         self.embedding = like.embedding if like else embedding_for(oracle, self._sample)
-        self._rows = run.rng("placement").permutation(oracle.teacher.size)
+        self._rows = run.rng("landmarks").permutation(oracle.teacher.size)
 
     def radial(self, count: int) -> tuple[FixedRadialFeatures, ...]:
         """Return features with centres on `count` of the rows, for each term of the kernel."""

@@ -87,7 +87,7 @@ def test_a_teacher_with_too_many_distinct_rows_is_refused(name):
 def test_a_report_cannot_have_a_teacher_factorised_as_the_file_is_opened():
     manifest, tensors = opened(content("kernel"))
     manifest["fidelity"]["outputs"][0]["teacher"] |= {"rows": 0, "fitted": False}
-    assert_refused(manifest, tensors, "'report' does not fit")
+    assert_refused(manifest, tensors, "'fit' contradicts its teacher")
 
 
 def nested(depth):

@@ -53,6 +53,7 @@ def test_a_function_becomes_an_ordinary_model(model):
     assert model.to_onnx(dtype="float32")
 
 
+@pytest.mark.slow
 def test_a_gp_on_bent_coordinates_is_followed_with_its_correlations():
     def bent(x):
         return function(np.stack([x[..., 0] ** 3 / 4, np.tanh(x.sum(-1)) * 2], -1))
@@ -153,7 +154,7 @@ def test_a_botorch_model_gives_its_own_moments_in_groups(build):
             expected = own.mean, own.covariance_matrix
         assert_allclose(mean, expected[0].detach(), atol=1e-7)
         assert_allclose(covariance, expected[1].detach(), atol=1e-6)
-        assert_allclose(teacher.moments(GROUPS[:, 0])[1], covariance[:, 0, 0], atol=1e-6)
+        assert_allclose(teacher.joint(GROUPS[:, :1])[1][:, 0, 0], covariance[:, 0, 0], atol=1e-6)
         assert teacher.noise_variance == pytest.approx(noisy[..., j].mean().item(), rel=1e-6)
         assert teacher.kind == ("mixture" if mixture else "posterior")
 
@@ -237,7 +238,9 @@ def test_a_task_is_a_level_or_without_its_column_an_output():
     (one,), several = teachers_of(gp), teachers_of(gp, x=X)
     for j in range(3):
         assert_allclose(
-            one.moments(np.column_stack([GROUPS[:, 0], [j] * 50]))[0], expected[:, j], atol=1e-7
+            one.joint(np.column_stack([GROUPS[:, 0], [j] * 50])[:, None])[0][:, 0],
+            expected[:, j],
+            atol=1e-7,
         )
         assert_allclose(several[j].moments(GROUPS[:, 0])[0], expected[:, j], atol=1e-7)
 

@@ -5,8 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from distill.hosting import HostedModel
-from distill.report.fidelity import Fidelity
-from distill.report.figures import Latency
+from distill.report.figures import Latency, break_even
 from distill.report.verdict import Memory, judge
 from tests.service import samples
 from tests.service.page import awkward
@@ -79,10 +78,8 @@ def test_a_student_that_is_not_quicker_says_so_first():
 
 @pytest.mark.parametrize(("ours", "expected"), [(10.0, 100_000), (40.0, None), (50.0, None)])
 def test_break_even_is_the_training_time_over_the_time_saved(ours, expected):
-    figures = report().model_dump(exclude={"break_even"}) | {"seconds": 3.0}
-    for who, time in (("student", ours), ("teacher", 40.0)):
-        figures[f"{who}_latency_us"]["one_point"] = time
-    assert Fidelity.parse(figures, "").break_even == expected
+    student, teacher = (Latency(one_point=time, thousand_points=1) for time in (ours, 40.0))
+    assert break_even(student, teacher, 3.0) == expected
 
 
 def test_observations_are_not_vouched_for():

@@ -1,10 +1,7 @@
 """A refit keeps the noise that was stated, and fits again the noise that was fitted."""
 
-import json
-
 import numpy as np
 import pytest
-import safetensors.numpy
 import torch
 from botorch.models import SingleTaskGP
 from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
@@ -12,8 +9,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 import distill
-from distill.data import container
-from distill.formats import model_file
 
 X = np.linspace(0, 1, 25)[:, None]
 Y = np.sin(3 * X) + np.random.default_rng(0).normal(0, 0.01, X.shape)
@@ -83,15 +78,6 @@ def test_converters_say_what_was_fitted():
     ):
         spec = botorch(likelihood=likelihood)
         assert "fitted_noise_variance" not in spec
-
-
-def test_a_file_that_does_not_say_keeps_its_noise_and_says_so():
-    tensors = safetensors.numpy.load(distill.train(SPEC).to_bytes())
-    manifest = json.loads(tensors.pop("manifest").tobytes())["content"]
-    del tensors["checksum"], manifest["outputs"][0]["fitted_noise"]
-    model = distill.Model.from_bytes(container.pack(model_file.FORMAT, 1, manifest, tensors))
-    with pytest.warns(distill.DistillWarning, match="did not record whether it was stated"):
-        assert noise_of(refitted(model.redistill())) == 0.04
 
 
 def test_a_stated_noise_that_the_rows_contradict_is_kept_with_a_warning():

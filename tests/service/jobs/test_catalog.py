@@ -184,6 +184,7 @@ def test_each_observation_takes_the_same_room(catalog):
 
 
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+@pytest.mark.slow
 def test_a_thousand_observations_leave_the_model_as_it_was(catalog):
     catalog.upload("m", samples.network(), activate=True)
     loaded, x = load(catalog), samples.points(1000)
