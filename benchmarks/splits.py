@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 import distill
-from benchmarks.problems import load
+from benchmarks.problems import kernel_posterior_of, load
 from benchmarks.published import PUBLISHED, TABLES
 from benchmarks.results import arguments, print_table
 from distill.formats import model_file
@@ -25,7 +25,7 @@ def measure(table: str, split: int, data: Path) -> dict[str, Any]:
     x, y, seen = problem.test_x, problem.test_y, {row.tobytes() for row in problem.x}
     fresh = [row.tobytes() not in seen for row in x]
     ours, gp = model.predict(x), model_file.loads(model.to_bytes())[0].output_teachers[0]
-    mean, variance = gp.moments(x)
+    mean, variance = kernel_posterior_of(gp).moments(x)
     error, std = y - ours.mean[:, 0], np.sqrt(ours.variance + ours.noise_variance)[:, 0]
     student = stats.norm.logpdf(error, scale=std)
     teacher = stats.norm.logpdf(y, mean, np.sqrt(variance + gp.noise_variance))

@@ -58,7 +58,7 @@ class Pair:
         return self + other.each(lambda word: word * -1.0)
 
     def __mul__(self, other: "Pair") -> "Pair":
-        a, b = _halves(self.high), _halves(other.high)
+        a, b = _veltkamp_split(self.high), _veltkamp_split(other.high)
         middle = _products((a.high, b.low), (a.low, b.high))
         small = _products((a.low, b.low), (self.high, other.low), (self.low, other.high))
         leading = _fast_two_sum(a.high * b.high, middle)
@@ -84,10 +84,15 @@ def sqrt(x: Pair) -> Pair:
 
 
 def exp(x: Pair) -> Pair:
-    """Compute `2^n exp(x - n log 2)`, with `n` the whole number nearest to `x / log 2`."""
+    """Compute `2^n exp(x - n log 2)`, with `n` the whole number nearest to `x / log 2`.
+
+    The result is never under `exp(_LEAST_EXPONENT)`, which is about 1e-30.
+    """
     x = extreme(_XP.maximum, x, Pair.of(_LEAST_EXPONENT))
     n = _XP.round(x.high / math.log(2))
-    power = _halves(_XP.exp(n * math.log(2))).high  # Rounding to 12 bits makes it exactly 2^n.
+    power = _veltkamp_split(
+        _XP.exp(n * math.log(2))
+    ).high  # Rounding to 12 bits makes it exactly 2^n.
     series = _polynomial(_EXP, x - Pair.of(n) * Pair.of(math.log(2)))
     return series.each(lambda word: word * power)
 
@@ -96,6 +101,9 @@ def log(x: Pair) -> Pair:
     """Add `log(1 + e)` to the float32 logarithm, where `e` is the relative error of its `exp`."""
     guess = _XP.log(x.high)
     error = x * exp(Pair.of(guess * -1.0)) - Pair.of(1.0)
+    # Beyond the range of `exp`, the float32 logarithm stands uncorrected.
+    in_range = _XP.equal(_XP.minimum(guess, -_LEAST_EXPONENT), guess)
+    error = error.each(lambda word: word * in_range)
     return Pair.of(guess) + Pair(error.high, error.low - 0.5 * error.high * error.high)
 
 
@@ -108,7 +116,7 @@ def sin(x: Pair) -> Pair:
 
 
 def product(x: Pair, matrix: Floats, times: Callable[[Tensor, Floats], Tensor]) -> Pair:
-    """Return `x @ matrix`, where `times` multiplies by a matrix with the same zeros in float32.
+    """Return `x @ matrix`. `times` is a float32 product, which may skip the zeros of `matrix`.
 
     Both factors are cut into slices of so few bits that the product of two slices is exact, in
     whatever order it is summed. Only what remains after the slices is rounded.
@@ -138,6 +146,7 @@ def _row_slices(x: Pair, bits: int) -> tuple[list[Tensor], list[Tensor]]:
     for _ in range(_SLICES):
         size = _XP.maximum(x.high, x.high * -1.0)
         shift = size @ np.full((size.width, 1), 2.0 ** (_BITS + 1 - bits))
+        # Adding and subtracting `shift` rounds each entry to a multiple of the row's power of 2.
         slices.append((x.high + shift) - shift)
         x = _two_sum(x.high - slices[-1], x.low)
         remainders.append(x.high)
@@ -179,7 +188,7 @@ def _fast_two_sum(large: Tensor, small: Tensor) -> Pair:
     return Pair(total, small - (total - large))
 
 
-def _halves(x: Tensor) -> Pair:
+def _veltkamp_split(x: Tensor) -> Pair:
     """Split `x` into two numbers of 12 bits each, by Veltkamp's method."""
     scaled = x * 2.0 ** (_BITS // 2) + x
     high = scaled - (scaled - x)

@@ -33,35 +33,35 @@ class BaselineStudent(Student[Blend[LinearPosterior]]):
 
     @property
     def cost(self) -> Cost:
-        return Cost(numbers_in(self.posterior), self.posterior.outer.size)
+        return Cost(numbers_in(self.posterior), self.posterior.fallback.size)
 
     @property
     def noise_variance(self) -> float:
-        return self.posterior.inner.noise_variance
+        return self.posterior.network.noise_variance
 
     def to_stored(self) -> Stored:
-        inner = self.posterior.inner
+        network = self.posterior.network
         record = BaselineRecord(
-            embedding=inner.embedding,
-            depth=len(inner.hidden),
-            activation=inner.activation,
-            noise_variance=inner.noise_variance,
+            embedding=network.embedding,
+            depth=len(network.hidden),
+            activation=network.activation,
+            noise_variance=network.noise_variance,
         )
-        own = layer_arrays(inner.hidden) | vars(inner.weights)
-        outer = KernelStudent(self.posterior.outer).to_stored().arrays
-        return Stored({"comparison": record}, outer | prefixed("network", own))
+        own = layer_arrays(network.hidden) | vars(network.weights)
+        fallback = KernelStudent(self.posterior.fallback).to_stored().arrays
+        return Stored({"comparison": record}, fallback | prefixed("network", own))
 
     @classmethod
     def from_stored(
         cls, record: BaselineRecord, prior: Prior, domain: Domain, arrays: Arrays
     ) -> Self:
-        outer = KernelStudent.from_stored(None, prior, domain, arrays).posterior
+        fallback = KernelStudent.from_stored(None, prior, domain, arrays).posterior
         arrays, embedding = arrays.under("network"), record.embedding
         require_embedding(embedding, domain.inputs, arrays)
         hidden = read_layers(embedding.width, record.depth, arrays)
         m = len(hidden[-1].bias) + 1
         weights = LastLayer(arrays.take("mean", m), arrays.take("factor", m, m))
-        inner = LinearPosterior(
+        network = LinearPosterior(
             embedding, hidden, record.activation, weights, record.noise_variance
         )
-        return cls(Blend(inner, outer, domain))
+        return cls(Blend(network, fallback, domain))

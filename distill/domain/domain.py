@@ -137,7 +137,7 @@ class Domain:
         nearest = x + is_level * (xp.round(x) - x) if self.inputs.categorical else x
         return x - xp.minimum(xp.maximum(nearest, low), high)
 
-    def excess(self, xp: Ops, x: Tensor) -> Tensor:
+    def squared_distance_outside(self, xp: Ops, x: Tensor) -> Tensor:
         """Return the squared distance to the bounds, in margins, N x 1.
 
         It is 0 up to the tolerance. From there it rises without a jump, and it is the true distance

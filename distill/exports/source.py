@@ -88,7 +88,7 @@ class ExportSource:
         """Return `count` transformed points near the data, and as many across the bounds."""
         rng = np.random.default_rng(0)
         sampler = Sampler(self.domain.transformed, self._training_inputs, self.priors[0], rng)
-        return np.vstack([sampler.data(count, rng), sampler.uniform(count, rng)])
+        return np.vstack([sampler.like_data(count, rng), sampler.uniform(count, rng)])
 
     def rows(self, most: int) -> Floats:
         """Return up to `most` transformed rows inside the domain, where the variance is least."""

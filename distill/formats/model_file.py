@@ -118,7 +118,9 @@ def dumps(model: Distillation, observations: Observations) -> bytes:
         options=model.options,
         fidelity=model.fidelity,
         ledger=_RowIndexRecord(
-            table=index.table, fitted=index.fitted, fit_saw_forgotten=index.fit_saw_forgotten
+            table=index.first_table_size,
+            fitted=index.observations_at_fit,
+            fit_saw_forgotten=index.fit_saw_forgotten,
         ),
         reading=origin.reading,
         doubts=origin.doubts,
@@ -162,7 +164,12 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
         distilled=manifest.distilled,
         options=manifest.options,
         fidelity=manifest.fidelity,
-        row_index=RowIndex(**dict(manifest.ledger), **lists),
+        row_index=RowIndex(
+            first_table_size=manifest.ledger.table,
+            observations_at_fit=manifest.ledger.fitted,
+            fit_saw_forgotten=manifest.ledger.fit_saw_forgotten,
+            **lists,
+        ),
         origin=Origin(ends, manifest.reading, manifest.doubts, manifest.searches_margin),
     )
 

@@ -134,12 +134,12 @@ class HostedModel(Model):
     @property
     def next_id(self) -> int:
         """The id that the next observation would get. It is above that of every row."""
-        return self._state.distillation.row_index.table + self.observations.next_number
+        return self._state.distillation.row_index.first_table_size + self.observations.next_number
 
     def numbered_from(self, new: NewObservations, least_id: int) -> Self:
         """Give `new`, which are this model's last observations, ids from `least_id` on."""
         earlier = self.observations[: len(self.observations) - len(new.rows)]
-        least = least_id - self._state.distillation.row_index.table
+        least = least_id - self._state.distillation.row_index.first_table_size
         if earlier.next_number >= least or not len(new.rows):
             return self
         return self.with_observations(earlier.followed_by(new.rows, least))
@@ -254,7 +254,7 @@ class HostedModel(Model):
 
 def first_observation_id(file: bytes) -> int:
     """Return the id at which a model file's observations begin, after its first table's rows."""
-    return model_file.loads(file)[0].row_index.table
+    return model_file.loads(file)[0].row_index.first_table_size
 
 
 def trust_in(described: Mapping[str, Any]) -> Trust:

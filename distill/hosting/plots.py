@@ -136,7 +136,7 @@ def _compare(
         x[:, i] = values
         averaged = bool(np.delete(repeated == through, i, axis=1).all(axis=1).any())
         slices.append(Slice(*both(x), model.domain.untransform(x)[:, i], measured, averaged))
-    x = np.concatenate([sampler.data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
+    x = np.concatenate([sampler.like_data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
     return Plots(model.domain.untransform(through), slices, Pair(*both(x)))
 
 

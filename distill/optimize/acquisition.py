@@ -64,104 +64,111 @@ class Objectives:
         """Return the objectives' values for these means, signed so that lower is better."""
         return np.asarray((self.signs * means)[:, self.columns])
 
-    def feasible(self, means: Floats) -> Floats:
+    def feasible_values(self, means: Floats) -> Floats:
         """Return `signed` for only the rows whose means meet the constraints."""
         kept = (self.limits[:, 0] <= means) & (means <= self.limits[:, 1])
         return self.signed(means[kept.all(axis=1)])
 
-    def feasibility(self, mean: Floats, std: Floats) -> ValueAndGradient:
+    def log_feasibility(self, mean: Floats, std: Floats) -> ValueAndGradient:
         """Return the log of the probability that every constraint holds."""
-        own = self.constrained
-        low, high = self.limits[own].T
-        value, *gradients = gaussian.log_between(low, high, mean[:, own], std[:, own])
-        return _scatter(own, mean.shape, value.sum(axis=1), *gradients)
+        columns = self.constrained
+        low, high = self.limits[columns].T
+        value, *gradients = gaussian.log_between(low, high, mean[:, columns], std[:, columns])
+        return _scatter(columns, mean.shape, value.sum(axis=1), *gradients)
+
+    def undominated(self, best: Floats, front: Floats) -> Boxes:
+        """Return the region that `best` does not dominate, up to the reference point of `front`."""
+        return Boxes.of(*pareto.boxes(best, self.reference_point(front), self.scales[self.columns]))
 
     def reference_point(self, front: Floats) -> Floats:
-        """Return the hypervolume's reference point. A constraint on an objective states its own."""
-        own = self.columns
-        stated = np.where(self.signs > 0, self.limits[:, 1], -self.limits[:, 0])[own]
-        return np.where(np.isfinite(stated), stated, pareto.reference(front, self.scales[own]))
+        """Return the hypervolume's reference point.
+
+        A constraint on an objective states its columns.
+        """
+        columns = self.columns
+        stated = np.where(self.signs > 0, self.limits[:, 1], -self.limits[:, 0])[columns]
+        return np.where(np.isfinite(stated), stated, pareto.reference(front, self.scales[columns]))
 
 
 def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisition]:
-    """Return the log of the expected expected_improvement on `front`, or on its hypervolume.
+    """Return the log of the expected improvement on `front`, or on its hypervolume.
 
     `front` is the Pareto front of the feasible rows' means, which unlike measurements allow for
-    noise. If it is empty, the acquisition is the probability of feasibility.
+    noise. If it is empty, the function is the log probability of feasibility.
     """
     if not len(front):
-        return [_without_calibration(objectives, objectives.feasibility)]
-    own = objectives.columns
+        return [_without_calibration(objectives, objectives.log_feasibility)]
+    columns = objectives.columns
 
-    def volume(mean: Floats, std: Floats) -> ValueAndGradient:
-        return _volume(objectives, boxes, mean, std)
+    def log_ehvi(mean: Floats, std: Floats) -> ValueAndGradient:
+        return _log_ehvi(objectives, boxes, mean, std)
 
-    def single(mean: Floats, std: Floats) -> ValueAndGradient:
-        sign = objectives.signs[own]
+    def log_ei(mean: Floats, std: Floats) -> ValueAndGradient:
+        sign = objectives.signs[columns]
         value, by_mean, by_std = gaussian.log_improvement(
-            front.min(), sign * mean[:, own], std[:, own]
+            front.min(), sign * mean[:, columns], std[:, columns]
         )
-        return _scatter(own, mean.shape, value[:, 0], sign * by_mean, by_std)
+        return _scatter(columns, mean.shape, value[:, 0], sign * by_mean, by_std)
 
     def noise_factor(mean: Floats, std: Floats) -> ValueAndGradient:
-        """Return the log of Huang et al.'s factor, which is small where noise swamps the std."""
-        if not (noise := (objectives.noise / objectives.calibration)[own]).all():
-            return np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(mean.shape)
-        s, weight = std[:, own], _NOISE_FACTOR_POWER / len(own)
-        total = np.sqrt(s * s + noise)
-        share = s * s / (total * (total + np.sqrt(noise)))
-        slope = np.sqrt(noise) * s / (total**3 * share)
-        return _scatter(own, mean.shape, weight * np.log(share).sum(axis=1), 0 * s, weight * slope)
+        """Return the log of Huang et al.'s factor, which is small where noise swamps the std.
 
-    if len(own) > 1:
-        boxes = Boxes.of(
-            *pareto.boxes(front, objectives.reference_point(front), objectives.scales[own])
-        )
-    parts: list[Acquisition] = [single if len(own) == 1 else volume, noise_factor]
+        It is 1 if any objective is free of noise, since a new point then always tells something.
+        """
+        noise = (objectives.noise / objectives.calibration)[columns]
+        if not noise.all():
+            return np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(mean.shape)
+        s, weight = std[:, columns], _NOISE_FACTOR_POWER / len(columns)
+        total = np.sqrt(s * s + noise)
+        factor = s * s / (total * (total + np.sqrt(noise)))
+        by_std = weight * np.sqrt(noise) * s / (total**3 * factor)
+        return _scatter(columns, mean.shape, weight * np.log(factor).sum(axis=1), 0 * s, by_std)
+
+    if len(columns) > 1:
+        boxes = objectives.undominated(front, front)
+    parts: list[Acquisition] = [log_ei if len(columns) == 1 else log_ehvi, noise_factor]
     if objectives.constrained:
-        parts.append(objectives.feasibility)
+        parts.append(objectives.log_feasibility)
     return [_without_calibration(objectives, _total(*parts))]
 
 
-def best_mean(objectives: Objectives, front: Floats, chosen: Floats) -> list[Acquisition]:
+def best_mean(
+    objectives: Objectives, front: Floats, chosen: tuple[Floats, Floats]
+) -> list[Acquisition]:
     """Return the posterior mean as a function to optimise, with ever harder constraint penalties.
 
-    With several objectives, the best mean adds most to the hypervolume of the means `chosen`. The
-    rows' `front` gives the reference point.
+    With several objectives, the best mean adds most to the hypervolume of the points already
+    `chosen`, given by their means and variances. The rows' `front` gives the reference point.
     """
-    own = objectives.columns
-    half = objectives.variance_weights  # A log-normal's mean grows with its latent variance.
+    weight = objectives.variance_weights  # A log-normal's mean grows with its latent variance.
 
     def single(mean: Floats, std: Floats) -> ValueAndGradient:
-        weights = -objectives.signs / objectives.scales * np.ones(mean.shape)
-        return (weights * (mean + half * std * std)).sum(axis=1), weights, 2 * weights * half * std
+        by_mean = -objectives.signs / objectives.scales * np.ones(mean.shape)
+        value = (by_mean * (mean + weight * std * std)).sum(axis=1)
+        return value, by_mean, 2 * by_mean * weight * std
 
     def volume(mean: Floats, std: Floats) -> ValueAndGradient:
         smoothing = _SMOOTHING * objectives.scales * np.ones(mean.shape)
-        value, by_mean, _ = _volume(objectives, boxes, mean + half * std * std, smoothing)
-        return value, by_mean, 2 * by_mean * half * std
+        value, by_mean, _ = _log_ehvi(objectives, boxes, mean + weight * std * std, smoothing)
+        return value, by_mean, 2 * by_mean * weight * std
 
-    def penalty(weight: float) -> Acquisition:
+    def penalty(strength: float) -> Acquisition:
         def acquisition(mean: Floats, std: Floats) -> ValueAndGradient:
             over = np.maximum(mean + _SURE * std - objectives.limits[:, 1], 0) / objectives.scales
             under = np.maximum(objectives.limits[:, 0] - mean + _SURE * std, 0) / objectives.scales
-            slope = -2 * weight / objectives.scales
-            value = -weight * (over * over + under * under).sum(axis=1)
+            slope = -2 * strength / objectives.scales
+            value = -strength * (over * over + under * under).sum(axis=1)
             return value, slope * (over - under), slope * _SURE * (over + under)
 
         return acquisition
 
-    if len(own) > 1:
-        taken = pareto.front(objectives.signed(chosen))
-        boxes = Boxes.of(
-            *pareto.boxes(taken, objectives.reference_point(front), objectives.scales[own])
-        )
-    of_mean = single if len(own) == 1 else volume
-    return (
-        [_total(of_mean, penalty(one)) for one in _PENALTIES]
-        if objectives.constrained
-        else [of_mean]
-    )
+    if len(objectives.columns) > 1:
+        taken = pareto.front(objectives.signed(chosen[0] + weight * chosen[1]))
+        boxes = objectives.undominated(taken, front)
+    of_mean = single if len(objectives.columns) == 1 else volume
+    if not objectives.constrained:
+        return [of_mean]
+    return [_total(of_mean, penalty(one)) for one in _PENALTIES]
 
 
 def uncertainty(objectives: Objectives) -> list[Acquisition]:
@@ -172,11 +179,13 @@ def uncertainty(objectives: Objectives) -> list[Acquisition]:
         total = (weights * std * std).sum(axis=1)
         return np.log(total), np.zeros(mean.shape), 2 * weights * std / total[:, None]
 
-    return [_total(acquisition, objectives.feasibility) if objectives.constrained else acquisition]
+    return [
+        _total(acquisition, objectives.log_feasibility) if objectives.constrained else acquisition
+    ]
 
 
 def _without_calibration(objectives: Objectives, acquisition: Acquisition) -> Acquisition:
-    """Undo the variance calibration of a fit to few rows, on which a search would only wander."""
+    """Divide out the variance calibration, since inflated variances make EI explore too much."""
     share = objectives.calibration**-0.5
 
     def narrower(mean: Floats, std: Floats) -> ValueAndGradient:
@@ -186,10 +195,10 @@ def _without_calibration(objectives: Objectives, acquisition: Acquisition) -> Ac
     return narrower
 
 
-def _volume(objectives: Objectives, boxes: Boxes, mean: Floats, std: Floats) -> ValueAndGradient:
-    own, signs = objectives.columns, objectives.signs[objectives.columns]
-    value, by_mean, by_std = boxes.log_improvement(signs * mean[:, own], std[:, own])
-    return _scatter(own, mean.shape, value, signs * by_mean, by_std)
+def _log_ehvi(objectives: Objectives, boxes: Boxes, mean: Floats, std: Floats) -> ValueAndGradient:
+    columns, signs = objectives.columns, objectives.signs[objectives.columns]
+    value, by_mean, by_std = boxes.log_improvement(signs * mean[:, columns], std[:, columns])
+    return _scatter(columns, mean.shape, value, signs * by_mean, by_std)
 
 
 def _scatter(

@@ -41,7 +41,9 @@ def suggest(problem: Problem, state: ModelState) -> Suggestion:
     with np.errstate(over="ignore", under="ignore"):
         x = np.array([add() for _ in range(problem.arguments.count)])
         z = model.domain.inputs.transform(x)
-        feasibility = np.exp(surrogate.evaluate(batch.objectives.feasibility, batch.objectives, z))
+        feasibility = np.exp(
+            surrogate.evaluate(batch.objectives.log_feasibility, batch.objectives, z)
+        )
     mean, variance, _ = state.runtime.run(x)
     return Suggestion(named_points(model.domain.inputs, x), mean, variance, feasibility)
 
@@ -78,12 +80,12 @@ class _Batch:
             self._surrogate.means(self._taken),
         )
         if (name := self._problem.arguments.acquisition) == "mean":
-            stages = best_mean(objectives, self._reference_front, expected)
+            stages = best_mean(objectives, self._reference_front, surrogate.moments(self._taken))
         else:
             surrogate, stages = surrogate.fantasize(self._taken, expected), uncertainty(objectives)
         if name == "ei":
             stages = expected_improvement(
-                objectives, pareto.extended(self._front, objectives.feasible(expected))
+                objectives, pareto.extended(self._front, objectives.feasible_values(expected))
             )
         evaluate = partial(surrogate.evaluate, stages[-1], objectives)
         if self._pool is not None:
@@ -113,7 +115,7 @@ class _Batch:
 
     @cached_property
     def _front(self) -> Floats:
-        return pareto.front(self.objectives.feasible(self._incumbent_means))
+        return pareto.front(self.objectives.feasible_values(self._incumbent_means))
 
     @cached_property
     def _reference_front(self) -> Floats:

@@ -104,6 +104,12 @@ class Surrogate:
             return np.empty((0, len(self.outputs)))
         return self.runtime.run(z, variance=False, precision="float64", threads=1)[0]
 
+    def moments(self, z: Floats) -> tuple[Floats, Floats]:
+        if not len(z):
+            return self.means(z), self.means(z)
+        mean, variance = self._moments(z, gradient=False)
+        return mean, variance
+
     def evaluate(self, acquisition: Acquisition, objectives: Objectives, z: Floats) -> Floats:
         """Return each point's acquisition value, in blocks, so memory does not grow with `z`."""
         parts = []

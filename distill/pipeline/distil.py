@@ -80,7 +80,9 @@ def distil_again(
     if revision.refit:  # A surprising row that the refitted teachers explain is surprising no more.
         misfits = index.ids(latent)[np.concatenate([result.misfits for result in results])]
         explained = np.setdiff1d(index.surprising(latent), np.append(misfits, index.withheld))
-        index = replace(index, fitted=len(latent), explained=np.union1d(index.explained, explained))
+        index = replace(
+            index, observations_at_fit=len(latent), explained=np.union1d(index.explained, explained)
+        )
     supports = [one.teacher.support for one in model.groups if one.rows is None or len(one.rows.y)]
     x = np.vstack([*supports, latent.x[used]])
     doubts = [*model.origin.doubts, *_doubts_about_bounds(x, domain)]

@@ -25,7 +25,7 @@ def forget_rows(model: Distillation, observations: Observations, ids: Ids) -> Di
     if is_empty and len(groups[0].columns) > 1:
         raise InvalidInput("forget: a model with shared_kernel must keep a row")
     edited = replace(model, groups=groups, row_index=index)
-    if (ids >= index.table).all():
+    if (ids >= index.first_table_size).all():
         return edited
     return _shrink_bounds(stop_searching_margin(edited), observations)
 

@@ -129,7 +129,7 @@ def _far_inputs(x: Floats, model: Distillation, earlier: Observations) -> NDArra
     far = far_outside(
         x, range_of(np.vstack([model.domain.transformed.bounds.T, observed, *supports]))
     )
-    if model.keeps_rows and model.row_index.table + len(earlier) < FEWEST_ROWS_TO_FIT:
+    if model.keeps_rows and model.row_index.first_table_size + len(earlier) < FEWEST_ROWS_TO_FIT:
         # The range of a handful of rows says nothing, so only stated bounds count.
         far &= np.isnan(model.origin.unstated_ends).all(axis=1)
     return far

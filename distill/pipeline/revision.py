@@ -19,8 +19,8 @@ from distill.records import brief
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 from distill.teachers.exact import ExactTeacher
 
-# A refit is due once the rows have grown by this factor. All fits together then take only a few
-# times as long as the last.
+# A refit is due once the rows have grown by this factor. All fits together then take only a
+# few times as long as the last.
 _GROWTH = 1.25
 
 
@@ -54,7 +54,7 @@ def revise(
 ) -> Revision:
     """Apply the user's changes, and refuse all that can be known to be wrong before training."""
     for group in model.groups:
-        group.updatable_teacher()
+        group.updatable_teacher()  # This raises for a teacher that the model does not keep.
     old = model
     updated = _options(model, options)
     if refit and not model.keeps_rows:
@@ -68,22 +68,14 @@ def revise(
     model = move_bounds(model, parse_bounds(bounds, model.domain.inputs))
     index = _confirm(model, observations, confirmed)
 
-    depends_on_forgotten = model.keeps_rows and _fit_depends_on(forgotten, old, observations)
-    readmitted = np.intersect1d(index.withheld, index.explained)
-    if refit is False and len(readmitted):
-        raise InvalidInput(
-            f"refit: the last refit left out row {readmitted[0]}, so taking it in needs another"
+    forgets_fitted_row = model.keeps_rows and _fit_depends_on(forgotten, old, observations)
+    fit_saw_forgotten = forgets_fitted_row or index.fit_saw_forgotten
+    if refit is False and not _was_fitted_to_its_rows(old):
+        fit_saw_forgotten = (
+            False  # The user has said to keep hyperparameters that they set by hand.
         )
-    if refit is None:
-        refit = bool(len(readmitted)) or (depends_on_forgotten and _was_fitted_to_its_rows(old))
-    elif not _was_fitted_to_its_rows(old):
-        depends_on_forgotten = (
-            depends_on_forgotten and refit
-        )  # The user keeps hyperparameters that they gave.
-    # A model that began without rows has no hyperparameters to keep.
-    refit = refit or (not index.table and any(one.fit.fitted is False for one in model.groups))
-    depends_on_forgotten = depends_on_forgotten or index.fit_saw_forgotten
-    index = replace(index, fit_saw_forgotten=depends_on_forgotten and not refit)
+    refit = _should_refit(refit, old, index, forgets_fitted_row)
+    index = replace(index, fit_saw_forgotten=fit_saw_forgotten and not refit)
     if refit:
         index = replace(index, withheld=index.unconfirmed(observations))
         model = stop_searching_margin(model)
@@ -95,22 +87,47 @@ def revise(
         model=replace(model, row_index=index),
         options=updated,
         refit=refit,
-        from_scratch=depends_on_forgotten and refit,
+        from_scratch=fit_saw_forgotten and refit,
         warm_start=warm_start,
     )
+
+
+def _should_refit(asked: bool | None, model: Distillation, index: RowIndex, forgets: bool) -> bool:
+    """Decide whether to refit, given what the user `asked` for.
+
+    Unless they said, that happens if the call `forgets` a row that the hyperparameters were fitted
+    to, or confirms one that the last refit left out.
+    """
+    readmitted = np.intersect1d(index.withheld, index.explained)
+    if asked is False and len(readmitted):
+        raise InvalidInput(
+            f"refit: the last refit left out row {readmitted[0]}, so taking it in needs another"
+        )
+    if not index.first_table_size and any(group.fit.fitted is False for group in model.groups):
+        return True  # A model that began without rows has no hyperparameters to keep.
+    if asked is not None:
+        return asked
+    return bool(len(readmitted)) or (forgets and _was_fitted_to_its_rows(model))
 
 
 def is_refit_due(model: Distillation, observations: Observations) -> bool:
     """Return whether the rows have grown or surprised the model enough for a refit."""
     index = model.row_index
-    rows, then = index.table + len(observations), index.table + index.fitted
-    if rows < FEWEST_ROWS_TO_FIT or rows <= then or not model.keeps_rows:
+    rows, rows_at_fit = (
+        index.first_table_size + len(observations),
+        index.first_table_size + index.observations_at_fit,
+    )
+    if rows < FEWEST_ROWS_TO_FIT or rows <= rows_at_fit or not model.keeps_rows:
         return False
     if (model.has_too_few_rows(observations[:0]) & ~model.has_too_few_rows(observations)).any():
         return True  # An output that was measured late now has enough rows to be fitted.
-    # A refit would leave a row far outside the bounds out, so that row is no reason for one.
-    since = index.ids(observations)[index.fitted :][observations.far[index.fitted :] == 0]
-    return rows >= _GROWTH * then or bool(np.isin(index.surprising(observations), since).any())
+    # A refit would leave a row far outside the bounds out, so it does not count as a surprise.
+    since = index.ids(observations)[index.observations_at_fit :][
+        observations.far[index.observations_at_fit :] == 0
+    ]
+    return rows >= _GROWTH * rows_at_fit or bool(
+        np.isin(index.surprising(observations), since).any()
+    )
 
 
 def _options(model: Distillation, changes: Mapping[str, Any]) -> Options:
@@ -136,7 +153,7 @@ def _ids(given: Any, field: str, model: Distillation, observations: Observations
     for one in ids:
         if not isinstance(one, Integral) or isinstance(one, bool):
             raise InvalidInput(f"{field}: expected the ids of rows, got {brief(one)}")
-        if one not in known and not model.keeps_rows and 0 <= int(one) < index.table:
+        if one not in known and not model.keeps_rows and 0 <= int(one) < index.first_table_size:
             raise UnsupportedModel(
                 f"{field}: row {one} is of the first table, which a sparse or grouped teacher does "
                 "not keep; correct the table, and distil it anew"
@@ -163,15 +180,15 @@ def _fit_depends_on(ids: Ids, model: Distillation, observations: Observations) -
     index = model.row_index
     if any(group.fit.fitted is False for group in model.groups):
         return bool(len(ids))  # An unfitted prior takes its level and spread from every row.
-    fitted = np.setdiff1d(index.ids(observations)[: index.fitted], index.withheld)
-    return bool((ids < index.table).any() or np.isin(ids, fitted).any())
+    fitted = np.setdiff1d(index.ids(observations)[: index.observations_at_fit], index.withheld)
+    return bool((ids < index.first_table_size).any() or np.isin(ids, fitted).any())
 
 
 def _was_fitted_to_its_rows(model: Distillation) -> bool:
-    """Return whether that is known. A given GP's hyperparameters may have been set by hand."""
+    """Return whether the hyperparameters are known to have been fitted, not set by hand."""
     teachers = (group.teacher for group in model.groups)
     return (
         model.groups[0].fit.fitted is not None
-        or model.row_index.fitted > 0
+        or model.row_index.observations_at_fit > 0
         or any(isinstance(one, ExactTeacher) and one.fitted_noise for one in teachers)
     )

@@ -20,10 +20,10 @@ def no_ids() -> Ids:
 
 @dataclass(frozen=True, eq=False)
 class RowIndex:
-    """The first table's rows have the ids from 0, and observations go on from `table`.
+    """The first table's rows have the ids from 0, and observations go on from its size.
 
     Attributes:
-        fitted: how many observations there were when the hyperparameters were last fitted.
+        observations_at_fit: how many there were when the hyperparameters were last fitted.
         forgotten: rows that are passed over. An observation among them keeps its position, so that
             versions can share the others, but its values are erased from the model file.
         explained: observations that were surprising until a refit or the user accepted them.
@@ -31,15 +31,15 @@ class RowIndex:
         fit_saw_forgotten: whether the hyperparameters may owe something to a forgotten row.
     """
 
-    table: int
-    fitted: int = 0
+    first_table_size: int
+    observations_at_fit: int = 0
     forgotten: Ids = field(default_factory=no_ids)
     explained: Ids = field(default_factory=no_ids)
     withheld: Ids = field(default_factory=no_ids)
     fit_saw_forgotten: bool = False
 
     def ids(self, observations: Observations) -> Ids:
-        return self.table + observations.numbered()
+        return self.first_table_size + observations.numbered()
 
     def is_forgotten(self, observations: Observations) -> NDArray[np.bool_]:
         return np.isin(self.ids(observations), self.forgotten)

@@ -137,8 +137,11 @@ def _refit_mode(revision: Revision, fit: FitRecord, observations: int) -> RefitM
         return "scratch"
     # The kernel is chosen anew once the table has doubled, and then at each power of 2.
     index = revision.model.row_index
-    then, now = index.table + index.fitted, index.table + observations
-    doubled = now.bit_length() > then.bit_length() and now >= 2 * index.table
+    then, now = (
+        index.first_table_size + index.observations_at_fit,
+        index.first_table_size + observations,
+    )
+    doubled = now.bit_length() > then.bit_length() and now >= 2 * index.first_table_size
     return "reselect" if doubled or not fit.fitted else "continue"
 
 

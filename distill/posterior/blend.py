@@ -1,4 +1,4 @@
-"""Blends a network inside the bounds into a fallback outside them: a small, cautious sparse GP."""
+"""Uses a network inside the bounds and a small sparse GP outside, with a smooth transition."""
 
 import math
 from dataclasses import dataclass
@@ -17,35 +17,40 @@ _Network = TypeVar("_Network", bound=Posterior[Any])
 
 
 class _State(NamedTuple):
-    inner: Marginals[Any]
+    """The two parts' marginals and weights.
+
+    No `fallback` stands for a cosine of 1 and a sine of 0.
+    """
+
+    network: Marginals[Any]
     cos: Tensor = 1.0
-    outer: Marginals[Any] | None = None
+    fallback: Marginals[Any] | None = None
     sin: Tensor = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Blend(Posterior[_State], Generic[_Network]):
-    """The deviation from the mean is `cos(t) inner + sin(t) outer`, of independent processes.
+    """The deviation from the mean is `cos(t) network + sin(t) fallback`, of independent processes.
 
-    The angle `t` rises smoothly from 0 at the bounds to a right angle one margin outside them.
-    The means are weighted like the variances, by the squares.
+    With d the distance from the bounds in margins, `t = pi / 2 (1 - (1 - d^2)^2)` up to d = 1. The
+    means are weighted like the variances, by the squares.
     """
 
-    inner: _Network
-    outer: KernelPosterior
+    network: _Network
+    fallback: KernelPosterior
     domain: Domain
 
     @property
     def size(self) -> int:
-        return self.inner.size
+        return self.network.size
 
     @property
     def output_scale(self) -> float:
-        return self.inner.output_scale
+        return self.network.output_scale
 
     @property
     def footprint(self) -> int:
-        return max(self.inner.footprint, self.outer.footprint)
+        return max(self.network.footprint, self.fallback.footprint)
 
     @property
     def has_fallback(self) -> bool:
@@ -53,70 +58,70 @@ class Blend(Posterior[_State], Generic[_Network]):
 
     def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[_State]:
         if inside:
-            inner = self.inner.marginals(xp, x)
-            return Marginals(inner.mean, inner.variance, _State(inner))
-        inner, outer = (
-            self.inner.marginals(xp, self.domain.clip_to_margin(xp, x)),
-            self.outer.marginals(xp, x),
+            network = self.network.marginals(xp, x)
+            return Marginals(network.mean, network.variance, _State(network))
+        network, fallback = (
+            self.network.marginals(xp, self.domain.clip_to_margin(xp, x)),
+            self.fallback.marginals(xp, x),
         )
         cos, sin = self._weights(xp, x)
-        mean = cos * cos * inner.mean + sin * sin * outer.mean
-        variance = cos * cos * inner.variance + sin * sin * outer.variance
-        return Marginals(mean, variance, _State(inner, cos, outer, sin))
+        mean = cos * cos * network.mean + sin * sin * fallback.mean
+        variance = cos * cos * network.variance + sin * sin * fallback.variance
+        return Marginals(mean, variance, _State(network, cos, fallback, sin))
 
     def covariance(self, xp: Ops, a: Marginals[_State], b: Marginals[_State]) -> Tensor:
         left, right = a.state, b.state
-        result = left.cos * self.inner.covariance(xp, left.inner, right.inner)
-        if right.outer is not None:
+        result = left.cos * self.network.covariance(xp, left.network, right.network)
+        if right.fallback is not None:
             result = result * xp.across(right.cos)
-        if left.outer is None or right.outer is None:
+        if left.fallback is None or right.fallback is None:
             return result
-        outer = self.outer.covariance(xp, left.outer, right.outer)
-        return result + left.sin * outer * xp.across(right.sin)
+        fallback = self.fallback.covariance(xp, left.fallback, right.fallback)
+        return result + left.sin * fallback * xp.across(right.sin)
 
     def variance_scale(self, xp: Ops, at: Marginals[_State]) -> Tensor:
-        inner, cos, outer, sin = at.state
-        if outer is None:
-            return inner.variance
-        return cos * cos * inner.variance + sin * sin * self.outer.variance_scale(xp, outer)
+        network, cos, fallback, sin = at.state
+        if fallback is None:
+            return network.variance
+        return cos * cos * network.variance + sin * sin * self.fallback.variance_scale(xp, fallback)
 
     def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
         if inside:
-            return self.inner.mean_only(xp, x)
-        inner = self.inner.mean_only(xp, self.domain.clip_to_margin(xp, x))
+            return self.network.mean_only(xp, x)
+        network = self.network.mean_only(xp, self.domain.clip_to_margin(xp, x))
         cos, sin = self._weights(xp, x)
-        return cos * cos * inner + sin * sin * self.outer.mean_only(xp, x)
+        return cos * cos * network + sin * sin * self.fallback.mean_only(xp, x)
 
     def draw_basis(self, xp: Ops, at: Marginals[_State]) -> Tensor:
-        inner, cos, outer, sin = at.state
-        assert outer is not None
+        network, cos, fallback, sin = at.state
+        assert fallback is not None
         return xp.concat(
-            [cos, sin, self.outer.draw_basis(xp, outer), self.inner.draw_basis(xp, inner)]
+            [cos, sin, self.fallback.draw_basis(xp, fallback), self.network.draw_basis(xp, network)]
         )
 
     def draw(self, stream: RandomStream) -> Draw:
-        inner = self.inner.draw(stream.branch(0))
-        split = 2 + self.outer.basis_width
+        network = self.network.draw(stream.branch(0))
+        split = 2 + self.fallback.basis_width
         # Most draws are never evaluated outside the bounds, so the fallback's part is made lazily.
-        outer = cache(lambda: self.outer.draw(stream.branch(1)))
+        fallback = cache(lambda: self.fallback.draw(stream.branch(1)))
 
         def values(basis: Floats) -> Floats:
-            result, sin = basis[:, 0] * inner(basis[:, split:]), basis[:, 1]
+            result, sin = basis[:, 0] * network(basis[:, split:]), basis[:, 1]
             if np.count_nonzero(sin):
                 outside = sin > 0
-                result[outside] += sin[outside] * outer()(basis[outside, 2:split])
+                result[outside] += sin[outside] * fallback()(basis[outside, 2:split])
             return result
 
         return values
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
-        return self.inner.features(xp, self.domain.clip_to_margin(xp, x))
+        return self.network.features(xp, self.domain.clip_to_margin(xp, x))
 
     def last_layer(self) -> LastLayer:
-        return self.inner.last_layer()
+        return self.network.last_layer()
 
     def _weights(self, xp: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return `cos(t)` and `sin(t)` at each point."""
         # The cosine is written as a sine too, so that both are exactly 0 and 1 at their ends.
-        left = 1 - xp.minimum(self.domain.excess(xp, x), 1.0)
-        return xp.sin(math.pi / 2 * (left * left)), xp.sin(math.pi / 2 * (1 - left * left))
+        near = 1 - xp.minimum(self.domain.squared_distance_outside(xp, x), 1.0)
+        return xp.sin(math.pi / 2 * (near * near)), xp.sin(math.pi / 2 * (1 - near * near))

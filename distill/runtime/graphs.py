@@ -196,7 +196,7 @@ def _features_anywhere(
     if not posterior.has_fallback:
         return features, layer
     at = posterior.marginals(xp, x)
-    inside = xp.equal(domain.excess(xp, x), 0.0)
+    inside = xp.equal(domain.squared_distance_outside(xp, x), 0.0)
     beyond = (1 - inside) * xp.concat([at.mean, xp.sqrt(at.variance)])
     layer = layer.with_feature(mean=1, std=0).with_feature(mean=0, std=1)
     return xp.concat([inside * features, beyond]), layer

@@ -10,7 +10,7 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.pivots import prefixes
+from distill.gp.pivots import nested_inducing_sets
 from distill.gp.prior import Prior
 from distill.posterior.whitening import whiten_prior
 from distill.posterior.with_mean import KernelMean
@@ -63,7 +63,9 @@ def _growing_means(
     most = int(_MOST_OF_THE_ROWS * len(support))
     counts = sorted({min(count, most) for count in _COUNTS})
     counts = [count for count in counts if count >= max(least, _COUNTS[0])]
-    for chosen in prefixes(prior, support, np.ones(len(support)), counts, run.rng("mean units")):
+    for chosen in nested_inducing_sets(
+        prior, support, np.ones(len(support)), counts, run.rng("mean units")
+    ):
         yield _least_squares(prior, support[chosen], targets, means)
         if run.out_of_time:
             break

@@ -84,7 +84,7 @@ class TeacherOracle:
         rng = run.rng(purpose)
         count = max(self.affordable(count), count // 2)
         return ValidationSet(
-            near_data=self.targets(self.sampler.data(count, rng), run),
+            near_data=self.targets(self.sampler.like_data(count, rng), run),
             uniform=self.targets(self.sampler.uniform(count, rng), run),
             groups=self.groups(self.sampler.groups(count // _POINTS_PER_GROUP, rng), run),
         )

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.pivots import pivots, prefixes
+from distill.gp.pivots import nested_inducing_sets, pivots
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten_prior
 from distill.run import Run
@@ -51,7 +51,9 @@ def projections(
     oracle: TeacherOracle, targets: Targets, sizes: Sequence[int], run: Run
 ) -> Iterator[KernelPosterior]:
     """Yield a projection for each of the rising `sizes`, until the kernel's rank runs out."""
-    for chosen in prefixes(oracle.prior, targets.x, 1 / targets.variance, sizes, run.rng("pivots")):
+    for chosen in nested_inducing_sets(
+        oracle.prior, targets.x, 1 / targets.variance, sizes, run.rng("pivots")
+    ):
         student = project(oracle, targets.x[chosen])
         at = student.marginals(NUMPY, targets.x)
         change = best_weights(at.state.phi, targets.mean - at.mean[:, 0], targets.variance)

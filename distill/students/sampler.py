@@ -1,4 +1,8 @@
-"""Draws the measurement points at which a student is compared with its teacher."""
+"""Draws the measurement points at which a student is compared with its teacher.
+
+A sweep is a line of rows that differ in one input only, as designed experiments have. A cell is a
+combination of values that the rows have, which may itself be no row.
+"""
 
 from functools import cached_property
 
@@ -15,6 +19,7 @@ GROUP_SIZE = 8
 # A step's length is log-uniform between these shares of an input's standard deviation.
 _STEP_RANGE = (0.01, 0.7)
 # Each level changes with this probability, so most points keep their row's levels.
+_SHORTEST_IN_A_GROUP = 0.03  # Closer points would make a group's covariance almost singular.
 _LEVEL_CHANGE = 0.15
 # The differences between this many neighbours show the directions in which the data run.
 _NEIGHBOURS = 8
@@ -27,12 +32,12 @@ _MOST_NEIGHBOURS_TO_SEARCH = 4_096
 
 
 class Sampler(InputGeometry):
-    """Draws points in the domain: near the training inputs, between them, and uniformly."""
+    """Draws points in the domain and its margin: near the data, between them, and uniformly."""
 
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
         return self.domain.uniform(count, rng)
 
-    def data(self, count: int, rng: np.random.Generator) -> Floats:
+    def like_data(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points that lie as future rows are likely to.
 
         They are near a row, between rows, or a crossover of two. In a designed experiment, up to
@@ -62,9 +67,13 @@ class Sampler(InputGeometry):
         return np.where(one, self._some_inputs(len(x), rng), x)
 
     def edges(self, count: int, rng: np.random.Generator) -> Floats:
-        """Draw points on faces and corners, where optimizers end up, and in the margin beyond."""
+        """Draw points on faces and corners, where optimizers end up, and in the margin beyond.
+
+        A random subset of each point's inputs, usually small, moves to a bound, more likely the
+        nearer one. Half of the points go on into the margin.
+        """
         domain, half = self.domain, count // 2
-        x = np.concatenate([self.uniform(half, rng), self.data(count - half, rng)])
+        x = np.concatenate([self.uniform(half, rng), self.like_data(count - half, rng)])
         share = rng.random((count, 1)) ** 3 + 1 / max(len(domain.varying), 1)
         moved = (rng.random(x.shape) < share) & (self.spread > 0)
         beyond = domain.margin * rng.random(x.shape) * (rng.random((count, 1)) < 0.5)
@@ -76,12 +85,12 @@ class Sampler(InputGeometry):
         exact = self.training_inputs[rng.permutation(len(self.training_inputs))[: count // 8]]
         parts = [exact, self.uniform(count // 4, rng), self.edges(count // 10, rng)]
         parts.append(self.with_one_input_swapped(self._some_inputs(count // 10, rng), rng))
-        parts.append(self.data(count - sum(map(len, parts)), rng))
+        parts.append(self.like_data(count - sum(map(len, parts)), rng))
         return rng.permutation(np.concatenate(parts))
 
     def groups(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw `count` groups of nearby points, count x GROUP_SIZE x d."""
-        centres = [self.uniform(count // 3, rng), self.data(count - count // 3, rng)]
+        centres = [self.uniform(count // 3, rng), self.like_data(count - count // 3, rng)]
         return self.groups_around(np.concatenate(centres), rng)
 
     def pairs_of_groups(self, count: int, rng: np.random.Generator) -> Floats:
@@ -91,7 +100,9 @@ class Sampler(InputGeometry):
 
     def groups_around(self, centres: Floats, rng: np.random.Generator) -> Floats:
         count = len(centres)
-        steps = np.repeat(self._steps(count, rng, shortest=0.03), GROUP_SIZE, axis=0)
+        steps = np.repeat(
+            self._steps(count, rng, shortest=_SHORTEST_IN_A_GROUP), GROUP_SIZE, axis=0
+        )
         members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
         return members.reshape(count, GROUP_SIZE, -1)
 
@@ -112,7 +123,7 @@ class Sampler(InputGeometry):
         if not self._has_neighbours:
             return x[:0]
         other = self._two_neighbours(x, rng)[0]
-        return self._without_rows(np.where(rng.random(x.shape) < 0.5, x, other))
+        return self._drop_training_inputs(np.where(rng.random(x.shape) < 0.5, x, other))
 
     @property
     def _has_neighbours(self) -> bool:
@@ -127,13 +138,15 @@ class Sampler(InputGeometry):
             self.training_inputs[neighbours[np.arange(count), pick]] for pick in (first, second)
         ]
 
-    def _without_rows(self, x: Floats) -> Floats:
+    def _drop_training_inputs(self, x: Floats) -> Floats:
         rows = {row.tobytes() for row in self.training_inputs}
         return x.compress([point.tobytes() not in rows for point in x], axis=0)
 
     def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw up to half the points on a design's empty cells, and the rest between rows."""
-        cells = self._without_rows(self._swept(_CELLS_TRIED * count, 1.0, rng))[: count // 2]
+        cells = self._drop_training_inputs(self._swept(_CELLS_TRIED * count, 1.0, rng))[
+            : count // 2
+        ]
         rest = count - len(cells)
         return np.concatenate([cells, self._swept(rest, rng.random(rest), rng)])
 
@@ -148,11 +161,10 @@ class Sampler(InputGeometry):
 
     @cached_property
     def _sweeps(self) -> NDArray[np.bool_]:
-        """For each training input and column, whether another row differs in that column alone.
+        """For each training input and column, whether the row lies on a sweep along that column.
 
-        Designed experiments have such lines, which are called sweeps here. The variance is low
-        along them, and the next row is likely to lie on one, but points that move in all inputs at
-        once never do.
+        The variance is low along sweeps, and the next row is likely to lie on one, but points that
+        move in all inputs at once never do.
         """
         sweeps = np.zeros(self.training_inputs.shape, bool)
         if len(self.domain.varying) < 2:
@@ -163,13 +175,15 @@ class Sampler(InputGeometry):
         ):  # A row's hash is the sum of its values' keys.
             values, codes = np.unique(column, return_inverse=True)
             keys[:, i] = rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
-        hashes, distinct = np.unique(keys.sum(axis=1), return_index=True)
+        hashes, distinct, of_row = np.unique(
+            keys.sum(axis=1), return_index=True, return_inverse=True
+        )
         for i in np.flatnonzero(self.sensitivity).tolist():
-            _, line, rows = np.unique(
+            _, line, line_sizes = np.unique(
                 hashes - keys[distinct, i], return_inverse=True, return_counts=True
             )
-            if np.mean(rows[line] > 1) >= _LEAST_SWEPT:
-                sweeps[distinct, i] = rows[line] > 1
+            if np.mean(line_sizes[line] > 1) >= _LEAST_SWEPT:
+                sweeps[:, i] = line_sizes[line][of_row] > 1
         return sweeps
 
     @cached_property

@@ -132,7 +132,7 @@ class _CandidateOrder:
             case RadialStudent():
                 return warm_start(self._previous, self._data)
             case CompactStudent():
-                candidate = CompactCandidate(self._data, self._previous.posterior.inner)
+                candidate = CompactCandidate(self._data, self._previous.posterior.network)
                 return candidate if candidate.warm else None
         return None
 

@@ -99,7 +99,7 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
             return self.diagnostics_from("exact", 0, None)
         held_out = leave_one_out.of_exact_gp(self.posterior, self.data, domain)
         if held_out and self.cross_validation is not None:
-            held_out = held_out.with_folds(self.cross_validation.rows)
+            held_out = held_out.with_kfold_predictions(self.cross_validation.predictions)
         diagnostics = self.diagnostics_from("exact", len(self.data.y), held_out)
         return diagnostics.with_warnings(self._jitter_warnings())
 
@@ -118,8 +118,8 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
     def select_rows(self, kept: NDArray[np.bool_], kept_later: NDArray[np.bool_]) -> Self:
         folds = self.cross_validation
         if folds is not None:
-            both = np.append(kept, kept_later)[: len(folds.rows)]
-            folds = folds._replace(rows=folds.rows[: len(both)][both])
+            both = np.append(kept, kept_later)[: len(folds.predictions)]
+            folds = folds._replace(predictions=folds.predictions[: len(both)][both])
         return replace(self, data=self.data[kept], cross_validation=folds, check=None)
 
     def rescale_prior(self, y: Floats) -> Self:
@@ -165,7 +165,7 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
     def to_stored(self) -> Stored:
         arrays = {"x": self.data.x, "y": self.data.y, "noise": self.data.noise}
         if self.cross_validation:
-            arrays["folded"] = self.cross_validation.rows
+            arrays["folded"] = self.cross_validation.predictions
             arrays["widening"] = np.array([self.cross_validation.calibration])
         return self._stored(0.0, arrays)
 
@@ -175,10 +175,11 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
         folds = None
         if "folded" in arrays:
             folds = CrossValidation(
-                rows=arrays.take("folded", None, 3), calibration=arrays.take("widening", 1).item()
+                predictions=arrays.take("folded", None, 3),
+                calibration=arrays.take("widening", 1).item(),
             )
             arrays.require(
-                bool((folds.rows[:, 1:] >= 0).all()) and folds.calibration >= 1, "folded"
+                bool((folds.predictions[:, 1:] >= 0).all()) and folds.calibration >= 1, "folded"
             )
         return cls(
             prior=record.prior,

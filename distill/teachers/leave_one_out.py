@@ -34,11 +34,11 @@ class CrossValidation(NamedTuple):
     """The result of refitting the hyperparameters without each fold.
 
     Attributes:
-        rows: n x 3, each row's error, and the latent and the noise variance that were predicted.
+        predictions: n x 3, each row's error, and its predicted latent and noise variance.
         calibration: the factor on the teacher's variances that those errors called for.
     """
 
-    rows: Floats
+    predictions: Floats
     calibration: float
 
 
@@ -56,14 +56,14 @@ class HeldOutPredictions:
     def squared_error(self) -> float:
         return float(np.mean((self.y - self.mean) ** 2))
 
-    def with_folds(self, folds: Floats) -> Self:
-        """Replace the first rows' predictions by those from `CrossValidation.rows`.
+    def with_kfold_predictions(self, predictions: Floats) -> Self:
+        """Replace the first rows' predictions by those from `CrossValidation.predictions`.
 
         Those rows shaped the hyperparameters, so leaving one out would flatter the teacher.
         """
         mean, latent, noise = np.array([self.mean, self.latent, self.noise])
-        first = slice(min(len(folds), len(mean)))
-        error, latent[first], noise[first] = folds[first].T
+        first = slice(min(len(predictions), len(mean)))
+        error, latent[first], noise[first] = predictions[first].T
         mean[first] = self.y[first] - error
         return type(self)(self.x, self.y, mean, latent, noise)
 
@@ -82,6 +82,7 @@ class HeldOutPredictions:
     def heteroscedasticity(self) -> Heteroscedasticity | None:
         """Return where the errors' size changes most, if that is far more than chance explains."""
         variance = self.latent + self.noise
+        # Where the latent variance dominates, the errors say little about the noise.
         if len(self.y) < _PARTS * _FEWEST_IN_A_PART or np.median(self.noise / variance) < 0.5:
             return None
         from scipy.stats import fligner  # It is slow to import, and seldom needed.
@@ -119,8 +120,8 @@ class HeldOutPredictions:
         error = np.abs(self.y - self.mean)
         size = error / np.sqrt(self.latent + self.noise)
         large = size > max(_GROSS * robust_std(size), 2.0)
-        gross = error[large] > robust_std(self.y - np.median(self.y))
-        return bool(gross.any() and size[large] @ size[large] > _GROSS_SHARE * size @ size)
+        exceeds_spread = error[large] > robust_std(self.y - np.median(self.y))
+        return bool(exceeds_spread.any() and size[large] @ size[large] > _GROSS_SHARE * size @ size)
 
 
 def log_likelihood(y: Floats, mean: Floats, variance: Floats) -> float:
@@ -137,25 +138,26 @@ def of_exact_gp(teacher: KernelPosterior, rows: Rows, domain: Domain) -> HeldOut
     grouped = bool(domain.inputs.numeric)
     if (teacher.size if grouped else len(rows.y)) < _FEWEST_INPUTS:
         return None
-    order = np.unique(teacher.points, axis=0, return_index=True)[1]  # This is `merged`'s.
+    # This puts the teacher's points into the sorted order that `Rows.merged` uses.
+    order = np.unique(teacher.points, axis=0, return_index=True)[1]
     precision, noise = NUMPY.sum_squares(teacher.whitener)[order, 0], teacher.noise[order]
     errors = (teacher.whitener @ whitened_residuals(teacher, rows))[order].T / precision
     mean = rows.merged().y - errors.T
     variance = np.maximum(1 / precision - noise, 0)
     group = np.unique(rows.x, axis=0, return_inverse=True)[1].ravel()
-    mean, variance, own = mean[group], variance[group], np.maximum(rows.noise, noise[group])
+    mean, variance, row_noise = mean[group], variance[group], np.maximum(rows.noise, noise[group])
     if not grouped:  # Condition again on the row's replicates, by their precision and their sum.
-        replicates = np.bincount(group, 1 / own)[group] - 1 / own
-        errors = ((rows.y - mean).T / own).T
+        others_precision = np.bincount(group, 1 / row_noise)[group] - 1 / row_noise
+        errors = ((rows.y - mean).T / row_noise).T
         sums = np.zeros((teacher.size, *errors.shape[1:]))
         np.add.at(sums, group, errors)
-        variance = variance / (1 + variance * np.maximum(replicates, 0))
+        variance = variance / (1 + variance * np.maximum(others_precision, 0))
         mean = mean + (variance * (sums[group] - errors).T).T
-    return HeldOutPredictions(rows.x, rows.y, mean, variance, own)
+    return HeldOutPredictions(rows.x, rows.y, mean, variance, row_noise)
 
 
 def whitened_residuals(teacher: KernelPosterior, rows: Rows) -> Floats:
-    """Return the weights that an exact GP on these inputs has for `rows.y`, which may be n x p."""
+    """Return `W'(y - prior mean)` for the exact GP on these inputs. `rows.y` may be n x p."""
     position = np.unique(teacher.points, axis=0, return_inverse=True)[1].ravel()
     residual = rows.merged().y[position].T - teacher.prior.means(teacher.points)
     return np.asarray(residual @ teacher.whitener).T
@@ -165,7 +167,9 @@ def of_sparse_gp(teacher: KernelPosterior, rows: Rows) -> HeldOutPredictions:
     """Predict some of a sparse GP's rows. Leaving one out divides its error by 1 - leverage."""
     y, noise = rows.y, rows.noise
     at = teacher.marginals(NUMPY, rows.x)
-    of_weights = NUMPY.sum_squares(at.state.phi @ teacher.factor)[:, 0]
-    kept = np.maximum(1 - of_weights / np.maximum(noise, of_weights), 1e-6)
-    variance = at.variance[:, 0] + of_weights * (1 / kept - 1)
-    return HeldOutPredictions(rows.x, y, y - (y - at.mean[:, 0]) / kept, variance, noise)
+    weight_variance = NUMPY.sum_squares(at.state.phi @ teacher.factor)[:, 0]
+    one_minus_leverage = np.maximum(1 - weight_variance / np.maximum(noise, weight_variance), 1e-6)
+    variance = at.variance[:, 0] + weight_variance * (1 / one_minus_leverage - 1)
+    return HeldOutPredictions(
+        rows.x, y, y - (y - at.mean[:, 0]) / one_minus_leverage, variance, noise
+    )

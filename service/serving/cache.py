@@ -154,7 +154,7 @@ def _drop_graphs(entry: Entry) -> Loaded:
 
 
 def _free_in_thread(evicted: list[object]) -> None:
-    """Drop the references in `spent` in a thread, so that freeing does not block the event loop.
+    """Drop the references in `evicted` in a thread, so that freeing does not block the event loop.
 
     This waits for the loop's next turn, by which time the caller's own references are gone.
     """

@@ -1,4 +1,7 @@
-"""Tracks which version of each model serves, so that a prediction never waits for the database.
+"""Tracks which version of each model serves, so that a prediction seldom waits for the database.
+
+A cached model needs no query unless another API process has just changed it. A late poll delays a
+call by at most one lease.
 
 A background task polls the database ten times a second for the `Head` of each loaded model. A
 poll's result is trusted for a lease of `LEASE_SECONDS`, and a job is not reported as succeeded
@@ -68,13 +71,13 @@ class Registry:
         async with self._loading.setdefault(name, asyncio.Lock()):
             if entry := self._cached(name, version):
                 return entry
-            fallback = self._fallback(name) if version is None else None
+            fallback = self._previous_version(name) if version is None else None
             if fallback and time.monotonic() < self._retry_at.get(name, 0):
                 return fallback
             try:
                 return await self._load(name, version)
             except (Unavailable, Damaged) as error:
-                if fallback is None or fallback is not self._fallback(name):
+                if fallback is None or fallback is not self._previous_version(name):
                     raise
                 log.error("model=%s keeps serving its previous version: %s", name, error)
                 self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
@@ -126,7 +129,7 @@ class Registry:
             self._tokens[name] = token
 
     def _cached(self, name: str, version: int | None) -> Entry | None:
-        """Return the cached entry of a version, or None if it is not cached or may be deleted."""
+        """Return the cached entry of a version, or None if it is not cached or may be gone."""
         head = self._heads.get(name)
         if head is None:
             return None
@@ -139,7 +142,7 @@ class Registry:
             self._last_served[name] = entry.loaded.row.version
         return entry
 
-    def _fallback(self, name: str) -> Entry | None:
+    def _previous_version(self, name: str) -> Entry | None:
         """Return the version that served last, to answer for one that cannot be loaded."""
         return self._cached(name, self._last_served[name]) if name in self._last_served else None
 
@@ -149,9 +152,13 @@ class Registry:
             self._update_head(head)
             if entry := self._cached(name, version):
                 return entry
-            near = next((entry.loaded for key, entry in self.cache if key[0] == name), None)
+            cached_sibling = next(
+                (entry.loaded for key, entry in self.cache if key[0] == name), None
+            )
             try:
-                loaded = await anyio.to_thread.run_sync(self._read_version, head, version, near)
+                loaded = await anyio.to_thread.run_sync(
+                    self._read_version, head, version, cached_sibling
+                )
             except NotFound:
                 # The serving version was replaced and deleted between the two reads.
                 if version is None:
@@ -162,7 +169,8 @@ class Registry:
     def _add_to_cache(self, head: Head, loaded: Loaded) -> Entry:
         """Add a version to the cache. If it is the serving one, drop the one that served before."""
         name, version = head.name, loaded.row.version
-        if version == head.serving:
+        # Another version may have come to serve while this one was loading.
+        if version == self._heads.get(name, head).serving:
             # An optimisation loop would otherwise fill the cache with superseded versions.
             self.cache.drop((name, self._last_served.get(name)))
             self._last_served[name] = version
@@ -186,7 +194,11 @@ class Registry:
         with self._database.read() as connection:
             return models.heads(connection, names)
 
-    def _read_version(self, head: Head, version: int | None, near: Loaded | None) -> Loaded:
-        """Load a version from the database, reusing any parts that it shares with `near`."""
+    def _read_version(
+        self, head: Head, version: int | None, cached_sibling: Loaded | None
+    ) -> Loaded:
+        """Load a version from the database, reusing the parts that `cached_sibling` shares."""
         with self._database.read() as connection:
-            return versions.load(connection, versions.find(connection, head, version), near=near)
+            return versions.load(
+                connection, versions.find(connection, head, version), near=cached_sibling
+            )

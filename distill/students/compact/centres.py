@@ -55,7 +55,7 @@ def move_centres(radial: LearnedRadialFeatures, new_points: Floats) -> LearnedRa
 
 def _candidates(oracle: TeacherOracle, embedding: Embedding, rng: np.random.Generator) -> Floats:
     x = rng.permutation(oracle.teacher.support)[:_MOST_CANDIDATES]
-    near = oracle.sampler.domain.excess(NUMPY, x)[:, 0] < 1
+    near = oracle.sampler.domain.squared_distance_outside(NUMPY, x)[:, 0] < 1
     x = x[near] if near.any() else oracle.sampler.training_inputs[:_MOST_CANDIDATES]
     return np.asarray(embedding(NUMPY, x))
 

@@ -46,27 +46,27 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
 
     @property
     def cost(self) -> Cost:
-        return Cost(numbers_in(self.posterior), self.posterior.outer.size)
+        return Cost(numbers_in(self.posterior), self.posterior.fallback.size)
 
     def to_stored(self) -> Stored:
-        inner = self.posterior.inner
+        network = self.posterior.network
         record = CompactRecord(
-            embedding=inner.embedding,
-            depth=len(inner.hidden),
-            activation=inner.activation,
-            smoothness=inner.smoothness,
-            output=inner.output,
+            embedding=network.embedding,
+            depth=len(network.hidden),
+            activation=network.activation,
+            smoothness=network.smoothness,
+            output=network.output,
         )
-        own = layer_arrays((*inner.hidden, inner.head)) | inner.radial._asdict()
-        own["closeness"] = inner.closeness
-        outer = KernelStudent(self.posterior.outer).to_stored().arrays
-        return Stored({"network": record}, outer | prefixed("network", own))
+        own = layer_arrays((*network.hidden, network.head)) | network.radial._asdict()
+        own["closeness"] = network.closeness
+        fallback = KernelStudent(self.posterior.fallback).to_stored().arrays
+        return Stored({"network": record}, fallback | prefixed("network", own))
 
     @classmethod
     def from_stored(
         cls, record: CompactRecord, prior: Prior, domain: Domain, arrays: Arrays
     ) -> Self:
-        outer = KernelStudent.from_stored(None, prior, domain, arrays).posterior
+        fallback = KernelStudent.from_stored(None, prior, domain, arrays).posterior
         arrays, e = arrays.under("network"), record.embedding.width
         require_embedding(record.embedding, domain.inputs, arrays)
         arrays.require(record.smoothness in (0.5, 1.5, 2.5))
@@ -75,7 +75,7 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
             e + radial.width, record.depth, arrays, head=FIRST_LOADING + RANK
         )
         arrays.require(len(head.bias) > FIRST_LOADING, f"{record.depth}/weight")
-        inner = CompactNetwork(
+        network = CompactNetwork(
             record.embedding,
             radial,
             tuple(hidden),
@@ -85,7 +85,7 @@ class CompactStudent(Student[Blend[CompactNetwork]]):
             record.smoothness,
             record.output,
         )
-        return cls(Blend(inner, outer, domain))
+        return cls(Blend(network, fallback, domain))
 
 
 def _read_radial_features(e: int, arrays: Arrays) -> LearnedRadialFeatures:

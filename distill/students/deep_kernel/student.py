@@ -40,29 +40,29 @@ class DeepKernelStudent(Student[Blend[DeepKernelPosterior]]):
 
     @property
     def cost(self) -> Cost:
-        return Cost(numbers_in(self.posterior), self.posterior.size + self.posterior.outer.size)
+        return Cost(numbers_in(self.posterior), self.posterior.size + self.posterior.fallback.size)
 
     def to_stored(self) -> Stored:
-        inner = self.posterior.inner
-        feature_map, prior = inner.feature_map, inner.gp.prior
+        network = self.posterior.network
+        feature_map, prior = network.feature_map, network.gp.prior
         assert isinstance(prior.kernel, RationalQuadratic)
         record = DeepKernelRecord(
-            embedding=inner.embedding,
+            embedding=network.embedding,
             depth=len(feature_map.layers) - 1,
             activation=feature_map.activation,
             alpha=prior.kernel.alpha,
             output=prior.output_scaling,
         )
         own = layer_arrays(feature_map.layers) | {"linear": feature_map.linear}
-        own |= KernelStudent(inner.gp).to_stored().arrays
-        outer = KernelStudent(self.posterior.outer).to_stored().arrays
-        return Stored({"warped": record}, outer | prefixed("warped", own))
+        own |= KernelStudent(network.gp).to_stored().arrays
+        fallback = KernelStudent(self.posterior.fallback).to_stored().arrays
+        return Stored({"warped": record}, fallback | prefixed("warped", own))
 
     @classmethod
     def from_stored(
         cls, record: DeepKernelRecord, prior: Prior, domain: Domain, arrays: Arrays
     ) -> Self:
-        outer = KernelStudent.from_stored(None, prior, domain, arrays).posterior
+        fallback = KernelStudent.from_stored(None, prior, domain, arrays).posterior
         arrays, e = arrays.under("warped"), record.embedding.width
         layers, points = read_layers(e, record.depth, arrays, head=e), arrays.under("kernel")
         require_embedding(record.embedding, domain.inputs, arrays)
@@ -72,4 +72,4 @@ class DeepKernelStudent(Student[Blend[DeepKernelPosterior]]):
         )
         own = deep_kernel_prior(e, record.alpha, record.output)
         gp = read_kernel_posterior(own, points.take("points", None, e), points)
-        return cls(Blend(DeepKernelPosterior(record.embedding, feature_map, gp), outer, domain))
+        return cls(Blend(DeepKernelPosterior(record.embedding, feature_map, gp), fallback, domain))

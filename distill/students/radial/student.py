@@ -51,27 +51,29 @@ class RadialRecord(Record):
 class RadialStudent(Student[Posterior[Any]]):
     """`network` gives the variance and corrects `mean`.
 
-    `outer` gives the variance outside the bounds.
+    `fallback` gives the variance outside the bounds.
     """
 
     features = "neural"
     stale_after = 10  # Its correlations are approximate, so each observation adds to its error.
 
     network: RadialNetwork
-    outer: KernelPosterior
+    fallback: KernelPosterior
     mean: KernelMean
 
     @classmethod
     def of(
-        cls, network: RadialNetwork, outer: KernelPosterior, mean: KernelMean, domain: Domain
+        cls, network: RadialNetwork, fallback: KernelPosterior, mean: KernelMean, domain: Domain
     ) -> Self:
-        """Assemble a student. `mean` is better than `outer`'s own, so it serves outside too."""
-        outer = replace(outer, prior=outer.prior.centred(), weights=np.zeros(outer.size))
-        return cls(WithMean(Blend(network, outer, domain), mean), network, outer, mean)
+        """Assemble a student. `mean` is better than `fallback`'s own, so it serves outside too."""
+        fallback = replace(
+            fallback, prior=fallback.prior.centred(), weights=np.zeros(fallback.size)
+        )
+        return cls(WithMean(Blend(network, fallback, domain), mean), network, fallback, mean)
 
     @property
     def cost(self) -> Cost:
-        return Cost(numbers_in(self.posterior), self.outer.size + len(self.mean.points))
+        return Cost(numbers_in(self.posterior), self.fallback.size + len(self.mean.points))
 
     def to_stored(self) -> Stored:
         network, correlations, mean = self.network, self.network.correlations, self.mean
@@ -92,14 +94,14 @@ class RadialStudent(Student[Posterior[Any]]):
             arrays = {"metric": part.metric, "centres": part.centres, "marks": part.log_variances}
             own |= prefixed(f"nearness/{i}", arrays)
         own |= prefixed("mean", {"points": mean.points, "weights": mean.weights})
-        outer = KernelStudent(self.outer).to_stored().arrays
-        return Stored({"anchored": record}, outer | prefixed("anchored", own))
+        fallback = KernelStudent(self.fallback).to_stored().arrays
+        return Stored({"anchored": record}, fallback | prefixed("anchored", own))
 
     @classmethod
     def from_stored(
         cls, record: RadialRecord, prior: Prior, domain: Domain, arrays: Arrays
     ) -> Self:
-        outer = KernelStudent.from_stored(None, prior, domain, arrays).posterior
+        fallback = KernelStudent.from_stored(None, prior, domain, arrays).posterior
         arrays, e = arrays.under("anchored"), record.embedding.width
         require_embedding(record.embedding, domain.inputs, arrays)
         arrays.require(record.smoothness in (0.5, 1.5, 2.5))
@@ -123,7 +125,7 @@ class RadialStudent(Student[Posterior[Any]]):
             correlations,
         )
         mean = read_kernel_mean(prior, domain, arrays.under("mean"), 1, float32=record.single_mean)
-        return cls.of(network, outer, mean, domain)
+        return cls.of(network, fallback, mean, domain)
 
 
 def _read_radial_features(e: int, arrays: Arrays) -> FixedRadialFeatures:

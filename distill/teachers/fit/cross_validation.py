@@ -82,12 +82,12 @@ def cross_validate(
 
 
 def _predicted(fit: Hyperparameters, kept: Standardised, left: Standardised) -> FoldPredictions:
-    kernel, noise = fit.kernel, kept.noise + kept.fitted * fit.noise
+    kernel, noise = fit.kernel, kept.noise + kept.has_fitted_noise * fit.noise
     whitener = whiten(lambda: kernel.cross_covariance(NUMPY, kept.x, kept.x), noise)[0]
     phi = kernel.cross_covariance(NUMPY, left.x, kept.x) @ whitener
     error = left.y - fit.mean - phi @ ((kept.y - fit.mean) @ whitener)
     latent = np.maximum(kernel.diagonal(NUMPY, left.x) - NUMPY.sum_squares(phi), 0)[:, 0]
-    return FoldPredictions(error, latent, left.noise + left.fitted * fit.noise)
+    return FoldPredictions(error, latent, left.noise + left.has_fitted_noise * fit.noise)
 
 
 def _parameters(fit: Hyperparameters) -> list[Parameter]:

@@ -1,4 +1,8 @@
-"""Maximises a GP's marginal likelihood, with autograd through the kernel's own formula."""
+"""MAP estimation of a GP's hyperparameters: the marginal likelihood times weak log-normal priors.
+
+The gradient comes from autograd through the kernel's own formula or, on few rows, from finite
+differences of the kernel matrix.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -33,8 +37,8 @@ _NOISE_PRIOR = (math.log(0.01), 3.0)
 # The mean of tied log lengthscales has at least this prior std, however many there are.
 _LEAST_SPREAD_OF_A_MEAN = 1.0
 
-# A fit stops when each of the last `_PATIENCE` iterations gained under this many nats, in all or
-# for each row.
+# A fit to n rows stops when its last `_PATIENCE` iterations gained, on average, under the larger of
+# the first number and n times the second, in nats.
 _SETTLED, _SETTLED_PER_ROW, _PATIENCE = 0.02, 1e-4, 3
 # It also stops if, at its present rate, it needs more iterations than this to beat the best start.
 _MOST_ITERATIONS_BEHIND = 30
@@ -56,21 +60,22 @@ class Standardised:
     Attributes:
         y: n values, or a column for each output that shares the kernel.
         noise: each row's stated variance.
-        fitted: whether the fitted noise is added to a row's.
-        bulk: the share of y's variance that a few far rows do not account for.
-        of_rows: for each of the user's rows, the position here that stands for it.
+        has_fitted_noise: whether the fitted noise is added to a row's.
+        bulk: a factor on the noise's floors. It is 1 for a stationary kernel, and otherwise the
+            share of y's variance that a few far rows do not account for.
+        inverse_index: for each of the user's rows, the position here that stands for it.
     """
 
     x: Floats
     y: Floats
     noise: Floats
-    fitted: "np.typing.NDArray[np.bool_]"
+    has_fitted_noise: "np.typing.NDArray[np.bool_]"
     bulk: float = 1.0
-    of_rows: "np.typing.NDArray[np.intp] | None" = None
+    inverse_index: "np.typing.NDArray[np.intp] | None" = None
 
     def __getitem__(self, rows: "np.typing.NDArray[np.intp]") -> "Standardised":
         return Standardised(
-            self.x[rows], self.y[rows], self.noise[rows], self.fitted[rows], self.bulk
+            self.x[rows], self.y[rows], self.noise[rows], self.has_fitted_noise[rows], self.bulk
         )
 
     @property
@@ -89,7 +94,7 @@ class Hyperparameters:
     Attributes:
         loss: minus the log of the marginal likelihood times the weak priors, plus a nat for each
             parameter, as in the AIC.
-        tie: the prior std of a kernel's log lengthscales about their own mean, if they are tied.
+        tie: the prior std of a kernel's log lengthscales about their own mean. Only a start has it.
         origin: the start that led here.
     """
 
@@ -144,14 +149,14 @@ class _Objective:
 
     def __init__(self, start: Hyperparameters, sample: Standardised, device: torch.device) -> None:
         self._first, self._sample = start, sample
-        self._least = math.inf
+        self._best_loss = math.inf
         self._found: tuple[Floats, float] | None = None  # These are its logs and its mean.
         self._x, self._y, self._stated, self._fitted = (
             torch.tensor(values, device=device)
-            for values in (sample.x, sample.y, sample.noise, sample.fitted)
+            for values in (sample.x, sample.y, sample.noise, sample.has_fitted_noise)
         )
         n = len(sample.y)
-        self._right = torch.cat([self._y.reshape(n, -1), self._y.new_ones(n, 1)], 1)
+        self._rhs = torch.cat([self._y.reshape(n, -1), self._y.new_ones(n, 1)], 1)
         self.parameters: list[Parameter] = []
         start.kernel.map_parameters(self.parameters.append)
         limits = (_LEAST_FITTED_NOISE * sample.bulk, _MOST_FITTED_NOISE)
@@ -170,20 +175,20 @@ class _Objective:
         if self._found is None:
             return Hyperparameters(self._first.kernel, self._first.noise, self._first.mean)
         logs, mean = self._found
-        return Hyperparameters(self._kernel_at(logs), math.exp(logs[-1]), mean, self._least)
+        return Hyperparameters(self._kernel_at(logs), math.exp(logs[-1]), mean, self._best_loss)
 
     def __call__(self, point: Floats) -> tuple[float, Floats]:
         n, logs = len(self._y), point * self._unit
         found = self._by_differences(logs) if self._is_small else self._by_autograd(logs)
         if found is None:
             # The loss stays finite, so that the line search steps back rather than giving up.
-            return min(self._least / n, 1e3) + 10.0, np.zeros_like(point)
+            return min(self._best_loss / n, 1e3) + 10.0, np.zeros_like(point)
         evidence, gradient = found
         offset = logs - self._centre
         prior_gradient = self._precision @ offset
         loss = evidence.loss + offset @ prior_gradient / 2 + len(point)
-        if loss < self._least:
-            self._least, self._found = loss, (logs, evidence.mean)
+        if loss < self._best_loss:
+            self._best_loss, self._found = loss, (logs, evidence.mean)
         return loss / n, np.nan_to_num(gradient + prior_gradient) * self._unit / n
 
     def _by_autograd(self, point: Floats) -> "tuple[_Evidence, Floats] | None":
@@ -193,11 +198,11 @@ class _Objective:
         gram = Gram(self._first.kernel.map_parameters(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
         diagonal = gram.diagonal + torch.maximum(noise, _JITTER * gram.diagonal.detach())
-        upper, right = (a if a.is_cuda else a.numpy() for a in (gram.upper(diagonal), self._right))
+        upper, right = (a if a.is_cuda else a.numpy() for a in (gram.upper(diagonal), self._rhs))
         if (evidence := _evidence(upper, right, self._y.ndim > 1)) is None:
             return None
-        by_gram = torch.as_tensor(evidence.by_gram, device=logs.device)
-        return evidence, gram.gradient(logs, by_gram, diagonal).cpu().numpy()
+        gram_gradient = torch.as_tensor(evidence.gram_gradient, device=logs.device)
+        return evidence, gram.gradient(logs, gram_gradient, diagonal).cpu().numpy()
 
     def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":
         """Differentiate the kernel matrix numerically, unless rounding would mislead the search."""
@@ -209,11 +214,12 @@ class _Objective:
                 NUMPY, x, x
             )
             gram, moved = grams[0], grams[1:]
-            fitted, least = sample.fitted * math.exp(logs[-1]), _JITTER * gram.diagonal()
+            fitted, least = sample.has_fitted_noise * math.exp(logs[-1]), _JITTER * gram.diagonal()
             matrix = gram + np.diag(np.maximum(sample.noise + fitted, least))
-            if (evidence := _evidence(matrix, self._right.numpy(), sample.y.ndim > 1)) is None:
+            if (evidence := _evidence(matrix, self._rhs.numpy(), sample.y.ndim > 1)) is None:
                 return None
-        weights = evidence.by_gram * triangle
+        weights = evidence.gram_gradient * triangle
+        # If the difference quotient's rounding error is too large, autograd is used after all.
         if np.spacing(np.linalg.norm(gram * weights)) > _MOST_ROUNDING * _STEP:
             return self._by_autograd(logs)
         changes = (moved - gram).reshape(len(moved), -1) @ weights.ravel()
@@ -252,7 +258,7 @@ def _precision(parameter: Parameter, tie: float | None) -> Floats:
 class _Evidence(NamedTuple):
     loss: float  # This is minus the log marginal likelihood.
     mean: float
-    by_gram: Any  # This is twice d loss / d K, in the upper triangle.
+    gram_gradient: Any  # This is twice d loss / d K, in the upper triangle.
 
 
 def _evidence(upper: Any, right: Any, shared: bool) -> _Evidence | None:
@@ -267,7 +273,7 @@ def _evidence(upper: Any, right: Any, shared: bool) -> _Evidence | None:
         factor, failed = lapack.dpotrf(upper.T, lower=True, overwrite_a=True)
     else:
         factor, failed = torch.linalg.cholesky_ex(upper.triu() + upper.triu(1).T)
-    if failed or not math.isfinite(log_root := float(xp.log(factor.diagonal()).sum())):
+    if failed or not math.isfinite(half_log_determinant := float(xp.log(factor.diagonal()).sum())):
         return None
     if on_cpu:
         solved = lapack.dpotrs(factor, right, lower=True)[0]
@@ -279,11 +285,11 @@ def _evidence(upper: Any, right: Any, shared: bool) -> _Evidence | None:
     squares = ((y - mean) * alpha).sum(0)
     # Outputs that share the kernel each get their best scale too, and their losses are averaged.
     variance = squares / n + _JITTER if shared else xp.ones_like(squares)
-    loss = float(0.5 * (squares / variance + n * xp.log(variance)).mean()) + log_root
+    loss = float(0.5 * (squares / variance + n * xp.log(variance)).mean()) + half_log_determinant
     alpha = alpha / xp.sqrt(variance * len(variance))
     if on_cpu:
         inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        by_gram = blas.dsyrk(-1.0, alpha, 1.0, inverse, lower=True, overwrite_c=True).T
+        gram_gradient = blas.dsyrk(-1.0, alpha, 1.0, inverse, lower=True, overwrite_c=True).T
     else:
-        by_gram = torch.cholesky_inverse(factor).addmm_(alpha, alpha.T, alpha=-1)
-    return _Evidence(loss, float(mean.mean()), by_gram)
+        gram_gradient = torch.cholesky_inverse(factor).addmm_(alpha, alpha.T, alpha=-1)
+    return _Evidence(loss, float(mean.mean()), gram_gradient)

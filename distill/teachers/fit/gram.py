@@ -37,17 +37,17 @@ class Gram:
         return matrix
 
     def gradient(
-        self, by: torch.Tensor, by_gram: torch.Tensor, diagonal: torch.Tensor
+        self, by: torch.Tensor, gram_gradient: torch.Tensor, diagonal: torch.Tensor
     ) -> torch.Tensor:
-        """Differentiate `sum(by_gram * K) / 2` by the tensor `by`.
+        """Differentiate `sum(gram_gradient * K) / 2` by the tensor `by`.
 
-        `by_gram` is symmetric. Only its upper triangle is read, and it is overwritten.
+        `gram_gradient` is symmetric. Only its upper triangle is read, and it is overwritten.
         """
-        outputs, weights = [diagonal], [by_gram.diagonal() / 2]
-        by_gram.triu_(1)
+        outputs, weights = [diagonal], [gram_gradient.diagonal() / 2]
+        gram_gradient.triu_(1)
         for start, strip in self._strips.items():
             outputs.append(strip)
-            weights.append(by_gram[start : start + len(strip), start:])
+            weights.append(gram_gradient[start : start + len(strip), start:])
         return torch.autograd.grad(outputs, by, weights)[0]
 
 

@@ -193,7 +193,7 @@ def _validated(
     best, cross_validation, calibration = cross_validate(
         best, sample, bool(inputs.numeric), budget.iterations, run
     )
-    rows = (np.transpose(cross_validation) * [scale, scale**2, scale**2])[sample.of_rows]
+    rows = (np.transpose(cross_validation) * [scale, scale**2, scale**2])[sample.inverse_index]
     return best, CrossValidation(rows, calibration)
 
 
@@ -292,9 +292,9 @@ def _standardised(
     noise = np.maximum(rows.noise / scale**2, np.where(fitted, 0.0, _LEAST_STATED_NOISE * bulk))
     y = np.round(rows.y / scale, 7 - round(math.log10(bulk) / 2))
     table = np.column_stack([(rows.x - scaling.shift) / scaling.scale, y])
-    _, first, of_rows = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    _, first, inverse_index = np.unique(table, axis=0, return_index=True, return_inverse=True)
     x = np.ascontiguousarray(table[first, : rows.x.shape[1]])
-    return Standardised(x, y[first], noise[first], fitted[first], bulk, of_rows.ravel())
+    return Standardised(x, y[first], noise[first], fitted[first], bulk, inverse_index.ravel())
 
 
 def _bulk(y: Floats, kernels: Iterable[Kernel]) -> float:

@@ -26,8 +26,8 @@ from distill.domain.domain import Domain
 )
 def test_the_tolerance_suits_the_bounds(bounds, inside, outside):
     box = Domain(Inputs((Input(name="x"),)), np.array([bounds], float))
-    assert not box.excess(NUMPY, np.array(inside, float)[:, None]).any()
-    assert box.excess(NUMPY, np.array(outside)[:, None]).all()
+    assert not box.squared_distance_outside(NUMPY, np.array(inside, float)[:, None]).any()
+    assert box.squared_distance_outside(NUMPY, np.array(outside)[:, None]).all()
 
 
 def test_every_way_of_asking_agrees_and_nothing_jumps(model, points_in):

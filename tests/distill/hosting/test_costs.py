@@ -35,7 +35,7 @@ def test_a_model_is_freed_without_the_garbage_collector(model):
     gc.disable()
     try:
         model.predict(np.array([[0, 0, 0], [9, 9, 9.0]]), gradient=True)
-        factor = weakref.ref(model._state.posteriors[0]._factor.whitener)
+        factor = weakref.ref(model._state.posteriors[0]._whitening.whitener)
         del model
         assert factor() is None
     finally:

@@ -242,7 +242,7 @@ def test_a_task_is_a_level_or_without_its_column_an_output():
             expected[:, j],
             atol=1e-7,
         )
-        assert_allclose(several[j].moments(GROUPS[:, 0])[0], expected[:, j], atol=1e-7)
+        assert_allclose(several[j].joint(GROUPS[:, :1])[0][:, 0], expected[:, j], atol=1e-7)
 
 
 def test_a_gpytorch_model_with_any_forward_is_left_as_it_was():

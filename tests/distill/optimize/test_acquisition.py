@@ -48,11 +48,13 @@ def test_every_score_has_the_slopes_of_its_values(seed, signs):
     )
     direction = 1e-6 * rng.normal(size=at.shape)
     every = acquisition.expected_improvement(
-        objectives, pareto.front(objectives.feasible(known))
+        objectives, pareto.front(objectives.feasible_values(known))
     ) + acquisition.uncertainty(objectives)
     for score in (
         every
-        + acquisition.best_mean(objectives, pareto.front(objectives.signed(known)), known[:2])[:1]
+        + acquisition.best_mean(
+            objectives, pareto.front(objectives.signed(known)), (known[:2], known[:2] ** 2)
+        )[:1]
     ):
         change = (score(*(at + direction))[0] - score(*(at - direction))[0]) / 2
         assert_allclose((score(*at)[1:] * direction).sum(axis=(0, 2)), change, rtol=1e-3, atol=1e-9)

@@ -37,7 +37,7 @@ def test_a_network_meets_its_target_and_the_report_is_true(spec, kind, points_in
 
 def test_widening_restores_a_narrow_variance_and_keeps_the_mean(compact, points_in):
     network, x = (
-        compact._state.distillation.groups[0].student.posterior.inner,
+        compact._state.distillation.groups[0].student.posterior.network,
         points_in(compact, 50),
     )
     mean, variance = network.moments(x)
@@ -109,7 +109,7 @@ def test_the_seed_fixes_the_model_and_torch_is_left_as_it_was(spec):
     ("options", "message"),
     [
         ({"efort": "fast"}, "unknown field 'efort' .did you mean 'effort'"),
-        ({"effort": "max"}, "options.effort: should be"),
+        ({"effort": "max"}, "options.effort: unknown value 'max'"),
         ({"kernel": "rbff"}, "options.kernel: unknown kernel 'rbff'"),
         ({"kernel": "rbf"}, "a GP spec has its own kernel"),
         ({"features": "kernel", "width": 8}, "options.width: describes a network"),
@@ -141,7 +141,7 @@ def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise
     scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
     run = Run(Options())
     teacher = scorer_of(spec | scaled | {"noise_variance": noise * scale**2})
-    x = teacher.sampler.data(200, np.random.default_rng(0))
+    x = teacher.sampler.like_data(200, np.random.default_rng(0))
     mean, variance = oracle.moments(spec, x)
     scored = teacher.targets(x, run, training=True)
     assert scored.kl(scale * mean, scale**2 * variance).max() < 1e-4
@@ -153,5 +153,5 @@ def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, wid
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=60, inputs=1, noise=noise)
     run = Run(Options())
     teacher = scorer_of(spec)
-    scored = teacher.targets(teacher.sampler.data(200, np.random.default_rng(0)), run)
+    scored = teacher.targets(teacher.sampler.like_data(200, np.random.default_rng(0)), run)
     assert new_network(teacher, scored, run).size == width
