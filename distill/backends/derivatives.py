@@ -10,6 +10,8 @@ from distill.backends.tracer import Tracer
 
 # These operations are piecewise constant, so their derivative is 0.
 _PIECEWISE_CONSTANT = (Op.EQUAL, Op.ROUND, Op.WITHIN)
+# Leading columns are put back by padding once a matrix that selects them would be larger than this.
+_LARGEST_SELECTION = 4_096
 
 
 def gradient(xp: Tracer, value: Tensor) -> Tensor:
@@ -135,6 +137,10 @@ def _vjp(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
         case Op.DISTANCE:  # In float32, the two terms above would cancel and lose too many digits.
             twos = np.full((y.width, 1), 2.0)
             return xp.concat([(g * one) @ twos for one in _differences(xp, y)])
+        case Op.COLUMNS if x.width * y.width > _LARGEST_SELECTION and y.detail == (
+            *range(y.width),
+        ):
+            return xp.concat([g, np.zeros((1, x.width - y.width))])
         case Op.COLUMNS:
             return g @ np.equal.outer(y.detail, range(x.width)).astype(np.float64)
         case Op.CONCAT:

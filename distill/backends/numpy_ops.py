@@ -28,6 +28,10 @@ class NumpyOps(Ops):
             return blas.dtrmv(upper.T, rows[0], lower=True).reshape(x.shape)
         return blas.dtrmm(1.0, upper.T, rows.T, lower=True).T.reshape(x.shape)
 
+    def times_lower(self, x: Floats, upper: Floats) -> Floats:
+        """Return `x @ upper.T` for N x m `x`, which carries a gradient back through the above."""
+        return np.asarray(blas.dtrmm(1.0, upper.T, x.T, lower=True, trans_a=True).T)
+
     def by_rows(self, function: Callable[[Tensor], Tensor], x: Tensor, width: int) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         step = max(_CACHED_VALUES // width, 16)

@@ -16,6 +16,9 @@ Tensor: TypeAlias = Any  # An array of whichever implementation is in use.
 
 # The square root's derivative is infinite at 0, so distances below 1e-12 count as constant.
 _SMALLEST_SQUARED_DISTANCE = 1e-24
+# Expanding |a - b|^2 into a matrix product has a rounding error of eps |b|^2. That must stay under
+# a noise-free teacher's variance, so |b|^2 may be at most this.
+LARGEST_EXPANDED_SQUARE = 1e3
 
 
 class Ops(ABC):

@@ -13,9 +13,9 @@ _NEGLIGIBLE = 1e-12
 
 
 class SingleProducts(NumpyOps):
-    """NumPy's operations, with `times_upper` in float32.
+    """NumPy's operations, with the triangular products in float32.
 
-    That method always multiplies by `whitener`, so this suits only a posterior that has no other
+    They always multiply by `whitener`, so this suits only a posterior that has no other
     triangular matrix.
     """
 
@@ -23,9 +23,17 @@ class SingleProducts(NumpyOps):
         self._whitener, self._scale = _scaled_float32(whitener)
 
     def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
-        rows, scale = _scaled_float32(x.reshape(-1, len(upper)))
-        product = blas.strmm(1.0, self._whitener.T, rows.T, lower=True, overwrite_b=True).T
-        return np.multiply(product, scale * self._scale, dtype=np.float64).reshape(x.shape)
+        return self._product(x, transposed=False)
+
+    def times_lower(self, x: Floats, upper: Floats) -> Floats:
+        return self._product(x, transposed=True)
+
+    def _product(self, x: Floats, *, transposed: bool) -> Floats:
+        rows, scale = _scaled_float32(x.reshape(-1, len(self._whitener)))
+        product = blas.strmm(
+            1.0, self._whitener.T, rows.T, lower=True, trans_a=transposed, overwrite_b=True
+        )
+        return np.multiply(product.T, scale * self._scale, dtype=np.float64).reshape(x.shape)
 
 
 def _scaled_float32(matrix: Floats) -> tuple[NDArray[np.float32], float]:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.numpy_ops import NUMPY, NumpyOps
+from distill.backends.ops import LARGEST_EXPANDED_SQUARE, Floats, Ops, Tensor
+from distill.backends.threads import threads_for
 
 # Only an array of this many values is cached on the device. Copying a smaller one is quick.
 _MIN_CACHED_VALUES = 2**18
@@ -52,11 +54,6 @@ class TorchOps(Ops):
     def sqrt(self, x: Tensor) -> Tensor:
         return torch.sqrt(x)
 
-    def inverse_square(self, x: Tensor) -> Tensor:
-        if self.dtype == torch.float32:
-            return _InverseSquare.apply(x)  # type: ignore[no-untyped-call]
-        return x.pow(-2)
-
     def sin(self, x: Tensor) -> Tensor:
         return torch.sin(x)
 
@@ -100,16 +97,51 @@ class TorchOps(Ops):
         return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square()
 
 
-class _InverseSquare(torch.autograd.Function):
-    """Computes `x^-2` for training, where the derivative of `pow` would be a fifth of a step."""
+class GradientOps(TorchOps):
+    """Float64 operations on the CPU, for a posterior's first derivatives by its N x d points.
 
+    Its two costly steps are several times quicker than in plain torch. `products` carries out the
+    triangular ones, on as many threads as they are worth.
+    """
+
+    def __init__(self, products: NumpyOps = NUMPY) -> None:
+        super().__init__(torch.device("cpu"))
+        self._products = products
+
+    def times_upper(self, x: Tensor, upper: Tensor) -> Tensor:
+        return _TimesUpper.apply(x, upper.numpy(), self._products)  # type: ignore[no-untyped-call]
+
+    def squared_distance(self, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
+        centre = b.mean(0)
+        return _SquaredDistance.apply(a - centre, b - centre, rough)  # type: ignore[no-untyped-call]
+
+
+class _TimesUpper(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: torch.Tensor) -> torch.Tensor:
-        inverse = x.reciprocal()
-        result = inverse * inverse
-        context.derivative = inverse.mul_(result).mul_(-2)
-        return result
+    def forward(context: Any, x: torch.Tensor, upper: Floats, products: NumpyOps) -> torch.Tensor:
+        context.upper, context.products = upper, products
+        with threads_for(len(upper)):
+            return torch.from_numpy(products.times_upper(x.detach().numpy(), upper))
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        return context.derivative.mul_(gradients[0])
+        with threads_for(len(context.upper)):
+            result = context.products.times_lower(gradients[0].numpy(), context.upper)
+        return torch.from_numpy(result), None, None
+
+
+class _SquaredDistance(torch.autograd.Function):
+    """The squared distance to constant points `b`, without an N x M x d array of differences."""
+
+    @staticmethod
+    def forward(context: Any, a: torch.Tensor, b: torch.Tensor, rough: bool) -> torch.Tensor:
+        context.save_for_backward(a, b)
+        norms = b.square().sum(1)
+        if rough or norms.max() > LARGEST_EXPANDED_SQUARE:
+            return torch.from_numpy(NUMPY.squared_distance(a.detach().numpy(), b.numpy()))
+        return torch.addmm(norms, a, b.T, alpha=-2).add_(a.square().sum(1, keepdim=True))
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> Any:
+        (a, b), (gradient,) = context.saved_tensors, gradients
+        return 2 * (a * gradient.sum(1, keepdim=True) - gradient @ b), None, None

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.ops import LARGEST_EXPANDED_SQUARE, Floats, Ops, Tensor
 from distill.backends.symbols import Op, Symbol, constant
 
-# Expanding |a - b|^2 into a matrix product has a rounding error of eps |b|^2. That must stay under
-# a noise-free teacher's variance, so |b|^2 may be at most this.
-_LARGEST_EXPANDED_SQUARE = 1e3
 # With fewer inputs, taking the differences is as quick as expanding.
 _MIN_EXPANDED_DIMENSIONS = 3
 # Adding this to a squared distance changes a smooth kernel only at the level of rounding.
@@ -115,7 +112,7 @@ class Tracer(Ops):
         centre = b.mean(axis=0)
         norms = NUMPY.sum_squares(b - centre).T
         wide = a.width >= _MIN_EXPANDED_DIMENSIONS
-        if wide and not rough and self._may_expand and norms.max() <= _LARGEST_EXPANDED_SQUARE:
+        if wide and not rough and self._may_expand and norms.max() <= LARGEST_EXPANDED_SQUARE:
             a = a - centre
             return self.affine(a, -2 * (b - centre).T, norms[0]) + self.sum_squares(a)
         return a.apply(Op.DISTANCE, a, np.ascontiguousarray(b.T), width=len(b))

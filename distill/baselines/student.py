@@ -14,8 +14,7 @@ from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
 from distill.posterior.linear import LinearPosterior
 from distill.records import NonNegative, Record
-from distill.students.base import Cost, Student, numbers_in
-from distill.students.compact.student import CompactStudent
+from distill.students.base import Cost, NeuralStudent, numbers_in
 from distill.students.kernel import KernelStudent
 from distill.students.stored_layers import layer_arrays, read_layers, require_embedding
 
@@ -27,10 +26,7 @@ class BaselineRecord(Record):
     noise_variance: NonNegative = Field(le=LARGEST_STORED)
 
 
-class BaselineStudent(Student[Blend[LinearPosterior]]):
-    features = "neural"
-    stale_after = CompactStudent.stale_after
-
+class BaselineStudent(NeuralStudent[Blend[LinearPosterior]]):
     @property
     def cost(self) -> Cost:
         return Cost(numbers_in(self.posterior), self.posterior.fallback.size)

@@ -17,6 +17,8 @@ from distill.data.stored import Arrays, prefixed
 from distill.domain.domain import Domain
 from distill.errors import BadFile, InvalidInput
 from distill.formats.observations_file import observation_arrays, read_observation_arrays
+from distill.formats.old_networks.compact import CompactRecord, CompactStudent
+from distill.formats.old_networks.radial_student import RadialRecord, RadialStudent
 from distill.formats.upgrade import upgrade_model
 from distill.likelihoods.outputs import AnyLikelihood, Likelihoods
 from distill.options import Options
@@ -28,10 +30,9 @@ from distill.pipeline.row_index import Ids, RowIndex
 from distill.records import Record, unknown
 from distill.report.fidelity import Fidelity
 from distill.students.base import Student
-from distill.students.compact.student import CompactRecord, CompactStudent
-from distill.students.deep_kernel.student import DeepKernelRecord, DeepKernelStudent
+from distill.students.corrected import CorrectedRecord, CorrectedStudent
+from distill.students.deep_kernel import DeepKernelRecord, DeepKernelStudent
 from distill.students.kernel import KernelStudent
-from distill.students.radial.student import RadialRecord, RadialStudent
 from distill.students.shared import SharedRecord, SharedStudent
 from distill.teachers.base import StoredTeacher
 from distill.teachers.black_box import BlackBoxSummary
@@ -48,6 +49,7 @@ _TEACHERS: dict[str, Any] = {
 # Each key is the field of `_GroupRecord` that holds the student's record. A kernel student has
 # none.
 _STUDENTS: dict[str, type[Student[Any]]] = {
+    "corrected": CorrectedStudent,
     "anchored": RadialStudent,
     "network": CompactStudent,
     "warped": DeepKernelStudent,
@@ -62,6 +64,7 @@ class _GroupRecord(TeacherRecord):
     names: tuple[str, ...] = Field(min_length=1, max_length=limits.OUTPUTS)
     likelihoods: tuple[AnyLikelihood, ...] = Field(max_length=limits.OUTPUTS)
     fit: FitRecord
+    corrected: CorrectedRecord | None = None
     anchored: RadialRecord | None = None
     network: CompactRecord | None = None
     warped: DeepKernelRecord | None = None

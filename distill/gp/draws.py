@@ -34,14 +34,14 @@ class Spectrum(NamedTuple):
 def draw(features: Features, rng: np.random.Generator) -> Draw:
     """Return a random Gaussian combination of `features`."""
     weights = rng.standard_normal(FEATURES) / np.sqrt(FEATURES)
+    return in_blocks(lambda z: features(z) @ weights)
 
-    def values(z: Floats) -> Floats:
-        if len(z) <= _BLOCK_ROWS:
-            return np.asarray(features(z) @ weights)
-        starts = range(0, len(z), _BLOCK_ROWS)
-        return np.concatenate([values(z[i : i + _BLOCK_ROWS]) for i in starts])
 
-    return values
+def in_blocks(function: Draw) -> Draw:
+    """Evaluate `function` on a bounded number of rows at a time, since its features are many."""
+    return lambda z: np.concatenate(
+        [function(z[i : i + _BLOCK_ROWS]) for i in range(0, max(len(z), 1), _BLOCK_ROWS)]
+    )
 
 
 def waves(

@@ -31,3 +31,8 @@ def forward(xp: Ops, x: Tensor, layers: Sequence[Layer], activation: Activation)
     for layer in layers:
         x = activate(xp, xp.affine(x, *layer), activation)
     return x
+
+
+def network(xp: Ops, x: Tensor, layers: Sequence[Layer], activation: Activation) -> Tensor:
+    """Apply the hidden layers and then the linear last one, and leave the network's precision."""
+    return xp.from_network(xp.affine(forward(xp, x, layers[:-1], activation), *layers[-1]))

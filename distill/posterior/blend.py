@@ -1,4 +1,7 @@
-"""Uses a network inside the bounds and a small sparse GP outside, with a smooth transition."""
+"""Uses a network inside the bounds and a cautious posterior outside, with a smooth transition.
+
+This is for networks that do not build on their teacher's kernel, and so have no safe answer there.
+"""
 
 import math
 from dataclasses import dataclass

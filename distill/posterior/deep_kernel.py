@@ -8,7 +8,7 @@ from distill.gp.draws import Draw
 from distill.gp.kernels import RationalQuadratic
 from distill.gp.prior import OutputScaling, Prior
 from distill.nn.embedding import Embedding
-from distill.nn.layers import Layer, forward
+from distill.nn.layers import Layer, network
 from distill.options import Activation
 from distill.posterior.base import LastLayer, Marginals, Posterior, RandomStream
 from distill.posterior.kernel import KernelPosterior
@@ -23,8 +23,8 @@ class FeatureMap:
     activation: Activation
 
     def __call__(self, xp: Ops, u: Tensor) -> Tensor:
-        hidden = forward(xp, xp.to_network(u), self.layers[:-1], self.activation)
-        return u @ xp.constant(self.linear) + xp.from_network(xp.affine(hidden, *self.layers[-1]))
+        bent = network(xp, xp.to_network(u), self.layers, self.activation)
+        return u @ xp.constant(self.linear) + bent
 
 
 def deep_kernel_prior(e: int, alpha: float, output: OutputScaling) -> Prior:
@@ -54,7 +54,7 @@ class DeepKernelPosterior(Posterior[Any]):
         return max(self.size, *(len(layer.weight) for layer in self.feature_map.layers))
 
     def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[Any]:
-        return self.gp.marginals(xp, self._coordinates(xp, x))
+        return self.gp.marginals(xp, self.coordinates(xp, x))
 
     def covariance(self, xp: Ops, a: Marginals[Any], b: Marginals[Any]) -> Tensor:
         return self.gp.covariance(xp, a, b)
@@ -63,7 +63,7 @@ class DeepKernelPosterior(Posterior[Any]):
         return self.gp.variance_scale(xp, at)
 
     def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
-        return self.gp.mean_only(xp, self._coordinates(xp, x))
+        return self.gp.mean_only(xp, self.coordinates(xp, x))
 
     def draw_basis(self, xp: Ops, at: Marginals[Any]) -> Tensor:
         return self.gp.draw_basis(xp, at)
@@ -72,10 +72,10 @@ class DeepKernelPosterior(Posterior[Any]):
         return self.gp.draw(stream)
 
     def features(self, xp: Ops, x: Tensor) -> Tensor:
-        return self.gp.features(xp, self._coordinates(xp, x))
+        return self.gp.features(xp, self.coordinates(xp, x))
 
     def last_layer(self) -> LastLayer:
         return self.gp.last_layer()
 
-    def _coordinates(self, xp: Ops, x: Tensor) -> Tensor:
+    def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         return self.feature_map(xp, self.embedding(xp, x))

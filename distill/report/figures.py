@@ -10,7 +10,10 @@ from distill.teachers.diagnostics import TeacherReport
 
 
 class StdRatio(Record):
-    """The student's standard deviation over the teacher's, across the measured points."""
+    """The student's standard deviation over the teacher's, across the measured points.
+
+    `min` is the least that a gradient search found.
+    """
 
     min: float
     p01: float
@@ -38,6 +41,9 @@ class OutputFidelity(Record):
     size: int
     mean_error: float = Field(description="Root mean square, in the teacher's standard deviations.")
     std_ratio: StdRatio
+    slope_error: float | None = Field(
+        None, description="The median relative error of the std's gradient, near the data."
+    )
     correlation_error: float = Field(description="Mean absolute, within groups of nearby points.")
     relevance: dict[str, float] = Field(description="Each input's share of the mean's variation.")
     curve: tuple[tuple[int, float], ...] = Field(description="(step, KL) while training a network.")

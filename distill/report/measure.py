@@ -13,18 +13,20 @@ from distill.backends.threads import limit_threads
 from distill.errors import TrainingFailed
 from distill.options import Options
 from distill.report.figures import Latency, OutputFidelity, StdRatio, Worst
+from distill.report.verdict import is_overconfident
 from distill.run import Run
 from distill.runtime.runner import Runtime
 from distill.students.base import Student
+from distill.students.criteria import LEAST_RATIO
 from distill.students.descent import Curve
 from distill.students.oracle import TeacherOracle
-from distill.students.targets import MOST_UNDER_HALF
-from distill.students.worst_case import worst_points
+from distill.students.slopes import Sloped
+from distill.students.worst_case import THOROUGH, search
 from distill.teachers.base import PreparedTeacher
 from distill.teachers.diagnostics import Diagnostics
 
 _POINTS = 4_096  # Each KL is a mean over this many points, and is then good to about a tenth.
-_CANDIDATES = 1_024  # Each output's worst point is chosen among this many of the search's worst.
+_SLOPES = 512  # This many points settle the median error of the slopes.
 # Timing stops after this many calls or seconds, either of which settles a median.
 _CALLS_OF_TIMING, _SECONDS_OF_TIMING = 25, 0.01
 _RELEVANCE_POINTS = 256  # This many points for each input are enough to rank the inputs.
@@ -59,20 +61,24 @@ def measure(
             variance = variance / shared.scales.scale**2
         return mean, variance[:, 0]
 
-    def of_the_worst(x: Floats) -> tuple[Floats, Floats]:
-        means, variance = answers(x)
-        return means[range(len(x)), np.abs(means).argmax(axis=1)], variance
-
     means, variance = answers(targets.x)
     ratio = targets.std_ratio(variance)
-    low, p01, median, p99, high = np.quantile(ratio, [0, 0.01, 0.5, 0.99, 1]).tolist()
-    share = float(np.mean(ratio < 0.5))
+    tried, tried_means, tried_variance, slope_error = targets, means, variance, 0.0
+    if (
+        posterior is not oracle.teacher.kernel_posterior
+    ):  # The teacher itself has no errors to find.
+        worst = student.trained.worst_points
+        if worst is None:
+            worst = search(posterior, oracle, targets, THOROUGH, run.rng("report's search"), run).x
+        tried = targets.join(oracle.targets(worst, run))
+        tried_means, tried_variance = answers(tried.x)
+        near = run.rng("report's slopes").permutation(held_out.near_data.x)[:_SLOPES]
+        slope_error = Sloped.at(near, oracle, run).slope_error(posterior, run)
+    p01, median, p99, high = np.quantile(ratio, [0.01, 0.5, 0.99, 1]).tolist()
+    low, share = float(tried.std_ratio(tried_variance).min()), float(np.mean(ratio < 0.5))
     stds = StdRatio(min=low, p01=p01, median=median, p99=p99, max=high, share_under_half=share)
     correlation_error = held_out.groups.correlation_error(posterior)
     relevance = _relevance(runtime, oracle, held_out.near_data.x, run)
-    tried = worst_points(of_the_worst, oracle, targets, run.rng("report's search"), run)[0]
-    tried = tried[:_CANDIDATES]
-    tried_means, tried_variance = answers(tried.x)
 
     def output(j: int, name: str) -> OutputFidelity:
         kl_data, kl_domain = held_out.mean_kls(means[:, j], variance)
@@ -86,6 +92,7 @@ def measure(
             size=posterior.size,
             mean_error=np.sqrt(np.mean((means[:, j] - targets.mean) ** 2 / targets.variance)),
             std_ratio=stds,
+            slope_error=slope_error,
             correlation_error=correlation_error,
             relevance=relevance[j],
             curve=curve,
@@ -102,9 +109,9 @@ def require_faithful(output: OutputFidelity, causes: Iterator[str], options: Opt
         return
     if output.kl > options.max_kl:
         cause = f"{_kls(output)}, above max_kl = {options.max_kl:g}"
-    elif output.std_ratio.share_under_half > MOST_UNDER_HALF:
-        share = output.std_ratio.share_under_half
-        cause = f"its std is under half the teacher's at {share:.1%} of points"
+    elif is_overconfident(output):
+        least = output.std_ratio.min
+        cause = f"its std falls to {least:.2f} of the teacher's, under the limit of {LEAST_RATIO}"
     else:
         return
     raise TrainingFailed(

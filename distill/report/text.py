@@ -57,6 +57,8 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
         )
         more = ", ..." if len(worst.x) > _INPUTS_SHOWN else ""
         rows.insert(2, ("worst", f"a KL of {worst.kl:.2g} at ({at}{more})"))
+    if output.slope_error is not None:
+        rows.insert(-2, ("std's slope", f"off by {output.slope_error:.0%} near the data"))
     if (score := teacher.held_out) is not None:
         text = f"RMSE {score.rmse:.4g}, log-likelihood {score.log_likelihood:.3f}"
         explained = "" if score.r2 is None else f", R^2 {score.r2:.3f}"

@@ -8,7 +8,7 @@ from distill.errors import printable
 from distill.options import Options
 from distill.report.figures import Figures, OutputFidelity, is_whole
 from distill.report.notes import gathered
-from distill.students.targets import MOST_UNDER_HALF
+from distill.students.criteria import LEAST_RATIO, MOST_SLOPE_ERROR
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT, POOR_R2, held_out_warnings
 
 Trust: TypeAlias = Literal["yes", "caution", "no"]
@@ -16,6 +16,7 @@ Trust: TypeAlias = Literal["yes", "caution", "no"]
 # A model is judged by the default target and gate too, however generous its own were.
 _CLOSE_KL: float = Options.model_fields["target_kl"].default
 _WRONG_KL: float = Options.model_fields["max_kl"].default
+_WRONG_RATIO = 0.5  # A std that is anywhere under this share of the teacher's is not to be trusted.
 _POOR_CORRELATION_ERROR = 0.1  # This is well over the error at which training stops.
 _IDS_SHOWN = 10
 _CLEAR_GAIN = 1.25  # A smaller ratio of two timings may be chance.
@@ -71,7 +72,7 @@ def judge(
         notes = [(name, text) for name, trust, text in concerns if trust == level]
         texts = gathered(notes) if len(report.outputs) > 1 else (text for _, text in notes)
         findings += [(level, _sentence(text)) for text in texts]
-    if all(output.kl <= _CLOSE_KL and not _overconfident(output) for output in report.outputs):
+    if all(output.kl <= _CLOSE_KL and not is_overconfident(output) for output in report.outputs):
         findings.append(("yes", _summary_of_a_close_fit(report)))
     if observed:
         added = f"{observed:,} observation{'s were' if observed > 1 else ' was'} added"
@@ -115,11 +116,17 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
         )
     elif not output.target_met:
         yield "caution", f"its KL of {output.kl:.2g} missed your target of {target_kl:g}"
-    if _overconfident(output):
+    if is_overconfident(output):
         yield (
-            "no",
-            "the student is overconfident: its standard deviation is under half the teacher's at "
-            f"{ratio.share_under_half:.1%} of points",
+            "no" if ratio.min < _WRONG_RATIO else "caution",
+            "the student is overconfident: in places its standard deviation is only "
+            f"{ratio.min:.2f} of the teacher's",
+        )
+    if (output.slope_error or 0) > MOST_SLOPE_ERROR:
+        yield (
+            "caution",
+            f"the gradient of its standard deviation is off by {output.slope_error:.0%} near the "
+            "data, which can mislead an optimizer or a controller",
         )
     if output.correlation_error > _POOR_CORRELATION_ERROR:
         yield (
@@ -156,8 +163,13 @@ def _surprise(ids: Sequence[int]) -> str:
     )
 
 
-def _overconfident(output: OutputFidelity) -> bool:
-    return output.std_ratio.share_under_half > MOST_UNDER_HALF
+def is_overconfident(output: OutputFidelity) -> bool:
+    """Return whether a search found the std too low.
+
+    A sparse GP with its teacher's kernel provably never is, so for one, that would be rounding.
+    """
+    is_safe = output.features == "kernel" and not output.teacher.is_black_box
+    return output.std_ratio.min < LEAST_RATIO and not is_safe
 
 
 def _summary_of_a_close_fit(report: Figures) -> str:

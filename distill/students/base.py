@@ -1,11 +1,12 @@
 """The interface of a student: its posterior, its cost, and how it is stored and conditioned."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from distill.backends.ops import Floats
 from distill.data.stored import Arrays, Stored
 from distill.domain.domain import Domain
 from distill.gp.prior import Prior
@@ -31,9 +32,15 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Student(ABC, Generic[_Posterior]):
-    """A neural linear model: a Gaussian last layer on kernel features or a network's features."""
+    """A neural linear model: a Gaussian last layer on kernel features or a network's features.
+
+    Attributes:
+        worst_points: where a search for its errors ended, if one was made after its training. The
+            report then measures it there. They are not stored.
+    """
 
     posterior: _Posterior
+    worst_points: Floats | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
@@ -73,10 +80,15 @@ class Student(ABC, Generic[_Posterior]):
         return Conditioned(self.posterior, rows.merged())
 
 
+class NeuralStudent(Student[_Posterior]):
+    features = "neural"
+    stale_after = 10  # Its correlations are approximate, so each observation adds to its error.
+
+
 def numbers_in(part: object) -> int:
     """Count the numbers in all arrays that nested dataclasses and tuples hold."""
     if isinstance(part, np.ndarray):
         return part.size
     if is_dataclass(part):
-        part = tuple(getattr(part, field.name) for field in fields(part))
+        part = tuple(getattr(part, one.name) for one in fields(part))
     return sum(map(numbers_in, part)) if isinstance(part, tuple) else 0

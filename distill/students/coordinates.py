@@ -4,7 +4,6 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.prior import Prior
 from distill.nn.embedding import Embedding
 from distill.students.oracle import TeacherOracle
 
@@ -19,17 +18,13 @@ def embedding_for(oracle: TeacherOracle, x: Floats) -> Embedding:
     inputs = oracle.sampler.domain.inputs
     factor = np.zeros(len(spread))
     np.divide(sensitivity, spread * sensitivity.max(), out=factor, where=sensitivity > 0)
+    scales = oracle.prior.input_scaling.scale
     return Embedding(
         shift=tuple(x.mean(axis=0).tolist()),
         factor=tuple(factor.tolist()),
-        periods=tuple(sorted(periods_of(oracle.prior))),
+        periods=tuple(sorted({(i, abs(p * scales[i])) for i, p in oracle.prior.kernel.periods})),
         levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
     )
-
-
-def periods_of(prior: Prior) -> set[tuple[int, float]]:
-    """Return the position and the period of each periodic input, with its scaling undone."""
-    return {(i, abs(period * prior.input_scaling.scale[i])) for i, period in prior.kernel.periods}
 
 
 def farthest_first(points: Floats, first: int, count: int) -> list[int]:

@@ -1,28 +1,28 @@
 """The teacher's answers that all candidate students share. Each set is computed when needed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from distill.backends.ops import Floats
 from distill.options import Effort
+from distill.posterior.base import Posterior
 from distill.run import Run
-from distill.students.descent import WARM_STEPS
+from distill.students.criteria import Errors
 from distill.students.oracle import TeacherOracle
+from distill.students.slopes import Sloped
 from distill.students.targets import Groups, Targets, ValidationSet
 
-_FIRST_POINTS = 8_192  # This is eight points for each feature of the largest kernel student.
-# This is half as many as the report uses, since they are used at every check.
-_VALIDATION_POINTS = 2_048
-# A network is trained on about ten points for each of its weights. More effort means lower targets
-# and larger networks.
-_POINTS: dict[Effort, int] = {"fast": 16_000, "balanced": 48_000, "thorough": 160_000}
-# A network that must learn the mean too gets this many times as many points with a mean alone,
-# which are cheap.
-_MEANS_PER_POINT = 2
-# With one group for this many points, the groups cost about what the single points do.
-_POINTS_PER_GROUP = 6
+_FIRST_POINTS = 6_144  # This is six points for each feature of the largest kernel student.
+# Every check reads the first number of points near the data, as many across the bounds, and the
+# slopes at the second.
+_VALIDATION_POINTS, _VALIDATION_SLOPES = 1_536, 384
+# A network is trained on this many points. With their slopes, that is about ten numbers a weight.
+_POINTS: dict[Effort, int] = {"fast": 5_000, "balanced": 10_000, "thorough": 40_000}
+_WARM_POINTS = 1 / 3  # A warm start has little left to learn, and takes this share of them.
+_POINTS_PER_GROUP = 7  # With one group for this many points, groups cost half what the points do.
 # This share of extra groups spans two places. Without them, far points would be correlated by
 # chance.
 _SHARE_APART = 0.2
@@ -41,81 +41,73 @@ class DistillationData:
     oracle: TeacherOracle
     new_points: Floats
     run: Run
+    _training_sets: dict[bool, Sloped] = field(default_factory=dict)
 
     @cached_property
     def validation(self) -> ValidationSet:
         held_out = self.oracle.validation_set(_VALIDATION_POINTS, "validation", self.run)
         if not len(self.new_points):
             return held_out
-        near = self.near_new_points(len(held_out.near_data), self.run.rng("news"))
+        near = self._near_new_points(len(held_out.near_data), self.run.rng("news"))
         return replace(
             held_out, near_data=held_out.near_data.join(self.oracle.targets(near, self.run))
         )
 
     @cached_property
-    def first_targets(self) -> Targets:
-        """A small set of targets, which is enough for a last layer that has a closed form."""
-        return self.query(_FIRST_POINTS, "first points")
+    def validation_slopes(self) -> Sloped:
+        x = self.run.rng("validation slopes").permutation(self.validation.near_data.x)
+        return Sloped.at(x[:_VALIDATION_SLOPES], self.oracle, self.run)
 
-    def training_set(self, *, warm: bool) -> "TrainingSet":
-        """Return a network's training set.
-
-        A `warm` start takes fewer steps, and needs fewer points.
-        """
-        return self._training_sets[1 if warm else 0]
-
-    def query(self, count: int, purpose: str) -> Targets:
-        """Draw `count` training points, and query the teacher there."""
-        rng = self.run.rng(purpose)
-        x = self.oracle.sampler.for_training(count, rng)
-        if len(self.new_points):
-            x = rng.permutation(np.concatenate([self.near_new_points(count, rng), x]))
-        return self.oracle.targets(x, self.run, training=True)
-
-    def near_new_points(self, among: int, rng: np.random.Generator) -> Floats:
-        return self.oracle.sampler.near(
-            rng.choice(self.new_points, int(_SHARE_NEAR_NEW_POINTS * among)), rng
+    def errors_of(self, student: Posterior[Any], *, correlations: bool) -> Errors:
+        """Measure a student on the validation set."""
+        validation = self.validation
+        mean, variance = student.moments(validation.points.x)
+        return Errors(
+            kl=float(np.max(validation.mean_kls(mean, variance))),
+            slope=self.validation_slopes.slope_error(student, self.run),
+            least_ratio=float(validation.points.std_ratio(variance).min()),
+            correlation=validation.groups.correlation_error(student) if correlations else 0.0,
         )
 
     @cached_property
-    def _training_sets(self) -> "tuple[TrainingSet, TrainingSet]":
-        count = _POINTS[self.run.options.effort]
-        return TrainingSet(self, count), TrainingSet(self, int(WARM_STEPS * count))
+    def first_targets(self) -> Targets:
+        """A small set of targets, which is enough for a last layer that has a closed form."""
+        return self.targets(_FIRST_POINTS, "first points")
 
+    def targets(self, count: int, purpose: str) -> Targets:
+        """Draw `count` training points, and query the teacher's mean and variance there."""
+        return self.oracle.targets(self._points(count, purpose), self.run, training=True)
 
-@dataclass(frozen=True)
-class TrainingSet:
-    """What a network is trained on: `count` points, or fewer if the teacher is large."""
+    def training_set(self, *, warm: bool) -> Sloped:
+        if warm not in self._training_sets:
+            x = self._points(self.count(warm=warm), "training points")
+            self._training_sets[warm] = Sloped.at(x, self.oracle, self.run, training=True)
+        return self._training_sets[warm]
 
-    data: DistillationData
-    count: int
-
-    @cached_property
-    def targets(self) -> Targets:
-        first = self.data.first_targets
-        more = self.data.oracle.affordable(self.count) - len(first)
-        return first.join(self.data.query(more, "more points")) if more > 0 else first
-
-    @cached_property
-    def with_means(self) -> Targets:
-        """The `targets`, and more points that have a mean but no variance."""
-        oracle, run = self.data.oracle, self.data.run
-        count = _MEANS_PER_POINT * self.count - len(self.targets)
-        if count <= 0 or run.out_of_time:
-            return self.targets
-        x = oracle.sampler.for_training(count, run.rng("means"))
-        return self.targets.join(oracle.means(x, run))
-
-    @cached_property
-    def groups(self) -> Groups:
-        data, oracle, run = self.data, self.data.oracle, self.data.run
-        sampler, rng = oracle.sampler, run.rng("groups")
-        points = _VALIDATION_POINTS if run.out_of_time else oracle.affordable(self.count)
-        count = points // _POINTS_PER_GROUP
+    def groups(self, *, warm: bool) -> Groups:
+        sampler, rng = self.oracle.sampler, self.run.rng("groups")
+        count = self.count(warm=warm or self.run.out_of_time) // _POINTS_PER_GROUP
         parts = [
             sampler.groups(count, rng),
             sampler.pairs_of_groups(int(_SHARE_APART * count), rng),
         ]
-        if len(data.new_points):
-            parts.append(sampler.groups_around(data.near_new_points(count, rng), rng))
-        return oracle.groups(np.concatenate(parts), run, training=True)
+        if len(self.new_points):
+            parts.append(sampler.groups_around(self._near_new_points(count, rng), rng))
+        return self.oracle.groups(np.concatenate(parts), self.run, training=True)
+
+    def count(self, *, warm: bool) -> int:
+        """Return the number of training points, which is up to half less for a large teacher."""
+        count = int(_POINTS[self.run.options.effort] * (_WARM_POINTS if warm else 1))
+        return max(self.oracle.affordable(count), count // 2)
+
+    def _points(self, count: int, purpose: str) -> Floats:
+        rng = self.run.rng(purpose)
+        x = self.oracle.sampler.for_training(count, rng)
+        if len(self.new_points):
+            x = rng.permutation(np.concatenate([self._near_new_points(count, rng), x]))
+        return x
+
+    def _near_new_points(self, among: int, rng: np.random.Generator) -> Floats:
+        return self.oracle.sampler.near(
+            rng.choice(self.new_points, int(_SHARE_NEAR_NEW_POINTS * among)), rng
+        )

@@ -1,5 +1,6 @@
 """Queries a teacher at measurement points, as cheaply as the accuracy allows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -26,7 +27,7 @@ _LEAST_SHARE = 0.25
 # the default target.
 _PROBES, _HARMLESS_KL = 128, 1e-5
 # A validation set has one group for this many points, since correlations vary little.
-_POINTS_PER_GROUP = 32
+_POINTS_PER_GROUP = 24
 
 
 @dataclass(frozen=True)
@@ -50,24 +51,31 @@ class TeacherOracle:
 
     def targets(self, x: Floats, run: Run, *, training: bool = False) -> Targets:
         """Query the mean and the variance. For `training`, stop when `max_seconds` runs out."""
-        answers: list[tuple[Floats, Floats]] = []
+
+        def moments(part: Floats) -> tuple[Floats, Floats]:
+            with threads_for(self.teacher.size), np.errstate(over="ignore", invalid="ignore"):
+                return self.teacher.moments(part, self.ops(run, training))
+
+        mean, variance = self.in_pieces(moments, x, run, training)
+        return self.checked(x[: len(mean)], mean, variance)
+
+    @staticmethod
+    def in_pieces(
+        query: Callable[[Floats], Sequence[Floats]], x: Floats, run: Run, training: bool
+    ) -> list[Floats]:
+        """Return `query(x)`, or for `training` only as much of it as there is time for."""
+        answers: list[Sequence[Floats]] = []
         for part in np.array_split(x, range(_PIECE, len(x), _PIECE) if training else 1):
             if answers and run.out_of_time:
                 break
-            with threads_for(self.teacher.size), np.errstate(over="ignore", invalid="ignore"):
-                answers.append(self.teacher.moments(part, self._ops(run, training)))
-        mean, variance = (np.concatenate(column) for column in zip(*answers, strict=True))
+            answers.append(query(part))
+        return [np.concatenate(column) for column in zip(*answers, strict=True)]
+
+    def checked(self, x: Floats, mean: Floats, variance: Floats) -> Targets:
         if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
             raise TrainingFailed("the teacher overflows inside the bounds; narrow them")
-        x = x[: len(mean)]
         floor = variance_floor(self.prior, x, mean)
         return Targets(x, mean, variance + floor, floor)
-
-    def means(self, x: Floats, run: Run) -> Targets:
-        """Query the mean alone, which saves the O(n^2) a point that the variance costs."""
-        with threads_for(self.teacher.size):
-            mean = self.teacher.means(x, run.xp)
-        return Targets(x, mean, np.full(len(x), np.nan), variance_floor(self.prior, x, mean))
 
     def affordable(self, count: int) -> int:
         """Return `count`, or fewer for a teacher so large that it would take most of the job."""
@@ -77,7 +85,7 @@ class TeacherOracle:
 
     def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
         with threads_for(self.teacher.size):
-            mean, covariance = self.teacher.joint(x, self._ops(run, training))
+            mean, covariance = self.teacher.joint(x, self.ops(run, training))
         return Groups(x, mean, covariance, variance_floor(self.prior, x, mean))
 
     def validation_set(self, count: int, purpose: str, run: Run) -> ValidationSet:
@@ -89,7 +97,7 @@ class TeacherOracle:
             groups=self.groups(self.sampler.groups(count // _POINTS_PER_GROUP, rng), run),
         )
 
-    def _ops(self, run: Run, training: bool) -> Ops:
+    def ops(self, run: Run, training: bool) -> Ops:
         """Return the operations for a query.
 
         What judges a student is always computed in float64.

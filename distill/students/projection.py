@@ -61,7 +61,7 @@ def projections(
 
 
 def fallback(oracle: TeacherOracle, run: Run) -> KernelPosterior:
-    """Return the small sparse GP that answers for a network outside the bounds.
+    """Return the small sparse GP that answers outside the bounds for a plain network.
 
     It is cautious for the reason that `project` gives.
     """

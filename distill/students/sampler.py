@@ -4,12 +4,13 @@ A sweep is a line of rows that differ in one input only, as designed experiments
 combination of values that the rows have, which may itself be no row.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
+from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats
 from distill.teachers.geometry import InputGeometry
 
@@ -18,17 +19,18 @@ GROUP_SIZE = 8
 
 # A step's length is log-uniform between these shares of an input's standard deviation.
 _STEP_RANGE = (0.01, 0.7)
-# Each level changes with this probability, so most points keep their row's levels.
 _SHORTEST_IN_A_GROUP = 0.03  # Closer points would make a group's covariance almost singular.
+# Each level changes with this probability, so most points keep their row's levels.
 _LEVEL_CHANGE = 0.15
 # The differences between this many neighbours show the directions in which the data run.
 _NEIGHBOURS = 8
 # This many cells are tried for each point along a sweep, since most of a design's are taken.
-_CELLS_TRIED = 3
+_CELLS_TRIED = 8
 # An input counts as swept if this share of the rows is. Fewer are coincidences of rounding.
 _LEAST_SWEPT = 0.25
-# In many dimensions a k-d tree is no help, so only this many rows are searched.
-_MOST_NEIGHBOURS_TO_SEARCH = 4_096
+# At most this share of the points lies on sweeps, since the next row may also start a new one.
+_MOST_SWEPT = 0.8
+_MOST_ROWS = 4_096  # Neighbours are sought among this many rows, which bounds the time.
 
 
 class Sampler(InputGeometry):
@@ -40,31 +42,28 @@ class Sampler(InputGeometry):
     def like_data(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points that lie as future rows are likely to.
 
-        They are near a row, between rows, or a crossover of two. In a designed experiment, up to
-        half lie along its sweeps.
+        A new row lies among the others as each of them lies among the rest. So as many points lie
+        on sweeps as rows do, and the others are as far from the nearest row as rows are.
         """
-        along = int(count * self._sweeps.any(axis=1).mean() / 2)
-        crossover = self._crossover((count - along) // 2, rng)
-        rest = count - along - len(crossover)
-        near = self.near(self._some_inputs(rest // 2, rng), rng)
-        parts = [near, self._between_rows(rest - len(near), rng), crossover]
+        along = int(count * min(self._sweeps.any(axis=1).mean(), _MOST_SWEPT))
+        parts = [self._among_rows(count - along, rng)]
         if along:
             parts.append(self._along_sweeps(along, rng))
-        return self.domain.project(np.concatenate(parts))
+        return np.concatenate(parts)
 
     def near(self, x: Floats, rng: np.random.Generator, steps: Floats | None = None) -> Floats:
         """Move each point by a Gaussian step, and change some of its levels."""
         steps = self._steps(len(x), rng) if steps is None else steps
-        moved = self.domain.project(x + steps * self.spread * rng.standard_normal(x.shape))
+        moved = x + steps * self.spread * rng.standard_normal(x.shape)
         for i in self.domain.inputs.categorical:
             change = rng.random(len(x)) < _LEVEL_CHANGE
             moved[change, i] = rng.integers(self.domain.inputs.level_counts[i], size=change.sum())
-        return moved
+        return self.domain.project(moved)
 
     def with_one_input_swapped(self, x: Floats, rng: np.random.Generator) -> Floats:
         """Give one input of each point a random row's value, to reach a grid's empty cells."""
         one = np.arange(x.shape[1]) == rng.integers(x.shape[1], size=(len(x), 1))
-        return np.where(one, self._some_inputs(len(x), rng), x)
+        return self.domain.project(np.where(one, self._some_inputs(len(x), rng), x))
 
     def edges(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points on faces and corners, where optimizers end up, and in the margin beyond.
@@ -73,18 +72,23 @@ class Sampler(InputGeometry):
         nearer one. Half of the points go on into the margin.
         """
         domain, half = self.domain, count // 2
-        x = np.concatenate([self.uniform(half, rng), self.like_data(count - half, rng)])
+        x = np.concatenate([self.uniform(half, rng), self._near_rows(count - half, rng)])
         share = rng.random((count, 1)) ** 3 + 1 / max(len(domain.varying), 1)
         moved = (rng.random(x.shape) < share) & (self.spread > 0)
+        width = domain.high - domain.low
+        outwards = moved * np.where(rng.random(x.shape) * width < x - domain.low, 1, -1)
         beyond = domain.margin * rng.random(x.shape) * (rng.random((count, 1)) < 0.5)
-        upper = rng.random(x.shape) * (domain.high - domain.low) < x - domain.low
-        return np.where(moved, np.where(upper, domain.high + beyond, domain.low - beyond), x)
+        return np.asarray(domain.project(x + outwards * width) + outwards * beyond)
 
     def for_training(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw a shuffled mixture of all kinds of point, the training inputs included."""
-        exact = self.training_inputs[rng.permutation(len(self.training_inputs))[: count // 8]]
-        parts = [exact, self.uniform(count // 4, rng), self.edges(count // 10, rng)]
-        parts.append(self.with_one_input_swapped(self._some_inputs(count // 10, rng), rng))
+        parts = [
+            rng.permutation(self.training_inputs)[: count // 12],
+            self._near_rows(count // 6, rng),
+            self.with_one_input_swapped(self._some_inputs(count // 12, rng), rng),
+            self.uniform(count // 6, rng),
+            self.edges(count // 10, rng),
+        ]
         parts.append(self.like_data(count - sum(map(len, parts)), rng))
         return rng.permutation(np.concatenate(parts))
 
@@ -106,47 +110,59 @@ class Sampler(InputGeometry):
         members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
         return members.reshape(count, GROUP_SIZE, -1)
 
-    def _between_rows(self, count: int, rng: np.random.Generator) -> Floats:
-        """Add to a training input a fraction of the difference between two of its neighbours."""
-        x = self._some_inputs(count, rng)
-        if not self._has_neighbours:
-            return self.near(x, rng)
-        a, b = self._two_neighbours(x, rng)
-        return self.domain.project(x + rng.random((count, 1)) * (a - b) * (self.spread > 0))
+    def _near_rows(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.near(self._some_inputs(count, rng), rng)
 
-    def _crossover(self, count: int, rng: np.random.Generator) -> Floats:
-        """Draw up to `count` points that take each input from a row or from one of its neighbours.
+    def _among_rows(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw points whose distances from the nearest row are distributed as the rows' own are.
 
-        They lie as far from the rows as a new row does, which small steps from one seldom reach.
+        They are chosen among three kinds of candidate around a row x with the neighbours a and b:
+        a crossover of x and a; a step along a - b, which follows thin data; and a step that is in
+        each input about as long as x - a, which reaches as far as outlying rows do.
         """
-        x = self._some_inputs(count, rng)
-        if not self._has_neighbours:
-            return x[:0]
-        other = self._two_neighbours(x, rng)[0]
-        return self._drop_training_inputs(np.where(rng.random(x.shape) < 0.5, x, other))
+        rows, neighbours, gaps = self._neighbourhoods
+        if neighbours.shape[1] < 2 or not gaps.any():
+            return self._near_rows(count, rng)
+        picks = rng.integers(len(rows), size=count)
+        x = rows[picks]
+        a, b = rows[rng.permuted(neighbours[picks], axis=1).T[:2]]
+        crossover = np.where(rng.random(x.shape) < 0.5, x, a)
+        steps = (rng.random((count, 1)) * (a - b), rng.standard_normal(x.shape) * (x - a))
+        candidates = [crossover, *(x + step * (self.spread > 0) for step in steps)]
+        tried = self._drop_training_inputs(self.domain.project(np.concatenate(candidates)))
+        if not len(tried):
+            return self._near_rows(count, rng)
+        distances = np.concatenate([block.min(axis=1) for block in self._distances(tried, rows)])
+        order = np.argsort(distances)
+        # Rows are few, so each draw is spread over the candidates of about its distance.
+        wanted = rng.choice(gaps, count) * np.exp(0.2 * rng.standard_normal(count))
+        return tried[order[np.searchsorted(distances[order], wanted).clip(max=len(tried) - 1)]]
 
-    @property
-    def _has_neighbours(self) -> bool:
-        return len(self.training_inputs) >= 3 and bool(self.inverse_lengthscales.any())
+    @cached_property
+    def _neighbourhoods(self) -> tuple[Floats, NDArray[np.intp], Floats]:
+        """Distinct rows, the nearest others of each, and their squared distances to the nearest."""
+        rows = np.unique(self.training_inputs[:_MOST_ROWS], axis=0)
+        k, neighbours, gaps = min(_NEIGHBOURS, len(rows) - 1), [], []
+        for block in self._distances(rows, rows):
+            nearest = np.argpartition(block, (0, min(1, k), k), axis=1)[:, : k + 1]
+            neighbours.append(nearest[:, 1:])
+            gaps.append(np.take_along_axis(block, nearest, axis=1)[:, min(1, k)])
+        return rows, np.concatenate(neighbours), np.concatenate(gaps)
 
-    def _two_neighbours(self, x: Floats, rng: np.random.Generator) -> list[Floats]:
-        k, count = min(_NEIGHBOURS, self._tree.n), len(x)
-        neighbours = self._tree.query(x * self.inverse_lengthscales, k)[1]
-        first = rng.integers(k, size=count)
-        second = (first + rng.integers(1, k, size=count)) % k
-        return [
-            self.training_inputs[neighbours[np.arange(count), pick]] for pick in (first, second)
-        ]
+    def _distances(self, x: Floats, rows: Floats) -> Iterator[Floats]:
+        """Yield the squared distances to `rows` in lengthscales, for a block of `x` at a time."""
+        metric = self.inverse_lengthscales
+        for block in blocks(len(x), len(rows)):
+            yield NUMPY.squared_distance(x[block] * metric, rows * metric)
 
     def _drop_training_inputs(self, x: Floats) -> Floats:
         rows = {row.tobytes() for row in self.training_inputs}
         return x.compress([point.tobytes() not in rows for point in x], axis=0)
 
     def _along_sweeps(self, count: int, rng: np.random.Generator) -> Floats:
-        """Draw up to half the points on a design's empty cells, and the rest between rows."""
-        cells = self._drop_training_inputs(self._swept(_CELLS_TRIED * count, 1.0, rng))[
-            : count // 2
-        ]
+        """Draw most of the points on a design's empty cells, and the rest between rows."""
+        cells = self._drop_training_inputs(self._swept(_CELLS_TRIED * count, 1.0, rng))
+        cells = cells[: 3 * count // 4]
         rest = count - len(cells)
         return np.concatenate([cells, self._swept(rest, rng.random(rest), rng)])
 
@@ -157,7 +173,7 @@ class Sampler(InputGeometry):
         picks = rng.choice(len(rows), count, p=odds / odds.sum())
         x, where = self.training_inputs[rows[picks]], (np.arange(count), inputs[picks])
         x[where] = (1 - share) * x[where] + share * self._some_inputs(count, rng)[where]
-        return x
+        return self.domain.project(x)
 
     @cached_property
     def _sweeps(self) -> NDArray[np.bool_]:
@@ -170,9 +186,8 @@ class Sampler(InputGeometry):
         if len(self.domain.varying) < 2:
             return sweeps
         keys, rng = np.empty(self.training_inputs.shape, np.uint64), np.random.default_rng(0)
-        for i, column in enumerate(
-            self.training_inputs.T
-        ):  # A row's hash is the sum of its values' keys.
+        # A row's hash is the sum of its values' keys.
+        for i, column in enumerate(self.training_inputs.T):
             values, codes = np.unique(column, return_inverse=True)
             keys[:, i] = rng.integers(2**64, size=len(values), dtype=np.uint64)[codes]
         hashes, distinct, of_row = np.unique(
@@ -185,11 +200,6 @@ class Sampler(InputGeometry):
             if np.mean(line_sizes[line] > 1) >= _LEAST_SWEPT:
                 sweeps[:, i] = line_sizes[line][of_row] > 1
         return sweeps
-
-    @cached_property
-    def _tree(self) -> KDTree:
-        most = _MOST_NEIGHBOURS_TO_SEARCH if len(self.spread) > 12 else None
-        return KDTree(self.training_inputs[:most] * self.inverse_lengthscales)
 
     def _some_inputs(self, count: int, rng: np.random.Generator) -> Floats:
         return self.training_inputs[rng.integers(len(self.training_inputs), size=count)]

@@ -1,35 +1,37 @@
 """Selects a student: the one that meets the target with the fewest operations a point."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from distill.backends.ops import Floats
 from distill.options import Options
+from distill.posterior.deep_kernel import DeepKernelPosterior
+from distill.posterior.kernel import KernelPosterior
 from distill.run import Run
 from distill.runtime.graphs import operations_of
+from distill.students import candidates
 from distill.students.base import Student
-from distill.students.candidate import Attempt, Candidate
-from distill.students.compact.candidate import CompactCandidate
-from distill.students.compact.student import CompactStudent
-from distill.students.deep_kernel.candidate import DeepKernelCandidate
+from distill.students.candidates import Attempt
+from distill.students.centres import Centres
+from distill.students.corrected import CorrectedStudent
+from distill.students.criteria import TOLERATED
 from distill.students.descent import Curve
 from distill.students.distillation_data import DistillationData
 from distill.students.kernel import KernelStudent
-from distill.students.kernel_candidates import kernel_candidates, kernel_operations
-from distill.students.mean import fit_kernel_mean
 from distill.students.oracle import TeacherOracle
-from distill.students.projection import SIZES, whole_teacher
-from distill.students.radial.candidates import radial_candidates, warm_start
-from distill.students.radial.student import RadialStudent
+from distill.students.projection import SIZES, projections, whole_teacher
 from distill.students.shared import SharedStudent
 from distill.teachers.base import SharedMeans
 
 # A candidate is worth its error, and the time to try it, only if it takes at most this share of the
-# operations of the next one, which is surer to succeed.
+# operations of the whole teacher.
 _WORTHWHILE = 2 / 3
-_LEAST_OF_A_NETWORK = 80_000  # No network takes many fewer operations than this.
+_LEAST_OF_A_NETWORK = 120_000  # No network takes many fewer operations than this.
 # Querying the teacher ends at the first of these shares of the time, and the attempts at the
 # second.
 _QUERIES, _ATTEMPTS = 0.1, 0.8
@@ -55,97 +57,102 @@ def select_student(
     new_points = previous.new_points if previous else teacher.support[:0]
     querying = run.part(0.0, _QUERIES, "scoring measurement points")
     data = DistillationData(oracle, new_points, replace(querying, deadline=run.at(_ATTEMPTS / 2)))
-    student, curve = _cheapest(data, previous, run)
+    student, curve = _Selection(data, previous).cheapest(run)
     if shared:
-        student = SharedStudent.of(student, fit_kernel_mean(data, of=shared.mean)[0], shared.scales)
+        student = SharedStudent.of(student, Centres(data).shared_mean(shared.mean), shared.scales)
     return student, curve
 
 
-def _cheapest(
-    data: DistillationData, previous: PreviousStudent | None, run: Run
-) -> tuple[Student[Any], Curve]:
-    """Try candidates from the cheapest up. If none meets the target, the closest is kept."""
-    order = _CandidateOrder(data, previous)
-    timed = replace(run, deadline=run.at(_ATTEMPTS))
-    attempts: list[Attempt] = []
-    done = _QUERIES
-    for candidate, is_last in order.candidates():
-        # The number of attempts is unknown, so each gets half of the progress bar that is left.
-        start, done = done, (done + _ATTEMPTS) / 2
-        if attempt := candidate.attempt(timed.part(start, done), is_last=is_last):
-            attempts.append(attempt)
-        if attempts and (attempts[-1].result.passes or timed.out_of_time):
-            break
-    best = min(attempts, key=lambda one: (not one.result.passes, one.result.kl), default=None)
-    if best is None or (order.can_keep_teacher and not best.result.passes):
-        return KernelStudent(whole_teacher(data.oracle)), ()
-    return best.finish(run.part(_ATTEMPTS, 1.0)), best.curve
-
-
-class _CandidateOrder:
-    """The candidates to try, in order.
-
-    Attributes:
-        can_keep_teacher: whether the teacher is small enough to serve itself, if all of them fail.
-    """
+class _Selection:
+    """Tries candidates from the cheapest up, among those from `_least` to `_most` operations."""
 
     def __init__(self, data: DistillationData, previous: PreviousStudent | None) -> None:
-        self._data = data
-        self._features = data.run.options.features
+        self._data, self._features = data, data.run.options.features
         self._previous = previous.student.trained if previous else None
-        oracle, teacher = data.oracle, data.oracle.teacher
+        self._learned: DeepKernelPosterior | None = None
+        teacher, domain = data.oracle.teacher, data.oracle.sampler.domain
         if not teacher.has_kernel and self._features == "auto":
             self._features = "neural"  # Kernel features give the right variance only for its own.
-        self.can_keep_teacher = (
+        self._can_keep_teacher = (
             self._features != "neural" and teacher.has_kernel and teacher.size <= SIZES[-1]
         )
-        # Only candidates whose operations lie between these two are tried.
         self._least, self._most = 0.0, math.inf
-        if self.can_keep_teacher:
-            posterior = teacher.kernel_posterior
-            rank = posterior.factor.shape[1] if posterior else teacher.size
-            self._most = _WORTHWHILE * kernel_operations(oracle, teacher.size, rank)
-        if previous and previous.options == data.run.options:
+        if self._can_keep_teacher:
+            whole = teacher.kernel_posterior
+            rank = whole.factor.shape[1] if whole else teacher.size
+            self._most = _WORTHWHILE * self._kernel_operations(teacher.size, rank)
+        same = previous is not None and previous.options == data.run.options
+        if same and isinstance(self._previous, KernelStudent | CorrectedStudent):
             # Skip students that were too small last time. A few new rows will not change that.
-            last = operations_of(previous.student.trained.posterior, oracle.sampler.domain)
-            self._least = _WORTHWHILE * last
+            self._least = _WORTHWHILE * operations_of(self._previous.posterior, domain)
 
-    def candidates(self) -> Iterator[tuple[Candidate, bool]]:
-        """Yield each candidate, and whether it is the last. None is built before it is needed."""
-        kernels = []
-        if self._features != "neural":
-            least = min(self._least, kernel_operations(self._data.oracle, SIZES[-1], 0))
-            kernels = kernel_candidates(self._data, least, self._most)
+    def cheapest(self, run: Run) -> tuple[Student[Any], Curve]:
+        """Return the first student that passes; failing that, the teacher or else the closest."""
+        timed, done = replace(run, deadline=run.at(_ATTEMPTS)), _QUERIES
+        best: Attempt | None = None
+        for attempt in self._candidates():
+            # The number of attempts is unknown, so each gets half of the progress bar that is left.
+            start, done = done, (done + _ATTEMPTS) / 2
+            latest = attempt(timed.part(start, done))
+            best = latest if best is None or latest.shortfall < best.shortfall else best
+            if best.shortfall <= 1 or timed.out_of_time:
+                break
+        if best is None or (self._can_keep_teacher and best.shortfall > TOLERATED):
+            return KernelStudent(whole_teacher(self._data.oracle)), ()
+        return best.finish(run.part(_ATTEMPTS, 1.0)), best.curve
+
+    def _candidates(self) -> Iterator[Callable[[Run], Attempt]]:
+        """Yield the training of each candidate. None is built before it is needed."""
+        data, kernels = self._data, self._kernel_students()
         if self._features == "kernel" or self._most <= _LEAST_OF_A_NETWORK:
-            yield from ((one, False) for one in kernels)
+            yield from kernels(math.inf)
             return
-        if warm := self._warm_start():
-            yield warm, False
-        yield from ((one, False) for one in kernels if one.operations <= _LEAST_OF_A_NETWORK)
-        networks = self._networks()
-        rest = [one for one in kernels if one.operations > _LEAST_OF_A_NETWORK]
-        for one in sorted([*networks, *rest], key=lambda one: one.operations):
-            yield one, one in networks[-1:] and not self.can_keep_teacher
+        if not data.oracle.teacher.has_kernel:
+            yield self._learn_kernel
+        elif isinstance(self._previous, CorrectedStudent):
+            if warm := candidates.warm_start(self._previous.corrected, data):
+                yield partial(warm.attempt, is_last=False)
+        yield from kernels(_LEAST_OF_A_NETWORK)
+        for network, is_last in candidates.networks(data, self._learned):
+            if network.operations >= self._most:
+                break
+            yield from kernels(network.operations)
+            # If the teacher cannot serve, some network must, so the last is never skipped.
+            is_last = is_last and not self._can_keep_teacher
+            if is_last or network.operations >= self._least:
+                yield partial(network.attempt, is_last=is_last)
+        yield from kernels(math.inf)
 
-    def _warm_start(self) -> Candidate | None:
-        match self._previous:
-            case RadialStudent():
-                return warm_start(self._previous, self._data)
-            case CompactStudent():
-                candidate = CompactCandidate(self._data, self._previous.posterior.network)
-                return candidate if candidate.warm else None
-        return None
+    def _kernel_students(self) -> Callable[[float], Iterator[Callable[[Run], Attempt]]]:
+        """Return a function that yields the untried kernel students of up to so many operations."""
+        least = min(self._least, self._kernel_operations(SIZES[-1], 0))
+        sizes = () if self._features == "neural" else SIZES
+        costs = {size: self._kernel_operations(size, size) for size in sizes}
+        costs = {size: cost for size, cost in costs.items() if least <= cost < self._most}
+        students, untried = self._projections(list(costs)), list(costs.values())
 
-    def _networks(self) -> list[Candidate]:
-        """List the networks from the cheapest up. The surest has a radial centre on every row."""
-        (*fewer, surest), wide = radial_candidates(self._data)
-        networks: list[Candidate] = [surest] if wide is surest else [surest, wide]
-        for one in sorted([*fewer, CompactCandidate(self._data)], key=lambda one: -one.operations):
-            if self._least <= one.operations <= _WORTHWHILE * networks[0].operations:
-                networks.insert(0, one)
-        if not self._data.oracle.teacher.has_kernel:
-            networks.append(DeepKernelCandidate(self._data))
-            networks.sort(key=lambda one: one.operations)
-        # If the teacher cannot serve, some network must, so none is skipped for being small.
-        least = self._least if self.can_keep_teacher else 0.0
-        return [one for one in networks if least <= one.operations < self._most]
+        def attempt(student: KernelPosterior, run: Run) -> Attempt:
+            run = run.part(0.0, 1.0, "trying kernel features")
+            return candidates.attempt_kernel(student, self._data, run)
+
+        def up_to(operations: float) -> Iterator[Callable[[Run], Attempt]]:
+            while untried and untried[0] <= operations and (student := next(students, None)):
+                untried.pop(0)
+                yield partial(attempt, student)
+
+        return up_to
+
+    def _projections(self, sizes: list[int]) -> Iterator[KernelPosterior]:
+        yield from projections(self._data.oracle, self._data.first_targets, sizes, self._data.run)
+
+    def _learn_kernel(self, run: Run) -> Attempt:
+        attempt, self._learned = candidates.attempt_learned_kernel(self._data, run)
+        return attempt
+
+    def _kernel_operations(self, size: int, rank: int) -> int:
+        """Count the operations of a kernel student of this shape, without computing one."""
+        oracle, ones = self._data.oracle, np.ones(size)
+        points = np.resize(oracle.teacher.support, (size, oracle.teacher.support.shape[1]))
+        square, factor = (np.broadcast_to(1.0, (size, columns)) for columns in (size, rank))
+        blank = KernelPosterior(oracle.prior, points, ones, square, ones, factor)
+        return operations_of(blank, oracle.sampler.domain)

@@ -2,26 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.prior import Prior
-from distill.options import Options
 from distill.posterior.base import RESOLUTION, Posterior
 
-# The fidelity gate fails a student whose std is under half the teacher's at more than this share of
-# the points.
+# A std that is under half the right one at more than this share of the points is overconfident.
 MOST_UNDER_HALF = 0.01
-
-# Training stops at this share of the target, so that the report's points meet the target too.
-_MARGIN = 0.75
-_LEAST_MARGIN = 0.85  # A KL varies between sets of points by about the rest of this share.
-# At this target KL, stopping also needs at most this share of stds to be off by a quarter, and at
-# most this mean error of the correlations.
-_USUAL_TARGET, _STRAY_STDS, _CORRELATION_ERROR = 0.01, 0.006, 0.04
 
 # A noise-free teacher's variance falls to 0 at its data. No network follows that, so it is trained
 # towards a slightly larger one, which errs on the cautious side.
@@ -42,10 +33,7 @@ def variance_floor(prior: Prior, x: Floats, mean: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Targets:
-    """The teacher's answers at the N points `x`, as flat arrays.
-
-    `variance` includes `floor`, and is NaN where it was not computed.
-    """
+    """The teacher's answers at the N points `x`, as flat arrays. `variance` includes `floor`."""
 
     x: Floats
     mean: Floats
@@ -58,24 +46,20 @@ class Targets:
     @property
     def scale(self) -> float:
         """The std of the function's values over the points."""
-        return float(np.sqrt(self.mean.var() + np.nanmean(self.variance)))
-
-    @property
-    def precision(self) -> float:
-        """The teacher's std where it is small, as a share of `scale`."""
-        return float(np.sqrt(np.nanquantile(self.variance, 0.1))) / self.scale
+        return float(np.sqrt(self.mean.var() + np.mean(self.variance)))
 
     @property
     def trainable_floor(self) -> float:
         """The amount that is added to the variances that a network is trained towards."""
-        return _FLOOR_OF_A_LOW_VARIANCE * float(np.nanquantile(self.variance, 0.25))
+        return _FLOOR_OF_A_LOW_VARIANCE * float(np.quantile(self.variance, 0.25))
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.x[rows], self.mean[rows], self.variance[rows], self.floor[rows])
+        return type(self)(*(column[rows] for column in vars(self).values()))
 
-    def join(self, *others: Self) -> Self:
-        columns = zip(*(vars(part).values() for part in (self, *others)), strict=True)
-        return type(self)(*(np.concatenate(column) for column in columns))
+    def join(self, other: "Targets") -> Self:
+        """Append the points of `other`, which has at least these fields."""
+        pairs = ((column, getattr(other, name)) for name, column in vars(self).items())
+        return type(self)(*map(np.concatenate, pairs))
 
     def kl(self, mean: Floats, variance: Floats) -> Floats:
         kl = gaussian_kl(NUMPY, mean - self.mean, variance + self.floor, self.variance)
@@ -112,20 +96,6 @@ class Groups:
         return np.asarray(covariance / (std[:, :, None] * std[:, None, :]))
 
 
-class ValidationResult(NamedTuple):
-    """How close a student is to its teacher on the validation set.
-
-    Attributes:
-        kl: the larger of the mean KLs near the data and across the bounds.
-        met: whether the KLs and the stds are good enough to stop training.
-        passes: whether they are good enough to keep the student, once no steps are left.
-    """
-
-    kl: float
-    met: bool
-    passes: bool
-
-
 @dataclass(frozen=True)
 class ValidationSet:
     """The teacher's answers at points that training does not see."""
@@ -146,30 +116,3 @@ class ValidationSet:
     def averages(self, values: Floats) -> list[Floats]:
         """Average values at `points`, separately near the data and across the bounds."""
         return [part.mean(axis=0) for part in np.split(values, [len(self.near_data)])]
-
-    def evaluate(self, mean: Floats, variance: Floats, options: Options) -> ValidationResult:
-        kl = float(np.nan_to_num(np.max(self.mean_kls(mean, variance)), nan=np.inf))
-        ratio = self.points.std_ratio(variance)
-        safe = options.max_kl is None or not np.mean(ratio < 0.5) > MOST_UNDER_HALF / 2
-        even = np.mean(np.abs(np.log(ratio)) > np.log(1.25)) <= _STRAY_STDS * _slack(options)
-        passes = safe and kl <= stopping_kl(options) * _LEAST_MARGIN / _MARGIN
-        return ValidationResult(
-            kl=kl, met=bool(passes and even and kl <= stopping_kl(options)), passes=passes
-        )
-
-    def has_close_correlations(self, student: Posterior[Any], options: Options) -> bool:
-        return self.groups.correlation_error(student) <= stopping_correlation_error(options)
-
-
-def stopping_kl(options: Options) -> float:
-    """Return the KL that a student must show on the validation set."""
-    return _MARGIN * min(options.target_kl, options.max_kl or np.inf)
-
-
-def stopping_correlation_error(options: Options) -> float:
-    return _LEAST_MARGIN * _CORRELATION_ERROR * _slack(options)
-
-
-def _slack(options: Options) -> float:
-    """Return the factor by which a generous target KL loosens the other criteria too."""
-    return max(options.target_kl / _USUAL_TARGET, 1.0)

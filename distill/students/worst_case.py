@@ -1,56 +1,103 @@
-"""Searches the domain for the points at which a student is furthest from its teacher."""
+"""Follows gradients to the points at which a student is furthest from its teacher."""
 
-from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
-from distill.backends.ops import Floats
+from distill.backends.ops import Floats, Tensor
+from distill.posterior.base import Posterior
 from distill.run import Run
 from distill.students.oracle import TeacherOracle
-from distill.students.sampler import Sampler
-from distill.students.targets import Targets
-
-# This maps points to a student's means and variances, as flat arrays.
-Answers: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
-
-# Each round moves each of the worst points so far several times. The KL has many narrow peaks, so
-# many points are followed.
-_ROUNDS, _FOLLOWED, _MOVES = 6, 32, 8
-# The search starts from this many points of kinds that averages seldom visit.
-_FIRST_POINTS = 1_024
+from distill.students.slopes import Differentiable, gradients
+from distill.students.targets import Targets, gaussian_kl, variance_floor
 
 
-def worst_points(
-    answers: Answers,
+class Budget(NamedTuple):
+    """The number of starts, and their moves in each round. Each round keeps the best quarter."""
+
+    starts: int
+    moves: tuple[int, ...]
+
+
+QUICK, THOROUGH = Budget(160, (6, 10, 14)), Budget(384, (8, 16, 40))
+
+_SHARE_BY_KL = 1 / 4  # This share of the starts climbs the KL. The rest seek overconfidence.
+_FIRST_STEPS = (0.003, 0.2)  # First steps are log-uniform between these shares of the spread.
+# A step grows by the first factor while its slope keeps its sign, and else shrinks by the second.
+_GROWTH, _SHRINKAGE = 1.5, 0.4
+
+
+class Found(NamedTuple):
+    """The worst point on each start's path, and the least std ratio among them."""
+
+    x: Floats
+    least_ratio: float
+
+
+def search(
+    student: Posterior[Any],
     oracle: TeacherOracle,
     known: Targets,
+    budget: Budget,
     rng: np.random.Generator,
     run: Run,
-    *,
-    training: bool = False,
-) -> tuple[Targets, Floats]:
-    """Return all points that were tried, `known` included, and their KLs, with the worst first."""
-    sampler, count = oracle.sampler, oracle.affordable(_FIRST_POINTS)
-    rows = sampler.training_inputs[rng.permutation(len(sampler.training_inputs))[: count // 4]]
-    swapped = sampler.with_one_input_swapped(rng.choice(sampler.training_inputs, count // 2), rng)
-    x = np.concatenate([rows, swapped, sampler.domain.project(sampler.edges(count // 4, rng))])
-    tried, kl = known, known.kl(*answers(known.x))
-    for _ in range(_ROUNDS + 1):
-        new = oracle.targets(x, run, training=training)
-        tried, kl = tried.join(new), np.append(kl, new.kl(*answers(new.x)))
-        order = np.argsort(-np.nan_to_num(kl, nan=np.inf), kind="stable")
-        tried, kl = tried[order], kl[order]
-        x = _moved(np.repeat(tried.x[:_FOLLOWED], _MOVES, axis=0), sampler, rng)
-    return tried, kl
+    floor: float = 0.0,
+) -> Found:
+    """Climb from the worst of the `known` points, and from as many fresh ones.
+
+    Each start climbs alone, so that they do not crowd onto one peak. It moves by Rprop, which has
+    a step for each input and reads only the gradient's signs, since peaks differ in width by orders
+    of magnitude. `floor` is added to both variances in the KL.
+    """
+    sampler, domain = oracle.sampler, oracle.sampler.domain
+    x, by_kl = _starts(student, oracle, known[domain.contains(known.x)], budget, rng)
+    ours = Differentiable.of(student, run)
+    theirs, xp = Differentiable.of_teacher(oracle, run, training=True), ours.xp
+
+    def errors(points: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        (mean, variance), (wanted, right) = ours.moments(points), theirs.moments(points)
+        least = xp.constant(variance_floor(oracle.prior, xp.numpy(points), xp.numpy(wanted)))
+        shortage = torch.log((right + least) / (variance + least))
+        kl = gaussian_kl(xp, mean - wanted, variance + least + floor, right + least + floor)
+        return torch.where(xp.constant(by_kl[active][rows]) > 0, kl, shortage), shortage
+
+    steps = np.exp(rng.uniform(*np.log(_FIRST_STEPS), (len(x), 1))) * sampler.spread
+    worst, heights, signs = x.copy(), np.full(len(x), -np.inf), np.zeros(x.shape)
+    active, most_shortage = np.arange(len(x)), 0.0
+    for moves in budget.moves:
+        for _ in range(moves if domain.varying else 1):
+            gradient, height, shortage = gradients(errors, x[active], xp)
+            most_shortage = float(np.max(shortage, initial=most_shortage))
+            higher = height > heights[active]
+            worst[active[higher]], heights[active[higher]] = x[active[higher]], height[higher]
+            agreement = np.sign(gradient) * signs[active]
+            steps[active] *= np.select([agreement > 0, agreement < 0], [_GROWTH, _SHRINKAGE], 1)
+            steps = np.minimum(steps, sampler.spread)
+            signs[active] = np.sign(gradient)
+            x[active] = domain.project(x[active] + signs[active] * steps[active])
+        kinds = (active[by_kl[active] == kind] for kind in (True, False))
+        active = np.concatenate([_highest(heights, one, -(-len(one) // 4)) for one in kinds])
+    return Found(worst, float(np.exp(-most_shortage / 2)))
 
 
-def _moved(x: Floats, sampler: Sampler, rng: np.random.Generator) -> Floats:
-    """Move each point in all inputs, in one alone, or in one to the value that some row has."""
-    near, one = sampler.near(x, rng), rng.integers(x.shape[1], size=(len(x), 1))
-    moves = [
-        near,
-        np.where(np.arange(x.shape[1]) == one, near, x),
-        sampler.with_one_input_swapped(x, rng),
-    ]
-    return np.asarray(np.choose(rng.integers(len(moves), size=(len(x), 1)), moves))
+def _starts(
+    student: Posterior[Any],
+    oracle: TeacherOracle,
+    known: Targets,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Return the starting points, and whether each is to climb the KL."""
+    sampler, count, rows = oracle.sampler, oracle.affordable(budget.starts), np.arange(len(known))
+    mean, variance = student.moments(known.x)
+    far = _highest(known.kl(mean, variance), rows, int(_SHARE_BY_KL * count))
+    low = _highest(-known.std_ratio(variance), rows, (count - len(far)) // 2)
+    fresh = sampler.domain.project(sampler.for_training(count - len(far) - len(low), rng))
+    x = np.concatenate([known.x[far], known.x[low], fresh])
+    return x, np.arange(len(x)) < len(far)
+
+
+def _highest(values: Floats, among: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    return among[np.argsort(-values[among], kind="stable")[:count]]

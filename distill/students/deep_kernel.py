@@ -1,10 +1,11 @@
-"""The deep kernel student, with a fallback outside the bounds."""
+"""The student of a teacher without a kernel, if a GP on learned coordinates needs no correction."""
 
 from typing import Self
 
 from pydantic import Field
 
 from distill import limits
+from distill.backends.ops import Floats
 from distill.data.stored import Arrays, Stored, prefixed
 from distill.domain.domain import Domain
 from distill.gp.kernels import RationalQuadratic
@@ -14,7 +15,7 @@ from distill.options import Activation
 from distill.posterior.blend import Blend
 from distill.posterior.deep_kernel import DeepKernelPosterior, FeatureMap, deep_kernel_prior
 from distill.records import Positive, Record
-from distill.students.base import Cost, Student, numbers_in
+from distill.students.base import Cost, NeuralStudent, numbers_in
 from distill.students.kernel import KernelStudent, read_kernel_posterior
 from distill.students.stored_layers import (
     LARGEST_WEIGHT,
@@ -33,28 +34,27 @@ class DeepKernelRecord(Record):
     alpha: Positive
     output: OutputScaling
 
+    @classmethod
+    def of(cls, embedding: Embedding, feature_map: FeatureMap, prior: Prior) -> Self:
+        assert isinstance(prior.kernel, RationalQuadratic)
+        return cls(
+            embedding=embedding,
+            depth=len(feature_map.layers) - 1,
+            activation=feature_map.activation,
+            alpha=prior.kernel.alpha,
+            output=prior.output_scaling,
+        )
 
-class DeepKernelStudent(Student[Blend[DeepKernelPosterior]]):
-    features = "neural"
-    stale_after = 10  # Its correlations are learned, so each observation adds to its error.
 
+class DeepKernelStudent(NeuralStudent[Blend[DeepKernelPosterior]]):
     @property
     def cost(self) -> Cost:
         return Cost(numbers_in(self.posterior), self.posterior.size + self.posterior.fallback.size)
 
     def to_stored(self) -> Stored:
         network = self.posterior.network
-        feature_map, prior = network.feature_map, network.gp.prior
-        assert isinstance(prior.kernel, RationalQuadratic)
-        record = DeepKernelRecord(
-            embedding=network.embedding,
-            depth=len(feature_map.layers) - 1,
-            activation=feature_map.activation,
-            alpha=prior.kernel.alpha,
-            output=prior.output_scaling,
-        )
-        own = layer_arrays(feature_map.layers) | {"linear": feature_map.linear}
-        own |= KernelStudent(network.gp).to_stored().arrays
+        record = DeepKernelRecord.of(network.embedding, network.feature_map, network.gp.prior)
+        own = feature_map_arrays(network.feature_map) | KernelStudent(network.gp).to_stored().arrays
         fallback = KernelStudent(self.posterior.fallback).to_stored().arrays
         return Stored({"warped": record}, fallback | prefixed("warped", own))
 
@@ -64,12 +64,21 @@ class DeepKernelStudent(Student[Blend[DeepKernelPosterior]]):
     ) -> Self:
         fallback = KernelStudent.from_stored(None, prior, domain, arrays).posterior
         arrays, e = arrays.under("warped"), record.embedding.width
-        layers, points = read_layers(e, record.depth, arrays, head=e), arrays.under("kernel")
         require_embedding(record.embedding, domain.inputs, arrays)
-        arrays.require(len(layers[-1].bias) == e)
-        feature_map = FeatureMap(
-            arrays.take("linear", e, e, largest=LARGEST_WEIGHT), layers, record.activation
-        )
+        feature_map, points = read_feature_map(record, arrays), arrays.under("kernel")
         own = deep_kernel_prior(e, record.alpha, record.output)
         gp = read_kernel_posterior(own, points.take("points", None, e), points)
         return cls(Blend(DeepKernelPosterior(record.embedding, feature_map, gp), fallback, domain))
+
+
+def feature_map_arrays(feature_map: FeatureMap) -> dict[str, Floats]:
+    return layer_arrays(feature_map.layers) | {"linear": feature_map.linear}
+
+
+def read_feature_map(record: DeepKernelRecord, arrays: Arrays) -> FeatureMap:
+    e = record.embedding.width
+    layers = read_layers(e, record.depth, arrays, head=e)
+    arrays.require(len(layers[-1].bias) == e)
+    return FeatureMap(
+        arrays.take("linear", e, e, largest=LARGEST_WEIGHT), layers, record.activation
+    )

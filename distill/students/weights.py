@@ -1,4 +1,4 @@
-"""A radial network's layers during training, when their inputs are computed only once."""
+"""A network's weights during training, when its inputs are computed only once."""
 
 import math
 from collections.abc import Sequence
@@ -21,16 +21,17 @@ class Standardiser:
     """Standardises the layers' inputs for training, and then folds that into the first layer."""
 
     def __init__(self, inputs: NDArray[Any], kept: int) -> None:
-        """Measure `inputs`.
-
-        The first `kept` of them already have the scale that they should have.
-        """
+        """Measure `inputs`. The last `kept` of them already have the scale that they should."""
         self._shift = inputs.mean(axis=0, dtype=np.float64)
-        self._scale = np.maximum(inputs.std(axis=0, dtype=np.float64), _LEAST_SPREAD)
-        self._scale[:kept] = 1.0
+        self.scale = np.maximum(inputs.std(axis=0, dtype=np.float64), _LEAST_SPREAD)
+        self.scale[-kept:] = 1.0
+
+    @property
+    def width(self) -> int:
+        return len(self.scale)
 
     def __call__(self, inputs: NDArray[Any]) -> Floats:
-        return np.asarray((inputs - self._shift) / self._scale)
+        return np.asarray((inputs - self._shift) / self.scale)
 
     def matrices(self, layers: Sequence[Layer]) -> list[Floats]:
         """Convert layers to read standardised inputs, as matrices with the bias as their last row.
@@ -38,13 +39,13 @@ class Standardiser:
         The bias is then preconditioned together with its weights.
         """
         weight, bias = layers[0]
-        first = Layer(weight * self._scale[:, None], bias + self._shift @ weight)
+        first = Layer(weight * self.scale[:, None], bias + self._shift @ weight)
         return [np.vstack(layer) for layer in (first, *layers[1:])]
 
     def layers(self, matrices: Sequence[Floats]) -> tuple[Layer, ...]:
         """Undo `matrices`, and round the layers as they will be stored."""
         first, *others = as_layers(matrices)
-        weight = first.weight / self._scale[:, None]
+        weight = first.weight / self.scale[:, None]
         layers = (Layer(weight, first.bias - self._shift @ weight), *others)
         return tuple(Layer(*(a.astype(np.float32).astype(float) for a in one)) for one in layers)
 

@@ -1,4 +1,4 @@
-"""The radial student: a kernel mean, a radial network, and a fallback outside the bounds."""
+"""Reads release 2's radial student: a kernel mean, a radial network, and a fallback."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,17 +9,23 @@ from pydantic import Field
 from distill import limits
 from distill.data.stored import Arrays, Stored, prefixed
 from distill.domain.domain import Domain
+from distill.formats.old_networks.radial import (
+    BANDS,
+    HEAD_WIDTH,
+    LOG_VARIANCES,
+    Correlations,
+    FixedRadialFeatures,
+    RadialNetwork,
+)
 from distill.gp.prior import OutputScaling, Prior
 from distill.nn.embedding import Embedding
-from distill.nn.fixed_radial import LOG_VARIANCES, FixedRadialFeatures
 from distill.options import Activation
 from distill.posterior.base import Posterior
 from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.radial_network import BANDS, HEAD_WIDTH, Correlations, RadialNetwork
 from distill.posterior.with_mean import KernelMean, WithMean
 from distill.records import Positive, Record
-from distill.students.base import Cost, Student, numbers_in
+from distill.students.base import Cost, NeuralStudent, numbers_in
 from distill.students.kernel import KernelStudent, read_kernel_mean
 from distill.students.stored_layers import (
     LARGEST_WEIGHT,
@@ -28,9 +34,7 @@ from distill.students.stored_layers import (
     require_embedding,
 )
 
-# Only this many of a sum kernel's roughest terms get radial features, since each costs as much
-# again.
-MOST_TERMS = 3
+MOST_TERMS = 3  # At most this many terms of a kernel's sum got radial features.
 
 
 class RadialRecord(Record):
@@ -48,14 +52,11 @@ class RadialRecord(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class RadialStudent(Student[Posterior[Any]]):
+class RadialStudent(NeuralStudent[Posterior[Any]]):
     """`network` gives the variance and corrects `mean`.
 
     `fallback` gives the variance outside the bounds.
     """
-
-    features = "neural"
-    stale_after = 10  # Its correlations are approximate, so each observation adds to its error.
 
     network: RadialNetwork
     fallback: KernelPosterior

@@ -1,0 +1,162 @@
+"""Assembles a corrected sparse GP, up to the weights of its networks."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
+from distill.gp.node import Node
+from distill.nn.embedding import Embedding
+from distill.nn.radial import MOST_COORDINATES, MOST_TERMS, RadialFeatures
+from distill.posterior.corrected import CorrectedPosterior
+from distill.posterior.correlations import Correlations
+from distill.posterior.sparse import TINY, SparseGP
+from distill.posterior.whitening import whiten
+from distill.runtime.runner import evaluator
+from distill.students.centres import Centres, Positions
+
+_SAMPLE = 256  # This many points settle a median well enough.
+_PAIRS = 1_024  # A term's lengthscales are measured on this many pairs of nearby points.
+# A term gets no radial features if the inducing points leave less of it than this share of the
+# teacher's variance, as they do of a polynomial.
+_RESOLVED = 0.02
+# A centre's noise is the first share of what its nearest neighbour leaves unexplained, plus the
+# second multiple of the teacher's variance there, since no dip is narrower than a few of its stds.
+_SOFTNESS, _NARROWEST_DIP = 0.1, 4.0
+_LEAST_NOISE = 1e-8  # With this share of the variance as noise, the squared odds fit in float32.
+_LEAST_VARIANCE = 1e-3  # A centre where a term vanishes counts as having this share of the usual.
+_IMPORTANCE = (1e-6, 1e4)  # A row's importance is kept between these multiples of the median.
+# A coordinate that varies by under this share of the most varying one gets no offset.
+_LEAST_COORDINATE = 0.02
+# Centres count as at least this share of the points' spread apart, so offsets fit in float32.
+_LEAST_SPACING = 1e-3
+_HARMLESS_ROUNDING = 3e-3  # Float32 is used if it changes no log variance by more than this.
+
+
+def assemble(
+    centres: Centres,
+    chosen: Positions,
+    size: int,
+    embedding: Embedding,
+    like: CorrectedPosterior | None = None,
+) -> CorrectedPosterior:
+    """Return a student on these centres, with no layers unless it takes those of `like`."""
+    data, sparse = centres.data, centres.sparse_gp(chosen, size, embedding)
+    terms = like.radial.terms if like else _unresolved_terms(sparse, centres)
+    projections = like.radial.projections if like else _projections(sparse, terms, centres)
+    radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
+    if not sparse.feature_map and _suits_float32(single := replace(sparse, float32=True), centres):
+        sparse = single
+    usual_std = np.exp(np.log(data.first_targets.variance).mean() / 2)
+    return CorrectedPosterior(
+        sparse=sparse,
+        radial=radial,
+        layers=like.layers if like else (),
+        activation=like.activation if like else data.run.options.activation or "silu",
+        mean_scale=float(usual_std) if sparse.feature_map else 0.0,
+        correlations=Correlations(sparse, terms, like.correlations.layers if like else ()),
+        domain=data.oracle.sampler.domain,
+    )
+
+
+def _unresolved_terms(sparse: SparseGP, centres: Centres) -> tuple[int, ...]:
+    """Return the terms of the kernel that the inducing points explain least."""
+    targets, inducing = (
+        centres.data.first_targets[:_PAIRS],
+        sparse.scaled_centres[: len(sparse.basis)],
+    )
+    z = sparse.coordinates(NUMPY, targets.x)
+
+    def unresolved(term: Node) -> float:
+        gram = term.cross_covariance(NUMPY, inducing, inducing)
+        whitener = whiten(gram.copy, np.zeros(len(gram)))[0]
+        explained = NUMPY.sum_squares(term.cross_covariance(NUMPY, z, inducing) @ whitener)
+        residual = (term.diagonal(NUMPY, z) - explained)[:, 0]
+        return float(np.mean(np.minimum(residual * sparse.std**2 / targets.variance, 1)))
+
+    shares = np.array([unresolved(term) for term in sparse.terms])
+    first, *others = np.argsort(-shares, kind="stable")[:MOST_TERMS].tolist()
+    return (first, *(i for i in others if shares[i] > _RESOLVED))
+
+
+def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> Floats:
+    """Scale the embedding for each term, so that neighbouring centres are about 1 apart.
+
+    The lengthscales are regressed from the term's correlations between nearby points, so any
+    kernel has them: `-log correlation` is about a weighted sum of the squared differences.
+    """
+    rng, x = centres.data.run.rng("lengthscales"), centres.data.first_targets.x[:_PAIRS]
+    pairs = np.stack([x, centres.data.oracle.sampler.near(x, rng)], axis=1)
+    u, z = sparse.embedding(NUMPY, pairs), sparse.coordinates(NUMPY, pairs)
+    at_centres, metrics = sparse.embedding(NUMPY, sparse.centres), []
+    for i in terms:
+        squares = _squared_correlations(sparse.terms[i], z, z)[:, 0, 1]
+        usable = (squares > 1e-6) & (squares < 1 - 1e-12)
+        design = np.diff(u[usable], axis=1)[:, 0] ** 2 / -np.log(squares[usable])[:, None]
+        sizes = np.linalg.norm(design, axis=0) + TINY
+        metric = (
+            np.sqrt(nnls(design / sizes, np.ones(len(design)))[0] / sizes)
+            if usable.any()
+            else 0 * sizes
+        )
+        spread = float(np.linalg.norm(metric * u[:, 0].std(axis=0)))
+        scaled = at_centres * metric
+        gaps = NUMPY.squared_distance(rng.permutation(scaled)[:_SAMPLE], scaled)
+        spacing = np.sqrt(np.median(np.where(gaps > 1e-12 * spread**2, gaps, np.inf).min(axis=1)))
+        metrics.append(metric / (np.clip(spacing, _LEAST_SPACING * spread, spread) or 1.0))
+    reach = np.array(metrics) * u[:, 0].std(axis=0)
+    relative = (reach / (reach.max(axis=1, keepdims=True) + TINY)).max(axis=0)
+    count = np.clip(np.count_nonzero(relative > _LEAST_COORDINATE), 1, MOST_COORDINATES)
+    return np.stack(
+        [np.diag(one)[:, np.argsort(-relative, kind="stable")[:count]] for one in metrics]
+    )
+
+
+def _radial_features(
+    sparse: SparseGP, terms: tuple[int, ...], projections: Floats, variances: Floats
+) -> RadialFeatures:
+    """Give each centre its values. `variances` are the teacher's there, as `Centres` has them.
+
+    A row's importance is the share of the variance that it removes, so a very noisy one has none.
+    """
+    z, u = sparse.scaled_centres, sparse.embedding(NUMPY, sparse.centres)
+    removed = 1 - variances[:, :1] / variances[:, 1:]
+    usual = np.median(removed)
+    importance = np.clip(removed / usual, *_IMPORTANCE) if usual > 0 else np.ones_like(removed)
+    logs = np.log(variances) - np.log(variances).mean(axis=0)
+    noisy, values = [], []
+    for i, projection in zip(terms, projections, strict=True):
+        own = sparse.terms[i].diagonal(NUMPY, z)[:, 0]
+        gaps = 1 - _squared_correlations(sparse.terms[i], z[:: 1 + len(z) // _SAMPLE], z)
+        spacing = np.median(np.where(gaps > _LEAST_NOISE, gaps, 1.0).min(axis=1))
+        dips = _NARROWEST_DIP * variances[:, 0] / sparse.std**2
+        variance = own * (1 + _SOFTNESS * spacing + _LEAST_NOISE) + dips
+        noisy.append(np.maximum(variance, _LEAST_VARIANCE * (np.median(variance) + _LEAST_NOISE)))
+        # A row far outside the bounds is near nothing, and would overflow.
+        coordinates = np.clip(u @ projection, -10 / _LEAST_SPACING, 10 / _LEAST_SPACING)
+        values.append(importance * np.column_stack([np.ones(len(z)), logs, coordinates]))
+    rounded = np.array(values, np.float32).astype(np.float64)
+    return RadialFeatures(terms, np.array(noisy), rounded, projections)
+
+
+def _squared_correlations(term: Node, a: Floats, b: Floats) -> Floats:
+    variances = term.diagonal(NUMPY, a) * term.diagonal(NUMPY, b).mT
+    return np.asarray(term.cross_covariance(NUMPY, a, b) ** 2 / (variances + TINY**2))
+
+
+def _suits_float32(sparse: SparseGP, centres: Centres) -> bool:
+    """Compare the precisions at the validation points, and at rows, where the variance is least."""
+
+    def formula(xp: Ops, x: Tensor) -> Tensor:
+        at = sparse(xp, x, inside=True)
+        return xp.concat([at.mean, xp.from_network(at.summaries)])
+
+    points = centres.data.validation.points.x
+    x = np.concatenate([points, sparse.centres[:_PAIRS]])
+    with np.errstate(all="ignore"):  # What float32 cannot hold gives an error that is not finite.
+        exact = np.concatenate([formula(NUMPY, part) for part in np.array_split(x, 16)])
+        errors = np.abs(evaluator(formula, x.shape[1])(x) - exact)
+        harmless = centres.survives_rounding(errors[: len(points), :1])
+    return harmless and bool(errors[:, 1:].max() <= _HARMLESS_ROUNDING)

@@ -1,0 +1,151 @@
+"""The neural student: a sparse GP of the teacher, and the networks that correct it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from distill import limits
+from distill.backends.ops import Floats
+from distill.data.stored import LARGEST_STORED, Arrays, Stored, prefixed
+from distill.domain.domain import Domain
+from distill.gp.prior import Prior
+from distill.nn.embedding import Embedding
+from distill.nn.radial import LEADING_VALUES, MOST_COORDINATES, MOST_TERMS, RadialFeatures
+from distill.options import Activation
+from distill.posterior.base import Posterior
+from distill.posterior.blend import Blend
+from distill.posterior.corrected import CorrectedPosterior
+from distill.posterior.correlations import Correlations
+from distill.posterior.deep_kernel import deep_kernel_prior
+from distill.posterior.kernel import KernelPosterior
+from distill.posterior.sparse import BANDS, SUMMARIES, SparseGP
+from distill.records import NonNegative, Record
+from distill.students.base import Cost, NeuralStudent, numbers_in
+from distill.students.deep_kernel import DeepKernelRecord, feature_map_arrays, read_feature_map
+from distill.students.stored_layers import (
+    LARGEST_WEIGHT,
+    layer_arrays,
+    read_layers,
+    require_embedding,
+)
+
+MOST_INDUCING_POINTS = 512
+
+
+class CorrectedRecord(Record):
+    """A corrected student's entry in the manifest. `learned` is for a teacher without a kernel."""
+
+    embedding: Embedding
+    terms: tuple[int, ...] = Field(min_length=1, max_length=MOST_TERMS)
+    depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
+    correlation_depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
+    activation: Activation
+    float32: bool
+    mean_scale: NonNegative = Field(le=LARGEST_STORED)
+    learned: DeepKernelRecord | None
+
+
+@dataclass(frozen=True, eq=False)
+class CorrectedStudent(NeuralStudent[Posterior[Any]]):
+    corrected: CorrectedPosterior
+
+    @classmethod
+    def of(
+        cls, corrected: CorrectedPosterior, prior: Prior, worst_points: Floats | None = None
+    ) -> Self:
+        """A learned kernel says nothing outside the bounds, so there the teacher's `prior` answers."""
+        posterior: Posterior[Any] = corrected
+        if corrected.sparse.feature_map:
+            fallback = KernelPosterior.of_prior(prior, corrected.sparse.centres[:1])
+            posterior = Blend(corrected, fallback, corrected.domain)
+        return cls(posterior, corrected, worst_points=worst_points)
+
+    @property
+    def cost(self) -> Cost:
+        own = self.corrected
+        numbers = numbers_in((own.sparse, own.radial, own.layers, own.correlations.layers))
+        return Cost(numbers, len(own.sparse.centres))
+
+    def to_stored(self) -> Stored:
+        own, sparse, radial = self.corrected, self.corrected.sparse, self.corrected.radial
+        learned = None
+        arrays = {
+            name: getattr(sparse, name) for name in ("centres", "weights", "basis", "variances")
+        }
+        pooled = {"variances": radial.variances, "projections": radial.projections}
+        arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
+        arrays |= layer_arrays(own.layers)
+        arrays |= prefixed("correlations", layer_arrays(own.correlations.layers))
+        if sparse.feature_map:
+            learned = DeepKernelRecord.of(sparse.embedding, sparse.feature_map, sparse.prior)
+            arrays |= prefixed("learned", feature_map_arrays(sparse.feature_map))
+        record = CorrectedRecord(
+            embedding=sparse.embedding,
+            terms=radial.terms,
+            depth=len(own.layers) - 1,
+            correlation_depth=len(own.correlations.layers) - 1,
+            activation=own.activation,
+            float32=sparse.float32,
+            mean_scale=own.mean_scale,
+            learned=learned,
+        )
+        return Stored({"corrected": record}, prefixed("corrected", arrays))
+
+    @classmethod
+    def from_stored(
+        cls, record: CorrectedRecord, prior: Prior, domain: Domain, arrays: Arrays
+    ) -> Self:
+        arrays = arrays.under("corrected")
+        sparse = _read_sparse_gp(record, prior, domain, arrays)
+        radial = _read_radial_features(record.terms, sparse, arrays.under("radial"))
+        width = SUMMARIES + radial.width + record.embedding.width
+        heads = (
+            2 if record.mean_scale else 1,
+            len(Correlations(sparse, record.terms, ()).part_of_weight),
+        )
+        layers = read_layers(width, record.depth, arrays, head=heads[0])
+        mixing = read_layers(
+            width, record.correlation_depth, arrays.under("correlations"), head=heads[1]
+        )
+        arrays.require((len(layers[-1].bias), len(mixing[-1].bias)) == heads)
+        correlations = Correlations(sparse, record.terms, mixing)
+        corrected = CorrectedPosterior(
+            sparse, radial, layers, record.activation, record.mean_scale, correlations, domain
+        )
+        return cls.of(corrected, prior)
+
+
+def _read_sparse_gp(
+    record: CorrectedRecord, prior: Prior, domain: Domain, arrays: Arrays
+) -> SparseGP:
+    require_embedding(record.embedding, domain.inputs, arrays)
+    feature_map = None
+    if learned := record.learned:
+        arrays.require(learned.embedding == record.embedding, "learned")
+        feature_map = read_feature_map(learned, arrays.under("learned"))
+        prior = deep_kernel_prior(learned.embedding.width, learned.alpha, learned.output)
+    centres, variances = (
+        arrays.points("centres", domain.inputs),
+        arrays.take("variances", None, BANDS),
+    )
+    arrays.require_at_most(len(centres), limits.SPEC_ROWS, "rows", "centres")
+    arrays.require_at_most(m := len(variances), MOST_INDUCING_POINTS, "rows", "variances")
+    arrays.require(0 < m <= len(centres) and bool((variances >= 0).all()), "variances")
+    weights, basis = arrays.take("weights", len(centres), 1), arrays.take("basis", m, m)
+    return SparseGP(
+        prior, centres, weights, basis, variances, record.embedding, feature_map, record.float32
+    )
+
+
+def _read_radial_features(
+    terms: tuple[int, ...], sparse: SparseGP, arrays: Arrays
+) -> RadialFeatures:
+    arrays.require(set(terms) <= set(range(len(sparse.prior.kernel.terms()))))
+    shape = len(terms), len(sparse.centres)
+    projections = arrays.take("projections", len(terms), sparse.embedding.width, None)
+    arrays.require((k := projections.shape[-1]) > 0, "projections")
+    arrays.require_at_most(k, MOST_COORDINATES, "columns", "projections")
+    values = arrays.take("values", *shape, LEADING_VALUES + k, largest=LARGEST_WEIGHT)
+    return RadialFeatures(terms, arrays.take("variances", *shape), values, projections)
