@@ -10,6 +10,7 @@ import numpy as np
 import distill
 from benchmarks.made_up import MADE_UP
 from benchmarks.results import Results
+from benchmarks.trajectory import track
 from distill.backends.ops import Floats
 from distill.gp.rows import Rows
 from distill.options import Options
@@ -107,15 +108,19 @@ def load(name: str, data: Path, split: int = 0) -> Problem:
         x = rng.permutation(x)
         y, bounds = np.sin(3 * x).sum(axis=1) / 2, [[0.0, 1.0]] * x.shape[1]
         return Problem(name, x[:rows], y[:rows], x[rows:], y[rows:], bounds, noise, kernel)
-    if name == "protein-9000":
-        whole = load("protein", data, split)
-        some = rng.permutation(len(whole.y))[:9_000]
+    if "-" in name:  # "protein-9000" is 9,000 random rows of protein.
+        table, count = name.split("-")
+        whole = load(table, data, split)
+        some = rng.permutation(len(whole.y))[: int(count)]
         return replace(whole, name=name, x=whole.x[some], y=whole.y[some])
     if name == "hartmann":  # As after a while of optimising: a fifth of the rows near the optimum.
         near = np.clip(_HARTMANN_OPTIMUM + 0.05 * rng.standard_normal((200, 6)), 0, 1)
         x = np.concatenate([rng.random((800, 6)), near])
         y = hartmann(x) + 0.01 * rng.standard_normal(len(x))
         return Problem(name, x[::2], y[::2], x[1::2], y[1::2], [[0, 1]] * 6)
+    if name == "track":  # The test rows are the laps that follow.
+        x, y = track(1_500, rng)
+        return Problem(name, x[:1_200], y[:1_200], x[1_200:], y[1_200:])
     if name == "branin":
         x = rng.uniform([-5, 0], [10, 15], (540, 2))
         y = branin(x)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from distill.students.radial.student import RadialStudent
 
 import distill
 from benchmarks.problems import Problem, fitted_spec, posterior
@@ -15,7 +16,6 @@ from distill.options import Effort, Features
 from distill.posterior.base import RESOLUTION
 from distill.runtime.graphs import operations_of
 from distill.students.base import Student
-from distill.students.radial.student import RadialStudent
 from distill.students.targets import Targets
 
 _UNIFORM_POINTS = 4_000

@@ -29,7 +29,7 @@ def gradient(xp: Tracer, value: Tensor) -> Tensor:
         one, factors = value.operands
         if one.width == 1:  # Multiples of one value need one reverse pass, and not d forward ones.
             return xp.columns(_reverse_mode(xp, one), [*range(d)] * p) * factors.detail.repeat(d, 1)
-    by_input = xp.concat([_forward_mode(xp, value, i) for i in range(d)])
+    by_input = xp.concat([derivative_along(xp, value, xp.x, row) for row in np.eye(d)[:, None]])
     return xp.columns(by_input, np.arange(d * p).reshape(d, p).T.ravel().tolist())
 
 
@@ -48,11 +48,14 @@ def _reverse_mode(xp: Tracer, value: Symbol) -> Tensor:
     return adjoints.get(xp.x, np.zeros((1, xp.x.width)))
 
 
-def _forward_mode(xp: Tracer, value: Symbol, index: int) -> Tensor:
-    """Return the derivatives of all columns of `value` by the input `index`, in forward mode."""
-    tangents: dict[Symbol, Tensor] = {xp.x: np.eye(xp.x.width)[[index]]}
+def derivative_along(xp: Tracer, value: Symbol, x: Symbol, direction: Tensor) -> Tensor:
+    """Return the derivatives of all columns of `value` as `x` moves along `direction`.
+
+    This is forward mode. `direction` is a constant row, or a symbol with a row for each point.
+    """
+    tangents: dict[Symbol, Tensor] = {x: direction}
     for y in topological_order([value]):
-        varying = [(i, tangents[x]) for i, x in enumerate(y.operands) if x in tangents]
+        varying = [(i, tangents[one]) for i, one in enumerate(y.operands) if one in tangents]
         if varying and y.op not in _PIECEWISE_CONSTANT:
             total = sum(_jvp(xp, y, i, tangent) for i, tangent in varying)
             if isinstance(total, Symbol) or np.any(total):

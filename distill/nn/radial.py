@@ -11,8 +11,9 @@ import numpy as np
 
 from distill.backends.ops import Floats, Ops, Tensor
 
-# Before its coordinates, a centre's values are 1, its log variance and its leave-one-out one.
-LEADING_VALUES = 3
+# Before its coordinates, a centre's values are 1 and three logarithms: of the teacher's variance
+# there, of its leave-one-out variance, and of the number of rows that crowd around it.
+LEADING_VALUES = 4
 POOLINGS = 2  # Each term is pooled with the weights q, and with q^2, which favours the nearest.
 # At most this many terms are pooled, since each costs as much again, and an offset has at most this
 # many coordinates.
@@ -23,7 +24,7 @@ _LEAST_TOTAL = 1e-6
 # The odds are at least this, since their squares would else be subnormal in float32, and slow.
 _LEAST_ODDS = 1e-15
 _LEAST_VARIANCE = 1e-9  # This share of a term's usual variance is added where it has none.
-_LEAST_SQUARE = 0.05  # An offset's square is not resolved below this, in the centres' spacings.
+_LEAST_SQUARE = 0.2  # An offset's square is not resolved below this, in the centres' spacings.
 
 
 class RadialFeatures(NamedTuple):
@@ -34,7 +35,7 @@ class RadialFeatures(NamedTuple):
         q_j = k(x, c_j)^2 / (k(x, x) variances_j - k(x, c_j)^2)
 
     which is the variance that one noisy row at c_j would explain, over what it would leave. Each
-    pooling gives the logarithm of the total weight, the weighted means of the log variances, and
+    pooling gives the logarithm of the total weight, the weighted means of the logarithms, and
     the length and the direction of the point's offset from the weighted mean centre.
 
     Attributes:

@@ -20,7 +20,6 @@ from distill.posterior.deep_kernel import FeatureMap
 BANDS = 4
 # A network is told what the variance would be if only these shares of the residual were left.
 _RESIDUAL_SHARES = (0.003, 0.03, 0.3)
-SUMMARIES = 1 + len(_RESIDUAL_SHARES) + BANDS
 TINY = 1e-30  # This is added to a variance before its logarithm or its reciprocal is taken.
 # Float32 would overflow, so a coordinate is clipped at this multiple of the centres' largest. A
 # stationary kernel has long been 0 there.
@@ -32,7 +31,7 @@ class SparseValues(NamedTuple):
 
     Attributes:
         variance: `g + r`, in units of `std^2`.
-        summaries: its logarithm, and the logarithms of parts of it over the whole, N x SUMMARIES.
+        summaries: its logarithm, and the logarithms of parts of it over the whole.
     """
 
     z: Tensor
@@ -59,6 +58,8 @@ class SparseGP:
         variances: m x BANDS. Each row has its `s` in the column of its band, and 0 elsewhere.
         feature_map: for a teacher without a kernel, the learned coordinates that `prior` reads.
         float32: whether stationary terms run in a network's precision, which was seen to suffice.
+        whiteners: for some terms of a sum, the position and the m x m whitener of that term alone.
+            What a term leaves unexplained stays, however near a row is for the other terms.
     """
 
     prior: Prior
@@ -69,6 +70,12 @@ class SparseGP:
     embedding: Embedding
     feature_map: FeatureMap | None = None
     float32: bool = False
+    whiteners: tuple[tuple[int, Floats], ...] = ()
+
+    @property
+    def summaries(self) -> int:
+        """The number of summaries of the variance at a point."""
+        return _PARTS.shape[1] + len(self.whiteners)
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         """Return the points as the kernel reads them."""
@@ -109,12 +116,20 @@ class SparseGP:
         weights = xp.constant(self.weights * np.sqrt(self._usual_variance))
         mean = self.prior.mean_at(xp, z) + self.std * xp.from_network(kernel @ weights)
 
-        phi = xp.columns(kernel, range(len(self.basis))) @ xp.constant(self.basis)
+        inducing = range(len(self.basis))
+        phi = xp.columns(kernel, inducing) @ xp.constant(self.basis)
         sums = (phi * phi) @ xp.constant(np.insert(self.variances, 0, 1.0, axis=1))
         residual = xp.maximum(prior - xp.columns(sums, [0]), VARIANCE_FLOOR * prior)
-        parts = xp.affine(xp.concat([sums, residual]), _PARTS, np.full(SUMMARIES, TINY))
-        summaries = xp.to_network(xp.log(parts)) @ xp.constant(_OVER_THE_WHOLE)
+        parts = xp.affine(xp.concat([sums, residual]), _PARTS, np.full(_PARTS.shape[1], TINY))
         variance = xp.from_network(xp.columns(parts, [0]))
+        logs = [xp.to_network(xp.log(parts))]
+        for i, whitener in self.whiteners:
+            own = xp.times_upper(xp.columns(kernels[i], inducing), xp.constant(whitener))
+            left = xp.from_network(xp.maximum(diagonals[i] - xp.sum_squares(own), 0.0))
+            logs.append(xp.to_network(xp.log(left + _RESIDUAL_SHARES[0] * variance)))
+        over_the_whole = np.eye(self.summaries)
+        over_the_whole[0, 1:] = -1
+        summaries = xp.concat(logs) @ xp.constant(over_the_whole)
         return SparseValues(z, kernels, diagonals, mean, variance, summaries)
 
     @cached_property
@@ -140,5 +155,3 @@ def _parts() -> Floats:
 
 
 _PARTS = _parts()
-_OVER_THE_WHOLE = np.eye(SUMMARIES)
-_OVER_THE_WHOLE[0, 1:] = -1

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import nnls
 
-from distill.backends.numpy_ops import NUMPY
+from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.node import Node
 from distill.nn.embedding import Embedding
@@ -32,7 +32,10 @@ _IMPORTANCE = (1e-6, 1e4)  # A row's importance is kept between these multiples 
 _LEAST_COORDINATE = 0.02
 # Centres count as at least this share of the points' spread apart, so offsets fit in float32.
 _LEAST_SPACING = 1e-3
-_HARMLESS_ROUNDING = 3e-3  # Float32 is used if it changes no log variance by more than this.
+# They also count as this many of the teacher's stds apart. Sharper offsets would only put ripples
+# into the variance's gradient.
+_DIP_IN_STDS = 8
+_HARMLESS_ROUNDING = 5e-3  # Float32 is used if it changes no log variance by more than this.
 
 
 def assemble(
@@ -45,6 +48,9 @@ def assemble(
     """Return a student on these centres, with no layers unless it takes those of `like`."""
     data, sparse = centres.data, centres.sparse_gp(chosen, size, embedding)
     terms = like.radial.terms if like else _unresolved_terms(sparse, centres)
+    if len(sparse.terms) > 1:
+        noise = _SOFTNESS * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
+        sparse = replace(sparse, whiteners=tuple((i, _whitener(sparse, i, noise)) for i in terms))
     projections = like.radial.projections if like else _projections(sparse, terms, centres)
     radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
     if not sparse.feature_map and _suits_float32(single := replace(sparse, float32=True), centres):
@@ -61,6 +67,12 @@ def assemble(
     )
 
 
+def _whitener(sparse: SparseGP, term: int, noise: Floats) -> Floats:
+    """Return the whitener of one term's kernel features, at the inducing points."""
+    z = sparse.scaled_centres[: len(sparse.basis)]
+    return whiten(lambda: sparse.terms[term].cross_covariance(NUMPY, z, z), noise)[0]
+
+
 def _unresolved_terms(sparse: SparseGP, centres: Centres) -> tuple[int, ...]:
     """Return the terms of the kernel that the inducing points explain least."""
     targets, inducing = (
@@ -69,14 +81,13 @@ def _unresolved_terms(sparse: SparseGP, centres: Centres) -> tuple[int, ...]:
     )
     z = sparse.coordinates(NUMPY, targets.x)
 
-    def unresolved(term: Node) -> float:
-        gram = term.cross_covariance(NUMPY, inducing, inducing)
-        whitener = whiten(gram.copy, np.zeros(len(gram)))[0]
+    def unresolved(i: int) -> float:
+        term, whitener = sparse.terms[i], _whitener(sparse, i, np.zeros(len(inducing)))
         explained = NUMPY.sum_squares(term.cross_covariance(NUMPY, z, inducing) @ whitener)
         residual = (term.diagonal(NUMPY, z) - explained)[:, 0]
         return float(np.mean(np.minimum(residual * sparse.std**2 / targets.variance, 1)))
 
-    shares = np.array([unresolved(term) for term in sparse.terms])
+    shares = np.array([unresolved(i) for i in range(len(sparse.terms))])
     first, *others = np.argsort(-shares, kind="stable")[:MOST_TERMS].tolist()
     return (first, *(i for i in others if shares[i] > _RESOLVED))
 
@@ -91,6 +102,7 @@ def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> 
     pairs = np.stack([x, centres.data.oracle.sampler.near(x, rng)], axis=1)
     u, z = sparse.embedding(NUMPY, pairs), sparse.coordinates(NUMPY, pairs)
     at_centres, metrics = sparse.embedding(NUMPY, sparse.centres), []
+    dip = _DIP_IN_STDS * np.sqrt(np.quantile(centres.variances[:, 0], 0.25)) / sparse.std
     for i in terms:
         squares = _squared_correlations(sparse.terms[i], z, z)[:, 0, 1]
         usable = (squares > 1e-6) & (squares < 1 - 1e-12)
@@ -105,7 +117,8 @@ def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> 
         scaled = at_centres * metric
         gaps = NUMPY.squared_distance(rng.permutation(scaled)[:_SAMPLE], scaled)
         spacing = np.sqrt(np.median(np.where(gaps > 1e-12 * spread**2, gaps, np.inf).min(axis=1)))
-        metrics.append(metric / (np.clip(spacing, _LEAST_SPACING * spread, spread) or 1.0))
+        spacing = np.clip(max(spacing, dip), _LEAST_SPACING * spread, spread)
+        metrics.append(metric / (spacing or 1.0))
     reach = np.array(metrics) * u[:, 0].std(axis=0)
     relative = (reach / (reach.max(axis=1, keepdims=True) + TINY)).max(axis=0)
     count = np.clip(np.count_nonzero(relative > _LEAST_COORDINATE), 1, MOST_COORDINATES)
@@ -120,6 +133,7 @@ def _radial_features(
     """Give each centre its values. `variances` are the teacher's there, as `Centres` has them.
 
     A row's importance is the share of the variance that it removes, so a very noisy one has none.
+    Rows that are one place for a term share their importance, since they tell little more than one.
     """
     z, u = sparse.scaled_centres, sparse.embedding(NUMPY, sparse.centres)
     removed = 1 - variances[:, :1] / variances[:, 1:]
@@ -136,7 +150,12 @@ def _radial_features(
         noisy.append(np.maximum(variance, _LEAST_VARIANCE * (np.median(variance) + _LEAST_NOISE)))
         # A row far outside the bounds is near nothing, and would overflow.
         coordinates = np.clip(u @ projection, -10 / _LEAST_SPACING, 10 / _LEAST_SPACING)
-        values.append(importance * np.column_stack([np.ones(len(z)), logs, coordinates]))
+        crowds = np.concatenate(
+            [_squared_correlations(sparse.terms[i], z[rows], z) @ importance for rows in blocks(len(z), 4 * len(z))]
+        ) + _IMPORTANCE[0]
+        crowds /= np.median(crowds)
+        columns = [np.ones(len(z)), logs, np.log(crowds), coordinates]
+        values.append(importance / crowds * np.column_stack(columns))
     rounded = np.array(values, np.float32).astype(np.float64)
     return RadialFeatures(terms, np.array(noisy), rounded, projections)
 

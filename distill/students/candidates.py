@@ -21,7 +21,7 @@ from distill.students.centres import Centres
 from distill.students.coordinates import embedding_for
 from distill.students.corrected import MOST_INDUCING_POINTS, CorrectedStudent
 from distill.students.correction import CorrectionTrainer
-from distill.students.criteria import AIM, LEAST_RATIO
+from distill.students.criteria import AIM, LEAST_RATIO, TOLERATED
 from distill.students.deep_kernel import DeepKernelStudent
 from distill.students.descent import Curve, Schedule
 from distill.students.distillation_data import DistillationData
@@ -63,7 +63,7 @@ def attempt_learned_kernel(data: DistillationData, run: Run) -> tuple[Attempt, D
         trainer.start(), schedule._replace(pruned_from=_PLATEAU * schedule.steps), run
     )
     learned, errors, worst = trainer.posterior(descent.weights), descent.errors, None
-    if errors.shortfall(run.options) <= 1:
+    if errors.shortfall(run.options) <= TOLERATED:
         worst, least = trainer.audit(learned, run)
         errors = errors._replace(least_ratio=least)
     blend = Blend(learned, fallback(data.oracle, run), data.oracle.sampler.domain)
@@ -95,19 +95,15 @@ class NetworkCandidate:
         pruned_from = math.inf if is_last else _FIRST_PRUNING
         schedule = Schedule.of(run.options.effort, warm=self.is_warm, pruned_from=pruned_from)
         weights, errors, curve = trainer.train(trainer.start(self.widths), schedule, run)
-        student, found = trainer.posterior(weights), None
-        if errors.shortfall(run.options) <= 1:
-            found = trainer.audit(student, run)
-            errors = errors._replace(least_ratio=found.least_ratio)
+        student = trainer.posterior(weights)
+        if errors.shortfall(run.options) <= TOLERATED:
+            errors = errors._replace(least_ratio=trainer.audit(student, run).least_ratio)
 
         def finish(run: Run) -> CorrectedStudent:
-            worst, least = found or trainer.audit(student, run)
-            safe = (
-                _widened(student, min(_SAFE_RATIO / least, _MOST_WIDENING))
-                if 0 < least < _SAFE_RATIO
-                else student
-            )
-            complete = trainer.with_correlations(safe, run.part(0, 1, "training its correlations"))
+            worst, least = trainer.audit(student, run)
+            factor = np.clip(_SAFE_RATIO / (least or 1.0), 1, _MOST_WIDENING)
+            run = run.part(0.0, 1.0, "training its correlations")
+            complete = trainer.with_correlations(_widened(student, factor), run)
             return CorrectedStudent.of(complete, self.data.oracle.prior, worst)
 
         return Attempt(errors.shortfall(run.options), finish, curve)

@@ -20,7 +20,7 @@ from distill.posterior.corrected import CorrectedPosterior
 from distill.posterior.correlations import Correlations
 from distill.posterior.deep_kernel import deep_kernel_prior
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.sparse import BANDS, SUMMARIES, SparseGP
+from distill.posterior.sparse import BANDS, SparseGP
 from distill.records import NonNegative, Record
 from distill.students.base import Cost, NeuralStudent, numbers_in
 from distill.students.deep_kernel import DeepKernelRecord, feature_map_arrays, read_feature_map
@@ -76,6 +76,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         }
         pooled = {"variances": radial.variances, "projections": radial.projections}
         arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
+        arrays |= prefixed("whiteners", {str(i): one for i, one in sparse.whiteners})
         arrays |= layer_arrays(own.layers)
         arrays |= prefixed("correlations", layer_arrays(own.correlations.layers))
         if sparse.feature_map:
@@ -100,7 +101,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         arrays = arrays.under("corrected")
         sparse = _read_sparse_gp(record, prior, domain, arrays)
         radial = _read_radial_features(record.terms, sparse, arrays.under("radial"))
-        width = SUMMARIES + radial.width + record.embedding.width
+        width = sparse.summaries + radial.width + record.embedding.width
         heads = (
             2 if record.mean_scale else 1,
             len(Correlations(sparse, record.terms, ()).part_of_weight),
@@ -134,15 +135,17 @@ def _read_sparse_gp(
     arrays.require_at_most(m := len(variances), MOST_INDUCING_POINTS, "rows", "variances")
     arrays.require(0 < m <= len(centres) and bool((variances >= 0).all()), "variances")
     weights, basis = arrays.take("weights", len(centres), 1), arrays.take("basis", m, m)
+    arrays.require(set(record.terms) <= set(range(count := len(prior.kernel.terms()))), "radial")
+    whiteners = tuple((i, arrays.take(f"whiteners/{i}", m, m)) for i in record.terms if count > 1)
+    arrays.require(not any(np.tril(one, -1).any() for _, one in whiteners), "whiteners")
     return SparseGP(
-        prior, centres, weights, basis, variances, record.embedding, feature_map, record.float32
+        prior, centres, weights, basis, variances, record.embedding, feature_map, record.float32, whiteners
     )
 
 
 def _read_radial_features(
     terms: tuple[int, ...], sparse: SparseGP, arrays: Arrays
 ) -> RadialFeatures:
-    arrays.require(set(terms) <= set(range(len(sparse.prior.kernel.terms()))))
     shape = len(terms), len(sparse.centres)
     projections = arrays.take("projections", len(terms), sparse.embedding.width, None)
     arrays.require((k := projections.shape[-1]) > 0, "projections")

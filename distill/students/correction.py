@@ -2,31 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
+from distill.backends.derivatives import derivative_along
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.backends.threads import limit_threads
-from distill.backends.torch_ops import GradientOps, TorchOps
+from distill.backends.torch_ops import TorchOps
 from distill.nn.layers import network
 from distill.posterior.corrected import CorrectedPosterior
-from distill.posterior.correlations import Parts
 from distill.run import Run
+from distill.runtime.runner import evaluator
 from distill.students import fkl
 from distill.students.criteria import Errors
 from distill.students.descent import Schedule, batch_of, descend
 from distill.students.distillation_data import DistillationData
-from distill.students.slopes import Sloped, step_of
+from distill.students.slopes import Sloped
 from distill.students.training import Trainer
 from distill.students.weights import Standardiser, as_layers, initial_matrices
 
-_CACHED_VALUES = (
-    2**17
-)  # Kernel values are computed in blocks of this many, which stay in the cache.
-_SAMPLE = 1_024  # This many points settle the mean and the spread of each of a network's inputs.
+_SAMPLE = 512  # This many points settle the mean and the spread of each of a network's inputs.
 _CORRELATION_WIDTHS = (48, 48)
 _GROUPS_IN_A_BATCH = 48  # A batch of this size takes about as long as the optimiser's own step.
 _CORRELATION_STEPS = 1 / 4  # The correlations need only this share of the variance's steps.
@@ -39,7 +37,8 @@ class CorrectionTrainer(Trainer):
     def __init__(self, student: CorrectedPosterior, data: DistillationData, *, warm: bool) -> None:
         super().__init__(data, TorchOps(data.run.device, torch.float32))
         self._student, self._warm = student, warm
-        sample = self._read(data.first_targets.x[:_SAMPLE])[:, 1:]
+        x, shape = data.first_targets.x[:_SAMPLE], data.validation_slopes.directions.shape[1:]
+        sample = self._read(x, np.zeros((len(x), *shape)))[:, 0, 1:]
         self._standardised = Standardiser(sample, student.sparse.embedding.width)
 
     def start(self, widths: Sequence[int]) -> list[Floats]:
@@ -58,12 +57,9 @@ class CorrectionTrainer(Trainer):
         return self.data.training_set(warm=self._warm)
 
     def examples(self, targets: Sloped) -> list[Floats]:
-        step, floor = step_of(self.data.oracle), self.data.first_targets.trainable_floor
-        moves = np.pad(step * targets.directions, ((0, 0), (1, 0), (0, 0)))
-        values = self._read(np.vstack(targets.x[:, None] + moves)).reshape(*moves.shape[:2], -1)
-        mean, inputs = values[:, 0, 0], values[:, 0, 1:]
-        tangents = (values[:, 1:, 1:] - inputs[:, None]) / step
-        variance = targets.variance + floor
+        values = self._read(targets.x, targets.directions)
+        mean, inputs, tangents = values[:, 0, 0], values[:, 0, 1:], values[:, 1:, 1:]
+        variance = targets.variance + self.data.first_targets.trainable_floor
         slopes = targets.slopes * (targets.variance / variance)[:, None]
         # The first input is the logarithm of the sparse GP's variance, which is to be corrected.
         return [
@@ -89,15 +85,12 @@ class CorrectionTrainer(Trainer):
         """Train the correlations, on the joint KL within groups of nearby points."""
         data, xp, own, rng = self.data, self.xp, student.correlations, run.rng("correlations")
 
-        def formula(xp: Ops, x: Tensor) -> list[Tensor]:
-            at, inputs = student.inputs(xp, x)
-            parts = own.parts_at(xp, at.z)
-            return [inputs, parts.z, parts.phi, parts.scales, parts.diagonals, parts.defaults]
+        def formula(xp: Ops, x: Tensor) -> Tensor:
+            return student.inputs(xp, x)[1]
 
         def examples(x: Floats) -> list[Tensor]:
-            values = _evaluate(formula, np.vstack(x), student, run)
-            inputs, *rest = (one.reshape(*x.shape[:2], -1) for one in values)
-            parts = Parts(*rest)
+            inputs = read(np.vstack(x)).reshape(*x.shape[:2], -1)
+            parts = own.parts_at(NUMPY, student.sparse.coordinates(NUMPY, x))
             columns = self._standardised(inputs), parts.defaults, parts.diagonals
             return [xp.constant(one) for one in (*columns, *own.between(NUMPY, parts, parts))]
 
@@ -118,6 +111,7 @@ class CorrectionTrainer(Trainer):
             ours = correlation([xp.constant(weight) for weight in weights], held_out)
             return Errors(correlation=data.validation.groups.error_of(xp.numpy(ours)))
 
+        read = evaluator(formula, len(student.domain.inputs))
         held_out = examples(data.validation.groups.x)
         if self._warm:
             start = self._standardised.matrices(own.layers)
@@ -126,25 +120,23 @@ class CorrectionTrainer(Trainer):
             start = initial_matrices(widths, rng)
             start[-1] *= _HEAD_SCALE
         schedule = Schedule.of(run.options.effort, share=_CORRELATION_STEPS, warm=self._warm)
-        layers = self._standardised.layers(descend(start, loss, check, schedule, xp, run).weights)
+        layers = self._standardised.layers(descend(start, loss, check, None, schedule, xp, run).weights)
         return replace(student, correlations=replace(own, layers=layers))
 
-    def _read(self, x: Floats) -> Floats:
-        """Return the sparse GP's mean at each point, and then what the layers read there."""
+    def _read(self, x: Floats, directions: Floats) -> Floats:
+        """Return the sparse GP's mean and what the layers read, then their slopes along each direction."""
+        values = self._reader(np.hstack([x, directions.reshape(len(x), -1)]))
+        return np.asarray(values.reshape(len(x), 1 + directions.shape[1], -1))
 
-        def formula(xp: Ops, points: Tensor) -> list[Tensor]:
-            at, inputs = self._student.inputs(xp, points)
-            return [xp.concat([at.mean, inputs])]
+    @cached_property
+    def _reader(self) -> Callable[[Floats], Floats]:
+        count, d = self.data.validation_slopes.directions.shape[1:]
 
-        return _evaluate(formula, x, self._student, self.data.run)[0]
+        def formula(xp: Any, given: Tensor) -> Tensor:
+            x, *directions = (xp.columns(given, range(i * d, i * d + d)) for i in range(1 + count))
+            at, inputs = self._student.inputs(xp, x)
+            inputs = xp.from_network(inputs)
+            slopes = (derivative_along(xp, inputs, x, one) for one in directions)
+            return xp.concat([part for one in (inputs, *slopes) for part in (at.mean, one)])
 
-
-@limit_threads(1)
-def _evaluate(
-    formula: Callable[[Ops, Tensor], list[Tensor]], x: Floats, student: CorrectedPosterior, run: Run
-) -> list[Floats]:
-    """Evaluate a formula in float64 and in torch, whose kernels are quicker than NumPy's."""
-    xp, size = GradientOps() if run.xp is NUMPY else run.xp, _CACHED_VALUES // student.footprint
-    parts = np.array_split(x, range(size := max(size, 64), len(x), size))
-    blocks = [[xp.numpy(one) for one in formula(xp, xp.constant(part))] for part in parts]
-    return [np.concatenate(column) for column in zip(*blocks, strict=True)]
+        return evaluator(formula, d * (1 + count))

@@ -25,6 +25,8 @@ _WARM_UP, _FULL_RATE = 30, 200
 _DECAY = 0.5  # The rate then falls as this power of the step.
 _CHECK_EVERY = 200  # This many steps take about as long as a check with its search.
 _REPORT_EVERY = 50
+# With a larger shortfall than this, errors are everywhere, and a search would be wasted.
+_WORTH_A_SEARCH = 2.5
 _AVERAGED_STEPS = 40  # The weights that are checked and kept are an average over this many steps.
 # Gradients are clipped far above their usual norm, so only a rare huge error is cut.
 _LONGEST_GRADIENT = 10.0
@@ -56,21 +58,23 @@ class Schedule(NamedTuple):
         early = min(step / _WARM_UP, 1.0, (full / step) ** _DECAY)
         return float(self.rate * early * (1 - (step - 1) / self.steps))
 
-    def is_done(self, shortfalls: dict[int, float]) -> bool:
-        """Return whether to stop, given the shortfall at each check so far.
+    def has_converged(self, shortfalls: dict[int, float]) -> bool:
+        """Return whether the aim is reached, or the student passes and did so at half the steps."""
+        step, before, now = _trend(shortfalls)
+        return now <= AIM or (step > 0 and max(before, now) <= 1)
 
-        Training stops once the aim is reached, or once it passes and also passed at half the steps.
-        It gives up if the shortfall, extrapolated to the last step, will not pass.
-        """
-        step, now = max(shortfalls.items())
-        before = shortfalls[max(at for at in shortfalls if at <= step / 2)]
-        if now <= 1:
-            return now <= AIM or (step > 0 and before <= 1)
-        if step < self.pruned_from:
-            return False
-        observed = math.log2(before / now) if 0 < before / now < math.inf else 0.0
-        power = min(max(observed, 0) + _LATE_GAIN, _STEEPEST)
-        return bool(now * (step / self.steps) ** power > 1)
+    def should_prune(self, shortfalls: dict[int, float]) -> bool:
+        """Return whether the shortfall, extrapolated to the last step, will not pass."""
+        step, before, now = _trend(shortfalls)
+        observed = math.log2(before / now) if 0 < now < before < math.inf else 0.0
+        power = min(observed + _LATE_GAIN, _STEEPEST)
+        return step >= self.pruned_from and bool(now * (step / self.steps) ** power > 1)
+
+
+def _trend(shortfalls: dict[int, float]) -> tuple[int, float, float]:
+    """Return the latest step, the shortfall at half that step, and the latest shortfall."""
+    step = max(shortfalls)
+    return step, shortfalls[max(at for at in shortfalls if at <= step / 2)], shortfalls[step]
 
 
 class Descent(NamedTuple):
@@ -84,11 +88,18 @@ def descend(
     start: Sequence[Floats],
     loss: Callable[[list[Tensor]], Tensor],
     check: Callable[[list[Floats]], Errors],
+    search: Callable[[list[Floats], bool], float] | None,
     schedule: Schedule,
     xp: TorchOps,
     run: Run,
 ) -> Descent:
-    """Minimise `loss` by SOAP, and `check` a running average of the weights, until it is done."""
+    """Minimise `loss` by SOAP, until a running average of the weights is good enough or hopeless.
+
+    Args:
+        check: measures the average errors, whose trend decides when to stop.
+        search: finds the least std ratio, thoroughly if its second argument is true. Training does
+            not stop while a search finds that too low.
+    """
     weights = [xp.constant(matrix).clone().requires_grad_() for matrix in start]
     average = [weight.detach().clone() for weight in weights]
     optimizer, shortfalls, curve, kl = None, {}, [], None
@@ -107,10 +118,14 @@ def descend(
         if is_last or step % _CHECK_EVERY == 0 or step == _CHECK_EVERY // 2:
             latest = [np.array(xp.numpy(weight)) for weight in average]
             errors = check(latest)
-            shortfalls[step], kl = errors.shortfall(run.options), errors.kl or None
-            if math.isfinite(errors.kl):
-                curve.append((step, errors.kl))
-            is_last = is_last or schedule.is_done(shortfalls)
+            shortfalls[step] = errors.shortfall(run.options)
+            if 0 < errors.kl < math.inf:
+                curve.append((step, kl := errors.kl))
+            converged = schedule.has_converged(shortfalls)
+            is_last = is_last or schedule.should_prune(shortfalls)
+            if search and (converged or (not is_last and shortfalls[step] <= _WORTH_A_SEARCH)):
+                errors = errors._replace(least_ratio=search(latest, converged))
+            is_last = is_last or (converged and errors.shortfall(run.options) <= 1)
         if step % _REPORT_EVERY == 0:
             run.report(step / schedule.steps, kl)
         if is_last:

@@ -65,7 +65,6 @@ class DistillationData:
         return Errors(
             kl=float(np.max(validation.mean_kls(mean, variance))),
             slope=self.validation_slopes.slope_error(student, self.run),
-            least_ratio=float(validation.points.std_ratio(variance).min()),
             correlation=validation.groups.correlation_error(student) if correlations else 0.0,
         )
 

@@ -20,12 +20,17 @@ _LEAST_SLOPE = 0.2
 _NUGGET = 0.05
 # The log of a ratio of variances is capped here, so that the ratio is finite in float32.
 _LARGEST_LOG_RATIO = 30.0
+# A point counts twice if its log variance is this much too low, and more beyond. An optimizer seeks
+# out overconfidence, so such points weigh more among the measurement points.
+_TOLERABLE_SHORTAGE = 0.25
 
 
 def marginal_kl(error: Tensor, log_ratio: Tensor) -> Tensor:
     """Return the loss at single points. `error` is the mean's, in the teacher's stds."""
     log_ratio = log_ratio.clamp(max=_LARGEST_LOG_RATIO)
-    return _robust((error * error + torch.expm1(log_ratio) - log_ratio) / 2)
+    kl = (error * error + torch.expm1(log_ratio) - log_ratio) / 2
+    emphasis = 1 + (log_ratio.detach().clamp(-1, 0) / _TOLERABLE_SHORTAGE).square()
+    return _robust(kl * emphasis)
 
 
 def slope_scales(slopes: Floats, usual: Floats) -> Floats:

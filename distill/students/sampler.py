@@ -20,6 +20,7 @@ GROUP_SIZE = 8
 # A step's length is log-uniform between these shares of an input's standard deviation.
 _STEP_RANGE = (0.01, 0.7)
 _SHORTEST_IN_A_GROUP = 0.03  # Closer points would make a group's covariance almost singular.
+_SHORTEST_FOR_A_TERM = 0.05  # Steps in a term's lengthscales start from this share of them.
 # Each level changes with this probability, so most points keep their row's levels.
 _LEVEL_CHANGE = 0.15
 # The differences between this many neighbours show the directions in which the data run.
@@ -60,6 +61,15 @@ class Sampler(InputGeometry):
             moved[change, i] = rng.integers(self.domain.inputs.level_counts[i], size=change.sum())
         return self.domain.project(moved)
 
+    def near_for_one_term(self, x: Floats, rng: np.random.Generator) -> Floats:
+        """Move each point by a Gaussian step in the lengthscales of one of the kernel's terms.
+
+        Such a point can be next to a row for that term, and far from all rows for another.
+        """
+        lengthscales = rng.choice(self._lengthscales_of_terms, len(x))
+        steps = np.minimum(self._steps(len(x), rng, _SHORTEST_FOR_A_TERM) * lengthscales, self.spread)
+        return self.domain.project(x + steps * rng.standard_normal(x.shape))
+
     def with_one_input_swapped(self, x: Floats, rng: np.random.Generator) -> Floats:
         """Give one input of each point a random row's value, to reach a grid's empty cells."""
         one = np.arange(x.shape[1]) == rng.integers(x.shape[1], size=(len(x), 1))
@@ -83,10 +93,11 @@ class Sampler(InputGeometry):
     def for_training(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw a shuffled mixture of all kinds of point, the training inputs included."""
         parts = [
-            rng.permutation(self.training_inputs)[: count // 12],
-            self._near_rows(count // 6, rng),
+            rng.permutation(self.training_inputs)[: count // 16],
+            self._near_rows(count // 10, rng),
+            self.near_for_one_term(self._some_inputs(count // 6, rng), rng),
             self.with_one_input_swapped(self._some_inputs(count // 12, rng), rng),
-            self.uniform(count // 6, rng),
+            self.uniform(count // 8, rng),
             self.edges(count // 10, rng),
         ]
         parts.append(self.like_data(count - sum(map(len, parts)), rng))
@@ -174,6 +185,11 @@ class Sampler(InputGeometry):
         x, where = self.training_inputs[rows[picks]], (np.arange(count), inputs[picks])
         x[where] = (1 - share) * x[where] + share * self._some_inputs(count, rng)[where]
         return self.domain.project(x)
+
+    @cached_property
+    def _lengthscales_of_terms(self) -> Floats:
+        priors = (self.prior.model_copy(update={"kernel": one}) for one in self.prior.kernel.terms())
+        return 1 / np.maximum([self.inverse_lengthscales_of(prior) for prior in priors], 1e-100)
 
     @cached_property
     def _sweeps(self) -> NDArray[np.bool_]:

@@ -19,9 +19,8 @@ from distill.teachers.gp import GPTeacher
 
 # Slopes are taken along at most this many directions at a point, whatever the number of inputs.
 _DIRECTIONS = 6
-# A difference spans this share of the bounds. The second number is for a teacher without a kernel,
-# which may compute in float32.
-_STEP, _COARSE_STEP = 1e-5, 1e-3
+# A difference spans this share of the bounds, which a teacher that computes in float32 resolves.
+_STEP = 1e-3
 _BLOCK = 128  # The kernel values of this many points stay in the processor's cache.
 # A log variance that changes by less than this across the whole bounds counts as flat.
 FLAT = 1e-2
@@ -55,7 +54,7 @@ class Differentiable(NamedTuple):
         def moments(x: Tensor) -> tuple[Tensor, Tensor]:
             here = xp.numpy(x)
             inwards = np.where(2 * here > domain.low + domain.high, -1, 1)
-            steps = (inwards * _COARSE_STEP * (domain.high - domain.low))[:, varying]
+            steps = (inwards * _STEP * (domain.high - domain.low))[:, varying]
             moves = np.pad(
                 steps[..., None] * np.eye(here.shape[1])[varying], ((0, 0), (1, 0), (0, 0))
             )
@@ -130,19 +129,14 @@ class Sloped(Targets):
         return float(np.median(np.linalg.norm(errors, axis=1) / sizes))
 
 
-def step_of(oracle: TeacherOracle) -> float:
-    """Return the multiple of a direction over which to take a difference."""
-    return _STEP if oracle.teacher.has_kernel else _COARSE_STEP
-
-
 def _directions(x: Floats, oracle: TeacherOracle, rng: np.random.Generator) -> Floats:
     """Draw directions at each point, and bend any that would leave the domain along its edge."""
-    domain, step = oracle.sampler.domain, step_of(oracle)
+    domain = oracle.sampler.domain
     varying, (n, d) = list(domain.varying), x.shape
     directions = np.zeros((n, min(len(varying), _DIRECTIONS), d))
     if varying:
         frames = np.linalg.qr(rng.standard_normal((n, len(varying), directions.shape[1]))).Q
         directions[..., varying] = frames.mT * (domain.high - domain.low)[varying]
     start = domain.project(x)[:, None]
-    ends = domain.project((start + step * directions).reshape(-1, d))
-    return np.asarray((ends.reshape(directions.shape) - start) / step)
+    ends = domain.project((start + _STEP * directions).reshape(-1, d))
+    return np.asarray((ends.reshape(directions.shape) - start) / _STEP)

@@ -30,7 +30,7 @@ _GROWTH, _SHRINKAGE = 1.5, 0.4
 
 
 class Found(NamedTuple):
-    """The worst point on each start's path, and the least std ratio among them."""
+    """The worst point on each start's path, the worst of each kind first, and the least std ratio among them."""
 
     x: Floats
     least_ratio: float
@@ -79,7 +79,10 @@ def search(
             x[active] = domain.project(x[active] + signs[active] * steps[active])
         kinds = (active[by_kl[active] == kind] for kind in (True, False))
         active = np.concatenate([_highest(heights, one, -(-len(one) // 4)) for one in kinds])
-    return Found(worst, float(np.exp(-most_shortage / 2)))
+    ranks = np.empty(len(x))
+    for kind in (by_kl, ~by_kl):
+        ranks[_highest(heights, np.flatnonzero(kind), len(x))] = np.linspace(0, 1, kind.sum())
+    return Found(worst[np.argsort(ranks, kind="stable")], float(np.exp(-most_shortage / 2)))
 
 
 def _starts(
