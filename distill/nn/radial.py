@@ -24,7 +24,8 @@ _LEAST_TOTAL = 1e-6
 # The odds are at least this, since their squares would else be subnormal in float32, and slow.
 _LEAST_ODDS = 1e-15
 _LEAST_VARIANCE = 1e-9  # This share of a term's usual variance is added where it has none.
-_LEAST_SQUARE = 0.2  # An offset's square is not resolved below this, in the centres' spacings.
+_LEAST_RISE = 3e-3  # A rise counts as at least this share of the leave-one-out variance.
+_BLUR = 0.1  # At a centre, this is added to an offset's square, in the centres' spacings.
 
 
 class RadialFeatures(NamedTuple):
@@ -41,29 +42,36 @@ class RadialFeatures(NamedTuple):
     Attributes:
         terms: the positions of the terms among the kernel's.
         variances: T x M, `k(c_j, c_j)` plus a noise that sets how sharp the centre's peak is.
+        softness: T, that noise as a share of the whole, at a usual centre.
         values: T x M x (LEADING_VALUES + k), each centre's values times its importance.
         projections: T x e x k, which map an embedded point to the k coordinates of the offsets.
+        steepest: (k + 1) x M. Each column is an affine function of the first term's coordinates. It
+            is 0 at its centre, and grows along the direction in which the variance rises fastest.
+            The last feature is the logarithm of its pooled square, since no dip is round.
     """
 
     terms: tuple[int, ...]
+    softness: Floats
     variances: Floats
     values: Floats
     projections: Floats
+    steepest: Floats
 
     @property
     def width(self) -> int:
-        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1)
+        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1) + 1
 
     def __call__(
         self, xp: Ops, u: Tensor, kernels: Sequence[Tensor], diagonals: Sequence[Tensor]
     ) -> list[Tensor]:
         """Return the features at the embedded points `u`, given every term's values there."""
         count, width = POOLINGS * len(self.terms), self.values.shape[-1]
-        pooled, least = [], _LEAST_TOTAL * np.eye(width)[0]
+        pooled, all_odds, least = [], [], _LEAST_TOTAL * np.eye(width)[0]
         for term, variances, values in zip(self.terms, self.variances, self.values, strict=True):
             usual, squares = variances.mean(), kernels[term] * kernels[term]
             whole = (diagonals[term] + _LEAST_VARIANCE * usual) * xp.constant(variances)
             odds = xp.to_network((squares + _LEAST_ODDS * usual**2) / (whole - squares))
+            all_odds.append(odds)
             pooled += [xp.affine(weights, values, least) for weights in (odds, odds * odds)]
         # All poolings go on side by side, since a graph's time for one point is mostly its steps.
         sums, places = xp.concat(pooled), np.arange(count * width).reshape(count, width)
@@ -73,8 +81,18 @@ class RadialFeatures(NamedTuple):
         pooling = np.arange(count).repeat(width - LEADING_VALUES)
         squares = (offsets * offsets) @ xp.constant(np.eye(count)[pooling])
         totals = xp.columns(sums, places[:, 0].tolist())
+        # In the middle of a gap an offset passes through 0, as it does at a centre, and the network
+        # would predict a false dip. The ratio of a term's totals tells how far off its centres are.
+        first = np.arange(count) // POOLINGS * POOLINGS
+        broad, sharp = (xp.columns(totals, (first + i).tolist()) for i in range(POOLINGS))
+        blur = broad / (broad + sharp) * xp.constant(_BLUR / self.softness.repeat(POOLINGS))
+        squares = squares + blur
+        along = xp.affine(
+            xp.columns(own, range(width - LEADING_VALUES)), self.steepest[:-1], self.steepest[-1]
+        )
+        rise = xp.sum_squares(all_odds[0] * along) / xp.columns(totals, [1]) + _LEAST_RISE
         return [
-            xp.log(xp.concat([totals, squares + _LEAST_SQUARE])),
+            xp.log(xp.concat([totals, squares, rise])),
             xp.columns(means, places[:, 1:LEADING_VALUES].ravel().tolist()),
             offsets / xp.columns(xp.sqrt(1.0 + squares), pooling.tolist()),
         ]

@@ -20,7 +20,7 @@ from distill.students.base import Student
 from distill.students.criteria import LEAST_RATIO
 from distill.students.descent import Curve
 from distill.students.oracle import TeacherOracle
-from distill.students.slopes import Sloped
+from distill.students.slopes import Sloped, answers_of
 from distill.students.worst_case import THOROUGH, search
 from distill.teachers.base import PreparedTeacher
 from distill.teachers.diagnostics import Diagnostics
@@ -67,13 +67,13 @@ def measure(
     if (
         posterior is not oracle.teacher.kernel_posterior
     ):  # The teacher itself has no errors to find.
-        worst = student.trained.worst_points
+        worst, own = student.trained.worst_points, answers_of(posterior, len(domain.inputs))
         if worst is None:
-            worst = search(posterior, oracle, targets, THOROUGH, run.rng("report's search"), run).x
+            worst = search(own, oracle, targets, THOROUGH, run.rng("report's search"), run).x
         tried = targets.join(oracle.targets(worst, run))
         tried_means, tried_variance = answers(tried.x)
         near = run.rng("report's slopes").permutation(held_out.near_data.x)[:_SLOPES]
-        slope_error = Sloped.at(near, oracle, run).slope_error(posterior, run)
+        slope_error = Sloped.at(near, oracle, run).slope_error(own)
     p01, median, p99, high = np.quantile(ratio, [0.01, 0.5, 0.99, 1]).tolist()
     low, share = float(tried.std_ratio(tried_variance).min()), float(np.mean(ratio < 0.5))
     stds = StdRatio(min=low, p01=p01, median=median, p99=p99, max=high, share_under_half=share)

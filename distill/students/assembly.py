@@ -9,13 +9,14 @@ from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.node import Node
 from distill.nn.embedding import Embedding
-from distill.nn.radial import MOST_COORDINATES, MOST_TERMS, RadialFeatures
+from distill.nn.radial import LEADING_VALUES, MOST_COORDINATES, MOST_TERMS, RadialFeatures
 from distill.posterior.corrected import CorrectedPosterior
 from distill.posterior.correlations import Correlations
 from distill.posterior.sparse import TINY, SparseGP
 from distill.posterior.whitening import whiten
 from distill.runtime.runner import evaluator
 from distill.students.centres import Centres, Positions
+from distill.students.distillation_data import DistillationData
 
 _SAMPLE = 256  # This many points settle a median well enough.
 _PAIRS = 1_024  # A term's lengthscales are measured on this many pairs of nearby points.
@@ -24,7 +25,8 @@ _PAIRS = 1_024  # A term's lengthscales are measured on this many pairs of nearb
 _RESOLVED = 0.02
 # A centre's noise is the first share of what its nearest neighbour leaves unexplained, plus the
 # second multiple of the teacher's variance there, since no dip is narrower than a few of its stds.
-_SOFTNESS, _NARROWEST_DIP = 0.1, 4.0
+_SOFTNESS, _NARROWEST_DIP = 0.15, 4.0
+_NOISE_OF_A_TERM = 0.1  # A term's own whitener has this share of the teacher's variance as noise.
 _LEAST_NOISE = 1e-8  # With this share of the variance as noise, the squared odds fit in float32.
 _LEAST_VARIANCE = 1e-3  # A centre where a term vanishes counts as having this share of the usual.
 _IMPORTANCE = (1e-6, 1e4)  # A row's importance is kept between these multiples of the median.
@@ -35,7 +37,13 @@ _LEAST_SPACING = 1e-3
 # They also count as this many of the teacher's stds apart. Sharper offsets would only put ripples
 # into the variance's gradient.
 _DIP_IN_STDS = 8
-_HARMLESS_ROUNDING = 5e-3  # Float32 is used if it changes no log variance by more than this.
+# The shapes of dips take at most this many queries of the teacher. A row gets one if the variance
+# would be this many times larger without it, from points this many spacings away.
+_DIP_QUERIES, _DEEP, _DIP_STEP = 12_000, 2.0, 0.2
+_STEEPEST = 30.0  # No std rises by more than this many leave-one-out ones in one spacing.
+# Float32 is used from this many centres on, if it changes the logarithms of the variance and of its
+# parts by no more than these amounts, as a root mean square and at worst.
+_FEWEST_FOR_FLOAT32, _USUAL_ROUNDING, _WORST_ROUNDING = 256, 2e-3, 3e-2
 
 
 def assemble(
@@ -49,11 +57,16 @@ def assemble(
     data, sparse = centres.data, centres.sparse_gp(chosen, size, embedding)
     terms = like.radial.terms if like else _unresolved_terms(sparse, centres)
     if len(sparse.terms) > 1:
-        noise = _SOFTNESS * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
+        noise = _NOISE_OF_A_TERM * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
         sparse = replace(sparse, whiteners=tuple((i, _whitener(sparse, i, noise)) for i in terms))
     projections = like.radial.projections if like else _projections(sparse, terms, centres)
-    radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
-    if not sparse.feature_map and _suits_float32(single := replace(sparse, float32=True), centres):
+    radial = _radial_features(sparse, terms, projections, centres.variances[chosen], centres.data)
+    single = replace(sparse, float32=True)
+    if (
+        len(chosen) >= _FEWEST_FOR_FLOAT32
+        and not sparse.feature_map
+        and _suits_float32(single, centres)
+    ):
         sparse = single
     usual_std = np.exp(np.log(data.first_targets.variance).mean() / 2)
     return CorrectedPosterior(
@@ -128,7 +141,11 @@ def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> 
 
 
 def _radial_features(
-    sparse: SparseGP, terms: tuple[int, ...], projections: Floats, variances: Floats
+    sparse: SparseGP,
+    terms: tuple[int, ...],
+    projections: Floats,
+    variances: Floats,
+    data: DistillationData,
 ) -> RadialFeatures:
     """Give each centre its values. `variances` are the teacher's there, as `Centres` has them.
 
@@ -140,7 +157,7 @@ def _radial_features(
     usual = np.median(removed)
     importance = np.clip(removed / usual, *_IMPORTANCE) if usual > 0 else np.ones_like(removed)
     logs = np.log(variances) - np.log(variances).mean(axis=0)
-    noisy, values = [], []
+    noisy, softness, values = [], [], []
     for i, projection in zip(terms, projections, strict=True):
         own = sparse.terms[i].diagonal(NUMPY, z)[:, 0]
         gaps = 1 - _squared_correlations(sparse.terms[i], z[:: 1 + len(z) // _SAMPLE], z)
@@ -148,16 +165,65 @@ def _radial_features(
         dips = _NARROWEST_DIP * variances[:, 0] / sparse.std**2
         variance = own * (1 + _SOFTNESS * spacing + _LEAST_NOISE) + dips
         noisy.append(np.maximum(variance, _LEAST_VARIANCE * (np.median(variance) + _LEAST_NOISE)))
+        softness.append(np.median(1 - own / noisy[-1]))
         # A row far outside the bounds is near nothing, and would overflow.
         coordinates = np.clip(u @ projection, -10 / _LEAST_SPACING, 10 / _LEAST_SPACING)
-        crowds = np.concatenate(
-            [_squared_correlations(sparse.terms[i], z[rows], z) @ importance for rows in blocks(len(z), 4 * len(z))]
-        ) + _IMPORTANCE[0]
+        crowds = (
+            np.concatenate(
+                [
+                    _squared_correlations(sparse.terms[i], z[rows], z) @ importance
+                    for rows in blocks(len(z), 4 * len(z))
+                ]
+            )
+            + _IMPORTANCE[0]
+        )
         crowds /= np.median(crowds)
         columns = [np.ones(len(z)), logs, np.log(crowds), coordinates]
         values.append(importance / crowds * np.column_stack(columns))
+    (weights, coordinates), axes = (
+        np.split(values[0], [LEADING_VALUES], axis=1),
+        _steepest(sparse, projections[0], variances, data),
+    )
+    root = np.sqrt(weights[:, :1])
+    steepest = np.vstack([(root * axes).T, -(axes * coordinates / root).sum(axis=1)])
     rounded = np.array(values, np.float32).astype(np.float64)
-    return RadialFeatures(terms, np.array(noisy), rounded, projections)
+    return RadialFeatures(
+        terms, np.array(softness), np.array(noisy), rounded, projections, steepest
+    )
+
+
+def _steepest(
+    sparse: SparseGP, projection: Floats, variances: Floats, data: DistillationData
+) -> Floats:
+    """Return the direction in which the variance rises fastest from each centre, M x k.
+
+    It is the first principal axis of the posterior of the gradient there, in the coordinates of the
+    offsets, with the length of its std over the leave-one-out one. Only deep dips get one.
+    """
+    domain, depths = data.oracle.sampler.domain, variances[:, 1] / variances[:, 0]
+    d = len(domain.inputs)
+    metric = np.linalg.norm(projection[:d], axis=1) * sparse.embedding.factor
+    moved, result = np.flatnonzero(metric), np.zeros((len(depths), projection.shape[1]))
+    deepest = np.argsort(-depths, kind="stable")[
+        : data.oracle.affordable(_DIP_QUERIES) // (1 + len(moved))
+    ]
+    # A teacher that cannot leave a row out gives every dip a depth of 1.
+    deep = deepest[(depths[deepest] > _DEEP) | (depths[deepest] == 1)]
+    if len(deep) and len(moved):
+        x = sparse.centres[deep, None]
+        steps = np.minimum(_DIP_STEP / metric[moved], data.oracle.sampler.spread[moved])[:, None]
+        inwards = np.where(2 * x > domain.low + domain.high, -1, 1)
+        beside = domain.project(np.vstack(x + inwards * steps * np.eye(d)[moved]))
+        groups = np.concatenate([x, beside.reshape(len(deep), -1, d)], axis=1)
+        differences = np.insert(np.eye(len(moved)), 0, -1, axis=1)
+        to_gradient = (
+            np.linalg.pinv(differences @ sparse.embedding(NUMPY, groups) @ projection, 1e-3)
+            @ differences
+        )
+        covariance = data.oracle.groups(groups, data.run, training=True).covariance
+        values, vectors = np.linalg.eigh(to_gradient @ covariance @ to_gradient.mT)
+        result[deep] = vectors[..., -1] * np.sqrt(values[:, -1:].clip(0) / variances[deep, 1:])
+    return result.clip(-_STEEPEST, _STEEPEST)
 
 
 def _squared_correlations(term: Node, a: Floats, b: Floats) -> Floats:
@@ -178,4 +244,5 @@ def _suits_float32(sparse: SparseGP, centres: Centres) -> bool:
         exact = np.concatenate([formula(NUMPY, part) for part in np.array_split(x, 16)])
         errors = np.abs(evaluator(formula, x.shape[1])(x) - exact)
         harmless = centres.survives_rounding(errors[: len(points), :1])
-    return harmless and bool(errors[:, 1:].max() <= _HARMLESS_ROUNDING)
+    logs = errors[:, 1:]
+    return harmless and np.mean(logs**2) <= _USUAL_ROUNDING**2 and logs.max() <= _WORST_ROUNDING

@@ -31,7 +31,7 @@ from distill.students.projection import fallback
 
 # Each size has this many inducing points, and this width and depth. Only the first may have fewer
 # centres than rows.
-_SIZES = ((64, 48, 2), (128, 48, 2), (256, 64, 3), (MOST_INDUCING_POINTS, 128, 3))
+_SIZES = ((64, 64, 2), (128, 64, 3), (256, 96, 3), (MOST_INDUCING_POINTS, 128, 3))
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 # A learned kernel gets this multiple of the steps, and may rest on a plateau for the second share.
 _KERNEL_STEPS, _PLATEAU = 2, 1 / 4
@@ -64,7 +64,7 @@ def attempt_learned_kernel(data: DistillationData, run: Run) -> tuple[Attempt, D
     )
     learned, errors, worst = trainer.posterior(descent.weights), descent.errors, None
     if errors.shortfall(run.options) <= TOLERATED:
-        worst, least = trainer.audit(learned, run)
+        worst, least = trainer.audit()
         errors = errors._replace(least_ratio=least)
     blend = Blend(learned, fallback(data.oracle, run), data.oracle.sampler.domain)
     student = DeepKernelStudent(blend, worst_points=worst)
@@ -97,10 +97,10 @@ class NetworkCandidate:
         weights, errors, curve = trainer.train(trainer.start(self.widths), schedule, run)
         student = trainer.posterior(weights)
         if errors.shortfall(run.options) <= TOLERATED:
-            errors = errors._replace(least_ratio=trainer.audit(student, run).least_ratio)
+            errors = errors._replace(least_ratio=trainer.audit().least_ratio)
 
         def finish(run: Run) -> CorrectedStudent:
-            worst, least = trainer.audit(student, run)
+            worst, least = trainer.audit()
             factor = np.clip(_SAFE_RATIO / (least or 1.0), 1, _MOST_WIDENING)
             run = run.part(0.0, 1.0, "training its correlations")
             complete = trainer.with_correlations(_widened(student, factor), run)

@@ -74,7 +74,10 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         arrays = {
             name: getattr(sparse, name) for name in ("centres", "weights", "basis", "variances")
         }
-        pooled = {"variances": radial.variances, "projections": radial.projections}
+        pooled = {
+            name: getattr(radial, name)
+            for name in ("softness", "variances", "projections", "steepest")
+        }
         arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
         arrays |= prefixed("whiteners", {str(i): one for i, one in sparse.whiteners})
         arrays |= layer_arrays(own.layers)
@@ -139,7 +142,15 @@ def _read_sparse_gp(
     whiteners = tuple((i, arrays.take(f"whiteners/{i}", m, m)) for i in record.terms if count > 1)
     arrays.require(not any(np.tril(one, -1).any() for _, one in whiteners), "whiteners")
     return SparseGP(
-        prior, centres, weights, basis, variances, record.embedding, feature_map, record.float32, whiteners
+        prior,
+        centres,
+        weights,
+        basis,
+        variances,
+        record.embedding,
+        feature_map,
+        record.float32,
+        whiteners,
     )
 
 
@@ -151,4 +162,9 @@ def _read_radial_features(
     arrays.require((k := projections.shape[-1]) > 0, "projections")
     arrays.require_at_most(k, MOST_COORDINATES, "columns", "projections")
     values = arrays.take("values", *shape, LEADING_VALUES + k, largest=LARGEST_WEIGHT)
-    return RadialFeatures(terms, arrays.take("variances", *shape), values, projections)
+    softness = arrays.take("softness", len(terms))
+    arrays.require(bool((softness > 0).all()), "softness")
+    steepest = arrays.take("steepest", k + 1, shape[1], largest=LARGEST_WEIGHT)
+    return RadialFeatures(
+        terms, softness, arrays.take("variances", *shape), values, projections, steepest
+    )

@@ -27,7 +27,7 @@ from distill.students.weights import Standardiser, as_layers, initial_matrices
 _SAMPLE = 512  # This many points settle the mean and the spread of each of a network's inputs.
 _CORRELATION_WIDTHS = (48, 48)
 _GROUPS_IN_A_BATCH = 48  # A batch of this size takes about as long as the optimiser's own step.
-_CORRELATION_STEPS = 1 / 4  # The correlations need only this share of the variance's steps.
+_CORRELATION_STEPS = 1 / 6  # The correlations need only this share of the variance's steps.
 _HEAD_SCALE = 0.05  # Their head starts this small, so they start as the sparse GP's own.
 
 
@@ -120,7 +120,9 @@ class CorrectionTrainer(Trainer):
             start = initial_matrices(widths, rng)
             start[-1] *= _HEAD_SCALE
         schedule = Schedule.of(run.options.effort, share=_CORRELATION_STEPS, warm=self._warm)
-        layers = self._standardised.layers(descend(start, loss, check, None, schedule, xp, run).weights)
+        layers = self._standardised.layers(
+            descend(start, loss, check, None, schedule, xp, run).weights
+        )
         return replace(student, correlations=replace(own, layers=layers))
 
     def _read(self, x: Floats, directions: Floats) -> Floats:

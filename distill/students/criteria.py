@@ -15,7 +15,7 @@ MOST_SLOPE_ERROR = 0.3
 AIM, TOLERATED = 0.7, 1.1
 
 # These are the errors that each make a shortfall of 1. The first is a share of the target KL.
-_KL, _SLOPE, _RATIO, _CORRELATION = 0.45, 0.27, 0.73, 0.04
+_KL, _SLOPE, _RATIO, _CORRELATION = 0.45, 0.25, 0.74, 0.04
 _USUAL_TARGET: float = Options.model_fields["target_kl"].default
 
 

@@ -88,7 +88,7 @@ def descend(
     start: Sequence[Floats],
     loss: Callable[[list[Tensor]], Tensor],
     check: Callable[[list[Floats]], Errors],
-    search: Callable[[list[Floats], bool], float] | None,
+    search: Callable[[bool], float] | None,
     schedule: Schedule,
     xp: TorchOps,
     run: Run,
@@ -97,8 +97,8 @@ def descend(
 
     Args:
         check: measures the average errors, whose trend decides when to stop.
-        search: finds the least std ratio, thoroughly if its second argument is true. Training does
-            not stop while a search finds that too low.
+        search: finds the least std ratio of the weights just checked, thoroughly if its argument
+            is true. Training does not stop while a search finds that too low.
     """
     weights = [xp.constant(matrix).clone().requires_grad_() for matrix in start]
     average = [weight.detach().clone() for weight in weights]
@@ -124,7 +124,7 @@ def descend(
             converged = schedule.has_converged(shortfalls)
             is_last = is_last or schedule.should_prune(shortfalls)
             if search and (converged or (not is_last and shortfalls[step] <= _WORTH_A_SEARCH)):
-                errors = errors._replace(least_ratio=search(latest, converged))
+                errors = errors._replace(least_ratio=search(converged))
             is_last = is_last or (converged and errors.shortfall(run.options) <= 1)
         if step % _REPORT_EVERY == 0:
             run.report(step / schedule.steps, kl)

@@ -12,7 +12,7 @@ from distill.posterior.base import Posterior
 from distill.run import Run
 from distill.students.criteria import Errors
 from distill.students.oracle import TeacherOracle
-from distill.students.slopes import Sloped
+from distill.students.slopes import Answers, Sloped, answers_of
 from distill.students.targets import Groups, Targets, ValidationSet
 
 _FIRST_POINTS = 6_144  # This is six points for each feature of the largest kernel student.
@@ -58,13 +58,16 @@ class DistillationData:
         x = self.run.rng("validation slopes").permutation(self.validation.near_data.x)
         return Sloped.at(x[:_VALIDATION_SLOPES], self.oracle, self.run)
 
-    def errors_of(self, student: Posterior[Any], *, correlations: bool) -> Errors:
-        """Measure a student on the validation set."""
+    def errors_of(
+        self, student: Posterior[Any], *, correlations: bool, answers: Answers | None = None
+    ) -> Errors:
+        """Measure a student on the validation set. Pass its `answers` if they are compiled."""
         validation = self.validation
-        mean, variance = student.moments(validation.points.x)
+        answers = answers or answers_of(student, validation.points.x.shape[1])
+        mean, variance = answers(validation.points.x)[..., 0].T
         return Errors(
             kl=float(np.max(validation.mean_kls(mean, variance))),
-            slope=self.validation_slopes.slope_error(student, self.run),
+            slope=self.validation_slopes.slope_error(answers),
             correlation=validation.groups.correlation_error(student) if correlations else 0.0,
         )
 

@@ -31,6 +31,7 @@ _CELLS_TRIED = 8
 _LEAST_SWEPT = 0.25
 # At most this share of the points lies on sweeps, since the next row may also start a new one.
 _MOST_SWEPT = 0.8
+_MOST_IN_A_RING = 32  # A point amid rows is a mean of some of this many nearest ones.
 _MOST_ROWS = 4_096  # Neighbours are sought among this many rows, which bounds the time.
 
 
@@ -67,8 +68,30 @@ class Sampler(InputGeometry):
         Such a point can be next to a row for that term, and far from all rows for another.
         """
         lengthscales = rng.choice(self._lengthscales_of_terms, len(x))
-        steps = np.minimum(self._steps(len(x), rng, _SHORTEST_FOR_A_TERM) * lengthscales, self.spread)
+        steps = np.minimum(
+            self._steps(len(x), rng, _SHORTEST_FOR_A_TERM) * lengthscales, self.spread
+        )
         return self.domain.project(x + steps * rng.standard_normal(x.shape))
+
+    def amid_rows(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw weighted means of rows that are near each other for one of the kernel's terms.
+
+        Rows on all sides of a point do not always pin it down, and other draws seldom land there.
+        """
+        rows, parts = self._neighbourhoods[0], []
+        terms = self._lengthscales_of_terms
+        for own, x in zip(
+            terms, np.array_split(self._near_rows(count, rng), len(terms)), strict=True
+        ):
+            for block in blocks(len(x), len(rows)):
+                squares = NUMPY.squared_distance(x[block] / own, rows / own)
+                k = min(_MOST_IN_A_RING, len(rows))
+                nearest = rows[np.argpartition(squares, k - 1, axis=1)[:, :k]]
+                # Most of each point's weight falls on about three rows.
+                weights = rng.dirichlet(np.full(k, 3 / k), len(nearest))
+                mean = np.einsum("nk,nkd->nd", weights, nearest)
+                parts.append(np.where(self.spread > 0, mean, x[block]))
+        return self.domain.project(np.concatenate([rows[:0], *parts]))
 
     def with_one_input_swapped(self, x: Floats, rng: np.random.Generator) -> Floats:
         """Give one input of each point a random row's value, to reach a grid's empty cells."""
@@ -94,9 +117,10 @@ class Sampler(InputGeometry):
         """Draw a shuffled mixture of all kinds of point, the training inputs included."""
         parts = [
             rng.permutation(self.training_inputs)[: count // 16],
-            self._near_rows(count // 10, rng),
+            self._near_rows(count // 12, rng),
             self.near_for_one_term(self._some_inputs(count // 6, rng), rng),
-            self.with_one_input_swapped(self._some_inputs(count // 12, rng), rng),
+            self.with_one_input_swapped(self._some_inputs(count // 16, rng), rng),
+            self.amid_rows(count // 12, rng),
             self.uniform(count // 8, rng),
             self.edges(count // 10, rng),
         ]
@@ -188,7 +212,9 @@ class Sampler(InputGeometry):
 
     @cached_property
     def _lengthscales_of_terms(self) -> Floats:
-        priors = (self.prior.model_copy(update={"kernel": one}) for one in self.prior.kernel.terms())
+        priors = (
+            self.prior.model_copy(update={"kernel": one}) for one in self.prior.kernel.terms()
+        )
         return 1 / np.maximum([self.inverse_lengthscales_of(prior) for prior in priors], 1e-100)
 
     @cached_property

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 
-from distill.backends.numpy_ops import NUMPY, NumpyOps
+from distill.backends import derivatives
+from distill.backends.numpy_ops import NumpyOps
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.threads import limit_threads
 from distill.backends.torch_ops import GradientOps
 from distill.posterior.base import Posterior
 from distill.run import Run
+from distill.runtime.runner import evaluator
 from distill.students.oracle import TeacherOracle
 from distill.students.targets import Targets
 from distill.teachers.gp import GPTeacher
@@ -25,58 +28,63 @@ _BLOCK = 128  # The kernel values of this many points stay in the processor's ca
 # A log variance that changes by less than this across the whole bounds counts as flat.
 FLAT = 1e-2
 
+# This maps N x d points to N x 2 x (1 + d): the mean and the variance, each with its gradient.
+Answers: TypeAlias = Callable[[Floats], Floats]
+# This maps a tensor of N x d points to N means and N variances, which autograd can follow.
+Moments: TypeAlias = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-class Differentiable(NamedTuple):
-    """A posterior as a function from N x d tensors of `xp` to N means and N variances."""
 
-    moments: Callable[[Tensor], tuple[Tensor, Tensor]]
-    xp: Ops
+def answers_of(student: Posterior[Any], d: int) -> Answers:
+    """Compile a student for points inside the bounds, in the precision in which it is served."""
 
-    @classmethod
-    def of(cls, posterior: Posterior[Any], run: Run, products: Ops = NUMPY) -> Self:
-        on_cpu = isinstance(products, NumpyOps) and run.xp is NUMPY
-        xp = GradientOps(products) if on_cpu else run.xp  # type: ignore[arg-type]
+    def formula(xp: Any, x: Tensor) -> Tensor:
+        at, scale = student.marginals(xp, x, inside=True), student.output_scale
+        pairs = ((at.mean, scale), (at.variance, scale**2))
+        return xp.concat(
+            [part for one, s in pairs for part in (one, derivatives.gradient(xp, one / s) * s)]
+        )
+
+    evaluate = evaluator(formula, d)
+    return lambda x: evaluate(x).reshape(len(x), 2, -1)
+
+
+def tangent(answers: Answers, xp: Ops) -> Moments:
+    """Return a function that has the values and the first derivatives of `answers`."""
+
+    def moments(x: Tensor) -> tuple[Tensor, Tensor]:
+        known = xp.constant(answers(xp.numpy(x)))
+        both = known[..., 0] + (known[..., 1:] * (x - x.detach())[:, None]).sum(2)
+        return both[:, 0], both[:, 1]
+
+    return moments
+
+
+def differentiable_teacher(
+    oracle: TeacherOracle, run: Run, *, training: bool
+) -> tuple[Moments, Ops]:
+    """Return the teacher's moments, and the operations whose tensors they take."""
+    teacher, domain, ops = oracle.teacher, oracle.sampler.domain, oracle.ops(run, training)
+    xp = GradientOps(ops) if isinstance(ops, NumpyOps) else ops
+    if isinstance(teacher, GPTeacher):
 
         def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-            at = posterior.marginals(xp, x, inside=True)
+            at = teacher.posterior.marginals(xp, x)
             return at.mean[:, 0], at.variance[:, 0]
 
-        return cls(moments, xp)
+        return moments, xp
 
-    @classmethod
-    def of_teacher(cls, oracle: TeacherOracle, run: Run, *, training: bool) -> Self:
-        """A teacher without a formula is replaced by its tangent, from a difference in each input."""
-        teacher, domain = oracle.teacher, oracle.sampler.domain
-        if isinstance(teacher, GPTeacher):
-            return cls.of(teacher.posterior, run, oracle.ops(run, training))
-        xp, varying = GradientOps() if run.xp is NUMPY else run.xp, list(domain.varying)
+    def by_differences(x: Floats) -> Floats:
+        varying, inwards = list(domain.varying), np.where(2 * x > domain.low + domain.high, -1, 1)
+        steps = (inwards * _STEP * (domain.high - domain.low))[:, None]
+        moves = np.pad((steps * np.eye(x.shape[1]))[:, varying], ((0, 0), (1, 0), (0, 0)))
+        values = np.stack(
+            [one.reshape(len(x), -1) for one in teacher.moments(np.vstack(x[:, None] + moves))], 1
+        )
+        slopes = np.zeros((len(x), 2, x.shape[1]))
+        slopes[..., varying] = (values[..., 1:] - values[..., :1]) / steps[..., varying]
+        return np.concatenate([values[..., :1], slopes], axis=2)
 
-        def moments(x: Tensor) -> tuple[Tensor, Tensor]:
-            here = xp.numpy(x)
-            inwards = np.where(2 * here > domain.low + domain.high, -1, 1)
-            steps = (inwards * _STEP * (domain.high - domain.low))[:, varying]
-            moves = np.pad(
-                steps[..., None] * np.eye(here.shape[1])[varying], ((0, 0), (1, 0), (0, 0))
-            )
-            answers = teacher.moments(np.vstack(here[:, None] + moves))
-            mean, variance = (xp.constant(one.reshape(len(here), -1)) for one in answers)
-            shares = (x - x.detach())[:, varying] / xp.constant(steps)
-            return (
-                mean[:, 0] + (shares * (mean[:, 1:] - mean[:, :1])).sum(1),
-                variance[:, 0] + (shares * (variance[:, 1:] - variance[:, :1])).sum(1),
-            )
-
-        return cls(moments, xp)
-
-    def with_gradient(self, x: Floats) -> list[Floats]:
-        """Return the variance's gradient at `x`, then the mean and the variance."""
-
-        def function(points: Tensor, rows: slice) -> tuple[Tensor, ...]:
-            mean, variance = self.moments(points)
-            return variance, mean
-
-        gradient, variance, mean = gradients(function, x, self.xp)
-        return [gradient, mean, variance]
+    return tangent(by_differences, xp), xp
 
 
 @limit_threads(1)  # Torch's threads would spin against those of the triangular products.
@@ -113,16 +121,18 @@ class Sloped(Targets):
     @classmethod
     def at(cls, x: Floats, oracle: TeacherOracle, run: Run, *, training: bool = False) -> Self:
         """Query the teacher. For `training`, stop when `max_seconds` runs out."""
-        teacher = Differentiable.of_teacher(oracle, run, training=training)
-        gradient, mean, variance = oracle.in_pieces(teacher.with_gradient, x, run, training)
+        moments, xp = differentiable_teacher(oracle, run, training=training)
+        query = partial(gradients, lambda points, _: moments(points)[::-1], xp=xp)
+        gradient, variance, mean = oracle.in_pieces(query, x, run, training)
         own = oracle.checked(x[: len(mean)], mean, variance)
         directions = _directions(own.x, oracle, run.rng("directions"))
         slopes = np.einsum("nkd,nd->nk", directions, gradient) / own.variance[:, None]
         return cls(own.x, own.mean, own.variance, own.floor, directions, slopes)
 
-    def slope_error(self, student: Posterior[Any], run: Run) -> float:
+    def slope_error(self, student: Answers) -> float:
         """Return the median relative error of the gradient of the student's std."""
-        gradient, _, variance = Differentiable.of(student, run).with_gradient(self.x)
+        answers = student(self.x)
+        variance, gradient = answers[:, 1, 0], answers[:, 1, 1:]
         stds = np.sqrt(variance + self.floor) * np.sqrt(self.variance)
         errors = np.einsum("nkd,nd->nk", self.directions, gradient) / stds[:, None] - self.slopes
         sizes = np.maximum(np.linalg.norm(self.slopes, axis=1), FLAT)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from distill.students import worst_case
 from distill.students.criteria import Errors
 from distill.students.descent import Descent, Schedule, batch_of, descend
 from distill.students.distillation_data import DistillationData
-from distill.students.slopes import Sloped
+from distill.students.slopes import Answers, Sloped, answers_of
 from distill.students.targets import Targets
 
 # A batch has this many points, of which the second number come from the latest search, and as many
@@ -25,8 +26,12 @@ from distill.students.targets import Targets
 _BATCH, _HARD_IN_A_BATCH = 256, 32
 # This share of a search's points is trained on, each with this many points beside it, so that the
 # network mends more than the very points.
-_SHARE_KEPT, _BESIDE = 1 / 3, 4
-_KNOWN_POINTS = 1_024  # A search during training picks its starts among this many points.
+_SHARE_KEPT, _BESIDE = 1 / 2, 3
+# A search picks its starts among this many known points, and a thorough one among as many new ones
+# as the second number too.
+_KNOWN_POINTS, _NEW_POINTS = 1_024, 3_072
+# A std ratio under the second number counts as overconfident, and as no lower than the first.
+_OVERCONFIDENT = (0.7, 0.8)
 
 
 class Trainer(ABC):
@@ -37,6 +42,7 @@ class Trainer(ABC):
     """
 
     sets_correlations = False
+    _answers: Answers  # These are of the student that was checked last.
 
     def __init__(self, data: DistillationData, xp: TorchOps) -> None:
         self.data, self.xp = data, xp
@@ -62,42 +68,51 @@ class Trainer(ABC):
         """Return the fKL on a batch of `examples`."""
 
     def train(self, start: Sequence[Floats], schedule: Schedule, run: Run) -> Descent:
-        def check(weights: list[Floats]) -> Errors:
-            self._audited = None
-            return self.data.errors_of(self.posterior(weights), correlations=self.sets_correlations)
+        return descend(start, self._loss, self._check, self._search, schedule, self.xp, run)
 
-        def search(weights: list[Floats], thorough: bool) -> float:
-            student = self.posterior(weights)
-            if thorough:
-                return self.audit(student, run).least_ratio
-            known = self.data.first_targets
-            known = known[self._rng.integers(len(known), size=_KNOWN_POINTS)]
-            return self._search(student, known, worst_case.QUICK, run).least_ratio
-
-        return descend(start, self._loss, check, search, schedule, self.xp, run)
-
-    def audit(self, student: Posterior[Any], run: Run) -> worst_case.Found:
-        """Return a thorough search of `student`, which must have the weights that were checked last."""
-        known = self.data.first_targets
-        self._audited = self._audited or self._search(student, known, worst_case.THOROUGH, run)
+    def audit(self) -> worst_case.Found:
+        """Return a thorough search of the student that was checked last."""
+        if self._audited is None:
+            self._search(thorough=True)
+        assert self._audited
         return self._audited
 
-    def _search(
-        self, student: Posterior[Any], known: Targets, budget: worst_case.Budget, run: Run
-    ) -> worst_case.Found:
-        oracle, floor = self.data.oracle, self.data.first_targets.trainable_floor
+    def _check(self, weights: list[Floats]) -> Errors:
+        student, d = self.posterior(weights), len(self.data.oracle.sampler.spread)
+        self._answers, self._audited = answers_of(student, d), None
+        return self.data.errors_of(
+            student, correlations=self.sets_correlations, answers=self._answers
+        )
+
+    def _search(self, thorough: bool) -> float:
+        data, rng, first = self.data, self._rng, self.data.first_targets
+        known = first[rng.integers(len(first), size=_KNOWN_POINTS)]
+        if thorough:  # The worst of the first points have been mended, so new ones are needed.
+            x = data.oracle.sampler.for_training(data.oracle.affordable(_NEW_POINTS), rng)
+            known = known.join(data.oracle.targets(x, data.run, training=True))
         known = known.join(self._hard) if self._hard else known
-        self._unlearned = worst_case.search(student, oracle, known, budget, self._rng, run, floor)
-        return self._unlearned
+        budget = worst_case.THOROUGH if thorough else worst_case.QUICK
+        self._unlearned = worst_case.search(
+            self._answers, data.oracle, known, budget, rng, data.run, first.trainable_floor
+        )
+        self._audited = self._unlearned if thorough else None
+        return self._unlearned.least_ratio
 
     def _learn_from(self, found: worst_case.Found) -> None:
+        """Add a search's worst points to the examples, and make the student cautious at them.
+
+        Where it was overconfident, it is taught a std that is too high by as much. Places that its
+        inputs cannot tell apart then get the variance of the least certain among them.
+        """
         oracle, x = self.data.oracle, found.x[: math.ceil(_SHARE_KEPT * len(found.x))]
         beside = np.repeat(x, _BESIDE, axis=0)
         moves = oracle.sampler.near_for_one_term(beside, self._rng) - beside
         beside = oracle.sampler.domain.project(beside + self._rng.random((len(beside), 1)) * moves)
         hard = Sloped.at(np.concatenate([x, beside]), oracle, self.data.run, training=True)
-        latest = [self.xp.constant(column) for column in self.examples(hard)]
         self._hard = self._hard.join(hard) if self._hard else hard
+        ratio = hard.std_ratio(self._answers(hard.x)[:, 1, 0]).clip(*_OVERCONFIDENT)
+        cautious = replace(hard, variance=hard.variance * (_OVERCONFIDENT[1] / ratio) ** 2)
+        latest = [self.xp.constant(column) for column in self.examples(cautious)]
         self._hard_examples = latest, _joined(latest, *self._hard_examples[1:])
 
     @cached_property

@@ -1,16 +1,15 @@
 """Follows gradients to the points at which a student is furthest from its teacher."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from distill.backends.ops import Floats, Tensor
-from distill.posterior.base import Posterior
 from distill.run import Run
 from distill.students.oracle import TeacherOracle
-from distill.students.slopes import Differentiable, gradients
+from distill.students.slopes import Answers, differentiable_teacher, gradients, tangent
 from distill.students.targets import Targets, gaussian_kl, variance_floor
 
 
@@ -21,7 +20,7 @@ class Budget(NamedTuple):
     moves: tuple[int, ...]
 
 
-QUICK, THOROUGH = Budget(160, (6, 10, 14)), Budget(384, (8, 16, 40))
+QUICK, THOROUGH = Budget(224, (8, 8, 10)), Budget(384, (14, 16, 30))
 
 _SHARE_BY_KL = 1 / 4  # This share of the starts climbs the KL. The rest seek overconfidence.
 _FIRST_STEPS = (0.003, 0.2)  # First steps are log-uniform between these shares of the spread.
@@ -37,7 +36,7 @@ class Found(NamedTuple):
 
 
 def search(
-    student: Posterior[Any],
+    student: Answers,
     oracle: TeacherOracle,
     known: Targets,
     budget: Budget,
@@ -53,11 +52,11 @@ def search(
     """
     sampler, domain = oracle.sampler, oracle.sampler.domain
     x, by_kl = _starts(student, oracle, known[domain.contains(known.x)], budget, rng)
-    ours = Differentiable.of(student, run)
-    theirs, xp = Differentiable.of_teacher(oracle, run, training=True), ours.xp
+    theirs, xp = differentiable_teacher(oracle, run, training=True)
+    ours = tangent(student, xp)
 
     def errors(points: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
-        (mean, variance), (wanted, right) = ours.moments(points), theirs.moments(points)
+        (mean, variance), (wanted, right) = ours(points), theirs(points)
         least = xp.constant(variance_floor(oracle.prior, xp.numpy(points), xp.numpy(wanted)))
         shortage = torch.log((right + least) / (variance + least))
         kl = gaussian_kl(xp, mean - wanted, variance + least + floor, right + least + floor)
@@ -86,7 +85,7 @@ def search(
 
 
 def _starts(
-    student: Posterior[Any],
+    student: Answers,
     oracle: TeacherOracle,
     known: Targets,
     budget: Budget,
@@ -94,7 +93,7 @@ def _starts(
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Return the starting points, and whether each is to climb the KL."""
     sampler, count, rows = oracle.sampler, oracle.affordable(budget.starts), np.arange(len(known))
-    mean, variance = student.moments(known.x)
+    mean, variance = student(known.x)[..., 0].T
     far = _highest(known.kl(mean, variance), rows, int(_SHARE_BY_KL * count))
     low = _highest(-known.std_ratio(variance), rows, (count - len(far)) // 2)
     fresh = sampler.domain.project(sampler.for_training(count - len(far) - len(low), rng))
