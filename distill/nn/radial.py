@@ -47,7 +47,8 @@ class RadialFeatures(NamedTuple):
         projections: T x e x k, which map an embedded point to the k coordinates of the offsets.
         steepest: (k + 1) x M. Each column is an affine function of the first term's coordinates. It
             is 0 at its centre, and grows along the direction in which the variance rises fastest.
-            The last feature is the logarithm of its pooled square, since no dip is round.
+            One feature is the logarithm of its pooled square, since no dip is round.
+        dips: 3 x M, the prior's variance at each centre, the depth of its dip, and a weight.
     """
 
     terms: tuple[int, ...]
@@ -56,43 +57,67 @@ class RadialFeatures(NamedTuple):
     values: Floats
     projections: Floats
     steepest: Floats
+    dips: Floats
 
     @property
     def width(self) -> int:
-        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1) + 1
+        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1) + 2
 
     def __call__(
         self, xp: Ops, u: Tensor, kernels: Sequence[Tensor], diagonals: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Return the features at the embedded points `u`, given every term's values there."""
+        """Return the features at the embedded points `u`.
+
+        `kernels` and `diagonals` hold the values of each term, and last those of the whole kernel.
+        """
         count, width = POOLINGS * len(self.terms), self.values.shape[-1]
-        pooled, all_odds, least = [], [], _LEAST_TOTAL * np.eye(width)[0]
-        for term, variances, values in zip(self.terms, self.variances, self.values, strict=True):
-            usual, squares = variances.mean(), kernels[term] * kernels[term]
-            whole = (diagonals[term] + _LEAST_VARIANCE * usual) * xp.constant(variances)
-            odds = xp.to_network((squares + _LEAST_ODDS * usual**2) / (whole - squares))
-            all_odds.append(odds)
-            pooled += [xp.affine(weights, values, least) for weights in (odds, odds * odds)]
+        k, least = width - LEADING_VALUES, _LEAST_TOTAL * np.eye(width)[0]
+        pairs = zip(self.terms, self.variances, strict=True)
+        odds = [_odds(xp, kernels[term], diagonals[term], own) for term, own in pairs]
+        pooled = [
+            xp.affine(weights, values, least)
+            for q, values in zip(odds, self.values, strict=True)
+            for weights in (q, q * q)
+        ]
         # All poolings go on side by side, since a graph's time for one point is mostly its steps.
         sums, places = xp.concat(pooled), np.arange(count * width).reshape(count, width)
+        totals = xp.columns(sums, places[:, 0].tolist())
         means = sums / xp.columns(sums, places[:, 0].repeat(width).tolist())
         own = u @ xp.constant(np.hstack(list(self.projections.repeat(POOLINGS, axis=0))))
         offsets = own - xp.columns(means, places[:, LEADING_VALUES:].ravel().tolist())
-        pooling = np.arange(count).repeat(width - LEADING_VALUES)
-        squares = (offsets * offsets) @ xp.constant(np.eye(count)[pooling])
-        totals = xp.columns(sums, places[:, 0].tolist())
-        # In the middle of a gap an offset passes through 0, as it does at a centre, and the network
-        # would predict a false dip. The ratio of a term's totals tells how far off its centres are.
-        first = np.arange(count) // POOLINGS * POOLINGS
-        broad, sharp = (xp.columns(totals, (first + i).tolist()) for i in range(POOLINGS))
-        blur = broad / (broad + sharp) * xp.constant(_BLUR / self.softness.repeat(POOLINGS))
-        squares = squares + blur
-        along = xp.affine(
-            xp.columns(own, range(width - LEADING_VALUES)), self.steepest[:-1], self.steepest[-1]
-        )
-        rise = xp.sum_squares(all_odds[0] * along) / xp.columns(totals, [1]) + _LEAST_RISE
+        pooling = np.arange(count).repeat(k)
+        squares = (offsets * offsets) @ xp.constant(np.eye(count)[pooling]) + self._blur(xp, totals)
+        along = xp.affine(xp.columns(own, range(k)), self.steepest[:-1], self.steepest[-1])
+        rise = xp.sum_squares(odds[0] * along) / xp.columns(totals, [1]) + _LEAST_RISE
+        nearness = self._nearness(xp, kernels[-1], diagonals[-1])
         return [
-            xp.log(xp.concat([totals, squares, rise])),
+            xp.log(xp.concat([totals, squares, rise, nearness])),
             xp.columns(means, places[:, 1:LEADING_VALUES].ravel().tolist()),
             offsets / xp.columns(xp.sqrt(1.0 + squares), pooling.tolist()),
         ]
+
+    def _blur(self, xp: Ops, totals: Tensor) -> Tensor:
+        """Return what is added to each squared offset, which grows as the centres are further off.
+
+        In the middle of a gap an offset passes through 0, as it does at a centre, and the network
+        would predict a false dip there.
+        """
+        first = np.arange(POOLINGS * len(self.terms)) // POOLINGS * POOLINGS
+        broad, sharp = (xp.columns(totals, (first + i).tolist()) for i in range(POOLINGS))
+        return broad / (broad + sharp) * xp.constant(_BLUR / self.softness.repeat(POOLINGS))
+
+    def _nearness(self, xp: Ops, kernel: Tensor, diagonal: Tensor) -> Tensor:
+        """Sum the inverse squares of `var(f(x) - f(c_j))` plus a depth, which resolves any dip.
+
+        The pooled weights are too soft for that where a rough kernel has almost no noise.
+        """
+        prior, depth, weight = self.dips
+        gaps = 0.5 * diagonal + xp.constant((prior + depth) / 2) - kernel
+        inverse = xp.constant(weight) / xp.maximum(gaps, xp.constant(depth / 4))
+        return xp.sum_squares(xp.to_network(inverse)) + _LEAST_TOTAL
+
+
+def _odds(xp: Ops, kernel: Tensor, diagonal: Tensor, variances: Floats) -> Tensor:
+    usual, squares = variances.mean(), kernel * kernel
+    whole = (diagonal + _LEAST_VARIANCE * usual) * xp.constant(variances)
+    return xp.to_network((squares + _LEAST_ODDS * usual**2) / (whole - squares))

@@ -27,7 +27,7 @@ _FARTHEST = 1e9
 
 
 class SparseValues(NamedTuple):
-    """A sparse GP at N points. The kernel's values have an item for each term of its sum.
+    """A sparse GP at N points. The kernel's values have an item for each term, then their sum.
 
     Attributes:
         variance: `g + r`, in units of `std^2`.
@@ -130,7 +130,7 @@ class SparseGP:
         over_the_whole = np.eye(self.summaries)
         over_the_whole[0, 1:] = -1
         summaries = xp.concat(logs) @ xp.constant(over_the_whole)
-        return SparseValues(z, kernels, diagonals, mean, variance, summaries)
+        return SparseValues(z, [*kernels, kernel], [*diagonals, prior], mean, variance, summaries)
 
     @cached_property
     def _usual_variance(self) -> float:

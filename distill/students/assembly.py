@@ -98,7 +98,7 @@ def _unresolved_terms(sparse: SparseGP, centres: Centres) -> tuple[int, ...]:
         term, whitener = sparse.terms[i], _whitener(sparse, i, np.zeros(len(inducing)))
         explained = NUMPY.sum_squares(term.cross_covariance(NUMPY, z, inducing) @ whitener)
         residual = (term.diagonal(NUMPY, z) - explained)[:, 0]
-        return float(np.mean(np.minimum(residual * sparse.std**2 / targets.variance, 1)))
+        return float(np.mean(np.log1p(residual.clip(0) * sparse.std**2 / targets.variance)))
 
     shares = np.array([unresolved(i) for i in range(len(sparse.terms))])
     first, *others = np.argsort(-shares, kind="stable")[:MOST_TERMS].tolist()
@@ -157,12 +157,12 @@ def _radial_features(
     usual = np.median(removed)
     importance = np.clip(removed / usual, *_IMPORTANCE) if usual > 0 else np.ones_like(removed)
     logs = np.log(variances) - np.log(variances).mean(axis=0)
+    dips = _NARROWEST_DIP * variances[:, 0] / sparse.std**2
     noisy, softness, values = [], [], []
     for i, projection in zip(terms, projections, strict=True):
         own = sparse.terms[i].diagonal(NUMPY, z)[:, 0]
         gaps = 1 - _squared_correlations(sparse.terms[i], z[:: 1 + len(z) // _SAMPLE], z)
         spacing = np.median(np.where(gaps > _LEAST_NOISE, gaps, 1.0).min(axis=1))
-        dips = _NARROWEST_DIP * variances[:, 0] / sparse.std**2
         variance = own * (1 + _SOFTNESS * spacing + _LEAST_NOISE) + dips
         noisy.append(np.maximum(variance, _LEAST_VARIANCE * (np.median(variance) + _LEAST_NOISE)))
         softness.append(np.median(1 - own / noisy[-1]))
@@ -180,15 +180,20 @@ def _radial_features(
         crowds /= np.median(crowds)
         columns = [np.ones(len(z)), logs, np.log(crowds), coordinates]
         values.append(importance / crowds * np.column_stack(columns))
-    (weights, coordinates), axes = (
-        np.split(values[0], [LEADING_VALUES], axis=1),
-        _steepest(sparse, projections[0], variances, data),
-    )
-    root = np.sqrt(weights[:, :1])
-    steepest = np.vstack([(root * axes).T, -(axes * coordinates / root).sum(axis=1)])
-    rounded = np.array(values, np.float32).astype(np.float64)
+    weights, coordinates = values[0][:, :1], values[0][:, LEADING_VALUES:]
+    axes, root = _steepest(sparse, projections[0], variances, data), np.sqrt(weights)
+    prior = sum(term.diagonal(NUMPY, z) for term in sparse.terms)[:, 0]
+    depths = dips + _LEAST_NOISE * (prior + 1)
     return RadialFeatures(
-        terms, np.array(softness), np.array(noisy), rounded, projections, steepest
+        terms=terms,
+        softness=np.array(softness),
+        variances=np.array(noisy),
+        values=np.array(values, np.float32).astype(np.float64),
+        projections=projections,
+        steepest=np.vstack([(root * axes).T, -(axes * coordinates / root).sum(axis=1)]),
+        dips=np.stack(
+            [prior, depths, np.sqrt(importance[:, 0]) * np.median(variances[:, 1]) / sparse.std**2]
+        ),
     )
 
 

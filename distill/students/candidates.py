@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distill.nn.layers import Layer
 from distill.posterior.blend import Blend
 from distill.posterior.corrected import CorrectedPosterior
 from distill.posterior.deep_kernel import DeepKernelPosterior
@@ -17,11 +16,12 @@ from distill.run import Run
 from distill.runtime.graphs import operations_of
 from distill.students.assembly import assemble
 from distill.students.base import Student
+from distill.students.caution import made_cautious
 from distill.students.centres import Centres
 from distill.students.coordinates import embedding_for
 from distill.students.corrected import MOST_INDUCING_POINTS, CorrectedStudent
 from distill.students.correction import CorrectionTrainer
-from distill.students.criteria import AIM, LEAST_RATIO, TOLERATED
+from distill.students.criteria import AIM, TOLERATED
 from distill.students.deep_kernel import DeepKernelStudent
 from distill.students.descent import Curve, Schedule
 from distill.students.distillation_data import DistillationData
@@ -35,9 +35,6 @@ _SIZES = ((64, 64, 2), (128, 64, 3), (256, 96, 3), (MOST_INDUCING_POINTS, 128, 3
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 # A learned kernel gets this multiple of the steps, and may rest on a plateau for the second share.
 _KERNEL_STEPS, _PLATEAU = 2, 1 / 4
-# A student that is still overconfident has its std raised until the least ratio is the first
-# number, which leaves room for rounding, but by no more than the second factor.
-_SAFE_RATIO, _MOST_WIDENING = 1.02 * LEAST_RATIO, 1.25
 
 
 class Attempt(NamedTuple):
@@ -100,10 +97,8 @@ class NetworkCandidate:
             errors = errors._replace(least_ratio=trainer.audit().least_ratio)
 
         def finish(run: Run) -> CorrectedStudent:
-            worst, least = trainer.audit()
-            factor = np.clip(_SAFE_RATIO / (least or 1.0), 1, _MOST_WIDENING)
-            run = run.part(0.0, 1.0, "training its correlations")
-            complete = trainer.with_correlations(_widened(student, factor), run)
+            worst, run = trainer.audit().x, run.part(0.0, 1.0, "training its correlations")
+            complete = trainer.with_correlations(made_cautious(student, worst, self.data), run)
             return CorrectedStudent.of(complete, self.data.oracle.prior, worst)
 
         return Attempt(errors.shortfall(run.options), finish, curve)
@@ -151,10 +146,3 @@ def warm_start(old: CorrectedPosterior, data: DistillationData) -> NetworkCandid
     return NetworkCandidate(
         data, assemble(centres, chosen, old.size, old.sparse.embedding, old), widths
     )
-
-
-def _widened(student: CorrectedPosterior, factor: float) -> CorrectedPosterior:
-    """Multiply the std by `factor` throughout the domain."""
-    *hidden, (weight, bias) = student.layers
-    bias = bias + 2 * math.log(factor) * np.eye(len(bias))[0]
-    return replace(student, layers=(*hidden, Layer(weight, bias.astype(np.float32).astype(float))))

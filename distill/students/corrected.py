@@ -76,7 +76,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         }
         pooled = {
             name: getattr(radial, name)
-            for name in ("softness", "variances", "projections", "steepest")
+            for name in ("softness", "variances", "projections", "steepest", "dips")
         }
         arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
         arrays |= prefixed("whiteners", {str(i): one for i, one in sparse.whiteners})
@@ -165,6 +165,5 @@ def _read_radial_features(
     softness = arrays.take("softness", len(terms))
     arrays.require(bool((softness > 0).all()), "softness")
     steepest = arrays.take("steepest", k + 1, shape[1], largest=LARGEST_WEIGHT)
-    return RadialFeatures(
-        terms, softness, arrays.take("variances", *shape), values, projections, steepest
-    )
+    variances, dips = arrays.take("variances", *shape), arrays.take("dips", 3, shape[1])
+    return RadialFeatures(terms, softness, variances, values, projections, steepest, dips)

@@ -15,7 +15,7 @@ MOST_SLOPE_ERROR = 0.3
 AIM, TOLERATED = 0.7, 1.1
 
 # These are the errors that each make a shortfall of 1. The first is a share of the target KL.
-_KL, _SLOPE, _RATIO, _CORRELATION = 0.45, 0.25, 0.74, 0.04
+_KL, _SLOPE, _RATIO, _CORRELATION = 0.45, 0.29, 0.74, 0.04
 _USUAL_TARGET: float = Options.model_fields["target_kl"].default
 
 
@@ -24,7 +24,7 @@ class Errors(NamedTuple):
 
     Attributes:
         kl: the larger of the mean KLs near the data and across the bounds.
-        slope: the median relative error of the std's gradient, near the data.
+        slope: the usual relative error of the std's gradient, near the data.
         least_ratio: the least std over the teacher's.
         correlation: the mean absolute error of the correlations within groups of nearby points.
     """

@@ -27,6 +27,8 @@ _CHECK_EVERY = 200  # This many steps take about as long as a check with its sea
 _REPORT_EVERY = 50
 # With a larger shortfall than this, errors are everywhere, and a search would be wasted.
 _WORTH_A_SEARCH = 2.5
+# In the second half of its steps, training gives up if three searches in a row find this shortfall.
+_HOPELESS = 1.4
 _AVERAGED_STEPS = 40  # The weights that are checked and kept are an average over this many steps.
 # Gradients are clipped far above their usual norm, so only a rare huge error is cut.
 _LONGEST_GRADIENT = 10.0
@@ -102,7 +104,7 @@ def descend(
     """
     weights = [xp.constant(matrix).clone().requires_grad_() for matrix in start]
     average = [weight.detach().clone() for weight in weights]
-    optimizer, shortfalls, curve, kl = None, {}, [], None
+    optimizer, shortfalls, searched, curve, kl = None, {}, [], [], None
     for step in range(schedule.steps + 1):
         if step:
             optimizer = optimizer or _soap(weights)
@@ -125,6 +127,9 @@ def descend(
             is_last = is_last or schedule.should_prune(shortfalls)
             if search and (converged or (not is_last and shortfalls[step] <= _WORTH_A_SEARCH)):
                 errors = errors._replace(least_ratio=search(converged))
+                searched.append(errors.shortfall(run.options))
+                is_late = step >= max(schedule.steps / 2, schedule.pruned_from)
+                is_last = is_last or (is_late and min(searched[-3:]) > _HOPELESS)
             is_last = is_last or (converged and errors.shortfall(run.options) <= 1)
         if step % _REPORT_EVERY == 0:
             run.report(step / schedule.steps, kl)

@@ -19,6 +19,8 @@ _FIRST_POINTS = 6_144  # This is six points for each feature of the largest kern
 # Every check reads the first number of points near the data, as many across the bounds, and the
 # slopes at the second.
 _VALIDATION_POINTS, _VALIDATION_SLOPES = 1_536, 384
+# The slopes' errors are judged a little above their median, so that the report's median is safe.
+_SLOPE_QUANTILE = 0.6
 # A network is trained on this many points. With their slopes, that is about ten numbers a weight.
 _POINTS: dict[Effort, int] = {"fast": 5_000, "balanced": 10_000, "thorough": 40_000}
 _WARM_POINTS = 1 / 3  # A warm start has little left to learn, and takes this share of them.
@@ -67,7 +69,7 @@ class DistillationData:
         mean, variance = answers(validation.points.x)[..., 0].T
         return Errors(
             kl=float(np.max(validation.mean_kls(mean, variance))),
-            slope=self.validation_slopes.slope_error(answers),
+            slope=self.validation_slopes.slope_error(answers, _SLOPE_QUANTILE),
             correlation=validation.groups.correlation_error(student) if correlations else 0.0,
         )
 

@@ -129,14 +129,14 @@ class Sloped(Targets):
         slopes = np.einsum("nkd,nd->nk", directions, gradient) / own.variance[:, None]
         return cls(own.x, own.mean, own.variance, own.floor, directions, slopes)
 
-    def slope_error(self, student: Answers) -> float:
-        """Return the median relative error of the gradient of the student's std."""
+    def slope_error(self, student: Answers, quantile: float = 0.5) -> float:
+        """Return a quantile of the relative error of the gradient of the student's std."""
         answers = student(self.x)
         variance, gradient = answers[:, 1, 0], answers[:, 1, 1:]
         stds = np.sqrt(variance + self.floor) * np.sqrt(self.variance)
         errors = np.einsum("nkd,nd->nk", self.directions, gradient) / stds[:, None] - self.slopes
         sizes = np.maximum(np.linalg.norm(self.slopes, axis=1), FLAT)
-        return float(np.median(np.linalg.norm(errors, axis=1) / sizes))
+        return float(np.quantile(np.linalg.norm(errors, axis=1) / sizes, quantile))
 
 
 def _directions(x: Floats, oracle: TeacherOracle, rng: np.random.Generator) -> Floats:

@@ -107,7 +107,9 @@ class Trainer(ABC):
         oracle, x = self.data.oracle, found.x[: math.ceil(_SHARE_KEPT * len(found.x))]
         beside = np.repeat(x, _BESIDE, axis=0)
         moves = oracle.sampler.near_for_one_term(beside, self._rng) - beside
-        beside = oracle.sampler.domain.project(beside + self._rng.random((len(beside), 1)) * moves)
+        beside = oracle.sampler.domain.project(
+            beside + self._rng.random((len(beside), 1)) ** 2 * moves
+        )
         hard = Sloped.at(np.concatenate([x, beside]), oracle, self.data.run, training=True)
         self._hard = self._hard.join(hard) if self._hard else hard
         ratio = hard.std_ratio(self._answers(hard.x)[:, 1, 0]).clip(*_OVERCONFIDENT)
