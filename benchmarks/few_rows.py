@@ -32,13 +32,14 @@ def _friedman(u: Floats) -> Floats:
     return np.asarray(10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e)
 
 
-def _borehole(u: Floats) -> Floats:
+def borehole(u: Floats, fine: bool = True) -> Floats:
+    """Return the flow, or with `fine` false, Xiong, Qian and Wu's coarse version of it."""
     low = np.array([0.05, 100, 63_070, 990, 63.1, 700, 1_120, 9_855])
     high = np.array([0.15, 50_000, 115_600, 1_110, 116, 820, 1_680, 12_045])
     rw, r, tu, hu, tl, hl, length, kw = (low + u * (high - low)).T
     log = np.log(r / rw)
-    resistance = log * (1 + 2 * length * tu / (log * rw**2 * kw) + tu / tl)
-    return np.asarray(2 * np.pi * tu * (hu - hl) / resistance)
+    resistance = log * ((1 if fine else 1.5) + 2 * length * tu / (log * rw**2 * kw) + tu / tl)
+    return np.asarray((2 * np.pi if fine else 5) * tu * (hu - hl) / resistance)
 
 
 # Each has its function on the unit cube, its inputs and its rows.
@@ -51,7 +52,7 @@ PROBLEMS: dict[str, tuple[Callable[[Floats], Floats], int, int]] = {
     "Styblinski-Tang": (_from_botorch(test_functions.StyblinskiTang(6)), 6, 30),
     "Branin among idle inputs": (_from_botorch(test_functions.Branin()), 12, 30),
     "Friedman": (_friedman, 10, 30),
-    "Borehole": (_borehole, 8, 20),
+    "Borehole": (borehole, 8, 20),
     "Pure noise": (
         lambda u: np.random.default_rng(u.view(np.uint64)[0]).normal(size=len(u)),
         12,

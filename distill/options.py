@@ -13,6 +13,7 @@ from distill.records import NonNegative, Positive, Record, unknown
 Effort: TypeAlias = Literal["balanced", "fast", "thorough"]
 Features: TypeAlias = Literal["auto", "neural", "kernel"]
 Activation: TypeAlias = Literal["silu", "tanh", "relu", "leaky_relu"]
+Noise: TypeAlias = Literal["auto", "constant", "varying"]
 Device: TypeAlias = Literal["auto", "cpu", "cuda"]
 Method: TypeAlias = Literal[
     "fkl", "paper_fkl", "felbo_gp", "felbo_white", "marginal_likelihood", "last_layer"
@@ -51,7 +52,10 @@ class Options(Record):
     target_kl: NonNegative = Field(0.01, description="Stop when both KLs reach this.")
     max_kl: Positive | None = Field(0.5, description="Fail above this; null turns the gate off.")
     kernel: Family | Kernel = Field("auto", description="For a dataset: a family, or a tree.")
-    robust: StrictBool = Field(False, description="Discount outlying rows, and name them.")
+    noise: Noise = Field("auto", description="Whether a fitted noise varies with the inputs.")
+    robust: Literal["auto"] | StrictBool = Field(
+        "auto", description="Allow for heavy tails, and discount and name outlying rows."
+    )
     shared_kernel: StrictBool = Field(False, description="One kernel and student for all outputs.")
     auto_refit: StrictBool | None = Field(
         None, description="The service refits as rows come. Default: true for a dataset."
@@ -67,6 +71,14 @@ class Options(Record):
     @classmethod
     def _numpy_integer(cls, value: Any) -> Any:
         return int(value) if isinstance(value, np.integer) else value
+
+    @field_validator("robust", mode="before")
+    @classmethod
+    def _auto_or_boolean(cls, value: Any) -> Any:
+        # Left alone, pydantic reports a failure for each member of the union.
+        if not isinstance(value, bool) and value != "auto":
+            raise ValueError(unknown("value", value, ["auto", True, False]))
+        return value
 
     @field_validator("kernel", mode="wrap")
     @classmethod
@@ -100,7 +112,8 @@ class OptionArguments(TypedDict, total=False):
     target_kl: float
     max_kl: float | None
     kernel: Family | dict[str, Any]
-    robust: bool
+    noise: Noise
+    robust: Literal["auto"] | bool
     shared_kernel: bool
     auto_refit: bool | None
     method: Method

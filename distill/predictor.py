@@ -37,6 +37,8 @@ class Predictor:
         self._width = len(self._inputs)
         self._is_plain_numeric = self._inputs.is_plain_numeric
         self._links = state.graphs.interface.links
+        self._likelihoods = None if model.likelihoods.is_gaussian else model.likelihoods
+        self._noise_varies = model.likelihoods.noise_varies
         self._noise = model.likelihoods.noise_variances[None]
 
     def predict(
@@ -73,12 +75,16 @@ class Predictor:
         has_variance = bool(variance) or links is not None
         outputs = self._state.runtime.run(points, has_variance, bool(gradient), precision, threads)
         mean, in_domain = outputs[0], outputs[2 if has_variance else 1]
-        if links is None:
-            noise = self._noise.copy() if len(points) == 1 else self._noise.repeat(len(points), 0)
+        if links is not None:
+            noise = outputs[-4]
+        elif self._noise_varies:
+            noise = outputs[-1]
         else:
-            noise = links.added_variance(mean, outputs[1])
+            noise = self._noise.copy() if len(points) == 1 else self._noise.repeat(len(points), 0)
         prediction = Prediction(mean, outputs[1] if variance else None, noise, in_domain)
-        prediction._likelihoods = links
+        prediction._likelihoods = self._likelihoods
+        if links is not None:
+            prediction._latent = outputs[-3:]
         if gradient:
             prediction.mean_gradient = outputs[3 if has_variance else 2]
             prediction.variance_gradient = outputs[4] if variance else None
@@ -86,7 +92,7 @@ class Predictor:
             raise self._outside(points, int(np.argmin(in_domain)))
         if covariance:
             with threads_for(len(points)):
-                prediction.covariance = self._covariances(x, mean, outputs[1])
+                prediction.covariance = self._covariances(x, prediction)
         if x.ndim > 2:
             _restore_batches(prediction, x.shape[:-1])
         return prediction
@@ -116,17 +122,20 @@ class Predictor:
             )
         return points
 
-    def _covariances(self, x: Floats, mean: Floats, variance: Floats) -> Floats:
-        """Return `... x p x N x N` for the points `... x N x d`, whose moments are flat."""
+    def _covariances(self, x: Floats, flat: Prediction) -> Floats:
+        """Return `... x p x N x N` for the points `... x N x d`, whose `flat` moments are given."""
         *batch, n, d = x.shape
         likelihoods = self._state.distillation.likelihoods
         result = np.empty((math.prod(batch), len(likelihoods), n, n))
         z = self._inputs.transform(x).reshape(len(result), n, d)
-        latent_variance = likelihoods.latent_moments(mean, variance)[1]
+        latent = flat._latent or (flat.mean, flat.variance)
         for j, posterior in enumerate(self._state.output_posteriors if z.size else ()):
-            latent = joint_covariance(posterior, z, latent_variance[:, j].reshape(-1, n))
-            result[:, j] = likelihoods[j].covariance(mean[:, j].reshape(-1, n), latent)
-            result[:, j, range(n), range(n)] = variance[:, j].reshape(-1, n)
+            mean, variance, own = (one[:, j].reshape(-1, n) for one in (*latent[:2], flat.variance))
+            with np.errstate(all="ignore"):  # A log output's moments may rightly overflow.
+                correlation = joint_covariance(posterior, z, np.ones(variance.shape))
+                correlation = likelihoods[j].correlation(mean, variance, correlation)
+                result[:, j] = correlation * (np.sqrt(own)[:, :, None] * np.sqrt(own)[:, None, :])
+            result[:, j, range(n), range(n)] = own
         return result.reshape(*batch, len(likelihoods), n, n)
 
     def _outside(self, points: Floats, row: int) -> InvalidInput:
@@ -154,3 +163,5 @@ def _restore_batches(prediction: Prediction, shape: tuple[int, ...]) -> None:
     for name in names:
         if (flat := getattr(prediction, name)) is not None:
             setattr(prediction, name, flat.reshape(*shape, *flat.shape[1:]))
+    if prediction._latent:
+        prediction._latent = [flat.reshape(prediction.mean.shape) for flat in prediction._latent]

@@ -50,6 +50,7 @@ class _TableArguments(OptionArguments, total=False):
     keep: str | Sequence[str]
     log: str | Sequence[str]
     integer: str | Sequence[str]
+    binary: str | Sequence[str]
     noise_variance: str | Sequence[str]
     noise_std: str | Sequence[str]
     missing: Sequence[str | float]
@@ -186,10 +187,11 @@ class Client:
         arrays: dict[str, Any] = {
             key: None if answer[key] is None else np.array(answer[key]) for key in names
         }
-        likelihoods = Likelihoods.from_flags(answer["log"]) if "log" in answer else None
-        return ServedPrediction(
-            **arrays, _likelihoods=likelihoods, model=answer["model"], version=answer["version"]
-        )
+        if "likelihoods" in answer:
+            arrays["_likelihoods"] = Likelihoods.parse(answer["likelihoods"])
+        if "latent" in answer:
+            arrays["_latent"] = list(np.array(answer["latent"]))
+        return ServedPrediction(**arrays, model=answer["model"], version=answer["version"])
 
     def sample(
         self, name: str, x: Any, *, count: int = 1, seed: int = 0, version: int | None = None
@@ -470,7 +472,8 @@ def _dataset_document(dataset: Dataset) -> dict[str, Any]:
         "output_names": dataset.output_names,
         "categories": {item.name: item.levels for item in inputs.items if item.levels},
         "dates": [item.name for item in inputs.items if item.date],
-        "log": dataset.log or None,
+        "log": dataset.log if dataset.states_log else None,
+        "binary": dataset.binary or None,
         "integer": dataset.integer or None,
         # The service checks the rows again, and reads later tables as this one was read.
         "keep": [name for name in columns if name in dataset.reading.kept],

@@ -12,6 +12,8 @@ from distill.data.alignment import aligned
 from distill.data.columns import infer_inputs, labels_of, named, named_columns, without_rows
 from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.marks import (
+    binary_names,
+    boolean_columns,
     fractions_in,
     listed_names,
     log_names,
@@ -33,7 +35,9 @@ class Dataset:
     as categorical. Dates and their ISO 8601 text count days since 1970-01-01 UTC.
     `noise_variance` is one number, one for each output, or shaped like `y`; else it is fitted.
     Of several outputs, a row may lack some: None or NaN in `y`. The GP sees the logarithms of the
-    inputs and outputs that `log` names. `integer` names inputs that are whole numbers.
+    inputs and outputs that `log` names; by default the fit chooses them, and `[]` takes none.
+    `integer` names inputs that are whole numbers. `binary` names pass/fail outputs, which by
+    default are the columns of booleans.
     `x` and `y` may be empty, given `input_names` and `output_names`.
 
     The rows of pandas objects are paired by their index. Named columns of `x` follow the rules of
@@ -44,6 +48,7 @@ class Dataset:
     Attributes:
         x: n x d, a level as its index.
         y: n x p.
+        states_log: whether `log` was given, so that the fit may not choose logarithms.
         noise_variance: n x p, or None; without rows, 1 x p.
         row_numbers: where each row came from: its index, or its place in a file, from 1.
         row_unit: what those count: "index", or a file's own, such as "line".
@@ -63,12 +68,14 @@ class Dataset:
         categories: Mapping[str, Sequence[Level]] | None = None,
         log: Sequence[str] | None = None,
         integer: Sequence[str] | None = None,
+        binary: Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
         keep: Sequence[str] | None = None,
     ) -> None:
         labels = tuple(map(str, y)) if isinstance(y, Mapping) and y else labels_of(y)
         known = [*(labels or ()), *_texts(output_names)]
         x, y, noise_variance = aligned(x, y, noise_variance, names=known)
+        booleans = boolean_columns(y)
         if isinstance(y, Mapping) and labels:
             y = in_output_order(y, labels, "y")
         values = floats(y, "y", gaps=True)
@@ -111,6 +118,8 @@ class Dataset:
         self.inputs, self.log_outputs = marked(self.inputs, self.output_names, log, integer)
         self.inputs.require_positive(self.x, "x")
         require_positive_outputs(self.y, self.output_names, self.log_outputs, "y")
+        self.states_log = log is not None
+        self.binary = binary_names(binary, booleans, outputs, self.log)
         self.noise_variance = screening.noise_variance
         if noise_variance is not None:
             noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")

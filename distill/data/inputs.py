@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -23,11 +23,15 @@ from distill.records import Record, brief, counted, unknown
 Level: TypeAlias = str | int | float
 
 
+NEARLY_ZERO = 1e-37  # This stands for a `log` input that is not positive. Float32 still holds it.
+
+
 class Input(Record):
     """One input. With `levels` it is categorical; a `date` counts days since 1970-01-01 UTC.
 
     The GP sees the logarithm of one that is `log`. A `serial` date was trained from a
-    spreadsheet's day numbers, and so takes those too.
+    spreadsheet's day numbers, and so takes those too. If the fit itself `chose_log`, the user never
+    promised positive values, so another value is not refused, but lies far outside the bounds.
     """
 
     name: str
@@ -36,6 +40,7 @@ class Input(Record):
     log: bool = False
     integer: bool = False
     serial: bool = False
+    chose_log: bool = False
 
     def encode(self, column: NDArray[Any], field: str) -> Floats:
         """Encode a column of values as numbers. A level becomes its index."""
@@ -43,7 +48,7 @@ class Input(Record):
         if self.levels is not None:
             return self._indices(self.levels, column, field)
         values = days(column, field, serial=self.serial) if self.date else floats(column, field)
-        if self.log:
+        if self.log and not self.chose_log:
             require_positive(values, field)
         return values
 
@@ -126,11 +131,13 @@ class Inputs:
 
     def without_logs(self) -> "Inputs":
         """Return these inputs as they are after `transform`, with none marked `log`."""
-        return Inputs(tuple(item.model_copy(update={"log": False}) for item in self.items))
+        return Inputs(
+            tuple(item.model_copy(update={"log": False, "chose_log": False}) for item in self.items)
+        )
 
     def transform(self, x: Floats) -> Floats:
         """Take the logarithm of each `log` input in encoded points."""
-        return self._apply_to_logs(x, np.log)
+        return self._apply_to_logs(x, lambda v: np.log(np.where(v <= 0, NEARLY_ZERO, v)))
 
     def untransform(self, z: Floats) -> Floats:
         """Undo `transform`."""
@@ -138,7 +145,8 @@ class Inputs:
 
     def require_positive(self, x: Floats, field: str) -> Floats:
         for i in self.logs:
-            require_positive(x[..., i], f"{field}[{self.names[i]!r}]")
+            if not self.items[i].chose_log:
+                require_positive(x[..., i], f"{field}[{self.names[i]!r}]")
         return x
 
     def position(self, name: object, field: str) -> int:
@@ -202,7 +210,7 @@ class Inputs:
             for row in x.tolist()
         ]
 
-    def _apply_to_logs(self, x: Floats, function: np.ufunc) -> Floats:
+    def _apply_to_logs(self, x: Floats, function: Callable[[Floats], Floats]) -> Floats:
         if self.logs:
             x = x.copy()
             x[..., self.logs] = function(x[..., self.logs])

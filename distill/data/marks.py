@@ -1,14 +1,16 @@
-"""Applies the keywords `log` and `integer` to columns, and checks those columns' values."""
+"""Applies the keywords `log`, `integer` and `binary` to columns, and checks their values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
+from distill.data import frames
 from distill.data.inputs import Inputs
-from distill.data.numbers import require_positive
+from distill.data.numbers import cells, is_missing, require_binary, require_positive
 from distill.errors import InvalidInput
 from distill.records import brief, unknown
 
@@ -28,6 +30,41 @@ def marked(
                 raise InvalidInput(f"{field}{mark}: the input {brief(item.name)} is {kind}")
         items.append(item.model_copy(update=marks))
     return Inputs(tuple(items)), tuple(name in logs for name in outputs)
+
+
+def boolean_columns(y: Any) -> list[int]:
+    """Return the positions of the columns of `y` that hold nothing but booleans and gaps."""
+    if isinstance(y, Mapping):
+        columns = [cells(column, "y") for column in y.values()]
+    elif frames.is_frame(y):
+        columns = [frames.column(y, label) for label in frames.labels(y)]
+    else:
+        array = np.array(y, object) if isinstance(y, list | tuple) else cells(y, "y")
+        columns = list(array.T) if array.ndim == 2 else [array]
+
+    def is_boolean(column: NDArray[Any]) -> bool:
+        if column.dtype.kind != "O":
+            return column.dtype.kind == "b"
+        values = (cell for cell in column.flat if not is_missing(cell))
+        return column.size > 0 and all(isinstance(cell, bool | np.bool_) for cell in values)
+
+    return [j for j, column in enumerate(columns) if is_boolean(column)]
+
+
+def binary_names(
+    given: Any, booleans: Sequence[int], outputs: Mapping[str, Floats], logs: Sequence[str]
+) -> tuple[str, ...]:
+    """Return the pass/fail outputs: those `given`, or else those at the positions `booleans`."""
+    listed = listed_names(given, list(outputs), "binary", "output")
+    is_binary = (
+        name in listed or (given is None and j in booleans) for j, name in enumerate(outputs)
+    )
+    names = tuple(compress(outputs, is_binary))
+    for name in names:
+        if name in logs:
+            raise InvalidInput(f"log: the output {brief(name)} is pass/fail")
+        require_binary(outputs[name], f"y[{name!r}]")
+    return names
 
 
 def log_names(inputs: Inputs, outputs: Sequence[str], logs: Sequence[bool]) -> tuple[str, ...]:

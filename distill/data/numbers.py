@@ -95,6 +95,15 @@ def require_positive(column: Floats, field: str) -> None:
         raise InvalidInput(f"{field}[{rows[0]}]: is listed in `log`, so it must be above 0, {got}")
 
 
+def require_binary(column: Floats, field: str) -> None:
+    """Raise if a pass/fail column has a value other than 0, 1 or NaN."""
+    if len(rows := np.flatnonzero((column != 0) & (column != 1) & ~np.isnan(column))):
+        raise InvalidInput(
+            f"{field}[{rows[0]}]: is a pass/fail output, so it must be true or false, or 1 or 0, "
+            f"got {column.flat[rows[0]]:g}"
+        )
+
+
 def is_number(value: Any) -> bool:
     """Return whether `value` is a real number or text that spells one, and is not missing."""
     return not is_missing(value) and _number(value) is not None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
-from distill.data.inputs import Inputs
+from distill.data.inputs import NEARLY_ZERO, Inputs
 from distill.domain.constraints import Bounds, Constraint, WholeIndices
 
 # A network gives way to its fallback in a band outside the bounds. This is the band's width, as a
@@ -26,7 +26,6 @@ _FLOAT64 = 4 * float(np.finfo(np.float64).eps)
 
 # A graph cannot refuse a log input that is not positive. It takes the smaller of a number that
 # float32 still holds and a small share of the lower bound, which lies far outside the bounds.
-_NEARLY_ZERO = 1e-37
 _SHARE_OF_LOWER_BOUND = 1e-6
 
 
@@ -95,7 +94,7 @@ class Domain:
         if not self.inputs.logs:
             return x
         is_log = np.isin(range(len(self.inputs)), self.inputs.logs)
-        floor = np.minimum(_NEARLY_ZERO, _SHARE_OF_LOWER_BOUND * np.abs(self.low))
+        floor = np.minimum(NEARLY_ZERO, _SHARE_OF_LOWER_BOUND * np.abs(self.low))
         log, plain = xp.constant(is_log), xp.constant(~is_log)
         return x * plain + xp.log(xp.maximum(x * log + plain, xp.constant(floor)))
 

@@ -43,7 +43,7 @@ class SearchSpace:
             low, high = domain.bounds[i]
             name = brief(item.name)
             if i in fixed:
-                value = math.log(fixed[i]) if item.log else fixed[i]
+                value = domain.inputs.transform(np.full(len(bounds), fixed[i]))[i]
                 slack = transformed.tolerance[i]
                 if not transformed.low[i] - slack <= value <= transformed.high[i] + slack:
                     raise InvalidInput(

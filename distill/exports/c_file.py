@@ -35,7 +35,8 @@ _FILE = Template("""\
  * A categorical input takes the level itself if "levels" below is "value" and all its levels are
  * distinct numbers, and otherwise the level's index in "categories", from 0.
  * Any one of the results may share its array with x.
- * Both functions return 1 inside the bounds, and 0 outside, where the answer is a cautious one.
+ * noise_variance is what the noise of a new measurement adds to variance.
+ * These functions return 1 inside the bounds, and 0 outside, where the answer is a cautious one.
  *
  * ${name}_check returns 1 if this build gives the model's answers at a few points. Call it once.
  *
@@ -53,6 +54,7 @@ extern "C" {
 int ${name}_predict(const double *x, double *mean, double *variance);
 int ${name}_gradient(const double *x, double *mean, double *variance,
         double *mean_gradient, double *variance_gradient);
+int ${name}_noise(const double *x, double *noise_variance);
 int ${name}_check(void);
 #ifdef __cplusplus
 }
@@ -73,6 +75,12 @@ int ${name}_gradient(const double *x, double *mean, double *variance,
     double point[$inputs]; /* A result may overwrite x, which may be read twice. */
     for (int i = 0; i < $inputs; i++) point[i] = x[i];
     return $gradient;
+}
+
+int ${name}_noise(const double *x, double *noise_variance) {
+    double point[$inputs]; /* The result may overwrite x, which may be read twice. */
+    for (int i = 0; i < $inputs; i++) point[i] = x[i];
+    return ${name}_noise_anywhere(point, noise_variance);
 }
 
 int ${name}_check(void) {
@@ -108,11 +116,14 @@ def c_file(source: ExportSource, options: COptions) -> ExportedFile:
         # As in `Runtime`, only a point outside the bounds pays for what answers there.
         for where in ("inside", "anywhere") if has_fallback else ("anywhere",):
             xp = Tracer(d, np.dtype(precision).type)
-            graph = require_few_numbers(source.graph(xp, kind, inside=where == "inside"))
+            graph = require_few_numbers(
+                source.graph(xp, kind, inside=where == "inside", noise=False)
+            )
             stacks.append(code.function(f"{kind}_{where}", graph))
             calls.append(f"{name}_{kind}_{where}({arguments})")
         # A compiler that inlines both may keep their arrays side by side.
         fields |= {kind: "\n        || ".join(calls), f"{kind}_stack": f"about {sum(stacks):,}"}
+    code.function("noise_anywhere", source.graph(Tracer(d, np.dtype(precision).type), "noise"))
     fields |= _checks(source, code, precision)
     facts = (f" * {key}: {_inert(value)}" for key, value in source.metadata.items())
     fields |= {"facts": "\n".join(facts), "constants": f"{code.array_bytes:,}"}

@@ -16,4 +16,5 @@ def casadi_function(source: ExportSource) -> Any:
     graph = source.graph(SmoothTracer(len(source.inputs)), "predict")
     # The function has no `in_domain`, so it gives NaN for a number that is no level.
     allowed = values_taken(source.inputs, source.codes)
-    return to_casadi(require_few_numbers(graph), "gp_distill", ["mean", "variance"], allowed)
+    outputs = [name for name in graph.outputs if name != "in_domain"]
+    return to_casadi(require_few_numbers(graph), "gp_distill", outputs, allowed)

@@ -28,6 +28,8 @@ _NEGLIGIBLE_KL = 1e-4
 _LEAST_ALLOWED_KL = 0.01
 # Pairs take about 40 times the steps and 5 times the numbers, so larger graphs are not rewritten.
 _MOST_STEPS_IN_PAIRS, _MOST_NUMBERS_IN_PAIRS = 3_000, 2**23
+# On a bound, an output's variance is next to 0, so it counts as this share of the latent one.
+_SATURATED = 1e-4
 _ADVICE = (
     "Float32 keeps 7 digits of each input and output. Subtract any large offset from them, or keep "
     "dtype 'float64' and use a runtime that has true doubles"
@@ -111,7 +113,9 @@ def _judge(rounding: _Rounding, source: ExportSource) -> list[str]:
 def _rounding(source: ExportSource, graph: Graph, x: Floats) -> _Rounding:
     """Measure `graph` at `x`, which holds the source's test points and then its rows."""
     means, variances, _ = source.state.latent_runtime().run(x, precision="float64")
-    ours = _moments(graph, source.as_given(x).astype(np.float32), variances, source.likelihoods)
+    ours = _moments(
+        graph, source.as_given(x).astype(np.float32), means, variances, source.likelihoods
+    )
     figures = []
     for j, prior in enumerate(source.priors):
         floor = variance_floor(prior, x, means[:, j])
@@ -125,9 +129,13 @@ def _rounding(source: ExportSource, graph: Graph, x: Floats) -> _Rounding:
 
 
 def _moments(
-    graph: Graph, x: Floats, variances: Floats, likelihoods: Likelihoods
+    graph: Graph, x: Floats, means: Floats, variances: Floats, likelihoods: Likelihoods
 ) -> tuple[Floats, Floats]:
-    """Run `graph`, and return the latent moments. A graph of the mean alone gets `variances`."""
+    """Run `graph`, and return latent moments that err as its own do, in stds and as a ratio.
+
+    `means` and `variances` are the model's latent moments. A link cannot always be inverted, so
+    the graph's errors are measured in the user's units, and then carried over to those.
+    """
     run, parts = compiled(graph), []
     for rows in blocks(len(x), max(step.width for step in graph.steps)):
         named = dict(zip(graph.outputs, run(x[rows]), strict=True))
@@ -136,12 +144,12 @@ def _moments(
             features, weights, factor, _ = named.values()
             mean = (features * weights).sum(axis=-1)
             variance = np.square(features.swapaxes(0, 1) @ factor).sum(axis=-1).T
-        elif "variance" in named:
-            mean, variance = likelihoods.latent_moments(named["mean"], named["variance"])
         else:
-            variance = variances[rows]
-            mean = likelihoods.link(NUMPY, named["mean"].astype(np.float64))
-            mean = mean - likelihoods.variance_weights * variance
+            true_mean, true_variance = likelihoods.moments(NUMPY, means[rows], variances[rows])
+            floor = _SATURATED * variances[rows] * [one.is_censored for one in likelihoods]
+            scale = variances[rows] / (true_variance + floor)
+            mean = means[rows] + (named["mean"] - true_mean) * np.sqrt(scale)
+            variance = (named.setdefault("variance", true_variance) + floor) * scale
         parts.append((mean if finite else mean * np.nan, variance))
     columns = zip(*parts, strict=True)
     mean, variance = (np.concatenate(column, dtype=np.float64) for column in columns)

@@ -13,7 +13,7 @@ from distill.exports.precision_check import PRECISE, with_precision_check
 from distill.exports.source import ExportedFile, ExportOptions, ExportSource
 from distill.runtime.graphs import GraphName, Precision
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _REQUIRES = {
     "float64": "true float64 arithmetic. A runtime that computes doubles in float32, as OpenVINO "

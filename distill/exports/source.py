@@ -1,7 +1,7 @@
 """What an export is made from, and checked against."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field
@@ -77,12 +77,18 @@ class ExportSource:
         return [teacher.prior for teacher in self.state.distillation.output_teachers]
 
     def graph(
-        self, xp: Tracer, name: GraphName, *, inside: bool = False, dtype: Precision = "float64"
+        self,
+        xp: Tracer,
+        name: GraphName | Literal["noise"],
+        *,
+        inside: bool = False,
+        dtype: Precision = "float64",
+        noise: bool = True,
     ) -> Graph:
         """Trace the model in the user's units, for a caller whose points are of this `dtype`."""
         codes = in_float32(self.codes, self.inputs) if dtype == "float32" else self.codes
-        state = self.state
-        return trace(xp, state.posteriors, state.graphs.interface, name, inside=inside, codes=codes)
+        posteriors, interface = self.state.posteriors, self.state.graphs.interface
+        return trace(xp, posteriors, interface, name, inside=inside, codes=codes, noise=noise)
 
     def test_points(self, count: int) -> Floats:
         """Return `count` transformed points near the data, and as many across the bounds."""

@@ -76,15 +76,19 @@ def _from_version_2(manifest: dict[str, Any], arrays: Arrays) -> Arrays:
         group["fit"] = FitRecord.of(
             own[0].teacher,
             keeps_rows=group["teacher"] == "rows",
+            chooses_logs=not (inputs.logs or any(report.log for report in reports)),
             refit_warnings=_unknown_noise(group, arrays.under(i).under("teacher")),
         )
         group["fitted_noise"] = group["fitted_noise"] or 0.0
         if group["teacher"] == "groups":  # It is an exact GP on averaged rows.
             group["teacher"] = "rows"
+    if not manifest["options"].get("robust"):  # That was the default, so a refit takes today's.
+        manifest["options"]["robust"] = "auto"
     # Suggestions could lie anywhere in the bounds, and a stored model keeps its answers.
     manifest["searches_margin"] = True
     ends = _unstated_ends(arrays.take("bounds", len(inputs), 2), inputs, rows)
-    return arrays.updated({"unstated_ends": ends, "ledger/withheld": np.empty(0)})
+    lists = prefixed("ledger", {"withheld": np.empty(0), "confirmed": np.empty(0)})
+    return arrays.updated({"unstated_ends": ends, **lists})
 
 
 def _inputs(manifest: dict[str, Any]) -> Inputs:

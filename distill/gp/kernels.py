@@ -23,6 +23,7 @@ from distill.errors import InvalidInput
 from distill.gp import draws
 from distill.gp.draws import FEATURES, Features, Spectrum
 from distill.gp.node import Node, Parameter
+from distill.gp.scales import Coregion, Envelope
 from distill.records import NonNegative, Numbers, Positive, Positives
 
 _FAR_FROM_LEVELS = 1e3  # `Embedded` places a value that is no level this far from every level.
@@ -461,6 +462,8 @@ Kernel: TypeAlias = Annotated[
     | Constant
     | Categorical
     | Embedded
+    | Coregion
+    | Envelope
     | Sum
     | Product,
     Field(discriminator="type"),

@@ -19,7 +19,7 @@ from distill.records import NonNegative, Record
 
 @dataclass(frozen=True)
 class Parameter:
-    """A positive hyperparameter, which is fitted as its logarithm to standardised data.
+    """A hyperparameter, which is fitted as its logarithm to standardised data.
 
     Attributes:
         centre, spread: the mean and std of a weak Gaussian prior on the logarithm.
@@ -27,6 +27,7 @@ class Parameter:
         unit: the step in the logarithm that the optimiser sees as 1, so that all have like
             curvature.
         tied: whether a fit to few rows shrinks its values towards their mean.
+        signed: whether it may be negative. It is then fitted as it is, in place of its logarithm.
     """
 
     value: float | tuple[float, ...]
@@ -35,6 +36,7 @@ class Parameter:
     limits: tuple[float, float]
     unit: float = 1.0
     tied: bool = False
+    signed: bool = False
 
 
 class Node(Record):

@@ -96,6 +96,20 @@ class Prior(Record):
             return kernel.cross_covariance(xp, a, b)
         return xp.by_rows(lambda rows: kernel.cross_covariance(xp, rows, b), a, len(b))
 
+    def in_users_units(self) -> Self:
+        """Return the same prior with its scales folded into the kernel and the mean."""
+        scale, output = np.array(self.input_scaling.scale), self.output_scaling
+        kernel = self.kernel.rescale_inputs(1 / np.abs(scale)).scale(output.scale**2)
+        mean: ConstantMean | LinearMean
+        if isinstance(self.mean, ConstantMean):
+            mean = ConstantMean(value=output.shift + output.scale * self.mean.value)
+        else:
+            weights = output.scale * np.array(self.mean.weights) / np.abs(scale)
+            bias = output.shift + output.scale * self.mean.bias
+            mean = LinearMean(weights=tuple(weights.tolist()), bias=bias)
+        signs = InputScaling(shift=self.input_scaling.shift, scale=tuple(np.sign(scale).tolist()))
+        return type(self)(kernel=kernel, mean=mean, input_scaling=signs)
+
     def centred(self) -> Self:
         """Return this prior with a mean of 0."""
         scaling = OutputScaling(scale=self.output_scaling.scale)

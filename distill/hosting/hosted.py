@@ -32,6 +32,7 @@ from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import Results, parse_results, read_points
 from distill.pipeline.revision import revise
 from distill.pipeline.state import ModelState
+from distill.prediction import Prediction
 from distill.report.fidelity import Fidelity
 from distill.report.text import tables
 from distill.report.verdict import Trust, Verdict, judge
@@ -82,11 +83,16 @@ class HostedModel(Model):
     def inputs(self) -> Inputs:
         return self._state.distillation.domain.inputs
 
-    @property
-    def log_outputs(self) -> tuple[bool, ...] | None:
-        """For each output, whether it is `log`, or None if none is."""
-        flags = self._state.distillation.likelihoods.log_flags
-        return flags if any(flags) else None
+    def distribution_of(self, prediction: Prediction) -> dict[str, Any]:
+        """Return what a client needs besides the moments, to give quantiles and densities."""
+        fields: dict[str, Any] = {}
+        if likelihoods := prediction._likelihoods:
+            fields["likelihoods"] = likelihoods.summaries
+            if any(likelihoods.log_flags):
+                fields["log"] = likelihoods.log_flags
+        if prediction._latent and prediction.variance is not None:
+            fields["latent"] = np.array(prediction._latent)
+        return fields
 
     @property
     def observations(self) -> Observations:

@@ -5,21 +5,28 @@ this takes O(n^3) again.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import orjson
 
 from distill import limits
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import threads_for
 from distill.domain.domain import Domain
 from distill.errors import DistillError
 from distill.formats import model_file
 from distill.gp.rows import Rows
+from distill.likelihoods import noise
+from distill.likelihoods.base import Likelihood
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
+from distill.pipeline.output_group import OutputGroup
+from distill.pipeline.revision import Revision
 from distill.pipeline.state import ModelState
+from distill.pipeline.updating import updated_output, updated_teacher
 from distill.run import Run
 from distill.students.oracle import TeacherOracle
 from distill.teachers.gp import GPTeacher
@@ -34,7 +41,7 @@ _MOST_LEVELS = 24  # The labels of this many levels fit under one plot.
 
 @dataclass(frozen=True)
 class Moments:
-    """A latent mean and std. For a `log` output, the page draws their exponential."""
+    """A latent mean and std."""
 
     mean: Floats
     std: Floats
@@ -47,17 +54,30 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Slice(Pair):
-    """The moments along one input, at the values `x`.
+class Band:
+    """A median and a 95% interval, in the user's units."""
+
+    median: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The posteriors along one input, at the values `x`.
 
     Attributes:
         measured: the y of a training row that lies on the slice, and NaN elsewhere.
         averaged: whether some of those values are averages of replicates.
+        noisy: the student's band for a new measurement, if the noise varies.
     """
 
+    teacher: Band
+    student: Band
     x: Floats
     measured: Floats
     averaged: bool
+    noisy: Band | None
 
 
 @dataclass(frozen=True)
@@ -99,19 +119,9 @@ def _compare(
     model, rng = state.distillation, np.random.default_rng(0)
     domain = model.domain.transformed
     group = next(group for group in model.groups if output in group.columns)
-    stored = group.updatable_teacher().outputs[group.columns.index(output)]
-    assert isinstance(stored, GPTeacher)
-    latent, columns = (
-        model.to_latent(model.row_index.in_use(observations)),
-        range(output, output + 1),
-    )
-    left_out = group.fit.outliers.observations if group.fit.outliers else ()
-    observed = latent.rows(columns)[~np.isin(latent.positions(columns), left_out)]
-    observed = observed.with_default_noise(stored.noise_variance)
-    teacher = stored.condition(observed)
+    teacher, rows = _teacher_of(model, group, output, observations)
     limits.require(teacher.size, most_rows, "rows of a teacher to plot")
-    # An approximate teacher does not keep the first table, so only the observations are drawn.
-    rows = teacher.rows if teacher.rows and group.fit.keeps_rows else observed
+    likelihood = model.likelihoods[output]
     distinct, counts = np.unique(rows.x, axis=0, return_counts=True)
     rows, repeated = rows.merged() if len(rows.y) else rows, distinct[counts > 1]
     runtime = state.latent_runtime()
@@ -135,9 +145,38 @@ def _compare(
         x = np.tile(through, (len(values), 1))
         x[:, i] = values
         averaged = bool(np.delete(repeated == through, i, axis=1).all(axis=1).any())
-        slices.append(Slice(*both(x), model.domain.untransform(x)[:, i], measured, averaged))
+        moments, noisy = both(x), None
+        if likelihood.noise_profile:
+            std = np.hypot(moments[1].std, np.sqrt(likelihood.noise_at(x)))
+            noisy = _band(replace(moments[1], std=std), likelihood, likelihood.degrees_of_freedom)
+        of_teacher, of_student = (_band(one, likelihood, None) for one in moments)
+        along = model.domain.untransform(x)[:, i]
+        slices.append(Slice(of_teacher, of_student, along, measured, averaged, noisy))
     x = np.concatenate([sampler.like_data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
     return Plots(model.domain.untransform(through), slices, Pair(*both(x)))
+
+
+def _band(moments: Moments, likelihood: Likelihood, dof: float | None) -> Band:
+    with np.errstate(all="ignore"):  # What overflows is a gap in the plot.
+        latent = (moments.mean + noise.quantile(q, dof) * moments.std for q in (0.5, 0.025, 0.975))
+        return Band(*(likelihood.inverse_link(NUMPY, one) for one in latent))
+
+
+def _teacher_of(
+    model: Distillation, group: OutputGroup, output: int, observations: Observations
+) -> tuple[GPTeacher, Rows]:
+    """Return an output's teacher with its observations, and the measurements to draw."""
+    revision, run = Revision.unchanged(model), Run(model.options)
+    group.updatable_teacher()  # This raises for a teacher that the model does not keep.
+    if group.fits_likelihood:
+        teacher = updated_output(revision, group, observations, None, run).gp
+    else:
+        updated = updated_teacher(revision, group, observations, None, run).conditioned
+        teacher = updated.outputs[group.columns.index(output)]  # type: ignore[assignment]
+    # An approximate teacher does not keep the first table, so only the observations are drawn.
+    every = all_rows(model, model.row_index.in_use(observations))[1]
+    rows = replace(every, x=model.domain.inputs.transform(every.x)).rows(range(output, output + 1))
+    return teacher, replace(rows, noise=np.ones(len(rows.y)))
 
 
 def _central(x: Floats, domain: Domain) -> Floats:

@@ -28,7 +28,12 @@ class DatasetDocument(Record):
     input_names: list[str] | None = None
     output_names: list[str] | None = None
     categories: dict[str, Any] | None = Field(None, description="{input: [levels]}")
-    log: tuple[str, ...] = Field((), description="Inputs and outputs that the GP sees as logs.")
+    log: tuple[str, ...] | None = Field(
+        None, description="Inputs and outputs that the GP sees as logs. By default it chooses."
+    )
+    binary: tuple[str, ...] | None = Field(
+        None, description="Pass/fail outputs. By default those that hold booleans."
+    )
     integer: tuple[str, ...] = Field((), description="Inputs that are whole numbers.")
     dates: tuple[str, ...] = Field((), description="Inputs given as days since 1970-01-01 UTC.")
     inputs: list[str] | None = Field(None, description="Which named columns of x are inputs.")
@@ -96,6 +101,7 @@ class TableChoices(Reading):
         "keep",
         "log",
         "integer",
+        "binary",
         "noise_variance",
         "noise_std",
         "missing",
@@ -106,7 +112,10 @@ class TableChoices(Reading):
     ignore: tuple[str, ...] = Field((), description="A column to leave out.")
     categorical: tuple[str, ...] = Field((), description="A column whose values are levels.")
     keep: tuple[str, ...] = Field((), description="A column that is taken as it is.")
-    log: tuple[str, ...] = Field((), description="A column that the GP sees as its logarithm.")
+    log: tuple[str, ...] | None = Field(
+        None, description="A column that the GP sees as its logarithm. A blank stands for none."
+    )
+    binary: tuple[str, ...] | None = Field(None, description="A pass/fail output.")
     integer: tuple[str, ...] = Field((), description="An input of whole numbers.")
     noise_variance: tuple[str, ...] = Field((), description="The column of each row's variance.")
     noise_std: tuple[str, ...] = Field((), description="That of its standard deviation or error.")

@@ -17,12 +17,15 @@ from numpy.typing import NDArray
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.torch_ops import TorchOps
 from distill.data.levels import Codes, as_indices
+from distill.data.numbers import require_positive
 from distill.domain.domain import Domain
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.exports.source import ExportSource
 from distill.gp.rows import Rows
 from distill.interop.botorch_conditioning import FantasyRows, stacked
 from distill.interop.botorch_paths import Paths
+from distill.likelihoods.bernoulli import Bernoulli
+from distill.likelihoods.log_normal import LogNormal
 from distill.likelihoods.outputs import Likelihoods
 from distill.posterior.base import Posterior
 from distill.posterior.conditioned import Conditioned
@@ -88,9 +91,13 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
             raise InvalidInput(f"Y: expected {expected}, got the shape {tuple(Y.shape)}")
         likelihoods, y = self._likelihoods, Y.double()
         for j, likelihood in enumerate(likelihoods):
+            if isinstance(likelihood, Bernoulli):
+                raise UnsupportedModel("a pass/fail output is not fantasized; use `Model.observe`")
             likelihood.require_possible(xp.numpy(y[..., j]), f"Y[..., {j}]")
+            if isinstance(likelihood, LogNormal):  # Unlike `observe`, this cannot wait for a refit.
+                require_positive(xp.numpy(y[..., j]), f"Y[..., {j}]")
         if noise is None:
-            noise = xp.constant(likelihoods.noise_variances)
+            noise = likelihoods.noise_at(xp, x)
         else:
             noise = noise.double().expand(*noise.shape[:-2], *Y.shape[-2:])
             if not likelihoods.is_identity:
@@ -128,12 +135,11 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
         It has the type of `X`, or float64 if an offset in y would leave float32 too few digits.
         """
         x, xp, rows = self._transform(X), self._xp(X), self._fantasies
-        x = stacked(rows.x, x) if rows else x
-        inside = bool(self._domain.transformed.contains(xp.numpy(x)).all())
         stated = isinstance(observation_noise, torch.Tensor)
         if not stated:
-            own = self._likelihoods.noise_variances
-            observation_noise = xp.constant(own if observation_noise else np.zeros_like(own))
+            observation_noise = self._likelihoods.noise_at(xp, x) * float(observation_noise)
+        x = stacked(rows.x, x) if rows else x
+        inside = bool(self._domain.transformed.contains(xp.numpy(x)).all())
         noise = torch.as_tensor(observation_noise)
         noise = noise.expand(*noise.shape[:-2], X.shape[-2], self.num_outputs)
         chosen = list(range(self.num_outputs)) if output_indices is None else output_indices
@@ -152,7 +158,9 @@ class BoTorchModel(Model, FantasizeMixin):  # type: ignore[misc]
             if stated:  # A stated noise is in the user's units.
                 likelihood = self._likelihoods[i]
                 added = likelihood.latent_noise(xp, likelihood.inverse_link(xp, mean), added)
-            lazy = DenseLinearOperator((covariance + torch.diag_embed(added)).to(dtype))
+            if not isinstance(self._likelihoods[i], Bernoulli):  # Its samples are probabilities.
+                covariance = covariance + torch.diag_embed(added)
+            lazy = DenseLinearOperator(covariance.to(dtype))
             normals.append(MultivariateNormal(mean.to(dtype), lazy))
         joint = normals[0]
         if len(normals) > 1:

@@ -16,6 +16,7 @@ from distill.errors import InvalidInput, TooLarge, TrainingFailed, UnsupportedMo
 from distill.interop.drafts import (
     LOG_INPUTS,
     LOG_OUTPUT,
+    READ_LEVELS,
     Draft,
     categorical_columns,
     leaves,
@@ -124,7 +125,9 @@ def _categories(drafts: Sequence[Draft]) -> Draft:
         for i in categorical_columns(draft):
             codes.setdefault(i, set()).update(points_of(draft)[:, i].tolist())
     for leaf in (leaf for draft in drafts for leaf in leaves(draft["kernel"])):
-        if leaf["type"] != "categorical" and (both := sorted(codes.keys() & leaf.get("dims", ()))):
+        if leaf["type"] not in READ_LEVELS and (
+            both := sorted(codes.keys() & leaf.get("dims", ()))
+        ):
             raise UnsupportedModel(
                 f"CategoricalKernel: reads the inputs {both}, which another kernel reads as "
                 "numbers. In a spec, an input is either categorical or numeric"

@@ -15,6 +15,7 @@ Draft: TypeAlias = dict[str, Any]
 # Only a draft has these two keys. The finished spec has `log` instead.
 LOG_INPUTS = "log_inputs"  # It lists the positions of the inputs whose logarithm the GP models.
 LOG_OUTPUT = "log_output"  # It is true if the GP models the logarithm of the output.
+READ_LEVELS = ("categorical", "coregion")  # These kernels read categorical inputs.
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
@@ -49,7 +50,7 @@ def leaves(kernel: Draft) -> list[Draft]:
 
 def categorical_columns(draft: Draft) -> set[int]:
     """Return the positions of the inputs that a categorical kernel reads."""
-    kernels = (leaf for leaf in leaves(draft["kernel"]) if leaf["type"] == "categorical")
+    kernels = (leaf for leaf in leaves(draft["kernel"]) if leaf["type"] in READ_LEVELS)
     return {i for kernel in kernels for i in kernel["dims"]}
 
 

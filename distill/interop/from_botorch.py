@@ -40,7 +40,6 @@ from distill.interop.gpytorch_kernels import CORRELATED
 from distill.interop.gpytorch_models import drafts_of, variational_jitter
 from distill.interop.source import SourceModel, recognise, unsupported
 from distill.interop.torch_inputs import training_inputs
-from distill.likelihoods.outputs import Likelihoods
 
 _FLOAT32 = np.finfo(np.float32)
 _LISTS = (ModelListGPyTorchModel, ModelList)
@@ -100,13 +99,16 @@ def read_botorch(model: Any) -> list[SourceModel]:
         else:
             shifts, scales = step.means.ravel().tolist(), step.stdvs.ravel().tolist()
             drafts = list(map(undo_output_scaling, drafts, shifts, scales))
-    likelihoods = Likelihoods.from_flags(LOG_OUTPUT in draft for draft in drafts)
+    logs = [j for j, draft in enumerate(drafts) if LOG_OUTPUT in draft]
 
     def moments(points: Floats) -> tuple[Floats, Floats]:
         posterior = model.posterior(torch.from_numpy(points))
-        mean, variance = likelihoods.latent_moments(
-            posterior.mean.numpy(), posterior.variance.numpy()
-        )
+        mean, variance = posterior.mean.numpy().copy(), posterior.variance.numpy().copy()
+        with np.errstate(
+            all="ignore"
+        ):  # These invert the log-normal's moments, which may overflow.
+            variance[:, logs] = np.log1p(variance[:, logs] / mean[:, logs] / mean[:, logs])
+            mean[:, logs] = np.log(mean[:, logs]) - variance[:, logs] / 2
         return mean, variance - variational_jitter(drafts)
 
     return [SourceModel([_with_spec_bounds(draft) for draft in drafts], moments)]

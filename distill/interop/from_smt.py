@@ -1,4 +1,4 @@
-"""Converts SMT's kriging model to a GP spec."""
+"""Converts SMT's kriging models to a GP spec."""
 
 import copy
 import warnings
@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
+from smt.applications import MFK
 from smt.surrogate_models import KRG
 
 from distill.backends.ops import Floats
 from distill.errors import DistillWarning
 from distill.interop.check import checked_specs, closest_source, suggest_from_posterior
-from distill.interop.drafts import Draft, add_kernels, noise_fields
+from distill.interop.drafts import Draft, add_kernels, multiply_kernels, noise_fields
 from distill.interop.source import SourceModel, missing_data, recognise, unsupported
 
 # Kriging's trend has a flat prior, which a spec approximates by a wide one. A wider prior is closer
@@ -31,16 +32,27 @@ _BY_POWER = {1.0: "abs_exp", 2.0: "squar_exp"}
 
 @suggest_from_posterior()
 def from_smt(krg: Any) -> dict[str, Any]:
-    """Return the spec of a trained `KRG`, including the uncertainty of its trend.
+    """Return the spec of a trained `KRG`, or `MFK`, including the uncertainty of its trend.
+
+    The spec of an `MFK` has one more input, the last: the fidelity, from 0 for the coarsest.
 
     Raises `UnsupportedModel` unless the spec reproduces `predict_values` and kriging's variance.
     """
     behaviour = ("_predict_values", "_predict_variances", "_componentwise_distance")
-    recognise(krg, [KRG], behaviour, "from_smt reads a KRG")
+    recognise(krg, [MFK, KRG], behaviour, "from_smt reads a KRG or an MFK")
     if not getattr(krg, "optimal_par", None):
         raise missing_data(krg, "call train() first")
     if not krg.is_continuous or krg.ny > 1:
         raise unsupported(krg, "from_smt reads one output of continuous inputs")
+    sources = _multi_fidelity(krg) if isinstance(krg, MFK) else _kriging(krg)
+    spec = checked_specs([closest_source(sources)])
+    assert isinstance(spec, dict)
+    _warn_if_smt_differs(krg, spec["check"])
+    return spec
+
+
+def _kriging(krg: Any) -> list[SourceModel]:
+    """Return the model once for each width of its trend's prior."""
     x, y = krg.training_points[None][0]
     scale = float(np.ravel(krg.y_std)[0])
     beta = np.ravel(krg.optimal_par["beta"])
@@ -63,7 +75,7 @@ def from_smt(krg: Any) -> dict[str, Any]:
         "output_scaling": {"shift": np.ravel(krg.y_mean)[0], "scale": scale},
         **noise_fields(variance * noise, variance * fitted),
     }
-    kernel = _correlation(krg) | {"variance": variance / scale**2}
+    kernel = _correlation(krg, krg.optimal_theta) | {"variance": variance / scale**2}
 
     def moments(points: Floats) -> tuple[Floats, Floats]:
         return krg.predict_values(points), _kriging_variance(krg, points)
@@ -74,19 +86,78 @@ def from_smt(krg: Any) -> dict[str, Any]:
             [draft | {"kernel": add_kernels(kernel, trend)}], moments, tolerance=_TOLERANCE
         )
 
-    spec = checked_specs([closest_source(list(map(source, _TREND_VARIANCES)))])
-    assert isinstance(spec, dict)
-    reported = krg.predict_variances(np.array(spec["check"]["x"]))
-    correct = spec["check"]["variance"]
-    if (
-        gap := np.max(np.abs(reported.ravel() - correct) / (correct + np.median(correct)))
-    ) > _TOLERANCE:
+    return list(map(source, _TREND_VARIANCES))
+
+
+def _multi_fidelity(mfk: Any) -> list[SourceModel]:
+    """Return Kennedy and O'Hagan's GP, `f_l = rho_l f_(l-1) + d_l`, for each width of its trends.
+
+    Discrepancy `d_j` enters level l times the product of the rhos between them. On nested designs
+    that GP's posterior is the one that MFK computes level by level.
+    """
+    if mfk.options["rho_regr"] != "constant" or mfk.options["use_het_noise"]:
+        raise unsupported(mfk, "from_smt reads an MFK with a constant rho and one noise a level")
+    parts, levels, scale = mfk.optimal_par, mfk.nlvl, float(np.ravel(mfk.y_std)[0])
+    rhos = [1.0, *(float(np.ravel(part["beta"])[0]) for part in parts[1:])]
+    variances = [float(np.ravel(part["sigma2"])[0]) for part in parts]
+    nuggets = [max(np.median(np.square(part["C"]).sum(axis=1)) - 1, 0) for part in parts]
+    level = np.repeat(np.arange(levels), [len(x) for x in mfk.X])
+    draft = {
+        "x": np.column_stack([np.vstack(mfk.X), level]),
+        "y": np.vstack(mfk.y).ravel().astype(np.float64),
+        "input_scaling": {"shift": [*mfk.X_offset, 0.0], "scale": [*mfk.X_scale, 1.0]},
+        "output_scaling": {"shift": np.ravel(mfk.y_mean)[0], "scale": scale},
+        "prediction_noise_variance": variances[-1] * nuggets[-1],
+        **noise_fields(np.multiply(variances, nuggets)[level], 0.0),
+    }
+    known = _with_known_rhos(mfk)
+
+    def moments(points: Floats) -> tuple[Floats, Floats]:
+        x, at, means = points[:, :-1], points[:, -1:].astype(int), []
+        for count in range(1, levels + 1):
+            known.nlvl = count
+            means.append(known.predict_values(x))
+        with warnings.catch_warnings(action="ignore", category=linalg.LinAlgWarning):
+            every = np.hstack(means), known.predict_variances_all_levels(x)[0]
+        return np.take_along_axis(every[0], at, 1), np.take_along_axis(every[1], at, 1)
+
+    def source(width: float) -> SourceModel:
+        terms = []
+        for j, variance in enumerate(np.divide(variances, scale**2).tolist()):
+            loadings = np.append(np.zeros(j), np.cumprod([1.0, *rhos[j + 1 :]]))
+            own = _correlation(mfk, mfk.optimal_theta[j]) | {"variance": variance}
+            trend = _TRENDS[mfk.options["poly"]] | {"variance": width * max(variance, 1.0)}
+            scales = {"type": "coregion", "dims": [mfk.nx], "loadings": loadings}
+            terms.append(multiply_kernels(add_kernels(own, trend), scales))
+        kernel = {"type": "sum", "kernels": terms}
+        return SourceModel([draft | {"kernel": kernel}], moments, tolerance=_TOLERANCE)
+
+    return list(map(source, _TREND_VARIANCES))
+
+
+def _with_known_rhos(mfk: Any) -> Any:
+    """Return a copy whose variances take each rho as known, which a GP must."""
+    known = copy.deepcopy(mfk)
+    known.options["propagate_uncertainty"] = True
+    for part in known.optimal_par[1:]:
+        trend = np.linalg.qr(part["Ft"][:, 1:], mode="r")
+        part["G"] = linalg.block_diag(_KNOWN_TREND, trend)
+    return known
+
+
+def _warn_if_smt_differs(krg: Any, check: dict[str, Any]) -> None:
+    x, correct = np.array(check["x"], np.float64), np.array(check["variance"])
+    cause = "takes the trend's coefficients to be independent; the spec has kriging's"
+    if isinstance(krg, MFK):
+        finest = x[:, -1] == krg.nlvl - 1
+        x, correct = x[finest, :-1], correct[finest]
+        cause = "allows for an uncertain rho; the spec takes the fitted rho as known"
+    reported = krg.predict_variances(x).ravel()
+    if (gap := np.max(np.abs(reported - correct) / (correct + np.median(correct)))) > _TOLERANCE:
         message = (
-            f"SMT's predict_variances is up to {gap:.0%} from kriging's variance, as it takes the "
-            "trend's coefficients to be independent; the spec has kriging's"
+            f"SMT's predict_variances is up to {gap:.0%} from kriging's variance, as it {cause}"
         )
-        warnings.warn(message, DistillWarning, stacklevel=3)
-    return spec
+        warnings.warn(message, DistillWarning, stacklevel=4)
 
 
 def _kriging_variance(krg: Any, x: Floats) -> Floats:
@@ -112,17 +183,17 @@ def _kriging_variance(krg: Any, x: Floats) -> Floats:
     return np.asarray(probe.predict_variances(x) + parts["sigma2"] * trend_variance[:, None])
 
 
-def _correlation(krg: Any) -> Draft:
+def _correlation(krg: Any, theta: Floats) -> Draft:
     """Return the kernel of the model's correlation function, with unit variance.
 
     SMT multiplies one factor for each input, which for a Matern kernel is not a function of one
     distance.
     """
     name = krg.options["corr"]
-    theta = np.broadcast_to(np.ravel(krg.optimal_theta), krg.nx)
+    theta = np.broadcast_to(np.ravel(theta), krg.nx)
     name = _BY_POWER.get(krg.options["pow_exp_power"]) if name == "pow_exp" else name
     if name == "squar_exp":
-        return {"type": "rbf", "lengthscale": 1 / np.sqrt(2 * theta)}
+        return {"type": "rbf", "lengthscale": 1 / np.sqrt(2 * theta), "dims": list(range(krg.nx))}
     if not isinstance(name, str) or name not in _SMOOTHNESS:
         known = "squar_exp, abs_exp, matern32, matern52, and pow_exp with a power of 1 or 2"
         raise unsupported(krg, f"a spec can express only the correlations {known}")

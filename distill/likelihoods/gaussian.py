@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import numpy as np
-
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.likelihoods.base import Likelihood, MomentDerivatives
 
@@ -24,12 +22,6 @@ class Gaussian(Likelihood):
     def inverse_link(self, xp: Ops, f: Tensor) -> Tensor:
         return f
 
-    def latent_noise(self, xp: Ops, y: Tensor, noise: Tensor) -> Tensor:
-        return noise
-
-    def measurement_noise(self, y: Floats, latent_noise: Floats) -> Floats:
-        return latent_noise
-
     def moments(self, xp: Ops, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         return mean, variance
 
@@ -42,11 +34,8 @@ class Gaussian(Likelihood):
             variance_by_variance=zero + 1.0,
         )
 
-    def latent_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        return mean, variance
+    def added_variance(self, xp: Ops, mean: Tensor, variance: Tensor, noise: Tensor) -> Tensor:
+        return noise
 
-    def added_variance(self, mean: Floats, variance: Floats) -> Floats:
-        return np.broadcast_to(self.noise_variance, mean.shape).copy()
-
-    def covariance(self, mean: Floats, latent_covariance: Floats) -> Floats:
-        return latent_covariance
+    def correlation(self, mean: Floats, variance: Floats, latent: Floats) -> Floats:
+        return latent

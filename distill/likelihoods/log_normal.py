@@ -14,17 +14,29 @@ class LogNormal(Likelihood):
 
     For `f ~ N(mu, v)`, `exp(f)` has the mean `m = exp(mu + v / 2)` and the variance
     `m^2 (exp(v) - 1)`. Either may rightly overflow, and is then left infinite.
+
+    Attributes:
+        chosen: whether the fit chose the logarithm. The user then never promised positive values,
+            so another is kept, and stands for nothing until a refit drops the logarithm.
     """
 
     type: Literal["log_normal"] = "log_normal"
+    chosen: bool = False
 
     variance_weight = 0.5
 
     def require_possible(self, y: Floats, field: str) -> None:
-        require_positive(y, field)
+        if not self.chosen:
+            require_positive(y, field)
 
     def link(self, xp: Ops, value: Tensor) -> Tensor:
         return xp.log(value)
+
+    def latent_value(self, y: Floats) -> Floats:
+        return np.asarray(np.log(np.where(y > 0, y, np.nan)))
+
+    def log_jacobian(self, y: Floats) -> Floats:
+        return np.where(y <= 0, -np.inf, -self.latent_value(y))
 
     def inverse_link(self, xp: Ops, f: Tensor) -> Tensor:
         return xp.exp(f)
@@ -38,8 +50,7 @@ class LogNormal(Likelihood):
 
     def moments(self, xp: Ops, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         m = xp.exp(mean + 0.5 * variance)
-        # This product equals exp(v) - 1, and stays exact for a small v. Graphs have no expm1.
-        return m, m * m * (xp.tanh(0.5 * variance) * (xp.exp(variance) + 1.0))
+        return m, m * m * _expm1(xp, variance)
 
     def moment_derivatives(self, xp: Ops, mean: Tensor, variance: Tensor) -> MomentDerivatives:
         m, spread = self.moments(xp, mean, variance)
@@ -50,14 +61,17 @@ class LogNormal(Likelihood):
             variance_by_variance=2 * spread + m * m,
         )
 
-    def latent_moments(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        m = mean.astype(np.float64)
-        v = np.log1p(variance / m / m)
-        return np.log(m) - v / 2, v
+    def added_variance(self, xp: Ops, mean: Tensor, variance: Tensor, noise: Tensor) -> Tensor:
+        m, spread = self.moments(xp, mean, variance)
+        return spread * _expm1(xp, 2 * noise) + m * m * (xp.exp(noise) * _expm1(xp, noise))
 
-    def added_variance(self, mean: Floats, variance: Floats) -> Floats:
-        s = self.noise_variance
-        return np.asarray(variance * np.expm1(2 * s) + mean * mean * np.exp(s) * np.expm1(s))
+    def correlation(self, mean: Floats, variance: Floats, latent: Floats) -> Floats:
+        std = np.sqrt(variance)
+        spread = np.sqrt(np.expm1(np.where(variance > 0, variance, np.inf)))
+        covariance = np.expm1(latent * std[:, :, None] * std[:, None, :])
+        return np.asarray(covariance / spread[:, :, None] / spread[:, None, :])
 
-    def covariance(self, mean: Floats, latent_covariance: Floats) -> Floats:
-        return np.asarray(np.expm1(latent_covariance) * (mean[:, :, None] * mean[:, None, :]))
+
+def _expm1(xp: Ops, v: Tensor) -> Tensor:
+    """Return `exp(v) - 1` in a form that stays exact for a small v. Graphs have no expm1."""
+    return xp.tanh(0.5 * v) * (xp.exp(v) + 1.0)

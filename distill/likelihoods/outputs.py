@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.likelihoods.base import Likelihood, MomentDerivatives
+from distill.likelihoods.bernoulli import Bernoulli
+from distill.likelihoods.bounded import Bounded
 from distill.likelihoods.gaussian import Gaussian
 from distill.likelihoods.log_normal import LogNormal
 
-AnyLikelihood: TypeAlias = Annotated[Gaussian | LogNormal, Field(discriminator="type")]
+AnyLikelihood: TypeAlias = Annotated[
+    Gaussian | LogNormal | Bounded | Bernoulli, Field(discriminator="type")
+]
 
 
 class Likelihoods(tuple[AnyLikelihood, ...]):
@@ -27,6 +31,15 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
         """Return the likelihoods that a user asked for. Their noise is not yet known."""
         return cls(LogNormal() if is_log else Gaussian() for is_log in log)
 
+    @classmethod
+    def parse(cls, summaries: object) -> Self:
+        """Undo `summaries`."""
+        return cls(TypeAdapter(list[AnyLikelihood]).validate_python(summaries))
+
+    @cached_property
+    def summaries(self) -> list[dict[str, Any]]:
+        return [likelihood.summary() for likelihood in self]
+
     @cached_property
     def log_flags(self) -> tuple[bool, ...]:
         """For each output, whether the GP models its logarithm."""
@@ -35,6 +48,15 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
     @cached_property
     def is_identity(self) -> bool:
         return all(likelihood.is_identity for likelihood in self)
+
+    @cached_property
+    def is_gaussian(self) -> bool:
+        """Whether a mean and two variances say all that there is to say of a new measurement."""
+        return self.is_identity and not any(one.degrees_of_freedom for one in self)
+
+    @cached_property
+    def noise_varies(self) -> bool:
+        return any(likelihood.noise_profile for likelihood in self)
 
     @cached_property
     def noise_variances(self) -> Floats:
@@ -54,6 +76,14 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
             for likelihood, noise in pairs
         )
 
+    def noise_at(self, xp: Ops, x: Tensor) -> Tensor:
+        """Return a new measurement's latent noise variances at transformed points, N x p."""
+        factors = xp.fill(x, 1.0)
+        if self.noise_varies:
+            profiles = (likelihood.noise_profile for likelihood in self)
+            factors = xp.concat([profile(xp, x) if profile else factors for profile in profiles])
+        return factors * xp.constant(self.noise_variances)
+
     def require_possible(self, y: Floats, names: Sequence[str], field: str) -> None:
         if not self.is_identity:
             for j, likelihood in enumerate(self):
@@ -68,11 +98,12 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
     def latent_noise(self, xp: Ops, y: Tensor, noise: Tensor) -> Tensor:
         return self._apply(xp, lambda one, *args: [one.latent_noise(xp, *args)], y, noise)[0]
 
-    def pseudo_observations(self, y: Floats, noise: Floats) -> tuple[Floats, Floats]:
-        """Return the Gaussian observations of f that stand for these measurements."""
+    def to_latent(self, y: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Return the measurements' `latent_value` and `latent_noise`."""
         if self.is_identity:
             return y, noise
-        return self.link(NUMPY, y), self.latent_noise(NUMPY, y, np.broadcast_to(noise, y.shape))
+        values = self._apply(NUMPY, lambda one, *args: [one.latent_value(*args)], y)[0]
+        return values, self.latent_noise(NUMPY, y, np.broadcast_to(noise, y.shape))
 
     def measurement_noise(self, y: Floats, noise: Floats) -> Floats:
         noise = np.broadcast_to(noise, y.shape)
@@ -88,12 +119,9 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
         )
         return MomentDerivatives(*parts)
 
-    def latent_moments(self, mean: Floats, variance: Floats) -> list[Floats]:
-        return self._apply(NUMPY, lambda one, *args: one.latent_moments(*args), mean, variance)
-
-    def added_variance(self, mean: Floats, variance: Floats) -> Floats:
-        parts = self._apply(NUMPY, lambda one, *args: [one.added_variance(*args)], mean, variance)
-        return np.asarray(parts[0])
+    def added_variance(self, xp: Ops, mean: Tensor, variance: Tensor, noise: Tensor) -> Tensor:
+        moments = mean, variance, noise
+        return self._apply(xp, lambda one, *args: [one.added_variance(xp, *args)], *moments)[0]
 
     def _apply(
         self, xp: Ops, formula: Callable[..., Sequence[Tensor]], *arrays: Tensor
@@ -116,7 +144,7 @@ class Likelihoods(tuple[AnyLikelihood, ...]):
         kinds: list[tuple[Likelihood, list[int]]] = []
         for kind in dict.fromkeys(map(type, self)):
             columns = [j for j, likelihood in enumerate(self) if type(likelihood) is kind]
-            names = dict(self[columns[0]]).keys() - {"type"}
+            names = dict(self[columns[0]]).keys() - Likelihood.model_fields.keys() - {"type"}
             fields = {name: np.array([getattr(self[j], name) for j in columns]) for name in names}
             kinds.append((self[columns[0]].model_copy(update=fields), columns))
         return kinds

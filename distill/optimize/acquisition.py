@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from distill.backends.ops import Floats
+from distill.likelihoods.outputs import Likelihoods
 from distill.optimize import gaussian, pareto
 from distill.optimize.gaussian import ValueAndGradient
 from distill.optimize.hypervolume import Boxes
@@ -39,17 +40,13 @@ class Objectives:
     Attributes:
         signs, limits: as in `Problem`.
         scales: the prior's std.
-        noise: the noise variance of a new measurement.
-        variance_weights: as in `Likelihood`.
-        calibration: the factor by which cross-validation has raised the teacher's variances.
+        likelihoods: they give the noise variance of a new measurement.
     """
 
     signs: Floats
     limits: Floats
     scales: Floats
-    noise: Floats
-    variance_weights: Floats
-    calibration: Floats
+    likelihoods: Likelihoods
 
     @cached_property
     def columns(self) -> list[int]:
@@ -97,7 +94,7 @@ def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisit
     noise. If it is empty, the function is the log probability of feasibility.
     """
     if not len(front):
-        return [_without_calibration(objectives, objectives.log_feasibility)]
+        return [objectives.log_feasibility]
     columns = objectives.columns
 
     def log_ehvi(mean: Floats, std: Floats) -> ValueAndGradient:
@@ -110,26 +107,26 @@ def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisit
         )
         return _scatter(columns, mean.shape, value[:, 0], sign * by_mean, by_std)
 
-    def noise_factor(mean: Floats, std: Floats) -> ValueAndGradient:
-        """Return the log of Huang et al.'s factor, which is small where noise swamps the std.
-
-        It is 1 if any objective is free of noise, since a new point then always tells something.
-        """
-        noise = (objectives.noise / objectives.calibration)[columns]
-        if not noise.all():
-            return np.zeros(len(mean)), np.zeros(mean.shape), np.zeros(mean.shape)
-        s, weight = std[:, columns], _NOISE_FACTOR_POWER / len(columns)
-        total = np.sqrt(s * s + noise)
-        factor = s * s / (total * (total + np.sqrt(noise)))
-        by_std = weight * np.sqrt(noise) * s / (total**3 * factor)
-        return _scatter(columns, mean.shape, weight * np.log(factor).sum(axis=1), 0 * s, by_std)
-
     if len(columns) > 1:
         boxes = objectives.undominated(front, front)
-    parts: list[Acquisition] = [log_ei if len(columns) == 1 else log_ehvi, noise_factor]
+    parts: list[Acquisition] = [log_ei if len(columns) == 1 else log_ehvi]
     if objectives.constrained:
         parts.append(objectives.log_feasibility)
-    return [_without_calibration(objectives, _total(*parts))]
+    return [_total(*parts)]
+
+
+def noise_discount(std: Floats, noise: Floats) -> ValueAndGradient:
+    """Return the log of Huang et al.'s factor on EI, and its derivatives by `std` and `noise`.
+
+    It is small where the noise swamps the std. It is 1 if any objective is free of noise, since a
+    new point then always tells something. Both arguments have a column for each objective.
+    """
+    if not noise.all():
+        return np.zeros(len(std)), np.zeros(std.shape), np.zeros(std.shape)
+    total, weight = np.sqrt(std * std + noise), _NOISE_FACTOR_POWER / std.shape[1]
+    factor = std * std / (total * (total + np.sqrt(noise)))
+    by_std = weight * np.sqrt(noise) * std / (total**3 * factor)
+    return weight * np.log(factor).sum(axis=1), by_std, -by_std * std / (2 * noise)
 
 
 def best_mean(
@@ -140,7 +137,7 @@ def best_mean(
     With several objectives, the best mean adds most to the hypervolume of the points already
     `chosen`, given by their means and variances. The rows' `front` gives the reference point.
     """
-    weight = objectives.variance_weights  # A log-normal's mean grows with its latent variance.
+    weight = objectives.likelihoods.variance_weights  # A log-normal's mean grows with these.
 
     def single(mean: Floats, std: Floats) -> ValueAndGradient:
         by_mean = -objectives.signs / objectives.scales * np.ones(mean.shape)
@@ -182,17 +179,6 @@ def uncertainty(objectives: Objectives) -> list[Acquisition]:
     return [
         _total(acquisition, objectives.log_feasibility) if objectives.constrained else acquisition
     ]
-
-
-def _without_calibration(objectives: Objectives, acquisition: Acquisition) -> Acquisition:
-    """Divide out the variance calibration, since inflated variances make EI explore too much."""
-    share = objectives.calibration**-0.5
-
-    def narrower(mean: Floats, std: Floats) -> ValueAndGradient:
-        value, by_mean, by_std = acquisition(mean, share * std)
-        return value, by_mean, share * by_std
-
-    return narrower
 
 
 def _log_ehvi(objectives: Objectives, boxes: Boxes, mean: Floats, std: Floats) -> ValueAndGradient:

@@ -44,6 +44,11 @@ class CandidatePool:
             self._scores[allowed] = score(self.z[allowed])
         return self._take(allowed[self._scores[allowed].argmax()])
 
+    def take_equal(self, z: Floats) -> int | None:
+        """Choose the point `z`, measured or not, if it is in the pool and free."""
+        found = np.flatnonzero(self._free & _among(self.z, z[None]))
+        return self._take(int(found[0])) if len(found) else None
+
     def _allowed(self, *, measured_too: bool) -> NDArray[np.intp]:
         """Return the free points' positions. Measured ones count only if no other is left."""
         new = self._free & ~self._measured

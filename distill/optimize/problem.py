@@ -140,7 +140,8 @@ def _limits(given: Any, model: Distillation) -> Floats:
                 f"{where}: the output lies between {least:g} and {most:g}, so this can never hold"
             )
         with np.errstate(divide="ignore"):
-            ends[j] = likelihood.link(NUMPY, np.clip([low, high], least, most))
+            linked = likelihood.link(NUMPY, np.clip([low, high], least, most))
+        ends[j] = np.where([low <= least, high >= most], ends[j], linked)
     return ends
 
 

@@ -1,6 +1,7 @@
 """Chooses a batch greedily: each point as if those before it had been measured as predicted."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -17,6 +18,7 @@ from distill.optimize.problem import Problem
 from distill.optimize.search import maximise
 from distill.optimize.suggestion import Suggestion, named_points
 from distill.optimize.surrogate import Surrogate
+from distill.pipeline.doubted import unrepeated_outliers
 from distill.pipeline.state import ModelState
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 
@@ -44,7 +46,7 @@ def suggest(problem: Problem, state: ModelState) -> Suggestion:
         feasibility = np.exp(
             surrogate.evaluate(batch.objectives.log_feasibility, batch.objectives, z)
         )
-    mean, variance, _ = state.runtime.run(x)
+    mean, variance = state.runtime.run(x)[:2]
     return Suggestion(named_points(model.domain.inputs, x), mean, variance, feasibility)
 
 
@@ -84,9 +86,11 @@ class _Batch:
         else:
             surrogate, stages = surrogate.fantasize(self._taken, expected), uncertainty(objectives)
         if name == "ei":
-            stages = expected_improvement(
-                objectives, pareto.extended(self._front, objectives.feasible_values(expected))
-            )
+            front = pareto.extended(self._front, objectives.feasible_values(expected))
+            if (repeat := self._take_doubted_best(front)) is not None:
+                return repeat
+            stages = expected_improvement(objectives, front)
+            surrogate = replace(surrogate, discounts_noise=bool(len(front)))
         evaluate = partial(surrogate.evaluate, stages[-1], objectives)
         if self._pool is not None:
             most = max(
@@ -98,6 +102,34 @@ class _Batch:
         points = maximise(surrogate, stages, objectives, self._space, self._best_rows, self._rng)
         order = np.argsort(-evaluate(points), kind="stable")
         return self._take(points[order], measured_too=name == "mean")
+
+    def _take_doubted_best(self, front: Floats) -> Floats | None:
+        """Add a row that counts for little, but would improve on `front` if it were right.
+
+        Measuring it again shows whether it was a mistake or a new best.
+        """
+        space, (x, y) = self._space, self._doubted
+        z = space.domain.inputs.transform(x)
+        y = np.where(np.isnan(y), self._surrogate.means(z), y)
+        for i in _best_first(self.objectives, y):
+            values = self.objectives.feasible_values(y[[i]])
+            is_better = len(values) and not (front <= values).all(axis=1).any()
+            if not is_better or space.is_duplicate(z[i], self._taken):
+                continue
+            if self._pool is not None:
+                if (position := self._pool.take_equal(z[i])) is not None:
+                    return self._take_listed(self._pool, position)
+            elif space.is_duplicate(z[i], space.project(z[[i]])):
+                self._taken = np.vstack([self._taken, z[i]])
+                return np.asarray(np.clip(x[i], *space.bounds.T))
+        return None
+
+    @cached_property
+    def _doubted(self) -> tuple[Floats, Floats]:
+        """The inputs and latent values of the outliers that no other row has yet tested."""
+        state = self._surrogate.state
+        x, y = unrepeated_outliers(state)
+        return x, y[:, self._surrogate.outputs]
 
     @cached_property
     def _incumbents(self) -> Floats:

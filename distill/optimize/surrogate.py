@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from distill.backends.numpy_ops import blocks
+from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats
 from distill.optimize import fantasies
-from distill.optimize.acquisition import Acquisition, Objectives
+from distill.optimize.acquisition import Acquisition, Objectives, noise_discount
 from distill.optimize.problem import Problem
 from distill.pipeline.observations import Observations
 from distill.pipeline.state import ModelState
@@ -40,13 +40,17 @@ class _Fantasy(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
-    """The posteriors of the output groups at the positions `groups`, on transformed inputs."""
+    """The posteriors of the output groups at the positions `groups`, on transformed inputs.
+
+    With `discounts_noise`, every acquisition value includes the `noise_discount` at its point.
+    """
 
     state: ModelState
     groups: list[int]
     graphs: GraphCache
     runtime: Runtime
     fantasy: _Fantasy | None = None
+    discounts_noise: bool = False
 
     @classmethod
     def of(cls, problem: Problem, state: ModelState) -> Self:
@@ -73,9 +77,7 @@ class Surrogate:
             signs=problem.signs[outputs],
             limits=problem.limits[outputs],
             scales=np.sqrt([teacher.prior.variances(centre)[0] or 1.0 for teacher in teachers]),
-            noise=model.likelihoods.noise_variances[outputs],
-            variance_weights=model.likelihoods.variance_weights[outputs],
-            calibration=np.array([teacher.variance_calibration for teacher in teachers]),
+            likelihoods=model.likelihoods.select(outputs),
         )
 
     def fantasize(self, z: Floats, means: Floats) -> Self:
@@ -115,7 +117,11 @@ class Surrogate:
         parts = []
         for rows in blocks(len(z), _ARRAYS_OF_AN_ACQUISITION * len(objectives.signs) + z.shape[1]):
             mean, variance = self._moments(z[rows], gradient=False)
-            parts.append(acquisition(mean, _std(variance, objectives))[0])
+            std = _std(variance, objectives)
+            parts.append(acquisition(mean, std)[0])
+            if self.discounts_noise:
+                noise = objectives.likelihoods.noise_at(NUMPY, z[rows])[:, objectives.columns]
+                parts[-1] = parts[-1] + noise_discount(std[:, objectives.columns], noise)[0]
         return np.nan_to_num(np.concatenate(parts), nan=-np.inf, neginf=-np.inf)
 
     def evaluate_with_gradient(
@@ -125,8 +131,18 @@ class Surrogate:
         mean, variance, of_mean, of_variance = self._moments(z, gradient=True)
         std = _std(variance, objectives)
         value, by_mean, by_std = acquisition(mean, std)
-        gradient = by_mean[:, None] @ of_mean + (by_std / (2 * std))[:, None] @ of_variance
-        return value, gradient[:, 0]
+        gradient = np.zeros(z.shape)
+        if self.discounts_noise:
+            columns, by_std = objectives.columns, by_std.copy()
+            noise = objectives.likelihoods.noise_at(NUMPY, z)[:, columns]
+            discount, of_std, of_noise = noise_discount(std[:, columns], noise)
+            value = value + discount
+            by_std[:, columns] += of_std
+            for k, j in enumerate(columns):
+                if profile := objectives.likelihoods[j].noise_profile:
+                    gradient += (of_noise * noise)[:, [k]] * profile.log_gradient(z)
+        through = by_mean[:, None] @ of_mean + (by_std / (2 * std))[:, None] @ of_variance
+        return value, gradient + through[:, 0]
 
     def _moments(self, z: Floats, *, gradient: bool) -> list[Floats]:
         """Return the means and variances, N x k, and if asked their gradients, N x k x d."""

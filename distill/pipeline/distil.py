@@ -7,15 +7,20 @@ from functools import partial
 import numpy as np
 
 from distill.backends.ops import Floats
+from distill.backends.threads import limit_threads
+from distill.backends.torch_settings import training_settings
 from distill.data.dataset import Dataset
 from distill.domain.domain import Domain
+from distill.likelihoods.outputs import Likelihoods
 from distill.pipeline import teaching
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
 from distill.pipeline.revision import Revision
 from distill.pipeline.row_index import RowIndex, match_rows
 from distill.pipeline.stages import GroupResult, GroupTask, distil_groups
 from distill.pipeline.task import Task
+from distill.pipeline.transforms import with_chosen_logs
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency, OutputFidelity, Worst, break_even
 from distill.report.measure import latency
@@ -32,18 +37,25 @@ _FITTING, _CONDITIONING = 0.35, 0.05
 
 def distil(task: Task, listener: Listener) -> Distillation:
     """Fit or prepare the teachers of `task`, and train a student for each."""
-    source, domain = task.source, task.domain.transformed
-    run = Run(task.options, listener)
+    source, run = task.source, Run(task.options, listener)
+    if isinstance(source, Dataset) and not source.states_log:
+        rows, ends = teaching.table_of(source), task.origin.unstated_ends
+        chosen = _with_chosen_logs(rows, task.domain, ends, task.likelihoods, run)
+        task = replace(task, domain=chosen[0], likelihoods=chosen[1])
+    domain = task.domain.transformed
     if isinstance(source, Dataset):
-        table, x, warnings, share = len(source), source.x, source.warnings, _FITTING
+        table, warnings, share = len(source), source.warnings, _FITTING
+        x = task.domain.inputs.transform(source.x)
         teachers = [partial(teaching.fit_teacher, task, source, own) for own in task.groups]
     else:
         x, warnings, share = source.teachers[0].support, (), _CONDITIONING
         table, ids = match_rows([one.rows.x if one.rows else x[:0] for one in source.teachers])
-        pairs = zip(source.teachers, ids, strict=True)
-        teachers = [partial(teaching.prepare_given, given, own, domain) for given, own in pairs]
+        teachers = [
+            partial(teaching.prepare_given, given, task.likelihoods.select([j]), ids[j], domain)
+            for j, given in enumerate(source.teachers)
+        ]
     tasks = [
-        GroupTask(own, task.output_names[own.start : own.stop], task.likelihoods.select(own), teach)
+        GroupTask(own, task.output_names[own.start : own.stop], teach)
         for own, teach in zip(task.groups, teachers, strict=True)
     ]
     results = distil_groups(tasks, domain, share, run)
@@ -64,17 +76,24 @@ def distil_again(
 ) -> Distillation:
     """Give every observation to the teachers, and train their students again."""
     model, index = revision.model, revision.model.row_index
-    domain = model.domain.transformed
     run = Run(revision.options, listener)
-    latent = model.to_latent(index.in_use(observations))
+    if revision.refit and all(one.fits_likelihood and one.fit.chooses_logs for one in model.groups):
+        rows, ends = all_rows(model, index.in_use(observations))[1], model.origin.unstated_ends
+        chosen = _with_chosen_logs(rows, model.domain, ends, revision.likelihoods, run)
+        if chosen[0] is not model.domain or chosen[1] != revision.likelihoods:
+            revision = replace(revision, from_scratch=True, warm_start=False)
+            revision = replace(revision, domain=chosen[0], likelihoods=chosen[1])
+    domain = revision.domain.transformed
+    latent = index.in_use(observations).to_latent(revision.domain, revision.likelihoods)
     used = np.flatnonzero(~np.isnan(latent.y).all(axis=1))
     new_points = latent.x[used[used >= model.distilled]]
     tasks = []
     for group in model.groups:
-        teach = partial(teaching.update_teacher, revision, group, latent)
+        update = teaching.update_output if group.fits_likelihood else teaching.update_teacher
+        teach = partial(update, revision, group, observations)
         previous = PreviousStudent(group.student, model.options, new_points)
         start = previous if revision.warm_start else None
-        tasks.append(GroupTask(group.columns, group.names, group.likelihoods, teach, start))
+        tasks.append(GroupTask(group.columns, group.names, teach, start))
     results = distil_groups(tasks, domain, _FITTING if revision.refit else _CONDITIONING, run)
 
     if revision.refit:  # A surprising row that the refitted teachers explain is surprising no more.
@@ -83,7 +102,8 @@ def distil_again(
         index = replace(
             index, observations_at_fit=len(latent), explained=np.union1d(index.explained, explained)
         )
-    supports = [one.teacher.support for one in model.groups if one.rows is None or len(one.rows.y)]
+    groups = tuple(result.group for result in results)
+    supports = [one.teacher.support for one in groups if one.rows is None or len(one.rows.y)]
     x = np.vstack([*supports, latent.x[used]])
     doubts = [*model.origin.doubts, *_doubts_about_bounds(x, domain)]
     if index.fit_saw_forgotten:
@@ -93,12 +113,21 @@ def distil_again(
         )
     return replace(
         model,
-        groups=tuple(result.group for result in results),
+        domain=revision.domain,
+        groups=groups,
         distilled=len(latent),
         options=revision.options,
-        fidelity=_report(results, model.domain, (), doubts, run),
+        fidelity=_report(results, revision.domain, (), doubts, run),
         row_index=index,
     )
+
+
+def _with_chosen_logs(
+    rows: Observations, domain: Domain, unstated_ends: Floats, likelihoods: Likelihoods, run: Run
+) -> tuple[Domain, Likelihoods]:
+    with training_settings(), limit_threads(1):  # The fits are too small for more, or for a GPU.
+        small = replace(run, cpu_only=True)
+        return with_chosen_logs(rows, domain, unstated_ends, likelihoods, small)
 
 
 def _doubts_about_bounds(x: Floats, domain: Domain) -> list[str]:

@@ -11,6 +11,7 @@ from distill.backends.ops import Floats
 from distill.data.marks import log_names
 from distill.domain.bounds import range_of
 from distill.domain.domain import Domain
+from distill.likelihoods.bernoulli import Bernoulli
 from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
 from distill.pipeline.observations import Observations
@@ -77,8 +78,16 @@ class Distillation:
     def to_latent(self, observations: Observations) -> Observations:
         return observations.to_latent(self.domain, self.likelihoods)
 
+    def lacks_a_logarithm(self, observations: Observations) -> NDArray[np.bool_]:
+        """Mark the rows with a value of 0 or less in a column whose logarithm a fit chose."""
+        logs = self.domain.inputs.logs, list(np.flatnonzero(self.likelihoods.log_flags))
+        values = np.hstack([observations.x[:, logs[0]], observations.y[:, logs[1]]])
+        return np.asarray(
+            ((values <= 0) & ~np.isnan(observations.y).all(axis=1)[:, None]).any(axis=1)
+        )
+
     def posteriors(self, latent: Observations) -> tuple[Posterior[Any], ...]:
-        """Return each group's posterior, conditioned on these observations from `to_latent`."""
+        """Return each group's posterior, conditioned on these Gaussian sites."""
         return tuple(group.posterior(latent) for group in self.groups)
 
     def rescale_priors(self, observations: Observations) -> Self:
@@ -88,7 +97,7 @@ class Distillation:
 
     def has_too_few_rows(self, observations: Observations) -> NDArray[np.bool_]:
         """Mark the outputs with default hyperparameters and, so far, too few rows to fit them."""
-        pending = (~np.isnan(observations.y[self.distilled :])).sum(axis=0)
+        pending = np.count_nonzero(~np.isnan(observations.y[self.distilled :]), axis=0)
         return np.array(
             [
                 group.fit.fitted is False
@@ -125,5 +134,10 @@ class Distillation:
             "dates": [item.name for item in inputs.items if item.date],
             "log": list(log_names(inputs, self.output_names, self.likelihoods.log_flags)),
             "integer": [item.name for item in inputs.items if item.integer],
+            "binary": [
+                name
+                for name, likelihood in zip(self.output_names, self.likelihoods, strict=True)
+                if isinstance(likelihood, Bernoulli)
+            ],
             "noise_variance": self.likelihoods.noise_variances.tolist(),
         }

@@ -51,7 +51,7 @@ def _without_rows(
         return group
     # The teacher's cross-validation also covers the observations that it was last fitted to.
     seen = model.row_index.in_use(observations).positions(group.columns)
-    if group.fit.outliers:
+    if group.fit.outliers and not group.fits_likelihood:
         seen = np.setdiff1d(seen, group.fit.outliers.observations).astype(np.intp)
     kept = ~np.isin(group.row_ids, ids)
     kept_later = ~np.isin(model.row_index.ids(observations)[seen], ids)

@@ -6,43 +6,63 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.gp.rows import Rows
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.pipeline.output_group import OutputGroup
 from distill.pipeline.row_index import Ids
+from distill.teachers.exact import ExactTeacher
 
 
 def first_table(model: Distillation) -> tuple[Ids, Observations]:
     """Return the ids and the values, in the user's units, of the rows that the teachers keep."""
-    inputs, likelihoods = model.domain.inputs, model.likelihoods
+    inputs = model.domain.inputs
     ids = np.unique(np.concatenate([group.row_ids for group in model.groups]))
     x = np.empty((len(ids), len(inputs)))
-    y, noise = np.full((2, len(ids), len(likelihoods)), np.nan)
+    y, noise = np.full((2, len(ids), len(model.output_names)), np.nan)
     for group in model.groups:
-        if rows := group.rows:
+        if rows := _measurements(group):
             at = np.searchsorted(ids, group.row_ids)
             cells, shape = np.ix_(at, np.array(group.columns)), (len(at), len(group.columns))
             x[at], y[cells], noise[cells] = rows.x, rows.y.reshape(shape), rows.noise.reshape(shape)
-    linked = [j for j, likelihood in enumerate(likelihoods) if not likelihood.is_identity]
-    x = _as_typed(inputs.untransform(x), inputs.logs)
-    y = _as_typed(likelihoods.inverse_link(NUMPY, y), linked)
-    return ids, Observations.of(x, y, likelihoods.measurement_noise(y, noise))
+    return ids, Observations.of(_as_typed(inputs.untransform(x), inputs.logs), y, noise)
+
+
+def all_rows(model: Distillation, observations: Observations) -> tuple[Ids, Observations]:
+    """Return the first table's rows, and the observations that are not forgotten."""
+    ids, table = first_table(model)
+    kept = ~model.row_index.is_forgotten(observations)
+    ids = np.concatenate([ids, model.row_index.ids(observations)[kept]])
+    return ids, Observations.concatenate([table, observations[kept]])
 
 
 def list_rows(model: Distillation, observations: Observations) -> dict[str, list[Any]]:
     """List every row as JSON, in the user's units, with None for what was not measured."""
-    ids, table = first_table(model)
-    kept = ~model.row_index.is_forgotten(observations)
-    later = observations[kept]
-    own = model.likelihoods.measurement_noise(later.y, model.likelihoods.noise_variances)
-    noise = np.vstack([table.noise, np.where(np.isnan(later.noise), own, later.noise)])
-    y = np.vstack([table.y, later.y])
-    gaps = np.isnan(y)
+    ids, rows = all_rows(model, observations)
+    likelihoods, z = model.likelihoods, model.domain.inputs.transform(rows.x)
+    own = likelihoods.measurement_noise(rows.y, likelihoods.noise_at(NUMPY, z))
+    noise, gaps = np.where(np.isnan(rows.noise), own, rows.noise), np.isnan(rows.y)
     return {
-        "id": np.concatenate([ids, model.row_index.ids(observations)[kept]]).tolist(),
-        "x": model.domain.inputs.decode(np.vstack([table.x, later.x])),
-        "y": np.where(gaps, None, y).tolist(),  # type: ignore[call-overload]
+        "id": ids.tolist(),
+        "x": model.domain.inputs.decode(rows.x),
+        "y": np.where(gaps, None, rows.y).tolist(),  # type: ignore[call-overload]
         "noise_variance": np.where(gaps, None, noise).tolist(),  # type: ignore[call-overload]
     }
+
+
+def _measurements(group: OutputGroup) -> Rows | None:
+    """Return a group's rows with `y` and `noise` in the user's units. A fitted noise may be NaN."""
+    if (rows := group.rows) is None:
+        return None
+    teacher, likelihoods = group.teacher, group.likelihoods
+    if isinstance(teacher, ExactTeacher) and teacher.measured is not None:
+        return Rows(rows.x, *teacher.measured.T)
+    latent, noise = (one.reshape(-1, len(likelihoods)) for one in (rows.y, rows.noise))
+    linked = [j for j, likelihood in enumerate(likelihoods) if not likelihood.is_identity]
+    y = _as_typed(likelihoods.inverse_link(NUMPY, latent), linked)
+    if group.fits_likelihood and isinstance(teacher, ExactTeacher) and teacher.fitted_noise:
+        return Rows(rows.x, y, np.full(y.shape, np.nan))
+    return Rows(rows.x, y, likelihoods.measurement_noise(y, noise))
 
 
 def _as_typed(values: Floats, columns: list[int]) -> Floats:

@@ -87,8 +87,13 @@ class Observations:
         return replace(self.without_values(rows), x=x, noise=noise)
 
     def to_latent(self, domain: Domain, likelihoods: Likelihoods) -> Self:
-        """Convert to Gaussian observations of the latent functions, on transformed inputs."""
-        y, noise = likelihoods.pseudo_observations(self.y, self.noise)
+        """Convert to the latent scale and transformed inputs.
+
+        What has no logarithm, where a fit chose one, counts as not measured.
+        """
+        y, noise = likelihoods.to_latent(self.y, self.noise)
+        if logs := domain.inputs.logs:
+            y = np.where((self.x[:, logs] > 0).all(axis=1, keepdims=True), y, np.nan)
         return replace(self, x=domain.inputs.transform(self.x), y=y, noise=noise)
 
     def positions(self, columns: range) -> NDArray[np.intp]:

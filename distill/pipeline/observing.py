@@ -11,6 +11,7 @@ from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.data import counts
 from distill.domain.bounds import far_outside, range_of
+from distill.errors import InvalidInput
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.pipeline.repeats import Repeats, copied_cells
@@ -43,9 +44,9 @@ class NewObservations:
 
     def warnings(self, state: ModelState) -> list[str]:
         """Describe the surprising and the skipped rows. `state` ends with these rows."""
-        ids, model = state.last_ids(len(self.rows)), state.distillation
+        ids = state.last_ids(len(self.rows))
         flagged = np.flatnonzero(self.rows.surprising).tolist()
-        notes = [self._warning(row, ids[row], model) for row in flagged[:_NAMED]]
+        notes = [self._warning(row, ids[row], state) for row in flagged[:_NAMED]]
         if len(flagged) > _NAMED:
             notes.append(f"{len(flagged) - _NAMED:,} more of these rows are surprising too")
         if self.skipped:
@@ -55,8 +56,14 @@ class NewObservations:
             )
         return notes
 
-    def _warning(self, row: int, row_id: int, model: Distillation) -> str:
-        where = f"row {self.positions[row]} (id {row_id})"
+    def _warning(self, row: int, row_id: int, state: ModelState) -> str:
+        model, where = state.distillation, f"row {self.positions[row]} (id {row_id})"
+        if model.lacks_a_logarithm(self.rows)[row]:
+            return (
+                f"{where}: has a value of 0 or less, in a column whose logarithm the fit chose. It "
+                "was kept, and counts once the model is distilled again, which drops that "
+                f"logarithm; if it is a mistake, distil again with forget=[{row_id}]"
+            )
         if self.far[row].any():
             i = int(np.argmax(self.far[row]))
             low, high = model.domain.bounds[i]
@@ -67,10 +74,16 @@ class NewObservations:
                 f"confirm=[{row_id}]"
             )
         j = int(np.nanargmax(self.surprise[row]))
+        outcome = "It was kept"
+        if any(row_id in outliers for outliers in state.outlier_ids):
+            outcome = (
+                "It counts for nothing until it is repeated, a refit explains it, or you distil "
+                f"again with confirm=[{row_id}]"
+            )
         return (
             f"{where}: {brief(model.output_names[j])} = {self.rows.y[row, j]:.10g} lies "
-            f"{self.surprise[row, j]:,.0f} standard deviations from its prediction. It was "
-            f"kept; if it is a mistake, distil again with forget=[{row_id}]"
+            f"{self.surprise[row, j]:,.0f} standard deviations from its prediction. "
+            f"{outcome}; if it is a mistake, distil again with forget=[{row_id}]"
         )
 
 
@@ -96,9 +109,16 @@ def _screen(sent: Observations, state: ModelState, repeats: Repeats) -> NewObser
     rows = sent[positions]
     latent, domain = model.to_latent(rows), model.domain.transformed
     inside = bool(((domain.low <= latent.x) & (latent.x <= domain.high)).all())
-    surprise = _surprise(latent, state, inside) if len(rows) else rows.y
+    surprise = _surprise(rows, latent, state, inside) if len(rows) else rows.y
     far = np.zeros(rows.x.shape, bool) if inside else _far_inputs(latent.x, model, earlier)
-    surprising = far.any(axis=1)
+    if (unusable := model.lacks_a_logarithm(rows)).any() and not model.keeps_rows:
+        raise InvalidInput(
+            f"row {positions[unusable][0]}: has a value of 0 or less, in a column whose logarithm "
+            "the fit chose, and a sparse or grouped teacher cannot be refitted. Correct it, or "
+            "distil the whole table anew"
+        )
+    far[unusable] = False
+    surprising = far.any(axis=1) | unusable
     if (misses := surprise > SURPRISING).any():
         surprising = surprising | (misses & ~model.has_too_few_rows(earlier)).any(axis=1)
     rows = replace(rows, surprising=np.array(surprising, float), far=np.array(far.any(1), float))
@@ -107,7 +127,7 @@ def _screen(sent: Observations, state: ModelState, repeats: Repeats) -> NewObser
     )
 
 
-def _surprise(latent: Observations, state: ModelState, inside: bool) -> Floats:
+def _surprise(rows: Observations, latent: Observations, state: ModelState, inside: bool) -> Floats:
     """Return each value's distance from its prediction, in stds of a new measurement.
 
     It is computed in float64, since a network's rounding can be many stds beside an exact row.
@@ -116,10 +136,16 @@ def _surprise(latent: Observations, state: ModelState, inside: bool) -> Floats:
         moments = [one.marginals(NUMPY, latent.x, inside=inside) for one in state.posteriors]
         mean = np.hstack([at.mean for at in moments])
         variance = np.hstack([at.variance for at in moments])
-        own = state.distillation.likelihoods.noise_variances
-        noise = np.where(np.isnan(latent.noise), own, latent.noise)
+        likelihoods = state.distillation.likelihoods
+        noise = np.where(
+            np.isnan(latent.noise), likelihoods.noise_at(NUMPY, latent.x), latent.noise
+        )
+        error = latent.y - mean
+        for j, likelihood in enumerate(likelihoods):
+            if likelihood.is_censored:  # Beyond its limit, a censored value is as it was predicted.
+                error[likelihood.censoring(rows.y[:, j]) * error[:, j] < 0, j] = 0.0
         std = np.sqrt(variance + noise) + _ROUNDING * np.abs(mean) + np.finfo(float).tiny
-        return np.asarray(np.minimum(np.abs(latent.y - mean) / std, np.finfo(float).max))
+        return np.asarray(np.minimum(np.abs(error) / std, np.finfo(float).max))
 
 
 def _far_inputs(x: Floats, model: Distillation, earlier: Observations) -> NDArray[np.bool_]:

@@ -9,6 +9,7 @@ from pydantic import Field
 from distill.backends.ops import Floats
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.gp.rows import Rows
+from distill.likelihoods.bernoulli import Bernoulli
 from distill.likelihoods.outputs import Likelihoods
 from distill.pipeline.observations import Observations
 from distill.pipeline.row_index import Ids
@@ -33,6 +34,7 @@ class FitRecord(Record):
         held_out: its score, which an approximation cannot measure again without its rows.
         cautions: warnings about the fit, which are repeated until the next refit.
         refit_warnings: warnings to give at every refit.
+        chooses_logs: whether a refit is to choose the logarithms, since the user listed none.
     """
 
     kind: Kind
@@ -43,12 +45,18 @@ class FitRecord(Record):
     held_out: LeaveOneOut | None
     outliers: Outliers | None
     cautions: tuple[str, ...]
+    choices: tuple[str, ...] = ()
     refit_warnings: tuple[str, ...] = ()
+    chooses_logs: bool = False
 
     @classmethod
     def of(cls, report: TeacherReport, **others: Any) -> Self:
         """Take from `report` the fields that it has, and the `others` as they are given."""
         return cls(**{name: value for name, value in report if name in cls.model_fields}, **others)
+
+    def renewed(self, report: TeacherReport) -> Self:
+        """Take what a new `report` says, and keep the rest."""
+        return self.model_copy(update={k: v for k, v in report if k in type(self).model_fields})
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +88,11 @@ class OutputGroup:
         is_refittable = self.fit.keeps_rows and isinstance(self.teacher, RefittableTeacher)
         return self.teacher if is_refittable else None  # type: ignore[return-value]
 
+    @property
+    def fits_likelihood(self) -> bool:
+        """Whether its likelihood is fitted to its rows, as that of one output of a dataset is."""
+        return self.fit.keeps_rows and self.fit.fitted is not None and len(self.columns) == 1
+
     def updatable_teacher(self) -> UpdatableTeacher:
         """Return the teacher, or raise if the model keeps too little of it to distil it again."""
         if not isinstance(self.teacher, UpdatableTeacher):
@@ -98,6 +111,8 @@ class OutputGroup:
         """Give a group that `has_no_scale` the level and the spread of these observations."""
         if not (self.has_no_scale and isinstance(self.teacher, ExactTeacher)):
             return self
+        if isinstance(self.likelihoods[0], Bernoulli):  # Its noise gives its latent scale.
+            return self
         teacher = self.teacher.rescale_prior(latent.rows(self.columns).y)
         return replace(
             self,
@@ -107,7 +122,7 @@ class OutputGroup:
         )
 
     def posterior(self, latent: Observations) -> Posterior[Any]:
-        """Return the student's posterior, conditioned on those observations that concern it."""
+        """Return the student's posterior, conditioned on those of these sites that concern it."""
         rows = latent.rows(self.columns)
         if not len(rows.y):
             return self.student.posterior  # type: ignore[no-any-return]
@@ -122,7 +137,7 @@ class OutputGroup:
             return
         y, noise = y[:, self.columns], noise[:, self.columns]
         require_every_output(y)
-        noise = self.likelihoods.pseudo_observations(y, noise)[1]
+        noise = self.likelihoods.to_latent(y, noise)[1]
         own = self.likelihoods.noise_variances
         relative = np.where(np.isnan(noise), own, noise) / np.where(own > 0, own, np.inf)
         unequal = np.ptp(relative, axis=1) > _SAME_NOISE * relative.max(axis=1)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 import numpy as np
 
 from distill import limits
-from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data import counts, frames
 from distill.data.alignment import aligned
@@ -18,6 +17,7 @@ from distill.data.numbers import floats, is_number, noise_like, targets
 from distill.data.outputs import in_output_order
 from distill.errors import InvalidInput, TooLarge
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.listing import first_table
 from distill.pipeline.observations import Observations
 from distill.records import brief
 
@@ -179,12 +179,9 @@ def _real_values(model: Distillation) -> dict[str, Floats]:
     inputs = model.domain.inputs
     grid = np.linspace(model.domain.low, model.domain.high, _SAMPLE)
     values = {inputs.names[i]: grid[:, i] for i in inputs.numeric}
-    for group in model.groups:
-        if group.rows and len(group.rows.y):
-            latent = group.rows.y.reshape(-1, len(group.names))
-            quantiles = np.quantile(latent, np.linspace(0, 1, _SAMPLE), axis=0, method="nearest")
-            y = group.likelihoods.inverse_link(NUMPY, quantiles)
-            values.update(zip(group.names, y.T, strict=True))
+    for name, column in zip(model.output_names, first_table(model)[1].y.T, strict=True):
+        if len(measured := column[~np.isnan(column)]):
+            values[name] = np.quantile(measured, np.linspace(0, 1, _SAMPLE), method="nearest")
     return values
 
 

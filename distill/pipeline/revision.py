@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from distill.domain.bounds import parse_bounds
+from distill.domain.domain import Domain
 from distill.errors import InvalidInput, UnsupportedModel
+from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
+from distill.pipeline.discounting import outlier_ids
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.edits import forget_rows, move_bounds, stop_searching_margin
+from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
+from distill.pipeline.output_bounds import split_bounds, with_bounds
 from distill.pipeline.row_index import Ids, RowIndex
-from distill.pipeline.task import require_consistent, require_trainable
+from distill.pipeline.task import require_consistent, require_plain_enough, require_trainable
 from distill.records import brief
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 from distill.teachers.exact import ExactTeacher
@@ -30,16 +35,23 @@ class Revision:
 
     Attributes:
         model: has the new bounds and lacks the forgotten rows. Its students are still the old ones.
+        domain, likelihoods: those of the result. The model's own still describe its stored rows.
         from_scratch: whether the refit must ignore the old hyperparameters, since they depend on a
-            forgotten row.
+            forgotten row, or are on another scale.
         warm_start: whether training may start from the old students.
     """
 
     model: Distillation
+    domain: Domain
+    likelihoods: Likelihoods
     options: Options
     refit: bool
     from_scratch: bool
     warm_start: bool
+
+    @classmethod
+    def unchanged(cls, model: Distillation) -> "Revision":
+        return cls(model, model.domain, model.likelihoods, model.options, False, False, True)
 
 
 def revise(
@@ -65,7 +77,21 @@ def revise(
     forgotten = np.setdiff1d(_ids(forget, "forget", model, observations), model.row_index.forgotten)
     confirmed = _ids(confirm, "confirm", model, observations)
     model = forget_rows(model, observations, forgotten)
+    bounds, of_outputs = split_bounds(bounds, model.domain.inputs, model.output_names)
     model = move_bounds(model, parse_bounds(bounds, model.domain.inputs))
+    likelihoods = _likelihoods(model, observations, of_outputs, updated)
+    if cause := _needs_refit(model, observations, likelihoods, updated):
+        if refit is False or not model.keeps_rows:
+            why = "`refit` is false" if model.keeps_rows else "this teacher keeps no rows for one"
+            raise InvalidInput(f"{cause} needs a refit, but {why}")
+        refit = True
+    outliers = (outlier_ids(model, group, observations) for group in model.groups)
+    if (
+        refit is None
+        and model.keeps_rows
+        and any(np.isin(confirmed, own).any() for own in outliers)
+    ):
+        refit = _was_fitted_to_its_rows(model) or None  # The kernel has yet to allow for that row.
     index = _confirm(model, observations, confirmed)
 
     forgets_fitted_row = model.keeps_rows and _fit_depends_on(forgotten, old, observations)
@@ -85,11 +111,47 @@ def revise(
     warm_start = bool(unseen) and np.array_equal(model.domain.bounds, old.domain.bounds)
     return Revision(
         model=replace(model, row_index=index),
+        domain=model.domain,
+        likelihoods=likelihoods,
         options=updated,
         refit=refit,
-        from_scratch=fit_saw_forgotten and refit,
+        from_scratch=(fit_saw_forgotten and refit) or likelihoods != model.likelihoods,
         warm_start=warm_start,
     )
+
+
+def _likelihoods(
+    model: Distillation, observations: Observations, bounds: dict[str, Any], options: Options
+) -> Likelihoods:
+    """Return the model's likelihoods with these `bounds` on outputs, which its rows must keep."""
+    for group in model.groups:
+        if not group.fits_likelihood and (named := bounds.keys() & group.names):
+            raise UnsupportedModel(
+                f"bounds[{named.pop()!r}]: an output can be bounded later only if its model was "
+                "fitted to a dataset, keeps its rows, and has no shared_kernel"
+            )
+    likelihoods = with_bounds(model.likelihoods, model.output_names, bounds)
+    if bounds:
+        likelihoods.require_possible(all_rows(model, observations)[1].y, model.output_names, "y")
+    require_plain_enough(options, likelihoods)
+    return likelihoods
+
+
+def _needs_refit(
+    model: Distillation, observations: Observations, likelihoods: Likelihoods, options: Options
+) -> str | None:
+    """Name a change that the present hyperparameters cannot follow, if there is one."""
+    if likelihoods != model.likelihoods:
+        return "bounds: a new bound on an output"
+    if (model.domain.low[model.domain.inputs.logs] <= 0).any():
+        return "bounds: a bound of 0 or less, on an input whose logarithm the fit chose,"
+    if model.lacks_a_logarithm(model.row_index.in_use(observations)).any():
+        return "a value of 0 or less, in a column whose logarithm the fit chose,"
+    if options.noise != model.options.noise:
+        if all(group.fits_likelihood for group in model.groups):
+            return "options.noise: a change"
+        raise InvalidInput("options.noise: is for a dataset's model that keeps its rows")
+    return None
 
 
 def _should_refit(asked: bool | None, model: Distillation, index: RowIndex, forgets: bool) -> bool:
@@ -172,7 +234,11 @@ def _confirm(model: Distillation, observations: Observations, ids: Ids) -> RowIn
         raise InvalidInput(f"confirm: row {both[0]} is forgotten; observe it again instead")
     inside = index.ids(observations)[((low <= observations.x) & (observations.x <= high)).all(1)]
     covered = np.intersect1d(inside, index.unconfirmed(observations))
-    return replace(index, explained=np.union1d(index.explained, np.append(ids, covered)))
+    return replace(
+        index,
+        explained=np.union1d(index.explained, np.append(ids, covered)),
+        confirmed=np.union1d(index.confirmed, ids),
+    )
 
 
 def _fit_depends_on(ids: Ids, model: Distillation, observations: Observations) -> bool:

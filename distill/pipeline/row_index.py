@@ -27,6 +27,7 @@ class RowIndex:
         forgotten: rows that are passed over. An observation among them keeps its position, so that
             versions can share the others, but its values are erased from the model file.
         explained: observations that were surprising until a refit or the user accepted them.
+        confirmed: rows that the user said are right, and which are therefore never outliers.
         withheld: observations far outside the bounds, which the last refit left out.
         fit_saw_forgotten: whether the hyperparameters may owe something to a forgotten row.
     """
@@ -35,6 +36,7 @@ class RowIndex:
     observations_at_fit: int = 0
     forgotten: Ids = field(default_factory=no_ids)
     explained: Ids = field(default_factory=no_ids)
+    confirmed: Ids = field(default_factory=no_ids)
     withheld: Ids = field(default_factory=no_ids)
     fit_saw_forgotten: bool = False
 

@@ -13,7 +13,6 @@ from distill.backends.threads import limit_threads, threads_for
 from distill.backends.torch_settings import training_settings
 from distill.baselines.training import train_baseline
 from distill.domain.domain import Domain
-from distill.likelihoods.outputs import Likelihoods
 from distill.pipeline.cpu_fallback import CpuFallback
 from distill.pipeline.output_group import OutputGroup
 from distill.pipeline.teaching import GroupTeacher
@@ -41,7 +40,6 @@ class GroupTask:
 
     columns: range
     names: tuple[str, ...]
-    likelihoods: Likelihoods
     teach: Callable[[Run], GroupTeacher]
     previous: PreviousStudent | None = None
 
@@ -95,7 +93,7 @@ def _distil(task: GroupTask, taught: GroupTeacher, domain: Domain, run: Run) -> 
     group = OutputGroup(
         columns=task.columns,
         names=task.names,
-        likelihoods=task.likelihoods.with_noise(noise),
+        likelihoods=taught.likelihoods.with_noise(noise),
         teacher=prepared.stored,
         student=student,
         fit=taught.fit,

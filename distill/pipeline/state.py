@@ -3,14 +3,19 @@
 from functools import cached_property
 from typing import Any
 
+from distill.likelihoods.base import Likelihood
+from distill.pipeline.discounting import discounted_ids, pending_sites
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.pipeline.row_index import Ids
 from distill.posterior.base import Posterior
 from distill.report.verdict import Verdict, judge
 from distill.runtime.draws import Draws
 from distill.runtime.graph_cache import GraphCache
 from distill.runtime.graphs import Interface
 from distill.runtime.runner import Runtime
+from distill.teachers.base import StoredTeacher
+from distill.teachers.gp import GPTeacher
 
 
 class ModelState:
@@ -43,9 +48,15 @@ class ModelState:
         return len(self.observations) - self.distillation.distilled
 
     @cached_property
+    def outlier_ids(self) -> list[Ids]:
+        """For each output group, the ids of the rows that count for nothing in it."""
+        model = self.distillation
+        return [discounted_ids(model, group, self.observations) for group in model.groups]
+
+    @cached_property
     def pending(self) -> Observations:
-        """The observations that have not been distilled in, on the latent scale."""
-        return self.distillation.to_latent(self.observations[self.distillation.distilled :])
+        """The observations that have not been distilled in, as Gaussian sites."""
+        return pending_sites(self.distillation, self.observations, self.outlier_ids)
 
     @cached_property
     def posteriors(self) -> tuple[Posterior[Any], ...]:
@@ -101,8 +112,22 @@ class ModelState:
         model = self.distillation
         return {
             **model.describe_columns(),
+            "likelihoods": [_described(likelihood) for likelihood in model.likelihoods],
+            "hyperparameters": list(map(_hyperparameters, model.output_teachers)),
             "observations_since_fit": self.pending_count,
             "surprising": self.surprising_ids,
             "options": model.options.model_dump(mode="json"),
             "fidelity": model.fidelity.model_dump(mode="json"),
         }
+
+
+def _described(likelihood: Likelihood) -> dict[str, Any]:
+    return likelihood.summary() | {"noise": "varying" if likelihood.noise_profile else "constant"}
+
+
+def _hyperparameters(teacher: StoredTeacher) -> dict[str, Any] | None:
+    """Return the fields of a GP spec that hold the prior and the noise, if there is a kernel."""
+    if not isinstance(teacher, GPTeacher):
+        return None
+    prior = teacher.prior.in_users_units().model_dump(mode="json", exclude={"output_scaling"})
+    return prior | {"noise_variance": teacher.noise_variance}

@@ -1,6 +1,5 @@
 """Checks a source, its bounds and its options, before any training starts."""
 
-import copy
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,11 @@ from distill.domain.bounds import complete_bounds, parse_bounds, range_of
 from distill.domain.domain import Domain
 from distill.errors import InvalidInput, TooLarge, UnsupportedModel
 from distill.gp.rows import count_distinct
+from distill.likelihoods.bernoulli import Bernoulli
 from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
 from distill.pipeline.origin import Origin
+from distill.pipeline.output_bounds import split_bounds, with_bounds
 from distill.pipeline.output_group import require_every_output
 from distill.records import brief
 from distill.teachers.any_posterior import AnyPosterior
@@ -29,7 +30,7 @@ _AGREEMENT = 1e-3
 
 @dataclass(frozen=True)
 class Task:
-    """A distillation that is ready to run. `source` has transformed inputs and latent outputs."""
+    """A distillation that is ready to run. The fit may still choose logarithms for a dataset."""
 
     source: Dataset | Spec
     domain: Domain
@@ -59,14 +60,30 @@ def prepare(source: Any, *, bounds: Any = None, options: Options) -> Task:
         source = source.spec(bounds)
     if not isinstance(source, Dataset | Spec):
         source = parse_spec(source)
+    bounds, of_outputs = split_bounds(bounds, source.inputs, source.output_names)
     stated = parse_bounds(bounds, source.inputs)
     require_consistent(options)
     if isinstance(source, Dataset):
-        return _dataset_task(source, stated, options.with_auto_refit_default(True))
+        return _dataset_task(source, stated, of_outputs, options.with_auto_refit_default(True))
+    for name in of_outputs:
+        raise InvalidInput(
+            f"bounds[{name!r}]: only a dataset's output can be bounded; a GP is distilled as it is"
+        )
     return _spec_task(source, stated, options.with_auto_refit_default(False))
 
 
-def _dataset_task(data: Dataset, stated: Floats, options: Options) -> Task:
+def _dataset_task(
+    data: Dataset, stated: Floats, of_outputs: dict[str, Any], options: Options
+) -> Task:
+    marked = zip(data.output_names, Likelihoods.from_flags(data.log_outputs), strict=True)
+    likelihoods = Likelihoods(Bernoulli() if name in data.binary else one for name, one in marked)
+    likelihoods = with_bounds(likelihoods, data.output_names, of_outputs)
+    likelihoods.require_possible(data.y, data.output_names, "y")
+    require_plain_enough(options, likelihoods)
+    if options.noise == "varying" and data.noise_variance is not None:
+        raise InvalidInput(
+            "options.noise: 'varying' fits the noise, but `noise_variance` states it"
+        )
     _require_exact_rows_to_agree(data)
     if not len(data):
         _require_enough_without_rows(data, stated, options)
@@ -83,16 +100,15 @@ def _dataset_task(data: Dataset, stated: Floats, options: Options) -> Task:
     elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not data.inputs.numeric:
         raise InvalidInput(f"options.kernel: {options.kernel!r} needs a numeric input")
     domain, unstated_ends = _domain_of(data, data.x, stated)
-    likelihoods = Likelihoods.from_flags(data.log_outputs)
     origin = Origin(unstated_ends, data.reading, data.doubts)
-    return Task(_to_latent(data, likelihoods), domain, likelihoods, options, origin)
+    return Task(data, domain, likelihoods, options, origin)
 
 
 def _spec_task(spec: Spec, stated: Floats, options: Options) -> Task:
     if options.kernel != "auto":
         raise InvalidInput("options.kernel: is for datasets; a GP spec has its own kernel")
-    for name in ("robust", "shared_kernel"):
-        if getattr(options, name):
+    for name, value in (("robust", True), ("noise", "varying"), ("shared_kernel", True)):
+        if getattr(options, name) == value:
             raise InvalidInput(f"options.{name}: is for datasets; a GP spec is distilled as it is")
     require_trainable(options, all(teacher.rows is not None for teacher in spec.teachers))
     x = spec.inputs.untransform(np.concatenate([teacher.support for teacher in spec.teachers]))
@@ -111,22 +127,18 @@ def _domain_of(source: Dataset | Spec, x: Floats, stated: Floats) -> tuple[Domai
     return domain, np.where(np.isnan(stated), ends, np.nan)
 
 
-def _to_latent(data: Dataset, likelihoods: Likelihoods) -> Dataset:
-    if not len(data):
-        return data
-    latent, stated = copy.copy(data), data.noise_variance
-    latent.x = data.inputs.transform(data.x)
-    noise = np.zeros(data.y.shape[1]) if stated is None else stated
-    latent.y, noise = likelihoods.pseudo_observations(data.y, noise)
-    latent.noise_variance = None if stated is None else np.where(np.isnan(data.y), 0.0, noise)
-    return latent
-
-
 def require_consistent(options: Options) -> None:
     """Raise if two options contradict each other."""
-    if options.shared_kernel and (options.robust or options.method != "fkl"):
-        other = "robust" if options.robust else f"the method {options.method!r}"
-        raise InvalidInput(f"options.shared_kernel: {other} treats each output by itself")
+    others = {
+        "robust": options.robust is True,
+        "a varying noise": options.noise == "varying",
+        f"the method {options.method!r}": options.method != "fkl",
+    }
+    for other, is_asked in others.items():
+        if options.shared_kernel and is_asked:
+            raise InvalidInput(f"options.shared_kernel: {other} treats each output by itself")
+    if options.noise == "varying" and options.method != "fkl":
+        raise InvalidInput(f"options.noise: the method {options.method!r} learns a constant noise")
     for name in ("width", "depth", "activation"):
         if options.features == "kernel" and getattr(options, name) is not None:
             raise InvalidInput(f"options.{name}: describes a network, but features is 'kernel'")
@@ -134,6 +146,14 @@ def require_consistent(options: Options) -> None:
         raise InvalidInput(
             f"options.method: {options.method!r} trains a network, but features is 'kernel'"
         )
+
+
+def require_plain_enough(options: Options, likelihoods: Likelihoods) -> None:
+    """Raise if an option needs Gaussian rows, and an output is bounded or pass/fail."""
+    is_censored = any(likelihood.is_censored for likelihood in likelihoods)
+    if is_censored and (options.shared_kernel or options.method != "fkl"):
+        name = "shared_kernel" if options.shared_kernel else "method"
+        raise InvalidInput(f"options.{name}: cannot take an output that is bounded or pass/fail")
 
 
 def require_trainable(options: Options, keeps_rows: bool) -> None:
@@ -175,8 +195,8 @@ def _require_shareable(data: Dataset) -> None:
 def _require_exact_rows_to_agree(data: Dataset) -> None:
     if data.noise_variance is None or not len(data):
         return
-    for y, noise in zip(data.y.T, data.noise_variance.T, strict=True):
-        rows = np.flatnonzero((noise == 0) & ~np.isnan(y))
+    for name, y, noise in zip(data.output_names, data.y.T, data.noise_variance.T, strict=True):
+        rows = np.flatnonzero((noise == 0) & ~np.isnan(y) & (name not in data.binary))
         _, first, group = np.unique(data.x[rows], axis=0, return_index=True, return_inverse=True)
         twins = rows[first[group.ravel()]]
         if (differ := np.abs(y[rows] - y[twins]) > _AGREEMENT * np.nanstd(y)).any():

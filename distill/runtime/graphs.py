@@ -23,6 +23,9 @@ from distill.posterior.base import LastLayer, Posterior
 GraphName: TypeAlias = Literal["predict", "gradient", "mean", "features"]
 Precision: TypeAlias = Literal["float32", "float64"]
 
+# Under a link, a served graph ends with these outputs, from which quantiles and densities follow.
+_LATENT = ("latent_mean", "latent_variance", "latent_noise")
+
 _MOST_IN_A_FILE = 2**27  # An ONNX file holds under 2 GB.
 # Scales are rounded to a power of 2^24. That changes no rounding, and an ordinary scale becomes 1,
 # which costs no operation.
@@ -63,17 +66,25 @@ class Interface:
         """The likelihoods, if they change the latent moments."""
         return None if not self.likelihoods or self.likelihoods.is_identity else self.likelihoods
 
+    @property
+    def noise_varies(self) -> bool:
+        return bool(self.likelihoods and self.likelihoods.noise_varies)
+
 
 def trace(
     xp: Tracer,
     posteriors: Sequence[Posterior[Any]],
     interface: Interface,
-    name: GraphName,
+    name: GraphName | Literal["noise"],
     *,
     inside: bool = False,
     codes: Codes | None = None,
+    noise: bool = True,
 ) -> Graph:
-    """Trace a self-contained graph, which holds any observations as constants."""
+    """Trace a self-contained graph, which holds any observations as constants.
+
+    With `noise`, and if it varies, a graph that gives the variance ends with `noise_variance`.
+    """
     domain = interface.domain
     x = domain.transform(xp, as_indices(xp, xp.x, codes or {}, len(domain.inputs)))
     if name == "features":
@@ -85,9 +96,17 @@ def trace(
     outputs = outputs_of(
         xp, x, latent_values(xp, x, posteriors, query), posteriors, interface, query
     )
+    dropped = set(_LATENT)
     if name == "mean":
-        outputs.pop("variance", None)
-    return Graph.of(xp.x, outputs)
+        dropped.add("variance")
+    if name == "noise":
+        dropped |= {"mean", "variance"}
+        if interface.likelihoods and "noise_variance" not in outputs:
+            same = xp.symbol(interface.likelihoods.noise_at(xp, x))
+            outputs["noise_variance"] = same, (same.width,)
+    elif name == "mean" or not (noise and interface.noise_varies):
+        dropped.add("noise_variance")
+    return Graph.of(xp.x, {key: one for key, one in outputs.items() if key not in dropped})
 
 
 def latent_values(
@@ -112,8 +131,11 @@ def outputs_of(
     interface: Interface,
     query: Query,
 ) -> _Outputs:
-    """Turn `latent_values` into a graph's outputs: those values, `in_domain`, and any gradients."""
-    moments = [_joined(xp, parts) for parts in values.values()]
+    """Turn `latent_values` into a graph's outputs: those values, `in_domain`, and any gradients.
+
+    `noise_variance` follows unless it is a constant, and then under a link the `_LATENT` moments.
+    """
+    moments = latent = [_joined(xp, parts) for parts in values.values()]
     gradients = []
     if query.gradient:
         for power, parts in enumerate(values.values(), 1):
@@ -123,12 +145,19 @@ def outputs_of(
     if interface.links and "variance" in values:
         if gradients:
             gradients = _chain_rule(xp, interface.links, moments, gradients, x.width)
-        moments = interface.links.moments(xp, *moments)
+        moments = interface.links.moments(xp, *latent)
     outputs: _Outputs = {key: (one, (one.width,)) for key, one in zip(values, moments, strict=True)}
     constraints, allowed = interface.domain.transformed.constraint_values(xp, x)
     outputs["in_domain"] = (xp.within(constraints, allowed[0], allowed[1]), ())
     for key, value in zip(values, gradients, strict=False):
         outputs[f"{key}_gradient"] = (value, (moments[0].width, x.width))
+    if interface.likelihoods and (interface.links or interface.noise_varies):
+        noise = xp.symbol(interface.likelihoods.noise_at(xp, x))
+        last = {"noise_variance": noise}
+        if interface.links:
+            last["noise_variance"] = interface.links.added_variance(xp, latent[0], latent[1], noise)
+            last |= zip(_LATENT, [*latent, noise], strict=True)
+        outputs |= {key: (one, (one.width,)) for key, one in last.items()}
     return outputs
 
 

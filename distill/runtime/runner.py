@@ -108,6 +108,8 @@ class Runtime:
     ) -> list[NDArray[Any]]:
         """Return the mean, the variance if asked, `in_domain`, and any gradients at `x`, N x d.
 
+        `outputs_of` says what follows those for a user's likelihoods.
+
         Raises an error for NaN, infinity, or a `log` input that is not positive.
         """
         key = (variance, gradient, precision, True, None)  # A tuple is quicker than a `Query`.

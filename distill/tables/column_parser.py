@@ -21,6 +21,8 @@ from distill.tables.table import Table
 _MAX_NUMERIC_LEVELS = 10
 _MAX_NUMERIC_SHARE = 1 / 4
 _TRUTH_VALUES = {"false": 0.0, "true": 1.0}
+# These words are levels in an input, and the outcomes of a pass/fail output.
+_OUTCOMES = _TRUTH_VALUES | {"no": 0.0, "yes": 1.0, "fail": 0.0, "pass": 1.0}
 
 
 class ColumnParser:
@@ -77,6 +79,15 @@ class ColumnParser:
                     f"{LARGEST:g}, got {values[huge.argmax()]:g}; correct it, or empty the cell"
                 )
         return values
+
+    def holds_truth_values(self) -> bool:
+        """Return whether every value is a boolean, or a word such as "true", "yes" or "pass"."""
+        if not self.is_text:
+            return bool(pa.types.is_boolean(self._kind))
+        sample = pc.unique(self._cells.cast(pa.string())).drop_null()[: numerals.SAMPLE_ROWS]
+        words = {cell.strip().lower() for cell in sample.to_pylist()}
+        absent = {word.lower() for word in numerals.MISSING_AMONG_NUMBERS | self._missing | {""}}
+        return bool(words - absent) and words - absent <= _OUTCOMES.keys()
 
     def levels(self, *, keep: Collection[str] = ()) -> pd.Series:
         """Return the column as a categorical of its cells as they are written.
@@ -225,6 +236,16 @@ class ColumnParser:
         if not re.search(r"\d{4}", written[row]):
             self.table.warn(f"{place(row)} was read as {next(days)}; if that is wrong, {fix}")
         return written.map(found[0].set_axis(distinct))
+
+
+def as_outcomes(values: pd.Series) -> pd.Series:
+    """Convert an output's column of words such as "pass" and "fail" to 1 and 0. Leave any other."""
+    if values.dtype != "category":
+        return values
+    words = values.astype("str").str.lower()
+    if not set(words.dropna()) <= _OUTCOMES.keys():
+        return values
+    return words.map(_OUTCOMES).astype(np.float64)
 
 
 def _series(numbers: pa.ChunkedArray) -> pd.Series:

@@ -17,7 +17,7 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 Roles: TypeAlias = dict[str, list[int]]
 
 NOISES = ("noise_variance", "noise_std")
-ROLES = ("inputs", "target", "ignore", "categorical", "keep", "log", "integer", *NOISES)
+ROLES = ("inputs", "target", "ignore", "categorical", "keep", "log", "integer", "binary", *NOISES)
 # No column may have both roles of any of these pairs.
 _CLASHES = (
     *itertools.combinations(("target", *NOISES, "ignore", "inputs"), 2),
@@ -28,7 +28,10 @@ _CLASHES = (
 
 @dataclass
 class Choices:
-    """The options of `read_table`. Those that may be one value or several become lists."""
+    """The options of `read_table`. Those that may be one value or several become lists.
+
+    `stated` holds the roles that were given, even if as an empty list.
+    """
 
     inputs: Any = None
     target: Any = None
@@ -37,6 +40,7 @@ class Choices:
     keep: Any = None
     log: Any = None
     integer: Any = None
+    binary: Any = None
     noise_variance: Any = None
     noise_std: Any = None
     missing: Any = None
@@ -49,6 +53,7 @@ class Choices:
         if self.decimal not in (None, *DECIMAL_MARKS):
             raise InvalidInput(f"decimal: expected '.' or ',', got {brief(self.decimal)}")
         require_whole(self.skip_rows or 0, "skip_rows", 0)
+        self.stated = {name for name in ROLES if getattr(self, name) is not None}
         for name in (*ROLES, "missing"):
             setattr(self, name, _as_list(getattr(self, name)))
 

@@ -18,6 +18,7 @@ from distill.data.spreads import Noise, parse_spread_name, training_variances
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
 from distill.tables.cell_kinds import is_value
+from distill.tables.column_parser import as_outcomes
 from distill.tables.files import read_bytes
 from distill.tables.formats import read_content
 from distill.tables.input_columns import InputColumns
@@ -42,8 +43,9 @@ def read_table(
     ignore: Columns = (),
     categorical: Columns = (),
     keep: Columns = (),
-    log: Columns = (),
+    log: Columns = None,
     integer: Columns = (),
+    binary: Columns = None,
     noise_variance: Columns = None,
     noise_std: Columns = None,
     missing: Iterable[str | float] | None = None,
@@ -89,6 +91,9 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
     used = _usable_rows(table, chosen, roles, inputs=inputs, targets=outputs, noise=stated_noise)
     typed.require_no_codes([*inputs, *outputs, *stated_noise], used)
     noises, variances = _noise_variances(typed, chosen, roles)
+    binary = roles["binary"]
+    if "binary" not in choices.stated:
+        binary = [i for i in outputs if typed.parser(i).holds_truth_values()]
     table.release_cells()
 
     rows = slice(None) if used.all() else used  # A slice copies nothing.
@@ -104,7 +109,8 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
         input_names=list(x),
         keep=[*x, *y],
         categories={table.names[i]: levels for i, levels in reader.levels.items()},
-        log=[table.names[i] for i in roles["log"]],
+        log=[table.names[i] for i in roles["log"]] if "log" in choices.stated else None,
+        binary=[table.names[i] for i in binary],
         integer=[table.names[i] for i in roles["integer"]],
     )
     dataset.row_numbers = table.rows[rows]
@@ -176,6 +182,8 @@ def _read_numbers(
     """Parse a column that must hold numbers. A refusal names the option `field`."""
     table = typed.table
     values = typed.series(column)
+    if field == "target":
+        values = as_outcomes(values)
     label = table.label(column)
     if (row := values.first_valid_index()) is None:
         raise InvalidInput(f"{field}: {label} is empty; {advice}")

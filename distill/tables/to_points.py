@@ -17,7 +17,7 @@ from distill.data.reading import TableReading
 from distill.data.spellings import strip_text_guard
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
-from distill.tables.column_parser import ColumnParser
+from distill.tables.column_parser import ColumnParser, as_outcomes
 from distill.tables.date_formats import from_yyyymmdd
 from distill.tables.formats import read_content
 from distill.tables.numerals import is_numeral
@@ -127,6 +127,8 @@ class ModelTableReader:
         if item.levels is not None:
             return _level_indices(parser, item)
         series = parser.read(quiet=True)
+        if item.name in self._trained.outputs:
+            series = as_outcomes(series)
         if item.date and (times := from_yyyymmdd(series)) is not None:
             series = times
         if not series.count():

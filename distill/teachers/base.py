@@ -168,11 +168,6 @@ class StoredTeacher(HasSupport):
         """The teacher of each output by itself."""
         return (self,)
 
-    @property
-    def variance_calibration(self) -> float:
-        """The factor by which its variances were raised, to cover the errors on held-out rows."""
-        return 1.0
-
     @abstractmethod
     def count_numbers(self, size: int) -> int:
         """Count the numbers that a prediction reads, once the support has grown to `size`."""

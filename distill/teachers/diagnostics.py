@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from distill.records import Record, counted
+
+if TYPE_CHECKING:
+    from distill.teachers.leave_one_out import HeldOutPredictions
 
 Kind: TypeAlias = Literal["exact", "sparse", "grouped", "variational", "posterior", "mixture"]
 
@@ -29,11 +32,12 @@ class LeaveOneOut(Record):
 
 
 class Outliers(Record):
-    """The rows that the option `robust` left out."""
+    """The rows that were set aside as outliers."""
 
     count: int = Field(description="How many of the dataset's rows were left out.")
     unit: str = Field(description="What `rows` counts: `index` from 0, or a file's own from 1.")
     rows: tuple[int, ...] = Field(description="The first 10,000 of those rows.")
+    ids: tuple[int, ...] = Field((), description="Their ids, for `forget` and `confirm`.")
     observations: tuple[int, ...] = Field(
         (), description="The observations that were left out, by their index from 0."
     )
@@ -56,7 +60,11 @@ class TeacherReport(Record):
     size: int = Field(ge=1, lt=2**31, description="Distinct training inputs, or inducing points.")
     noise_variance: float
     held_out: LeaveOneOut | None
-    outliers: Outliers | None = Field(None, description="Null unless the teacher is robust.")
+    outliers: Outliers | None = Field(None, description="Null if none was found or sought.")
+    choices: tuple[str, ...] = Field((), description="How it departs from a plain GP, in words.")
+    replicate_share: float | None = Field(
+        None, description="The share of y's variance that is scatter among replicates, if any."
+    )
     cautions: tuple[str, ...] = Field((), description="Ways in which it does not suit its rows.")
     fitted: bool | None = Field(
         None, description="False while its kernel has its starting values; null if it was given."
@@ -67,30 +75,19 @@ class TeacherReport(Record):
         return self.kind in ("posterior", "mixture")
 
 
-class Heteroscedasticity(NamedTuple):
-    """The `ratio` by which held-out errors change in size along the input at `position`.
-
-    A position of None stands for the predicted value.
-    """
-
-    ratio: float
-    position: int | None
-
-
 @dataclass(frozen=True)
 class Diagnostics:
     """One output's report, with the findings that the pipeline acts on.
 
     Attributes:
         has_outliers: whether a few rows make much of the held-out error.
-        misfits: for an exact teacher, the rows that its other rows do not explain.
+        held_out: for an exact teacher, its prediction of each row from the others.
     """
 
     report: TeacherReport
     warnings: tuple[str, ...] = ()
     has_outliers: bool = False
-    heteroscedasticity: Heteroscedasticity | None = None
-    misfits: NDArray[np.bool_] | None = None
+    held_out: "HeldOutPredictions | None" = None
 
     def with_report(self, **changes: Any) -> Self:
         return replace(self, report=self.report.model_copy(update=changes))
@@ -105,14 +102,19 @@ class Diagnostics:
         return replace(self.with_report(cautions=every), warnings=warnings)
 
 
-def held_out_warnings(score: LeaveOneOut | None, inputs: int) -> Iterator[str]:
+def held_out_warnings(
+    score: LeaveOneOut | None, inputs: int, replicate_share: float | None = None
+) -> Iterator[str]:
     """Yield the warnings that a held-out score on this many distinct inputs calls for."""
     if score is None:
         return
     if score.r2 is not None and score.r2 < POOR_R2:
+        cause = "The data may be mostly noise, or lack an input that matters"
+        if replicate_share is not None and replicate_share < POOR_R2 / 2:
+            cause = "Its replicates agree, so the settings are too few or too far apart for it"
         yield (
             f"the teacher itself is poor: it explains {max(score.r2, 0):.0%} of the variance of "
-            "held-out rows. The data may be mostly noise, or lack an input that matters"
+            f"held-out rows. {cause}"
         )
     if score.coverage < _POOR_COVERAGE and inputs >= _FEWEST_INPUTS_TO_JUDGE_COVERAGE:
         yield (

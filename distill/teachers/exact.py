@@ -41,12 +41,15 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
 
     Attributes:
         cross_validation: the result for the rows that it had when it was fitted, if they were few.
+        measured: n x 2, the user's own value and stated noise for each row of `data`, whose values
+            are then the Gaussian sites that stand for them. A noise of NaN was not stated.
     """
 
     stored_as = "rows"
 
     data: Rows
     cross_validation: CrossValidation | None = None
+    measured: Floats | None = None
 
     @classmethod
     def fit(cls, rows: Rows, new_noise: float, domain: Domain, run: Run) -> Self:
@@ -55,16 +58,22 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
         Without rows, the hyperparameters are defaults, and `new_noise` is the stated noise or NaN.
         """
         from distill.teachers.fit import search  # It imports torch, which predicting never needs.
+        from distill.teachers.fit.standardise import WeightedRows, fill_noise
 
         if len(rows.y):
-            fit, is_stated = search.fit_prior(rows, domain, run), not np.isnan(rows.noise).all()
+            data = WeightedRows.of(rows)
+            fit = search.fit_prior(data, domain, run.part(0.0, 0.8))
+            fit = search.validate(fit, data, domain.inputs, run.part(0.8, 1.0))
+            is_stated = not data.weights.any()
+            noise = float(rows.noise.mean()) if is_stated else fit.noise
         else:
             fit, is_stated = search.default_prior(domain, run.options, new_noise), new_noise >= 0
+            noise = fit.noise
         return cls(
             prior=fit.prior,
-            data=search.fill_noise(rows, fit.prior, fit.noise),
-            noise_variance=fit.noise,
-            fitted_noise=0.0 if is_stated else fit.noise,
+            data=fill_noise(rows, fit.prior, noise),
+            noise_variance=noise,
+            fitted_noise=0.0 if is_stated else noise,
             cross_validation=fit.cross_validation,
         )
 
@@ -90,10 +99,6 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
     def kernel_posterior(self) -> KernelPosterior:
         return self.posterior
 
-    @property
-    def variance_calibration(self) -> float:
-        return self.cross_validation.calibration if self.cross_validation else 1.0
-
     def diagnose(self, domain: Domain) -> Diagnostics:
         if not len(self.data.y):
             return self.diagnostics_from("exact", 0, None)
@@ -113,14 +118,16 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
 
     def condition(self, rows: Rows) -> Self:
         data = self.data.join(rows.with_default_noise(self.noise_variance))
-        return replace(self, data=data, check=None)
+        return replace(self, data=data, check=None, measured=None)
 
     def select_rows(self, kept: NDArray[np.bool_], kept_later: NDArray[np.bool_]) -> Self:
         folds = self.cross_validation
         if folds is not None:
             both = np.append(kept, kept_later)[: len(folds.predictions)]
             folds = folds._replace(predictions=folds.predictions[: len(both)][both])
-        return replace(self, data=self.data[kept], cross_validation=folds, check=None)
+        measured = None if self.measured is None else self.measured[kept]
+        data = self.data[kept]
+        return replace(self, data=data, cross_validation=folds, check=None, measured=measured)
 
     def rescale_prior(self, y: Floats) -> Self:
         """Give the prior the level and spread of `y`, and scale a fitted noise in proportion."""
@@ -137,15 +144,16 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
         if mode == "scratch":
             return self._fit_from_scratch(observed, domain, run)
         from distill.teachers.fit import search  # It imports torch, which predicting never needs.
+        from distill.teachers.fit.standardise import WeightedRows
 
         old = self.fitted_noise
         stated = replace(self.data, noise=np.maximum(self.data.noise - old, 0))
         new_stated = max(self.noise_variance - old, 0.0)
         rows = stated.join(observed.with_default_noise(new_stated))
         has_fitted = np.append(np.ones(len(stated.y), bool), np.isnan(observed.noise)) & (old > 0)
-        fit = search.refit_prior(
-            self.prior, old, rows, has_fitted, domain, run, reselect=mode == "reselect"
-        )
+        data, start = WeightedRows(rows, has_fitted.astype(np.float64)), search.Fit(self.prior, old)
+        fit = search.refit_prior(start, data, domain, run.part(0, 0.8), reselect=mode == "reselect")
+        fit = search.validate(fit, data, domain.inputs, run.part(0.8, 1.0))
         if not old:
             return replace(self, prior=fit.prior, check=None, cross_validation=fit.cross_validation)
         return type(self)(
@@ -166,27 +174,28 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
         arrays = {"x": self.data.x, "y": self.data.y, "noise": self.data.noise}
         if self.cross_validation:
             arrays["folded"] = self.cross_validation.predictions
-            arrays["widening"] = np.array([self.cross_validation.calibration])
+        if self.measured is not None:
+            arrays["measured"] = self.measured
         return self._stored(0.0, arrays)
 
     @classmethod
     def from_stored(cls, record: TeacherRecord, inputs: Inputs, arrays: Arrays) -> Self:
         x = arrays.points("x", inputs, least=0)
-        folds = None
+        folds, measured = None, None
         if "folded" in arrays:
-            folds = CrossValidation(
-                predictions=arrays.take("folded", None, 3),
-                calibration=arrays.take("widening", 1).item(),
-            )
-            arrays.require(
-                bool((folds.predictions[:, 1:] >= 0).all()) and folds.calibration >= 1, "folded"
-            )
+            folds = CrossValidation(arrays.take("folded", None, 3))
+            arrays.require(bool((folds.predictions[:, 1:] >= 0).all()), "folded")
+        if "measured" in arrays:
+            measured = arrays.take("measured", len(x), 2, nan=True)
+            is_valid = not (np.isnan(measured[:, 0]).any() or (measured[:, 1] < 0).any())
+            arrays.require(is_valid, "measured")
         return cls(
             prior=record.prior,
             data=Rows(x, arrays.take("y", len(x)), arrays.variances("noise", len(x))),
             noise_variance=record.noise_variance,
             fitted_noise=record.fitted_noise,
             cross_validation=folds,
+            measured=measured,
         )
 
     def _fit_from_scratch(self, observed: Rows, domain: Domain, run: Run) -> Self:
@@ -198,13 +207,13 @@ class ExactTeacher(GPTeacher, RefittableTeacher):
             if not np.ptp(data.noise):  # The stated noise may have been raised to an old floor.
                 data = replace(data, noise=np.minimum(data.noise, own))
             own = float(data.noise.mean())
-        from distill.teachers.fit import search  # It imports torch, which predicting never needs.
+        from distill.teachers.fit.standardise import fill_noise  # It imports torch too.
 
         fitted = self.fit(data.join(observed.with_default_noise(own)), own, domain, run)
         noise = fitted.noise_variance if self.fitted_noise else own
         return replace(
             fitted,
-            data=search.fill_noise(data, fitted.prior, noise),
+            data=fill_noise(data, fitted.prior, noise),
             noise_variance=noise,
             fitted_noise=noise if self.fitted_noise else 0.0,
         )

@@ -126,14 +126,7 @@ class GPTeacher(Teacher, UpdatableTeacher):
             noise_variance=self.noise_variance,
             held_out=held_out.score() if held_out else None,
         )
-        if held_out is None:
-            return Diagnostics(report)
-        return Diagnostics(
-            report,
-            has_outliers=held_out.has_outliers(),
-            heteroscedasticity=held_out.heteroscedasticity(),
-            misfits=held_out.misfits() if kind == "exact" else None,
-        )
+        return Diagnostics(report, held_out=held_out if kind == "exact" else None)
 
     def _stored(self, jitter: float, arrays: dict[str, Floats]) -> Stored:
         record = TeacherRecord(

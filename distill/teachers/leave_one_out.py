@@ -11,7 +11,7 @@ from distill.backends.ops import Floats
 from distill.domain.domain import Domain
 from distill.gp.rows import Rows
 from distill.posterior.kernel import KernelPosterior
-from distill.teachers.diagnostics import Heteroscedasticity, LeaveOneOut
+from distill.teachers.diagnostics import LeaveOneOut
 from distill.teachers.robust_scale import robust_std
 
 SURPRISING = 5.0  # Chance exceeds this many standard deviations once in two million rows.
@@ -21,13 +21,6 @@ _FEWEST_ROWS_TO_SEE_OUTLIERS = 30  # With fewer, one row often makes much of the
 _GROSS = 5.0  # An error is gross if it is this many times the usual one.
 # Gross errors do little harm to a fit until they make this share of its squared error.
 _GROSS_SHARE = 1 / 3
-# Errors are compared between this many quantile bins of an input, each with at least this many
-# rows.
-_PARTS, _FEWEST_IN_A_PART = 4, 10
-# Noise counts as varying if one bin's std is this many times another's, and chance would explain
-# that with less than the next probability.
-_UNEVEN = 3.0
-_CHANCE = 1e-3
 
 
 class CrossValidation(NamedTuple):
@@ -35,11 +28,9 @@ class CrossValidation(NamedTuple):
 
     Attributes:
         predictions: n x 3, each row's error, and its predicted latent and noise variance.
-        calibration: the factor on the teacher's variances that those errors called for.
     """
 
     predictions: Floats
-    calibration: float
 
 
 @dataclass(frozen=True)
@@ -78,31 +69,6 @@ class HeldOutPredictions:
             r2=float(1 - weights @ squared / spread) if spread > 0 and np.ptp(y) else None,
             coverage=float(np.mean(squared <= 1.96**2 * variance)),
         )
-
-    def heteroscedasticity(self) -> Heteroscedasticity | None:
-        """Return where the errors' size changes most, if that is far more than chance explains."""
-        variance = self.latent + self.noise
-        # Where the latent variance dominates, the errors say little about the noise.
-        if len(self.y) < _PARTS * _FEWEST_IN_A_PART or np.median(self.noise / variance) < 0.5:
-            return None
-        from scipy.stats import fligner  # It is slow to import, and seldom needed.
-
-        scores, found = (self.y - self.mean) / np.sqrt(variance), []
-        columns = [*self.x.T, self.mean]
-        for i, column in enumerate(columns):
-            part = np.digitize(
-                column, np.quantile(column, np.arange(1, _PARTS) / _PARTS), right=True
-            )
-            parts = [
-                one for k in range(_PARTS) if len(one := scores[part == k]) >= _FEWEST_IN_A_PART
-            ]
-            sizes = [robust_std(one) for one in parts]
-            uneven = len(parts) > 1 and max(sizes) > _UNEVEN * min(sizes) > 0
-            if uneven and fligner(*parts).pvalue < _CHANCE / len(columns):
-                found.append(
-                    Heteroscedasticity(max(sizes) / min(sizes), i if i < self.x.shape[1] else None)
-                )
-        return max(found, key=lambda one: one.ratio, default=None)
 
     def misfits(self) -> NDArray[np.bool_]:
         """Mark the rows that the others do not explain.

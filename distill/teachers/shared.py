@@ -147,7 +147,7 @@ class SharedTeacher(RefittableTeacher):
                     noise=scale**2 * held_out.noise,
                 )
                 own = own.with_report(held_out=column.score())
-                own = replace(own, has_outliers=column.has_outliers(), misfits=column.misfits())
+                own = replace(own, held_out=column, has_outliers=column.has_outliers())
             results.append(own)
         return results
 

@@ -40,7 +40,7 @@ from distill.teachers.exact import ExactTeacher
 from distill.teachers.gp import GPTeacher
 from distill.teachers.inducing import Inducing, InducingTeacher
 
-SPEC_VERSION = 2
+SPEC_VERSION = 3
 CHECK_TOLERANCE = 1e-6  # This is far over float64's rounding, and far under any misread parameter.
 LOOSEST_CHECK_TOLERANCE = 0.01  # A looser check would pass another kernel.
 

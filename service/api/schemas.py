@@ -142,8 +142,14 @@ class PredictAnswer(_FromVersion):
     mean_gradient: list[Any] | None = Field(None, description="N x p x d.")
     variance_gradient: list[Any] | None = Field(None, description="N x p x d.")
     covariance: list[Any] | None = Field(None, description="p x N x N, latent.")
-    quantiles: list[Any] | None = Field(None, description="N x p for each `quantile`, latent.")
+    quantiles: list[Any] | None = Field(None, description="N x p for each `quantile`.")
     log: list[bool] | None = Field(None, description="Which outputs are log-normal, if any is.")
+    likelihoods: list[dict[str, Any]] | None = Field(
+        None, description="Each output's likelihood, unless all are Gaussian."
+    )
+    latent: list[Any] | None = Field(
+        None, description="3 x N x p: the GP's own mean, variance and noise, under any link."
+    )
 
 
 class SampleAnswer(_FromVersion):

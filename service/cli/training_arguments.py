@@ -63,6 +63,9 @@ def add_training_arguments(
         if field.default is False:
             options.add_argument(_flag(name), action="store_const", const="true", help=about)
             continue
+        if name == "robust":  # This gives --robust and --no-robust. Without either, it is "auto".
+            options.add_argument(_flag(name), action=argparse.BooleanOptionalAction, help=about)
+            continue
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         default = "" if field.default is None else f" Default: {field.default}."
         options.add_argument(
@@ -74,8 +77,10 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _parse_option(text: str) -> Any:
+def _parse_option(text: str | bool) -> Any:
     """Parse an option's value as JSON. Anything else is taken as a word, which needs no quotes."""
+    if isinstance(text, bool):
+        return text
     with suppress(InvalidInput):
         return parse_json(os.fsencode(text))
     return text

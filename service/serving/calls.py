@@ -109,6 +109,7 @@ class _PredictionCall(Call):
     """The part of a prediction that is the same for JSON, a query and the inference protocol."""
 
     _quantiles: tuple[float, ...] = ()
+    _noisy = False
 
     def __init__(
         self, options: PredictionOptions, *, variance: bool, gradient: bool, covariance: bool
@@ -137,10 +138,10 @@ class _PredictionCall(Call):
             names += ("covariance",)
         arrays = {name: getattr(prediction, name) for name in names}
         if self._quantiles:
-            arrays["quantiles"] = np.array([prediction.quantile(q) for q in self._quantiles])
-        if logs := model.log_outputs:
-            arrays["log"] = np.array(logs)
-        body, json_bytes = self._encode(arrays, version)
+            arrays["quantiles"] = np.array(
+                [prediction.quantile(q, noisy=self._noisy) for q in self._quantiles]
+            )
+        body, json_bytes = self._encode(arrays, model.distribution_of(prediction), version)
         # orjson writes NaN and infinity as null, and searching for that is quicker than checking
         # every array. Raw tensors must always be checked.
         if json_bytes or b"null" in body:
@@ -159,11 +160,13 @@ class _PredictionCall(Call):
         seconds = model.seconds_to_predict(points, gradient=self._gradient, covariance=self.joint)
         return per_point, seconds
 
-    def _encode(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+    def _encode(
+        self, arrays: dict[str, Any], distribution: dict[str, Any], version: int
+    ) -> tuple[bytes, int | None]:
         """Return the response's body, and the length of its JSON if raw tensors follow that."""
         if arrays["mean"].size <= _FEW_VALUES:
             arrays = {name: one if one is None else one.tolist() for name, one in arrays.items()}
-        return to_json({"model": self.model, "version": version, **arrays}), None
+        return to_json({"model": self.model, "version": version, **arrays, **distribution}), None
 
 
 class _JsonCall(_PredictionCall):
@@ -178,7 +181,7 @@ class _JsonCall(_PredictionCall):
         )
         self.model, self.version = request.model, request.version
         self._x = x
-        self._quantiles = request.quantile
+        self._quantiles, self._noisy = request.quantile, request.noisy
         self.cost_key = (self.cost_key, len(request.quantile))
 
     def points(self, model: HostedModel) -> Floats:
@@ -259,7 +262,9 @@ class InferenceCall(_PredictionCall):
     def points(self, model: HostedModel) -> Floats:
         return tensors.points(self._request, self._raw, model)
 
-    def _encode(self, arrays: dict[str, Any], version: int) -> tuple[bytes, int | None]:
+    def _encode(
+        self, arrays: dict[str, Any], distribution: dict[str, Any], version: int
+    ) -> tuple[bytes, int | None]:
         outputs, raw = tensors.encode(arrays, self._binary)
         source = {"model_name": self.model, "model_version": str(version)}
         header = to_json({**source, **self._id, "outputs": outputs})

@@ -34,8 +34,9 @@ class PredictRequest(PredictionOptions, AtPoints):
     gradient: bool = Field(False, description="Add `mean_gradient` and `variance_gradient`.")
     covariance: bool = Field(False, description="Add the joint latent `covariance`.")
     quantile: tuple[Probability, ...] = Field(
-        (), max_length=_MAX_QUANTILES, description="Add latent `quantiles` at these probabilities."
+        (), max_length=_MAX_QUANTILES, description="Add `quantiles` at these probabilities."
     )
+    noisy: bool = Field(False, description="Give a new measurement's quantiles, not latent ones.")
 
     @field_validator("quantile", mode="before")
     @classmethod

@@ -23,6 +23,10 @@ _FOLDS = 5
 # These are the prior stds that are tried for one kernel's log lengthscales about their mean. They
 # range from nearly one lengthscale for all inputs to full ARD.
 _TIES = (0.15, 0.6, 1.5)
+# The variances are raised by at most this factor. One missed row among few would otherwise decide
+# it, and blur the teacher everywhere.
+_MOST_CALIBRATION = 4.0
+_FEWEST_REPLICATES = 3  # This many rows beyond one for each input measure the noise by themselves.
 
 
 class FoldPredictions(NamedTuple):
@@ -34,8 +38,9 @@ class FoldPredictions(NamedTuple):
 
     @property
     def calibration(self) -> float:
-        """The factor on the variances that makes the standardised errors' mean square at most 1."""
-        return max(float(np.mean(self.error**2 / (self.latent + self.noise))), 1.0)
+        """The factor on the variances that brings the standardised errors' mean square to 1."""
+        squares = self.error**2 / (self.latent + self.noise)
+        return float(np.clip(squares.mean(), 1.0, _MOST_CALIBRATION))
 
     @property
     def loss(self) -> float:
@@ -51,8 +56,8 @@ def has_few_rows(best: Hyperparameters, sample: Standardised) -> bool:
 
 def cross_validate(
     best: Hyperparameters, sample: Standardised, grouped: bool, iterations: int, run: Run
-) -> tuple[Hyperparameters, FoldPredictions, float]:
-    """Return a fit of the same form as `best`, its held-out predictions, and its calibration.
+) -> tuple[Hyperparameters, FoldPredictions]:
+    """Return a fit of the same form as `best`, calibrated, and its held-out predictions.
 
     With `grouped`, rows that have the same input stay in one fold.
     """
@@ -75,19 +80,21 @@ def cross_validate(
         maximise(replace(one, tie=tie), sample, iterations, run.part(1, 1)) for one in (start, best)
     )
     fit, factor = min(whole, key=lambda one: one.loss), predictions.calibration
-    # Where all noise is fitted, scaling both the kernel and the noise leaves the mean as it is.
-    wider = replace(fit, kernel=fit.kernel.scale(factor), noise=factor * fit.noise)
-    noise = predictions.noise + (factor - 1) * (predictions.noise - sample.noise)
-    return wider, FoldPredictions(predictions.error, factor * predictions.latent, noise), factor
+    # Where all noise is fitted, scaling both the kernel and the noise leaves the mean as it is. But
+    # replicates have measured the noise, so then the errors can only be the kernel's.
+    of_noise = 1.0 if len(inputs) - inputs.max() > _FEWEST_REPLICATES else factor
+    wider = replace(fit, kernel=fit.kernel.scale(factor), noise=of_noise * fit.noise)
+    noise = predictions.noise + (of_noise - 1) * (predictions.noise - sample.noise)
+    return wider, FoldPredictions(predictions.error, factor * predictions.latent, noise)
 
 
 def _predicted(fit: Hyperparameters, kept: Standardised, left: Standardised) -> FoldPredictions:
-    kernel, noise = fit.kernel, kept.noise + kept.has_fitted_noise * fit.noise
+    kernel, noise = fit.kernel, kept.noise + kept.noise_weights * fit.noise
     whitener = whiten(lambda: kernel.cross_covariance(NUMPY, kept.x, kept.x), noise)[0]
     phi = kernel.cross_covariance(NUMPY, left.x, kept.x) @ whitener
     error = left.y - fit.mean - phi @ ((kept.y - fit.mean) @ whitener)
     latent = np.maximum(kernel.diagonal(NUMPY, left.x) - NUMPY.sum_squares(phi), 0)[:, 0]
-    return FoldPredictions(error, latent, left.noise + left.has_fitted_noise * fit.noise)
+    return FoldPredictions(error, latent, left.noise + left.noise_weights * fit.noise)
 
 
 def _parameters(fit: Hyperparameters) -> list[Parameter]:

@@ -60,7 +60,7 @@ class Standardised:
     Attributes:
         y: n values, or a column for each output that shares the kernel.
         noise: each row's stated variance.
-        has_fitted_noise: whether the fitted noise is added to a row's.
+        noise_weights: the multiple of the fitted noise that is added to each row's.
         bulk: a factor on the noise's floors. It is 1 for a stationary kernel, and otherwise the
             share of y's variance that a few far rows do not account for.
         inverse_index: for each of the user's rows, the position here that stands for it.
@@ -69,13 +69,13 @@ class Standardised:
     x: Floats
     y: Floats
     noise: Floats
-    has_fitted_noise: "np.typing.NDArray[np.bool_]"
+    noise_weights: Floats
     bulk: float = 1.0
     inverse_index: "np.typing.NDArray[np.intp] | None" = None
 
     def __getitem__(self, rows: "np.typing.NDArray[np.intp]") -> "Standardised":
         return Standardised(
-            self.x[rows], self.y[rows], self.noise[rows], self.has_fitted_noise[rows], self.bulk
+            self.x[rows], self.y[rows], self.noise[rows], self.noise_weights[rows], self.bulk
         )
 
     @property
@@ -143,8 +143,8 @@ def maximise(
 class _Objective:
     """The loss per row and its gradient. It remembers the best point that it has seen.
 
-    A point holds the logarithm of each of `parameters`, divided by its `unit`. The last is the
-    noise.
+    A point holds the logarithm of each of `parameters`, or a signed one's own value, divided by its
+    `unit`. The last is the noise.
     """
 
     def __init__(self, start: Hyperparameters, sample: Standardised, device: torch.device) -> None:
@@ -153,7 +153,7 @@ class _Objective:
         self._found: tuple[Floats, float] | None = None  # These are its logs and its mean.
         self._x, self._y, self._stated, self._fitted = (
             torch.tensor(values, device=device)
-            for values in (sample.x, sample.y, sample.noise, sample.has_fitted_noise)
+            for values in (sample.x, sample.y, sample.noise, sample.noise_weights)
         )
         n = len(sample.y)
         self._rhs = torch.cat([self._y.reshape(n, -1), self._y.new_ones(n, 1)], 1)
@@ -166,9 +166,10 @@ class _Objective:
         table = [(one.centre, one.unit, *one.limits) for one in self.parameters]
         self._centre, self._unit, low, high = np.repeat(table, self._sizes, axis=0).T
         self._precision = block_diag(*(_precision(one, start.tie) for one in self.parameters))
-        self.limits = np.log([low, high]).T / self._unit[:, None]
+        self._signed = np.repeat([one.signed for one in self.parameters], self._sizes)
+        self.limits = self._logs_of(np.array([low, high])).T / self._unit[:, None]
         values = np.hstack([one.value for one in self.parameters])
-        self.start = np.log(np.clip(values, low, high)) / self._unit
+        self.start = self._logs_of(np.clip(values, low, high)) / self._unit
 
     @property
     def best(self) -> Hyperparameters:
@@ -193,7 +194,8 @@ class _Objective:
 
     def _by_autograd(self, point: Floats) -> "tuple[_Evidence, Floats] | None":
         logs = self._y.new_tensor(point, requires_grad=True)
-        *values, fitted_noise = logs.exp().split(self._sizes)
+        parts = zip(self.parameters, logs.split(self._sizes), strict=True)
+        *values, fitted_noise = (part if one.signed else part.exp() for one, part in parts)
         remaining = iter(values)
         gram = Gram(self._first.kernel.map_parameters(lambda _: next(remaining)), self._x)
         noise = self._stated + self._fitted * fitted_noise
@@ -207,14 +209,14 @@ class _Objective:
     def _by_differences(self, logs: Floats) -> "tuple[_Evidence, Floats] | None":
         """Differentiate the kernel matrix numerically, unless rounding would mislead the search."""
         sample, (steps, parts, x, triangle) = self._sample, self._trials
-        tried = np.exp(logs + steps)
+        tried = self._values_of(logs + steps)
         values = (tried[..., part] for part in parts)
         with np.errstate(all="ignore"):
             grams = self._first.kernel.map_parameters(lambda _: next(values)).cross_covariance(
                 NUMPY, x, x
             )
             gram, moved = grams[0], grams[1:]
-            fitted, least = sample.has_fitted_noise * math.exp(logs[-1]), _JITTER * gram.diagonal()
+            fitted, least = sample.noise_weights * math.exp(logs[-1]), _JITTER * gram.diagonal()
             matrix = gram + np.diag(np.maximum(sample.noise + fitted, least))
             if (evidence := _evidence(matrix, self._rhs.numpy(), sample.y.ndim > 1)) is None:
                 return None
@@ -235,8 +237,14 @@ class _Objective:
         triangle = np.tri(len(x)).T - np.eye(len(x)) / 2
         return steps, parts, np.broadcast_to(x, (count, *x.shape)), triangle
 
+    def _logs_of(self, values: Floats) -> Floats:
+        return np.where(self._signed, values, np.log(np.where(self._signed, 1.0, values)))
+
+    def _values_of(self, logs: Floats) -> Floats:
+        return np.where(self._signed, logs, np.exp(logs))
+
     def _kernel_at(self, logs: Floats) -> Kernel:
-        remaining = iter(np.exp(logs).tolist())
+        remaining = iter(self._values_of(logs).tolist())
 
         def plain(parameter: Parameter) -> Any:
             if isinstance(parameter.value, tuple):

@@ -23,10 +23,7 @@ _AUTO = ("rbf", "matern52", "matern32", "rational_quadratic")
 # Each pair is a starting lengthscale, as a share of the root of d, and a starting noise variance.
 # They explain the data as smooth and noisy, as detailed, or as very detailed.
 _SMOOTH, _DETAILED, _FINE = (1.0, 0.1), (0.25, 0.01), (0.03, 0.01)
-_MOST_INPUTS_FOR_A_FINE_START = 3  # With more, no rows are close enough to show such detail.
-# A second term starts with the first lengthscale, or with the second where inputs are few and rows
-# are closer.
-_SECOND_TERM = (0.5, 0.1)
+MOST_INPUTS_FOR_A_FINE_START = 3  # With more, no rows are close enough to show such detail.
 
 
 def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[Hyperparameters]:
@@ -34,7 +31,7 @@ def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[
         return [default_start(inputs)]
     d = len(inputs.numeric)
     scales = [_SMOOTH, _DETAILED]
-    if d <= _MOST_INPUTS_FOR_A_FINE_START:
+    if d <= MOST_INPUTS_FOR_A_FINE_START:
         scales.append(_FINE)
     names = _AUTO if family == "auto" else [name for name in _PLAIN if name == family]
     starts = [
@@ -48,7 +45,7 @@ def family_starts(family: Family, inputs: Inputs, sample: Standardised) -> list[
             seasons = [Season(inputs.numeric[0], 1.0)]
         build = _periodic if family == "periodic" else _seasonal
         starts += [(build(seasons[: i + 1], inputs), 0.01) for i in range(len(seasons))]
-    return [Hyperparameters(_with_levels(kernel, inputs), noise) for kernel, noise in starts]
+    return [Hyperparameters(with_levels(kernel, inputs), noise) for kernel, noise in starts]
 
 
 def default_start(inputs: Inputs) -> Hyperparameters:
@@ -56,30 +53,21 @@ def default_start(inputs: Inputs) -> Hyperparameters:
     if not inputs.numeric:
         return Hyperparameters(k.Categorical().resolve(inputs, "kernel"), _SMOOTH[1])
     kernel = k.Matern(nu=2.5, lengthscale=(_SMOOTH[0] * math.sqrt(len(inputs.numeric)),))
-    return Hyperparameters(_with_levels(kernel, inputs), _SMOOTH[1])
-
-
-def with_second_term(fitted: Hyperparameters, inputs: Inputs) -> Hyperparameters:
-    """Return a start that explains some of the noise by an RBF term with its own lengthscales."""
-    d = len(inputs.numeric)
-    lengthscale = _SECOND_TERM[1 if d <= _MOST_INPUTS_FOR_A_FINE_START else 0] * math.sqrt(d)
-    detail = _with_levels(k.RBF(lengthscale=(lengthscale,), variance=fitted.noise), inputs)
-    both = k.Sum(kernels=(fitted.kernel, detail)).resolve(inputs, "kernel")
-    return Hyperparameters(both, fitted.noise / 2)
+    return Hyperparameters(with_levels(kernel, inputs), _SMOOTH[1])
 
 
 def tree_starts(
     tree: k.Kernel, inputs: Inputs, input_scale: Floats, output_scale: float
 ) -> list[Hyperparameters]:
     """Return two starts for a user's kernel tree: with its values, and with the defaults."""
-    given = _with_levels(tree, inputs).rescale_inputs(input_scale)
+    given = with_levels(tree, inputs).rescale_inputs(input_scale)
     return [
         Hyperparameters(given.scale(1 / output_scale**2), _DETAILED[1]),
         Hyperparameters(given.with_defaults(), _SMOOTH[1]),
     ]
 
 
-def _with_levels(kernel: k.Kernel, inputs: Inputs) -> k.Kernel:
+def with_levels(kernel: k.Kernel, inputs: Inputs) -> k.Kernel:
     """Resolve `kernel`, and multiply it by a categorical kernel if levels would go unread."""
     if inputs.categorical and not any(node.reads == "levels" for node in kernel.walk()):
         kernel = k.Product(kernels=(kernel, k.Categorical(lengthscale=(3.0,))))

@@ -14,8 +14,8 @@ const ROLES = {
   noise_variance: "Noise variance",
   ignore: "Ignored",
 };
-const MARKS = { log: "Log", integer: "Whole number" };
-const MARKS_OF = { input: ["log", "integer"], target: ["log"] };
+const MARKS = { log: "Log", integer: "Whole number", binary: "Pass/fail" };
+const MARKS_OF = { input: ["log", "integer"], target: ["log", "binary"] };
 
 const isNoise = (role) => role?.startsWith("noise");
 const having = (chosen, test) => [...chosen].filter(([, { role }]) => test(role));

@@ -6,6 +6,11 @@ import { bandsPlot, diagonalPlot, klPlot } from "./plots.js";
 
 const INPUTS_RANKED = 10;
 const SLOW_ROWS = 4000;
+const SCALES = {
+  log_normal: "its logarithm",
+  bounded: "its value before the bounds cut it off",
+  bernoulli: "the probit of the probability",
+};
 
 /**
  * Build the cards. `load(output, through)` fetches the data that compare teacher and student.
@@ -52,18 +57,20 @@ export function figures(model, load) {
     if (!comparison) return;
     const i = inputChoice.selectedIndex;
     const slice = comparison.slices[i];
-    const isLog = reports[outputChoice.selectedIndex].log;
+    const likelihood = likelihoodOf(model, outputChoice.selectedIndex);
+    const isLinked = likelihood.type !== "gaussian";
     const held = inputs.map((input, k) => `${input.name} = ${shown(input, comparison.through[k])}`);
     held.splice(i, 1);
     const notes = [
-      `The ${isLog ? "median" : "mean"} and its 95% interval, without the noise.`,
-      isLog && "The mean and the standard deviation below are those of its logarithm.",
+      `The ${isLinked ? "median" : "mean"} and its 95% interval, without the noise.`,
+      slice.noisy && "The dotted lines include the noise, which varies.",
+      isLinked && `The mean and the standard deviation below are those of ${SCALES[likelihood.type]}.`,
       held.length > 0 &&
         `Held at ${through ? "your point" : "a central row"}: ${listed(held, 12)}.`,
       inputs[i].levels?.length > slice.x.length && `These are its first ${slice.x.length} levels.`,
       model.observations_since_fit > 0 && "Both have seen the observations.",
     ];
-    const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex], isLog);
+    const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex], likelihood);
     const outside = "Your point is outside the bounds, where fidelity was not measured.";
     fill(
       along,
@@ -109,6 +116,12 @@ export function figures(model, load) {
   }
 
   return { element, slice };
+}
+
+/** Return an output's likelihood. A description that an earlier release stored lists only `log`. */
+function likelihoodOf(model, output) {
+  const type = model.fidelity.outputs[output].log ? "log_normal" : "gaussian";
+  return model.likelihoods?.[output] ?? { type };
 }
 
 function ranked(report) {

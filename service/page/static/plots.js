@@ -3,7 +3,6 @@
 import { h } from "./dom.js";
 import { DAY_SECONDS, date, digitsFor, number, shown } from "./format.js";
 
-export const BAND = 1.96; // A 95% interval spans this many standard deviations on each side.
 const FONT = "12px system-ui, sans-serif";
 const LABEL_CHARACTERS = 40;
 const SIDE_LABEL_CHARACTERS = 30;
@@ -12,7 +11,7 @@ const LEVEL_CHARACTERS = 18;
 const CHARACTER_WIDTH = 7;
 const SIDE_AXIS_WIDTH = 90;
 const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
-const MOST_LOG = 46; // uPlot draws no logarithmic axis beyond about 1e22.
+const LARGEST_ON_LOG = 1e20; // uPlot draws no logarithmic axis beyond about 1e22.
 
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
@@ -22,19 +21,20 @@ const isNumber = (value) => value !== null;
  * Plot teacher and student along one input, as lines in bands, or as error bars for levels.
  * With `isLog`, `slice` holds the output's logarithms.
  */
-export function bandsPlot(slice, input, output, isLog) {
-  const own = (value) =>
-    isLog && value !== null ? Math.exp(Math.min(Math.max(value, -MOST_LOG), MOST_LOG)) : value;
-  const edge = ({ mean, std }, side) =>
-    mean.map((m, i) => (m === null || std[i] === null ? null : own(m + side * BAND * std[i])));
-  const curves = [slice.teacher, slice.student].flatMap((m) => [0, 1, -1].map((s) => edge(m, s)));
+export function bandsPlot(slice, input, output, likelihood) {
+  const isLog = likelihood.type === "log_normal";
+  const drawable = (value) => !isLog || (1 / LARGEST_ON_LOG < value && value < LARGEST_ON_LOG);
+  const curves = [slice.teacher, slice.student]
+    .flatMap((band) => [band.median, band.high, band.low])
+    .map((curve) => curve.map((value) => (drawable(value) ? value : null)));
   const unit = input.isDate ? DAY_SECONDS : 1;
   // A single noisy measurement outside the latent band would look like an error, so it is hidden.
   const measured = slice.measured.filter(isNumber).length > 1 ? slice.measured : [];
   const data = [
     slice.x.map((x) => x * unit),
     ...curves,
-    slice.x.map((_, i) => own(measured[i] ?? null)),
+    slice.x.map((_, i) => measured[i] ?? null),
+    ...(slice.noisy ? [slice.noisy.high, slice.noisy.low] : []),
   ];
   const separate = Boolean(input.levels) || slice.x.length === 1;
   const line = (name, options) => ({
@@ -63,16 +63,21 @@ export function bandsPlot(slice, input, output, isLog) {
   const [first, last] = [data[0][0], data[0].at(-1)];
   const margin = !separate ? 0 : input.levels ? 0.6 : Math.abs(first) || 1;
   const readout = (i) => {
-    const at = ({ mean, std }) =>
-      isLog
-        ? `${number(own(mean[i]))} ×/÷ ${number(own(BAND * std[i]))}`
-        : `${number(mean[i], digitsFor(mean[i], std[i] / 10))} ± ${number(BAND * std[i], 2)}`;
+    const at = ({ median, low, high }) => {
+      const reach = (high[i] - low[i]) / 2;
+      const precise = (value) => number(value, digitsFor(value, reach / 20));
+      return likelihood.type === "gaussian"
+        ? `${precise(median[i])} ± ${number(reach, 2)}`
+        : `${precise(median[i])} (${precise(low[i])} to ${precise(high[i])})`;
+    };
     const where = `${input.name} = ${shown(input, slice.x[i])}`;
     return `${where}: teacher ${at(slice.teacher)}, student ${at(slice.student)}`;
   };
   const keys = [key("teacher", "Teacher: the GP"), key("student", "Student: this model")];
   if (measured.length)
     keys.push(key("measured", slice.averaged ? "Average of the rows there" : "Measured"));
+  if (slice.noisy) keys.push(key("noisy", "A new measurement"));
+  const noisy = line("text", { width: 1, dash: dashes(1, 3) });
   return figure(`${output} along ${input.name}, teacher and student`, data, keys, readout, {
     height: 320,
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
@@ -94,6 +99,7 @@ export function bandsPlot(slice, input, output, isLog) {
       line("student", { width: 1, dash: dashes(4, 3) }),
       line("student", { width: 1, dash: dashes(4, 3) }),
       dots("text", 5),
+      ...(slice.noisy ? [noisy, { ...noisy }] : []),
     ],
     bands: separate ? [] : [{ series: [2, 3], fill: colour("band") }],
     hooks: separate ? { draw: [drawErrorBars] } : {},

@@ -3,7 +3,6 @@
 import { call, token } from "./api.js";
 import { card, field, fill, h, problem, table } from "./dom.js";
 import { digitsFor, inputsOf, number, span } from "./format.js";
-import { BAND } from "./plots.js";
 import { controlFor, hintFor, valueOf } from "./values.js";
 import { inPageWords } from "./wording.js";
 
@@ -43,7 +42,8 @@ export function pointCard(model, { name, version, pinned }, slice) {
 
   /** Show and return the prediction. Return null if it failed or the point has changed since. */
   async function predict() {
-    const request = (latest = call("predict", { method: "POST", body: body(true) }));
+    const asked = { ...JSON.parse(body(true)), quantile: [0.025, 0.975], noisy: true };
+    const request = (latest = call("predict", { method: "POST", body: JSON.stringify(asked) }));
     const found = await request.catch((error) => error);
     if (request !== latest) return null;
     const failed = found instanceof Error;
@@ -79,13 +79,11 @@ function quoted(text) {
   return `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-function result(model, { mean, variance, noise_variance: noise, in_domain: inside, log }) {
+function result(model, { mean, variance, quantiles, in_domain: inside }) {
   const rows = model.outputs.map((output, i) => {
     const [centre, std] = [mean[0][i], Math.sqrt(variance[0][i])];
     const precise = h("strong", number(centre, Math.max(digitsFor(centre, std / 10), 4)));
-    const ends = log?.[i]
-      ? logNormalInterval(centre, variance[0][i], model.noise_variance[i])
-      : [-BAND, BAND].map((z) => centre + z * Math.sqrt(variance[0][i] + noise[0][i]));
+    const ends = quantiles.map((quantile) => quantile[0][i]);
     return [output, precise, number(std), span(ends)];
   });
   const outside = "This point is outside the bounds, where fidelity was not measured.";
@@ -93,27 +91,4 @@ function result(model, { mean, variance, noise_variance: noise, in_domain: insid
     table(["Output", "Mean", "Std", "95% of new measurements"], rows),
     !inside[0] && h("div.notice.caution", h("p", outside)),
   ];
-}
-
-/**
- * Return the 95% interval of a new measurement of a log-normal output. `noise` is the variance that
- * a measurement adds to the logarithm.
- */
-function logNormalInterval(mean, variance, noise) {
-  const latent = Math.log1p(variance / mean ** 2);
-  return [-BAND, BAND].map((z) => mean * Math.exp(z * Math.sqrt(latent + noise) - latent / 2));
-}
-
-function snippet(title, code) {
-  // Without HTTPS there is no clipboard to write to, so the text is selected in any case.
-  const onclick = async () => {
-    getSelection().selectAllChildren(code);
-    await navigator.clipboard?.writeText(code.textContent).catch(() => {});
-  };
-  const copy = h(
-    "button.link",
-    { type: "button", onclick, "aria-label": `Copy the ${title}` },
-    "Copy",
-  );
-  return h("div.snippet", h("h3", title), copy, h("pre", { "aria-label": title }, code));
 }

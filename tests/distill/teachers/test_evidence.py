@@ -45,7 +45,7 @@ def test_the_loss_is_a_dense_gaussians_and_its_gradient_that_of_finite_differenc
     loss, gradient = objective(point)
     fit = objective.best
     covariance = fit.kernel.cross_covariance(NUMPY, X, X) + np.diag(
-        SAMPLE.noise + 0.2 * SAMPLE.has_fitted_noise
+        SAMPLE.noise + 0.2 * SAMPLE.noise_weights
     )
     likelihood = stats.multivariate_normal(np.full(26, fit.mean), covariance).logpdf(SAMPLE.y)
     priors = sum(

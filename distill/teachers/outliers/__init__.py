@@ -1,1 +1,0 @@
-"""Finds the rows that the option `robust` leaves out. Start at `finding.py`."""
