@@ -53,7 +53,7 @@ _STUDENTS: dict[str, type[Student[Any]]] = {
     "warped": DeepKernelStudent,
     "comparison": BaselineStudent,
 }
-_ID_LISTS = ("forgotten", "explained", "withheld")
+_ID_LISTS = ("forgotten", "explained", "confirmed", "withheld")
 
 
 class _GroupRecord(TeacherRecord):

@@ -18,8 +18,9 @@ from distill.records import Record
 from distill.students.base import Student
 from distill.students.kernel import KernelStudent
 from distill.teachers.base import RefittableTeacher, StoredTeacher, UpdatableTeacher
-from distill.teachers.diagnostics import Kind, LeaveOneOut, Outliers, TeacherReport
+from distill.teachers.diagnostics import Kind, Outliers, TeacherReport
 from distill.teachers.exact import ExactTeacher
+from distill.teachers.leave_one_out import LeaveOneOut
 
 _SAME_NOISE = 1e-3  # Rounding a noise for a request changes it by less than this share.
 

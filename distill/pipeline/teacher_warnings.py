@@ -20,13 +20,12 @@ from distill.records import brief, counted
 from distill.teachers.diagnostics import (
     FEWEST_ROWS_TO_FIT,
     Diagnostics,
-    LeaveOneOut,
     Outliers,
     TeacherReport,
     held_out_warnings,
 )
 from distill.teachers.exact import ExactTeacher
-from distill.teachers.leave_one_out import HeldOutPredictions
+from distill.teachers.leave_one_out import HeldOutPredictions, LeaveOneOut
 
 OUTLYING_ROWS = (
     "a few rows lie far from all others and make much of the teacher's error; if they may be "

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from distill.records import Record, counted
-
-if TYPE_CHECKING:
-    from distill.teachers.leave_one_out import HeldOutPredictions
+from distill.teachers.leave_one_out import HeldOutPredictions, LeaveOneOut
 
 Kind: TypeAlias = Literal["exact", "sparse", "grouped", "variational", "posterior", "mixture"]
 
@@ -20,15 +18,6 @@ POOR_R2 = 0.5  # Below this, most of the variance of y is not explained.
 _POOR_COVERAGE = 0.85  # This is three times as many misses as a 95% interval should have.
 _FEWEST_INPUTS_TO_JUDGE_COVERAGE = 30  # With fewer, that many misses are often chance.
 _OUTLIERS_SHOWN = 20  # This many row numbers fill a line.
-
-
-class LeaveOneOut(Record):
-    """The teacher's score on each row when that row, and any with its input, is left out."""
-
-    rmse: float
-    log_likelihood: float
-    r2: float | None = Field(description="The share of y's variance explained; null if it is 0.")
-    coverage: float = Field(description="The share of rows inside the 95% interval.")
 
 
 class Outliers(Record):
@@ -87,7 +76,7 @@ class Diagnostics:
     report: TeacherReport
     warnings: tuple[str, ...] = ()
     has_outliers: bool = False
-    held_out: "HeldOutPredictions | None" = None
+    held_out: HeldOutPredictions | None = None
 
     def with_report(self, **changes: Any) -> Self:
         return replace(self, report=self.report.model_copy(update=changes))

@@ -5,13 +5,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.domain.domain import Domain
 from distill.gp.rows import Rows
 from distill.posterior.kernel import KernelPosterior
-from distill.teachers.diagnostics import LeaveOneOut
+from distill.records import Record
 from distill.teachers.robust_scale import robust_std
 
 SURPRISING = 5.0  # Chance exceeds this many standard deviations once in two million rows.
@@ -21,6 +22,15 @@ _FEWEST_ROWS_TO_SEE_OUTLIERS = 30  # With fewer, one row often makes much of the
 _GROSS = 5.0  # An error is gross if it is this many times the usual one.
 # Gross errors do little harm to a fit until they make this share of its squared error.
 _GROSS_SHARE = 1 / 3
+
+
+class LeaveOneOut(Record):
+    """The teacher's score on each row when that row, and any with its input, is left out."""
+
+    rmse: float
+    log_likelihood: float
+    r2: float | None = Field(description="The share of y's variance explained; null if it is 0.")
+    coverage: float = Field(description="The share of rows inside the 95% interval.")
 
 
 class CrossValidation(NamedTuple):

@@ -195,7 +195,7 @@ class _Block:
             distance = self.covariance.diagonal() - 2 * self.covariance[rows]
             distance[range(len(rows)), rows] = np.inf
             nearest = np.argsort(distance, axis=1)[:, : min(outliers.NEIGHBOURS, len(z) - 1)]
-            chance = sites.outlying.sum() ** 2 / len(z)
+            chance = found**2 / self.total
             real[rows] = outliers.corroborated(rows, distance, data.y, error, z, chance)
             # Only once a row is set aside do its neighbours' errors show their own scale.
             scale = np.where(sites.outlying[rows], outliers.local_scale(z, nearest), 1.0)

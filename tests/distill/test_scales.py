@@ -144,7 +144,7 @@ def test_a_network_and_its_plots_work_in_log_space():
     line = plots["slices"][0]
     assert [*plots["through"], line["x"][0], line["x"][-1]] == pytest.approx([1.0, 0.5, 0.1, 10])
     z = np.column_stack([np.log(line["x"]), np.full(len(line["x"]), 0.5)])
-    assert_allclose(line["teacher"]["mean"], oracle.moments(INNER[0], z)[0], atol=1e-8)
+    assert_allclose(np.log(line["teacher"]["median"]), oracle.moments(INNER[0], z)[0], atol=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -202,38 +202,27 @@ def test_an_output_keeps_the_rows_that_another_lacks(tmp_path):
     assert distill.train(listed).fidelity.outputs[0].teacher.rows == 29
 
 
-def test_a_rate_over_decades_is_found_with_log_and_advised_without():
-    rng = np.random.default_rng(0)
-    rate = 10 ** rng.uniform(-6, -1, 60)
-    loss = (np.log10(rate) + 4) ** 2 + 0.05 * rng.standard_normal(60) - 3
-    with pytest.warns(distill.DistillWarning) as caught:
-        plain = distill.train(distill.Dataset({"rate": rate}, loss), max_kl=None)
-    assert any("'rate' spans decades" in str(one.message) for one in caught)
-    assert "with care" in repr(plain)
-    grid = np.geomspace(1e-6, 0.1, 400)
-    model = distill.train(distill.Dataset({"rate": rate}, loss, log=["rate"]))
-    assert 1 / 1.5 < grid[model.predict(grid).mean.argmin()] / 1e-4 < 1.5
-
-
-def test_an_exponential_is_followed_with_log_and_advised_without():
+def test_an_exponential_gets_its_logarithm():
     rng = np.random.default_rng(0)
     x, fresh = rng.random((50, 2)), rng.random((300, 2))
     y = np.exp(x @ [9, -4]) * (1 + 0.05 * rng.standard_normal(50))
-    with pytest.warns(distill.DistillWarning) as caught:
-        distill.train(distill.Dataset(x, y))
-    said = " ".join(str(one.message) for one in caught)
-    assert "list it in `log`" in said
-    assert "robust" not in said
-    mean = distill.train(distill.Dataset(x, y, log=["y0"])).predict(fresh).mean[:, 0]
+    mean = distill.train(distill.Dataset(x, y)).predict(fresh).mean[:, 0]
     assert np.median(np.abs(mean / np.exp(fresh @ [9, -4]) - 1)) < 0.03
 
 
 @pytest.mark.parametrize("growth", [0.0, 3.0])
-def test_noise_that_changes_along_an_input_is_named(growth, recwarn):
+def test_noise_may_vary_along_an_input_that_the_mean_ignores(growth):
     rng = np.random.default_rng(1)
     x = rng.random((150, 2))
     y = np.sin(5 * x[:, 0]) + 0.02 * np.exp(growth * x[:, 1]) * rng.standard_normal(150)
-    distill.train(distill.Dataset(x, y), kernel="rbf")
-    said = [str(one.message) for one in recwarn]
-    assert len(said) == bool(growth)
-    assert all("one noise level does not fit" in text and "with 'x1'" in text for text in said)
+    model, points = (
+        distill.train(distill.Dataset(x, y), kernel="rbf"),
+        np.array([[0.5, 0.1], [0.5, 0.9]]),
+    )
+    std = np.sqrt(model.predict(points).noise_variance[:, 0])
+    assert_allclose(std, 0.02 * np.exp(growth * points[:, 1]), rtol=0.3)
+    profile = model._state.distillation.likelihoods[0].noise_profile
+    assert (profile is not None) == bool(growth)
+    if profile:
+        up, down = (np.log(profile.at(points + np.array([0, h]))) for h in (1e-6, -1e-6))
+        assert_allclose(profile.log_gradient(points)[:, 1], (up - down) / 2e-6, rtol=1e-4)

@@ -96,7 +96,8 @@ def in_a_loop():
     y = [[np.exp(row[0]), None if i == 2 else row[2]] for i, row in enumerate(_ROWS)]
     x = [[load + 0.1, alloy, round(5 * phase)] for load, alloy, phase in _ROWS]
     data = distill.Dataset(x, y, log=["x0", "y0"], integer=["x2"])
-    model = samples.quietly(distill.train, data).observe(POINTS[:2], [[1.2, 0], [5, None]])
+    model = samples.quietly(distill.train, data)
+    model = samples.quietly(model.observe, POINTS[:2], [[1.2, 0], [5, None]])
     model = samples.quietly(model.redistill, forget=[1, 7], bounds={"x0": [0.1, 4]})
     return samples.quietly(model.observe, x[0], [1, 1e3])
 

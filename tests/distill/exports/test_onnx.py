@@ -69,7 +69,7 @@ def test_files_are_valid_standard_onnx(model, graph, precision):
 def test_metadata_describes_inputs_and_levels(mixed):
     proto = onnx.load_from_string(mixed.to_onnx())
     metadata = {entry.key: json.loads(entry.value) for entry in proto.metadata_props}
-    assert metadata["format_version"] == 2
+    assert metadata["format_version"] == 3
     assert metadata["inputs"] == ["x0", "x1", "x2"]
     assert metadata["categories"] == {"x1": [0, 1, 2]}
     assert metadata["noise_variance"] == pytest.approx([0.1, 0.1])

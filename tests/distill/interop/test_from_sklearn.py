@@ -84,7 +84,7 @@ def assert_converts(model, x, white=0.0):
 )
 def test_kernels(kernel):
     spec = assert_converts(regressor(kernel).fit(X, Y), X)
-    assert spec["spec_version"] == 2
+    assert spec["spec_version"] == 3
     assert spec["check"]["tolerance"] == 1e-6
 
 

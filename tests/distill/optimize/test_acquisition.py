@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
+from distill.likelihoods.outputs import Likelihoods
 from distill.optimize import acquisition, gaussian, pareto
 
 ONE = np.ones(1)
@@ -33,10 +34,18 @@ def test_the_probability_of_an_interval_holds_in_both_tails(ends):
 
 def objectives_of(signs):
     ends = np.array([[-np.inf, np.inf], [-np.inf, 2.0], [-1.0, 1.5], [-np.inf, np.inf]])
-    scales, noise = np.array([1, 2, 1, 3.0]), np.full(4, 0.1)
+    likelihoods = Likelihoods.from_flags([True, False, False, False])
     return acquisition.Objectives(
-        np.array(signs, float), ends, scales, noise, np.eye(4)[0] / 2, scales
+        np.array(signs, float), ends, np.array([1, 2, 1, 3.0]), likelihoods
     )
+
+
+def test_the_noise_discount_has_the_slopes_of_its_values():
+    std, noise = np.random.default_rng(0).uniform(0.1, 2, (2, 5, 2))
+    _, by_std, by_noise = acquisition.noise_discount(std, noise)
+    for slopes, (a, b) in ((by_std, (1e-6, 0)), (by_noise, (0, 1e-6))):
+        up, down = (acquisition.noise_discount(std + s * a, noise + s * b)[0] for s in (1, -1))
+        assert_allclose(slopes.sum(axis=1), (up - down) / 2e-6, rtol=1e-5)
 
 
 @given(st.integers(0, 999), st.sampled_from([(1, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 1)]))
@@ -72,7 +81,7 @@ def test_each_point_that_nothing_dominates_lies_in_exactly_one_box(seed, m):
 
 def test_the_expected_hypervolume_improvement_is_that_of_samples():
     ends, ones = np.array([[-np.inf, 9.0], [-np.inf, 9.0]]), np.ones(2)
-    objectives = acquisition.Objectives(ones, ends, ones, 0 * ones, 0 * ones, ones)
+    objectives = acquisition.Objectives(ones, ends, ones, Likelihoods.from_flags([False] * 2))
     front, rng = np.array([[1.0, 5], [2, 3], [4, 1]]), np.random.default_rng(0)
     y, z = rng.normal([2.5, 2.5], [1, 1.5], (10**6, 2)), rng.uniform(-4, 9, (10**6, 2))
     gained = (y <= z).all(axis=1) & ~(front <= z[:, None]).all(axis=2).any(axis=1)

@@ -71,7 +71,7 @@ def test_converters_say_what_was_fitted():
     both = FixedNoiseGaussianLikelihood(fixed, learn_additional_noise=True)
     spec = botorch(likelihood=both)
     assert spec["fitted_noise_variance"] == pytest.approx(both.second_noise.item() * Y.var(ddof=1))
-    assert spec["spec_version"] == 2
+    assert spec["spec_version"] == 3
     for likelihood in (
         FixedNoiseGaussianLikelihood(fixed),
         GaussianLikelihood().requires_grad_(False),

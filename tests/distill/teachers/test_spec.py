@@ -214,7 +214,7 @@ def test_refusals_name_the_field_and_the_cause(spec, message):
     [
         (without(ONE_POINT, "x", "y"), "missing_data", r"training data is missing \(x and y\)"),
         (without(ONE_POINT, "y"), "missing_data", r"training data is missing \(y\)"),
-        (ONE_POINT | {"spec_version": 3, "new": 1}, "newer_format", "upgrade"),
+        (ONE_POINT | {"spec_version": 4, "new": 1}, "newer_format", "upgrade"),
     ],
 )
 def test_refusals_with_a_code_of_their_own(spec, code, message):
