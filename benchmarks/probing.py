@@ -68,7 +68,9 @@ def least_ratio(model: distill.Model, teacher: KernelPosterior, seed: int = 0) -
     return float(np.exp(least / 2))
 
 
-def conditioned_kl(model: distill.Model, teacher: KernelPosterior, x: Floats, noise: float) -> float:
+def conditioned_kl(
+    model: distill.Model, teacher: KernelPosterior, x: Floats, noise: float
+) -> float:
     """The mean KL near nine observations at some of `x`, whose values the teacher draws."""
     rng, (low, high), kls = np.random.default_rng(0), model.bounds.T, []
     for _ in range(_TRIALS):
@@ -81,5 +83,9 @@ def conditioned_kl(model: distill.Model, teacher: KernelPosterior, x: Floats, no
         mean, variance = exact.moments(near)
         floor = variance_floor(teacher.prior, near, mean)
         answer = model.observe(seen, y, noise_variance=noise).predict(near)
-        kls.append(Targets(near, mean, variance + floor, floor).kl(answer.mean[:, 0], answer.variance[:, 0]))
+        kls.append(
+            Targets(near, mean, variance + floor, floor).kl(
+                answer.mean[:, 0], answer.variance[:, 0]
+            )
+        )
     return float(np.mean(kls))

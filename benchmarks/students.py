@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from distill.students.radial.student import RadialStudent
 
 import distill
+from benchmarks import probing
 from benchmarks.problems import Problem, fitted_spec, posterior
 from benchmarks.results import Results
 from distill.backends.numpy_ops import NUMPY
@@ -16,9 +16,11 @@ from distill.options import Effort, Features
 from distill.posterior.base import RESOLUTION
 from distill.runtime.graphs import operations_of
 from distill.students.base import Student
+from distill.students.corrected import CorrectedStudent
 from distill.students.targets import Targets
 
 _UNIFORM_POINTS = 4_000
+_PROBED_ROWS = 1_000  # This many test rows settle the errors of the gradient.
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,9 @@ def student_of(model: distill.Model) -> Student[Any]:
 
 def described(model: distill.Model) -> str:
     one, report = student_of(model), model.fidelity.outputs[0]
-    if report.features == "neural":
-        return "radial" if isinstance(one, RadialStudent) else "compact"
+    if isinstance(one, CorrectedStudent):
+        hidden = one.corrected.layers[:-1]
+        return f"m = {report.size}, {len(hidden)} x {len(hidden[0].bias)}"
     return "the whole teacher" if report.size >= report.teacher.size else f"kernel {report.size}"
 
 
@@ -79,24 +82,29 @@ def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
 def scores(case: Case, seed: int, problem: Problem, results: Results) -> dict[str, Any]:
     def measure() -> dict[str, Any]:
         model = student(case, seed, problem, results)
-        test, uniform = truth(fitted_spec(problem, case.kernel, results), problem)
+        spec = fitted_spec(problem, case.kernel, results)
+        (test, uniform), teacher = truth(spec, problem), posterior(spec)
         both, report = test.join(uniform), model.fidelity.outputs[0]
         answer = model.predict(both.x)
         kl = both.kl(answer.mean[:, 0], answer.variance[:, 0])
-        ratio = both.std_ratio(answer.variance[:, 0])
+        inside = test.x[answer.in_domain[: len(test)]][:_PROBED_ROWS]
+        slope, wrong_way = probing.slope_errors(model, teacher, inside)
+        noise = float(np.median(teacher.noise))
         return {
             "teacher": f"{report.teacher.kernel}, {report.teacher.size:,}",
             "student": described(model),
             "kl_data": kl[: len(test)].mean(),
             "kl_domain": kl[len(test) :].mean(),
-            "std_share": np.mean((ratio >= 0.8) & (ratio <= 1.25)),
+            "slope": slope,
+            "wrong_way": wrong_way,
+            "least_ratio": probing.least_ratio(model, teacher),
+            "reported_ratio": report.std_ratio.min,
+            "conditioned": probing.conditioned_kl(model, teacher, inside, noise),
             "correlation": report.correlation_error,
-            "worst": report.worst and report.worst.kl,
             "seconds": model.fidelity.seconds,
             "operations": operations_of(
                 student_of(model).posterior, model._state.distillation.domain.transformed
             ),
-            "megabytes": len(model.to_onnx()) / 1e6,
             "reported": report.kl_data,
             "target_met": report.target_met,
         }

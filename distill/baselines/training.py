@@ -11,6 +11,7 @@ from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
 from distill.baselines.student import BaselineStudent
 from distill.domain.domain import Domain
+from distill.gp.pivots import pivots
 from distill.gp.prior import OutputScaling
 from distill.gp.rows import Rows
 from distill.nn.embedding import Embedding
@@ -18,10 +19,11 @@ from distill.nn.layers import Layer
 from distill.options import Method
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
+from distill.posterior.kernel import KernelPosterior
 from distill.posterior.linear import LinearPosterior
 from distill.run import Run
 from distill.students.oracle import TeacherOracle
-from distill.students.projection import fallback
+from distill.students.projection import project, whole_teacher
 
 FROM_GP = ("paper_fkl", "felbo_gp")
 
@@ -33,6 +35,8 @@ _POOL = 20_000
 _MOST_WEIGHT = 1e4
 # Data that span under this share of the bounds' width say nothing about an input's scale.
 _LEAST_SPREAD = 1e-3
+_FALLBACK_SIZE = 96  # A fallback of this size costs about as much as the network beside it.
+_FALLBACK_CANDIDATES = 4_096
 
 
 def train_baseline(oracle: TeacherOracle, rows: Rows, run: Run) -> tuple[BaselineStudent, int]:
@@ -40,7 +44,17 @@ def train_baseline(oracle: TeacherOracle, rows: Rows, run: Run) -> tuple[Baselin
     domain, noise = oracle.sampler.domain, oracle.teacher.noise_variance
     points = measurement_points(oracle, noise, rows, run.part(0, 0.1))
     network, steps = train_comparison(rows, noise, points, domain, run.part(0.1, 1))
-    return BaselineStudent(Blend(network, fallback(oracle, run), domain)), steps
+    return BaselineStudent(Blend(network, _fallback(oracle, run), domain)), steps
+
+
+def _fallback(oracle: TeacherOracle, run: Run) -> KernelPosterior:
+    """Return the small sparse GP that answers outside the bounds. `project` says why it is safe."""
+    if oracle.teacher.size <= _FALLBACK_SIZE:
+        return whole_teacher(oracle)
+    rng = run.rng("fallback")
+    x = rng.permutation(oracle.teacher.support)[:_FALLBACK_CANDIDATES]
+    *_, (chosen, _) = pivots(oracle.prior, x, np.ones(len(x)), _FALLBACK_SIZE, rng)
+    return project(oracle, x[chosen])
 
 
 def measurement_points(oracle: TeacherOracle, noise: float, rows: Rows, run: Run) -> Rows:

@@ -18,6 +18,7 @@ from distill.domain.domain import Domain
 from distill.errors import BadFile, InvalidInput
 from distill.formats.observations_file import observation_arrays, read_observation_arrays
 from distill.formats.old_networks.compact import CompactRecord, CompactStudent
+from distill.formats.old_networks.deep_kernel import DeepKernelRecord, DeepKernelStudent
 from distill.formats.old_networks.radial_student import RadialRecord, RadialStudent
 from distill.formats.upgrade import upgrade_model
 from distill.likelihoods.outputs import AnyLikelihood, Likelihoods
@@ -31,7 +32,6 @@ from distill.records import Record, unknown
 from distill.report.fidelity import Fidelity
 from distill.students.base import Student
 from distill.students.corrected import CorrectedRecord, CorrectedStudent
-from distill.students.deep_kernel import DeepKernelRecord, DeepKernelStudent
 from distill.students.kernel import KernelStudent
 from distill.students.shared import SharedRecord, SharedStudent
 from distill.teachers.base import StoredTeacher

@@ -11,9 +11,10 @@ import numpy as np
 
 from distill.backends.ops import Floats, Ops, Tensor
 
-# Before its coordinates, a centre's values are 1 and three logarithms: of the teacher's variance
-# there, of its leave-one-out variance, and of the number of rows that crowd around it.
-LEADING_VALUES = 4
+# Before its coordinates, a centre's values are 1; the logarithms of the teacher's variance there and
+# of its leave-one-out variance; two measures of what the sparse GP overstates there; and the
+# logarithm of the number of rows that crowd around it.
+LEADING_VALUES = 6
 POOLINGS = 2  # Each term is pooled with the weights q, and with q^2, which favours the nearest.
 # At most this many terms are pooled, since each costs as much again, and an offset has at most this
 # many coordinates.
@@ -24,7 +25,6 @@ _LEAST_TOTAL = 1e-6
 # The odds are at least this, since their squares would else be subnormal in float32, and slow.
 _LEAST_ODDS = 1e-15
 _LEAST_VARIANCE = 1e-9  # This share of a term's usual variance is added where it has none.
-_LEAST_RISE = 3e-3  # A rise counts as at least this share of the leave-one-out variance.
 _BLUR = 0.1  # At a centre, this is added to an offset's square, in the centres' spacings.
 
 
@@ -36,7 +36,7 @@ class RadialFeatures(NamedTuple):
         q_j = k(x, c_j)^2 / (k(x, x) variances_j - k(x, c_j)^2)
 
     which is the variance that one noisy row at c_j would explain, over what it would leave. Each
-    pooling gives the logarithm of the total weight, the weighted means of the logarithms, and
+    pooling gives the logarithm of the total weight, the weighted means of the values, and
     the length and the direction of the point's offset from the weighted mean centre.
 
     Attributes:
@@ -45,9 +45,6 @@ class RadialFeatures(NamedTuple):
         softness: T, that noise as a share of the whole, at a usual centre.
         values: T x M x (LEADING_VALUES + k), each centre's values times its importance.
         projections: T x e x k, which map an embedded point to the k coordinates of the offsets.
-        steepest: (k + 1) x M. Each column is an affine function of the first term's coordinates. It
-            is 0 at its centre, and grows along the direction in which the variance rises fastest.
-            One feature is the logarithm of its pooled square, since no dip is round.
         dips: 3 x M, the prior's variance at each centre, the depth of its dip, and a weight.
     """
 
@@ -56,12 +53,11 @@ class RadialFeatures(NamedTuple):
     variances: Floats
     values: Floats
     projections: Floats
-    steepest: Floats
     dips: Floats
 
     @property
     def width(self) -> int:
-        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1) + 2
+        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1) + 1
 
     def __call__(
         self, xp: Ops, u: Tensor, kernels: Sequence[Tensor], diagonals: Sequence[Tensor]
@@ -87,11 +83,9 @@ class RadialFeatures(NamedTuple):
         offsets = own - xp.columns(means, places[:, LEADING_VALUES:].ravel().tolist())
         pooling = np.arange(count).repeat(k)
         squares = (offsets * offsets) @ xp.constant(np.eye(count)[pooling]) + self._blur(xp, totals)
-        along = xp.affine(xp.columns(own, range(k)), self.steepest[:-1], self.steepest[-1])
-        rise = xp.sum_squares(odds[0] * along) / xp.columns(totals, [1]) + _LEAST_RISE
         nearness = self._nearness(xp, kernels[-1], diagonals[-1])
         return [
-            xp.log(xp.concat([totals, squares, rise, nearness])),
+            xp.log(xp.concat([totals, squares, nearness])),
             xp.columns(means, places[:, 1:LEADING_VALUES].ravel().tolist()),
             offsets / xp.columns(xp.sqrt(1.0 + squares), pooling.tolist()),
         ]

@@ -61,7 +61,7 @@ class Blend(Posterior[_State], Generic[_Network]):
 
     def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[_State]:
         if inside:
-            network = self.network.marginals(xp, x)
+            network = self.network.marginals(xp, x, inside=True)
             return Marginals(network.mean, network.variance, _State(network))
         network, fallback = (
             self.network.marginals(xp, self.domain.clip_to_margin(xp, x)),
@@ -90,7 +90,7 @@ class Blend(Posterior[_State], Generic[_Network]):
 
     def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
         if inside:
-            return self.network.mean_only(xp, x)
+            return self.network.mean_only(xp, x, inside=True)
         network = self.network.mean_only(xp, self.domain.clip_to_margin(xp, x))
         cos, sin = self._weights(xp, x)
         return cos * cos * network + sin * sin * self.fallback.mean_only(xp, x)

@@ -21,6 +21,11 @@ _SHARE_OF_THE_OTHER = 0.01
 _PRODUCTS = 24  # A draw of r^2 sums this many products of two draws of r, so it is nearly Gaussian.
 
 
+def weight_parts(terms: int) -> list[int]:
+    """Return the part that each of the W weights belongs to, given the number of kernel terms."""
+    return [0, *np.arange(1, 3 + terms).repeat(CHANNELS).tolist()]
+
+
 class Parts(NamedTuple):
     """The parts of the correlation at N points, before they are mixed.
 
@@ -54,8 +59,7 @@ class Correlations:
 
     @property
     def part_of_weight(self) -> list[int]:
-        """The part that each of the W weights belongs to."""
-        return [0, *np.arange(1, 3 + len(self.terms)).repeat(CHANNELS).tolist()]
+        return weight_parts(len(self.terms))
 
     def parts_at(self, xp: Ops, z: Tensor) -> Parts:
         sparse, part_of_weight = self.sparse, self.part_of_weight

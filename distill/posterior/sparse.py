@@ -14,7 +14,7 @@ from distill.gp.node import Node
 from distill.gp.prior import Prior
 from distill.nn.embedding import Embedding
 from distill.posterior.base import VARIANCE_FLOOR
-from distill.posterior.deep_kernel import FeatureMap
+from distill.posterior.learned_kernel import LearnedKernel
 
 # The explained variance is summed in this many bands, from the surest weights to the least sure.
 BANDS = 4
@@ -56,7 +56,7 @@ class SparseGP:
     Attributes:
         weights: M x 1, as in a `KernelMean`.
         variances: m x BANDS. Each row has its `s` in the column of its band, and 0 elsewhere.
-        feature_map: for a teacher without a kernel, the learned coordinates that `prior` reads.
+        learned: for a teacher without a kernel, the one that `prior` has in its place.
         float32: whether stationary terms run in a network's precision, which was seen to suffice.
         whiteners: for some terms of a sum, the position and the m x m whitener of that term alone.
             What a term leaves unexplained stays, however near a row is for the other terms.
@@ -68,7 +68,7 @@ class SparseGP:
     basis: Floats
     variances: Floats
     embedding: Embedding
-    feature_map: FeatureMap | None = None
+    learned: LearnedKernel | None = None
     float32: bool = False
     whiteners: tuple[tuple[int, Floats], ...] = ()
 
@@ -79,8 +79,8 @@ class SparseGP:
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         """Return the points as the kernel reads them."""
-        if self.feature_map:
-            return self.feature_map(xp, self.embedding(xp, x))
+        if self.learned:
+            return self.learned.coordinates(xp, self.embedding(xp, x))
         return self.prior.scale_inputs(xp, x)
 
     @cached_property

@@ -64,12 +64,10 @@ def measure(
     means, variance = answers(targets.x)
     ratio = targets.std_ratio(variance)
     tried, tried_means, tried_variance, slope_error = targets, means, variance, 0.0
-    if (
-        posterior is not oracle.teacher.kernel_posterior
-    ):  # The teacher itself has no errors to find.
+    if posterior is not oracle.teacher.kernel_posterior:  # The teacher has no errors to find.
         worst, own = student.trained.worst_points, answers_of(posterior, len(domain.inputs))
         if worst is None:
-            worst = search(own, oracle, targets, THOROUGH, run.rng("report's search"), run).x
+            worst = search(own, oracle, targets.x[:0], THOROUGH, run.rng("report's search"), run).x
         tried = targets.join(oracle.targets(worst, run))
         tried_means, tried_variance = answers(tried.x)
         near = run.rng("report's slopes").permutation(held_out.near_data.x)[:_SLOPES]

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from distill import machine
 from distill.backends.graph import Graph
-from distill.backends.onnx_session import compiled
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.threads import limit_threads
 from distill.backends.tracer import Tracer
@@ -27,16 +26,12 @@ _FEWEST_ROWS_FOR_THREADS = 8192  # Fewer take little longer than starting the th
 
 
 def evaluator(formula: Callable[[Ops, Tensor], Tensor], inputs: int) -> Callable[[Floats], Any]:
-    """Compile `formula` for any number of points, in the precision of a served model.
-
-    This always uses ONNX Runtime, so that a seed trains the same student with or without the native
-    runtime.
-    """
+    """Compile `formula` for any number of points, in the precision of a served model."""
     xp = Tracer(inputs, np.float32)
     value = xp.symbol(formula(xp, xp.x))
     graph = Graph.of(xp.x, {"value": (value, (value.width,))})
-    run = compiled(graph)
     rows = max(_BLOCK_VALUES // 4 // max(step.width for step in graph.steps), 16)
+    run = Engines(graph).for_points(rows).given()
 
     def evaluate(x: Floats) -> Any:
         with ThreadPoolExecutor(machine.threads()) as pool:

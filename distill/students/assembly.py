@@ -8,15 +8,13 @@ from scipy.optimize import nnls
 from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.node import Node
-from distill.nn.embedding import Embedding
-from distill.nn.radial import LEADING_VALUES, MOST_COORDINATES, MOST_TERMS, RadialFeatures
+from distill.nn.radial import MOST_COORDINATES, MOST_TERMS, RadialFeatures
 from distill.posterior.corrected import CorrectedPosterior
 from distill.posterior.correlations import Correlations
 from distill.posterior.sparse import TINY, SparseGP
 from distill.posterior.whitening import whiten
 from distill.runtime.runner import evaluator
 from distill.students.centres import Centres, Positions
-from distill.students.distillation_data import DistillationData
 
 _SAMPLE = 256  # This many points settle a median well enough.
 _PAIRS = 1_024  # A term's lengthscales are measured on this many pairs of nearby points.
@@ -37,34 +35,26 @@ _LEAST_SPACING = 1e-3
 # They also count as this many of the teacher's stds apart. Sharper offsets would only put ripples
 # into the variance's gradient.
 _DIP_IN_STDS = 8
-# The shapes of dips take at most this many queries of the teacher. A row gets one if the variance
-# would be this many times larger without it, from points this many spacings away.
-_DIP_QUERIES, _DEEP, _DIP_STEP = 12_000, 2.0, 0.2
-_STEEPEST = 30.0  # No std rises by more than this many leave-one-out ones in one spacing.
 # Float32 is used from this many centres on, if it changes the logarithms of the variance and of its
 # parts by no more than these amounts, as a root mean square and at worst.
 _FEWEST_FOR_FLOAT32, _USUAL_ROUNDING, _WORST_ROUNDING = 256, 2e-3, 3e-2
 
 
 def assemble(
-    centres: Centres,
-    chosen: Positions,
-    size: int,
-    embedding: Embedding,
-    like: CorrectedPosterior | None = None,
+    centres: Centres, chosen: Positions, size: int, like: CorrectedPosterior | None = None
 ) -> CorrectedPosterior:
     """Return a student on these centres, with no layers unless it takes those of `like`."""
-    data, sparse = centres.data, centres.sparse_gp(chosen, size, embedding)
+    data, sparse = centres.data, centres.sparse_gp(chosen, size)
     terms = like.radial.terms if like else _unresolved_terms(sparse, centres)
     if len(sparse.terms) > 1:
         noise = _NOISE_OF_A_TERM * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
         sparse = replace(sparse, whiteners=tuple((i, _whitener(sparse, i, noise)) for i in terms))
     projections = like.radial.projections if like else _projections(sparse, terms, centres)
-    radial = _radial_features(sparse, terms, projections, centres.variances[chosen], centres.data)
+    radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
     single = replace(sparse, float32=True)
     if (
         len(chosen) >= _FEWEST_FOR_FLOAT32
-        and not sparse.feature_map
+        and not sparse.learned
         and _suits_float32(single, centres)
     ):
         sparse = single
@@ -74,7 +64,7 @@ def assemble(
         radial=radial,
         layers=like.layers if like else (),
         activation=like.activation if like else data.run.options.activation or "silu",
-        mean_scale=float(usual_std) if sparse.feature_map else 0.0,
+        mean_scale=float(usual_std) if sparse.learned else 0.0,
         correlations=Correlations(sparse, terms, like.correlations.layers if like else ()),
         domain=data.oracle.sampler.domain,
     )
@@ -88,10 +78,8 @@ def _whitener(sparse: SparseGP, term: int, noise: Floats) -> Floats:
 
 def _unresolved_terms(sparse: SparseGP, centres: Centres) -> tuple[int, ...]:
     """Return the terms of the kernel that the inducing points explain least."""
-    targets, inducing = (
-        centres.data.first_targets[:_PAIRS],
-        sparse.scaled_centres[: len(sparse.basis)],
-    )
+    targets = centres.data.first_targets[:_PAIRS]
+    inducing = sparse.scaled_centres[: len(sparse.basis)]
     z = sparse.coordinates(NUMPY, targets.x)
 
     def unresolved(i: int) -> float:
@@ -141,11 +129,7 @@ def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> 
 
 
 def _radial_features(
-    sparse: SparseGP,
-    terms: tuple[int, ...],
-    projections: Floats,
-    variances: Floats,
-    data: DistillationData,
+    sparse: SparseGP, terms: tuple[int, ...], projections: Floats, variances: Floats
 ) -> RadialFeatures:
     """Give each centre its values. `variances` are the teacher's there, as `Centres` has them.
 
@@ -157,6 +141,11 @@ def _radial_features(
     usual = np.median(removed)
     importance = np.clip(removed / usual, *_IMPORTANCE) if usual > 0 else np.ones_like(removed)
     logs = np.log(variances) - np.log(variances).mean(axis=0)
+    parts = (
+        sparse(NUMPY, sparse.centres[rows], inside=True) for rows in blocks(len(z), 8 * len(z))
+    )
+    ratios = variances[:, :1] / sparse.std**2 / np.vstack([at.variance for at in parts])
+    logs = np.hstack([logs, np.log(ratios), np.sqrt((1 - ratios).clip(0))])
     dips = _NARROWEST_DIP * variances[:, 0] / sparse.std**2
     noisy, softness, values = [], [], []
     for i, projection in zip(terms, projections, strict=True):
@@ -180,8 +169,6 @@ def _radial_features(
         crowds /= np.median(crowds)
         columns = [np.ones(len(z)), logs, np.log(crowds), coordinates]
         values.append(importance / crowds * np.column_stack(columns))
-    weights, coordinates = values[0][:, :1], values[0][:, LEADING_VALUES:]
-    axes, root = _steepest(sparse, projections[0], variances, data), np.sqrt(weights)
     prior = sum(term.diagonal(NUMPY, z) for term in sparse.terms)[:, 0]
     depths = dips + _LEAST_NOISE * (prior + 1)
     return RadialFeatures(
@@ -190,45 +177,10 @@ def _radial_features(
         variances=np.array(noisy),
         values=np.array(values, np.float32).astype(np.float64),
         projections=projections,
-        steepest=np.vstack([(root * axes).T, -(axes * coordinates / root).sum(axis=1)]),
         dips=np.stack(
             [prior, depths, np.sqrt(importance[:, 0]) * np.median(variances[:, 1]) / sparse.std**2]
         ),
     )
-
-
-def _steepest(
-    sparse: SparseGP, projection: Floats, variances: Floats, data: DistillationData
-) -> Floats:
-    """Return the direction in which the variance rises fastest from each centre, M x k.
-
-    It is the first principal axis of the posterior of the gradient there, in the coordinates of the
-    offsets, with the length of its std over the leave-one-out one. Only deep dips get one.
-    """
-    domain, depths = data.oracle.sampler.domain, variances[:, 1] / variances[:, 0]
-    d = len(domain.inputs)
-    metric = np.linalg.norm(projection[:d], axis=1) * sparse.embedding.factor
-    moved, result = np.flatnonzero(metric), np.zeros((len(depths), projection.shape[1]))
-    deepest = np.argsort(-depths, kind="stable")[
-        : data.oracle.affordable(_DIP_QUERIES) // (1 + len(moved))
-    ]
-    # A teacher that cannot leave a row out gives every dip a depth of 1.
-    deep = deepest[(depths[deepest] > _DEEP) | (depths[deepest] == 1)]
-    if len(deep) and len(moved):
-        x = sparse.centres[deep, None]
-        steps = np.minimum(_DIP_STEP / metric[moved], data.oracle.sampler.spread[moved])[:, None]
-        inwards = np.where(2 * x > domain.low + domain.high, -1, 1)
-        beside = domain.project(np.vstack(x + inwards * steps * np.eye(d)[moved]))
-        groups = np.concatenate([x, beside.reshape(len(deep), -1, d)], axis=1)
-        differences = np.insert(np.eye(len(moved)), 0, -1, axis=1)
-        to_gradient = (
-            np.linalg.pinv(differences @ sparse.embedding(NUMPY, groups) @ projection, 1e-3)
-            @ differences
-        )
-        covariance = data.oracle.groups(groups, data.run, training=True).covariance
-        values, vectors = np.linalg.eigh(to_gradient @ covariance @ to_gradient.mT)
-        result[deep] = vectors[..., -1] * np.sqrt(values[:, -1:].clip(0) / variances[deep, 1:])
-    return result.clip(-_STEEPEST, _STEEPEST)
 
 
 def _squared_correlations(term: Node, a: Floats, b: Floats) -> Floats:

@@ -11,7 +11,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.pivots import pivots
 from distill.nn.embedding import Embedding
-from distill.posterior.deep_kernel import DeepKernelPosterior
+from distill.posterior.learned_kernel import LearnedKernel
 from distill.posterior.sparse import BANDS, SparseGP
 from distill.posterior.whitening import whiten_prior
 from distill.posterior.with_mean import KernelMean
@@ -36,15 +36,17 @@ _SAMPLE = 1_024  # This many points settle how the explained variance is shared 
 class Centres:
     """The teacher's distinct rows, from which sets of centres are taken by their positions.
 
-    A teacher without a kernel borrows that of a `learned` GP.
+    A teacher without a kernel has a `learned` one in its place.
 
     Attributes:
         variances: n x 2, the teacher's variance at each row, and its leave-one-out variance.
     """
 
-    def __init__(self, data: DistillationData, learned: DeepKernelPosterior | None = None) -> None:
-        self.data, self._learned = data, learned
-        self.prior = learned.gp.prior if learned else data.oracle.prior
+    def __init__(
+        self, data: DistillationData, embedding: Embedding, learned: LearnedKernel | None = None
+    ) -> None:
+        self.data, self._embedding, self._learned = data, embedding, learned
+        self.prior = learned.prior if learned else data.oracle.prior
         self.rows, first = np.unique(data.oracle.teacher.support, axis=0, return_index=True)
         floor = data.first_targets.trainable_floor
         self.variances = np.transpose(data.oracle.teacher.support_variances())[first] + floor
@@ -83,25 +85,19 @@ class Centres:
 
     def mean(self, chosen: Positions, of: KernelMean | None = None) -> KernelMean:
         """Return the mean on these centres with the least fKL. On all rows, a GP's is exact."""
-        prior, targets, points = (
-            self.prior,
-            self.data.first_targets,
-            self._mapped(self.rows[chosen]),
-        )
+        prior, targets = self.prior, self.data.first_targets
+        points = self._mapped(self.rows[chosen])
         if len(chosen) == len(self.rows) and not self._learned:
             exact = of or self._teachers_mean
             weights = np.zeros((len(self.rows), exact.weights.shape[1]))
-            np.add.at(
-                weights,
-                np.unique(exact.points, axis=0, return_inverse=True)[1].ravel(),
-                exact.weights,
-            )
+            _, of_point = np.unique(exact.points, axis=0, return_inverse=True)
+            np.add.at(weights, of_point.ravel(), exact.weights)
             return KernelMean(prior, points, weights[chosen])
         used, x = points[: _COUNTS[-1]], self._mapped(targets.x)
         whitener = whiten_prior(prior, used, np.zeros(len(used)))[0]
-        kernel = prior.covariance(NUMPY, *(prior.scale_inputs(NUMPY, one) for one in (x, used)))
         residuals = _means(targets, of) - prior.means(x)[:, None]
-        fitted = best_weights(NUMPY.times_upper(kernel, whitener), residuals, targets.variance)
+        features = NUMPY.times_upper(self._kernel(x, used), whitener)
+        fitted = best_weights(features, residuals, targets.variance)
         weights = prior.output_scaling.scale * (whitener @ fitted)
         return KernelMean(prior, points, np.pad(weights, ((0, len(points) - len(used)), (0, 0))))
 
@@ -122,7 +118,7 @@ class Centres:
             harmless = self.survives_rounding(evaluator(single, x.shape[1])(x) - mean(NUMPY, x))
         return single if harmless else mean
 
-    def sparse_gp(self, chosen: Positions, size: int, embedding: Embedding) -> SparseGP:
+    def sparse_gp(self, chosen: Positions, size: int) -> SparseGP:
         """Project the teacher onto the first `size` of these centres, as `project` does."""
         prior, centres, weights = self.prior, self.rows[chosen], self.mean(chosen).weights
         inducing = self._mapped(centres[:size])
@@ -130,29 +126,27 @@ class Centres:
         covariance = self.data.oracle.groups(centres[None, :size], self.data.run).covariance[0]
         variances, rotation = np.linalg.eigh(whitener.T @ (covariance + np.diag(jitter)) @ whitener)
         basis, variances = whitener @ rotation, np.maximum(variances, 0)
-        sample = self._mapped(self.data.first_targets.x[:_SAMPLE])
-        kernel = prior.covariance(
-            NUMPY, *(prior.scale_inputs(NUMPY, x) for x in (sample, inducing))
-        )
-        shares = (
-            (kernel @ basis) ** 2 * variances / self.data.first_targets.variance[:_SAMPLE, None]
-        )
+        sample = self.data.first_targets[:_SAMPLE]
+        features = self._kernel(self._mapped(sample.x), inducing) @ basis
+        shares = features**2 * variances / sample.variance[:, None]
         cumulative = np.cumsum(shares.mean(axis=0))
         bands = np.searchsorted(cumulative[-1] * np.arange(1, BANDS) / BANDS, cumulative)
-        feature_map = self._learned.feature_map if self._learned else None
         banded = variances[:, None] * np.eye(BANDS)[bands]
-        sparse = SparseGP(prior, centres, weights, basis, banded, embedding, feature_map)
+        sparse = SparseGP(prior, centres, weights, basis, banded, self._embedding, self._learned)
         return replace(sparse, basis=basis * sparse.std)
 
     def _mapped(self, x: Floats) -> Floats:
         """Return the points as `prior` takes them."""
-        return np.asarray(self._learned.coordinates(NUMPY, x)) if self._learned else x
+        learned = self._learned
+        return np.asarray(learned.coordinates(NUMPY, self._embedding(NUMPY, x))) if learned else x
+
+    def _kernel(self, a: Floats, b: Floats) -> Floats:
+        scaled = (self.prior.scale_inputs(NUMPY, x) for x in (a, b))
+        return np.asarray(self.prior.covariance(NUMPY, *scaled))
 
     def _kl(self, errors: Floats) -> float:
-        validation = self.data.validation
-        return (
-            float(np.max(validation.averages(errors**2 / validation.points.variance[:, None]))) / 2
-        )
+        held_out = self.data.validation
+        return float(np.max(held_out.averages(errors**2 / held_out.points.variance[:, None]))) / 2
 
     @cached_property
     def _teachers_mean(self) -> KernelMean:

@@ -1,6 +1,6 @@
 """The neural student: a sparse GP of the teacher, and the networks that correct it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,21 +17,22 @@ from distill.options import Activation
 from distill.posterior.base import Posterior
 from distill.posterior.blend import Blend
 from distill.posterior.corrected import CorrectedPosterior
-from distill.posterior.correlations import Correlations
-from distill.posterior.deep_kernel import deep_kernel_prior
+from distill.posterior.correlations import Correlations, weight_parts
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.sparse import BANDS, SparseGP
 from distill.records import NonNegative, Record
 from distill.students.base import Cost, NeuralStudent, numbers_in
-from distill.students.deep_kernel import DeepKernelRecord, feature_map_arrays, read_feature_map
 from distill.students.stored_layers import (
     LARGEST_WEIGHT,
+    LearnedKernelRecord,
     layer_arrays,
     read_layers,
     require_embedding,
 )
 
 MOST_INDUCING_POINTS = 512
+_SPARSE_ARRAYS = ("centres", "weights", "basis", "variances")
+_RADIAL_ARRAYS = ("softness", "variances", "projections", "dips")
 
 
 class CorrectedRecord(Record):
@@ -44,7 +45,7 @@ class CorrectedRecord(Record):
     activation: Activation
     float32: bool
     mean_scale: NonNegative = Field(le=LARGEST_STORED)
-    learned: DeepKernelRecord | None
+    learned: LearnedKernelRecord | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +58,9 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
     ) -> Self:
         """A learned kernel says nothing outside the bounds, so there the teacher's `prior` answers."""
         posterior: Posterior[Any] = corrected
-        if corrected.sparse.feature_map:
-            fallback = KernelPosterior.of_prior(prior, corrected.sparse.centres[:1])
-            posterior = Blend(corrected, fallback, corrected.domain)
+        if corrected.sparse.learned:
+            outside = KernelPosterior.of_prior(prior, corrected.sparse.centres[:1])
+            posterior = Blend(corrected, outside, corrected.domain)
         return cls(posterior, corrected, worst_points=worst_points)
 
     @property
@@ -70,21 +71,15 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
 
     def to_stored(self) -> Stored:
         own, sparse, radial = self.corrected, self.corrected.sparse, self.corrected.radial
-        learned = None
-        arrays = {
-            name: getattr(sparse, name) for name in ("centres", "weights", "basis", "variances")
-        }
-        pooled = {
-            name: getattr(radial, name)
-            for name in ("softness", "variances", "projections", "steepest", "dips")
-        }
+        arrays = {name: getattr(sparse, name) for name in _SPARSE_ARRAYS}
+        pooled, learned = {name: getattr(radial, name) for name in _RADIAL_ARRAYS}, None
         arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
         arrays |= prefixed("whiteners", {str(i): one for i, one in sparse.whiteners})
         arrays |= layer_arrays(own.layers)
         arrays |= prefixed("correlations", layer_arrays(own.correlations.layers))
-        if sparse.feature_map:
-            learned = DeepKernelRecord.of(sparse.embedding, sparse.feature_map, sparse.prior)
-            arrays |= prefixed("learned", feature_map_arrays(sparse.feature_map))
+        if sparse.learned:
+            fields, kernel = LearnedKernelRecord.stored(sparse.learned)
+            learned, arrays = LearnedKernelRecord(**fields), arrays | prefixed("learned", kernel)
         record = CorrectedRecord(
             embedding=sparse.embedding,
             terms=radial.terms,
@@ -105,10 +100,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         sparse = _read_sparse_gp(record, prior, domain, arrays)
         radial = _read_radial_features(record.terms, sparse, arrays.under("radial"))
         width = sparse.summaries + radial.width + record.embedding.width
-        heads = (
-            2 if record.mean_scale else 1,
-            len(Correlations(sparse, record.terms, ()).part_of_weight),
-        )
+        heads = 2 if record.mean_scale else 1, len(weight_parts(len(record.terms)))
         layers = read_layers(width, record.depth, arrays, head=heads[0])
         mixing = read_layers(
             width, record.correlation_depth, arrays.under("correlations"), head=heads[1]
@@ -125,15 +117,10 @@ def _read_sparse_gp(
     record: CorrectedRecord, prior: Prior, domain: Domain, arrays: Arrays
 ) -> SparseGP:
     require_embedding(record.embedding, domain.inputs, arrays)
-    feature_map = None
-    if learned := record.learned:
-        arrays.require(learned.embedding == record.embedding, "learned")
-        feature_map = read_feature_map(learned, arrays.under("learned"))
-        prior = deep_kernel_prior(learned.embedding.width, learned.alpha, learned.output)
-    centres, variances = (
-        arrays.points("centres", domain.inputs),
-        arrays.take("variances", None, BANDS),
-    )
+    e = record.embedding.width
+    learned = record.learned.read(e, arrays.under("learned")) if record.learned else None
+    prior, centres = learned.prior if learned else prior, arrays.points("centres", domain.inputs)
+    variances = arrays.take("variances", None, BANDS)
     arrays.require_at_most(len(centres), limits.SPEC_ROWS, "rows", "centres")
     arrays.require_at_most(m := len(variances), MOST_INDUCING_POINTS, "rows", "variances")
     arrays.require(0 < m <= len(centres) and bool((variances >= 0).all()), "variances")
@@ -141,17 +128,8 @@ def _read_sparse_gp(
     arrays.require(set(record.terms) <= set(range(count := len(prior.kernel.terms()))), "radial")
     whiteners = tuple((i, arrays.take(f"whiteners/{i}", m, m)) for i in record.terms if count > 1)
     arrays.require(not any(np.tril(one, -1).any() for _, one in whiteners), "whiteners")
-    return SparseGP(
-        prior,
-        centres,
-        weights,
-        basis,
-        variances,
-        record.embedding,
-        feature_map,
-        record.float32,
-        whiteners,
-    )
+    sparse = SparseGP(prior, centres, weights, basis, variances, record.embedding, learned)
+    return replace(sparse, float32=record.float32, whiteners=whiteners)
 
 
 def _read_radial_features(
@@ -164,6 +142,5 @@ def _read_radial_features(
     values = arrays.take("values", *shape, LEADING_VALUES + k, largest=LARGEST_WEIGHT)
     softness = arrays.take("softness", len(terms))
     arrays.require(bool((softness > 0).all()), "softness")
-    steepest = arrays.take("steepest", k + 1, shape[1], largest=LARGEST_WEIGHT)
     variances, dips = arrays.take("variances", *shape), arrays.take("dips", 3, shape[1])
-    return RadialFeatures(terms, softness, variances, values, projections, steepest, dips)
+    return RadialFeatures(terms, softness, variances, values, projections, dips)

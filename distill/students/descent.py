@@ -12,7 +12,7 @@ from distill.backends.threads import limit_threads
 from distill.backends.torch_ops import TorchOps
 from distill.options import Effort
 from distill.run import Run
-from distill.students.criteria import AIM, Errors
+from distill.students.criteria import AIM, TOLERATED, Errors
 
 Curve: TypeAlias = tuple[tuple[int, float], ...]
 
@@ -117,7 +117,7 @@ def descend(
                 for mean, weight in zip(average, weights, strict=True):
                     mean.lerp_(weight, 1 / min(_AVERAGED_STEPS, 1 + step / 10))
         is_last = step == schedule.steps or run.out_of_time
-        if is_last or step % _CHECK_EVERY == 0 or step == _CHECK_EVERY // 2:
+        if is_last or step % _CHECK_EVERY == 0:
             latest = [np.array(xp.numpy(weight)) for weight in average]
             errors = check(latest)
             shortfalls[step] = errors.shortfall(run.options)
@@ -125,8 +125,10 @@ def descend(
                 curve.append((step, kl := errors.kl))
             converged = schedule.has_converged(shortfalls)
             is_last = is_last or schedule.should_prune(shortfalls)
-            if search and (converged or (not is_last and shortfalls[step] <= _WORTH_A_SEARCH)):
-                errors = errors._replace(least_ratio=search(converged))
+            if search and shortfalls[step] <= _WORTH_A_SEARCH:
+                errors = errors._replace(least_ratio=search(False))
+                if (converged or is_last) and errors.shortfall(run.options) <= TOLERATED:
+                    errors = errors._replace(least_ratio=search(True))
                 searched.append(errors.shortfall(run.options))
                 is_late = step >= max(schedule.steps / 2, schedule.pruned_from)
                 is_last = is_last or (is_late and min(searched[-3:]) > _HOPELESS)
@@ -138,9 +140,11 @@ def descend(
     return Descent(latest, errors, tuple(curve))
 
 
-def batch_of(columns: Sequence[Tensor], count: int, rng: np.random.Generator) -> list[Tensor]:
+def batch_of(
+    columns: Sequence[Tensor], count: int, rng: np.random.Generator, odds: Floats | None = None
+) -> list[Tensor]:
     """Draw `count` of the examples whose values are the rows of `columns`."""
-    rows = torch.from_numpy(rng.integers(len(columns[0]), size=count)).to(columns[0].device)
+    rows = torch.from_numpy(rng.choice(len(columns[0]), count, p=odds)).to(columns[0].device)
     return [column[rows] for column in columns]
 
 

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from distill.backends.ops import Floats
 from distill.options import Effort
-from distill.posterior.base import Posterior
 from distill.run import Run
 from distill.students.criteria import Errors
 from distill.students.oracle import TeacherOracle
-from distill.students.slopes import Answers, Sloped, answers_of
+from distill.students.slopes import Answers, Sloped
 from distill.students.targets import Groups, Targets, ValidationSet
 
 _FIRST_POINTS = 6_144  # This is six points for each feature of the largest kernel student.
@@ -21,10 +19,11 @@ _FIRST_POINTS = 6_144  # This is six points for each feature of the largest kern
 _VALIDATION_POINTS, _VALIDATION_SLOPES = 1_536, 384
 # The slopes' errors are judged a little above their median, so that the report's median is safe.
 _SLOPE_QUANTILE = 0.6
-# A network is trained on this many points. With their slopes, that is about ten numbers a weight.
-_POINTS: dict[Effort, int] = {"fast": 5_000, "balanced": 10_000, "thorough": 40_000}
+# A network is trained on this many points, and on the slopes at the given share of that number.
+_POINTS: dict[Effort, int] = {"fast": 12_000, "balanced": 30_000, "thorough": 96_000}
+_SHARE_SLOPED = 1 / 5
 _WARM_POINTS = 1 / 3  # A warm start has little left to learn, and takes this share of them.
-_POINTS_PER_GROUP = 7  # With one group for this many points, groups cost half what the points do.
+_POINTS_PER_GROUP = 20  # With one group for this many points, they cost half what the points do.
 # This share of extra groups spans two places. Without them, far points would be correlated by
 # chance.
 _SHARE_APART = 0.2
@@ -43,7 +42,8 @@ class DistillationData:
     oracle: TeacherOracle
     new_points: Floats
     run: Run
-    _training_sets: dict[bool, Sloped] = field(default_factory=dict)
+    _training_sets: dict[bool, Targets] = field(default_factory=dict)
+    _training_slopes: dict[bool, Sloped] = field(default_factory=dict)
 
     @cached_property
     def validation(self) -> ValidationSet:
@@ -60,37 +60,37 @@ class DistillationData:
         x = self.run.rng("validation slopes").permutation(self.validation.near_data.x)
         return Sloped.at(x[:_VALIDATION_SLOPES], self.oracle, self.run)
 
-    def errors_of(
-        self, student: Posterior[Any], *, correlations: bool, answers: Answers | None = None
-    ) -> Errors:
-        """Measure a student on the validation set. Pass its `answers` if they are compiled."""
-        validation = self.validation
-        answers = answers or answers_of(student, validation.points.x.shape[1])
-        mean, variance = answers(validation.points.x)[..., 0].T
-        return Errors(
-            kl=float(np.max(validation.mean_kls(mean, variance))),
-            slope=self.validation_slopes.slope_error(answers, _SLOPE_QUANTILE),
-            correlation=validation.groups.correlation_error(student) if correlations else 0.0,
-        )
+    def errors_of(self, student: Answers) -> Errors:
+        """Measure a student's KL and slopes on the validation set."""
+        mean, variance = student(self.validation.points.x)[..., 0].T
+        kl = float(np.max(self.validation.mean_kls(mean, variance)))
+        return Errors(kl, self.validation_slopes.slope_error(student, _SLOPE_QUANTILE))
 
     @cached_property
     def first_targets(self) -> Targets:
         """A small set of targets, which is enough for a last layer that has a closed form."""
-        return self.targets(_FIRST_POINTS, "first points")
+        x = self._points(_FIRST_POINTS, "first points")
+        return self.oracle.targets(x, self.run, training=True)
 
-    def targets(self, count: int, purpose: str) -> Targets:
-        """Draw `count` training points, and query the teacher's mean and variance there."""
-        return self.oracle.targets(self._points(count, purpose), self.run, training=True)
-
-    def training_set(self, *, warm: bool) -> Sloped:
+    def training_set(self, *, warm: bool) -> Targets:
+        """Return the first targets, the points of the slopes, and as many more as are missing."""
         if warm not in self._training_sets:
-            x = self._points(self.count(warm=warm), "training points")
-            self._training_sets[warm] = Sloped.at(x, self.oracle, self.run, training=True)
+            known = self.first_targets.join(self.training_slopes(warm=warm))
+            if (missing := self._count(warm) - len(known)) > 0:
+                x = self._points(missing, "training points")
+                known = known.join(self.oracle.targets(x, self.run, training=True))
+            self._training_sets[warm] = known
         return self._training_sets[warm]
+
+    def training_slopes(self, *, warm: bool) -> Sloped:
+        if warm not in self._training_slopes:
+            x = self._points(int(_SHARE_SLOPED * self._count(warm)), "slopes")
+            self._training_slopes[warm] = Sloped.at(x, self.oracle, self.run, training=True)
+        return self._training_slopes[warm]
 
     def groups(self, *, warm: bool) -> Groups:
         sampler, rng = self.oracle.sampler, self.run.rng("groups")
-        count = self.count(warm=warm or self.run.out_of_time) // _POINTS_PER_GROUP
+        count = self._count(warm or self.run.out_of_time) // _POINTS_PER_GROUP
         parts = [
             sampler.groups(count, rng),
             sampler.pairs_of_groups(int(_SHARE_APART * count), rng),
@@ -99,7 +99,7 @@ class DistillationData:
             parts.append(sampler.groups_around(self._near_new_points(count, rng), rng))
         return self.oracle.groups(np.concatenate(parts), self.run, training=True)
 
-    def count(self, *, warm: bool) -> int:
+    def _count(self, warm: bool) -> int:
         """Return the number of training points, which is up to half less for a large teacher."""
         count = int(_POINTS[self.run.options.effort] * (_WARM_POINTS if warm else 1))
         return max(self.oracle.affordable(count), count // 2)

@@ -5,14 +5,16 @@ KL at each point; a term in the slope of the log variance, from points that are 
 term in the correlations, from points that are further apart.
 """
 
+# With this weight, a slope's relative error of 0.2 costs as much as a KL of 0.002.
+import os
+
 import numpy as np
 import torch
 
 from distill.backends.ops import Floats, Tensor
 from distill.students.slopes import FLAT
 
-# With this weight, a slope's relative error of 0.2 costs as much as a KL of 0.002.
-_SLOPE_WEIGHT = 0.05
+_SLOPE_WEIGHT = float(os.environ.get("SW", 0.05))
 # A slope's error is relative to the slope, but to no less than about this share of the usual one.
 _LEAST_SLOPE = 0.2
 # Added to both correlation matrices, as a measurement's noise would be. Nearby points make a group
@@ -22,26 +24,26 @@ _NUGGET = 0.05
 _LARGEST_LOG_RATIO = 30.0
 # A point counts twice if its log variance is this much too low, and more beyond. An optimizer seeks
 # out overconfidence, so such points weigh more among the measurement points.
-_TOLERABLE_SHORTAGE = 0.25
+_TOLERABLE_SHORTAGE = float(os.environ.get("TS", 0.25))
 
 
 def marginal_kl(error: Tensor, log_ratio: Tensor) -> Tensor:
-    """Return the loss at single points. `error` is the mean's, in the teacher's stds."""
+    """Return the loss at each point. `error` is the mean's, in the teacher's stds."""
     log_ratio = log_ratio.clamp(max=_LARGEST_LOG_RATIO)
     kl = (error * error + torch.expm1(log_ratio) - log_ratio) / 2
     emphasis = 1 + (log_ratio.detach().clamp(-1, 0) / _TOLERABLE_SHORTAGE).square()
     return _robust(kl * emphasis)
 
 
-def slope_scales(slopes: Floats, usual: Floats) -> Floats:
-    """Return what the errors of N x K `slopes` are relative to, among such as `usual`."""
-    least = max(_LEAST_SLOPE * np.median(np.linalg.norm(usual, axis=1)), FLAT)
+def slope_scales(slopes: Floats) -> Floats:
+    """Return what the errors of N x K `slopes` are relative to."""
+    least = max(_LEAST_SLOPE * np.median(np.linalg.norm(slopes, axis=1)), FLAT)
     return np.asarray(np.hypot(np.linalg.norm(slopes, axis=1), least))
 
 
 def slope_kl(errors: Tensor, scales: Tensor) -> Tensor:
     """Return the loss for N x K errors in the slopes of the log variance."""
-    return _SLOPE_WEIGHT * _robust((errors / scales[:, None]).square().sum(1))
+    return _SLOPE_WEIGHT * _robust((errors / scales[:, None]).square().sum(1)).mean()
 
 
 def whiteners(correlation: Floats) -> Floats:
@@ -57,12 +59,12 @@ def joint_kl(correlation: Tensor, whitener: Tensor) -> Tensor:
     nugget = _NUGGET * torch.eye(g, dtype=whitener.dtype, device=whitener.device)
     white = whitener @ (correlation + nugget) @ whitener.mT
     trace = white.diagonal(dim1=-2, dim2=-1).sum(-1)
-    return _robust((trace - g - torch.linalg.slogdet(white).logabsdet) / (2 * g))
+    return _robust((trace - g - torch.linalg.slogdet(white).logabsdet) / (2 * g)).mean()
 
 
 def _robust(kl: Tensor) -> Tensor:
-    """Return the mean of `2 (sqrt(1 + kl) - 1)`.
+    """Return `2 (sqrt(1 + kl) - 1)`.
 
     This equals the KL where that is small, and limits the gradient of the first steps' huge errors.
     """
-    return 2 * ((1 + kl.clamp(min=-0.5)).sqrt().mean() - 1)
+    return 2 * ((1 + kl.clamp(min=-0.5)).sqrt() - 1)

@@ -14,6 +14,7 @@ from distill.backends.threads import threads_for
 from distill.domain.domain import Domain
 from distill.errors import TrainingFailed
 from distill.gp.prior import Prior
+from distill.nn.embedding import Embedding
 from distill.run import Run
 from distill.students.sampler import Sampler
 from distill.students.targets import Groups, Targets, ValidationSet, gaussian_kl, variance_floor
@@ -48,6 +49,18 @@ class TeacherOracle:
     @property
     def prior(self) -> Prior:
         return self.teacher.prior
+
+    def embedding(self, x: Floats) -> Embedding:
+        """Standardise the points `x`, and scale down the inputs that matter less to the teacher."""
+        sensitivity, inputs = self.sampler.sensitivity, self.sampler.domain.inputs
+        factor, scales = np.zeros(len(inputs)), self.prior.input_scaling.scale
+        np.divide(sensitivity, x.std(axis=0) * sensitivity.max(), out=factor, where=sensitivity > 0)
+        return Embedding(
+            shift=tuple(x.mean(axis=0).tolist()),
+            factor=tuple(factor.tolist()),
+            periods=tuple(sorted({(i, abs(p * scales[i])) for i, p in self.prior.kernel.periods})),
+            levels=tuple((i, inputs.level_counts[i]) for i in inputs.categorical),
+        )
 
     def targets(self, x: Floats, run: Run, *, training: bool = False) -> Targets:
         """Query the mean and the variance. For `training`, stop when `max_seconds` runs out."""

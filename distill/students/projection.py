@@ -8,7 +8,7 @@ from scipy import linalg
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
-from distill.gp.pivots import nested_inducing_sets, pivots
+from distill.gp.pivots import nested_inducing_sets
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten_prior
 from distill.run import Run
@@ -18,8 +18,6 @@ from distill.students.targets import Targets
 # These numbers of inducing points are tried. Each costs two to four times the last, and beyond them
 # a network is far quicker.
 SIZES = (32, 64, 128, 256, 384, 512, 768, 1024)
-_FALLBACK_SIZE = 96  # A fallback of this size costs about as much as the network beside it.
-_FALLBACK_CANDIDATES = 4_096
 # The ridge is at least this share of a feature's curvature, times the number of features. Less is
 # lost to rounding.
 _LEAST_RIDGE = 1e-14
@@ -58,22 +56,6 @@ def projections(
         at = student.marginals(NUMPY, targets.x)
         change = best_weights(at.state.phi, targets.mean - at.mean[:, 0], targets.variance)
         yield replace(student, weights=student.weights + change)
-
-
-def fallback(oracle: TeacherOracle, run: Run) -> KernelPosterior:
-    """Return the small sparse GP that answers outside the bounds for a plain network.
-
-    It is cautious for the reason that `project` gives.
-    """
-    if not oracle.teacher.has_kernel:
-        # Without a kernel, nothing says how far the data's influence reaches, so the prior answers.
-        return KernelPosterior.of_prior(oracle.prior, oracle.teacher.support[:1])
-    if oracle.teacher.size <= _FALLBACK_SIZE:
-        return whole_teacher(oracle)
-    rng = run.rng("fallback")
-    x = rng.permutation(oracle.teacher.support)[:_FALLBACK_CANDIDATES]
-    *_, (chosen, _) = pivots(oracle.prior, x, np.ones(len(x)), _FALLBACK_SIZE, rng)
-    return project(oracle, x[chosen])
 
 
 def best_weights(features: Floats, residual: Floats, variance: Floats) -> Floats:

@@ -10,7 +10,6 @@ import numpy as np
 
 from distill.backends.ops import Floats
 from distill.options import Options
-from distill.posterior.deep_kernel import DeepKernelPosterior
 from distill.posterior.kernel import KernelPosterior
 from distill.run import Run
 from distill.runtime.graphs import operations_of
@@ -23,6 +22,7 @@ from distill.students.criteria import TOLERATED
 from distill.students.descent import Curve
 from distill.students.distillation_data import DistillationData
 from distill.students.kernel import KernelStudent
+from distill.students.learned_kernel import learn_kernel
 from distill.students.oracle import TeacherOracle
 from distill.students.projection import SIZES, projections, whole_teacher
 from distill.students.shared import SharedStudent
@@ -30,11 +30,11 @@ from distill.teachers.base import SharedMeans
 
 # A candidate is worth its error, and the time to try it, only if it takes at most this share of the
 # operations of the whole teacher.
-_WORTHWHILE = 2 / 3
+_WORTHWHILE = 0.85
 _LEAST_OF_A_NETWORK = 120_000  # No network takes many fewer operations than this.
-# Querying the teacher ends at the first of these shares of the time, and the attempts at the
-# second.
-_QUERIES, _ATTEMPTS = 0.1, 0.8
+# These are the shares of the time at which querying the teacher, learning a kernel for one that has
+# none, and the attempts end.
+_QUERIES, _KERNEL, _ATTEMPTS = 0.1, 0.45, 0.8
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def select_student(
     data = DistillationData(oracle, new_points, replace(querying, deadline=run.at(_ATTEMPTS / 2)))
     student, curve = _Selection(data, previous).cheapest(run)
     if shared:
-        student = SharedStudent.of(student, Centres(data).shared_mean(shared.mean), shared.scales)
+        centres = Centres(data, oracle.embedding(data.first_targets.x))
+        student = SharedStudent.of(student, centres.shared_mean(shared.mean), shared.scales)
     return student, curve
 
 
@@ -69,7 +70,6 @@ class _Selection:
     def __init__(self, data: DistillationData, previous: PreviousStudent | None) -> None:
         self._data, self._features = data, data.run.options.features
         self._previous = previous.student.trained if previous else None
-        self._learned: DeepKernelPosterior | None = None
         teacher, domain = data.oracle.teacher, data.oracle.sampler.domain
         if not teacher.has_kernel and self._features == "auto":
             self._features = "neural"  # Kernel features give the right variance only for its own.
@@ -88,9 +88,10 @@ class _Selection:
 
     def cheapest(self, run: Run) -> tuple[Student[Any], Curve]:
         """Return the first student that passes; failing that, the teacher or else the closest."""
-        timed, done = replace(run, deadline=run.at(_ATTEMPTS)), _QUERIES
+        timed = replace(run, deadline=run.at(_ATTEMPTS))
+        done = _QUERIES if self._data.oracle.teacher.has_kernel else _KERNEL
         best: Attempt | None = None
-        for attempt in self._candidates():
+        for attempt in self._candidates(run):
             # The number of attempts is unknown, so each gets half of the progress bar that is left.
             start, done = done, (done + _ATTEMPTS) / 2
             latest = attempt(timed.part(start, done))
@@ -101,19 +102,23 @@ class _Selection:
             return KernelStudent(whole_teacher(self._data.oracle)), ()
         return best.finish(run.part(_ATTEMPTS, 1.0)), best.curve
 
-    def _candidates(self) -> Iterator[Callable[[Run], Attempt]]:
+    def _candidates(self, run: Run) -> Iterator[Callable[[Run], Attempt]]:
         """Yield the training of each candidate. None is built before it is needed."""
         data, kernels = self._data, self._kernel_students()
         if self._features == "kernel" or self._most <= _LEAST_OF_A_NETWORK:
             yield from kernels(math.inf)
             return
-        if not data.oracle.teacher.has_kernel:
-            yield self._learn_kernel
-        elif isinstance(self._previous, CorrectedStudent):
-            if warm := candidates.warm_start(self._previous.corrected, data):
-                yield partial(warm.attempt, is_last=False)
+        previous = (
+            self._previous.corrected if isinstance(self._previous, CorrectedStudent) else None
+        )
+        if previous and (warm := candidates.warm_start(previous, data)):
+            yield partial(warm.attempt, is_last=False)
         yield from kernels(_LEAST_OF_A_NETWORK)
-        for network, is_last in candidates.networks(data, self._learned):
+        embedding, learned = data.oracle.embedding(data.first_targets.x), None
+        if not data.oracle.teacher.has_kernel:
+            learning = run.part(_QUERIES, _KERNEL, "learning a kernel")
+            learned = learn_kernel(data, embedding, learning)
+        for network, is_last in candidates.networks(Centres(data, embedding, learned)):
             if network.operations >= self._most:
                 break
             yield from kernels(network.operations)
@@ -131,23 +136,15 @@ class _Selection:
         costs = {size: cost for size, cost in costs.items() if least <= cost < self._most}
         students, untried = self._projections(list(costs)), list(costs.values())
 
-        def attempt(student: KernelPosterior, run: Run) -> Attempt:
-            run = run.part(0.0, 1.0, "trying kernel features")
-            return candidates.attempt_kernel(student, self._data, run)
-
         def up_to(operations: float) -> Iterator[Callable[[Run], Attempt]]:
             while untried and untried[0] <= operations and (student := next(students, None)):
                 untried.pop(0)
-                yield partial(attempt, student)
+                yield partial(candidates.attempt_kernel, student, self._data)
 
         return up_to
 
     def _projections(self, sizes: list[int]) -> Iterator[KernelPosterior]:
         yield from projections(self._data.oracle, self._data.first_targets, sizes, self._data.run)
-
-    def _learn_kernel(self, run: Run) -> Attempt:
-        attempt, self._learned = candidates.attempt_learned_kernel(self._data, run)
-        return attempt
 
     def _kernel_operations(self, size: int, rank: int) -> int:
         """Count the operations of a kernel student of this shape, without computing one."""

@@ -5,15 +5,43 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from distill import limits
 from distill.data.inputs import Inputs
-from distill.data.stored import Arrays
+from distill.data.stored import Arrays, Stored
+from distill.gp.prior import OutputScaling
 from distill.nn.embedding import Embedding
 from distill.nn.layers import Layer
+from distill.options import Activation
+from distill.posterior.learned_kernel import LearnedKernel
+from distill.records import Positive, Record
 
 # A step of the optimiser moves a weight by about its rate, so training stays far below this.
 LARGEST_WEIGHT = 1e9
+
+
+class LearnedKernelRecord(Record):
+    """A learned kernel's entry in the manifest."""
+
+    depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
+    activation: Activation
+    alpha: Positive
+    output: OutputScaling
+
+    @staticmethod
+    def stored(kernel: LearnedKernel) -> Stored:
+        linear, layers, activation, alpha, output = kernel
+        fields = {"activation": activation, "alpha": alpha, "output": output}
+        return Stored(
+            fields | {"depth": len(layers) - 1}, layer_arrays(layers) | {"linear": linear}
+        )
+
+    def read(self, e: int, arrays: Arrays) -> LearnedKernel:
+        layers = read_layers(e, self.depth, arrays, head=e)
+        arrays.require(len(layers[-1].bias) == e)
+        linear = arrays.take("linear", e, e, largest=LARGEST_WEIGHT)
+        return LearnedKernel(linear, layers, self.activation, self.alpha, self.output)
 
 
 def layer_arrays(layers: Sequence[Layer]) -> dict[str, NDArray[Any]]:

@@ -1,133 +1,208 @@
-"""Trains a student's mean and variance, on measurement points and on the worst that it finds."""
+"""Trains the networks of a corrected sparse GP: the variance's, and then the correlations'.
+
+What the networks read is never trained, so it is computed once for each point.
+"""
 
 import math
-from abc import ABC, abstractmethod
+import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from distill.backends.ops import Floats, Tensor
+from distill.backends.derivatives import derivative_along
+from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.torch_ops import TorchOps
-from distill.posterior.base import Posterior
+from distill.nn.layers import Layer, network
+from distill.posterior.corrected import CorrectedPosterior
 from distill.run import Run
-from distill.students import worst_case
-from distill.students.criteria import Errors
+from distill.runtime.runner import evaluator
+from distill.students import fkl, worst_case
+from distill.students.criteria import SAFE_RATIO, Errors
 from distill.students.descent import Descent, Schedule, batch_of, descend
 from distill.students.distillation_data import DistillationData
-from distill.students.slopes import Answers, Sloped, answers_of
+from distill.students.slopes import Answers, answers_of
 from distill.students.targets import Targets
+from distill.students.weights import Standardiser, as_layers, initial_matrices, rounded
 
-# A batch has this many points, of which the second number come from the latest search, and as many
-# from all searches. That is enough to mend the worst, and too few to bend the average.
-_BATCH, _HARD_IN_A_BATCH = 256, 32
-# This share of a search's points is trained on, each with this many points beside it, so that the
-# network mends more than the very points.
-_SHARE_KEPT, _BESIDE = 1 / 2, 3
-# A search picks its starts among this many known points, and a thorough one among as many new ones
-# as the second number too.
-_KNOWN_POINTS, _NEW_POINTS = 1_024, 3_072
-# A std ratio under the second number counts as overconfident, and as no lower than the first.
-_OVERCONFIDENT = (0.7, 0.8)
+_SAMPLE = 512  # This many points settle the mean and the spread of each of a network's inputs.
+# A batch has this many points of the training set, this many hard points, and this many slopes.
+_USUAL, _HARD, _SLOPES = eval(os.environ.get("B", "384, 64, 96"))
+_MINED_EVERY = 50  # Hard points are drawn anew after this many steps.
+_MOST_SHIFT = 1.0  # A student whose log variance must rise by more is left for the gate to refuse.
+_CORRELATION_WIDTHS = (48, 48)
+_GROUPS_IN_A_BATCH = 48  # A batch of this size takes about as long as the optimiser's own step.
+_CORRELATION_STEPS = 1 / 6  # The correlations need only this share of the variance's steps.
+_HEAD_SCALE = 0.05  # Their head starts this small, so they start as the sparse GP's own.
 
 
-class Trainer(ABC):
-    """Fits some weights of a student. A subclass says what the weights are.
+class Trainer:
+    """Trains the layers of `student`, from its present ones if it has any."""
 
-    Attributes:
-        sets_correlations: whether they decide the correlations too, which are then checked.
-    """
-
-    sets_correlations = False
     _answers: Answers  # These are of the student that was checked last.
 
-    def __init__(self, data: DistillationData, xp: TorchOps) -> None:
-        self.data, self.xp = data, xp
-        self._rng = data.run.rng("batches")
-        self._hard: Sloped | None = None
-        self._hard_examples: tuple[list[Tensor], ...] = ()  # The latest search's, and all of them.
-        self._unlearned: worst_case.Found | None = None
-        self._audited: worst_case.Found | None = None
+    def __init__(self, student: CorrectedPosterior, data: DistillationData) -> None:
+        def formula(xp: Ops, x: Tensor) -> Tensor:
+            at, inputs = student.inputs(xp, x)
+            return xp.concat([at.mean, xp.from_network(inputs)])
 
-    @abstractmethod
-    def posterior(self, weights: list[Floats]) -> Posterior[Any]:
-        """Return the student with these weights, rounded as they will be stored."""
+        self._student, self._data, self.is_warm = student, data, bool(student.layers)
+        self._xp, self._rng = TorchOps(data.run.device, torch.float32), data.run.rng("batches")
+        self._read = evaluator(formula, len(student.domain.inputs))
+        sample = self._read(data.first_targets.x[:_SAMPLE])[:, 1:]
+        self._standardised = Standardiser(sample, student.sparse.embedding.width)
+        self._worst = data.first_targets.x[:0]  # Each search starts from the last one's worst too.
+        self._visited: list[list[Tensor]] = []  # These are the examples on each search's paths.
+        self._hard: list[list[Tensor]] = []  # These are the hard examples for the coming steps.
 
-    @abstractmethod
-    def training_set(self) -> Targets: ...
+    def start(self, widths: Sequence[int]) -> list[Floats]:
+        """Return the present weights, or new ones with which the student is its sparse GP."""
+        if self.is_warm:
+            return self._standardised.matrices(self._student.layers)
+        hidden = initial_matrices([self._standardised.width, *widths], self._data.run.rng("layers"))
+        return [*hidden, np.zeros((widths[-1] + 1, 2 if self._student.mean_scale else 1))]
 
-    @abstractmethod
-    def examples(self, targets: Any) -> Sequence[Floats]:
-        """Return what `loss` needs of each point of `training_set`, or of some `Sloped` points."""
+    def posterior(self, weights: list[Floats]) -> CorrectedPosterior:
+        return replace(self._student, layers=self._standardised.layers(weights))
 
-    @abstractmethod
-    def loss(self, weights: list[Tensor], batch: list[Tensor], rng: np.random.Generator) -> Tensor:
-        """Return the fKL on a batch of `examples`."""
+    def train(self, widths: Sequence[int], schedule: Schedule, run: Run) -> Descent:
+        start = self.start(widths)
+        return descend(start, self._loss, self._check, self._search, schedule, self._xp, run)
 
-    def train(self, start: Sequence[Floats], schedule: Schedule, run: Run) -> Descent:
-        return descend(start, self._loss, self._check, self._search, schedule, self.xp, run)
+    def finish(self, weights: list[Floats], run: Run) -> tuple[CorrectedPosterior, Floats]:
+        """Return the complete student with the weights that were checked last, and its worst points.
 
-    def audit(self) -> worst_case.Found:
-        """Return a thorough search of the student that was checked last."""
-        if self._audited is None:
-            self._search(thorough=True)
-        assert self._audited
-        return self._audited
+        One more search finds those, since training stopped when a search happened to find little.
+        If the std is too low there, it is raised everywhere by as much.
+        """
+        shortage = 2 * math.log(SAFE_RATIO / max(self._search(thorough=True), 1e-9))
+        student = self.posterior(weights)
+        *hidden, (weight, bias) = student.layers
+        head = Layer(weight, bias + np.clip(shortage, 0, _MOST_SHIFT) * np.eye(len(bias))[0])
+        correlations = replace(student.correlations, layers=self._correlation_layers(run))
+        layers = rounded([*hidden, head])
+        return replace(student, layers=layers, correlations=correlations), self._worst
 
     def _check(self, weights: list[Floats]) -> Errors:
-        student, d = self.posterior(weights), len(self.data.oracle.sampler.spread)
-        self._answers, self._audited = answers_of(student, d), None
-        return self.data.errors_of(
-            student, correlations=self.sets_correlations, answers=self._answers
-        )
+        self._answers = answers_of(self.posterior(weights), len(self._student.domain.inputs))
+        return self._data.errors_of(self._answers)
 
     def _search(self, thorough: bool) -> float:
-        data, rng, first = self.data, self._rng, self.data.first_targets
-        known = first[rng.integers(len(first), size=_KNOWN_POINTS)]
-        if thorough:  # The worst of the first points have been mended, so new ones are needed.
-            x = data.oracle.sampler.for_training(data.oracle.affordable(_NEW_POINTS), rng)
-            known = known.join(data.oracle.targets(x, data.run, training=True))
-        known = known.join(self._hard) if self._hard else known
-        budget = worst_case.THOROUGH if thorough else worst_case.QUICK
-        self._unlearned = worst_case.search(
-            self._answers, data.oracle, known, budget, rng, data.run, first.trainable_floor
+        data, budget = self._data, worst_case.THOROUGH if thorough else worst_case.QUICK
+        floor = data.first_targets.trainable_floor
+        found = worst_case.search(
+            self._answers, data.oracle, self._worst, budget, self._rng, data.run, floor
         )
-        self._audited = self._unlearned if thorough else None
-        return self._unlearned.least_ratio
-
-    def _learn_from(self, found: worst_case.Found) -> None:
-        """Add a search's worst points to the examples, and make the student cautious at them.
-
-        Where it was overconfident, it is taught a std that is too high by as much. Places that its
-        inputs cannot tell apart then get the variance of the least certain among them.
-        """
-        oracle, x = self.data.oracle, found.x[: math.ceil(_SHARE_KEPT * len(found.x))]
-        beside = np.repeat(x, _BESIDE, axis=0)
-        moves = oracle.sampler.near_for_one_term(beside, self._rng) - beside
-        beside = oracle.sampler.domain.project(
-            beside + self._rng.random((len(beside), 1)) ** 2 * moves
-        )
-        hard = Sloped.at(np.concatenate([x, beside]), oracle, self.data.run, training=True)
-        self._hard = self._hard.join(hard) if self._hard else hard
-        ratio = hard.std_ratio(self._answers(hard.x)[:, 1, 0]).clip(*_OVERCONFIDENT)
-        cautious = replace(hard, variance=hard.variance * (_OVERCONFIDENT[1] / ratio) ** 2)
-        latest = [self.xp.constant(column) for column in self.examples(cautious)]
-        self._hard_examples = latest, _joined(latest, *self._hard_examples[1:])
-
-    @cached_property
-    def _examples(self) -> list[Tensor]:
-        return [self.xp.constant(column) for column in self.examples(self.training_set())]
+        self._worst = found.x
+        self._visited.append(self._examples(found.visited))
+        return found.least_ratio
 
     def _loss(self, weights: list[Tensor]) -> Tensor:
-        if self._unlearned:
-            self._learn_from(self._unlearned)
-            self._unlearned = None
-        hard = [batch_of(one, _HARD_IN_A_BATCH, self._rng) for one in self._hard_examples]
-        usual = batch_of(self._examples, _BATCH - _HARD_IN_A_BATCH * len(hard), self._rng)
-        return self.loss(weights, _joined(usual, *hard), self._rng)
+        layers, rng = as_layers(weights), self._rng
+        self._hard = self._hard or self._mine(layers)
+        batch = _joined(batch_of(self._training_set, _USUAL, rng), self._hard.pop())
+        inputs, tangents, slopes, scales = batch_of(self._slopes, _SLOPES, rng)
+        head = network(self._xp, inputs.requires_grad_(), layers, self._student.activation)
+        (gradient,) = torch.autograd.grad(head[:, 0].sum(), inputs, create_graph=True)
+        errors = (tangents * gradient[:, None]).sum(2) - slopes
+        return self._kls(layers, batch).mean() + fkl.slope_kl(errors, scales)
+
+    def _kls(self, layers: Sequence[Layer], examples: list[Tensor]) -> Tensor:
+        inputs, correction, mean, mean_scale = examples
+        head = network(self._xp, inputs, layers, self._student.activation)
+        error = head[:, 1] * mean_scale - mean if self._student.mean_scale else 0.0
+        return fkl.marginal_kl(error, head[:, 0] - correction)
+
+    def _mine(self, layers: Sequence[Layer]) -> list[list[Tensor]]:
+        """Draw batches among all points seen so far, each point in proportion to its loss."""
+        pool = _joined(self._training_set, *self._visited)
+        with torch.no_grad():
+            odds = np.nan_to_num(self._xp.numpy(self._kls(layers, pool))).clip(1e-12, 1.0) ** float(
+            os.environ.get("P", 1)
+        )
+        drawn = batch_of(pool, _MINED_EVERY * _HARD, self._rng, odds / odds.sum())
+        return [list(batch) for batch in zip(*(one.split(_HARD) for one in drawn), strict=True)]
+
+    def _examples(self, targets: Targets) -> list[Tensor]:
+        """Return what `_kls` needs. The first input is the sparse GP's log variance."""
+        values, student = self._read(targets.x), self._student
+        variance = targets.variance + self._data.first_targets.trainable_floor
+        columns = (
+            self._standardised(values[:, 1:]),
+            np.log(variance / student.sparse.std**2) - values[:, 1],
+            (targets.mean - values[:, 0]) / np.sqrt(variance),
+            student.mean_scale / np.sqrt(variance),
+        )
+        return [self._xp.constant(column) for column in columns]
+
+    @cached_property
+    def _training_set(self) -> list[Tensor]:
+        return self._examples(self._data.training_set(warm=self.is_warm))
+
+    @cached_property
+    def _slopes(self) -> list[Tensor]:
+        """The network's inputs, their slopes, the slopes that it should have, and their scales."""
+        targets = self._data.training_slopes(warm=self.is_warm)
+        n, count, d = targets.directions.shape
+
+        def formula(xp: Any, given: Tensor) -> Tensor:
+            x, *directions = (xp.columns(given, range(i * d, i * d + d)) for i in range(1 + count))
+            inputs = xp.from_network(self._student.inputs(xp, x)[1])
+            return xp.concat([inputs, *(derivative_along(xp, inputs, x, v) for v in directions)])
+
+        given = np.hstack([targets.x, targets.directions.reshape(n, -1)])
+        values = evaluator(formula, given.shape[1])(given).reshape(n, 1 + count, -1)
+        damping = 1 + self._data.first_targets.trainable_floor / targets.variance
+        slopes = targets.slopes / damping[:, None]
+        columns = (
+            self._standardised(values[:, 0]),
+            values[:, 1:] / self._standardised.scale,
+            slopes - values[:, 1:, 0],
+            fkl.slope_scales(slopes),
+        )
+        return [self._xp.constant(column) for column in columns]
+
+    def _correlation_layers(self, run: Run) -> tuple[Layer, ...]:
+        """Train the correlations, on the joint KL within groups of nearby points."""
+        data, xp, own, rng = self._data, self._xp, self._student.correlations, self._rng
+
+        def examples(x: Floats) -> list[Tensor]:
+            inputs = self._read(np.vstack(x))[:, 1:].reshape(*x.shape[:2], -1)
+            parts = own.parts_at(NUMPY, own.sparse.coordinates(NUMPY, x))
+            columns = self._standardised(inputs), parts.defaults, parts.diagonals
+            return [xp.constant(one) for one in (*columns, *own.between(NUMPY, parts, parts))]
+
+        def correlation(weights: list[Tensor], batch: list[Tensor]) -> Tensor:
+            mixing = replace(own, layers=as_layers(weights)).weights(xp, *batch[:3])
+            return own.mixture(xp, mixing, mixing, batch[3:])
+
+        @cache
+        def training_set() -> list[Tensor]:
+            groups = data.groups(warm=self.is_warm)
+            return [*examples(groups.x), xp.constant(fkl.whiteners(groups.correlation))]
+
+        def loss(weights: list[Tensor]) -> Tensor:
+            *batch, whitener = batch_of(training_set(), _GROUPS_IN_A_BATCH, rng)
+            return fkl.joint_kl(correlation(weights, batch), whitener)
+
+        def check(weights: list[Floats]) -> Errors:
+            ours = correlation([xp.constant(weight) for weight in weights], held_out)
+            return Errors(correlation=data.validation.groups.error_of(xp.numpy(ours)))
+
+        held_out = examples(data.validation.groups.x)
+        if self.is_warm:
+            start = self._standardised.matrices(own.layers)
+        else:
+            widths = [self._standardised.width, *_CORRELATION_WIDTHS, len(own.part_of_weight)]
+            start = initial_matrices(widths, rng)
+            start[-1] *= _HEAD_SCALE
+        schedule = Schedule.of(run.options.effort, share=_CORRELATION_STEPS, warm=self.is_warm)
+        weights = descend(start, loss, check, None, schedule, xp, run).weights
+        return self._standardised.layers(weights)
 
 
 def _joined(*examples: list[Tensor]) -> list[Tensor]:

@@ -46,8 +46,12 @@ class Standardiser:
         """Undo `matrices`, and round the layers as they will be stored."""
         first, *others = as_layers(matrices)
         weight = first.weight / self.scale[:, None]
-        layers = (Layer(weight, first.bias - self._shift @ weight), *others)
-        return tuple(Layer(*(a.astype(np.float32).astype(float) for a in one)) for one in layers)
+        return rounded([Layer(weight, first.bias - self._shift @ weight), *others])
+
+
+def rounded(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    """Round layers to float32, in which they are stored."""
+    return tuple(Layer(*(a.astype(np.float32).astype(float) for a in one)) for one in layers)
 
 
 def as_layers(matrices: Sequence[Tensor]) -> tuple[Layer, ...]:

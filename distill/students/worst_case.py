@@ -14,13 +14,14 @@ from distill.students.targets import Targets, gaussian_kl, variance_floor
 
 
 class Budget(NamedTuple):
-    """The number of starts, and their moves in each round. Each round keeps the best quarter."""
+    """The points that are screened, the starts, and their moves in rounds that each keep a quarter."""
 
+    screened: int
     starts: int
     moves: tuple[int, ...]
 
 
-QUICK, THOROUGH = Budget(224, (8, 8, 10)), Budget(384, (14, 16, 30))
+QUICK, THOROUGH = Budget(512, 192, (8, 8, 10)), Budget(3_072, 384, (14, 16, 30))
 
 _SHARE_BY_KL = 1 / 4  # This share of the starts climbs the KL. The rest seek overconfidence.
 _FIRST_STEPS = (0.003, 0.2)  # First steps are log-uniform between these shares of the spread.
@@ -29,45 +30,52 @@ _GROWTH, _SHRINKAGE = 1.5, 0.4
 
 
 class Found(NamedTuple):
-    """The worst point on each start's path, the worst of each kind first, and the least std ratio among them."""
+    """The worst point on each start's path, the least std ratio, and points along the paths."""
 
     x: Floats
     least_ratio: float
+    visited: Targets
 
 
 def search(
     student: Answers,
     oracle: TeacherOracle,
-    known: Targets,
+    known: Floats,
     budget: Budget,
     rng: np.random.Generator,
     run: Run,
     floor: float = 0.0,
 ) -> Found:
-    """Climb from the worst of the `known` points, and from as many fresh ones.
+    """Climb from the worst among the `known` points and many fresh ones, and from random ones.
 
     Each start climbs alone, so that they do not crowd onto one peak. It moves by Rprop, which has
     a step for each input and reads only the gradient's signs, since peaks differ in width by orders
     of magnitude. `floor` is added to both variances in the KL.
     """
     sampler, domain = oracle.sampler, oracle.sampler.domain
-    x, by_kl = _starts(student, oracle, known[domain.contains(known.x)], budget, rng)
+    x, by_kl = _starts(student, oracle, known, budget, rng, run)
     theirs, xp = differentiable_teacher(oracle, run, training=True)
     ours = tangent(student, xp)
 
-    def errors(points: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+    def errors(points: Tensor, rows: slice) -> tuple[Tensor, ...]:
         (mean, variance), (wanted, right) = ours(points), theirs(points)
         least = xp.constant(variance_floor(oracle.prior, xp.numpy(points), xp.numpy(wanted)))
         shortage = torch.log((right + least) / (variance + least))
         kl = gaussian_kl(xp, mean - wanted, variance + least + floor, right + least + floor)
-        return torch.where(xp.constant(by_kl[active][rows]) > 0, kl, shortage), shortage
+        return (
+            torch.where(xp.constant(by_kl[active][rows]) > 0, kl, shortage),
+            shortage,
+            wanted,
+            right,
+        )
 
     steps = np.exp(rng.uniform(*np.log(_FIRST_STEPS), (len(x), 1))) * sampler.spread
     worst, heights, signs = x.copy(), np.full(len(x), -np.inf), np.zeros(x.shape)
-    active, most_shortage = np.arange(len(x)), 0.0
+    active, most_shortage, paths = np.arange(len(x)), 0.0, []
     for moves in budget.moves:
         for _ in range(moves if domain.varying else 1):
-            gradient, height, shortage = gradients(errors, x[active], xp)
+            gradient, height, shortage, *moments = gradients(errors, x[active], xp)
+            paths.append((x[active], *moments))
             most_shortage = float(np.max(shortage, initial=most_shortage))
             higher = height > heights[active]
             worst[active[higher]], heights[active[higher]] = x[active[higher]], height[higher]
@@ -78,26 +86,26 @@ def search(
             x[active] = domain.project(x[active] + signs[active] * steps[active])
         kinds = (active[by_kl[active] == kind] for kind in (True, False))
         active = np.concatenate([_highest(heights, one, -(-len(one) // 4)) for one in kinds])
-    ranks = np.empty(len(x))
-    for kind in (by_kl, ~by_kl):
-        ranks[_highest(heights, np.flatnonzero(kind), len(x))] = np.linspace(0, 1, kind.sum())
-    return Found(worst[np.argsort(ranks, kind="stable")], float(np.exp(-most_shortage / 2)))
+    visited = oracle.checked(*map(np.concatenate, zip(*paths, strict=True)))
+    return Found(worst, float(np.exp(-most_shortage / 2)), visited)
 
 
 def _starts(
     student: Answers,
     oracle: TeacherOracle,
-    known: Targets,
+    known: Floats,
     budget: Budget,
     rng: np.random.Generator,
+    run: Run,
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Return the starting points, and whether each is to climb the KL."""
-    sampler, count, rows = oracle.sampler, oracle.affordable(budget.starts), np.arange(len(known))
-    mean, variance = student(known.x)[..., 0].T
-    far = _highest(known.kl(mean, variance), rows, int(_SHARE_BY_KL * count))
-    low = _highest(-known.std_ratio(variance), rows, (count - len(far)) // 2)
-    fresh = sampler.domain.project(sampler.for_training(count - len(far) - len(low), rng))
-    x = np.concatenate([known.x[far], known.x[low], fresh])
+    sampler, count = oracle.sampler, oracle.affordable(budget.starts)
+    x = sampler.domain.project(sampler.for_training(oracle.affordable(budget.screened), rng))
+    tried = oracle.targets(np.concatenate([known, x]), run, training=True)
+    (mean, variance), rows = student(tried.x)[..., 0].T, np.arange(len(tried))
+    far = _highest(tried.kl(mean, variance), rows, int(_SHARE_BY_KL * count))
+    low = _highest(-tried.std_ratio(variance), rows, (count - len(far)) // 2)
+    x = np.concatenate([tried.x[far], tried.x[low], x[: count - len(far) - len(low)]])
     return x, np.arange(len(x)) < len(far)
 
 
