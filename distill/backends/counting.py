@@ -14,13 +14,19 @@ from distill.backends.symbols import Op, Symbol, topological_order
 _STEP_COST = 1_500  # Starting any step costs this much.
 _ARITHMETIC_COST = 4  # Elementwise arithmetic costs this much for each value.
 _FUNCTION_COST = 16  # A function such as exp costs this much for each value.
+# A product with more float32 weights than this counts twice, since a processor's own cache cannot
+# hold them and one point must wait for each.
+_CACHED_WEIGHTS = 2**17
+_PRODUCTS = {Op.PRODUCT, Op.TRIANGULAR}
 _COSTLY_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, Op.INVERSE_SQUARE}
 
 
 def operations(values: Sequence[Tensor]) -> int:
     """Return the cost of computing the traced `values` at one point."""
     symbols = topological_order([value for value in values if isinstance(value, Symbol)])
-    return sum(_STEP_COST + step_cost(s, s.operands[0].width) for s in symbols if s.operands)
+    costs = [(s.op, step_cost(s, s.operands[0].width)) for s in symbols if s.operands]
+    uncached = (cost for op, cost in costs if op in _PRODUCTS and cost > _CACHED_WEIGHTS)
+    return sum(_STEP_COST + cost for _, cost in costs) + sum(uncached)
 
 
 def step_cost(step: Symbol | Step, operand_width: int) -> int:

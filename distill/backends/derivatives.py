@@ -1,6 +1,7 @@
 """Automatic differentiation of symbols. A derivative is a symbol, so it can be differentiated."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from distill.backends.tracer import Tracer
 
 # These operations are piecewise constant, so their derivative is 0.
 _PIECEWISE_CONSTANT = (Op.EQUAL, Op.ROUND, Op.WITHIN)
-# Leading columns are put back by padding once a matrix that selects them would be larger than this.
+# Columns are put back in their places by a gather, once a matrix that selects them would be larger.
 _LARGEST_SELECTION = 4_096
 
 
@@ -36,7 +37,13 @@ def gradient(xp: Tracer, value: Tensor) -> Tensor:
 def _reverse_mode(xp: Tracer, value: Symbol) -> Tensor:
     """Return the gradient of a `value` of width 1, N x d, in reverse mode."""
     adjoints: dict[Symbol, Tensor] = {value: np.ones((1, 1))}
+    selections: dict[Symbol, list[tuple[tuple[int, ...], Tensor]]] = {}
     for y in reversed(topological_order([value])):
+        for part in _scattered(xp, selections.pop(y, []), y.width):
+            adjoints[y] = adjoints[y] + part if y in adjoints else part
+        if y in adjoints and _is_large_selection(y):
+            selections.setdefault(y.operands[0], []).append((y.detail, adjoints[y]))
+            continue
         for i, operand in enumerate(y.operands):
             if y in adjoints and operand.op not in ARRAYS and y.op not in _PIECEWISE_CONSTANT:
                 contribution = _vjp(xp, y, i, adjoints[y])
@@ -46,6 +53,33 @@ def _reverse_mode(xp: Tracer, value: Symbol) -> Tensor:
                     adjoints[operand] + contribution if operand in adjoints else contribution
                 )
     return adjoints.get(xp.x, np.zeros((1, xp.x.width)))
+
+
+def _is_large_selection(y: Symbol) -> bool:
+    if y.op is not Op.COLUMNS or y.operands[0].op in ARRAYS:
+        return False
+    return y.operands[0].width * y.width > _LARGEST_SELECTION and len(set(y.detail)) == y.width
+
+
+def _scattered(
+    xp: Tracer, selections: list[tuple[tuple[int, ...], Tensor]], width: int
+) -> Iterator[Tensor]:
+    """Put the adjoints of some selections of columns back among all `width` columns.
+
+    Selections that do not overlap share one gather, so the cost does not grow with their number.
+    """
+    while selections:
+        sources, parts, count, overlapping = np.full(width, -1), [], 0, []
+        for columns, adjoint in selections:
+            if (sources[list(columns)] >= 0).any():
+                overlapping.append((columns, adjoint))
+                continue
+            sources[list(columns)] = count + np.arange(len(columns))
+            parts.append(adjoint)
+            count += len(columns)
+        padded = xp.concat([*parts, np.zeros((1, 1))])
+        yield xp.columns(padded, np.where(sources < 0, count, sources).tolist())
+        selections = overlapping
 
 
 def derivative_along(xp: Tracer, value: Symbol, x: Symbol, direction: Tensor) -> Tensor:
@@ -140,10 +174,6 @@ def _vjp(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
         case Op.DISTANCE:  # In float32, the two terms above would cancel and lose too many digits.
             twos = np.full((y.width, 1), 2.0)
             return xp.concat([(g * one) @ twos for one in _differences(xp, y)])
-        case Op.COLUMNS if x.width * y.width > _LARGEST_SELECTION and y.detail == (
-            *range(y.width),
-        ):
-            return xp.concat([g, np.zeros((1, x.width - y.width))])
         case Op.COLUMNS:
             return g @ np.equal.outer(y.detail, range(x.width)).astype(np.float64)
         case Op.CONCAT:

@@ -45,7 +45,6 @@ class RadialFeatures(NamedTuple):
         softness: T, that noise as a share of the whole, at a usual centre.
         values: T x M x (LEADING_VALUES + k), each centre's values times its importance.
         projections: T x e x k, which map an embedded point to the k coordinates of the offsets.
-        dips: 3 x M, the prior's variance at each centre, the depth of its dip, and a weight.
     """
 
     terms: tuple[int, ...]
@@ -53,19 +52,15 @@ class RadialFeatures(NamedTuple):
     variances: Floats
     values: Floats
     projections: Floats
-    dips: Floats
 
     @property
     def width(self) -> int:
-        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1) + 1
+        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1)
 
     def __call__(
         self, xp: Ops, u: Tensor, kernels: Sequence[Tensor], diagonals: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Return the features at the embedded points `u`.
-
-        `kernels` and `diagonals` hold the values of each term, and last those of the whole kernel.
-        """
+        """Return the features at the embedded points `u`, given each term's values there."""
         count, width = POOLINGS * len(self.terms), self.values.shape[-1]
         k, least = width - LEADING_VALUES, _LEAST_TOTAL * np.eye(width)[0]
         pairs = zip(self.terms, self.variances, strict=True)
@@ -83,9 +78,8 @@ class RadialFeatures(NamedTuple):
         offsets = own - xp.columns(means, places[:, LEADING_VALUES:].ravel().tolist())
         pooling = np.arange(count).repeat(k)
         squares = (offsets * offsets) @ xp.constant(np.eye(count)[pooling]) + self._blur(xp, totals)
-        nearness = self._nearness(xp, kernels[-1], diagonals[-1])
         return [
-            xp.log(xp.concat([totals, squares, nearness])),
+            xp.log(xp.concat([totals, squares])),
             xp.columns(means, places[:, 1:LEADING_VALUES].ravel().tolist()),
             offsets / xp.columns(xp.sqrt(1.0 + squares), pooling.tolist()),
         ]
@@ -99,16 +93,6 @@ class RadialFeatures(NamedTuple):
         first = np.arange(POOLINGS * len(self.terms)) // POOLINGS * POOLINGS
         broad, sharp = (xp.columns(totals, (first + i).tolist()) for i in range(POOLINGS))
         return broad / (broad + sharp) * xp.constant(_BLUR / self.softness.repeat(POOLINGS))
-
-    def _nearness(self, xp: Ops, kernel: Tensor, diagonal: Tensor) -> Tensor:
-        """Sum the inverse squares of `var(f(x) - f(c_j))` plus a depth, which resolves any dip.
-
-        The pooled weights are too soft for that where a rough kernel has almost no noise.
-        """
-        prior, depth, weight = self.dips
-        gaps = 0.5 * diagonal + xp.constant((prior + depth) / 2) - kernel
-        inverse = xp.constant(weight) / xp.maximum(gaps, xp.constant(depth / 4))
-        return xp.sum_squares(xp.to_network(inverse)) + _LEAST_TOTAL
 
 
 def _odds(xp: Ops, kernel: Tensor, diagonal: Tensor, variances: Floats) -> Tensor:

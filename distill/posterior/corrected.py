@@ -32,9 +32,9 @@ _State = Callable[[], _Joint]
 
 @dataclass(frozen=True, eq=False)
 class CorrectedPosterior(Posterior[_State]):
-    """With `g + r` the variance of `sparse`, and `layers(inputs(x)) = [c, o]`:
+    """With `g + r` the variance of `sparse`, `l` its `lowering`, and `layers(inputs(x)) = [c, o]`:
 
-        variance(x) = (g(x) + r(x)) exp(fade(x) c(x))
+        variance(x) = (g(x) + r(x)) exp(fade(x) (l(x) + c(x)))
         mean(x)     = sparse mean(x) + mean_scale fade(x) o(x)
         cov(x, x')  = std(x) std(x') correlations(x, x')
 
@@ -78,10 +78,13 @@ class CorrectedPosterior(Posterior[_State]):
         head, fade = network(xp, inputs, self.layers, self.activation), 1.0
         if not inside:
             near = 1 - xp.minimum(self.domain.squared_distance_outside(xp, x), 1.0)
-            head = (fade := near * near) * head
-        correction = xp.exp(xp.minimum(xp.columns(head, [0]), _LARGEST_CORRECTION))
+            fade = near * near
+        logarithm = fade * (at.lowering + xp.columns(head, [0]))
+        correction = xp.exp(xp.minimum(logarithm, _LARGEST_CORRECTION))
         variance = self.sparse.std**2 * (at.variance * correction)
-        mean = at.mean + self.mean_scale * xp.columns(head, [1]) if self.mean_scale else at.mean
+        mean = at.mean
+        if self.mean_scale:
+            mean = mean + self.mean_scale * fade * xp.columns(head, [1])
 
         @cache
         def joint() -> _Joint:

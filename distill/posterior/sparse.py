@@ -15,6 +15,7 @@ from distill.gp.prior import Prior
 from distill.nn.embedding import Embedding
 from distill.posterior.base import VARIANCE_FLOOR
 from distill.posterior.learned_kernel import LearnedKernel
+from distill.posterior.local import SMOOTH_MINIMUM, SUMS, LocalGPs
 
 # The explained variance is summed in this many bands, from the surest weights to the least sure.
 BANDS = 4
@@ -27,11 +28,13 @@ _FARTHEST = 1e9
 
 
 class SparseValues(NamedTuple):
-    """A sparse GP at N points. The kernel's values have an item for each term, then their sum.
+    """A sparse GP at N points. The kernel's values have an item for each term.
 
     Attributes:
         variance: `g + r`, in units of `std^2`.
-        summaries: its logarithm, and the logarithms of parts of it over the whole.
+        lowering: the logarithm of the least of that and the local GPs' variances, over `g + r`.
+        summaries: the logarithm of that least variance; then the logarithms of parts of `g + r`
+            over the whole, and of the local GPs' sums.
     """
 
     z: Tensor
@@ -39,6 +42,7 @@ class SparseValues(NamedTuple):
     diagonals: list[Tensor]
     mean: Tensor
     variance: Tensor
+    lowering: Tensor
     summaries: Tensor
 
 
@@ -56,6 +60,7 @@ class SparseGP:
     Attributes:
         weights: M x 1, as in a `KernelMean`.
         variances: m x BANDS. Each row has its `s` in the column of its band, and 0 elsewhere.
+        local: sparse GPs on blocks of the centres, which are tighter near those.
         learned: for a teacher without a kernel, the one that `prior` has in its place.
         float32: whether stationary terms run in a network's precision, which was seen to suffice.
         whiteners: for some terms of a sum, the position and the m x m whitener of that term alone.
@@ -67,6 +72,7 @@ class SparseGP:
     weights: Floats
     basis: Floats
     variances: Floats
+    local: LocalGPs
     embedding: Embedding
     learned: LearnedKernel | None = None
     float32: bool = False
@@ -75,7 +81,7 @@ class SparseGP:
     @property
     def summaries(self) -> int:
         """The number of summaries of the variance at a point."""
-        return _PARTS.shape[1] + len(self.whiteners)
+        return _PARTS.shape[1] + len(self.whiteners) + SUMS
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         """Return the points as the kernel reads them."""
@@ -127,10 +133,12 @@ class SparseGP:
             own = xp.times_upper(xp.columns(kernels[i], inducing), xp.constant(whitener))
             left = xp.from_network(xp.maximum(diagonals[i] - xp.sum_squares(own), 0.0))
             logs.append(xp.to_network(xp.log(left + _RESIDUAL_SHARES[0] * variance)))
-        over_the_whole = np.eye(self.summaries)
-        over_the_whole[0, 1:] = -1
-        summaries = xp.concat(logs) @ xp.constant(over_the_whole)
-        return SparseValues(z, [*kernels, kernel], [*diagonals, prior], mean, variance, summaries)
+        sums = self.local(xp, kernel, prior, variance)
+        mixing = np.eye(self.summaries)
+        mixing[0, 1:-SUMS], mixing[-SUMS:, :1] = -1, SMOOTH_MINIMUM
+        summaries = xp.concat([*logs, sums]) @ xp.constant(mixing)
+        lowering = xp.from_network(sums @ xp.constant(SMOOTH_MINIMUM))
+        return SparseValues(z, kernels, diagonals, mean, variance, lowering, summaries)
 
     @cached_property
     def _usual_variance(self) -> float:

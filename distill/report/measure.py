@@ -65,9 +65,9 @@ def measure(
     ratio = targets.std_ratio(variance)
     tried, tried_means, tried_variance, slope_error = targets, means, variance, 0.0
     if posterior is not oracle.teacher.kernel_posterior:  # The teacher has no errors to find.
-        worst, own = student.trained.worst_points, answers_of(posterior, len(domain.inputs))
+        worst, own = student.trained.worst_points, answers_of(posterior, domain)
         if worst is None:
-            worst = search(own, oracle, targets.x[:0], THOROUGH, run.rng("report's search"), run).x
+            worst = search(own, oracle, targets.x[:0], THOROUGH, run.rng("report's search"), run)[0]
         tried = targets.join(oracle.targets(worst, run))
         tried_means, tried_variance = answers(tried.x)
         near = run.rng("report's slopes").permutation(held_out.near_data.x)[:_SLOPES]

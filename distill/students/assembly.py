@@ -41,15 +41,24 @@ _FEWEST_FOR_FLOAT32, _USUAL_ROUNDING, _WORST_ROUNDING = 256, 2e-3, 3e-2
 
 
 def assemble(
-    centres: Centres, chosen: Positions, size: int, like: CorrectedPosterior | None = None
+    centres: Centres,
+    chosen: Positions,
+    size: int,
+    block: int,
+    like: CorrectedPosterior | None = None,
 ) -> CorrectedPosterior:
-    """Return a student on these centres, with no layers unless it takes those of `like`."""
+    """Return a student with `size` inducing points, and local GPs of `block` centres each.
+
+    It has no layers, unless it takes those of `like`.
+    """
     data, sparse = centres.data, centres.sparse_gp(chosen, size)
     terms = like.radial.terms if like else _unresolved_terms(sparse, centres)
     if len(sparse.terms) > 1:
         noise = _NOISE_OF_A_TERM * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
         sparse = replace(sparse, whiteners=tuple((i, _whitener(sparse, i, noise)) for i in terms))
     projections = like.radial.projections if like else _projections(sparse, terms, centres)
+    places = sparse.embedding(NUMPY, sparse.centres) @ projections[0]
+    sparse = replace(sparse, local=centres.local_gps(chosen, places, block, sparse.std))
     radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
     single = replace(sparse, float32=True)
     if (
@@ -169,18 +178,8 @@ def _radial_features(
         crowds /= np.median(crowds)
         columns = [np.ones(len(z)), logs, np.log(crowds), coordinates]
         values.append(importance / crowds * np.column_stack(columns))
-    prior = sum(term.diagonal(NUMPY, z) for term in sparse.terms)[:, 0]
-    depths = dips + _LEAST_NOISE * (prior + 1)
-    return RadialFeatures(
-        terms=terms,
-        softness=np.array(softness),
-        variances=np.array(noisy),
-        values=np.array(values, np.float32).astype(np.float64),
-        projections=projections,
-        dips=np.stack(
-            [prior, depths, np.sqrt(importance[:, 0]) * np.median(variances[:, 1]) / sparse.std**2]
-        ),
-    )
+    rounded = np.array(values, np.float32).astype(np.float64)
+    return RadialFeatures(terms, np.array(softness), np.array(noisy), rounded, projections)
 
 
 def _squared_correlations(term: Node, a: Floats, b: Floats) -> Floats:

@@ -22,8 +22,8 @@ from distill.students.kernel import KernelStudent
 from distill.students.slopes import answers_of
 from distill.students.training import Trainer
 
-# Each size has this many inducing points, and this width and depth.
-_SIZES = eval(os.environ.get("S", "(128, 64, 2), (256, 96, 3), (MOST_INDUCING_POINTS, 128, 3)"))
+# Each size has this many inducing points and centres in a block, and this width and depth.
+_SIZES = eval(os.environ.get("S", "(64, 56, 64, 2), (160, 112, 96, 3), (512, 224, 128, 3)"))
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 
 
@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 def attempt_kernel(student: KernelPosterior, data: DistillationData, run: Run) -> Attempt:
     """Judge a sparse GP without a network. It can simply grow, so it must reach the aim."""
     run = run.part(0.0, 1.0, "trying kernel features")
-    errors = data.errors_of(answers_of(student, student.points.shape[1]))
+    errors = data.errors_of(answers_of(student, data.oracle.sampler.domain))
     errors = errors._replace(correlation=data.validation.groups.correlation_error(student))
     run.report(1.0, errors.kl)
     return Attempt(errors.shortfall(run.options) / AIM, lambda _: KernelStudent(student))
@@ -63,10 +63,10 @@ class NetworkCandidate:
         trainer, run = self._trainer, run.part(0.0, 1.0, "training the network")
         pruned_from = math.inf if is_last else _FIRST_PRUNING
         schedule = Schedule.of(run.options.effort, warm=trainer.is_warm, pruned_from=pruned_from)
-        weights, errors, curve = trainer.train(self._widths, schedule, run)
+        _, errors, curve = trainer.train(self._widths, schedule, run)
 
         def finish(run: Run) -> CorrectedStudent:
-            student, worst = trainer.finish(weights, run.part(0, 1, "training its correlations"))
+            student, worst = trainer.finish(run.part(0, 1, "training its correlations"))
             return CorrectedStudent.of(student, self._prior, worst)
 
         return Attempt(errors.shortfall(run.options), finish, curve)
@@ -79,16 +79,17 @@ def networks(centres: Centres) -> Iterator[tuple[NetworkCandidate, bool]]:
     """
     data, options, rows = centres.data, centres.data.run.options, len(centres.rows)
     shapes = [
-        (min(size, rows), (options.width or width,) * (options.depth or depth))
-        for size, width, depth in _SIZES
+        (min(size, rows), min(block, rows), (options.width or width,) * (options.depth or depth))
+        for size, block, width, depth in _SIZES
     ]
     if len(fewest := centres.fewest()) < rows:
-        student = assemble(centres, fewest, min(shapes[0][0], len(fewest)))
-        yield NetworkCandidate(data, student, shapes[0][1]), False
-    for size, widths in dict.fromkeys(shapes):
+        size, block, widths = shapes[0]
+        student = assemble(centres, fewest, min(size, len(fewest)), block)
+        yield NetworkCandidate(data, student, widths), False
+    for size, block, widths in dict.fromkeys(shapes):
         inducing = centres.pivots(size)
-        student = assemble(centres, centres.completed(inducing), len(inducing))
-        yield NetworkCandidate(data, student, widths), (size, widths) == shapes[-1]
+        student = assemble(centres, centres.completed(inducing), len(inducing), block)
+        yield NetworkCandidate(data, student, widths), (size, block, widths) == shapes[-1]
 
 
 def warm_start(old: CorrectedPosterior, data: DistillationData) -> NetworkCandidate | None:
@@ -108,4 +109,5 @@ def warm_start(old: CorrectedPosterior, data: DistillationData) -> NetworkCandid
         len(chosen) and centres.are_few(len(chosen)) and centres.is_close(centres.mean(chosen))
     ):
         chosen = centres.completed(chosen)
-    return NetworkCandidate(data, assemble(centres, chosen, old.size, old), widths)
+    block = next(one for _, one, _, _ in _SIZES if one >= old.sparse.local.factors.shape[1])
+    return NetworkCandidate(data, assemble(centres, chosen, old.size, block, old), widths)

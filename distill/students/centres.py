@@ -6,12 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.pivots import pivots
 from distill.nn.embedding import Embedding
 from distill.posterior.learned_kernel import LearnedKernel
+from distill.posterior.local import MOST_BLOCKS, LocalGPs
 from distill.posterior.sparse import BANDS, SparseGP
 from distill.posterior.whitening import whiten_prior
 from distill.posterior.with_mean import KernelMean
@@ -30,6 +32,9 @@ _SHARE_OF_ROUNDING = 0.05  # Computing the mean in float32 may cost this further
 _COUNTS = (128, 256, 384, 512, 768, 1024, 2048)
 # Beyond this share of the rows, using all of them costs little more, and is exact.
 _MOST_OF_THE_ROWS = 0.6
+# An inducing point gets this share of the teacher's variance there as noise, which bounds a whitener.
+_JITTER = 0.01
+_REFINEMENTS = 5
 _SAMPLE = 1_024  # This many points settle how the explained variance is shared among the features.
 
 
@@ -119,21 +124,43 @@ class Centres:
         return single if harmless else mean
 
     def sparse_gp(self, chosen: Positions, size: int) -> SparseGP:
-        """Project the teacher onto the first `size` of these centres, as `project` does."""
+        """Project the teacher onto the first `size` of these centres. It has no local GPs yet."""
         prior, centres, weights = self.prior, self.rows[chosen], self.mean(chosen).weights
-        inducing = self._mapped(centres[:size])
-        whitener, jitter = whiten_prior(prior, inducing, np.zeros(len(inducing)))
-        covariance = self.data.oracle.groups(centres[None, :size], self.data.run).covariance[0]
-        variances, rotation = np.linalg.eigh(whitener.T @ (covariance + np.diag(jitter)) @ whitener)
-        basis, variances = whitener @ rotation, np.maximum(variances, 0)
+        inducing, (basis, variances) = self._mapped(centres[:size]), self._projected(chosen[:size])
         sample = self.data.first_targets[:_SAMPLE]
         features = self._kernel(self._mapped(sample.x), inducing) @ basis
         shares = features**2 * variances / sample.variance[:, None]
         cumulative = np.cumsum(shares.mean(axis=0))
         bands = np.searchsorted(cumulative[-1] * np.arange(1, BANDS) / BANDS, cumulative)
         banded = variances[:, None] * np.eye(BANDS)[bands]
-        sparse = SparseGP(prior, centres, weights, basis, banded, self._embedding, self._learned)
+        none = LocalGPs(chosen[:0], np.empty((0, 0, 0)))
+        sparse = SparseGP(
+            prior, centres, weights, basis, banded, none, self._embedding, self._learned
+        )
         return replace(sparse, basis=basis * sparse.std)
+
+    def local_gps(self, chosen: Positions, places: Floats, size: int, std: float) -> LocalGPs:
+        """Divide the centres, which lie at `places`, into blocks of up to `size` neighbours.
+
+        If they are too many, those with the deepest dips are taken.
+        """
+        depths = self.variances[chosen, 1] / self.variances[chosen, 0]
+        members = np.argsort(-depths, kind="stable")[: MOST_BLOCKS * size]
+        blocks = _bisected(places, np.array_split(members, -(-len(members) // size)))
+        factors = np.zeros((len(blocks), len(blocks[0]), len(blocks[0])))
+        for factor, block in zip(factors, blocks, strict=True):
+            basis, variances = self._projected(chosen[block])
+            root = std * basis * np.sqrt((1 - variances).clip(0))
+            factor[: len(block), : len(block)] = linalg.rq(root, mode="r")
+        return LocalGPs(np.concatenate(blocks), factors)
+
+    def _projected(self, chosen: Positions) -> tuple[Floats, Floats]:
+        """Whiten the kernel at these rows so that the teacher's weights have independent variances."""
+        x, noise = self.rows[chosen], _JITTER * self.variances[chosen, 0]
+        whitener, noise = whiten_prior(self.prior, self._mapped(x), noise)
+        covariance = self.data.oracle.groups(x[None], self.data.run, training=True).covariance[0]
+        variances, rotation = np.linalg.eigh(whitener.T @ (covariance + np.diag(noise)) @ whitener)
+        return whitener @ rotation, np.maximum(variances, 0)
 
     def _mapped(self, x: Floats) -> Floats:
         """Return the points as `prior` takes them."""
@@ -153,6 +180,23 @@ class Centres:
         whole = whole_teacher(self.data.oracle)
         weights = whole.representer_weights * self.prior.output_scaling.scale
         return KernelMean(self.prior, whole.points, weights)
+
+
+def _bisected(places: Floats, blocks: list[Positions]) -> list[Positions]:
+    """Regroup the members of `blocks`, keeping their sizes, by halving them again and again.
+
+    Each cut is across the principal axis, and is then refined as 2-means would.
+    """
+    if len(blocks) == 1:
+        return blocks
+    members, ends, half = np.concatenate(blocks), np.cumsum([*map(len, blocks)]), len(blocks) // 2
+    x = places[members] - places[members].mean(axis=0)
+    axis = np.linalg.eigh(x.T @ x).eigenvectors[:, -1]
+    for _ in range(_REFINEMENTS):
+        order = np.argsort(x @ axis, kind="stable")
+        axis = x[order[ends[half - 1] :]].mean(axis=0)
+    blocks = np.split(members[order], ends[:-1])
+    return _bisected(places, blocks[:half]) + _bisected(places, blocks[half:])
 
 
 def _means(targets: Targets, of: KernelMean | None) -> Floats:

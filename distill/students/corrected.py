@@ -19,6 +19,7 @@ from distill.posterior.blend import Blend
 from distill.posterior.corrected import CorrectedPosterior
 from distill.posterior.correlations import Correlations, weight_parts
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.local import MOST_BLOCKS, MOST_IN_A_BLOCK, LocalGPs
 from distill.posterior.sparse import BANDS, SparseGP
 from distill.records import NonNegative, Record
 from distill.students.base import Cost, NeuralStudent, numbers_in
@@ -32,7 +33,7 @@ from distill.students.stored_layers import (
 
 MOST_INDUCING_POINTS = 512
 _SPARSE_ARRAYS = ("centres", "weights", "basis", "variances")
-_RADIAL_ARRAYS = ("softness", "variances", "projections", "dips")
+_RADIAL_ARRAYS = ("softness", "variances", "projections")
 
 
 class CorrectedRecord(Record):
@@ -75,6 +76,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         pooled, learned = {name: getattr(radial, name) for name in _RADIAL_ARRAYS}, None
         arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
         arrays |= prefixed("whiteners", {str(i): one for i, one in sparse.whiteners})
+        arrays |= {"members": sparse.local.members.astype(float), "factors": sparse.local.factors}
         arrays |= layer_arrays(own.layers)
         arrays |= prefixed("correlations", layer_arrays(own.correlations.layers))
         if sparse.learned:
@@ -128,8 +130,22 @@ def _read_sparse_gp(
     arrays.require(set(record.terms) <= set(range(count := len(prior.kernel.terms()))), "radial")
     whiteners = tuple((i, arrays.take(f"whiteners/{i}", m, m)) for i in record.terms if count > 1)
     arrays.require(not any(np.tril(one, -1).any() for _, one in whiteners), "whiteners")
-    sparse = SparseGP(prior, centres, weights, basis, variances, record.embedding, learned)
+    local = _read_local_gps(len(centres), arrays)
+    sparse = SparseGP(prior, centres, weights, basis, variances, local, record.embedding, learned)
     return replace(sparse, float32=record.float32, whiteners=whiteners)
+
+
+def _read_local_gps(centres: int, arrays: Arrays) -> LocalGPs:
+    members, count = arrays.take("members", None), len(arrays.take("factors", None, None, None))
+    arrays.require_at_most(count, MOST_BLOCKS, "blocks", "factors")
+    arrays.require(
+        0 < count <= len(np.intersect1d(members, range(centres))) == len(members), "members"
+    )
+    arrays.require_at_most(size := -(-len(members) // count), MOST_IN_A_BLOCK, "rows", "factors")
+    arrays.require(
+        not np.tril(factors := arrays.take("factors", count, size, size), -1).any(), "factors"
+    )
+    return LocalGPs(members.astype(np.intp), factors)
 
 
 def _read_radial_features(
@@ -142,5 +158,4 @@ def _read_radial_features(
     values = arrays.take("values", *shape, LEADING_VALUES + k, largest=LARGEST_WEIGHT)
     softness = arrays.take("softness", len(terms))
     arrays.require(bool((softness > 0).all()), "softness")
-    variances, dips = arrays.take("variances", *shape), arrays.take("dips", 3, shape[1])
-    return RadialFeatures(terms, softness, variances, values, projections, dips)
+    return RadialFeatures(terms, softness, arrays.take("variances", *shape), values, projections)

@@ -8,7 +8,7 @@ from distill.options import Options
 # The gate refuses a student whose std is anywhere found to be under this share of the teacher's.
 LEAST_RATIO = 0.7
 # A student's std is raised if a search finds it under this share, since another may find less.
-SAFE_RATIO = 0.73
+SAFE_RATIO = 0.75
 # This is the largest median relative error of the std's gradient that counts as close.
 MOST_SLOPE_ERROR = 0.3
 

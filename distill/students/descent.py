@@ -90,7 +90,7 @@ def descend(
     start: Sequence[Floats],
     loss: Callable[[list[Tensor]], Tensor],
     check: Callable[[list[Floats]], Errors],
-    search: Callable[[bool], float] | None,
+    search: Callable[[bool], Errors] | None,
     schedule: Schedule,
     xp: TorchOps,
     run: Run,
@@ -99,8 +99,8 @@ def descend(
 
     Args:
         check: measures the average errors, whose trend decides when to stop.
-        search: finds the least std ratio of the weights just checked, thoroughly if its argument
-            is true. Training does not stop while a search finds that too low.
+        search: seeks the worst points of the weights just checked, thoroughly if its argument is
+            true, and gives the errors that follow. Training does not stop while those fall short.
     """
     weights = [xp.constant(matrix).clone().requires_grad_() for matrix in start]
     average = [weight.detach().clone() for weight in weights]
@@ -126,9 +126,9 @@ def descend(
             converged = schedule.has_converged(shortfalls)
             is_last = is_last or schedule.should_prune(shortfalls)
             if search and shortfalls[step] <= _WORTH_A_SEARCH:
-                errors = errors._replace(least_ratio=search(False))
+                errors = search(False)
                 if (converged or is_last) and errors.shortfall(run.options) <= TOLERATED:
-                    errors = errors._replace(least_ratio=search(True))
+                    errors = search(True)
                 searched.append(errors.shortfall(run.options))
                 is_late = step >= max(schedule.steps / 2, schedule.pruned_from)
                 is_last = is_last or (is_late and min(searched[-3:]) > _HOPELESS)

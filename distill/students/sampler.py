@@ -31,6 +31,7 @@ _CELLS_TRIED = 8
 _LEAST_SWEPT = 0.25
 # At most this share of the points lies on sweeps, since the next row may also start a new one.
 _MOST_SWEPT = 0.8
+_MOST_KEPT = 0.7  # A moved row keeps each of its inputs with a probability of up to this.
 _MOST_IN_A_RING = 32  # A point amid rows is a mean of some of this many nearest ones.
 _MOST_ROWS = 4_096  # Neighbours are sought among this many rows, which bounds the time.
 
@@ -62,36 +63,32 @@ class Sampler(InputGeometry):
             moved[change, i] = rng.integers(self.domain.inputs.level_counts[i], size=change.sum())
         return self.domain.project(moved)
 
-    def near_for_one_term(self, x: Floats, rng: np.random.Generator) -> Floats:
-        """Move each point by a Gaussian step in the lengthscales of one of the kernel's terms.
+    def beside_rows(self, count: int, rng: np.random.Generator) -> Floats:
+        """Move rows by Gaussian steps in the lengthscales of one of the kernel's terms.
 
         Such a point can be next to a row for that term, and far from all rows for another.
         """
-        lengthscales = rng.choice(self._lengthscales_of_terms, len(x))
+        x, lengthscales = self._some_inputs(count, rng), rng.choice(self._term_scales, count)
         steps = np.minimum(
-            self._steps(len(x), rng, _SHORTEST_FOR_A_TERM) * lengthscales, self.spread
+            self._steps(count, rng, _SHORTEST_FOR_A_TERM) * lengthscales, self.spread
         )
-        return self.domain.project(x + steps * rng.standard_normal(x.shape))
+        return self._partly(x, x + steps * rng.standard_normal(x.shape), rng)
 
     def amid_rows(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw weighted means of rows that are near each other for one of the kernel's terms.
 
         Rows on all sides of a point do not always pin it down, and other draws seldom land there.
         """
-        rows, parts = self._neighbourhoods[0], []
-        terms = self._lengthscales_of_terms
-        for own, x in zip(
-            terms, np.array_split(self._near_rows(count, rng), len(terms)), strict=True
-        ):
+        rows, starts, means = self._neighbourhoods[0], self._some_inputs(count, rng), []
+        k, terms = min(_MOST_IN_A_RING, len(rows)), self._term_scales
+        for own, x in zip(terms, np.array_split(starts, len(terms)), strict=True):
             for block in blocks(len(x), len(rows)):
                 squares = NUMPY.squared_distance(x[block] / own, rows / own)
-                k = min(_MOST_IN_A_RING, len(rows))
                 nearest = rows[np.argpartition(squares, k - 1, axis=1)[:, :k]]
-                # Most of each point's weight falls on about three rows.
-                weights = rng.dirichlet(np.full(k, 3 / k), len(nearest))
-                mean = np.einsum("nk,nkd->nd", weights, nearest)
-                parts.append(np.where(self.spread > 0, mean, x[block]))
-        return self.domain.project(np.concatenate([rows[:0], *parts]))
+                # Most of each point's weight falls on two or three rows.
+                weights = rng.dirichlet(np.full(k, 2 / k), len(nearest))
+                means.append(np.einsum("nk,nkd->nd", weights, nearest))
+        return self._partly(starts, np.concatenate([rows[:0], *means]), rng)
 
     def with_one_input_swapped(self, x: Floats, rng: np.random.Generator) -> Floats:
         """Give one input of each point a random row's value, to reach a grid's empty cells."""
@@ -117,10 +114,10 @@ class Sampler(InputGeometry):
         """Draw a shuffled mixture of all kinds of point, the training inputs included."""
         parts = [
             rng.permutation(self.training_inputs)[: count // 16],
-            self._near_rows(count // 12, rng),
-            self.near_for_one_term(self._some_inputs(count // 6, rng), rng),
+            self._near_rows(count // 24, rng),
+            self.beside_rows(count // 4, rng),
             self.with_one_input_swapped(self._some_inputs(count // 16, rng), rng),
-            self.amid_rows(count // 12, rng),
+            self.amid_rows(count // 8, rng),
             self.uniform(count // 8, rng),
             self.edges(count // 10, rng),
         ]
@@ -144,6 +141,14 @@ class Sampler(InputGeometry):
         )
         members = self.near(np.repeat(centres, GROUP_SIZE, axis=0), rng, steps)
         return members.reshape(count, GROUP_SIZE, -1)
+
+    def _partly(self, rows: Floats, moved: Floats, rng: np.random.Generator) -> Floats:
+        """Undo the move in a random subset of each point's inputs.
+
+        The variance has narrow valleys along the values that rows share, and new rows lie in them.
+        """
+        kept = rng.random(rows.shape) < _MOST_KEPT * rng.random((len(rows), 1))
+        return self.domain.project(np.where(kept | (self.spread == 0), rows, moved))
 
     def _near_rows(self, count: int, rng: np.random.Generator) -> Floats:
         return self.near(self._some_inputs(count, rng), rng)
@@ -211,7 +216,7 @@ class Sampler(InputGeometry):
         return self.domain.project(x)
 
     @cached_property
-    def _lengthscales_of_terms(self) -> Floats:
+    def _term_scales(self) -> Floats:
         priors = (
             self.prior.model_copy(update={"kernel": one}) for one in self.prior.kernel.terms()
         )

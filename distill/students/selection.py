@@ -30,7 +30,7 @@ from distill.teachers.base import SharedMeans
 
 # A candidate is worth its error, and the time to try it, only if it takes at most this share of the
 # operations of the whole teacher.
-_WORTHWHILE = 0.85
+_WORTHWHILE = 2 / 3
 _LEAST_OF_A_NETWORK = 120_000  # No network takes many fewer operations than this.
 # These are the shares of the time at which querying the teacher, learning a kernel for one that has
 # none, and the attempts end.

@@ -13,6 +13,7 @@ from distill.backends.numpy_ops import NumpyOps
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.threads import limit_threads
 from distill.backends.torch_ops import GradientOps
+from distill.domain.domain import Domain
 from distill.posterior.base import Posterior
 from distill.run import Run
 from distill.runtime.runner import evaluator
@@ -34,7 +35,7 @@ Answers: TypeAlias = Callable[[Floats], Floats]
 Moments: TypeAlias = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def answers_of(student: Posterior[Any], d: int) -> Answers:
+def answers_of(student: Posterior[Any], domain: Domain) -> Answers:
     """Compile a student for points inside the bounds, in the precision in which it is served."""
 
     def formula(xp: Any, x: Tensor) -> Tensor:
@@ -44,7 +45,7 @@ def answers_of(student: Posterior[Any], d: int) -> Answers:
             [part for one, s in pairs for part in (one, derivatives.gradient(xp, one / s) * s)]
         )
 
-    evaluate = evaluator(formula, d)
+    evaluate = evaluator(formula, len(domain.inputs))
     return lambda x: evaluate(x).reshape(len(x), 2, -1)
 
 

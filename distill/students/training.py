@@ -3,7 +3,6 @@
 What the networks read is never trained, so it is computed once for each point.
 """
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +32,9 @@ _SAMPLE = 512  # This many points settle the mean and the spread of each of a ne
 # A batch has this many points of the training set, this many hard points, and this many slopes.
 _USUAL, _HARD, _SLOPES = eval(os.environ.get("B", "384, 64, 96"))
 _MINED_EVERY = 50  # Hard points are drawn anew after this many steps.
-_MOST_SHIFT = 1.0  # A student whose log variance must rise by more is left for the gate to refuse.
+# Caution moves the correction towards this value, with which the student is a little less sure than
+# its sparse GPs. Points with a small correction, which are most of them, then hardly change.
+_CAUTIOUS = 0.2
 _CORRELATION_WIDTHS = (48, 48)
 _GROUPS_IN_A_BATCH = 48  # A batch of this size takes about as long as the optimiser's own step.
 _CORRELATION_STEPS = 1 / 6  # The correlations need only this share of the variance's steps.
@@ -43,7 +44,9 @@ _HEAD_SCALE = 0.05  # Their head starts this small, so they start as the sparse 
 class Trainer:
     """Trains the layers of `student`, from its present ones if it has any."""
 
-    _answers: Answers  # These are of the student that was checked last.
+    _answers: Answers
+    _checked: CorrectedPosterior
+    _cautious: CorrectedPosterior  # This is the student above, after the latest search.
 
     def __init__(self, student: CorrectedPosterior, data: DistillationData) -> None:
         def formula(xp: Ops, x: Tensor) -> Tensor:
@@ -55,6 +58,7 @@ class Trainer:
         self._read = evaluator(formula, len(student.domain.inputs))
         sample = self._read(data.first_targets.x[:_SAMPLE])[:, 1:]
         self._standardised = Standardiser(sample, student.sparse.embedding.width)
+        self._is_audited = False
         self._worst = data.first_targets.x[:0]  # Each search starts from the last one's worst too.
         self._visited: list[list[Tensor]] = []  # These are the examples on each search's paths.
         self._hard: list[list[Tensor]] = []  # These are the hard examples for the coming steps.
@@ -73,33 +77,36 @@ class Trainer:
         start = self.start(widths)
         return descend(start, self._loss, self._check, self._search, schedule, self._xp, run)
 
-    def finish(self, weights: list[Floats], run: Run) -> tuple[CorrectedPosterior, Floats]:
-        """Return the complete student with the weights that were checked last, and its worst points.
-
-        One more search finds those, since training stopped when a search happened to find little.
-        If the std is too low there, it is raised everywhere by as much.
-        """
-        shortage = 2 * math.log(SAFE_RATIO / max(self._search(thorough=True), 1e-9))
-        student = self.posterior(weights)
-        *hidden, (weight, bias) = student.layers
-        head = Layer(weight, bias + np.clip(shortage, 0, _MOST_SHIFT) * np.eye(len(bias))[0])
-        correlations = replace(student.correlations, layers=self._correlation_layers(run))
-        layers = rounded([*hidden, head])
-        return replace(student, layers=layers, correlations=correlations), self._worst
+    def finish(self, run: Run) -> tuple[CorrectedPosterior, Floats]:
+        """Return the trained student with its correlations, and the worst points found for it."""
+        if not self._is_audited:
+            self._search(thorough=True)
+        correlations = replace(self._student.correlations, layers=self._correlation_layers(run))
+        return replace(self._cautious, correlations=correlations), self._worst
 
     def _check(self, weights: list[Floats]) -> Errors:
-        self._answers = answers_of(self.posterior(weights), len(self._student.domain.inputs))
+        self._checked, self._is_audited = self.posterior(weights), False
+        self._answers = answers_of(self._checked, self._data.oracle.sampler.domain)
         return self._data.errors_of(self._answers)
 
-    def _search(self, thorough: bool) -> float:
+    def _search(self, thorough: bool) -> Errors:
+        """Search the student that was checked last, and measure it once it is made cautious."""
         data, budget = self._data, worst_case.THOROUGH if thorough else worst_case.QUICK
-        floor = data.first_targets.trainable_floor
-        found = worst_case.search(
+        floor, domain = data.first_targets.trainable_floor, self._student.domain
+        ends, visited = worst_case.search(
             self._answers, data.oracle, self._worst, budget, self._rng, data.run, floor
         )
-        self._worst = found.x
-        self._visited.append(self._examples(found.visited))
-        return found.least_ratio
+        values = self._read(visited.x)
+        self._visited.append(self._examples(visited, values))
+        self._cautious, ratios = _made_cautious(self._checked, values[:, 1:], visited)
+        self._worst, self._is_audited = np.vstack([ends, visited.x[ratios.argmin()]]), thorough
+        errors = data.errors_of(answers_of(self._cautious, domain))
+        if os.environ.get("V"):
+            print(
+                f" {'qT'[thorough]} {visited.std_ratio(self._answers(visited.x)[:, 1, 0]).min():.2f}>{1e4 * errors.kl:.0f},{errors.slope:.2f}",
+                end="",
+            )
+        return errors._replace(least_ratio=float(ratios.min()))
 
     def _loss(self, weights: list[Tensor]) -> Tensor:
         layers, rng = as_layers(weights), self._rng
@@ -122,14 +129,14 @@ class Trainer:
         pool = _joined(self._training_set, *self._visited)
         with torch.no_grad():
             odds = np.nan_to_num(self._xp.numpy(self._kls(layers, pool))).clip(1e-12, 1.0) ** float(
-            os.environ.get("P", 1)
-        )
+                os.environ.get("P", 1)
+            )
         drawn = batch_of(pool, _MINED_EVERY * _HARD, self._rng, odds / odds.sum())
         return [list(batch) for batch in zip(*(one.split(_HARD) for one in drawn), strict=True)]
 
-    def _examples(self, targets: Targets) -> list[Tensor]:
-        """Return what `_kls` needs. The first input is the sparse GP's log variance."""
-        values, student = self._read(targets.x), self._student
+    def _examples(self, targets: Targets, values: Floats) -> list[Tensor]:
+        """Return what `_kls` needs. The first input is the log variance that is corrected."""
+        student = self._student
         variance = targets.variance + self._data.first_targets.trainable_floor
         columns = (
             self._standardised(values[:, 1:]),
@@ -141,7 +148,8 @@ class Trainer:
 
     @cached_property
     def _training_set(self) -> list[Tensor]:
-        return self._examples(self._data.training_set(warm=self.is_warm))
+        targets = self._data.training_set(warm=self.is_warm)
+        return self._examples(targets, self._read(targets.x))
 
     @cached_property
     def _slopes(self) -> list[Tensor]:
@@ -203,6 +211,21 @@ class Trainer:
         schedule = Schedule.of(run.options.effort, share=_CORRELATION_STEPS, warm=self.is_warm)
         weights = descend(start, loss, check, None, schedule, xp, run).weights
         return self._standardised.layers(weights)
+
+
+def _made_cautious(
+    student: CorrectedPosterior, inputs: Floats, targets: Targets
+) -> tuple[CorrectedPosterior, Floats]:
+    """Shrink the correction just enough that the std is safe at `targets`, and give its ratios."""
+    correction = network(NUMPY, inputs, student.layers, student.activation)[:, 0]
+    variance, room = student.sparse.std**2 * np.exp(inputs[:, 0]), _CAUTIOUS - correction
+    shortage = 2 * np.log(SAFE_RATIO / targets.std_ratio(variance * np.exp(correction)))
+    share = np.clip(np.max(shortage / room.clip(1e-9)), 0, 1)
+    *hidden, (weight, bias) = student.layers
+    moved = share * np.eye(len(bias))[0]
+    layers = rounded([*hidden, Layer(weight * (1 - moved), bias + moved * (_CAUTIOUS - bias))])
+    ratios = targets.std_ratio(variance * np.exp(correction + share * room))
+    return replace(student, layers=layers), ratios
 
 
 def _joined(*examples: list[Tensor]) -> list[Tensor]:

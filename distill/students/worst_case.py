@@ -29,14 +29,6 @@ _FIRST_STEPS = (0.003, 0.2)  # First steps are log-uniform between these shares 
 _GROWTH, _SHRINKAGE = 1.5, 0.4
 
 
-class Found(NamedTuple):
-    """The worst point on each start's path, the least std ratio, and points along the paths."""
-
-    x: Floats
-    least_ratio: float
-    visited: Targets
-
-
 def search(
     student: Answers,
     oracle: TeacherOracle,
@@ -45,12 +37,14 @@ def search(
     rng: np.random.Generator,
     run: Run,
     floor: float = 0.0,
-) -> Found:
+) -> tuple[Floats, Targets]:
     """Climb from the worst among the `known` points and many fresh ones, and from random ones.
 
     Each start climbs alone, so that they do not crowd onto one peak. It moves by Rprop, which has
     a step for each input and reads only the gradient's signs, since peaks differ in width by orders
     of magnitude. `floor` is added to both variances in the KL.
+
+    Returns the worst point on each path, and the teacher's answers along all of them.
     """
     sampler, domain = oracle.sampler, oracle.sampler.domain
     x, by_kl = _starts(student, oracle, known, budget, rng, run)
@@ -60,23 +54,17 @@ def search(
     def errors(points: Tensor, rows: slice) -> tuple[Tensor, ...]:
         (mean, variance), (wanted, right) = ours(points), theirs(points)
         least = xp.constant(variance_floor(oracle.prior, xp.numpy(points), xp.numpy(wanted)))
-        shortage = torch.log((right + least) / (variance + least))
         kl = gaussian_kl(xp, mean - wanted, variance + least + floor, right + least + floor)
-        return (
-            torch.where(xp.constant(by_kl[active][rows]) > 0, kl, shortage),
-            shortage,
-            wanted,
-            right,
-        )
+        shortage, climbs_kl = torch.log((right + least) / (variance + least)), by_kl[active][rows]
+        return torch.where(xp.constant(climbs_kl) > 0, kl, shortage), wanted, right
 
     steps = np.exp(rng.uniform(*np.log(_FIRST_STEPS), (len(x), 1))) * sampler.spread
     worst, heights, signs = x.copy(), np.full(len(x), -np.inf), np.zeros(x.shape)
-    active, most_shortage, paths = np.arange(len(x)), 0.0, []
+    active, paths = np.arange(len(x)), []
     for moves in budget.moves:
         for _ in range(moves if domain.varying else 1):
-            gradient, height, shortage, *moments = gradients(errors, x[active], xp)
+            gradient, height, *moments = gradients(errors, x[active], xp)
             paths.append((x[active], *moments))
-            most_shortage = float(np.max(shortage, initial=most_shortage))
             higher = height > heights[active]
             worst[active[higher]], heights[active[higher]] = x[active[higher]], height[higher]
             agreement = np.sign(gradient) * signs[active]
@@ -86,8 +74,7 @@ def search(
             x[active] = domain.project(x[active] + signs[active] * steps[active])
         kinds = (active[by_kl[active] == kind] for kind in (True, False))
         active = np.concatenate([_highest(heights, one, -(-len(one) // 4)) for one in kinds])
-    visited = oracle.checked(*map(np.concatenate, zip(*paths, strict=True)))
-    return Found(worst, float(np.exp(-most_shortage / 2)), visited)
+    return worst, oracle.checked(*map(np.concatenate, zip(*paths, strict=True)))
 
 
 def _starts(
