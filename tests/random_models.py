@@ -22,7 +22,7 @@ from distill.posterior.blend import Blend
 from distill.posterior.conditioned import Conditioned
 from distill.posterior.deep_kernel import DeepKernelPosterior, FeatureMap, deep_kernel_prior
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.linear import LinearPosterior
+from distill.baselines.linear import LinearPosterior
 from distill.posterior.scaled import Scaled, Scales
 from distill.posterior.whitening import whiten_prior
 from distill.posterior.with_mean import KernelMean, WithMean

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field
 
 from distill import limits
+from distill.baselines.linear import LinearPosterior
 from distill.data.stored import LARGEST_STORED, Arrays, Stored, prefixed
 from distill.domain.domain import Domain
 from distill.gp.prior import Prior
@@ -12,7 +13,6 @@ from distill.nn.embedding import Embedding
 from distill.options import Activation
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
-from distill.posterior.linear import LinearPosterior
 from distill.records import NonNegative, Record
 from distill.students.base import Cost, NeuralStudent, numbers_in
 from distill.students.kernel import KernelStudent

@@ -9,6 +9,7 @@ from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.baselines import dropout, paper
 from distill.baselines.embedded import Embedded
+from distill.baselines.linear import LinearPosterior
 from distill.baselines.student import BaselineStudent
 from distill.domain.domain import Domain
 from distill.gp.pivots import pivots
@@ -20,7 +21,6 @@ from distill.options import Method
 from distill.posterior.base import LastLayer
 from distill.posterior.blend import Blend
 from distill.posterior.kernel import KernelPosterior
-from distill.posterior.linear import LinearPosterior
 from distill.run import Run
 from distill.students.oracle import TeacherOracle
 from distill.students.projection import project, whole_teacher

@@ -11,10 +11,9 @@ import numpy as np
 
 from distill.backends.ops import Floats, Ops, Tensor
 
-# Before its coordinates, a centre's values are 1; the logarithms of the teacher's variance there and
-# of its leave-one-out variance; two measures of what the sparse GP overstates there; and the
-# logarithm of the number of rows that crowd around it.
-LEADING_VALUES = 6
+# Before its coordinates, a centre's values are 1 and three logarithms: of the teacher's variance
+# there, of its leave-one-out variance, and of the number of rows that crowd around it.
+LEADING_VALUES = 4
 POOLINGS = 2  # Each term is pooled with the weights q, and with q^2, which favours the nearest.
 # At most this many terms are pooled, since each costs as much again, and an offset has at most this
 # many coordinates.
@@ -36,7 +35,7 @@ class RadialFeatures(NamedTuple):
         q_j = k(x, c_j)^2 / (k(x, x) variances_j - k(x, c_j)^2)
 
     which is the variance that one noisy row at c_j would explain, over what it would leave. Each
-    pooling gives the logarithm of the total weight, the weighted means of the values, and
+    pooling gives the logarithm of the total weight, the weighted means of the logarithms, and
     the length and the direction of the point's offset from the weighted mean centre.
 
     Attributes:

@@ -16,15 +16,16 @@ _LEAST_RATIO, _MOST_RATIO = 1e-3, 1e4
 
 
 class LocalGPs(NamedTuple):
-    """The teacher, projected onto each of B blocks of centres `Z_b` as `project` does:
+    """The teacher, projected onto each of some blocks of centres `Z_b` as `project` does:
 
         v_b(x) = k(x, x) - |k(x, Z_b) factor_b|^2
 
     Each is the teacher's variance at its own centres, and errs on the high side elsewhere.
 
     Attributes:
-        members: positions among the centres, which `np.array_split` divides into the blocks.
-        factors: B x s x s and upper triangular. A block of under s centres uses a leading part.
+        members: T x n, positions among the centres. `np.array_split` divides each row into blocks.
+            There is a row for each kernel term, since each has its own idea of a neighbour.
+        factors: T x B x s x s, upper triangular. A block of under s centres uses a leading part.
     """
 
     members: NDArray[np.intp]
@@ -36,17 +37,20 @@ class LocalGPs(NamedTuple):
         Return the logarithms of 1 plus each of four sums: of the precisions that the blocks add to
         the prior's, and of `w^2`, `w^4` and `w^8`.
         """
-        blocks = zip(np.array_split(self.members, len(self.factors)), self.factors, strict=True)
+        t, b, s, _ = self.factors.shape
+        blocks = (own.tolist() for row in self.members for own in np.array_split(row, b))
         whitened = (
-            xp.times_upper(xp.columns(kernel, own.tolist()), xp.constant(u[: len(own), : len(own)]))
-            for own, u in blocks
+            xp.times_upper(xp.columns(kernel, own), xp.constant(factor[: len(own), : len(own)]))
+            for own, factor in zip(blocks, self.factors.reshape(t * b, s, s), strict=True)
         )
         left = xp.maximum(prior - xp.concat([xp.sum_squares(one) for one in whitened]), 0.0)
         least = variance / _MOST_RATIO
         ratios = variance / (xp.from_network(left) + least)
         gains = xp.to_network(ratios - variance / (xp.from_network(prior) + least))
         w = xp.to_network(ratios) + _LEAST_RATIO
-        added, squares = gains @ xp.constant(np.ones((len(self.factors), 1))), w * w
-        return xp.log(
-            1.0 + xp.concat([added, *map(xp.sum_squares, (w, squares, squares * squares))])
-        )
+        added, squares = gains @ xp.constant(np.ones((t * b, 1))), w * w
+        powers = map(xp.sum_squares, (w, squares, squares * squares))
+        return xp.log(1.0 + xp.concat([added, *powers]))
+
+
+NO_LOCAL_GPS = LocalGPs(np.empty(0, np.intp), np.empty(0))  # A sparse GP is assembled from this.

@@ -15,7 +15,7 @@ from distill.gp.prior import Prior
 from distill.nn.embedding import Embedding
 from distill.posterior.base import VARIANCE_FLOOR
 from distill.posterior.learned_kernel import LearnedKernel
-from distill.posterior.local import SMOOTH_MINIMUM, SUMS, LocalGPs
+from distill.posterior.local import NO_LOCAL_GPS, SMOOTH_MINIMUM, SUMS, LocalGPs
 
 # The explained variance is summed in this many bands, from the surest weights to the least sure.
 BANDS = 4
@@ -72,11 +72,11 @@ class SparseGP:
     weights: Floats
     basis: Floats
     variances: Floats
-    local: LocalGPs
     embedding: Embedding
     learned: LearnedKernel | None = None
     float32: bool = False
     whiteners: tuple[tuple[int, Floats], ...] = ()
+    local: LocalGPs = NO_LOCAL_GPS
 
     @property
     def summaries(self) -> int:

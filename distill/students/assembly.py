@@ -57,15 +57,12 @@ def assemble(
         noise = _NOISE_OF_A_TERM * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
         sparse = replace(sparse, whiteners=tuple((i, _whitener(sparse, i, noise)) for i in terms))
     projections = like.radial.projections if like else _projections(sparse, terms, centres)
-    places = sparse.embedding(NUMPY, sparse.centres) @ projections[0]
+    places = sparse.embedding(NUMPY, sparse.centres) @ projections
     sparse = replace(sparse, local=centres.local_gps(chosen, places, block, sparse.std))
     radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
     single = replace(sparse, float32=True)
-    if (
-        len(chosen) >= _FEWEST_FOR_FLOAT32
-        and not sparse.learned
-        and _suits_float32(single, centres)
-    ):
+    is_large = len(chosen) >= _FEWEST_FOR_FLOAT32
+    if is_large and not sparse.learned and _suits_float32(single, centres):
         sparse = single
     usual_std = np.exp(np.log(data.first_targets.variance).mean() / 2)
     return CorrectedPosterior(
@@ -118,11 +115,8 @@ def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> 
         usable = (squares > 1e-6) & (squares < 1 - 1e-12)
         design = np.diff(u[usable], axis=1)[:, 0] ** 2 / -np.log(squares[usable])[:, None]
         sizes = np.linalg.norm(design, axis=0) + TINY
-        metric = (
-            np.sqrt(nnls(design / sizes, np.ones(len(design)))[0] / sizes)
-            if usable.any()
-            else 0 * sizes
-        )
+        weights = nnls(design / sizes, np.ones(len(design)))[0] if usable.any() else 0.0
+        metric = np.sqrt(weights / sizes)
         spread = float(np.linalg.norm(metric * u[:, 0].std(axis=0)))
         scaled = at_centres * metric
         gaps = NUMPY.squared_distance(rng.permutation(scaled)[:_SAMPLE], scaled)
@@ -132,9 +126,8 @@ def _projections(sparse: SparseGP, terms: tuple[int, ...], centres: Centres) -> 
     reach = np.array(metrics) * u[:, 0].std(axis=0)
     relative = (reach / (reach.max(axis=1, keepdims=True) + TINY)).max(axis=0)
     count = np.clip(np.count_nonzero(relative > _LEAST_COORDINATE), 1, MOST_COORDINATES)
-    return np.stack(
-        [np.diag(one)[:, np.argsort(-relative, kind="stable")[:count]] for one in metrics]
-    )
+    kept = np.argsort(-relative, kind="stable")[:count]
+    return np.stack([np.diag(one)[:, kept] for one in metrics])
 
 
 def _radial_features(
@@ -150,11 +143,6 @@ def _radial_features(
     usual = np.median(removed)
     importance = np.clip(removed / usual, *_IMPORTANCE) if usual > 0 else np.ones_like(removed)
     logs = np.log(variances) - np.log(variances).mean(axis=0)
-    parts = (
-        sparse(NUMPY, sparse.centres[rows], inside=True) for rows in blocks(len(z), 8 * len(z))
-    )
-    ratios = variances[:, :1] / sparse.std**2 / np.vstack([at.variance for at in parts])
-    logs = np.hstack([logs, np.log(ratios), np.sqrt((1 - ratios).clip(0))])
     dips = _NARROWEST_DIP * variances[:, 0] / sparse.std**2
     noisy, softness, values = [], [], []
     for i, projection in zip(terms, projections, strict=True):
@@ -166,18 +154,12 @@ def _radial_features(
         softness.append(np.median(1 - own / noisy[-1]))
         # A row far outside the bounds is near nothing, and would overflow.
         coordinates = np.clip(u @ projection, -10 / _LEAST_SPACING, 10 / _LEAST_SPACING)
-        crowds = (
-            np.concatenate(
-                [
-                    _squared_correlations(sparse.terms[i], z[rows], z) @ importance
-                    for rows in blocks(len(z), 4 * len(z))
-                ]
-            )
-            + _IMPORTANCE[0]
-        )
-        crowds /= np.median(crowds)
-        columns = [np.ones(len(z)), logs, np.log(crowds), coordinates]
-        values.append(importance / crowds * np.column_stack(columns))
+        parts = (z[rows] for rows in blocks(len(z), 4 * len(z)))
+        crowds = [_squared_correlations(sparse.terms[i], part, z) @ importance for part in parts]
+        crowd = np.concatenate(crowds) + _IMPORTANCE[0]
+        crowd /= np.median(crowd)
+        columns = [np.ones(len(z)), logs, np.log(crowd), coordinates]
+        values.append(importance / crowd * np.column_stack(columns))
     rounded = np.array(values, np.float32).astype(np.float64)
     return RadialFeatures(terms, np.array(softness), np.array(noisy), rounded, projections)
 

@@ -1,7 +1,6 @@
 """The settings of the student that are tried: with or without a network, and of each size."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ import numpy as np
 
 from distill.posterior.corrected import CorrectedPosterior
 from distill.posterior.kernel import KernelPosterior
+from distill.posterior.local import MOST_IN_A_BLOCK
 from distill.run import Run
 from distill.runtime.graphs import operations_of
 from distill.students.assembly import assemble
 from distill.students.base import Student
 from distill.students.centres import Centres
-from distill.students.corrected import CorrectedStudent
+from distill.students.corrected import MOST_INDUCING_POINTS, CorrectedStudent
 from distill.students.criteria import AIM
 from distill.students.descent import Curve, Schedule
 from distill.students.distillation_data import DistillationData
@@ -23,7 +23,7 @@ from distill.students.slopes import answers_of
 from distill.students.training import Trainer
 
 # Each size has this many inducing points and centres in a block, and this width and depth.
-_SIZES = eval(os.environ.get("S", "(64, 56, 64, 2), (160, 112, 96, 3), (512, 224, 128, 3)"))
+_SIZES = ((64, 56, 64, 2), (160, 112, 96, 3), (MOST_INDUCING_POINTS, MOST_IN_A_BLOCK, 128, 3))
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 
 
@@ -109,5 +109,5 @@ def warm_start(old: CorrectedPosterior, data: DistillationData) -> NetworkCandid
         len(chosen) and centres.are_few(len(chosen)) and centres.is_close(centres.mean(chosen))
     ):
         chosen = centres.completed(chosen)
-    block = next(one for _, one, _, _ in _SIZES if one >= old.sparse.local.factors.shape[1])
+    block = next(one for _, one, _, _ in _SIZES if one >= old.sparse.local.factors.shape[-1])
     return NetworkCandidate(data, assemble(centres, chosen, old.size, block, old), widths)

@@ -133,26 +133,24 @@ class Centres:
         cumulative = np.cumsum(shares.mean(axis=0))
         bands = np.searchsorted(cumulative[-1] * np.arange(1, BANDS) / BANDS, cumulative)
         banded = variances[:, None] * np.eye(BANDS)[bands]
-        none = LocalGPs(chosen[:0], np.empty((0, 0, 0)))
-        sparse = SparseGP(
-            prior, centres, weights, basis, banded, none, self._embedding, self._learned
-        )
+        sparse = SparseGP(prior, centres, weights, basis, banded, self._embedding, self._learned)
         return replace(sparse, basis=basis * sparse.std)
 
     def local_gps(self, chosen: Positions, places: Floats, size: int, std: float) -> LocalGPs:
-        """Divide the centres, which lie at `places`, into blocks of up to `size` neighbours.
+        """Divide the centres into blocks of up to `size` neighbours, for each of T x M x k `places`.
 
         If they are too many, those with the deepest dips are taken.
         """
         depths = self.variances[chosen, 1] / self.variances[chosen, 0]
         members = np.argsort(-depths, kind="stable")[: MOST_BLOCKS * size]
-        blocks = _bisected(places, np.array_split(members, -(-len(members) // size)))
-        factors = np.zeros((len(blocks), len(blocks[0]), len(blocks[0])))
-        for factor, block in zip(factors, blocks, strict=True):
-            basis, variances = self._projected(chosen[block])
+        even = np.array_split(members, -(-len(members) // size))
+        partitions = [_bisected(own, even) for own in places]
+        factors = np.zeros((len(places), len(even), len(even[0]), len(even[0])))
+        for t, b in np.ndindex(factors.shape[:2]):
+            basis, variances = self._projected(chosen[partitions[t][b]])
             root = std * basis * np.sqrt((1 - variances).clip(0))
-            factor[: len(block), : len(block)] = linalg.rq(root, mode="r")
-        return LocalGPs(np.concatenate(blocks), factors)
+            factors[t, b, : len(root), : len(root)] = linalg.rq(root, mode="r")
+        return LocalGPs(np.array([np.concatenate(own) for own in partitions]), factors)
 
     def _projected(self, chosen: Positions) -> tuple[Floats, Floats]:
         """Whiten the kernel at these rows so that the teacher's weights have independent variances."""

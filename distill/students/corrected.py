@@ -130,21 +130,20 @@ def _read_sparse_gp(
     arrays.require(set(record.terms) <= set(range(count := len(prior.kernel.terms()))), "radial")
     whiteners = tuple((i, arrays.take(f"whiteners/{i}", m, m)) for i in record.terms if count > 1)
     arrays.require(not any(np.tril(one, -1).any() for _, one in whiteners), "whiteners")
-    local = _read_local_gps(len(centres), arrays)
-    sparse = SparseGP(prior, centres, weights, basis, variances, local, record.embedding, learned)
-    return replace(sparse, float32=record.float32, whiteners=whiteners)
+    local = _read_local_gps(len(record.terms), len(centres), arrays)
+    sparse = SparseGP(prior, centres, weights, basis, variances, record.embedding, learned)
+    return replace(sparse, float32=record.float32, whiteners=whiteners, local=local)
 
 
-def _read_local_gps(centres: int, arrays: Arrays) -> LocalGPs:
-    members, count = arrays.take("members", None), len(arrays.take("factors", None, None, None))
+def _read_local_gps(terms: int, centres: int, arrays: Arrays) -> LocalGPs:
+    members, factors = arrays.take("members", terms, None), arrays.take("factors", *[None] * 4)
+    n, count = members.shape[1], factors.shape[1]
     arrays.require_at_most(count, MOST_BLOCKS, "blocks", "factors")
-    arrays.require(
-        0 < count <= len(np.intersect1d(members, range(centres))) == len(members), "members"
-    )
-    arrays.require_at_most(size := -(-len(members) // count), MOST_IN_A_BLOCK, "rows", "factors")
-    arrays.require(
-        not np.tril(factors := arrays.take("factors", count, size, size), -1).any(), "factors"
-    )
+    are_centres = all(len(np.intersect1d(row, range(centres))) == n for row in members)
+    arrays.require(0 < count <= n and are_centres, "members")
+    arrays.require_at_most(size := -(-n // count), MOST_IN_A_BLOCK, "rows", "factors")
+    is_triangular = not np.tril(factors, -1).any()
+    arrays.require(factors.shape == (terms, count, size, size) and is_triangular, "factors")
     return LocalGPs(members.astype(np.intp), factors)
 
 

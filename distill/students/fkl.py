@@ -5,8 +5,7 @@ KL at each point; a term in the slope of the log variance, from points that are 
 term in the correlations, from points that are further apart.
 """
 
-# With this weight, a slope's relative error of 0.2 costs as much as a KL of 0.002.
-import os
+# With this weight, a slope's relative error of 0.2 costs as much as a KL of 0.006.
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ import torch
 from distill.backends.ops import Floats, Tensor
 from distill.students.slopes import FLAT
 
-_SLOPE_WEIGHT = float(os.environ.get("SW", 0.05))
+_SLOPE_WEIGHT = 0.15
 # A slope's error is relative to the slope, but to no less than about this share of the usual one.
 _LEAST_SLOPE = 0.2
 # Added to both correlation matrices, as a measurement's noise would be. Nearby points make a group
@@ -24,7 +23,7 @@ _NUGGET = 0.05
 _LARGEST_LOG_RATIO = 30.0
 # A point counts twice if its log variance is this much too low, and more beyond. An optimizer seeks
 # out overconfidence, so such points weigh more among the measurement points.
-_TOLERABLE_SHORTAGE = float(os.environ.get("TS", 0.25))
+_TOLERABLE_SHORTAGE = 0.2
 
 
 def marginal_kl(error: Tensor, log_ratio: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 What the networks read is never trained, so it is computed once for each point.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
@@ -30,8 +29,8 @@ from distill.students.weights import Standardiser, as_layers, initial_matrices, 
 
 _SAMPLE = 512  # This many points settle the mean and the spread of each of a network's inputs.
 # A batch has this many points of the training set, this many hard points, and this many slopes.
-_USUAL, _HARD, _SLOPES = eval(os.environ.get("B", "384, 64, 96"))
-_MINED_EVERY = 50  # Hard points are drawn anew after this many steps.
+_USUAL, _HARD, _SLOPES = 384, 64, 96
+_MINED_EVERY = 100  # Hard points are drawn anew after this many steps.
 # Caution moves the correction towards this value, with which the student is a little less sure than
 # its sparse GPs. Points with a small correction, which are most of them, then hardly change.
 _CAUTIOUS = 0.2
@@ -101,11 +100,6 @@ class Trainer:
         self._cautious, ratios = _made_cautious(self._checked, values[:, 1:], visited)
         self._worst, self._is_audited = np.vstack([ends, visited.x[ratios.argmin()]]), thorough
         errors = data.errors_of(answers_of(self._cautious, domain))
-        if os.environ.get("V"):
-            print(
-                f" {'qT'[thorough]} {visited.std_ratio(self._answers(visited.x)[:, 1, 0]).min():.2f}>{1e4 * errors.kl:.0f},{errors.slope:.2f}",
-                end="",
-            )
         return errors._replace(least_ratio=float(ratios.min()))
 
     def _loss(self, weights: list[Tensor]) -> Tensor:
@@ -128,9 +122,7 @@ class Trainer:
         """Draw batches among all points seen so far, each point in proportion to its loss."""
         pool = _joined(self._training_set, *self._visited)
         with torch.no_grad():
-            odds = np.nan_to_num(self._xp.numpy(self._kls(layers, pool))).clip(1e-12, 1.0) ** float(
-                os.environ.get("P", 1)
-            )
+            odds = np.nan_to_num(self._xp.numpy(self._kls(layers, pool))).clip(1e-12, 1.0)
         drawn = batch_of(pool, _MINED_EVERY * _HARD, self._rng, odds / odds.sum())
         return [list(batch) for batch in zip(*(one.split(_HARD) for one in drawn), strict=True)]
 
