@@ -5,14 +5,13 @@ KL at each point; a term in the slope of the log variance, from points that are 
 term in the correlations, from points that are further apart.
 """
 
-# With this weight, a slope's relative error of 0.2 costs as much as a KL of 0.006.
-
 import numpy as np
 import torch
 
 from distill.backends.ops import Floats, Tensor
 from distill.students.slopes import FLAT
 
+# With this weight, a slope's relative error of 0.2 costs as much as a KL of 0.006.
 _SLOPE_WEIGHT = 0.15
 # A slope's error is relative to the slope, but to no less than about this share of the usual one.
 _LEAST_SLOPE = 0.2
