@@ -15,6 +15,7 @@ from scipy import stats
 
 import distill
 from benchmarks.results import arguments, print_table
+from benchmarks.teachers import covered
 from distill.backends.ops import Floats
 
 _FRESH, _NOISE = 500, 0.05  # Of the function's std.
@@ -82,8 +83,8 @@ def ours(name: str, seed: int) -> list[float]:
     model = distill.train(distill.Dataset(x, y), [[0, 1]] * x.shape[1])
     answer, held_out = model.predict(fresh_x), model.fidelity.outputs[0].teacher.held_out
     assert held_out is not None and held_out.r2 is not None
-    variance = (answer.variance + answer.noise_variance)[:, 0]
-    return [*scores(fresh_y, answer.mean[:, 0], variance), held_out.r2]
+    r2 = 1 - np.mean((fresh_y - answer.mean[:, 0]) ** 2) / fresh_y.var()
+    return [answer.log_likelihood(fresh_y).mean(), covered(answer, fresh_y).mean(), r2, held_out.r2]
 
 
 def botorch(name: str, seed: int) -> list[float]:
@@ -123,7 +124,7 @@ def main() -> None:
         row = np.median(runs, axis=0)
         medians[name] = np.append(row, [row[0] - row[4], row[3] - row[2]])
     headings = ["Function", "Rows x inputs", "Log-likelihood, coverage", "BoTorch's", "Our lead"]
-    print_table([*headings, "The report's R²", "True R²", "Its excess"], table(medians))
+    print_table([*headings, "The report's R²", "True R²", "Report minus true"], table(medians))
 
 
 if __name__ == "__main__":

@@ -86,8 +86,8 @@ def scenes_figure(studio: Studio) -> Figure:
     figure = Figure((12, 8), layout="constrained")
     columns: dict[str, dict[str, Any]] = {
         "last_layer": {"method": "last_layer"},
+        "plain GP": {"robust": False, "noise": "constant"},
         "default": {},
-        "robust": {"robust": True},
     }
     grid = figure.subplots(3, 3, sharex=True, sharey="row")
     for line, scene in zip(grid, get_args(Scene), strict=True):

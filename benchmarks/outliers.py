@@ -1,4 +1,4 @@
-"""What 5% outliers cost on the notebook's function, with and without `robust`."""
+"""What 5% outliers cost on the notebook's function, under each value of `robust`."""
 
 import warnings
 from functools import partial
@@ -16,21 +16,22 @@ def measure(seed: int) -> dict[str, Any]:
     (x, clean), dirty = scenes.rows("plain", seed), scenes.rows("outliers", seed)[1]
     wrong = clean != dirty
 
-    def fit(x: Any, y: Any, *, robust: bool = False) -> tuple[float, list[int]]:
+    def fit(x: Any, y: Any, robust: Any = False) -> tuple[float, list[int]]:
         with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
             model = distill.train(distill.Dataset(x, y), scenes.BOUNDS, robust=robust)
         error = model.predict(grid).mean[:, 0] - scenes.truth(grid)
         found = model.fidelity.outputs[0].teacher.outliers
         return float(np.sqrt(np.mean(error**2))), list(found.rows if found else ())
 
-    least, (rmse, named) = fit(x, clean)[0], fit(x, dirty, robust=True)
+    least, (rmse, named) = fit(x, clean)[0], fit(x, dirty, "auto")
     missed = np.setdiff1d(np.flatnonzero(wrong), named)
     return {
         "ratios": {
-            "Outliers, plain": fit(x, dirty)[0] / least,
-            "Outliers, `robust`": rmse / least,
-            "The true outliers deleted, plain": fit(x[~wrong], dirty[~wrong])[0] / least,
-            "Clean rows, `robust`": fit(x, clean, robust=True)[0] / least,
+            "Outliers, `robust=False`": fit(x, dirty)[0] / least,
+            "Outliers, the default": rmse / least,
+            "Outliers, `robust=True`": fit(x, dirty, True)[0] / least,
+            "The true outliers deleted": fit(x[~wrong], dirty[~wrong])[0] / least,
+            "Clean rows, the default": fit(x, clean, "auto")[0] / least,
         },
         "found": int(wrong[named].sum()),
         "false": int((~wrong[named]).sum()),
@@ -45,7 +46,7 @@ def main() -> None:
     runs = [given.results.get(f"outliers/{s}", partial(measure, s)) for s in range(given.seeds)]
     ratios = {name: np.array([run["ratios"][name] for run in runs]) for name in runs[0]["ratios"]}
     print_table(
-        ["RMSE over the clean rows'", "Median", "Worst", "Seeds above 1.5"],
+        ["Rows and fit", "Median", "Worst", "Seeds above 1.5"],
         ([k, f"{np.median(r):.2f}", f"{r.max():.2f}", (r > 1.5).sum()] for k, r in ratios.items()),
     )
     found, false = (sum(run[key] for run in runs) for key in ("found", "false"))

@@ -1,9 +1,7 @@
 """The default teacher on rows that are not clean and Gaussian, beside a plain GP and its peers."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,61 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-import distill
 from benchmarks import few_rows
 from benchmarks.problems import load
 from benchmarks.results import Results, arguments, print_table
-from distill.backends.numpy_ops import NUMPY
+from benchmarks.teachers import Fitted, covered, rmse
 from distill.backends.ops import Floats
-from distill.backends.threads import limit_threads
-from distill.options import Options
-from distill.pipeline import teaching
-from distill.pipeline.task import prepare
-from distill.pipeline.transforms import with_chosen_logs
-from distill.run import Run
 
 TABLES = ("boston", "concrete", "energy", "yacht", "mcycle")
 PLAIN: dict[str, Any] = {"robust": False, "noise": "constant", "log": []}
-
-
-class Fitted:
-    """The teacher that `distill.train` would fit, without a student, and its CPU `seconds`."""
-
-    def __init__(self, x: Any, y: Floats, bounds: Any = None, **given: Any) -> None:
-        marks = {name: given.pop(name) for name in ("log", "categories") if name in given}
-        data, run = distill.Dataset(x, y, **marks), Run(Options.parse(given, "options"))
-        task, start = prepare(data, bounds=bounds, options=run.options), time.process_time()
-        with limit_threads(1):
-            if not data.states_log:
-                ends = task.origin.unstated_ends
-                logs = with_chosen_logs(
-                    teaching.table_of(data), task.domain, ends, task.likelihoods, run
-                )
-                task = replace(task, domain=logs[0], likelihoods=logs[1])
-            taught = teaching.fit_teacher(task, data, range(1), run)
-        self.seconds = time.process_time() - start
-        self.report = taught.prepared.diagnostics[0].report
-        self._inputs, self._teacher = task.domain.inputs, taught.prepared.teacher
-        self._likelihoods = taught.likelihoods.with_noise([self._teacher.noise_variance])
-
-    def predict(self, x: Any) -> distill.Prediction:
-        z, likelihoods = self._inputs.transform(self._inputs.encode(x)), self._likelihoods
-        mean, variance = (values[:, None] for values in self._teacher.moments(z))
-        latent = [mean, variance, likelihoods.noise_at(NUMPY, z)]
-        own_mean, own_variance = likelihoods.moments(NUMPY, mean, variance)
-        noise, inside = likelihoods.added_variance(NUMPY, *latent), np.ones(len(z), bool)
-        return distill.Prediction(
-            own_mean, own_variance, noise, inside, _likelihoods=likelihoods, _latent=latent
-        )
-
-
-def _rmse(answer: distill.Prediction, truth: Floats) -> float:
-    return float(np.sqrt(np.mean((answer.mean[:, 0] - truth) ** 2)))
-
-
-def _covered(answer: distill.Prediction, y: Floats) -> Floats:
-    low, high = (answer.quantile(q, noisy=True)[:, 0] for q in (0.025, 0.975))
-    return np.asarray((low <= y) & (y <= high), np.float64)
 
 
 def on_a_table(name: str, split: int, data: Path) -> list[float]:
@@ -75,7 +26,7 @@ def on_a_table(name: str, split: int, data: Path) -> list[float]:
         fitted = Fitted(problem.x, problem.y, **given)
         answer = fitted.predict(problem.test_x)
         density = answer.log_likelihood(problem.test_y).mean()
-        figures += [density, _rmse(answer, problem.test_y) ** 2, fitted.seconds]
+        figures += [density, rmse(answer, problem.test_y) ** 2, fitted.seconds]
     return figures
 
 
@@ -88,7 +39,7 @@ def with_a_slip(rows: int, kind: str, seed: int) -> list[float]:
     fitted = Fitted(x, y)
     ours, clean = fitted.predict(grid), Fitted(x[1:], y[1:]).predict(grid)
     named = fitted.report.outliers.rows if fitted.report.outliers else ()
-    errors = [_rmse(answer, 2 + np.sin(grid)) for answer in (ours, clean)]
+    errors = [rmse(answer, 2 + np.sin(grid)) for answer in (ours, clean)]
     return [errors[0] / errors[1], ours.std.mean() / clean.std.mean(), named == (0,)]
 
 
@@ -112,8 +63,8 @@ def with_varying_noise(name: str, seed: int, data: Path) -> list[float]:
     peer.mleHetGP(x, y, covtype="Matern5_2", settings={"trace": -1})
     theirs = peer.predict(test_x)
     std = np.sqrt(theirs["sd2"] + theirs["nugs"])
-    covered, order = _covered(answer, test_y), np.argsort(test_x[:, 0])
-    quarters = np.array_split(covered[order], 4)
+    inside, order = covered(answer, test_y), np.argsort(test_x[:, 0])
+    quarters = np.array_split(inside[order], 4)
     densities = answer.log_likelihood(test_y), stats.norm.logpdf(test_y, theirs["mean"], std)
     return [*(one.mean() for one in densities), quarters[0].mean(), quarters[-1].mean()]
 
@@ -164,7 +115,7 @@ def two_fidelities(name: str, seed: int) -> list[float]:
     peer.set_training_values(fine, values[1])
     peer.train()
     theirs = np.sqrt(np.mean((peer.predict_values(test)[:, 0] - truth) ** 2))
-    return [_rmse(ours, truth) / truth.std(), theirs / truth.std()]
+    return [rmse(ours, truth) / truth.std(), theirs / truth.std()]
 
 
 def on_clean_rows(name: str, seed: int) -> list[float]:
@@ -181,9 +132,9 @@ def on_protein(data: Path, seed: int) -> list[float]:
     some = np.random.default_rng(seed).permutation(len(problem.y))[:10_000]
     fitted = Fitted(problem.x[some], problem.y[some])
     answer = fitted.predict(problem.test_x)
-    covered = _covered(answer, problem.test_y)
-    quarters = np.array_split(covered[np.argsort(answer.noise_variance[:, 0], kind="stable")], 4)
-    return [covered.mean(), quarters[0].mean(), quarters[-1].mean(), fitted.seconds]
+    inside = covered(answer, problem.test_y)
+    quarters = np.array_split(inside[np.argsort(answer.noise_variance[:, 0], kind="stable")], 4)
+    return [inside.mean(), quarters[0].mean(), quarters[-1].mean(), fitted.seconds]
 
 
 class _Report:

@@ -28,7 +28,7 @@ RECORD = Path(__file__).with_name("public.txt")
 # Users are handed these, but need not name them.
 RESULTS = (Job, Observed, ServedPrediction, ServedSuggestion, Progress)
 # What the library's own parts hand one another on a dataset. The manual leaves it out.
-INTERNAL = {"Dataset": {"inputs", "log_outputs", "row_numbers", "row_unit"}}
+INTERNAL = {"Dataset": {"inputs", "log_outputs", "row_numbers", "row_unit", "states_log"}}
 
 
 def members(kind):

@@ -135,7 +135,7 @@ class TableChoices(Reading):
         spec = tables.spec_in(content, filename, encoding=self.encoding)
         if spec is None:
             return tables.parse_table(content, filename=filename, **given)
-        if unused := [name for name in given if name != "encoding"]:
+        if unused := [name for name in given if name != "encoding" and given[name] != ()]:
             raise InvalidInput(f"{', '.join(unused)}: only for a table, and this is a GP spec")
         return spec
 

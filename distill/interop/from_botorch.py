@@ -104,9 +104,7 @@ def read_botorch(model: Any) -> list[SourceModel]:
     def moments(points: Floats) -> tuple[Floats, Floats]:
         posterior = model.posterior(torch.from_numpy(points))
         mean, variance = posterior.mean.numpy().copy(), posterior.variance.numpy().copy()
-        with np.errstate(
-            all="ignore"
-        ):  # These invert the log-normal's moments, which may overflow.
+        with np.errstate(all="ignore"):  # The log-normal's moments may have overflowed.
             variance[:, logs] = np.log1p(variance[:, logs] / mean[:, logs] / mean[:, logs])
             mean[:, logs] = np.log(mean[:, logs]) - variance[:, logs] / 2
         return mean, variance - variational_jitter(drafts)

@@ -19,9 +19,7 @@ from distill.runtime.graph_cache import GraphCache
 from distill.runtime.runner import Runtime
 
 _LEAST_STD = 1e-12  # A std counts as at least this share of its output's scale.
-_ARRAYS_OF_AN_ACQUISITION = (
-    32  # An acquisition function holds about this many N x k arrays at once.
-)
+_ARRAYS_OF_AN_ACQUISITION = 32  # An acquisition function holds about this many N x k arrays.
 _TINY = float(np.finfo(float).tiny)
 
 

@@ -24,9 +24,7 @@ from distill.teachers.measurements import Measurements, Sites
 from distill.teachers.propagation import Joint, Noise, neighbourhoods, propagate
 
 _NEIGHBOURS = 8  # This many of a row's nearest rows are enough to tell whether it is borne out.
-_FEWEST_FOR_A_CHANGE = (
-    3  # Fewer surprises may all be mistakes, whatever share of the rows they are.
-)
+_FEWEST_FOR_A_CHANGE = 3  # Fewer surprises may all be mistakes, whatever their share of the rows.
 
 
 def discounted_ids(model: Distillation, group: OutputGroup, observations: Observations) -> Ids:

@@ -122,7 +122,7 @@ def likely_causes(
     options, teacher = run.options, oracle.teacher
     if options.max_seconds is not None and run.seconds > options.max_seconds / 2:
         yield "max_seconds cut its training short"
-    if diagnostics.has_outliers and not options.robust:
+    if diagnostics.has_outliers and options.robust is False:
         yield (
             "a few rows lie far from all others, and the teacher bends sharply to meet them. If "
             "they may be mistakes, a dataset's option `robust` leaves them out"

@@ -61,6 +61,7 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
         text = f"RMSE {score.rmse:.4g}, log-likelihood {score.log_likelihood:.3f}"
         explained = "" if score.r2 is None else f", R^2 {score.r2:.3f}"
         rows.append(("held out", f"{text}{explained}, {score.coverage:.0%} in the 95% interval"))
+    rows += [("the fit", choice) for choice in teacher.choices]
     if teacher.outliers is not None:
         rows.append(("outliers", str(teacher.outliers)))
     return [*rows, ("inputs", ", ".join(relevant) or "none changes the mean")]

@@ -136,7 +136,7 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
     else:
         if teacher.fitted is False:
             yield "caution", "the teacher's kernel has not been fitted, so its std is a guess"
-        for warning in held_out_warnings(teacher.held_out, teacher.size):
+        for warning in held_out_warnings(teacher.held_out, teacher.size, teacher.replicate_share):
             yield "caution", warning
     yield from (("caution", caution) for caution in teacher.cautions)
 

@@ -57,9 +57,7 @@ def screen(
         return found, sites
     trial = replace(sites, outlying=sites.outlying | suspects)
     for _ in range(_ROUNDS):
-        if not np.ptp(
-            trial.y[~trial.outlying]
-        ):  # Rows that are all equal have no scale to judge by.
+        if not np.ptp(trial.y[~trial.outlying]):  # Equal rows have no scale to judge by.
             break
         without, other = trial.outlying, fit(trial)
         trial = _propagated(other, data, trial, mode)

@@ -92,3 +92,17 @@ function result(model, { mean, variance, quantiles, in_domain: inside }) {
     !inside[0] && h("div.notice.caution", h("p", outside)),
   ];
 }
+
+function snippet(title, code) {
+  // Without HTTPS there is no clipboard to write to, so the text is selected in any case.
+  const onclick = async () => {
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard?.writeText(code.textContent).catch(() => {});
+  };
+  const copy = h(
+    "button.link",
+    { type: "button", onclick, "aria-label": `Copy the ${title}` },
+    "Copy",
+  );
+  return h("div.snippet", h("h3", title), copy, h("pre", { "aria-label": title }, code));
+}

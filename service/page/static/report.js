@@ -46,7 +46,7 @@ export function overview({ verdict, fidelity }) {
 
 export function allFigures(model) {
   const sections = model.tables.map(([title, rows], i) => {
-    const terms = rows.map(([label, text]) => [h("dt", label), h("dd", text)]);
+    const terms = rows.map(([label, text]) => [h("dt", label), h("dd", inPageWords(text))]);
     return h("details", { open: i === 0 }, h("summary", title), h("dl.figures", terms));
   });
   return card("All figures", sections);

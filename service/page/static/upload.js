@@ -43,8 +43,9 @@ function formOf({ draft, file }) {
   });
   const effort = choice(EFFORTS, EFFORTS.indexOf("balanced"));
   const bounds = h("input", { placeholder: '{"load": [0, 5]}' });
-  const options = h("input", { placeholder: '{"robust": true}' });
-  const controls = { ...reading, name, effort, bounds, options };
+  const options = h("input", { placeholder: '{"robust": false}' });
+  const logs = choice(["Chosen from the data", "Only the marked columns"], 0);
+  const controls = { ...reading, name, effort, bounds, options, logs };
   for (const [key, value] of Object.entries(draft.fields)) controls[key].value = value;
   const start = h("button.primary", "Start distilling");
   const replace = h("input", { type: "checkbox", checked: draft.replace ?? false });
@@ -64,6 +65,7 @@ function formOf({ draft, file }) {
     await requireUnchanged(file);
     const body = new FormData();
     for (const pair of columnFields(chosen)) body.append(...pair);
+    if (logs.selectedIndex) body.append("log", ""); // A blank stands for the empty list.
     for (const [key, input] of Object.entries(reading)) {
       for (const value of LISTS.includes(key) ? input.value.split(";") : [input.value]) {
         if (value.trim()) body.append(key, value.trim());
@@ -197,6 +199,7 @@ function formOf({ draft, file }) {
         "div.fields",
         field("Bounds", bounds, "As JSON. By default from the data."),
         field("Options", options, "As JSON."),
+        field("Logarithms", logs, "Marking any column as Log also ends the choice."),
         field("Sheet", reading.sheet, "The sheet of a workbook to read."),
         field("Encoding", reading.encoding, "The encoding of a text file, such as cp1250."),
         field("Skip rows", reading.skip_rows, "The lines above the table."),
@@ -223,5 +226,5 @@ function optionsIn(text) {
   } catch {
     // Invalid JSON gets the same error as JSON that is not an object.
   }
-  throw new Error('Options: expected a JSON object, such as {"robust": true}.');
+  throw new Error('Options: expected a JSON object, such as {"robust": false}.');
 }
