@@ -25,7 +25,7 @@ _FOLDS = 5
 _TIES = (0.15, 0.6, 1.5)
 # The variances are raised by at most this factor. One missed row among few would otherwise decide
 # it, and blur the teacher everywhere.
-_MOST_CALIBRATION = 4.0
+_MOST_CALIBRATION = 2.0
 _FEWEST_REPLICATES = 3  # This many rows beyond one for each input measure the noise by themselves.
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from distill.backends.ops import Floats
 from distill.domain.domain import Domain
 from distill.run import Run
-from distill.teachers.fit.screening import loss_with_outliers, rough_model
+from distill.teachers.fit.screening import fit_rows, loss_with_outliers, rough_model
+from distill.teachers.fit.search import rough_fit
 from distill.teachers.measurements import Measurements
 from distill.teachers.propagation import Search
 
@@ -113,4 +114,7 @@ def _loss(
         y, noise = np.log(y), np.log1p(noise / y / y)
     data = Measurements(x, y, data.side, noise, data.trusted)
     fit, sites = rough_model(data, domain, mode, run)
+    # A Matern kernel undersells a very smooth function, and so would favour a rougher logarithm.
+    smooth = rough_fit(fit_rows(data, sites), domain, run, "rbf")
+    fit = min(fit, smooth, key=lambda one: one.loss)
     return loss_with_outliers(fit, data, sites) + float(y.sum() if is_log else 0.0)

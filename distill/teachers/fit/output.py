@@ -106,12 +106,14 @@ class _Fitting:
                 return search.fit_prior(rows, self._domain, part)
             return search.refit_prior(old, rows, self._domain, part, reselect=reselect)
 
-        sites = self._first_sites()
+        # Among few rows, an old fit does the rough GP's work: no new outlier has bent it.
+        judge = old if len(data) <= _ROUGH_ROWS and not data.side.any() else None
+        sites = Sites.of(data) if judge else self._first_sites()
         fit = search_kernel(sites)
         if math.isinf(fit.loss):  # The rows were too few to fit anything to.
             return self._propagated(OutputFit(fit, sites), self._blocks(fit.prior), "off")
         if len(data) <= _ROUGH_ROWS:  # The rough kernel may have been too poor to show an outlier.
-            trial = partial(self._continued, fit)
+            trial = partial(self._continued, judge or fit)
             other, screened = screening.screen(fit, data, sites, trial, self._mode)
             if other is not fit:
                 fit, sites = search_kernel(screened), screened

@@ -12,7 +12,7 @@ from distill.errors import TrainingFailed
 from distill.gp.kernels import Kernel, Sum
 from distill.gp.prior import ConstantMean, OutputScaling, Prior
 from distill.gp.rows import Rows
-from distill.options import Options
+from distill.options import Family, Options
 from distill.run import Run
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 from distill.teachers.fit.cross_validation import cross_validate, has_few_rows
@@ -108,11 +108,11 @@ def default_prior(domain: Domain, options: Options, noise: float) -> Fit:
     return Fit(prior, _NOISE_OF_A_HANDFUL if math.isnan(noise) else noise)
 
 
-def rough_fit(data: WeightedRows, domain: Domain, run: Run) -> Fit:
-    """Quickly fit a Matern kernel. It judges rows and transforms before a kernel is chosen."""
+def rough_fit(data: WeightedRows, domain: Domain, run: Run, family: Family = "matern52") -> Fit:
+    """Quickly fit one family. It judges rows and transforms before a kernel is chosen."""
     frame = _default_fit(data.rows, domain).prior
     sample = standardised(data, frame, 1.0)
-    starts = family_starts("matern52", domain.inputs, sample)
+    starts = family_starts(family, domain.inputs, sample)
     starts = starts[: 2 if len(domain.inputs.numeric) <= MOST_INPUTS_FOR_A_FINE_START else 1]
     quick = replace(run, options=run.options.updated({"effort": "fast"}), listener=None)
     return _as_fit(_fit_each(starts, sample, quick)[0], frame, sample)
