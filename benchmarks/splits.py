@@ -1,4 +1,4 @@
-"""The default pipeline's test log-likelihood on 20 splits, against the best published figures."""
+"""The default teacher's test log-likelihood on 20 splits, against the best published figures."""
 
 import warnings
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ import distill
 from benchmarks.problems import load
 from benchmarks.published import PUBLISHED, TABLES
 from benchmarks.results import arguments, print_table
-from benchmarks.teachers import covered, rmse
+from benchmarks.teachers import Fitted, covered, rmse
 
 
-def measure(table: str, split: int, data: Path) -> dict[str, Any]:
+def measure(table: str, split: int, data: Path, served: bool) -> dict[str, Any]:
     problem = load(table, data, split)
-    with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
-        model = distill.train(problem.dataset)
     x, y, seen = problem.test_x, problem.test_y, {row.tobytes() for row in problem.x}
     fresh = [row.tobytes() not in seen for row in x]
+    with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
+        model = distill.train(problem.dataset) if served else Fitted(problem.x, problem.y)
     answer = model.predict(x)
     density = answer.log_likelihood(y)[:, 0]
     return {
@@ -49,10 +49,15 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--splits", type=int, choices=range(2, 21), default=20, metavar="2..20")
+    parser.add_argument("--served", action="store_true", help="score the distilled models")
     given = parser.parse_args()
+    folder = "splits/served" if given.served else "splits/teachers"
     runs = {
         table: [
-            given.results.get(f"splits/{table}-{split}", partial(measure, table, split, given.data))
+            given.results.get(
+                f"{folder}/{table}-{split}",
+                partial(measure, table, split, given.data, given.served),
+            )
             for split in range(given.splits)
         ]
         for table in given.only

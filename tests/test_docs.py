@@ -210,7 +210,7 @@ def test_the_public_interface_is_the_recorded_one():
 
 @pytest.mark.parametrize(
     ("items", "pages"),
-    [(public.python, ["python.md", "client.md"]), (public.report, ["fidelity.md"])],
+    [(public.python, ["python.md", "client.md"]), (public.report, ["fidelity.md", "noise.md"])],
     ids=["python", "report"],
 )
 def test_every_public_name_is_explained(items, pages):

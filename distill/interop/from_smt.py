@@ -14,6 +14,8 @@ from distill.errors import DistillWarning
 from distill.interop.check import checked_specs, closest_source, suggest_from_posterior
 from distill.interop.drafts import Draft, add_kernels, multiply_kernels, noise_fields
 from distill.interop.source import SourceModel, missing_data, recognise, unsupported
+from distill.teachers.gp import GPTeacher
+from distill.teachers.spec import parse_spec
 
 # Kriging's trend has a flat prior, which a spec approximates by a wide one. A wider prior is closer
 # to flat but adds rounding error, so each of these variances is tried, as a multiple of the
@@ -27,6 +29,7 @@ _TRENDS: dict[str, Draft] = {
     "quadratic": {"type": "polynomial", "offset": 1.0, "degree": 2},
 }
 _SMOOTHNESS = {"abs_exp": 0.5, "matern32": 1.5, "matern52": 2.5}
+_MOST_STDS = 0.1  # An MFK's spec may move the mean by this many stds, which is a KL of 0.005.
 _BY_POWER = {1.0: "abs_exp", 2.0: "squar_exp"}
 
 
@@ -47,6 +50,8 @@ def from_smt(krg: Any) -> dict[str, Any]:
     sources = _multi_fidelity(krg) if isinstance(krg, MFK) else _kriging(krg)
     spec = checked_specs([closest_source(sources)])
     assert isinstance(spec, dict)
+    if isinstance(krg, MFK):
+        _require_the_same_mean(krg, spec)
     _warn_if_smt_differs(krg, spec["check"])
     return spec
 
@@ -145,13 +150,28 @@ def _with_known_rhos(mfk: Any) -> Any:
     return known
 
 
+def _require_the_same_mean(mfk: Any, spec: dict[str, Any]) -> None:
+    """Raise if rounding has moved the mean, which a check forgives.
+
+    SMT factorises each level by itself, and so survives variances that differ by many orders of
+    size. One GP over all levels then loses the digits of the smaller ones.
+    """
+    check, (teacher,) = spec["check"], parse_spec(spec).teachers
+    assert isinstance(teacher, GPTeacher)
+    mean, std = teacher.moments(np.array(check["x"], np.float64))[0], np.sqrt(check["variance"])
+    if np.max(np.abs(mean - check["mean"]) / (std + np.median(std))) > _MOST_STDS:
+        raise unsupported(
+            mfk, "its levels are too close to singular for one GP; narrow its theta_bounds"
+        )
+
+
 def _warn_if_smt_differs(krg: Any, check: dict[str, Any]) -> None:
     x, correct = np.array(check["x"], np.float64), np.array(check["variance"])
     cause = "takes the trend's coefficients to be independent; the spec has kriging's"
     if isinstance(krg, MFK):
         finest = x[:, -1] == krg.nlvl - 1
         x, correct = x[finest, :-1], correct[finest]
-        cause = "allows for an uncertain rho; the spec takes the fitted rho as known"
+        cause = "allows for an uncertain rho, and rounds differently; the spec takes rho as known"
     reported = krg.predict_variances(x).ravel()
     if (gap := np.max(np.abs(reported - correct) / (correct + np.median(correct)))) > _TOLERANCE:
         message = (

@@ -82,9 +82,7 @@ class Distillation:
         """Mark the rows with a value of 0 or less in a column whose logarithm a fit chose."""
         logs = self.domain.inputs.logs, list(np.flatnonzero(self.likelihoods.log_flags))
         values = np.hstack([observations.x[:, logs[0]], observations.y[:, logs[1]]])
-        return np.asarray(
-            ((values <= 0) & ~np.isnan(observations.y).all(axis=1)[:, None]).any(axis=1)
-        )
+        return np.asarray((values <= 0).any(axis=1) & ~np.isnan(observations.y).all(axis=1))
 
     def posteriors(self, latent: Observations) -> tuple[Posterior[Any], ...]:
         """Return each group's posterior, conditioned on these Gaussian sites."""

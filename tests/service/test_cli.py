@@ -47,7 +47,7 @@ def test_train_then_predict(run, tmp_path):
     model = distill.load("m")
     assert (status, model.bounds.tolist()) == (0, [[0, 7]])
     assert str(model.fidelity) in report
-    assert model.describe()["options"]["robust"]
+    assert model.describe()["options"]["robust"] is True
     assert "<title>waves.csv" in Path("m.html").read_text()
     assert run("inspect m --report again.html")[0] == 0
     assert Path("again.html").stat().st_size == pytest.approx(Path("m.html").stat().st_size, abs=20)
@@ -263,3 +263,13 @@ def test_a_flag_beats_the_environment_and_a_secret_is_never_repeated(monkeypatch
     with pytest.raises(distill.DistillError, match="DISTILL_TOKEN") as refusal:
         Settings.load()
     assert "words" not in str(refusal.value)
+
+
+def test_flags_turn_the_fits_choices_off(run, tmp_path):
+    rows = "".join(f"{10**u},{(u + 4) ** 2}\n" for u in np.linspace(-6, -1, 30))
+    (tmp_path / "t.csv").write_text("rate,y\n" + rows)
+    assert "takes the logarithm of 'rate'" in run("train t.csv -o m")[1]
+    assert run("train t.csv -o m --log= --no-robust --noise constant")[0] == 0
+    described = distill.load("m").describe()
+    options = described["options"]
+    assert (described["log"], options["robust"], options["noise"]) == ([], False, "constant")

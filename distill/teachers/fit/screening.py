@@ -96,6 +96,6 @@ def _suspects(fit: Fit, data: Measurements, sites: Sites) -> Mask:
         worst = np.argsort(-size * eligible)[:count]
         suspects[worst] |= eligible[worst] & (size[worst] > _SUSPICIOUS * robust_std(size))
     # Among few rows, an outlier inflates the noise and its neighbours' errors, and so hides.
-    worst = np.argmax(np.abs(errors) * eligible)
-    suspects[worst] |= eligible[worst] and abs(errors[worst]) > _NOTABLE and len(data) < _FEW_ROWS
+    row = np.argmax(np.abs(errors) * eligible)
+    suspects[row] |= eligible[row] and abs(errors[row]) > _NOTABLE and len(data) < _FEW_ROWS
     return suspects

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from smt.applications import MFK
 from smt.surrogate_models import KPLS, KRG
 
 import distill
@@ -61,9 +62,31 @@ def test_a_sloping_trend_has_universal_krigings_variance(poly):
     assert_allclose(answer.mean, krg.predict_values(FRESH), atol=1e-3)
 
 
+def multi_fidelity(sizes, **options):
+    mfk = MFK(print_global=False, n_start=2, theta0=[1.0, 1.0], corr="matern32", **options)
+    for level, rows in enumerate(sizes):
+        y = (0.5 + level / 2) * Y + 3 * np.cos(3 * level * X[:, 0]) + X[:, 1] / 50
+        mfk.set_training_values(X[:rows], y[:rows], name=level if rows > sizes[-1] else None)
+    mfk.train()
+    return mfk
+
+
+@pytest.mark.parametrize("sizes", [(22, 10), (22, 14, 8)])
+def test_an_mfk_keeps_its_mean_at_the_finest_level_and_its_coarse_rows(sizes):
+    mfk = multi_fidelity(sizes, theta_bounds=[0.1, 10])
+    model = distill.train(json.loads(json.dumps(distill.from_smt(mfk))), target_kl=1e-9)
+    answer = model.predict([[*point, len(sizes) - 1] for point in FRESH])
+    assert np.abs((answer.mean - mfk.predict_values(FRESH)) / answer.std).max() < 0.01
+    assert (answer.variance <= 1.01 * mfk.predict_variances(FRESH)).all()
+    coarse = model.predict([[*point, 0] for point in X])
+    assert_allclose(coarse.mean, mfk.y[0], atol=1e-3)
+
+
 def test_what_a_spec_cannot_say_is_refused():
     for krg, words in (
         (trained(corr="pow_exp"), "only the correlations.*from_posterior"),
+        (multi_fidelity((22, 10), rho_regr="linear"), "a constant rho"),
+        (multi_fidelity((22, 14, 8)), "too close to singular"),
         (KPLS(print_global=False), "reads a KRG"),
         (KRG(print_global=False), r"call train\(\)"),
     ):

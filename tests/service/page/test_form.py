@@ -115,3 +115,17 @@ def test_a_jobs_curve_outlasts_a_reload(page, service):
     page.reload()
     expect(page.get_by_text("Latest:")).to_be_visible()
     assert page.get_by_role("listitem").all_text_contents() == stages != []
+
+
+def test_chosen_logarithms_can_be_turned_off_and_an_output_marked_as_pass_or_fail(page, service):
+    page.goto(service.url)
+    rows = "".join(f"{10**u},{int(u > -3)}\n" for u in np.linspace(-6, -1, 30))
+    drop(page, "rates.csv", f"rate,held\n{rows}")
+    page.get_by_label("Pass/fail: held").check()
+    page.get_by_text("More settings", exact=True).click()
+    page.get_by_label("Logarithms").select_option(label="Only the marked columns")
+    name = start(page)
+    expect(page.get_by_role("heading", name=name, exact=True)).to_be_focused()
+    expect(page.get_by_text("the probit of the probability")).to_be_visible()
+    model = service.client.model(name)
+    assert (model["log"], model["binary"]) == ([], ["held"])

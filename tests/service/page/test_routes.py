@@ -8,6 +8,7 @@ import sys
 import httpx
 import numpy as np
 import pytest
+from scipy import stats
 
 import distill
 from distill.hosting.plots import plots
@@ -79,6 +80,10 @@ def test_columns_are_told_as_a_job_would_read_them(service):
     refused(service.http.post("/page/columns", content=TABLE), 422, "invalid_input", "form")
 
 
+def std_of(band):
+    return np.subtract(band["high"], band["low"]) / (2 * stats.norm.ppf(0.975))
+
+
 def test_the_plots_teacher_is_the_exact_gp_with_its_observations(service):
     name, x = service.add(samples.two_outputs()), samples.points(2)
     service.client.observe(name, x, [[1, 9], [0, 12]])
@@ -92,17 +97,17 @@ def test_the_plots_teacher_is_the_exact_gp_with_its_observations(service):
         for i, drawn in enumerate(answer["slices"]):
             mean, covariance = samples.exact(line(answer, i), *known)
             assert (drawn["x"][0], drawn["x"][-1]) == (-1, 1)
-            np.testing.assert_allclose(drawn["teacher"]["mean"], mean[:, 1], atol=1e-8)
-            np.testing.assert_allclose(drawn["teacher"]["std"], np.diag(covariance) ** 0.5, 1e-6)
+            np.testing.assert_allclose(drawn["teacher"]["median"], mean[:, 1], atol=1e-8)
+            np.testing.assert_allclose(std_of(drawn["teacher"]), np.diag(covariance) ** 0.5, 1e-6)
 
 
 def test_the_plots_student_is_the_one_that_serves():
     model = samples.network()
     answer = json.loads(plots(model.to_bytes(), 0))
     drawn, served = answer["slices"][0], model.predict(line(answer, 0))
-    np.testing.assert_allclose(drawn["student"]["mean"], served.mean[:, 0], atol=1e-5)
-    np.testing.assert_allclose(drawn["student"]["std"], served.std[:, 0], atol=1e-5)
-    assert not np.allclose(drawn["student"]["std"], drawn["teacher"]["std"], rtol=0.1)
+    np.testing.assert_allclose(drawn["student"]["median"], served.mean[:, 0], atol=1e-5)
+    np.testing.assert_allclose(std_of(drawn["student"]), served.std[:, 0], atol=1e-5)
+    assert not np.allclose(std_of(drawn["student"]), std_of(drawn["teacher"]), rtol=0.1)
     row = samples.X.tolist().index(answer["through"])
     marked = [pair for pair in zip(drawn["x"], drawn["measured"], strict=True) if pair[1]]
     assert marked == [(samples.X[row, 0], samples.Y[row, 0])]
@@ -114,14 +119,23 @@ def test_a_variational_teacher_is_plotted():
     model = samples.quietly(distill.train, spec, bounds=[-3, 3]).observe([0.0], [1.0])
     drawn = json.loads(plots(model.to_bytes(), 0))["slices"][0]
     similarity = np.exp(-np.square(drawn["x"]) / 2)
-    np.testing.assert_allclose(drawn["teacher"]["mean"], 1.5 * similarity, atol=1e-5)
+    np.testing.assert_allclose(drawn["teacher"]["median"], 1.5 * similarity, atol=1e-5)
 
 
 def test_the_plots_teacher_leaves_out_what_robust_did():
     wild = samples.two_outputs().observe(samples.X[0] + 0.01, [500, samples.Y[0, 1]])
     answer = json.loads(plots(samples.quietly(wild.redistill, robust=True).to_bytes(), 0))
     mean, _ = samples.exact(line(answer, 0))
-    np.testing.assert_allclose(answer["slices"][0]["teacher"]["mean"], mean[:, 0], atol=1e-8)
+    np.testing.assert_allclose(answer["slices"][0]["teacher"]["median"], mean[:, 0], atol=1e-8)
+
+
+def test_a_varying_noise_is_plotted_as_it_is_predicted():
+    x = np.linspace(0, 1, 80)
+    data = distill.Dataset(x, np.sin(4 * x) + np.random.default_rng(0).normal(0, 0.01 + x**2 / 2))
+    model = samples.quietly(distill.train, data, kernel="rbf")
+    drawn = json.loads(plots(model.to_bytes(), 0))["slices"][0]
+    expected = model.predict(drawn["x"]).quantile(0.975, noisy=True)[:, 0]
+    np.testing.assert_allclose(drawn["noisy"]["high"], expected, atol=1e-4)
 
 
 def test_a_teacher_that_is_too_large_is_not_factorised():
