@@ -57,9 +57,7 @@ def screen(
         return found, sites
     trial = replace(sites, outlying=sites.outlying | suspects)
     for _ in range(_ROUNDS):
-        if not np.ptp(
-            trial.y[~trial.outlying]
-        ):  # Rows that are all equal have no scale to judge by.
+        if not np.ptp(trial.y[~trial.outlying]):  # Equal rows have no scale to judge by.
             break
         without, other = trial.outlying, fit(trial)
         trial = _propagated(other, data, trial, mode)
@@ -98,6 +96,6 @@ def _suspects(fit: Fit, data: Measurements, sites: Sites) -> Mask:
         worst = np.argsort(-size * eligible)[:count]
         suspects[worst] |= eligible[worst] & (size[worst] > _SUSPICIOUS * robust_std(size))
     # Among few rows, an outlier inflates the noise and its neighbours' errors, and so hides.
-    worst = np.argmax(np.abs(errors) * eligible)
-    suspects[worst] |= eligible[worst] and abs(errors[worst]) > _NOTABLE and len(data) < _FEW_ROWS
+    row = np.argmax(np.abs(errors) * eligible)
+    suspects[row] |= eligible[row] and abs(errors[row]) > _NOTABLE and len(data) < _FEW_ROWS
     return suspects
