@@ -1,20 +1,11 @@
-"""A student with a network of a given kind, which no option asks for."""
+"""Networks on sparse GPs that are far too small to serve alone, which no option asks for."""
 
 from unittest.mock import patch
 
 import distill
-from distill.students.compact.candidate import CompactCandidate
-from distill.students.deep_kernel.candidate import DeepKernelCandidate
-from distill.students.radial.candidates import radial_candidates
-from distill.students.selection import _CandidateOrder
-
-CANDIDATES = {
-    "radial": lambda data: radial_candidates(data)[0][-1],
-    "compact": CompactCandidate,
-    "deep_kernel": DeepKernelCandidate,
-}
 
 
-def trained_as(kind, source, *bounds, **options):
-    with patch.object(_CandidateOrder, "_networks", lambda order: [CANDIDATES[kind](order._data)]):
-        return distill.train(source, *bounds, features="neural", **options)
+def small_network(source, *bounds, inducing=16, block=10, **options):
+    """With so few inducing points, even a teacher of a few rows leaves the network work to do."""
+    with patch("distill.students.candidates._SIZES", [(inducing, block, 32, 2)]):
+        return distill.train(source, *bounds, features="neural", **{"effort": "fast"} | options)

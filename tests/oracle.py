@@ -62,6 +62,21 @@ def moments(spec, points):
     return mean, covariance.diagonal()
 
 
+def std_of(spec):
+    """The posterior std as a function of points, for searches that call it often."""
+    x, kernel = np.asarray(spec["x"], dtype=float), spec["kernel"]
+    total = gram(kernel, x, x) + np.diag(np.broadcast_to(spec["noise_variance"], len(x)))
+    inverse_root = np.linalg.inv(np.linalg.cholesky(total))
+
+    def std(points):
+        prior = np.concatenate(
+            [gram(kernel, part, part).diagonal() for part in np.array_split(points, 16)]
+        )
+        return np.sqrt(prior - np.square(gram(kernel, points, x) @ inverse_root.T).sum(axis=1))
+
+    return std
+
+
 def kl(prediction, mean, variance, output=0):
     ratio = prediction.variance[:, output] / variance
     return ((prediction.mean[:, output] - mean) ** 2 / variance + ratio - 1 - np.log(ratio)) / 2

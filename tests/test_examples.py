@@ -16,7 +16,7 @@ import pytest
 from tests.service.harness import PATIENCE, ROOT, Service, environment, is_gone
 
 DEMO = [sys.executable, ROOT / "examples" / "demo.py", "--rows=200"]
-ROUGH_NETWORK = '--options={"effort": "fast", "width": 32, "target_kl": 1, "max_kl": null}'
+QUICK_NETWORK = '--options={"effort": "fast", "width": 32}'
 NO_NETWORK = '--options={"effort": "fast", "features": "kernel"}'
 WITHOUT_THE_LIBRARY = """
 import runpy, sys
@@ -93,7 +93,7 @@ def test_the_demo_avoids_a_taken_port_and_ends_by_itself(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         text = output_of(
-            *DEMO, ROUGH_NETWORK, f"--port={port}", database=f"sqlite:///{tmp_path}/real.sqlite"
+            *DEMO, QUICK_NETWORK, f"--port={port}", database=f"sqlite:///{tmp_path}/real.sqlite"
         )
     assert f"Port {port} is taken" in text
     assert "neural features" in text

@@ -114,7 +114,7 @@ def test_the_installed_service_distils_a_table_and_serves_the_page(from_a_wheel,
     command = from_a_wheel / "bin/gp-distill"
     with Service([command, "serve"], elsewhere(port=0, data=tmp_path / "data")) as service:
         table = ROOT / "examples/bracket.csv"
-        network = ["--features=neural", "--effort=fast", "--target-kl=1e6", "--max-kl=null"]
+        network = ["--features=neural", "--effort=fast"]
         run(command, "submit", table, "--name=m", "--kernel=rbf", *network, url=service.url)
         answer = service.http.get("/predict?model=m&x=2.5,1,steel").json()
         assert answer["mean"] == [[pytest.approx(0.5, abs=0.3)]]

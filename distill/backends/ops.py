@@ -131,6 +131,11 @@ class Ops(ABC):
     # The rest lets one graph serve a model whatever it has observed. See parameters.py.
 
     @property
+    def plain(self) -> "Ops":
+        """The operations for a step that involves no observations, even within `observing`."""
+        return self
+
+    @property
     def observing(self) -> "Ops":
         """The operations for a formula whose second set of points are pending observations."""
         return self

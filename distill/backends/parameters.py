@@ -56,6 +56,10 @@ class _Observing(Tracer):
         super().__init__(tracer.x.width, np.float64)
         self._tracer = tracer
 
+    @property
+    def plain(self) -> Ops:
+        return self._tracer
+
     def across(self, x: Tensor) -> Tensor:
         return self._tracer.observed(x.T, (1,))
 

@@ -208,7 +208,7 @@ def _read_group(
         teacher = _TEACHERS[record.teacher].from_stored(record, domain.inputs, own.under("teacher"))
     arrays.require(teacher.rows is not None or not record.fit.keeps_rows, "fit")
     count = len(teacher.rows.y) if teacher.rows and record.fit.keeps_rows else 0
-    return OutputGroup(
+    group = OutputGroup(
         columns=range(start, start + p),
         names=record.names,
         likelihoods=Likelihoods(record.likelihoods),
@@ -217,6 +217,22 @@ def _read_group(
         fit=record.fit,
         row_ids=_read_ids(arrays.under("ledger"), f"of/{i}", count, manifest.ledger.table),
     )
+    _require_sound_noise(group, domain.inputs, arrays)
+    if found := record.fit.outliers:
+        lists = (found.ids, manifest.ledger.table), (found.observations, manifest.distilled)
+        arrays.require(all(0 <= i < end for ids, end in lists for i in ids), "outliers")
+    return group
+
+
+def _require_sound_noise(group: OutputGroup, inputs: Inputs, arrays: Arrays) -> None:
+    """Refuse a noise profile that is for other inputs, and measurements that are impossible."""
+    for profile in filter(None, (one.noise_profile for one in group.likelihoods)):
+        shift, scale = profile.input_scaling.shift, profile.input_scaling.scale
+        is_scaling = {len(shift), len(scale)} <= {1, len(inputs)} and all(scale)
+        is_resolved = profile.envelope.resolve(inputs, "noise_profile") == profile.envelope
+        arrays.require(is_scaling and is_resolved, "noise_profile")
+    if isinstance(group.teacher, ExactTeacher) and group.teacher.measured is not None:
+        group.likelihoods.require_possible(group.teacher.measured[:, :1], group.names, "measured")
 
 
 def _read_student(record: _GroupRecord, domain: Domain, arrays: Arrays) -> Student[Any]:

@@ -117,7 +117,7 @@ class Envelope(_Scale):
         """Return `log a(x)^2`, N x 1."""
         scaled = xp.columns(x, self.positions) / xp.constant(self.lengthscale)
         centres = xp.constant(np.divide(self.centres, self.lengthscale))
-        features = xp.exp(-0.5 * xp.squared_distance(scaled, centres))
+        features = xp.exp(-0.5 * xp.plain.squared_distance(scaled, centres))
         return xp.minimum(features @ xp.constant(np.array(self.weights)[:, None]), self.highest)
 
     def rescale_inputs(self, scale: Floats) -> Self:

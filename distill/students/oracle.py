@@ -19,11 +19,11 @@ from distill.run import Run
 from distill.students.sampler import Sampler
 from distill.students.targets import Groups, Targets, ValidationSet, gaussian_kl, variance_floor
 from distill.teachers.base import Teacher
-from distill.teachers.exact import LARGE
 
 _PIECE = 1_024  # The clock is read again after each piece of this many training points.
-# However large the teacher, it answers this share of the points. Fewer would leave gaps.
-_LEAST_SHARE = 0.25
+# A teacher of more rows than this answers fewer points, but at least this share of them.
+_LARGE, _LEAST_SHARE = 2_000, 0.25
+_FEWEST_FOR_FLOAT32 = 1_000  # With fewer rows, the kernel takes longer than the product does.
 # Float32 is tried at this many rows, and used if it costs under this KL, which is a thousandth of
 # the default target.
 _PROBES, _HARMLESS_KL = 128, 1e-5
@@ -94,7 +94,7 @@ class TeacherOracle:
         """Return `count`, or fewer for a teacher so large that it would take most of the job."""
         if self.teacher.kernel_posterior is None:
             return count
-        return int(count * np.clip((LARGE / self.teacher.size) ** 2, _LEAST_SHARE, 1))
+        return int(count * np.clip((_LARGE / self.teacher.size) ** 2, _LEAST_SHARE, 1))
 
     def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
         with threads_for(self.teacher.size):
@@ -121,7 +121,7 @@ class TeacherOracle:
     def _quickest(self) -> Ops:
         """Float32 products, if they make no difference at the data, where the variance is least."""
         posterior = self.teacher.kernel_posterior
-        if posterior is None or posterior.size < LARGE:
+        if posterior is None or posterior.size < _FEWEST_FOR_FLOAT32:
             return NUMPY
         single, x = SingleProducts(posterior.whitener), self.sampler.training_inputs[:_PROBES]
         (mean, variance), exact = posterior.moments(x, single), posterior.moments(x)

@@ -4,9 +4,9 @@ import pytest
 import distill
 from distill.hosting import HostedModel
 from tests import oracle
-from tests.networks import trained_as
+from tests.networks import small_network
 
-KINDS = ("neural", "compact", "kernel", "mixed", "comparison")
+KINDS = ("neural", "rough", "kernel", "mixed", "comparison")
 RBF = {"type": "rbf", "lengthscale": [1.0, 1.5], "variance": 2.0}
 
 
@@ -19,12 +19,19 @@ def spec():
 
 @pytest.fixture(scope="session")
 def neural(spec):
-    return trained_as("radial", spec)
+    return distill.train(spec, features="neural")
 
 
 @pytest.fixture(scope="session")
-def compact(spec):
-    return trained_as("compact", spec, width=48)
+def rough_spec():
+    """A GP of too high a rank for kernel features."""
+    return oracle.spec_for({"type": "matern", "nu": 1.5, "lengthscale": 2.0}, rows=560, noise=0.01)
+
+
+@pytest.fixture(scope="session")
+def rough(rough_spec):
+    """The network that the default options choose."""
+    return distill.train(rough_spec)
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +41,7 @@ def kernel(spec):
 
 @pytest.fixture(scope="session")
 def mixed():
-    """Two outputs of a number, a level and a period, with a small and rough network for each."""
+    """Two outputs of a number, a level and a period, with a small network for each."""
     rng = np.random.default_rng(0)
     a, b, level = rng.uniform(-2, 2, 60), rng.uniform(-2, 2, 60), rng.integers(3, size=60)
     factors = [
@@ -48,7 +55,9 @@ def mixed():
         "noise_variance": 0.1,
     }
     specs = [{**shared, "y": np.sin(a) + level / 2}, {**shared, "y": np.cos(2 * b) - a / 2}]
-    return trained_as("radial", specs, width=32, activation="tanh", target_kl=0.2)
+    detail = {"type": "rbf", "dims": [0, 2], "lengthscale": 0.5, "variance": 0.1}
+    specs[1]["kernel"] = {"type": "sum", "kernels": [shared["kernel"], detail]}
+    return small_network(specs, activation="tanh", target_kl=0.05)
 
 
 @pytest.fixture(scope="session")

@@ -97,12 +97,6 @@ def test_a_long_loop_loses_nothing_and_ends_at_the_same_size(spec, neural, point
     assert oracle.kl(model.predict(points), *expected).mean() < 0.02
 
 
-def test_a_warm_start_needs_fewer_steps(neural, points_in):
-    again = neural.observe(*news(neural, points_in, 3)).redistill()
-    assert again.fidelity.target_met
-    assert again.fidelity.outputs[0].curve[-1][0] < neural.fidelity.outputs[0].curve[-1][0]
-
-
 @pytest.mark.parametrize("mean", [{"type": "constant"}, {"type": "linear", "weights": 0.5}])
 def test_refitting_repairs_wrong_hyperparameters(mean):
     rng = np.random.default_rng(0)

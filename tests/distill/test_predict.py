@@ -100,7 +100,7 @@ def test_outside_the_bounds_answers_are_flagged_and_cautious(spec, neural, point
     prediction = neural.predict(x, gradient=True)
     np.testing.assert_array_equal(prediction.in_domain, (np.abs(x) <= 2.5).all(axis=1))
     mean, variance = oracle.moments(spec, x)
-    assert (prediction.std[:, 0] > 0.5 * np.sqrt(variance)).all()
+    assert (prediction.std[:, 0] > 0.7 * np.sqrt(variance)).all()
     assert (np.abs(prediction.mean[:, 0] - mean) < 2 * prediction.std[:, 0]).all()
     assert np.isfinite([prediction.mean_gradient, prediction.variance_gradient]).all()
 

@@ -13,7 +13,6 @@ from distill.backends.onnx_session import open_session
 from distill.hosting import plots_of
 from tests import oracle
 from tests.compilers import answers_of, library_of
-from tests.networks import trained_as
 
 KERNEL = {"type": "matern", "nu": 2.5, "lengthscale": [1.5, 2.0]}
 INNER = [oracle.spec_for(KERNEL, rows=30, inputs=2, seed=seed) for seed in (0, 1)]
@@ -138,7 +137,7 @@ def test_botorch_gets_a_log_normal_posterior(model):
 
 
 def test_a_network_and_its_plots_work_in_log_space():
-    model = trained_as("radial", SPECS[0], effort="fast")
+    model = distill.train(SPECS[0], features="neural", effort="fast")
     assert_allclose(model.predict(X).mean[:, 0], expected()[0].mean(), rtol=0.02)
     plots = json.loads(plots_of(model.to_bytes(), 0, through=[1.0, 0.5]))
     line = plots["slices"][0]

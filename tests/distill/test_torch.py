@@ -11,22 +11,25 @@ import torch
 import distill
 from distill.backends.torch_settings import training_settings
 from distill.students import descent, distillation_data
+from distill.students.worst_case import Budget
 from distill.teachers.fit import search
 from tests import oracle
-from tests.networks import trained_as
+from tests.networks import small_network
 from tests.service.samples import quietly
 from tests.simulated_card import SimulatedCard
 
 SPEC = oracle.spec_for({"type": "matern", "nu": 1.5}, rows=12, inputs=2)
 X = np.asarray(SPEC["x"])
 DATA = distill.Dataset(X, np.column_stack([np.sin(X[:, 0]), X[:, 1] ** 2]))
+BLACK_BOX = distill.from_posterior(
+    lambda x: (np.sin(x[..., :1]), np.exp(-np.square(x[:, :, None] - x[:, None]).sum(-1))[:, None]),
+    X,
+)
 QUICK = {"effort": "fast", "max_kl": None}
 NETWORK = {**QUICK, "width": 4, "depth": 1, "target_kl": 0}
 TRAININGS = {
-    **{
-        kind: lambda kind=kind, **options: trained_as(kind, SPEC, **NETWORK, **options)
-        for kind in ("radial", "compact", "deep_kernel")
-    },
+    "network": lambda **options: small_network(SPEC, inducing=4, block=4, **NETWORK, **options),
+    "black box": lambda **options: small_network(BLACK_BOX, inducing=4, **NETWORK, **options),
     **{
         method: lambda method=method, **options: distill.train(
             SPEC, method=method, **NETWORK, **options
@@ -44,7 +47,7 @@ def few_steps(monkeypatch):
     for name, value in {
         "students.distillation_data._FIRST_POINTS": 600,
         "students.distillation_data._VALIDATION_POINTS": 128,
-        "students.radial.moments._FIRST_SEARCH": 0,
+        "students.worst_case.THOROUGH": Budget(64, 16, (2, 2)),
         "report.measure._POINTS": 128,
         "baselines.paper._FUNCTIONAL_STEPS": 250,
         "baselines.dropout._EPOCHS": {"fast": 5},
@@ -71,7 +74,7 @@ def fit(**options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["radial", "compact", "deep_kernel", "felbo_gp"])
+@pytest.mark.parametrize("kind", ["network", "black box", "felbo_gp"])
 def test_a_network_trains_on_the_card_as_on_the_cpu(has_card, kind):
     with SimulatedCard() as card:
         model = quietly(TRAININGS[kind], device="cuda")

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import distill
 from distill.data import container
 from distill.formats import model_file
+from distill.students.corrected import CorrectedStudent
 from service.jobs import submission
 from service.jobs.catalog import Catalog
 from service.settings import Settings
@@ -43,7 +44,16 @@ def test_each_model_file(folder):
     assert {"kernel", "network", "comparison"} <= set(names)
     for name in names:
         content = gzip.decompress((folder / f"{name}.distill.gz").read_bytes())
-        assert_answers(distill.Model.from_bytes(content), folder, name)
+        assert_answers(model := distill.Model.from_bytes(content), folder, name)
+        assert_answers(distill.Model.from_bytes(model.to_bytes()), folder, name)
+
+
+@pytest.mark.parametrize("name", ["v1/network", "v2/anchored"])
+def test_an_earlier_network_is_distilled_again_into_todays(name):
+    content = gzip.decompress((Path(__file__).parent / f"{name}.distill.gz").read_bytes())
+    again = samples.quietly(distill.Model.from_bytes(content).redistill, target_kl=0.01, max_kl=0.5)
+    assert {type(group.student) for group in again._state.distillation.groups} == {CorrectedStudent}
+    assert again.fidelity.target_met
 
 
 def test_rows_keep_their_ids_or_are_given_some():

@@ -20,13 +20,12 @@ from service.jobs.catalog import Catalog
 from service.settings import Settings
 from service.storage import jobs, versions
 from service.storage.idempotency import Key
-from tests.networks import trained_as
+from tests.networks import small_network
 from tests.service import samples
 
 POINTS = [[0.3, "steel", 0.1], [1.7, "brass", 0.9], [9.0, "brass", -4.0]]
 
-_TINY = {key: value for key, value in samples.TINY_NETWORK.items() if key != "features"}
-_TINY["width"] = 4
+_TINY = {"inducing": 2, "block": 3, "width": 4, "depth": 1, "target_kl": 0}
 _SHARED = {"input_names": ["load", "alloy", "phase"], "noise_variance": 0.05}
 _ROWS = [[i / 3, ("steel", "brass")[i % 2], i * i % 7 / 7] for i in range(7)]
 SPEC = [
@@ -65,7 +64,7 @@ SPEC = [
 def answers(model):
     prediction = model.predict(POINTS, gradient=True, covariance=True, precision="float64")
     names = ("mean", "variance", "mean_gradient", "covariance")
-    return {name: getattr(prediction, name).tolist() for name in names}
+    return {name: getattr(prediction, name).tolist() for name in (*names, "noise_variance")}
 
 
 def write_database(folder, model):
@@ -110,27 +109,49 @@ def without_rows():
     )
 
 
-def of_a_function(kind):
+def of_a_function():
     def posterior(x):
         return np.sin(x[..., :1]), np.exp(-((x[..., :1] - x[..., :1].mT) ** 2))[:, None]
 
     source = distill.from_posterior(posterior, [[0, "brass", 0], [1, "steel", 1]])
-    return samples.quietly(trained_as, kind, source, [[0, 2], None, [0, 1]], **_TINY)
+    return samples.quietly(small_network, source, [[0, 2], None, [0, 1]], **_TINY)
+
+
+def of_real_rows():
+    """With a noise that varies and a slip, an output with bounds, and one that passes or fails."""
+    rng = np.random.default_rng(0)
+    load, alloy, phase = rng.uniform(0, 2, 60), rng.choice(["steel", "brass"], 60), rng.random(60)
+    x = [[*row] for row in zip(load.tolist(), alloy.tolist(), phase.tolist(), strict=True)]
+    uneven = np.sin(2 * load) + 0.01 * np.exp(1.5 * load) * rng.standard_normal(60)
+    uneven[load.argmin()] += 5
+    share = (80 * load - 30 + 3 * rng.standard_normal(60)).clip(0, 100)
+
+    def fitted(y, binary=(), **given):
+        data = distill.Dataset(x, y, binary=binary, log=[])
+        model = samples.quietly(distill.train, data, kernel="rbf", effort="fast", **given)
+        return samples.quietly(model.observe, POINTS[1], y[load.argmax()])
+
+    return {
+        "varying": fitted(uneven, noise="varying"),
+        "bounded": fitted(share, bounds={"y": [0, 100]}),
+        "binary": fitted(1.0 * (load + 0.5 * rng.standard_normal(60) > 1), binary=["y"]),
+    }
 
 
 def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
     models = {"kernel": kernel}
-    for name, kind in (("network", "compact"), ("anchored", "radial")):
-        network = samples.quietly(trained_as, kind, SPEC, **_TINY)
-        models[name] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
+    terms = [SPEC[0]["kernel"], {"type": "rbf", "dims": [0], "lengthscale": 0.2, "variance": 0.3}]
+    of_a_sum = SPEC[0] | {"kernel": {"type": "sum", "kernels": terms}}
+    network = samples.quietly(small_network, [of_a_sum, SPEC[1]], **_TINY)
+    models["network"] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
     models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
     curves = distill.Dataset(_ROWS, np.sin(np.arange(14)).reshape(7, 2))
     shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
     models["shared"] = shared.observe(POINTS[1], [1, 0])
     models |= {"loop": in_a_loop(), "prior": without_rows()}
-    models |= {"posterior": of_a_function("radial"), "warped": of_a_function("deep_kernel")}
+    models |= {"posterior": of_a_function(), **of_real_rows()}
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
     with tempfile.TemporaryDirectory() as data:

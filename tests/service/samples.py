@@ -37,15 +37,8 @@ ALLOYS = {
     "categories": {"alloy": ["steel", "brass", "iron, cast"]},
 }
 
-# Any student will do, so training stops at its first check.
-TINY_NETWORK = {
-    "features": "neural",
-    "effort": "fast",
-    "width": 16,
-    "depth": 1,
-    "target_kl": 1e6,
-    "max_kl": None,
-}
+# A teacher of a few rows is matched by the sparse GP alone, so training stops at its first check.
+TINY_NETWORK = {"features": "neural", "effort": "fast", "width": 16, "depth": 1}
 ENDLESS = {"features": "neural", "effort": "thorough", "target_kl": 0, "width": 512}
 
 

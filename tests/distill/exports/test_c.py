@@ -16,6 +16,7 @@ from distill.runtime.graphs import Interface, trace
 from tests import oracle, random_models
 from tests.compilers import STRICT, answers_of, build, library_of
 from tests.service.harness import ROOT
+from tests.service.samples import quietly
 
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 MAIN = "int beam_check(void);\nint main(void) { return !beam_check(); }\n"
@@ -106,8 +107,8 @@ def test_the_native_core_builds_with_clang_and_for_neon(compiler, tmp_path):
 
 
 @pytest.mark.parametrize(("function", "count"), [("predict", 2), ("gradient", 4)])
-def test_any_result_may_overwrite_the_point(compact, function, count, tmp_path):
-    compact.export_c(tmp_path / "m.c")
+def test_any_result_may_overwrite_the_point(neural, function, count, tmp_path):
+    neural.export_c(tmp_path / "m.c")
     call, sizes = getattr(library_of(tmp_path / "m.c"), f"model_{function}"), (1, 1, 2, 2)[:count]
     for point in ([0.5, 1.0], [2.6, 1.0], [9.0, -9.0]):
         (inside,), *expected = answers_of(call, [point], *sizes)
@@ -116,6 +117,20 @@ def test_any_result_may_overwrite_the_point(compact, function, count, tmp_path):
             results = [x[:n] if i == shared else np.empty(n) for i, n in enumerate(sizes)]
             assert call(*(ctypes.c_void_p(one.ctypes.data) for one in (x, *results))) == inside
             assert np.array_equal(np.hstack(results), np.hstack(expected)[0])
+
+
+def test_the_noise_function_gives_the_noise_variance_of_a_prediction(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, (80, 2))
+    y = np.sin(x[:, :1]) + 0.02 * np.exp(x[:, :1] * [1, 0]) * rng.standard_normal((80, 2))
+    data = distill.Dataset(x, np.column_stack([y[:, 0], np.exp(y[:, 0]), y[:, 1]]), log=["y1"])
+    model = quietly(distill.train, data, noise="varying", kernel="rbf", effort="fast")
+    model.export_c(tmp_path / "m.c", name="beam")
+    at = rng.uniform(-1, 4, (20, 2))
+    expected = model.predict(at).noise_variance
+    assert expected[:, 0].max() > 10 * expected[:, 0].min()
+    noise = answers_of(library_of(tmp_path / "m.c").beam_noise, at, 3)[1]
+    np.testing.assert_allclose(noise, expected, rtol=1e-6)
 
 
 def test_the_check_notices_a_build_that_is_wrong(source):

@@ -55,8 +55,8 @@ def test_the_hessian_is_right_on_a_training_row(leaf):
     np.testing.assert_allclose([float(one[0, 0]) for one in ours], expected, rtol=5e-3, atol=1e-4)
 
 
-def test_generated_code_builds_and_agrees(compact, tmp_path):
-    function = derivatives(compact.as_casadi(), casadi.MX)
+def test_generated_code_builds_and_agrees(neural, tmp_path):
+    function = derivatives(neural.as_casadi(), casadi.MX)
     generator = casadi.CodeGenerator("generated")
     generator.add(function)
     source = generator.generate(f"{tmp_path}/")

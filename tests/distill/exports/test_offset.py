@@ -8,22 +8,18 @@ import distill
 from distill.backends.onnx_session import open_session
 from tests import oracle
 from tests.compilers import answers_of, library_of
-from tests.networks import trained_as
+from tests.networks import small_network
 
 OFFSET = 1e9
 SPEC = oracle.spec_for({"type": "rbf", "lengthscale": 2.0}, rows=30, inputs=2, noise=1e-4)
 X = np.random.default_rng(0).uniform(-2.3, 2.3, (40, 2)).astype(np.float32).astype(float)
-QUICK = {"width": 8, "effort": "fast", "target_kl": 1e9, "max_kl": None}
 
 
-@pytest.fixture(
-    scope="module", params=["kernel", "compact", pytest.param("radial", marks=pytest.mark.slow)]
-)
+@pytest.fixture(scope="module", params=["kernel", "neural"])
 def shifted(request):
     spec = SPEC | {"y": SPEC["y"] + OFFSET, "mean": {"type": "constant", "value": OFFSET}}
     spec["bounds"] = [[-2, 2], [-2, 2]]
-    kind = request.param
-    model = distill.train(spec) if kind == "kernel" else trained_as(kind, spec, **QUICK)
+    model = distill.train(spec) if request.param == "kernel" else small_network(spec, inducing=20)
     return model.observe([[0.5, 0.5]], model.predict([0.5, 0.5]).mean + 0.01)
 
 

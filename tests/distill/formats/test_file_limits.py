@@ -1,8 +1,9 @@
 """Model files with a valid checksum, whose contents no training could have made."""
 
 import gzip
+import operator
 import tracemalloc
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +17,36 @@ from tests.distill.formats.test_model_file import opened, sealed
 from tests.formats.write import POINTS
 from tests.service.samples import quietly
 
-SAMPLES = Path(__file__).parents[2] / "formats/v2"
+SAMPLES = Path(__file__).parents[2] / "formats"
 # Between them, every kind of student and of teacher. None has a log output, which may overflow.
-NAMES = ("anchored", "comparison", "kernel", "network", "posterior", "prior", "shared", "warped")
+OF_RELEASE_2 = (
+    "anchored",
+    "comparison",
+    "kernel",
+    "network",
+    "posterior",
+    "prior",
+    "shared",
+    "warped",
+)
+NAMES = (*OF_RELEASE_2, "v3/network", "v3/posterior", "v3/varying")
 WIDE = 30_000
 
 
 @cache
 def content(name):
-    return gzip.decompress((SAMPLES / f"{name}.distill.gz").read_bytes())
+    return gzip.decompress(
+        (SAMPLES / f"{'' if '/' in name else 'v2/'}{name}.distill.gz").read_bytes()
+    )
+
+
+def resealed(manifest, tensors):
+    """Only version 3 gives an output group its `names`."""
+    return sealed(manifest, tensors, version=3 if "names" in manifest["outputs"][0] else 2)
 
 
 def assert_refused(manifest, tensors, cause):
-    data = sealed(manifest, tensors, version=2)
+    data = resealed(manifest, tensors)
     tracemalloc.start()
     try:
         with pytest.raises(distill.DistillError, match=cause) as error:
@@ -59,6 +77,12 @@ def assert_refused(manifest, tensors, cause):
         ("anchored", {"anchored/mean/points": 0, "anchored/mean/weights": 0}),
         ("warped", {"warped/0/weight": 1, "warped/0/bias": 0, "warped/1/weight": 0}),
         ("warped", {"warped/kernel/factor": 1}),
+        ("v3/network", {"corrected/0/weight": 1, "corrected/0/bias": 0, "corrected/1/weight": 0}),
+        ("v3/network", {"corrected/centres": 0, "corrected/weights": 0}),
+        ("v3/network", {"corrected/variances": 0}),
+        ("v3/network", {"corrected/factors": 1}),
+        ("v3/network", {"corrected/radial/projections": 2}),
+        ("v3/posterior", {"corrected/learned/0/weight": 1, "corrected/learned/0/bias": 0}),
         ("comparison", {"network/0/weight": 1, "network/0/bias": 0}),
         ("kernel", {"kernel/factor": 1}),
         ("shared", {"means/points": 0, "means/weights": 0}),
@@ -88,6 +112,47 @@ def test_a_report_cannot_have_a_teacher_factorised_as_the_file_is_opened():
     manifest, tensors = opened(content("kernel"))
     manifest["fidelity"]["outputs"][0]["teacher"] |= {"rows": 0, "fitted": False}
     assert_refused(manifest, tensors, "'fit' contradicts its teacher")
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "cause"),
+    [
+        ("likelihoods 0 noise_profile input_scaling shift", [0, 0], "noise_profile"),
+        ("likelihoods 0 noise_profile input_scaling scale", [1, 0, 1], "noise_profile"),
+        ("likelihoods 0 noise_profile envelope dims", [7], "noise_profile"),
+        ("likelihoods 0 noise_profile envelope dims", None, "noise_profile"),
+        ("likelihoods 0 noise_profile envelope weights", [1.0], "noise_profile"),
+        ("likelihoods 0 noise_profile envelope centres", [[0.0] * 9], "noise_profile"),
+        ("likelihoods 0 noise_variance", 1e308, "not finite"),
+        ("fit outliers ids", [-1], "outliers"),
+        ("fit outliers ids", [60], "outliers"),
+        ("fit outliers ids", [10**30], "outliers"),
+        ("fit outliers observations", [-5], "outliers"),
+    ],
+)
+def test_a_damaged_record_of_the_noise_is_named(path, value, cause):
+    manifest, tensors = opened(content("v3/varying"))
+    *parents, field = (int(key) if key.isdigit() else key for key in path.split())
+    reduce(operator.getitem, parents, manifest["outputs"][0])[field] = value
+    assert_refused(manifest, tensors, cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "value"),
+    [("varying", 0, np.nan), ("varying", 1, -1.0), ("bounded", 0, 101.0), ("binary", 0, 0.5)],
+)
+def test_a_measurement_that_could_not_have_been_made_is_named(name, column, value):
+    manifest, tensors = opened(content(f"v3/{name}"))
+    tensors["0/teacher/measured"][3, column] = value
+    assert_refused(manifest, tensors, "measured")
+
+
+@pytest.mark.parametrize("position", [-1, 0.5, 7, None])
+def test_a_local_gp_must_be_on_distinct_centres(position):
+    manifest, tensors = opened(content("v3/network"))
+    members = tensors["0/corrected/members"]
+    members[0, 0] = members[0, 1] if position is None else position
+    assert_refused(manifest, tensors, "members")
 
 
 def nested(depth):
@@ -140,7 +205,7 @@ def test_a_huge_number_in_any_array_is_refused(name):
             huge = array.astype(np.float64)
             huge.flat[0] = 1e300
             with pytest.raises(distill.DistillError, match=f"{key}.* 1e\\+300, over the limit"):
-                distill.Model.from_bytes(sealed(manifest, tensors | {key: huge}, version=2))
+                distill.Model.from_bytes(resealed(manifest, tensors | {key: huge}))
 
 
 def test_weights_that_overflow_only_together_and_in_float32_are_refused():
@@ -179,7 +244,7 @@ def test_any_mutation_gives_a_refusal_or_a_model_that_answers(name, data):
                 array = array.repeat(data.draw(st.sampled_from([0, 2, 100])), axis)
         tensors[key] = array
     try:
-        model = distill.Model.from_bytes(sealed(manifest, tensors, version=2))
+        model = distill.Model.from_bytes(resealed(manifest, tensors))
         with np.errstate(all="ignore"):
             prediction = model.predict(POINTS[:2])
     except distill.DistillError:

@@ -15,7 +15,6 @@ from distill.hosting import plots_of
 from distill.options import Options
 from distill.pipeline.task import prepare
 from tests import oracle
-from tests.networks import trained_as
 
 SPEC = oracle.spec_for(
     {"type": "matern", "nu": 2.5, "lengthscale": [1.5, 3.0], "variance": 4.0}, 25, 2
@@ -60,7 +59,7 @@ def test_a_gp_on_bent_coordinates_is_followed_with_its_correlations():
 
     rows, rng = np.asarray(SPEC["x"]), np.random.default_rng(1)
     source = distill.from_posterior(bent, rows, 0.05)
-    model = distill.Model.from_bytes(trained_as("deep_kernel", source, BOUNDS).to_bytes())
+    model = distill.Model.from_bytes(distill.train(source, BOUNDS).to_bytes())
     x = rng.uniform(-2, 2, (300, 2))
     answer, (mean, covariance) = model.predict(x, covariance=True), bent(x[None])
     variance = covariance[0, 0].diagonal()

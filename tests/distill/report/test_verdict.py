@@ -43,7 +43,9 @@ def report(*, ratio=None, score=GOOD_SCORE, student=(10, 100), **changes):
         ({"score": {"coverage": 0.5}}, "caution", "teacher itself is overconfident"),
         # Both met a target of the user's own, however generous that was.
         ({"kl_data": 0.6}, "no", "does not follow"),
-        ({"ratio": {"share_under_half": 0.02}}, "no", "student is overconfident"),
+        ({"ratio": {"min": 0.69}}, "caution", "student is overconfident"),
+        ({"ratio": {"min": 0.49}}, "no", "student is overconfident"),
+        ({"slope_error": 0.4}, "caution", "gradient of its standard deviation is off by 40%"),
     ],
 )
 def test_the_worst_finding_decides_and_comes_first(changes, trust, words):

@@ -7,6 +7,7 @@ import distill
 from distill.backends.onnx_session import open_session
 from distill.hosting import HostedModel
 from tests import oracle
+from tests.networks import small_network
 
 
 def central_differences(model, x, step=1e-5):
@@ -54,11 +55,9 @@ def test_every_kernel_has_its_gradient_also_at_a_training_point(leaf):
     np.testing.assert_allclose(analytic(model, x), central_differences(model, x), atol=tolerance)
 
 
-@pytest.mark.filterwarnings("ignore::distill.DistillWarning")
 @pytest.mark.parametrize("activation", ["relu", "leaky_relu"])
 def test_piecewise_linear_networks_have_gradients(spec, points_in, activation):
-    options = {"width": 8, "depth": 1, "activation": activation, "target_kl": 1e3, "max_kl": None}
-    model = distill.train(spec, features="neural", effort="fast", **options)
+    model = small_network(spec, activation=activation, target_kl=0.1)
     x = points_in(model, 10)
     np.testing.assert_allclose(analytic(model, x), central_differences(model, x), atol=1e-6)
 

@@ -71,7 +71,7 @@ def test_by_value_the_answers_are_the_gps(coded):
 
 
 def test_every_graph_of_a_network_gives_the_same_by_value_as_by_index():
-    model = trained(features="neural", width=4, effort="fast", target_kl=1e9, max_kl=None)
+    model = trained(features="neural", width=4, effort="fast")
     model = model.observe([-2, 0.5, "q"], -18)
     for graph in ("predict", "gradient", "features"):
         by_value = run(model.to_onnx(graph=graph, levels="value"), X)

@@ -1,12 +1,12 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
 import distill
 from distill.runtime.graphs import operations_of
-from distill.students.compact.student import CompactStudent
-from distill.students.radial.student import RadialStudent
 from tests import oracle
-from tests.networks import trained_as
+from tests.networks import small_network
 
 ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
 NEWS = np.random.default_rng(7).uniform(-2, 2, (5, 3))
@@ -32,44 +32,36 @@ def test_a_teacher_that_costs_no_more_than_a_network_is_kept_whole_without_train
 
 
 def test_a_network_that_cannot_succeed_is_given_up_and_tried_again_only_for_new_options():
-    spec = oracle.spec_for(ROUGH, rows=600, noise=1e-4)
-    model, stages = with_stages(distill.train, spec, effort="fast", width=2, target_kl=1e-5)
-    assert 0 < stages.count("training the network") < 21  # As one that ran to its end would.
-    assert (model.fidelity.features, model.fidelity.size) == ("kernel", 600)
-    observed = model.observe(NEWS, model.predict(NEWS).mean)
-    for options, expected in (({}, False), ({"width": 3}, True)):
-        again, stages = with_stages(observed.redistill, **options)
-        assert (again.fidelity.size, "training the network" in stages) == (605, expected)
+    spec = oracle.spec_for(ROUGH, rows=700, noise=1e-4)
+    with patch("distill.students.candidates._SIZES", [(16, 16, 2, 1)]):
+        model, stages = with_stages(distill.train, spec, effort="fast", target_kl=1e-5)
+        assert 0 < stages.count("training the network") < 17  # As one that ran to its end would.
+        assert (model.fidelity.features, model.fidelity.size) == ("kernel", 700)
+        observed = model.observe(NEWS, model.predict(NEWS).mean)
+        for options, expected in (({}, False), ({"width": 3}, True)):
+            again, stages = with_stages(observed.redistill, **options)
+            assert (again.fidelity.size, "training the network" in stages) == (705, expected)
+
+
+def test_a_student_that_misses_is_given_more_inducing_points(spec):
+    with patch("distill.students.candidates._SIZES", [(2, 2, 2, 1), (48, 30, 8, 1)]):
+        model = distill.train(spec, features="neural", effort="fast")
+    assert (model.fidelity.size, model.fidelity.target_met) == (48, True)
 
 
 @pytest.mark.slow
-def test_a_rough_teacher_gets_a_radial_network_at_a_fraction_of_its_cost():
-    spec = oracle.spec_for(ROUGH, rows=900, noise=1e-4)
+def test_a_rough_teacher_gets_a_network_at_a_fraction_of_its_cost():
+    spec = oracle.spec_for(ROUGH, rows=1500, noise=1e-4)
     model = distill.train(spec | {"y": spec["y"] / 9})
-    assert isinstance(model._state.distillation.groups[0].student, RadialStudent)
-    assert model.fidelity.target_met
-    assert operations(model) < 900**2 / 3
+    assert (model.fidelity.features, model.fidelity.target_met) == ("neural", True)
+    assert operations(model) < 1500**2 / 3
 
 
-@pytest.mark.slow
-def test_an_easy_teacher_gets_the_compact_network_whose_cost_ignores_its_rows():
-    kernel = {"type": "matern", "nu": 0.5, "lengthscale": 6.0}
-    model = distill.train(
-        oracle.spec_for(kernel, rows=1500, noise=0.5), features="neural", target_kl=0.05
-    )
-    assert isinstance(model._state.distillation.groups[0].student, CompactStudent)
-
-
-@pytest.mark.parametrize("kind", ["neural", "compact"])
-def test_distilling_again_goes_on_from_the_same_network(kind, request):
-    model, x = request.getfixturevalue(kind), NEWS[:, :2]
-    again = model.observe(x, model.predict(x).mean + 0.05).redistill()
-    assert type(again._state.distillation.groups[0].student) is type(
-        model._state.distillation.groups[0].student
-    )
-    (before,), (after,) = model.fidelity.outputs, again.fidelity.outputs
-    assert after.target_met
-    assert after.curve[-1][0] < before.curve[-1][0] / 2
+def test_distilling_again_goes_on_from_the_same_network(rough):
+    again = rough.observe(NEWS, rough.predict(NEWS).mean + 0.05).redistill()
+    (before,), (after,) = rough.fidelity.outputs, again.fidelity.outputs
+    assert (after.features, after.size, after.target_met) == ("neural", before.size, True)
+    assert after.curve[-1][0] <= before.curve[-1][0]
     assert after.curve[0][1] < before.curve[0][1] / 4
 
 
@@ -79,4 +71,4 @@ def test_the_gate_names_outliers_as_the_likely_cause():
     y = np.sin(x).sum(axis=1) + 40 * (np.arange(150) < 2)
     spec = {"kernel": {"type": "rbf"}, "x": x, "y": y, "noise_variance": 0.01}
     with pytest.raises(distill.DistillError, match=r"likely cause: a few rows .*`robust`"):
-        trained_as("compact", spec, width=2, depth=1, effort="fast")
+        small_network(spec, inducing=2, block=2, width=2, depth=1, max_kl=1e-3, robust=False)

@@ -9,7 +9,6 @@ import distill
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel
 from tests import oracle
-from tests.networks import trained_as
 
 P = 70
 CHANNELS = np.linspace(0, 1, P)
@@ -37,11 +36,11 @@ def exact():
     return distill.train(DATA, shared_kernel=True, kernel="rbf", effort="fast")
 
 
-@pytest.fixture(scope="module", params=["kernel", "radial"])
+@pytest.fixture(scope="module", params=["kernel", "neural"])
 def shared(request, exact):
     if request.param == "kernel":
         return exact
-    return trained_as("radial", DATA, shared_kernel=True, kernel="rbf", effort="fast")
+    return distill.train(DATA, features="neural", shared_kernel=True, kernel="rbf", effort="fast")
 
 
 def spec_of(model, j):

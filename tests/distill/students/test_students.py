@@ -9,14 +9,13 @@ from distill.backends.single_precision import SingleProducts
 from distill.options import Options
 from distill.pipeline.task import prepare
 from distill.run import Run
-from distill.students import targets
-from distill.students.compact.initialisation import calibrate_variance, new_network
 from distill.students.oracle import TeacherOracle
 from distill.students.projection import project
+from distill.students.training import Trainer
 from tests import oracle
+from tests.networks import small_network
 
-TINY = {"features": "neural", "width": 2, "depth": 1, "effort": "fast"}
-ROUGH = {"type": "matern", "nu": 0.5, "lengthscale": 0.5}
+UNTRAINED = {"inducing": 2, "block": 2, "max_seconds": 0.001}
 
 
 def scorer_of(spec):
@@ -25,25 +24,15 @@ def scorer_of(spec):
     return TeacherOracle.of(teacher, teacher.support, task.domain.transformed, Run(task.options))
 
 
-@pytest.mark.parametrize("kind", ["neural", "compact"])
-def test_a_network_meets_its_target_and_the_report_is_true(spec, kind, points_in, request):
-    neural = request.getfixturevalue(kind)
-    fidelity, x = neural.fidelity, points_in(neural, 2000)
+def test_auto_picks_a_network_that_meets_its_target_and_the_report_is_true(
+    rough_spec, rough, points_in
+):
+    fidelity, x = rough.fidelity, points_in(rough, 1000)
     assert (fidelity.features, fidelity.target_met, fidelity.warnings) == ("neural", True, ())
-    measured = oracle.kl(neural.predict(x), *oracle.moments(spec, x)).mean()
-    assert measured < 0.01
+    assert fidelity.outputs[0].curve[-1][0] > 0
+    measured = oracle.kl(rough.predict(x), *oracle.moments(rough_spec, x)).mean()
+    assert measured < 0.005
     assert fidelity.kl_domain == pytest.approx(measured, rel=0.3)
-
-
-def test_widening_restores_a_narrow_variance_and_keeps_the_mean(compact, points_in):
-    network, x = (
-        compact._state.distillation.groups[0].student.posterior.network,
-        points_in(compact, 50),
-    )
-    mean, variance = network.moments(x)
-    for factor, expected in ((1.3, 1.3), (0.7, 1.0)):
-        result = calibrate_variance(network, targets.Targets(x, mean, factor * variance, 0 * mean))
-        np.testing.assert_allclose(result.moments(x), (mean, expected * variance), rtol=1e-6)
 
 
 def test_a_small_teacher_is_kept_whole(kernel):
@@ -72,32 +61,57 @@ def test_a_projection_is_never_much_more_confident_than_its_teacher(kernel, size
 
 def test_the_gate_refuses_an_unfaithful_student(spec):
     with pytest.raises(distill.DistillError, match=r"not faithful enough.*max_kl = 0.5") as error:
-        distill.train(spec, **TINY, max_seconds=1)
+        small_network(spec, **UNTRAINED)
     assert error.value.code == "fidelity_gate"
 
 
-def test_the_gate_refuses_overconfidence_whatever_the_kl():
-    # A network that has had no time gives one std everywhere, and this teacher's rises steeply.
-    spec = oracle.spec_for({"type": "rbf", "lengthscale": 0.3}, rows=30, inputs=2, noise=1e-3)
-    with pytest.raises(distill.DistillError, match="std is under half the teacher's"):
-        distill.train(spec | {"y": np.zeros(30)}, **TINY, max_kl=1e9, max_seconds=0.001)
+@pytest.fixture
+def overconfident(monkeypatch):
+    """Options with which a network keeps first weights that give it 0.6 of the right std."""
+    start = Trainer.start
+
+    def lowered(trainer, widths):
+        weights = start(trainer, widths)
+        weights[-1][-1, 0] = 2 * np.log(0.6)
+        return weights
+
+    monkeypatch.setattr(Trainer, "start", lowered)
+    return {"features": "neural", "max_seconds": 0.001}
+
+
+def test_a_student_that_is_overconfident_is_made_cautious(spec, overconfident, points_in):
+    with pytest.warns(distill.DistillWarning, match="above target_kl"):
+        model = distill.train(spec, **overconfident)
+    x = points_in(model, 500)
+    ratio = model.predict(x).std[:, 0] / oracle.std_of(spec)(x)
+    assert 0.7 < model.fidelity.outputs[0].std_ratio.min <= ratio.min() < 0.85
+
+
+def test_the_gate_refuses_one_that_stays_overconfident_whatever_its_kl(
+    spec, overconfident, monkeypatch
+):
+    monkeypatch.setattr("distill.students.training.SAFE_RATIO", 0.1)
+    with pytest.raises(
+        distill.DistillError, match=r"std falls to 0\.[56]\d of the teacher's"
+    ) as error:
+        distill.train(spec, **overconfident, max_kl=1e9)
+    assert error.value.code == "fidelity_gate"
 
 
 def test_without_the_gate_a_miss_is_published_with_a_warning(spec):
     with pytest.warns(distill.DistillWarning, match="above target_kl = 0.01"):
-        model = distill.train(spec, **TINY, max_kl=None, max_seconds=0.001)
+        model = small_network(spec, **UNTRAINED, max_kl=None)
     assert not model.fidelity.target_met
-    assert model.fidelity.outputs[0].curve[-1][0] == 1
+    assert model.fidelity.outputs[0].curve[-1][0] == 0
     assert "MISSED" in str(model.fidelity)
 
 
 def test_the_seed_fixes_the_model_and_torch_is_left_as_it_was(spec):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    options = {"features": "neural", "width": 16, "effort": "fast", "target_kl": 15, "max_kl": None}
     files = []
     for seed, mode in ((1, torch.enable_grad), (1, torch.inference_mode), (2, torch.no_grad)):
         with mode():
-            model = distill.train(spec, **options, seed=seed)
+            model = small_network(spec, target_kl=0.1, seed=seed)
         assert model.fidelity.target_met
         files.append(model.to_onnx())
     assert files[0] == files[1] != files[2]
@@ -136,7 +150,7 @@ def test_bounds_that_hold_no_row_are_pointed_out():
 @pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
 @pytest.mark.parametrize("noise", [0.05, 1e-9])
 def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise, monkeypatch):
-    monkeypatch.setattr("distill.students.oracle.LARGE", 10)
+    monkeypatch.setattr("distill.students.oracle._FEWEST_FOR_FLOAT32", 10)
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=200, noise=noise)
     scaled = {"kernel": spec["kernel"] | {"variance": scale**2}, "y": scale * spec["y"]}
     run = Run(Options())
@@ -146,12 +160,3 @@ def test_training_targets_are_right_in_whatever_precision_is_chosen(scale, noise
     scored = teacher.targets(x, run, training=True)
     assert scored.kl(scale * mean, scale**2 * variance).max() < 1e-4
     assert isinstance(teacher._quickest, SingleProducts) == (noise == 0.05)
-
-
-@pytest.mark.parametrize(("noise", "width"), [(0.05, 96), (1e-8, 128)])
-def test_a_teacher_that_leaves_no_room_for_error_gets_a_wider_network(noise, width):
-    spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.0}, rows=60, inputs=1, noise=noise)
-    run = Run(Options())
-    teacher = scorer_of(spec)
-    scored = teacher.targets(teacher.sampler.like_data(200, np.random.default_rng(0)), run)
-    assert new_network(teacher, scored, run).size == width
