@@ -25,7 +25,7 @@ from tests.service import samples
 
 POINTS = [[0.3, "steel", 0.1], [1.7, "brass", 0.9], [9.0, "brass", -4.0]]
 
-_TINY = {"inducing": 2, "block": 3, "width": 4, "depth": 1, "target_kl": 0}
+_TINY = {"inducing": 2, "block": 3, "width": 4, "depth": 1, "target_kl": 0.05}
 _SHARED = {"input_names": ["load", "alloy", "phase"], "noise_variance": 0.05}
 _ROWS = [[i / 3, ("steel", "brass")[i % 2], i * i % 7 / 7] for i in range(7)]
 SPEC = [
@@ -133,8 +133,8 @@ def of_real_rows():
 
     return {
         "varying": fitted(uneven, noise="varying"),
-        "bounded": fitted(share, bounds={"y": [0, 100]}),
-        "binary": fitted(1.0 * (load + 0.5 * rng.standard_normal(60) > 1), binary=["y"]),
+        "bounded": fitted(share, bounds={"y0": [0, 100]}),
+        "binary": fitted(1.0 * (load + 0.5 * rng.standard_normal(60) > 1), binary=["y0"]),
     }
 
 

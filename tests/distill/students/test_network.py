@@ -114,8 +114,8 @@ def test_its_suggestion_is_nearly_as_good_as_the_exact_gps(rough_spec, rough, po
     at_rows = oracle.moments(rough_spec, rough_spec["x"])[0]
     draws = mean + np.sqrt(variance) * np.random.default_rng(0).normal(size=(2000, 1))
     improvement = (max(best, at_rows.min()) - draws).clip(0).mean(axis=0)
-    chosen = rough.suggest(minimize="y", candidates=candidates).x[0]
-    assert improvement[(candidates == chosen).all(axis=1)] >= 0.95 * improvement.max()
+    chosen = rough.suggest(minimize="y0", candidates=candidates).x[0]
+    assert improvement[(candidates == [*chosen.values()]).all(axis=1)] >= 0.95 * improvement.max()
 
 
 def test_the_local_gps_are_exact_at_the_rows_and_never_overconfident(rough_spec, rough, points_in):

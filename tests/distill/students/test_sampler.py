@@ -11,13 +11,14 @@ SCATTERED = RNG.uniform(-2, 2, (60, 3))
 SWEPT = np.column_stack([np.repeat(SCATTERED[:6, :2], 10, axis=0), SCATTERED[:, 2]])
 
 
-@pytest.mark.parametrize(("x", "share"), [(SWEPT, 1 / 4), (SCATTERED, 0)])
+@pytest.mark.parametrize(("x", "share"), [(SWEPT, 0.8), (SCATTERED, 0)])
 def test_points_follow_the_sweeps_of_a_designed_experiment(x, share):
     spec = oracle.spec_for({"type": "rbf", "lengthscale": [20, 20, 0.5]}, rows=60) | {"x": x}
     task = prepare(spec, options=Options())
     points = Sampler(task.domain.transformed, x, task.source.teachers[0].prior, RNG).like_data(
         600, RNG
     )
-    on_a_line = np.isin(points[:, :2], x[:, :2]).all(axis=1) & ~np.isin(points[:, 2], x[:, 2])
+    on_a_line = np.isin(points[:, :2], x[:, :2]).all(axis=1)
     assert len(points) == 600
-    assert share <= on_a_line.mean() <= share * 2
+    assert on_a_line.mean() == pytest.approx(share, abs=0.15)
+    assert not (points[:, None] == x).all(axis=2).any()

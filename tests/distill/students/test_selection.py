@@ -71,4 +71,4 @@ def test_the_gate_names_outliers_as_the_likely_cause():
     y = np.sin(x).sum(axis=1) + 40 * (np.arange(150) < 2)
     spec = {"kernel": {"type": "rbf"}, "x": x, "y": y, "noise_variance": 0.01}
     with pytest.raises(distill.DistillError, match=r"likely cause: a few rows .*`robust`"):
-        small_network(spec, inducing=2, block=2, width=2, depth=1, max_kl=1e-3, robust=False)
+        small_network(spec, inducing=2, block=2, width=2, depth=1, max_kl=1e-3)
