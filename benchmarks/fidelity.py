@@ -1,66 +1,51 @@
-"""How closely students follow their teachers, on test rows and across the bounds."""
+"""How closely students follow their teachers, on average and where an optimizer looks."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from benchmarks.made_up import MADE_UP
 from benchmarks.problems import load
 from benchmarks.results import Results, arguments, nats, print_table
 from benchmarks.students import Case, scores
 
-_SMALL = ("yacht", "boston", "energy", "concrete", "wine", "airfoil", "hartmann")
-_OTHERS = ("power", "kin8nm", "co2", "branin", "naval", "protein")
-_FINE = ("concrete", "energy", "airfoil", "hartmann")
-
-# Each case with its number of splits.
+_TABLES = ("yacht", "boston", "energy", "concrete", "wine", "airfoil", "co2")
+_LARGE = ("power", "kin8nm", "naval", "protein")
 PARTS = {
-    "defaults": [
-        *((Case(name, "auto", "auto"), 3) for name in _SMALL),
-        *((Case(name, "auto", "auto"), 1) for name in _OTHERS),
-    ],
-    "hard": [(Case(name, "auto", "auto"), 1) for name in ("protein-9000", *MADE_UP)],
-    "thorough": [(Case(name, "auto", "neural", "thorough", 0.002), 1) for name in _FINE],
+    "defaults": (*_TABLES, "hartmann", "branin", "track", *_LARGE),
+    "hard": ("protein-9000", *MADE_UP),
 }
+_LEAST_TO_COMPARE = 1e-3  # A smaller KL is too little for the report's share of it to matter.
 
 
-def rows(cases: list[tuple[Case, int]], data: Path, results: Results) -> Iterator[list[object]]:
-    for case, splits in cases:
-        runs = []
-        for split in range(1, splits + 1):  # Split 0 is for tuning.
-            problem = replace(load(case.problem, data, split), name=f"{case.problem}-{split}")
-            runs.append(scores(case, split, problem, results))
-
-        def median(key: str, runs: list[dict[str, Any]] = runs) -> float:
-            return float(np.median([run[key] for run in runs]))
-
-        honesty = [run["reported"] / run["kl_data"] for run in runs if run["kl_data"] > 0.003]
-        yield [
-            case.problem,
-            runs[0]["teacher"],
-            ", ".join(sorted({run["student"] for run in runs})),
-            *(nats(median(key)) for key in ("kl_data", "kl_domain", "worst")),
-            f"{median('correlation'):.3f}",
-            ", ".join(f"{ratio:.2f}" for ratio in sorted(honesty)),
-            f"{median('operations') / 1000:,.0f}",
-            f"{median('megabytes'):.1f}",
-        ]
+def row(name: str, split: int, data: Path, results: Results) -> list[object]:
+    problem = replace(load(name, data, split), name=f"{name}-{split}")
+    run = scores(Case(name, "auto", "auto"), split, problem, results)
+    return [
+        name,
+        run["teacher"],
+        run["student"],
+        *(nats(run[key]) for key in ("kl_data", "kl_domain")),
+        f"{run['reported'] / run['kl_data']:.2f}" if run["kl_data"] > _LEAST_TO_COMPARE else "",
+        f"{run['slope']:.2f}",
+        f"{run['wrong_way']:.1%}",
+        f"{run['least_ratio']:.2f} ({run['reported_ratio']:.2f})",
+        nats(run["conditioned"]),
+        f"{run['operations'] / 1000:,.0f}",
+    ]
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--only", nargs="+", help="the names of some problems")
+    parser.add_argument("--split", type=int, default=1, help="split 0 is for tuning")
     given = parser.parse_args()
-    headings = ["Problem", "Teacher", "Student", "`kl_data`", "`kl_domain`", "Worst"]
-    headings += ["Correlation error", "Report", "Operations, thousands", "ONNX, MB"]
+    headings = ["Problem", "Teacher", "Student", "`kl_data`", "`kl_domain`", "Report"]
+    headings += ["Slope error", "Wrong way", "Least ratio (report's)", "After observing"]
     for part in given.parts:
-        print(f"\n{part}")
-        cases = [pair for pair in PARTS[part] if not given.only or pair[0].problem in given.only]
-        print_table(headings, rows(cases, given.data, given.results))
+        names = [name for name in PARTS[part] if not given.only or name in given.only]
+        rows = (row(name, given.split, given.data, given.results) for name in names)
+        print_table([*headings, "Operations, thousands"], rows)
 
 
 if __name__ == "__main__":

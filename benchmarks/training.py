@@ -1,99 +1,73 @@
-"""The time from a fitted teacher to a student: against an earlier commit, warm, and for curves."""
+"""The time from a fitted teacher to a model, and one point's latency, against another checkout."""
 
 import json
+import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import distill
 from benchmarks.problems import Problem, fitted_spec, load
-from benchmarks.results import Results, arguments, print_table
-from benchmarks.timing import microseconds
+from benchmarks.results import Results, arguments, nats, print_table
 
-_SEEDS, _OBSERVED = {"concrete": 3, "kin8nm": 1}, 10
-_CURVE_ROWS, _CURVE_OUTPUTS = 500, 200
+_PROBLEMS, _OBSERVED = ("concrete", "power-3000"), 10
+_HERE = Path(__file__).parents[1]
 
-# Any release can run it. The clock starts once a first, tiny job has imported everything.
+# Any release can run this. The clock starts once a first, tiny job has imported everything.
 _JOB = """
-import json, sys, time, warnings, distill
+import json, sys, time, timeit, warnings, distill, pytorch_optimizer
 warnings.simplefilter("ignore")
-spec, seed, x, y = json.load(sys.stdin)
-few = spec | {"x": spec["x"][:9], "y": spec["y"][:9]}
+spec, x, y = json.load(sys.stdin)
+few = {"kernel": {"type": "rbf"}, "x": [[0], [1]], "y": [0, 1], "noise_variance": 0.1}
 distill.train(few, features="neural", effort="fast", target_kl=9, max_kl=None)
 start = time.perf_counter()
-cold = distill.train(spec, features="neural", seed=seed)
+model = distill.train(spec)
 middle = time.perf_counter()
-cold.observe(x, y).redistill()
-print(json.dumps([middle - start, time.perf_counter() - middle, cold.fidelity.kl_data]))
+model.observe(x, y).redistill()
+warm, point = time.perf_counter() - middle, model.bounds.mean(axis=1)[None]
+latency = 1e3 * min(timeit.repeat(lambda: model.predict(point), number=1000, repeat=20))
+print(json.dumps([middle - start, warm, latency, model.fidelity.kl_data]))
 """
 
 
-def cold_and_warm(commit: str | None, problem: Problem, spec: dict[str, Any], seed: int) -> Any:
-    """Seconds for each, and the first's KL. The warm start follows ten test rows."""
-    rows = np.random.default_rng(seed).permutation(len(problem.test_y))[:_OBSERVED]
-    given = json.dumps([spec, seed, problem.test_x[rows].tolist(), problem.test_y[rows].tolist()])
-    with tempfile.TemporaryDirectory() as folder:
-        if commit:
-            files = subprocess.check_output(["git", "archive", commit, "distill"])
-            subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
-        job, where = [sys.executable, "-c", _JOB], folder if commit else None
-        return json.loads(subprocess.check_output(job, input=given, text=True, cwd=where))
+def timed(checkout: Path, problem: Problem, spec: dict[str, Any]) -> Any:
+    """Seconds from scratch and from a warm start, microseconds for a point, and `kl_data`."""
+    rows = np.random.default_rng(0).permutation(len(problem.test_y))[:_OBSERVED]
+    given = json.dumps([spec, problem.test_x[rows].tolist(), problem.test_y[rows].tolist()])
+    job, env = [sys.executable, "-c", _JOB], os.environ | {"PYTHONPATH": str(checkout)}
+    return json.loads(subprocess.check_output(job, input=given, text=True, cwd=checkout, env=env))
 
 
-def against(commit: str, data: Path, results: Results) -> Iterator[list[str]]:
-    for name, seeds in _SEEDS.items():
-        problem = load(name, data)
-        spec = fitted_spec(problem, "rbf", results)
-        runs = [
-            [
-                results.get(
-                    f"training/{name}-{code}-{seed}",
-                    partial(cold_and_warm, code, problem, spec, seed),
-                )
-                for code in (None, commit)
-            ]
-            for seed in range(seeds)
+def rows(other: Path, data: Path, results: Results) -> Iterator[list[str]]:
+    for name in _PROBLEMS:
+        problem = replace(load(name, data, 1), name=f"{name}-1")
+        spec = fitted_spec(problem, "auto", results)
+        (cold, warm, latency, kl), (theirs, _, their_latency, their_kl) = (
+            results.get(f"training/{name}-{label}", partial(timed, checkout, problem, spec))
+            for label, checkout in (("this", _HERE), ("other", other.resolve()))
+        )
+        yield [
+            name,
+            f"{cold:.1f} ({theirs:.1f})",
+            f"**{cold / theirs:.2f}**",
+            f"{latency:.1f} ({their_latency:.1f})",
+            f"**{latency / their_latency:.2f}**",
+            f"{nats(kl)} ({nats(their_kl)})",
+            f"{warm:.1f}",
         ]
-        (cold, warm, kl), (theirs, _, their_kl) = np.median(runs, axis=0)
-        times = [f"{cold:.1f}", f"{theirs:.1f}", f"**{cold / theirs:.2f}**"]
-        yield [name, *times, f"{kl:.2g} ({their_kl:.2g})", f"{warm:.1f}", f"**{warm / cold:.2f}**"]
-
-
-def curves() -> list[list[str]]:
-    """A damped oscillation, whose shape depends on four inputs, measured at many times."""
-    rng = np.random.default_rng(0)
-    x, t = rng.random((_CURVE_ROWS, 4)), np.linspace(0.2, 1, _CURVE_OUTPUTS)
-    height, decay, frequency, phase = x.T[..., None]
-    y = (1 + height) * np.exp(-2 * decay * t) * np.sin((4 + 4 * frequency) * t + 2 * phase)
-    y += 0.02 * y.std(axis=0) * rng.standard_normal(y.shape)
-    distill.train(distill.Dataset(x[:9], y[:9, 0]))  # Imports are no part of either time.
-    models = {
-        "1": distill.train(distill.Dataset(x, y[:, _CURVE_OUTPUTS // 2])),
-        f"{_CURVE_OUTPUTS}": distill.train(distill.Dataset(x, y), shared_kernel=True),
-    }
-    times = microseconds({name: partial(model.predict, x[:1]) for name, model in models.items()})
-    return [
-        [name, f"{one.fidelity.kl_data:.2g}", f"{one.fidelity.seconds:.1f}", f"{times[name]:.1f}"]
-        for name, one in models.items()
-    ]
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument(
-        "--against", default="a403cc1", help="a commit; by default the latest release"
-    )
+    parser.add_argument("checkout", type=Path, help="another release, with its native core built")
     given = parser.parse_args()
-    headings = ["Teacher", "Seconds", given.against, "Ratio", "`kl_data` (its)", "Warm", "Ratio"]
-    print_table(headings, against(given.against, given.data, given.results))
-    headings = ["Outputs", "`kl_data`", "Training, seconds", "One point, us"]
-    print_table(headings, given.results.get("training/curves", curves))
+    headings = ["Teacher", "Seconds", "Ratio", "One point, us", "Ratio", "`kl_data`"]
+    print_table([*headings, "Warm start, seconds"], rows(given.checkout, given.data, given.results))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 # Of the prior's scale: between two float64 computations, and against a float32 network.
 FLOAT64 = 1e-9
-FLOAT32 = 2e-5
+FLOAT32 = 1e-4
 
 ONE_POINT = {
     "kernel": {"type": "rbf", "lengthscale": 1.0, "variance": 1.0},

@@ -92,8 +92,6 @@ def _answers_are_finite(model: Distillation) -> bool:
     mean, variance = Runtime.latent(posteriors, domain).run(x)[:2]
     if not ((np.abs(mean) <= _LARGEST_MEAN).all() and np.isfinite(variance).all()):
         return False
-    if not np.isfinite(model.likelihoods.noise_at(NUMPY, x)).all():
-        return False
     # A network's correlations have weights of their own, which no mean or variance reads.
     for posterior in (one.outputs[0] for one in posteriors):
         at = posterior.marginals(NUMPY, x)

@@ -39,7 +39,7 @@ def test_the_file_equals_predict_inside_and_outside_the_bounds(model, points_in,
         assert inside == expected.in_domain.tolist()
         for name, array in zip(names, arrays, strict=False):
             truth = getattr(expected, name).reshape(len(x), -1)
-            np.testing.assert_allclose(array, truth, atol=10 * oracle.FLOAT32, err_msg=name)
+            np.testing.assert_allclose(array, truth, atol=2 * oracle.FLOAT32, err_msg=name)
     assert library.beam_check() == 1
     assert answers_of(library.beam_predict, x[:1] * np.nan, p, p)[0] == [0]
 

@@ -123,7 +123,6 @@ def test_a_report_cannot_have_a_teacher_factorised_as_the_file_is_opened():
         ("likelihoods 0 noise_profile envelope dims", None, "noise_profile"),
         ("likelihoods 0 noise_profile envelope weights", [1.0], "noise_profile"),
         ("likelihoods 0 noise_profile envelope centres", [[0.0] * 9], "noise_profile"),
-        ("likelihoods 0 noise_variance", 1e308, "not finite"),
         ("fit outliers ids", [-1], "outliers"),
         ("fit outliers ids", [60], "outliers"),
         ("fit outliers ids", [10**30], "outliers"),

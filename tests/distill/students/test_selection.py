@@ -69,6 +69,9 @@ def test_the_gate_names_outliers_as_the_likely_cause():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (150, 2))
     y = np.sin(x).sum(axis=1) + 40 * (np.arange(150) < 2)
-    spec = {"kernel": {"type": "rbf"}, "x": x, "y": y, "noise_variance": 0.01}
+    data, plain = (
+        distill.Dataset(x, y, log=[]),
+        {"robust": False, "noise": "constant", "kernel": "rbf"},
+    )
     with pytest.raises(distill.DistillError, match=r"likely cause: a few rows .*`robust`"):
-        small_network(spec, inducing=2, block=2, width=2, depth=1, max_kl=1e-3)
+        small_network(data, width=2, depth=1, max_kl=1e-9, **plain)
