@@ -128,7 +128,7 @@ def on_clean_rows(name: str, seed: int) -> list[float]:
 
 def on_protein(data: Path, seed: int) -> list[float]:
     """Return the coverage at 10,000 rows: of all test rows, and of the two extremes by noise."""
-    problem = load("protein", data, seed)
+    problem = load("protein", data, seed % 5)  # It has five splits.
     some = np.random.default_rng(seed).permutation(len(problem.y))[:10_000]
     fitted = Fitted(problem.x[some], problem.y[some])
     answer = fitted.predict(problem.test_x)
@@ -214,8 +214,8 @@ def main() -> None:
     parts = [name for name in vars(_Report) if not name.startswith("_")]
     parser = arguments(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--first", type=int, default=10, help="the first seed or split")
-    parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--first", type=int, default=3, help="the first seed or split")
+    parser.add_argument("--count", type=int, default=17)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     report = _Report(given.data, given.results, given.first, given.count)

@@ -24,6 +24,9 @@ from distill.teachers.measurements import Measurements, Sites
 from distill.teachers.propagation import Joint, Noise, neighbourhoods, propagate
 
 _NEIGHBOURS = 8  # This many of a row's nearest rows are enough to tell whether it is borne out.
+# A row that is less correlated with another cannot bear it out. An approximate teacher lists only
+# its observations, and the nearest of those may be far away.
+_LEAST_CORRELATION = 0.5
 _FEWEST_FOR_A_CHANGE = 3  # Fewer surprises may all be mistakes, whatever their share of the rows.
 
 
@@ -50,15 +53,16 @@ def discounted_ids(model: Distillation, group: OutputGroup, observations: Observ
     if model.options.robust == "auto":
         is_flagged &= ~is_exact
     suspects = np.flatnonzero(is_flagged | np.isin(ids, earlier))
-    if not len(suspects) or len(ids) < 2:
+    if not len(suspects):
         return earlier
     prior = group.teacher.prior
     z = prior.scale_inputs(NUMPY, x)
 
     def distances(own: Ids, among: Ids) -> Floats:
         between = prior.covariance(NUMPY, z[own], z[among])
-        distance = prior.variance_at(NUMPY, z[among]).T - 2 * between
-        return np.where(own[:, None] == among, np.inf, distance)
+        ours, theirs = prior.variance_at(NUMPY, z[own]), prior.variance_at(NUMPY, z[among]).T
+        is_apart = between < _LEAST_CORRELATION * np.sqrt(ours * theirs)
+        return np.where((own[:, None] == among) | is_apart, np.inf, theirs - 2 * between)
 
     everyone = np.arange(len(ids))
     parts = (distances(suspects[part], everyone) for part in blocks(len(suspects), len(ids)))

@@ -60,8 +60,8 @@ def corroborated(
         chance: how many pairs of outliers are expected to lie together by chance. If that is
             likely, both of the two nearest rows must err alike.
     """
-    ranked = np.sort(distance, axis=1)
-    two, four = (distance <= ranked[:, [min(k, len(y) - 2)]] for k in (1, 3))
+    ranked, is_near = np.sort(distance, axis=1), np.isfinite(distance)
+    two, four = (is_near & (distance <= ranked[:, [min(k, len(y) - 1)]]) for k in (1, 3))
     own = error[rows, None]
     alike = (np.abs(z) > _NOTABLE) & (error / own > _COMPARABLE)
     agreeing = np.abs(y - y[rows, None]) < _AGREEING * np.abs(own)

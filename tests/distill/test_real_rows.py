@@ -167,7 +167,20 @@ def test_intervals_hold_where_it_is_quiet_and_where_it_is_noisy(uneven):
     assert ((truth.cdf(high) - truth.cdf(low) > 0.85) & (high - low < 6 * truth.std())).all()
     assert uneven.describe()["likelihoods"][0]["noise"] == "varying"
     std = np.sqrt(answer.variance + answer.noise_variance)
-    assert_allclose(answer.log_likelihood([1, 2]), stats.norm.logpdf([[1], [2]], answer.mean, std))
+    dof = uneven.describe()["likelihoods"][0]["degrees_of_freedom"]
+    measurement = stats.t(dof, answer.mean, std * np.sqrt((dof - 2) / dof))
+    assert_allclose(answer.log_likelihood([1, 2]), measurement.logpdf([[1], [2]]))
+
+
+def test_a_noise_that_few_rows_have_measured_does_not_rule_a_large_error_out():
+    x = np.linspace(0, 1, 80)
+    data = distill.Dataset(x, np.sin(4 * x) + np.random.default_rng(0).normal(0, 0.01 + x**2 / 2))
+    answers = [
+        distill.train(data, kernel="rbf", noise="varying", robust=robust).predict([0.1])
+        for robust in ("auto", False)
+    ]
+    far = answers[1].mean + 10 * np.sqrt(answers[1].variance + answers[1].noise_variance)
+    assert answers[0].log_likelihood(far) > answers[1].log_likelihood(far) + 15
 
 
 def test_a_varying_noise_weights_observations_and_can_be_turned_off(uneven):

@@ -52,6 +52,7 @@ def choose_logarithms(
     for rows in _ROWS:
         samples = [_sample(data, rows, run) for data in outputs]
         inputs, logged = _choose(samples, input_spans, output_spans, domain, mode, run)
+        mode = "off"  # The second round can only veto, so a slip can no longer cause a logarithm.
         if not (inputs or logged) or max(map(len, samples)) < rows:
             break
         input_spans = {i: input_spans[i] for i in inputs}
@@ -115,6 +116,7 @@ def _loss(
     data = Measurements(x, y, data.side, noise, data.trusted)
     fit, sites = rough_model(data, domain, mode, run)
     # A Matern kernel undersells a very smooth function, and so would favour a rougher logarithm.
-    smooth = rough_fit(fit_rows(data, sites), domain, run, "rbf")
-    fit = min(fit, smooth, key=lambda one: one.loss)
+    if len(data) <= _ROWS[0]:
+        smooth = rough_fit(fit_rows(data, sites), domain, run, "rbf")
+        fit = min(fit, smooth, key=lambda one: one.loss)
     return loss_with_outliers(fit, data, sites) + float(y.sum() if is_log else 0.0)

@@ -43,6 +43,9 @@ _MARGIN, _MARGIN_A_ROW = 6.0, 0.01
 # noise may raise the leave-one-out squared error by at most this factor.
 _WORSE = 1.25
 _GAUSSIAN = 1e6  # With this many degrees of freedom, Student's t is the Gaussian.
+# An uncertain noise profile gives a t with at least the first number of degrees of freedom. From the
+# second on, it is as good as Gaussian.
+_PROFILE_DOF = (5.0, 100.0)
 _ROUNDS_OF_FEATURES = 3  # A local term makes the rest smoother, which can show more of its feature.
 _COST_OF_A_CENTRE = 2.0  # A local term must gain this many more nats for each of its centres.
 # It must also gain this share of what a varying noise does. Where noise explains the errors only a
@@ -56,6 +59,7 @@ class OutputFit:
 
     Attributes:
         noise_factor: a new measurement's noise variance over `fit.noise`. Heavy tails raise it.
+        profile_dof: how precisely the `profile` is known, as in `VarianceFunction`.
     """
 
     fit: Fit
@@ -63,6 +67,7 @@ class OutputFit:
     profile: NoiseProfile | None = None
     dof: float | None = None
     noise_factor: float = 1.0
+    profile_dof: float = math.inf
 
 
 def search_mode(options: Options) -> Search:
@@ -168,9 +173,23 @@ class _Fitting:
             run.report(0.6 + 0.2 * (done + 1) / rounds)
         if len(blocks) < len(every):
             found = self._propagated(found, every, self._mode)
+        return self._with_final_tails(found, rows, every)
+
+    def _with_final_tails(
+        self, found: OutputFit, rows: Indices, blocks: list[Indices]
+    ) -> OutputFit:
+        """Settle the tails of a new measurement.
+
+        A variance that was estimated from k errors gives a new error Student's t with k degrees of
+        freedom. A varying noise is known only locally, so that k is often small.
+        """
         if found.dof:
             dof, factor = self._tails(found, rows, rescale=True)
             found = replace(found, dof=dof, noise_factor=factor)
+        fewest, most = _PROFILE_DOF
+        if found.profile and not found.dof and self._mode != "off" and found.profile_dof < most:
+            dof = max(round(found.profile_dof), fewest)
+            return self._propagated(replace(found, dof=dof), blocks, "off")
         return found
 
     def _updated(self, found: OutputFit, blocks: list[Indices]) -> tuple[OutputFit, Mask]:
@@ -237,7 +256,7 @@ class _Fitting:
             dof=np.where(sites.corroborated, _GAUSSIAN, found.dof or _GAUSSIAN),
         )
         rng, level = self._run.rng("noise profile"), found.fit.noise / scale**2
-        envelope, gain = fit_variance(
+        envelope, gain, dof = fit_variance(
             errors, level, self._relevance(prior), self._domain.inputs, rng
         )
         if options.noise == "auto" and gain < _MARGIN + _MARGIN_A_ROW * len(rows):
@@ -245,7 +264,8 @@ class _Fitting:
         profile = NoiseProfile(input_scaling=prior.input_scaling, envelope=envelope)
         level = float(profile.at(data.x).mean())
         profile = profile.model_copy(update={"envelope": envelope.scale(1 / level)})
-        return replace(found, fit=replace(found.fit, noise=level * scale**2), profile=profile)
+        fit = replace(found.fit, noise=level * scale**2)
+        return replace(found, fit=fit, profile=profile, profile_dof=dof)
 
     def _tails(
         self, found: OutputFit, rows: Indices, *, rescale: bool

@@ -52,17 +52,24 @@ class Errors:
 
 
 class VarianceFunction(NamedTuple):
-    """A fitted `exp(g)`, and the nats of evidence that it gains over a constant."""
+    """A fitted `exp(g)`.
+
+    Attributes:
+        gain: the nats of evidence that it gains over a constant.
+        dof: the number of Gaussian errors that would measure a variance as precisely as it is
+            known at the average row.
+    """
 
     envelope: Envelope
     gain: float
+    dof: float
 
 
 def fit_variance(
     errors: Errors, level: float, relevance: Floats, inputs: Inputs, rng: np.random.Generator
 ) -> VarianceFunction:
     """Return the best of several shapes. `relevance` holds the kernel's inverse lengthscales."""
-    constant, (start,) = _laplace(np.empty((len(errors.z), 0)), errors, math.log(level))
+    constant, (start,), _ = _laplace(np.empty((len(errors.z), 0)), errors, math.log(level))
     score, information = _score(errors, np.full(len(errors.z), start))
     ranked = []
     for dims, lengthscale in _shapes(relevance, inputs):
@@ -82,13 +89,14 @@ def fit_variance(
         ranked = sorted(ranked, key=lambda one: -one[0])[:_FINALISTS]
     results = []
     for _, shape, features, whitener in ranked:
-        evidence, weights = _laplace(features, errors, start)
+        evidence, weights, uncertainty = _laplace(features, errors, start)
         fields = {
             "variance": math.exp(weights[0]),
             "weights": tuple((whitener @ weights[1:]).tolist()),
             "highest": float((features @ weights[1:]).max(initial=0.0)),
         }
-        results.append(VarianceFunction(shape.model_copy(update=fields), evidence - constant))
+        envelope = shape.model_copy(update=fields)
+        results.append(VarianceFunction(envelope, evidence - constant, 2 / uncertainty))
     return max(results, key=lambda one: one.gain)
 
 
@@ -160,8 +168,8 @@ def _one_step_gain(features: Floats, score: Floats, information: Floats) -> floa
     return float(gains.sum(axis=1).max() / 2)
 
 
-def _laplace(features: Floats, errors: Errors, start: float) -> tuple[float, Floats]:
-    """Return the log evidence, and the constant and the weights at the mode.
+def _laplace(features: Floats, errors: Errors, start: float) -> tuple[float, Floats, float]:
+    """Return the log evidence, the constant and the weights at the mode, and g's mean variance.
 
     The weights' prior variance is fitted along the way, by MacKay's update.
     """
@@ -183,4 +191,5 @@ def _laplace(features: Floats, errors: Errors, start: float) -> tuple[float, Flo
     misfit = np.log(total) + (dof + 1) * np.log1p(errors.error**2 / total / (dof - 2))
     occam = prior @ offset**2 + np.linalg.slogdet(hessian)[1] - np.log(prior).sum()
     offset[0] += start
-    return float(-(misfit.sum() + occam) / 2), offset
+    uncertainty = float(np.sum(design @ covariance * design) / len(design))
+    return float(-(misfit.sum() + occam) / 2), offset, uncertainty

@@ -130,6 +130,10 @@ def test_many_rows_are_screened_in_blocks_before_a_sparse_teacher_is_built(monke
     with pytest.warns(distill.DistillWarning, match=r"1 observation \(0, counted from 0\)"):
         newer = model.observe([0.0, 0.0], [5.0]).redistill()
     assert abs(newer.predict([0.0, 0.0]).mean[0, 0]) < 0.04
+    apart = [[-1.9, -1.9], [1.9, 1.9]]  # Two slips that are alike do not bear each other out.
+    with pytest.warns(distill.DistillWarning, match="counts for nothing"):
+        slipped = model.observe(apart, [5.0, 5.0])
+    np.testing.assert_allclose(slipped.predict(apart).mean, model.predict(apart).mean)
 
 
 @pytest.mark.parametrize("refit", [False, True])
