@@ -70,7 +70,7 @@ def trial(
         return answer.mean, answer.variance
 
     rows = rng.choice(teacher.points, _CANDIDATES)[:, free]
-    x = np.vstack([rng.uniform(*bounds[free].T, rows.shape), rows])
+    x = np.vstack([rng.uniform(bounds[free, 0], bounds[free, 1], rows.shape), rows])
     exact = climb(lambda x: -np.log(improvement(teacher, full(x), best) + 1e-300), x, bounds[free])
     pool = full(x[:_CANDIDATES])
     ours, theirs = (

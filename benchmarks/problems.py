@@ -109,8 +109,8 @@ def load(name: str, data: Path, split: int = 0) -> Problem:
         y, bounds = np.sin(3 * x).sum(axis=1) / 2, [[0.0, 1.0]] * x.shape[1]
         return Problem(name, x[:rows], y[:rows], x[rows:], y[rows:], bounds, noise, kernel)
     if "-" in name:  # "protein-9000" is 9,000 random rows of protein.
-        table, count = name.split("-")
-        whole = load(table, data, split)
+        source, count = name.split("-")
+        whole = load(source, data, split)
         some = rng.permutation(len(whole.y))[: int(count)]
         return replace(whole, name=name, x=whole.x[some], y=whole.y[some])
     if name == "hartmann":  # As after a while of optimising: a fifth of the rows near the optimum.

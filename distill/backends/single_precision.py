@@ -33,7 +33,8 @@ class SingleProducts(NumpyOps):
         product = blas.strmm(
             1.0, self._whitener.T, rows.T, lower=True, trans_a=transposed, overwrite_b=True
         )
-        return np.multiply(product.T, scale * self._scale, dtype=np.float64).reshape(x.shape)
+        result: Floats = np.multiply(product.T, scale * self._scale, dtype=np.float64)
+        return result.reshape(x.shape)
 
 
 def _scaled_float32(matrix: Floats) -> tuple[NDArray[np.float32], float]:

@@ -54,7 +54,7 @@ class RadialFeatures(NamedTuple):
 
     @property
     def width(self) -> int:
-        return POOLINGS * len(self.terms) * (self.values.shape[-1] + 1)
+        return POOLINGS * len(self.terms) * (len(self.values.T) + 1)
 
     def __call__(
         self, xp: Ops, u: Tensor, kernels: Sequence[Tensor], diagonals: Sequence[Tensor]

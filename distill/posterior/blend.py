@@ -1,6 +1,6 @@
 """Uses a network inside the bounds and a cautious posterior outside, with a smooth transition.
 
-This is for networks that do not build on their teacher's kernel, and so have no safe answer there.
+Only a network without its teacher's kernel needs this, since it has no safe answer of its own.
 """
 
 import math

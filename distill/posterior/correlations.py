@@ -109,7 +109,7 @@ class Correlations:
     @property
     def stds(self) -> Floats:
         """The posterior std of the weight of each feature in `phi`."""
-        return np.sqrt(self.sparse.variances.sum(axis=1))
+        return np.asarray(np.sqrt(self.sparse.variances.sum(axis=1)))
 
     def draw(self, rng: np.random.Generator) -> Draw:
         """Draw one function, which reads `z`, `phi`, and each weight times its part's scale.
@@ -119,7 +119,7 @@ class Correlations:
         sparse, (m, d) = self.sparse, self._inducing.shape
 
         def normal(columns: int) -> Floats:
-            return rng.standard_normal((FEATURES, columns)) / np.sqrt(FEATURES)
+            return rng.normal(0, FEATURES**-0.5, (FEATURES, columns))
 
         # The two factors of a product must be independent, so each has random features of its own.
         features = [[term.random_features(rng) for term in sparse.terms] for _ in range(2)]
@@ -128,10 +128,8 @@ class Correlations:
             sparse.basis.T @ (sum(term(self._inducing) for term in own) @ prior)
             for own, prior in zip(features, priors, strict=True)
         ]
-        last_layer, of_terms = (
-            self.stds * rng.standard_normal(m),
-            [normal(CHANNELS) for _ in self.terms],
-        )
+        last_layer = self.stds * rng.standard_normal(m)
+        of_terms = [normal(CHANNELS) for _ in self.terms]
         mixing = rng.choice([-1, 1], (CHANNELS, _PRODUCTS)) / np.sqrt(_PRODUCTS)
 
         def values(basis: Floats) -> Floats:

@@ -81,7 +81,7 @@ class SparseGP:
     @property
     def summaries(self) -> int:
         """The number of summaries of the variance at a point."""
-        return _PARTS.shape[1] + len(self.whiteners) + SUMS
+        return len(_PARTS.T) + len(self.whiteners) + SUMS
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         """Return the points as the kernel reads them."""

@@ -59,7 +59,7 @@ class NetworkCandidate:
         self.operations = operations_of(untrained, student.domain)
 
     def attempt(self, run: Run, *, is_last: bool) -> Attempt:
-        """Train it. Unless it is the last candidate, it is given up once it is seen to fall short."""
+        """Train it. Any candidate but the last is given up once it is seen to fall short."""
         trainer, run = self._trainer, run.part(0.0, 1.0, "training the network")
         pruned_from = math.inf if is_last else _FIRST_PRUNING
         schedule = Schedule.of(run.options.effort, warm=trainer.is_warm, pruned_from=pruned_from)

@@ -32,9 +32,8 @@ _SHARE_OF_ROUNDING = 0.05  # Computing the mean in float32 may cost this further
 _COUNTS = (128, 256, 384, 512, 768, 1024, 2048)
 # Beyond this share of the rows, using all of them costs little more, and is exact.
 _MOST_OF_THE_ROWS = 0.6
-# An inducing point gets this share of the teacher's variance there as noise, which bounds a whitener.
-_JITTER = 0.01
-_REFINEMENTS = 5
+_JITTER = 0.01  # This share of the teacher's variance, as noise, keeps a whitener's entries small.
+_REFINEMENTS = 5  # A cut between two blocks hardly moves after this many steps of 2-means.
 _SAMPLE = 1_024  # This many points settle how the explained variance is shared among the features.
 
 
@@ -66,7 +65,7 @@ class Centres:
         return self._pivots[:count]
 
     def positions_of(self, x: Floats) -> Positions:
-        """Return the positions of those points that are rows, in their order and without repeats."""
+        """Return the positions of those points that are rows, in order and without repeats."""
         known = {row.tobytes(): i for i, row in enumerate(self.rows + 0.0)}
         found = (known.get(point.tobytes()) for point in x + 0.0)
         return np.array([i for i in dict.fromkeys(found) if i is not None], np.intp)
@@ -137,7 +136,7 @@ class Centres:
         return replace(sparse, basis=basis * sparse.std)
 
     def local_gps(self, chosen: Positions, places: Floats, size: int, std: float) -> LocalGPs:
-        """Divide the centres into blocks of up to `size` neighbours, for each of T x M x k `places`.
+        """Divide the centres into blocks of up to `size` neighbours, by T x M x k `places`.
 
         If they are too many, those with the deepest dips are taken.
         """
@@ -153,7 +152,7 @@ class Centres:
         return LocalGPs(np.array([np.concatenate(own) for own in partitions]), factors)
 
     def _projected(self, chosen: Positions) -> tuple[Floats, Floats]:
-        """Whiten the kernel at these rows so that the teacher's weights have independent variances."""
+        """Return a whitener at these rows, and the teacher's independent variances under it."""
         x, noise = self.rows[chosen], _JITTER * self.variances[chosen, 0]
         whitener, noise = whiten_prior(self.prior, self._mapped(x), noise)
         covariance = self.data.oracle.groups(x[None], self.data.run, training=True).covariance[0]
@@ -181,10 +180,7 @@ class Centres:
 
 
 def _bisected(places: Floats, blocks: list[Positions]) -> list[Positions]:
-    """Regroup the members of `blocks`, keeping their sizes, by halving them again and again.
-
-    Each cut is across the principal axis, and is then refined as 2-means would.
-    """
+    """Regroup the members of `blocks`, keeping their sizes, by repeated balanced 2-means."""
     if len(blocks) == 1:
         return blocks
     members, ends, half = np.concatenate(blocks), np.cumsum([*map(len, blocks)]), len(blocks) // 2

@@ -57,7 +57,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
     def of(
         cls, corrected: CorrectedPosterior, prior: Prior, worst_points: Floats | None = None
     ) -> Self:
-        """A learned kernel says nothing outside the bounds, so there the teacher's `prior` answers."""
+        """A learned kernel holds only in the bounds, so outside the teacher's `prior` answers."""
         posterior: Posterior[Any] = corrected
         if corrected.sparse.learned:
             outside = KernelPosterior.of_prior(prior, corrected.sparse.centres[:1])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -148,7 +148,7 @@ def batch_of(
     return [column[rows] for column in columns]
 
 
-def _soap(weights: list[Tensor]) -> torch.optim.Optimizer:
+def _soap(weights: list[Tensor]) -> Any:
     from pytorch_optimizer import SOAP  # It takes seconds to import, and only networks need it.
 
     return SOAP(weights, weight_decay=0, **_SOAP)

@@ -95,7 +95,7 @@ def learn_kernel(data: DistillationData, embedding: Embedding, run: Run) -> Lear
 
     def check(weights: list[Floats]) -> Errors:
         level, gp = gp_of([xp.constant(weight) for weight in weights])
-        mean, variance, _ = gp.answers(xp, *embedded(held_out.points.x), joint[0][:1])
+        mean, variance, _ = gp.answers(xp, embedded(held_out.points.x)[0], joint[0][:1])
         moments = shift + scale * xp.numpy(level + mean), scale**2 * xp.numpy(variance)
         return Errors(kl=max(held_out.mean_kls(*moments)))
 

@@ -99,7 +99,7 @@ class TeacherOracle:
     def groups(self, x: Floats, run: Run, *, training: bool = False) -> Groups:
         with threads_for(self.teacher.size):
             mean, covariance = self.teacher.joint(x, self.ops(run, training))
-        return Groups(x, mean, covariance, variance_floor(self.prior, x, mean))
+        return Groups(x, covariance, variance_floor(self.prior, x, mean))
 
     def validation_set(self, count: int, purpose: str, run: Run) -> ValidationSet:
         rng = run.rng(purpose)

@@ -11,9 +11,8 @@ from distill.backends.ops import Floats
 from distill.gp.pivots import nested_inducing_sets
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import square_root, whiten_prior
-from distill.run import Run
+from distill.students.distillation_data import DistillationData
 from distill.students.oracle import TeacherOracle
-from distill.students.targets import Targets
 
 # These numbers of inducing points are tried. Each costs two to four times the last, and beyond them
 # a network is far quicker.
@@ -45,13 +44,10 @@ def whole_teacher(oracle: TeacherOracle) -> KernelPosterior:
     )
 
 
-def projections(
-    oracle: TeacherOracle, targets: Targets, sizes: Sequence[int], run: Run
-) -> Iterator[KernelPosterior]:
+def projections(data: DistillationData, sizes: Sequence[int]) -> Iterator[KernelPosterior]:
     """Yield a projection for each of the rising `sizes`, until the kernel's rank runs out."""
-    for chosen in nested_inducing_sets(
-        oracle.prior, targets.x, 1 / targets.variance, sizes, run.rng("pivots")
-    ):
+    oracle, targets, rng = data.oracle, data.first_targets, data.run.rng("pivots")
+    for chosen in nested_inducing_sets(oracle.prior, targets.x, 1 / targets.variance, sizes, rng):
         student = project(oracle, targets.x[chosen])
         at = student.marginals(NUMPY, targets.x)
         change = best_weights(at.state.phi, targets.mean - at.mean[:, 0], targets.variance)

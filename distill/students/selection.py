@@ -134,7 +134,7 @@ class _Selection:
         sizes = () if self._features == "neural" else SIZES
         costs = {size: self._kernel_operations(size, size) for size in sizes}
         costs = {size: cost for size, cost in costs.items() if least <= cost < self._most}
-        students, untried = self._projections(list(costs)), list(costs.values())
+        students, untried = projections(self._data, list(costs)), list(costs.values())
 
         def up_to(operations: float) -> Iterator[Callable[[Run], Attempt]]:
             while untried and untried[0] <= operations and (student := next(students, None)):
@@ -142,9 +142,6 @@ class _Selection:
                 yield partial(candidates.attempt_kernel, student, self._data)
 
         return up_to
-
-    def _projections(self, sizes: list[int]) -> Iterator[KernelPosterior]:
-        yield from projections(self._data.oracle, self._data.first_targets, sizes, self._data.run)
 
     def _kernel_operations(self, size: int, rank: int) -> int:
         """Count the operations of a kernel student of this shape, without computing one."""

@@ -78,9 +78,8 @@ def differentiable_teacher(
         varying, inwards = list(domain.varying), np.where(2 * x > domain.low + domain.high, -1, 1)
         steps = (inwards * _STEP * (domain.high - domain.low))[:, None]
         moves = np.pad((steps * np.eye(x.shape[1]))[:, varying], ((0, 0), (1, 0), (0, 0)))
-        values = np.stack(
-            [one.reshape(len(x), -1) for one in teacher.moments(np.vstack(x[:, None] + moves))], 1
-        )
+        moments = teacher.moments((x[:, None] + moves).reshape(-1, x.shape[1]))
+        values = np.stack([one.reshape(len(x), -1) for one in moments], 1)
         slopes = np.zeros((len(x), 2, x.shape[1]))
         slopes[..., varying] = (values[..., 1:] - values[..., :1]) / steps[..., varying]
         return np.concatenate([values[..., :1], slopes], axis=2)

@@ -11,9 +11,6 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.gp.prior import Prior
 from distill.posterior.base import RESOLUTION, Posterior
 
-# A std that is under half the right one at more than this share of the points is overconfident.
-MOST_UNDER_HALF = 0.01
-
 # A noise-free teacher's variance falls to 0 at its data. No network follows that, so it is trained
 # towards a slightly larger one, which errs on the cautious side.
 _FLOOR_OF_A_LOW_VARIANCE = 1e-3
@@ -74,7 +71,6 @@ class Groups:
     """The teacher's joint answers at G groups of g nearby points. `x` is G x g x d."""
 
     x: Floats
-    mean: Floats
     covariance: Floats  # G x g x g
     floor: Floats
 

@@ -171,7 +171,7 @@ class Trainer:
         data, xp, own, rng = self._data, self._xp, self._student.correlations, self._rng
 
         def examples(x: Floats) -> list[Tensor]:
-            inputs = self._read(np.vstack(x))[:, 1:].reshape(*x.shape[:2], -1)
+            inputs = self._read(x.reshape(-1, x.shape[-1]))[:, 1:].reshape(*x.shape[:2], -1)
             parts = own.parts_at(NUMPY, own.sparse.coordinates(NUMPY, x))
             columns = self._standardised(inputs), parts.defaults, parts.diagonals
             return [xp.constant(one) for one in (*columns, *own.between(NUMPY, parts, parts))]

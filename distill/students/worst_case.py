@@ -14,7 +14,7 @@ from distill.students.targets import Targets, gaussian_kl, variance_floor
 
 
 class Budget(NamedTuple):
-    """The points that are screened, the starts, and their moves in rounds that each keep a quarter."""
+    """The points screened, the starts, and their moves in rounds that each keep a quarter."""
 
     screened: int
     starts: int
@@ -24,7 +24,7 @@ class Budget(NamedTuple):
 QUICK, THOROUGH = Budget(512, 192, (8, 8, 10)), Budget(3_072, 384, (14, 16, 30))
 
 _SHARE_BY_KL = 1 / 4  # This share of the starts climbs the KL. The rest seek overconfidence.
-_FIRST_STEPS = (0.003, 0.2)  # First steps are log-uniform between these shares of the spread.
+_SHORTEST, _LONGEST = 0.003, 0.2  # First steps are log-uniform between these shares of the spread.
 # A step grows by the first factor while its slope keeps its sign, and else shrinks by the second.
 _GROWTH, _SHRINKAGE = 1.5, 0.4
 
@@ -58,7 +58,7 @@ def search(
         shortage, climbs_kl = torch.log((right + least) / (variance + least)), by_kl[active][rows]
         return torch.where(xp.constant(climbs_kl) > 0, kl, shortage), wanted, right
 
-    steps = np.exp(rng.uniform(*np.log(_FIRST_STEPS), (len(x), 1))) * sampler.spread
+    steps = np.exp(rng.uniform(np.log(_SHORTEST), np.log(_LONGEST), (len(x), 1))) * sampler.spread
     worst, heights, signs = x.copy(), np.full(len(x), -np.inf), np.zeros(x.shape)
     active, paths = np.arange(len(x)), []
     for moves in budget.moves:
