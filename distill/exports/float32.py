@@ -17,7 +17,7 @@ from distill.exports.precision_check import with_precision_check
 from distill.exports.source import ExportSource
 from distill.likelihoods.outputs import Likelihoods
 from distill.runtime.graphs import GraphName
-from distill.students.targets import MOST_UNDER_HALF, Targets, variance_floor
+from distill.students.targets import Targets, variance_floor
 
 # A graph is measured at this many points near the data, as many across the bounds, and up to as
 # many rows.
@@ -34,6 +34,8 @@ _ADVICE = (
     "Float32 keeps 7 digits of each input and output. Subtract any large offset from them, or keep "
     "dtype 'float64' and use a runtime that has true doubles"
 )
+# Rounding may halve the std at no more than this share of the points.
+_MOST_UNDER_HALF = 0.01
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def _judge(rounding: _Rounding, source: ExportSource) -> list[str]:
         cause = "its answers are not finite"
     elif rounding.kl > allowed:
         cause = f"its KL from the model is {rounding.kl:.2g}, above {allowed:g}"
-    elif (share := rounding.share_under_half) > MOST_UNDER_HALF:
+    elif (share := rounding.share_under_half) > _MOST_UNDER_HALF:
         cause = f"its std is under half the model's at {share:.0%} of the points"
     else:
         return []
