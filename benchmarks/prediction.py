@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import distill
 from benchmarks import peers
 from benchmarks.problems import kernel_posterior_of, ripples
-from benchmarks.results import Results, arguments, nats, print_table
+from benchmarks.results import Results, arguments, print_table
 from benchmarks.timing import microseconds, time_ratios
 from distill.backends.graph import Graph
 from distill.backends.native.crossover import most_points
@@ -34,7 +34,6 @@ _PEERS = (
     ("skl2onnx", peers.with_skl2onnx, 1_000),
     ("NumPy with a cached factor", peers.with_numpy, 7_400),
 )
-_ROWS = (1_000, 7_400, 20_000)
 _LARGE_CALL, _MATRIX = 100_000, 1024
 _LOOP = 10  # Observations, after which a network is distilled again.
 
@@ -105,18 +104,6 @@ def in_a_loop(models: dict[str, distill.Model]) -> Iterator[list[str]]:
         times = microseconds({**calls, "reference": reference}, seconds=1)
         times["observe"] /= _LOOP
         yield [name, *(f"{times[call] / times['reference']:.2f}" for call in calls)]
-
-
-def by_rows(models: dict[int, distill.Model]) -> Iterator[list[str]]:
-    x = ripples(1000, seed=1)[0]
-    one, many = (
-        microseconds({f"{rows}": partial(model.predict, points) for rows, model in models.items()})
-        for points in (x[:1], x)
-    )
-    for rows, model in models.items():
-        sizes = (f"{len(model.to_onnx(graph=g)) // 1000:,}" for g in ("predict", "gradient"))
-        times = (f"{times[f'{rows}']:,.0f}" for times in (one, many))
-        yield [f"{rows:,}", f"{model.fidelity.size}", nats(model.fidelity.kl_data), *times, *sizes]
 
 
 def other_questions(models: dict[str, distill.Model]) -> Iterator[list[str]]:
@@ -219,9 +206,8 @@ def _matrix_products() -> dict[str, partial[object]]:
 
 def main() -> None:
     given = arguments(__doc__).parse_args()
-    sized = {rows: student(rows, given.results) for rows in _ROWS}
     concrete = of_concrete(given.data, given.results)
-    networks = {"Compact": sized[1_000], "Anchored": concrete}
+    networks = {"1,000 rows": student(1_000, given.results), "concrete.csv": concrete}
     models = networks | {"Whole": student(1_000, given.results, "kernel")}
     torch.set_num_threads(1)
     with threadpool_limits(1):
@@ -235,8 +221,6 @@ def main() -> None:
         headings = ["Student", "Weights, kB", "One point: share of the limit", "Batch, us a point"]
         headings += ["Batch: share of the limit", "Speed-up on 2 threads", "Bytes a point"]
         print_table(headings, against_the_machine(models))
-        headings = ["n", "Width", "`kl_data`", "1 point, us", "1,000 points, us"]
-        print_table([*headings, "`predict` graph, kB", "`gradient` graph, kB"], by_rows(sized))
 
 
 if __name__ == "__main__":

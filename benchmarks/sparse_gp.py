@@ -150,7 +150,7 @@ def plot(compared: dict[str, list[_Point]], path: Path) -> None:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--plot", type=Path, default="docs/images/fidelity-latency.png")
+    parser.add_argument("--plot", type=Path, default="benchmarks/results/fidelity-latency.png")
     parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
     compared = {name: compare(name, given.seeds, given.data, given.results) for name in _PROBLEMS}

@@ -11,7 +11,7 @@ from distill.backends.ops import Floats, Ops, Tensor
 from distill.data.inputs import NEARLY_ZERO, Inputs
 from distill.domain.constraints import Bounds, Constraint, WholeIndices
 
-# A network gives way to its fallback in a band outside the bounds. This is the band's width, as a
+# A network's correction fades to 0 in a band outside the bounds. This is the band's width, as a
 # share of the bounds' width.
 MARGIN = 0.05
 # An input with equal bounds has no width, so its margin is this share of its value.
@@ -65,7 +65,7 @@ class Domain:
 
     @cached_property
     def margin(self) -> Floats:
-        """For each input, the width of the band in which a network gives way to its fallback."""
+        """For each input, the width of the band in which a network's correction fades."""
         margin = _MARGIN_OF_A_FIXED_INPUT * np.where(self.low == 0, 1.0, np.abs(self.low))
         varying = list(self.varying)
         margin[varying] = MARGIN * (self.high - self.low)[varying]

@@ -7,6 +7,7 @@ import numpy as np
 
 import distill
 from distill.hosting import HostedModel
+from tests.networks import small_network
 from tests.oracle import ONE_POINT as ONE_POINT
 
 NOISE = 0.01
@@ -80,6 +81,13 @@ def alloys():
 @cache
 def network():
     return HostedModel.of(quietly(distill.train, TWO_OUTPUTS[0], bounds=BOUNDS, **TINY_NETWORK))
+
+
+@cache
+def unfaithful():
+    """An untrained network on one inducing point, which only a gate that is off lets through."""
+    untrained = {"inducing": 1, "block": 1, "max_seconds": 0.001, "max_kl": None}
+    return HostedModel.of(quietly(small_network, TWO_OUTPUTS[0], BOUNDS, **untrained))
 
 
 @cache

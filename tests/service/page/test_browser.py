@@ -205,7 +205,7 @@ def test_with_a_token_and_text_that_stays_text(page, tmp_path):
 
 def test_a_bad_version_says_so_and_is_rolled_back(page, service):
     name = service.add(samples.two_outputs())
-    service.client.upload(samples.network(), name)
+    service.client.upload(samples.unfaithful(), name)
     page.goto(f"{service.url}/#/models/{name}")
     expect(region(page, "Verdict")).to_contain_text("Do not trust this model")
     assert_drawn(page, 4)

@@ -102,7 +102,7 @@ def test_the_plots_teacher_is_the_exact_gp_with_its_observations(service):
 
 
 def test_the_plots_student_is_the_one_that_serves():
-    model = samples.network()
+    model = samples.unfaithful()
     answer = json.loads(plots(model.to_bytes(), 0))
     drawn, served = answer["slices"][0], model.predict(line(answer, 0))
     np.testing.assert_allclose(drawn["student"]["median"], served.mean[:, 0], atol=1e-5)
