@@ -43,8 +43,8 @@ _MARGIN, _MARGIN_A_ROW = 6.0, 0.01
 # noise may raise the leave-one-out squared error by at most this factor.
 _WORSE = 1.25
 _GAUSSIAN = 1e6  # With this many degrees of freedom, Student's t is the Gaussian.
-# An uncertain noise profile gives a t with at least the first number of degrees of freedom. From the
-# second on, it is as good as Gaussian.
+# An uncertain noise profile gives a t with at least the first number of degrees of freedom. From
+# the second on, it is as good as Gaussian.
 _PROFILE_DOF = (5.0, 100.0)
 _ROUNDS_OF_FEATURES = 3  # A local term makes the rest smoother, which can show more of its feature.
 _COST_OF_A_CENTRE = 2.0  # A local term must gain this many more nats for each of its centres.
