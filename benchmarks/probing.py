@@ -32,7 +32,8 @@ def slope_errors(model: distill.Model, teacher: KernelPosterior, x: Floats) -> t
     assert answer.variance_gradient is not None
     logs, gradient = log_variance(teacher, x)
     theirs = width * gradient * np.exp(logs / 2)[:, None]
-    ours = width * answer.variance_gradient[:, 0] / answer.std
+    variance = answer.variance + RESOLUTION * teacher.prior.variances(x)[:, None]
+    ours = width * answer.variance_gradient[:, 0] / np.sqrt(variance)
     errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
     return float(np.median(errors)), float(np.mean((ours * theirs).sum(axis=1) < 0))
 
