@@ -105,7 +105,7 @@ def rows(split: int, data: Path, results: Results) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--split", type=int, default=1, help="split 0 is for tuning")
+    parser.add_argument("--split", type=int, default=2, help="splits 0 and 1 are for tuning")
     given = parser.parse_args()
     headings = ["Problem", "Rows", "Student", "EI, searched", "EI, among candidates"]
     print_table([*headings, "Cautious minimum"], rows(given.split, given.data, given.results))

@@ -38,7 +38,7 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--only", nargs="+", help="the names of some problems")
-    parser.add_argument("--split", type=int, default=1, help="split 0 is for tuning")
+    parser.add_argument("--split", type=int, default=2, help="splits 0 and 1 are for tuning")
     given = parser.parse_args()
     headings = ["Problem", "Teacher", "Student", "`kl_data`", "`kl_domain`", "Report"]
     headings += ["Slope error", "Wrong way", "Least ratio (report's)", "After observing"]

@@ -21,9 +21,11 @@ class Budget(NamedTuple):
     moves: tuple[int, ...]
 
 
-QUICK, THOROUGH = Budget(512, 192, (8, 8, 10)), Budget(3_072, 384, (14, 16, 30))
+QUICK, THOROUGH = Budget(512, 192, (8, 8, 10)), Budget(6_144, 896, (10, 14, 26))
 
-_SHARE_BY_KL = 1 / 4  # This share of the starts climbs the KL. The rest seek overconfidence.
+# Each row can have a peak of its own, so there are at most this many more starts than rows.
+_SPARE_STARTS = 256
+_SHARE_BY_KL = 1 / 5  # This share of the starts climbs the KL. The rest seek overconfidence.
 _SHORTEST, _LONGEST = 0.003, 0.2  # First steps are log-uniform between these shares of the spread.
 # A step grows by the first factor while its slope keeps its sign, and else shrinks by the second.
 _GROWTH, _SHRINKAGE = 1.5, 0.4
@@ -86,7 +88,8 @@ def _starts(
     run: Run,
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Return the starting points, and whether each is to climb the KL."""
-    sampler, count = oracle.sampler, oracle.affordable(budget.starts)
+    sampler = oracle.sampler
+    count = oracle.affordable(min(budget.starts, oracle.teacher.size + _SPARE_STARTS))
     x = sampler.domain.project(sampler.for_training(oracle.affordable(budget.screened), rng))
     tried = oracle.targets(np.concatenate([known, x]), run, training=True)
     (mean, variance), rows = student(tried.x)[..., 0].T, np.arange(len(tried))
