@@ -197,7 +197,9 @@ def _prepare(teacher: OutputTeacher, domain: Domain, most_rows: int, run: Run) -
     gp, run = teacher.gp, run.part(_FITTING_SHARE, 1.0, _CONDITIONING)
     if count_distinct(gp.data.x, most_rows) is None:  # An approximation averages over its rows.
         gp = replace(gp, data=gp.data[~teacher.outlying])
-    prepared = prepare_within(gp, most_rows, domain.transformed, run)
+    likelihood = teacher.likelihood.model_copy(update={"noise_variance": gp.noise_variance})
+    noise_at = likelihood.noise_at if likelihood.degrees_of_freedom else None
+    prepared = prepare_within(gp, most_rows, domain.transformed, run, noise_at)
     diagnostics = teacher_warnings.rescore(prepared.diagnostics[0], teacher, run.options)
     choices = tuple(teacher_warnings.choices(teacher, domain.inputs, run.options))
     return replace(

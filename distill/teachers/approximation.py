@@ -5,13 +5,16 @@ exact GP on groups of neighbours can. An exact GP on a random sample is the base
 fewer rows would have given.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
 
 from distill import limits, machine
 from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
 from distill.backends.threads import threads_for
 from distill.domain.domain import Domain
 from distill.gp.prior import Prior
@@ -35,18 +38,26 @@ _CLEARLY_BETTER = 0.98
 _BYTES_PER_PAIR = 24  # This is twice what a teacher's matrices take while it is queried.
 _LEAST_NOISE = 1e-10  # With this share of the prior variance as noise, one factorisation succeeds.
 
+NoiseAt: TypeAlias = Callable[[Floats], Floats] | None
+
 
 def prepare_within(
-    teacher: TeacherSource, most_rows: int, domain: Domain, run: Run
+    teacher: TeacherSource, most_rows: int, domain: Domain, run: Run, noise_at: NoiseAt = None
 ) -> PreparedTeacher:
-    """Prepare `teacher`, or an approximation if it has more than `most_rows` distinct rows."""
+    """Prepare `teacher`, or an approximation if it has more than `most_rows` distinct rows.
+
+    Args:
+        noise_at: gives a new measurement's noise variance, if the rows' own cannot stand for it.
+            Under heavy tails a row's noise has grown with its error, which would hide that error
+            from the variance calibration.
+    """
     if isinstance(teacher, ExactTeacher) and count_distinct(teacher.data.x, most_rows) is None:
         with threads_for(len(teacher.data.y)):
-            return _approximate(teacher, domain, run)
+            return _approximate(teacher, domain, run, noise_at)
     return teacher.prepare(domain, run)
 
 
-def _approximate(gp: ExactTeacher, domain: Domain, run: Run) -> PreparedTeacher:
+def _approximate(gp: ExactTeacher, domain: Domain, run: Run, noise_at: NoiseAt) -> PreparedTeacher:
     """Choose a sparse GP, or an exact GP on groups or on a sample, by its held-out error."""
     count = int(_GROUPS[run.options.effort] * limits.EXACT_ROWS)
     sparse = SparseFit.of(gp, run.part(0, 0.3))
@@ -70,7 +81,7 @@ def _approximate(gp: ExactTeacher, domain: Domain, run: Run) -> PreparedTeacher:
     if best.squared_error > _CLEARLY_BETTER * sparse.leave_one_out(rows[held]).squared_error:
         return sparse.prepare(run)
     data = rows[sample] if use_sample else average_groups(gp.prior, rows, count, domain, run)
-    return _calibrated(gp, data, best)
+    return _calibrated(gp, data, replace(best, noise=noise_at(best.x)) if noise_at else best)
 
 
 def _calibrated(gp: ExactTeacher, data: Rows, held_out: HeldOutPredictions) -> PreparedTeacher:

@@ -52,6 +52,7 @@ def choose_logarithms(
     for rows in _ROWS:
         samples = [_sample(data, rows, run) for data in outputs]
         inputs, logged = _choose(samples, input_spans, output_spans, domain, mode, run)
+        mode = "off"  # The second round can only veto, so a slip can no longer cause a logarithm.
         if not (inputs or logged) or max(map(len, samples)) < rows:
             break
         input_spans = {i: input_spans[i] for i in inputs}

@@ -1,11 +1,17 @@
 """Teachers of few rows are honest, and those of many are no worse than those of fewer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import distill
 from distill import limits
+from distill.options import Options
+from distill.pipeline.task import prepare
+from distill.run import Run
 from distill.teachers import sparse
+from distill.teachers.approximation import prepare_within
 from tests import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
@@ -72,6 +78,24 @@ def test_repeats_of_levels_are_left_out_one_at_a_time():
     assert teacher_of(distill.train(spec)).held_out.rmse == pytest.approx(
         np.sqrt(np.mean(errors**2))
     )
+
+
+def test_a_grouped_teacher_is_calibrated_on_a_new_measurements_noise(monkeypatch):
+    """The rows' own noise covers their errors, as sites do, but a new row's is far too small."""
+    monkeypatch.setattr(limits, "EXACT_ROWS", 300)
+    monkeypatch.setitem(sparse._INDUCING_POINTS, "balanced", 10)
+    rng = np.random.default_rng(0)
+    x = rng.random((4_000, 2))
+    y = np.sin(14 * x[:, 0]) * np.cos(11 * x[:, 1]) + 0.3 * rng.standard_normal(4_000)
+    kernel = {"type": "rbf", "lengthscale": 0.12, "variance": 0.3}
+    given = {"kernel": kernel, "x": x[:2_000], "y": y[:2_000], "noise_variance": 0.1}
+    task = prepare(given, options=Options())
+    gp = replace(task.source.teachers[0], noise_variance=0.001, fitted_noise=0.001)
+    run, domain = Run(task.options), task.domain
+    teacher = prepare_within(gp, 300, domain, run, lambda x: np.full(len(x), 0.001)).teacher
+    mean, variance = teacher.moments(x[2_000:])
+    squares = (y[2_000:] - mean) ** 2 / (variance + teacher.noise_variance)
+    assert 0.7 < squares.mean() < 1.5
 
 
 def test_more_rows_of_a_detailed_function_give_a_better_teacher(monkeypatch):
