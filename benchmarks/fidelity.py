@@ -12,7 +12,7 @@ _TABLES = ("yacht", "boston", "energy", "concrete", "wine", "airfoil", "co2")
 _LARGE = ("power", "kin8nm", "naval", "protein")
 PARTS = {
     "defaults": (*_TABLES, "hartmann", "branin", "track", *_LARGE),
-    "hard": ("protein-9000", *MADE_UP),
+    "hard": tuple(MADE_UP),
 }
 _LEAST_TO_COMPARE = 1e-3  # A smaller KL is too little for the report's share of it to matter.
 
