@@ -176,7 +176,8 @@ class Sampler(InputGeometry):
         order = np.argsort(distances)
         # Rows are few, so each draw is spread over the candidates of about its distance.
         wanted = rng.choice(gaps, count) * np.exp(0.2 * rng.standard_normal(count))
-        return np.take(tried[order], np.searchsorted(distances[order], wanted), 0, mode="clip")
+        ranks = np.searchsorted(distances[order], wanted).clip(max=len(tried) - 1)
+        return np.asarray(tried[order[ranks]])
 
     @cached_property
     def _neighbourhoods(self) -> tuple[Floats, NDArray[np.intp], Floats]:
