@@ -97,8 +97,8 @@ def test_left_out_it_is_the_value(coded):
     mean = coded.as_botorch().posterior(torch.tensor(X[:, None])).mean
     assert_allclose(mean.ravel(), oracle.moments(SPEC, X)[0], atol=FLOAT64)
     index, value = (metadata(coded.to_onnx(levels=levels)) for levels in ("index", None))
-    assert (index["format_version"], index["levels"]) == (2, "index")
-    assert (value["format_version"], value["levels"], value["warnings"]) == (2, "value", [])
+    assert (index["format_version"], index["levels"]) == (3, "index")
+    assert (value["format_version"], value["levels"], value["warnings"]) == (3, "value", [])
 
 
 def test_numbers_among_text_go_by_index_unless_one_is_another_levels_index():
@@ -124,7 +124,7 @@ def test_a_tensor_of_values_is_read_as_predict_reads_it(levels):
 def test_where_the_two_are_the_same_nothing_is_said(levels):
     model = of_levels(levels)
     assert metadata(model.to_onnx())["warnings"] == []
-    assert metadata(model.to_onnx(levels="value"))["format_version"] == 2
+    assert metadata(model.to_onnx(levels="value"))["format_version"] == 3
 
 
 def test_text_that_spells_numbers_has_values_and_a_mixture_has_none():
