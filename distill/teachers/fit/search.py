@@ -114,7 +114,8 @@ def rough_fit(data: WeightedRows, domain: Domain, run: Run, family: Family = "ma
     sample = standardised(data, frame, 1.0)
     starts = family_starts(family, domain.inputs, sample)
     starts = starts[: 2 if len(domain.inputs.numeric) <= MOST_INPUTS_FOR_A_FINE_START else 1]
-    quick = replace(run, options=run.options.updated({"effort": "fast"}), listener=None)
+    options = run.options.model_copy(update={"effort": "fast"})
+    quick = replace(run, options=options, listener=None)
     return _as_fit(_fit_each(starts, sample, quick)[0], frame, sample)
 
 

@@ -60,7 +60,8 @@ def test_scaling_the_inputs_or_the_variance_changes_only_that(kind):
     x = np.column_stack([rng.normal(size=(6, 2)), rng.integers(2, size=6)])
     inputs = distill.Dataset(x, x[:, 0], categories={"x2": [0, 1]}).inputs
     parts = {"kernels": (kernels.RBF(variance=2), kernels.Periodic(variance=3))}
-    parts["points"] = ((0.0,), (0.7,))
+    parts |= {"points": ((0.0,), (0.7,)), "loadings": (1.0, -0.5), "specific": (0.1, 0.2)}
+    parts |= {"centres": ((0.5, -0.2, 1.0),), "weights": (2.0,)}
     kernel = kind(variance=1.5, **{name: parts[name] for name in parts.keys() & kind.model_fields})
     kernel, scale = kernel.resolve(inputs, ""), np.array([2.0, 0.3, 1.0])
     changed = kernel.rescale_inputs(scale).scale(7.0).cross_covariance(NUMPY, x / scale, x / scale)
