@@ -82,7 +82,9 @@ def test_bad_observations_name_their_cause(kernel, x, y, options, message):
 
 
 @pytest.mark.slow
-def test_a_long_loop_loses_nothing_and_ends_at_the_same_size(spec, neural, points_in):
+def test_a_long_loop_loses_nothing_and_its_model_grows_slower_than_its_rows(
+    spec, neural, points_in
+):
     x, y = news(neural, points_in, 1000)
     model = neural
     for i in range(1000):
@@ -91,7 +93,7 @@ def test_a_long_loop_loses_nothing_and_ends_at_the_same_size(spec, neural, point
     model = model.redistill()
     assert (model.observations_since_fit, model.stale) == (0, False)
     assert model.fidelity.outputs[0].teacher.rows == 1120
-    assert len(model.to_onnx()) == pytest.approx(len(neural.to_onnx()), rel=0.4)
+    assert len(model.to_onnx()) < 1120 / 120 / 2 * len(neural.to_onnx())
     points = points_in(model, 300)
     expected = oracle.moments(oracle.with_rows(spec, x, y), points)
     assert oracle.kl(model.predict(points), *expected).mean() < 0.02

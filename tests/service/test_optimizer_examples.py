@@ -30,7 +30,7 @@ def client(service):
 
 
 def sampler(client, name, **keywords):
-    made = runpy.run_path(ROOT / "examples" / "optuna_sampler.py")["DistillSampler"](
+    made = runpy.run_path(str(ROOT / "examples" / "optuna_sampler.py"))["DistillSampler"](
         client, name, SPACE, **keywords
     )
     # Optuna calls this instead when it cannot use a suggestion.
@@ -72,7 +72,7 @@ def test_optuna_keeps_steps_outlives_an_infinite_value_and_resumes(client):
 
 
 def test_ax_keeps_a_stated_sem_and_the_direction_and_learns_only_from_completed_trials(client):
-    example = runpy.run_path(ROOT / "examples" / "ax_node.py")
+    example = runpy.run_path(str(ROOT / "examples" / "ax_node.py"))
     ax = example["Client"]()
     ax.configure_experiment([example["RangeParameterConfig"]("width", (0.0, 4.0), "float")])
     ax.configure_optimization(objective="gain")
