@@ -1,4 +1,4 @@
-"""protein's test error as its rows grow, and the whole of it distilled."""
+"""protein's test error as its rows grow."""
 
 import warnings
 from functools import partial
@@ -9,8 +9,7 @@ import numpy as np
 
 import distill
 from benchmarks.problems import Problem, load
-from benchmarks.results import arguments, nats, print_table
-from benchmarks.students import described
+from benchmarks.results import arguments, print_table
 from benchmarks.teachers import Fitted, covered, rmse
 from distill.options import Effort
 
@@ -30,25 +29,16 @@ def teacher_alone(data: Path, rows: int | None, effort: Effort) -> list[Any]:
     some = np.random.default_rng(0).permutation(len(problem.y))[:rows]
     fitted = Fitted(problem.x[some], problem.y[some], effort=effort)
     scores = _scores(problem, fitted.predict(problem.test_x))
-    return [f"{len(some):,}", effort, fitted.report.kind, *scores, "", "", f"{fitted.seconds:.0f}"]
-
-
-def distilled(data: Path) -> list[Any]:
-    problem = load("protein", data)
-    model = distill.train(problem.dataset)
-    scores, report = _scores(problem, model.predict(problem.test_x)), model.fidelity
-    student = [described(model), nats(report.outputs[0].kl), f"{report.seconds:.0f}"]
-    return [f"{len(problem.y):,}", "balanced", report.outputs[0].teacher.kind, *scores, *student]
+    return [f"{len(some):,}", effort, fitted.report.kind, *scores, f"{fitted.seconds:.0f}"]
 
 
 def main() -> None:
     given = arguments(__doc__).parse_args()
     warnings.simplefilter("ignore", distill.DistillWarning)
     runs = {f"{n}-{effort}": partial(teacher_alone, given.data, n, effort) for n, effort in _CURVE}
-    runs["distilled"] = partial(distilled, given.data)
     headings = ["Rows", "Effort", "Teacher", "Test RMSE", "In the 95% interval"]
     print_table(
-        [*headings, "Student", "Its larger KL", "Seconds"],
+        [*headings, "Seconds"],
         (given.results.get(f"many_rows/{name}", run) for name, run in runs.items()),
     )
 

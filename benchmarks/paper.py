@@ -72,7 +72,8 @@ class Split:
     @cached_property
     def _oracle(self) -> TeacherOracle:
         run = self._run()
-        spec = parse_spec(fitted_spec(self._problem, "rbf", self.results))
+        plain = fitted_spec(self._problem, "rbf", self.results, robust=False, noise="constant")
+        spec = parse_spec(plain)
         domain = prepare(spec, options=run.options).domain
         prepared = spec.teachers[0].prepare(domain, run)
         return TeacherOracle.of(prepared.teacher, prepared.training_inputs, domain, run)

@@ -134,7 +134,7 @@ def load(name: str, data: Path, split: int = 0) -> Problem:
     return Problem(name, table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1])
 
 
-def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, Any]:
+def fitted_spec(problem: Problem, kernel: str, results: Results, **others: Any) -> dict[str, Any]:
     """The teacher that `distill.train` fits to the training rows, so that all seeds share it."""
 
     if problem.kernel:
@@ -142,12 +142,13 @@ def fitted_spec(problem: Problem, kernel: str, results: Results) -> dict[str, An
         return {"kernel": problem.kernel, "bounds": problem.bounds, **given}
 
     def fit() -> dict[str, Any]:
-        data, options = problem.dataset, Options.parse({"kernel": kernel}, "options")
+        data, options = problem.dataset, Options.parse({"kernel": kernel, **others}, "options")
         task = prepare(data, bounds=problem.bounds, options=options)
         fitted = teaching.fit_teacher(task, data, range(1), Run(options))
         return spec_of(fitted.prepared.stored, task.domain.bounds)
 
-    return dict(results.get(f"teachers/{problem.name}-{kernel}", fit))
+    name = "-".join([problem.name, kernel, *(f"{key}={value}" for key, value in others.items())])
+    return dict(results.get(f"teachers/{name}", fit))
 
 
 def spec_of(teacher: StoredTeacher, bounds: Floats) -> dict[str, Any]:
