@@ -8,6 +8,7 @@ from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from distill.backends.numpy_ops import NUMPY
@@ -24,6 +25,15 @@ class MomentDerivatives(NamedTuple):
     mean_by_variance: Tensor
     variance_by_mean: Tensor
     variance_by_variance: Tensor
+
+
+def is_as_predicted(side: Floats, error: Floats) -> NDArray[np.bool_]:
+    """Mark the censored measurements whose prediction already lies beyond their limit.
+
+    Such a measurement has no error. `side` is from `Likelihood.censoring`, and `error` is the limit
+    less the latent mean.
+    """
+    return np.asarray(side * error < 0)
 
 
 class Likelihood(Record):

@@ -12,6 +12,7 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats
 from distill.gp.rows import Rows
+from distill.likelihoods.base import is_as_predicted
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
@@ -71,7 +72,7 @@ def discounted_ids(model: Distillation, group: OutputGroup, observations: Observ
     mean, variance = group.student.posterior.moments(x[around])
     noise = np.where(np.isnan(noise[around]), likelihood.noise_at(x[around]), noise[around])
     error, own = y[around] - mean, np.searchsorted(around, suspects)
-    error[likelihood.censoring(rows.y[measured, j][around]) * error < 0] = 0.0
+    error[is_as_predicted(likelihood.censoring(rows.y[measured, j][around]), error)] = 0.0
     size = error / np.sqrt(variance + noise)
     # A row is flagged if it surprised any output, so it is judged again for this one.
     own = own[(np.abs(size[own]) > SURPRISING) | ~is_pending[suspects]]

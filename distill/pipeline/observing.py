@@ -12,6 +12,7 @@ from distill.backends.threads import limit_threads
 from distill.data import counts
 from distill.domain.bounds import far_outside, range_of
 from distill.errors import InvalidInput
+from distill.likelihoods.base import is_as_predicted
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.pipeline.repeats import Repeats, copied_cells
@@ -142,8 +143,8 @@ def _surprise(rows: Observations, latent: Observations, state: ModelState, insid
         )
         error = latent.y - mean
         for j, likelihood in enumerate(likelihoods):
-            if likelihood.is_censored:  # Beyond its limit, a censored value is as it was predicted.
-                error[likelihood.censoring(rows.y[:, j]) * error[:, j] < 0, j] = 0.0
+            if likelihood.is_censored:
+                error[is_as_predicted(likelihood.censoring(rows.y[:, j]), error[:, j]), j] = 0.0
         std = np.sqrt(variance + noise) + _ROUNDING * np.abs(mean) + np.finfo(float).tiny
         return np.asarray(np.minimum(np.abs(error) / std, np.finfo(float).max))
 

@@ -19,7 +19,7 @@ from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
 from distill.pipeline.output_bounds import split_bounds, with_bounds
 from distill.pipeline.row_index import Ids, RowIndex
-from distill.pipeline.task import require_consistent, require_plain_enough, require_trainable
+from distill.pipeline.task import require_censoring_supported, require_consistent, require_trainable
 from distill.records import brief
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 from distill.teachers.exact import ExactTeacher
@@ -133,7 +133,7 @@ def _likelihoods(
     likelihoods = with_bounds(model.likelihoods, model.output_names, bounds)
     if bounds:
         likelihoods.require_possible(all_rows(model, observations)[1].y, model.output_names, "y")
-    require_plain_enough(options, likelihoods)
+    require_censoring_supported(options, likelihoods)
     return likelihoods
 
 

@@ -79,7 +79,7 @@ def _dataset_task(
     likelihoods = Likelihoods(Bernoulli() if name in data.binary else one for name, one in marked)
     likelihoods = with_bounds(likelihoods, data.output_names, of_outputs)
     likelihoods.require_possible(data.y, data.output_names, "y")
-    require_plain_enough(options, likelihoods)
+    require_censoring_supported(options, likelihoods)
     if options.noise == "varying" and data.noise_variance is not None:
         raise InvalidInput(
             "options.noise: 'varying' fits the noise, but `noise_variance` states it"
@@ -148,7 +148,7 @@ def require_consistent(options: Options) -> None:
         )
 
 
-def require_plain_enough(options: Options, likelihoods: Likelihoods) -> None:
+def require_censoring_supported(options: Options, likelihoods: Likelihoods) -> None:
     """Raise if an option needs Gaussian rows, and an output is bounded or pass/fail."""
     is_censored = any(likelihood.is_censored for likelihood in likelihoods)
     if is_censored and (options.shared_kernel or options.method != "fkl"):

@@ -11,6 +11,7 @@ from distill.data.inputs import Inputs
 from distill.gp.kernels import Polynomial, Sum
 from distill.gp.prior import Prior
 from distill.gp.scales import Coregion, Envelope
+from distill.likelihoods.base import is_as_predicted
 from distill.likelihoods.bernoulli import Bernoulli
 from distill.likelihoods.bounded import Bounded
 from distill.likelihoods.log_normal import LogNormal
@@ -55,8 +56,7 @@ def rescore(diagnostics: Diagnostics, teacher: OutputTeacher, options: Options) 
         noise = np.where(np.isnan(data.noise), noise * likelihood.noise_profile.at(data.x), noise)
     if not (likelihood.noise_profile or likelihood.degrees_of_freedom or data.side.any()):
         noise = np.where(teacher.outlying, noise, sites.noise)  # This has any jitter and folds'.
-    # A censored value is as predicted wherever the prediction lies beyond its limit.
-    y = np.where(data.side * (data.y - sites.mean) < 0, sites.mean, data.y)
+    y = np.where(is_as_predicted(data.side, data.y - sites.mean), sites.mean, data.y)
     held_out, kept = replace(sites, y=y, noise=noise), ~teacher.outlying
     own = HeldOutPredictions(*(column[kept] for column in vars(held_out).values()))
     total, measured = own.latent + own.noise, likelihood.measured_value(data.y + data.side)[kept]

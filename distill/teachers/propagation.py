@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
+from distill.likelihoods.base import is_as_predicted
 from distill.posterior.whitening import whiten
 from distill.teachers import outliers
 from distill.teachers.measurements import Indices, Mask, Measurements, Sites
@@ -180,7 +181,8 @@ class _Block:
     def _screened(self, sites: Sites, restored: Mask, search: Search) -> Sites:
         """Take back the outliers that are explained now, and set aside the worst other rows."""
         data, noise = self.data, self.noise.of(self.data)
-        error = np.where(data.side * (data.y - sites.mean) < 0, 0.0, data.y - sites.mean)
+        error = data.y - sites.mean
+        error[is_as_predicted(data.side, error)] = 0.0
         z = error / np.sqrt(sites.variance + noise)
         size, eligible = np.abs(z), ~data.trusted & (data.side == 0)
         if search == "cautious":
