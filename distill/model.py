@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from distill.analysis.sampling import sample
 from distill.backends.ops import Floats
 from distill.data.levels import Levels
 from distill.errors import DistillWarning, missing_extra, printable
@@ -13,7 +14,8 @@ from distill.exports.source import ExportSource
 from distill.formats import files, model_file
 from distill.formats.files import FilePath
 from distill.formats.soundness import load_checked
-from distill.optimize.problem import AcquisitionName, Problem, SuggestArguments
+from distill.optimize.best import best_rows
+from distill.optimize.problem import AcquisitionName, Goal, Problem, SuggestArguments
 from distill.optimize.suggestion import Suggestion
 from distill.options import OptionArguments, Options
 from distill.pipeline import observing, training
@@ -87,6 +89,7 @@ class Model:
         precision: Precision = "float32",
         out_of_domain: OutOfDomain = "flag",
         threads: int | None = None,
+        input_covariance: Any = None,
     ) -> Prediction:
         """Return the mean and the noise-free variance at `x`.
 
@@ -99,9 +102,25 @@ class Model:
             out_of_domain: "error" refuses points outside the bounds.
             threads: the most threads for a large call. The default is `OMP_NUM_THREADS`, or else
                 every core that the process may use.
+            input_covariance: d x d or N x d x d. Each point is then the mean of a Gaussian input,
+                and the answer holds the moments over that input.
         """
-        return self._predictor.predict(
-            x, False, variance, gradient, covariance, precision, out_of_domain, threads
+        if input_covariance is None:
+            return self._predictor.predict(
+                x, False, variance, gradient, covariance, precision, out_of_domain, threads
+            )
+        from distill.analysis.uncertain_inputs import predict_over_inputs  # It imports SciPy.
+
+        return predict_over_inputs(
+            self._state,
+            x,
+            input_covariance,
+            variance=variance,
+            gradient=gradient,
+            covariance=covariance,
+            precision=precision,
+            out_of_domain=out_of_domain,
+            threads=threads,
         )
 
     def predict_encoded(
@@ -120,18 +139,32 @@ class Model:
             x, True, variance, gradient, covariance, precision, out_of_domain, threads
         )
 
-    def sample(self, x: Any, *, count: int = 1, seed: int = 0) -> Floats:
+    def sample(self, x: Any, *, count: int = 1, seed: int = 0, paired: bool = False) -> Floats:
         """Draw functions from the posterior, and return their values at `x`: `... x count x N x p`.
 
-        Draw i is one function, fixed by this model, `seed` and i, wherever it is evaluated.
+        Draw i is one function, fixed by this model, `seed` and i, wherever it is evaluated. With
+        `paired`, draw i is evaluated at point i alone, and the answer is N x p.
         """
-        return self._predictor.sample(x, count, seed)
+        return sample(self._state, x, count=count, seed=seed, paired=paired)
+
+    def sensitivity(
+        self, *, distributions: Mapping[str, Any] | None = None, seed: int = 0
+    ) -> dict[str, Floats]:
+        """Return the Sobol indices `first` and `total`, p x d, and their 95% intervals.
+
+        The intervals, `first_interval` and `total_interval`, are p x d x 2. Each input is uniform
+        in its bounds, unless `distributions` maps it to a frozen `scipy.stats` distribution.
+        """
+        from distill.analysis.sensitivity import sensitivity  # It imports SciPy.
+
+        return sensitivity(self._state, distributions=distributions, seed=seed)
 
     def suggest(
         self,
         *,
         minimize: str | Sequence[str] | None = None,
         maximize: str | Sequence[str] | None = None,
+        target: Mapping[str, float] | None = None,
         constraints: Mapping[str, Sequence[float | None]] | None = None,
         count: int = 1,
         pending: Any = None,
@@ -145,6 +178,8 @@ class Model:
         Args:
             minimize, maximize: outputs, by name. With several, the search is for their Pareto
                 front.
+            target: `{output: value}` to aim at. With the acquisition "variance", the search is for
+                all the places where the output crosses that value.
             constraints: `{output: [low, high]}`, with None for an open end.
             pending: points that are being measured, as `predict` takes them.
             fixed: `{input: value}`, which every suggestion keeps.
@@ -156,6 +191,18 @@ class Model:
         from distill.optimize.suggest import suggest  # SciPy's optimisers are slow to import.
 
         return suggest(Problem.of(SuggestArguments.parse(fields, ""), self._state), self._state)
+
+    def best(
+        self,
+        *,
+        minimize: str | Sequence[str] | None = None,
+        maximize: str | Sequence[str] | None = None,
+        target: Mapping[str, float] | None = None,
+        constraints: Mapping[str, Sequence[float | None]] | None = None,
+    ) -> list[int]:
+        """Return the id of the best measured row or, for several objectives, the front's ids."""
+        fields = {name: value for name, value in locals().items() if name != "self"}
+        return best_rows(Goal.parse(fields, ""), self._state)
 
     def observe(
         self,
@@ -284,6 +331,10 @@ class Model:
     ) -> None:
         """Write one C99 file, observations included, whose functions start with `name`."""
         files.write(path, self._export("c", name=name, precision=precision, levels=levels))
+
+    def export_fmu(self, path: FilePath, **options: Any) -> None:
+        """Write an FMI 2.0 unit for Model Exchange and Co-Simulation. See docs/fmu.md."""
+        files.write(path, self._export("fmu", **options))
 
     def to_bytes(self) -> bytes:
         """Return the content of the model file."""

@@ -1,4 +1,4 @@
-"""Checks a user's points, and turns a model's graphs into predictions and draws."""
+"""Checks a user's points, and turns a model's graphs into predictions."""
 
 import math
 from typing import Any, Literal, TypeAlias, get_args
@@ -25,7 +25,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 class Predictor:
-    """The work behind `Model.predict` and `Model.sample`.
+    """The work behind `Model.predict`.
 
     One point takes microseconds, so the usual call passes few checks and reshapes nothing.
     """
@@ -96,18 +96,6 @@ class Predictor:
         if x.ndim > 2:
             _restore_batches(prediction, x.shape[:-1])
         return prediction
-
-    def sample(self, x: Any, count: int, seed: int) -> Floats:
-        require_whole(count, "count", 1)
-        require_whole(seed, "seed", 0)
-        p = self._noise.size
-        counts.require_drawable(counts.points_shape(x, self._width), p, int(count))
-        x = self._inputs.encode(x)
-        counts.require_drawable(x.shape[:-1], p, int(count))  # Some forms show their size only now.
-        draws = self._state.draws.at(x.reshape(-1, self._width), int(count), int(seed))
-        if self._links:
-            draws = self._links.inverse_link(NUMPY, draws)
-        return draws if x.ndim == 2 else np.moveaxis(draws.reshape(count, *x.shape[:-1], p), 0, -3)
 
     def _require_answerable(self, shape: tuple[int, ...], gradient: bool, covariance: bool) -> None:
         counts.require_answerable(shape, self._width, self._noise.size, gradient, covariance)

@@ -23,23 +23,29 @@ from distill.records import Record, brief, counted, unknown
 AcquisitionName: TypeAlias = Literal["ei", "mean", "variance"]
 
 
-class SuggestArguments(Record):
-    """The arguments of `Model.suggest`."""
+class Goal(Record):
+    """What an optimisation is for: the arguments of `Model.best`, and a campaign's stored goal."""
 
     minimize: tuple[str, ...] = Field((), description="An output, or a list of them.")
     maximize: tuple[str, ...] = Field((), description="Several objectives make a Pareto search.")
+    target: Any = Field(None, description="{output: the value to aim at}.")
     constraints: Any = Field(None, description="{output: [low, high]}, with null for an open end.")
+
+    @field_validator("minimize", "maximize", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return () if given is None else [given] if isinstance(given, str) else given
+
+
+class SuggestArguments(Goal):
+    """The arguments of `Model.suggest`."""
+
     count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.SUGGESTIONS})
     pending: Any = Field(None, description="Points that are being measured.")
     fixed: Any = Field(None, description="{input: value}, which every suggestion keeps.")
     candidates: Any = Field(None, description="The only points to choose from.")
     acquisition: AcquisitionName = "ei"
     seed: StrictInt = Field(0, ge=0, lt=2**63)
-
-    @field_validator("minimize", "maximize", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        return () if given is None else [given] if isinstance(given, str) else given
 
     @field_validator("count", "seed", mode="before")
     @classmethod

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from distill.backends.ops import Floats
 from distill.likelihoods.base import Likelihood
 from distill.pipeline.discounting import discounted_ids, pending_sites
 from distill.pipeline.distillation import Distillation
@@ -92,6 +93,11 @@ class ModelState:
     @property
     def surprising_ids(self) -> list[int]:
         return list(self.distillation.row_index.surprising(self.observations).tolist())
+
+    @property
+    def failed_points(self) -> Floats:
+        """The encoded inputs of the runs that gave no result, k x d in the user's units."""
+        return self.observations.x[:0]
 
     def last_ids(self, count: int) -> list[int]:
         """Return the ids of the last `count` observations."""

@@ -1,0 +1,1 @@
+"""Questions that take many predictions: draws, uncertain inputs and sensitivity."""
