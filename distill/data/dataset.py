@@ -10,6 +10,7 @@ from distill import limits
 from distill.backends.ops import Floats
 from distill.data.alignment import aligned
 from distill.data.columns import infer_inputs, labels_of, named, named_columns, without_rows
+from distill.data.input_constraints import names_in, parse_constraints, with_steps
 from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.marks import (
     binary_names,
@@ -38,6 +39,9 @@ class Dataset:
     inputs and outputs that `log` names; by default the fit chooses them, and `[]` takes none.
     `integer` names inputs that are whole numbers. `binary` names pass/fail outputs, which by
     default are the columns of booleans.
+    `steps` gives the spacing of an input's settings, from its lower bound. Each of the
+    `input_constraints` is `{"sum": names or {name: weight}, "min": low, "max": high}`. Exact
+    linear relations in the rows are added to them, unless they are `[]`.
     `x` and `y` may be empty, given `input_names` and `output_names`.
 
     The rows of pandas objects are paired by their index. Named columns of `x` follow the rules of
@@ -71,6 +75,8 @@ class Dataset:
         binary: Sequence[str] | None = None,
         inputs: Sequence[str] | None = None,
         keep: Sequence[str] | None = None,
+        steps: Mapping[str, float] | None = None,
+        input_constraints: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         labels = tuple(map(str, y)) if isinstance(y, Mapping) and y else labels_of(y)
         known = [*(labels or ()), *_texts(output_names)]
@@ -96,7 +102,8 @@ class Dataset:
             raise InvalidInput("inputs: chooses among named columns of x, without `input_names`")
         stated = listed_names(inputs, list(columns or ()), "inputs", "column")
         if columns and _have_rows(columns, rows):
-            marks = [*_texts(categories), *_texts(log), *_texts(integer)]
+            marks = [*_texts(categories), *_texts(log), *_texts(integer), *_texts(steps)]
+            marks += names_in(input_constraints)
             x = screening.chosen_columns(
                 columns, outputs, inputs=stated, marked=marks, has_noise=noise_variance is not None
             )
@@ -116,6 +123,8 @@ class Dataset:
         screening.check_copies(self.inputs, self.x, outputs, stated)
 
         self.inputs, self.log_outputs = marked(self.inputs, self.output_names, log, integer)
+        self.inputs = with_steps(self.inputs, steps)
+        self.input_constraints = parse_constraints(input_constraints, self.inputs)
         self.inputs.require_positive(self.x, "x")
         require_positive_outputs(self.y, self.output_names, self.log_outputs, "y")
         self.states_log = log is not None
@@ -148,6 +157,10 @@ class Dataset:
     @property
     def integer(self) -> tuple[str, ...]:
         return tuple(item.name for item in self.inputs.items if item.integer)
+
+    @property
+    def steps(self) -> dict[str, float]:
+        return self.inputs.steps
 
     def __len__(self) -> int:
         return len(self.x)

@@ -18,7 +18,7 @@ from distill.data.headings import match_all
 from distill.data.numbers import cells, floats, is_missing, is_number, require_positive
 from distill.data.spellings import level_meant
 from distill.errors import InvalidInput, prefix_errors
-from distill.records import Record, brief, counted, unknown
+from distill.records import Positive, Record, brief, counted, unknown
 
 Level: TypeAlias = str | int | float
 
@@ -32,6 +32,7 @@ class Input(Record):
     The GP sees the logarithm of one that is `log`. A `serial` date was trained from a
     spreadsheet's day numbers, and so takes those too. If the fit itself `chose_log`, the user never
     promised positive values, so another value is not refused, but lies far outside the bounds.
+    The settings that can be run are a `step` apart in the user's units, from the lower bound on.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Input(Record):
     integer: bool = False
     serial: bool = False
     chose_log: bool = False
+    step: Positive | None = None
 
     def encode(self, column: NDArray[Any], field: str) -> Floats:
         """Encode a column of values as numbers. A level becomes its index."""
@@ -128,6 +130,10 @@ class Inputs:
     def logs(self) -> list[int]:
         """The positions of the inputs whose logarithm the GP sees."""
         return [i for i, item in enumerate(self.items) if item.log]
+
+    @property
+    def steps(self) -> dict[str, float]:
+        return {item.name: item.step for item in self.items if item.step}
 
     def without_logs(self) -> "Inputs":
         """Return these inputs as they are after `transform`, with none marked `log`."""

@@ -1,7 +1,7 @@
 """The conditions that a point must meet to lie in a domain.
 
-Each constraint has the form `low <= g(x) <= high`. `Domain` tests membership, projects and samples
-through this interface alone, so graphs, exports, students and suggestions all follow a new kind.
+Each constraint has the form `low <= g(x) <= high`. `Domain` tests membership through this interface
+alone, so every graph and export follows a new kind.
 """
 
 from abc import ABC, abstractmethod
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
 
 
@@ -24,10 +23,6 @@ class Constraint(ABC):
     @abstractmethod
     def limits(self) -> Floats:
         """The least and the greatest allowed value of each column of `g`, 2 x k."""
-
-    @abstractmethod
-    def project(self, x: Floats) -> Floats:
-        """Return the nearest points that meet the constraint."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +40,6 @@ class Bounds(Constraint):
     def limits(self) -> Floats:
         return np.stack([self.low - self.tolerance, self.high + self.tolerance])
 
-    def project(self, x: Floats) -> Floats:
-        return np.clip(x, self.low, self.high)
-
 
 @dataclass(frozen=True, eq=False)
 class WholeIndices(Constraint):
@@ -63,7 +55,46 @@ class WholeIndices(Constraint):
     def limits(self) -> Floats:
         return np.zeros((2, len(self.positions)))
 
-    def project(self, x: Floats) -> Floats:
-        x = x.copy()
-        x[..., list(self.positions)] += self.values(NUMPY, x)
-        return x
+
+@dataclass(frozen=True, eq=False)
+class LinearConstraints(Constraint):
+    """`low <= matrix @ x <= high` in the user's units, with an infinite limit for an open end.
+
+    Attributes:
+        matrix: k x d.
+        rounding: how far the rows miss each constraint, because they were rounded.
+        slack: how far a solver or float32 may miss it besides.
+        reach: 2 x k values that no point near the bounds gets to. They stand for open ends in
+            `limits`, since not every back end computes with infinity.
+        ceiling: for points that hold logarithms, the greatest one that each input needs, and NaN
+            for an input that is given as it is. Capping a logarithm keeps its exponential finite.
+    """
+
+    matrix: Floats
+    low: Floats
+    high: Floats
+    rounding: Floats
+    slack: Floats
+    reach: Floats
+    ceiling: Floats
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    @property
+    def tolerance(self) -> Floats:
+        """How far a point may miss each constraint, and still count as inside."""
+        return self.rounding + self.slack
+
+    def values(self, xp: Ops, x: Tensor) -> Tensor:
+        is_log = ~np.isnan(self.ceiling)
+        values = x @ xp.constant((self.matrix * ~is_log).T)
+        if logs := np.flatnonzero(is_log & self.matrix.any(axis=0)).tolist():
+            capped = xp.minimum(xp.columns(x, logs), xp.constant(self.ceiling[logs]))
+            values = values + xp.exp(capped) @ xp.constant(self.matrix[:, logs].T)
+        return values
+
+    @property
+    def limits(self) -> Floats:
+        limits = np.stack([self.low - self.tolerance, self.high + self.tolerance])
+        return np.asarray(limits.clip(*self.reach))

@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats, Ops, Tensor
+from distill.data.input_constraints import InputConstraint
 from distill.data.inputs import NEARLY_ZERO, Inputs
-from distill.domain.constraints import Bounds, Constraint, WholeIndices
+from distill.domain.constraints import Bounds, Constraint, LinearConstraints, WholeIndices
+from distill.domain.polytope import Polytope
 
 # A network's correction fades to 0 in a band outside the bounds. This is the band's width, as a
 # share of the bounds' width.
 MARGIN = 0.05
+# Beyond a linear constraint the band is narrower. No row lies there, so the teacher's variance may
+# rise steeply, and a network would spend its size on following that.
+_CONSTRAINT_MARGIN = 0.01
 # An input with equal bounds has no width, so its margin is this share of its value.
 _MARGIN_OF_A_FIXED_INPUT = 1e-6
 
@@ -23,6 +28,8 @@ _FLOAT32 = float(np.finfo(np.float32).eps)
 # Far from 0, float32 cannot resolve narrow bounds at all, so its allowance stops at this share.
 _MOST_TOLERANCE = 1e-3
 _FLOAT64 = 4 * float(np.finfo(np.float64).eps)
+# A sum is allowed this many times its terms' tolerances, since adding them up rounds again.
+_TOLERANCES_IN_A_SUM = 2
 
 # A graph cannot refuse a log input that is not positive. It takes the smaller of a number that
 # float32 still holds and a small share of the lower bound, which lies far outside the bounds.
@@ -38,10 +45,14 @@ class Domain:
 
     Attributes:
         bounds: d x 2. A categorical input has its first and last index.
+        input_constraints: the linear constraints, which are always in the user's units.
+        untransformed: for a transformed domain with `log` inputs, the domain that it came from.
     """
 
     inputs: Inputs
     bounds: Floats
+    input_constraints: tuple[InputConstraint, ...] = ()
+    untransformed: "Domain | None" = None
 
     @property
     def low(self) -> Floats:
@@ -56,7 +67,54 @@ class Domain:
         constraints: list[Constraint] = [Bounds(self.low, self.high, self.tolerance)]
         if self.inputs.categorical:
             constraints.append(WholeIndices(self.inputs.categorical))
+        if self.input_constraints:
+            constraints.append(self.linear)
         return tuple(constraints)
+
+    @cached_property
+    def steps(self) -> Floats:
+        """The spacing of each input's settings in the user's units, or 0 where it has none."""
+        return np.array([item.step or 0.0 for item in self.inputs.items])
+
+    @cached_property
+    def linear(self) -> LinearConstraints:
+        """The `input_constraints` as arrays."""
+        users, stated = self.untransformed or self, self.input_constraints
+        matrix = np.array([[one.sum.get(n, 0.0) for n in self.inputs.names] for one in stated])
+        matrix = matrix.reshape(len(stated), len(self.inputs))
+        is_log = np.isin(range(len(self.inputs)), users.inputs.logs) & (users is not self)
+        centre = matrix @ users.bounds.mean(axis=1)
+        radius = np.abs(matrix) @ (users.high - users.low + users.margin + users.tolerance)
+        return LinearConstraints(
+            matrix=matrix,
+            low=np.array([-np.inf if one.min is None else one.min for one in stated]),
+            high=np.array([np.inf if one.max is None else one.max for one in stated]),
+            rounding=np.array([one.rounding for one in stated]),
+            slack=_TOLERANCES_IN_A_SUM * np.abs(matrix) @ users.tolerance,
+            reach=np.stack([centre - radius, centre + radius]),
+            ceiling=np.where(is_log, self.high + self.margin, np.nan),
+        )
+
+    @cached_property
+    def constraint_margin(self) -> Floats:
+        """For each linear constraint, the width of the band in which a correction fades."""
+        margin = (self.untransformed or self).margin * (_CONSTRAINT_MARGIN / MARGIN)
+        return np.asarray(np.linalg.norm(self.linear.matrix * margin, axis=1))
+
+    def polytope(self, bounds: Floats | None = None, *, rounded: bool = False) -> Polytope:
+        """Return the points in the user's units that meet the constraints within other `bounds`.
+
+        If `rounded`, they may miss a constraint by as much as the rows do.
+        """
+        linear, users = self.linear, self.untransformed or self
+        bounds, by = users.bounds if bounds is None else bounds, linear.rounding * rounded
+        return Polytope(bounds, linear.matrix, linear.low - by, linear.high + by, linear.slack)
+
+    @cached_property
+    def _polytopes(self) -> tuple[Polytope, Polytope]:
+        """The exact polytope and the rounded one. Only rounding may make the constraints agree."""
+        exact, rounded = self.polytope(), self.polytope(rounded=True)
+        return rounded if exact.is_empty else exact, rounded
 
     @cached_property
     def varying(self) -> tuple[int, ...]:
@@ -87,7 +145,8 @@ class Domain:
         """This domain as the GP sees it, with the logarithm taken of each `log` input."""
         if not self.inputs.logs:
             return self
-        return Domain(self.inputs.without_logs(), self.inputs.transform(self.bounds.T).T)
+        bounds = self.inputs.transform(self.bounds.T).T
+        return Domain(self.inputs.without_logs(), bounds, self.input_constraints, self)
 
     def transform(self, xp: Ops, x: Tensor) -> Tensor:
         """Map the user's points into `transformed`, by a formula that is defined everywhere."""
@@ -115,18 +174,56 @@ class Domain:
         values, (low, high) = self.constraint_values(NUMPY, x)
         return np.asarray(((low <= values) & (values <= high)).all(axis=-1))
 
-    def project(self, x: Floats) -> Floats:
-        """Move each point into the domain."""
-        for constraint in self.constraints:
-            x = constraint.project(x)
-        return x
+    def why_outside(self, point: Floats) -> str | None:
+        """Name the bound or the linear constraint that one point in the user's units breaks."""
+        transformed, z = self.transformed, self.inputs.transform(point)
+        for i in np.flatnonzero(transformed.offset(NUMPY, z)):
+            return (
+                f"{self.inputs.names[i]} = {point[i]:.10g} is outside the bounds "
+                f"[{self.low[i]:.10g}, {self.high[i]:.10g}]"
+            )
+        values, (low, high) = self.linear.values(NUMPY, point), self.linear.limits
+        for i in np.flatnonzero((values < low) | (values > high)):
+            one = self.input_constraints[i]
+            kind = "relation found in the rows," if one.found else "input constraint"
+            return f"the {kind} {one}{',' * one.found} is broken by a sum of {values[i]:.10g}"
+        return None
+
+    def project(self, x: Floats, *, rounded: bool = False) -> Floats:
+        """Move each point into the domain.
+
+        If `rounded`, it may still miss a linear constraint by as much as the rows do.
+        """
+        nearest = np.clip(x, self.low, self.high)
+        if self.input_constraints:
+            users = self.untransformed or self
+            start = users.inputs.untransform(nearest) if users is not self else x
+            nearest = self._from_users_units(self._polytopes[rounded].project(start), nearest)
+        levels = list(self.inputs.categorical)
+        nearest[..., levels] = nearest[..., levels].round()
+        return nearest
+
+    def _from_users_units(self, moved: Floats, x: Floats) -> Floats:
+        """Return `x`, with the inputs that are in a constraint taken from `moved`."""
+        if self.untransformed:
+            moved = np.clip(self.untransformed.inputs.transform(moved), self.low, self.high)
+        return np.where(self.linear.matrix.any(axis=0), moved, x)
 
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
-        """Draw points uniformly within the bounds and levels, and project them into the domain."""
+        """Draw points uniformly from the domain.
+
+        An input in a linear constraint is uniform in the user's units. If it is also `log`, that
+        would miss its small values, so half of the points are projections from the bounds instead.
+        """
         x = rng.uniform(self.low, self.high, (count, len(self.inputs)))
         for i in self.inputs.categorical:
             x[:, i] = rng.integers(self.inputs.level_counts[i], size=count)
-        return self.project(x)
+        if not self.input_constraints:
+            return x
+        drawn = self._from_users_units(self._polytopes[0].uniform(count, rng), x)
+        if self.linear.matrix[:, ~np.isnan(self.linear.ceiling)].any():
+            drawn[1::2] = self.project(x[1::2])
+        return drawn
 
     def offset(self, xp: Ops, x: Tensor, *, tolerant: bool = True) -> Tensor:
         """Return `x` minus the nearest point that is inside the bounds and has whole indices."""
@@ -137,16 +234,21 @@ class Domain:
         return x - xp.minimum(xp.maximum(nearest, low), high)
 
     def squared_distance_outside(self, xp: Ops, x: Tensor) -> Tensor:
-        """Return the squared distance to the bounds, in margins, N x 1.
+        """Return the squared distance to the bounds and the constraints, in margins, N x 1.
 
-        It is 0 up to the tolerance. From there it rises without a jump, and it is the true distance
-        from twice the tolerance on.
+        It is 0 up to the tolerance, and rises from there without a jump. For a bound, it is the
+        true distance from twice the tolerance on.
         """
         margin = xp.constant(self.margin)
         true = self.offset(xp, x, tolerant=False) / margin
         beyond = self.offset(xp, x) / margin
         squares = xp.minimum(true * true, 4 * beyond * beyond)
-        return squares @ xp.constant(np.ones((len(self.inputs), 1)))
+        total = squares @ xp.constant(np.ones((len(self.inputs), 1)))
+        if not self.input_constraints:
+            return total
+        values, (low, high) = self.linear.values(xp, x), self.linear.limits
+        excess = values - xp.minimum(xp.maximum(values, xp.constant(low)), xp.constant(high))
+        return total + xp.sum_squares(excess / xp.constant(self.constraint_margin))
 
     def clip_to_margin(self, xp: Ops, x: Tensor) -> Tensor:
         """Clip points to the bounds and their margin, which is as far as a network is trained."""

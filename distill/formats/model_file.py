@@ -11,6 +11,7 @@ from pydantic import Field, field_validator
 from distill import limits
 from distill.baselines.student import BaselineRecord, BaselineStudent
 from distill.data import container
+from distill.data.input_constraints import InputConstraint, parse_constraints, with_steps
 from distill.data.inputs import Input, Inputs, require_distinct
 from distill.data.reading import TableReading
 from distill.data.stored import Arrays, prefixed
@@ -97,6 +98,7 @@ class _Manifest(Record):
     reading: TableReading = TableReading()
     doubts: tuple[str, ...] = ()
     searches_margin: bool = False
+    input_constraints: tuple[InputConstraint, ...] = ()
 
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
@@ -128,6 +130,7 @@ def dumps(model: Distillation, observations: Observations) -> bytes:
         reading=origin.reading,
         doubts=origin.doubts,
         searches_margin=origin.searches_margin,
+        input_constraints=model.domain.input_constraints,
     )
     return container.pack(FORMAT, VERSION, manifest.model_dump(mode="json"), arrays)
 
@@ -145,7 +148,7 @@ def loads(data: bytes) -> tuple[Distillation, Observations]:
 
 
 def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
-    domain = _read_domain(Inputs(manifest.inputs), arrays)
+    domain = _read_domain(manifest, arrays)
     groups: list[OutputGroup] = []
     for i in range(len(manifest.outputs)):
         start = groups[-1].columns.stop if groups else 0
@@ -177,7 +180,9 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
     )
 
 
-def _read_domain(inputs: Inputs, arrays: Arrays) -> Domain:
+def _read_domain(manifest: _Manifest, arrays: Arrays) -> Domain:
+    inputs = Inputs(manifest.inputs)
+    inputs = with_steps(inputs, inputs.steps)  # This refuses a step that training would have.
     bounds = arrays.take("bounds", len(inputs), 2)
     logs_are_numeric = set(inputs.logs) <= set(inputs.numeric)
     arrays.require(logs_are_numeric and bool((bounds[inputs.logs] > 0).all()), "bounds")
@@ -185,7 +190,7 @@ def _read_domain(inputs: Inputs, arrays: Arrays) -> Domain:
         list(bounds[i]) == [0, inputs.level_counts[i] - 1] for i in inputs.categorical
     )
     arrays.require(span_levels and bool((bounds[:, 0] <= bounds[:, 1]).all()), "bounds")
-    return Domain(inputs, bounds)
+    return Domain(inputs, bounds, parse_constraints(manifest.input_constraints, inputs) or ())
 
 
 def _read_group(

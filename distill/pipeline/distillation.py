@@ -132,6 +132,8 @@ class Distillation:
             "dates": [item.name for item in inputs.items if item.date],
             "log": list(log_names(inputs, self.output_names, self.likelihoods.log_flags)),
             "integer": [item.name for item in inputs.items if item.integer],
+            "steps": inputs.steps,
+            "input_constraints": [one.model_dump() for one in self.domain.input_constraints],
             "binary": [
                 name
                 for name, likelihood in zip(self.output_names, self.likelihoods, strict=True)

@@ -11,6 +11,7 @@ from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.domain.bounds import complete_bounds, parse_bounds, range_of
 from distill.domain.domain import Domain
+from distill.domain.feasibility import require_feasible
 from distill.errors import InvalidInput, TooLarge, UnsupportedModel
 from distill.gp.rows import count_distinct
 from distill.likelihoods.bernoulli import Bernoulli
@@ -120,7 +121,8 @@ def _domain_of(source: Dataset | Spec, x: Floats, stated: Floats) -> tuple[Domai
     """Complete the `stated` bounds from the rows `x`. Also return `Origin.unstated_ends`."""
     inputs = source.inputs
     rows = x if len(x) else np.ones((1, len(inputs)))
-    domain = Domain(inputs, complete_bounds(stated, inputs, rows))
+    domain = Domain(inputs, complete_bounds(stated, inputs, rows), source.input_constraints or ())
+    require_feasible(domain)
     is_integer = np.array([item.integer for item in inputs.items])
     ends = np.where(is_integer[:, None], domain.bounds, range_of(rows))
     ends[list(inputs.categorical)] = np.nan  # A level without rows may be suggested too.

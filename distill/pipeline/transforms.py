@@ -1,5 +1,7 @@
 """Chooses which inputs and outputs of a dataset the GP sees as their logarithms."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from distill.backends.ops import Floats
@@ -32,7 +34,7 @@ def with_chosen_logs(
 
     What does not change is returned as it was. An unstated bound follows its input's new scale.
     """
-    plain = Domain(domain.inputs.without_logs(), domain.bounds)
+    plain = replace(domain, inputs=domain.inputs.without_logs())
     is_free = [not one.is_censored for one in likelihoods]
     x = rows.x[~np.isnan(rows.y).all(axis=1)]
     input_spans = {
@@ -70,6 +72,5 @@ def _with_log_inputs(domain: Domain, logs: list[int], unstated_ends: Floats) -> 
     is_changed = np.isin(range(len(inputs)), np.setxor1d(logs, domain.inputs.logs))
     follows = is_changed[:, None] & ~np.isnan(unstated_ends)
     reach = np.where(follows, unstated_ends, domain.bounds)
-    return Domain(
-        inputs, complete_bounds(np.where(follows, np.nan, domain.bounds), inputs, reach.T)
-    )
+    bounds = complete_bounds(np.where(follows, np.nan, domain.bounds), inputs, reach.T)
+    return replace(domain, inputs=inputs, bounds=bounds)

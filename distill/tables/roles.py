@@ -48,6 +48,8 @@ class Choices:
     sheet: str | None = None
     encoding: str | None = None
     skip_rows: int | None = None
+    steps: Any = None
+    input_constraints: Any = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, *DECIMAL_MARKS):

@@ -1,7 +1,7 @@
 """Turns a table file into a training dataset, with a warning for everything that is left out."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +53,8 @@ def read_table(
     sheet: str | None = None,
     encoding: str | None = None,
     skip_rows: int | None = None,
+    steps: Mapping[str, float] | None = None,
+    input_constraints: Sequence[Mapping[str, Any]] | None = None,
 ) -> Dataset:
     """Read delimited text, Excel, Parquet or JSON. The dataset's `warnings` say what was assumed.
 
@@ -71,7 +73,7 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
         read = read_content(content, choices)
         if isinstance(read, Table):
             return _build_dataset(read, choices)
-        for field in (*ROLES, "missing"):
+        for field in (*ROLES, "missing", "steps", "input_constraints"):
             given = getattr(choices, field)
             if given and not (field == "target" and tuple(given) == read.output_names):
                 cause = "the file is a dataset with its own `x` and `y`"
@@ -112,6 +114,8 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
         log=[table.names[i] for i in roles["log"]] if "log" in choices.stated else None,
         binary=[table.names[i] for i in binary],
         integer=[table.names[i] for i in roles["integer"]],
+        steps=choices.steps,
+        input_constraints=choices.input_constraints,
     )
     dataset.row_numbers = table.rows[rows]
     dataset.row_unit = table.row_noun

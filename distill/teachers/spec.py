@@ -13,6 +13,7 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.columns import infer_inputs
+from distill.data.input_constraints import InputConstraint, parse_constraints, with_steps
 from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.marks import marked
 from distill.data.numbers import (
@@ -91,6 +92,10 @@ class SpecDocument(Prior):
     categories: dict[str, tuple[Level, ...]] | None = None
     log: tuple[str, ...] = Field((), description="Inputs, or the output, that the GP sees as logs.")
     integer: tuple[str, ...] = Field((), description="Inputs that are whole numbers.")
+    steps: dict[str, float] | None = Field(None, description="{input name: spacing of settings}.")
+    input_constraints: tuple[InputConstraint, ...] | None = Field(
+        None, description="Linear constraints. Relations in `x` are added, unless this is []."
+    )
     bounds: Any = Field(None, description="{input name: [low, high]}, or a list in input order.")
     check: CheckDocument | None = None
 
@@ -104,6 +109,7 @@ class Spec:
     teachers: tuple[TeacherSource, ...]
     bounds: Floats
     likelihoods: Likelihoods
+    input_constraints: tuple[InputConstraint, ...] | None = None
 
 
 def parse_spec(value: object, field: str = "gp") -> Spec:
@@ -126,7 +132,10 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
     marks = [marked(inputs, names, d.log, d.integer, f"{w}.") for w, d in documents.items()]
     if len({found for found, _ in marks}) > 1:
         raise InvalidInput(f"{field}: the inputs in `log` or in `integer` differ between outputs")
-    inputs = marks[0][0]
+    inputs = with_steps(marks[0][0], _shared(documents, "steps"), f"{field}.steps")
+    constraints = parse_constraints(
+        _shared(documents, "input_constraints"), inputs, f"{field}.input_constraints"
+    )
     likelihoods = Likelihoods.from_flags(np.any([logs for _, logs in marks], axis=0))
     boxes = np.array([parse_bounds(d.bounds, inputs, f"{w}.bounds") for w, d in documents.items()])
     bounds = np.stack([np.fmin.reduce(boxes[..., 0]), np.fmax.reduce(boxes[..., 1])], axis=1)
@@ -134,7 +143,18 @@ def parse_spec(value: object, field: str = "gp") -> Spec:
         _teacher(document, inputs, likelihood, where, gaps=len(documents) > 1)
         for (where, document), likelihood in zip(documents.items(), likelihoods, strict=True)
     )
-    return Spec(inputs, names, teachers, bounds, likelihoods)
+    return Spec(inputs, names, teachers, bounds, likelihoods, constraints)
+
+
+def _shared(documents: dict[str, SpecDocument], name: str) -> Any:
+    """Return a field that holds for all outputs, and that any of their specs may state."""
+    shared = None
+    for where, document in documents.items():
+        if (value := getattr(document, name)) is not None:
+            if shared is not None and value != shared:
+                raise InvalidInput(f"{where}.{name}: differs between outputs")
+            shared = value
+    return shared
 
 
 def _document(value: object, field: str) -> SpecDocument:
