@@ -1,143 +1,144 @@
-"""Whole optimisation loops, on `suggest` and on BoTorch's defaults, from the same first rows."""
+"""Whole optimisation loops, on `suggest` and on other libraries' defaults, from the same rows."""
 
 import time
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import defaultdict
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from botorch.acquisition import qLogNoisyExpectedImprovement
-from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
-from botorch.acquisition.objective import GenericMCObjective
-from botorch.fit import fit_gpytorch_mll
-from botorch.models import MixedSingleTaskGP, SingleTaskGP
-from botorch.optim import optimize_acqf, optimize_acqf_discrete, optimize_acqf_mixed
-from gpytorch.mlls import ExactMarginalLogLikelihood
 from threadpoolctl import threadpool_limits
 
 import distill
+from benchmarks.loop_peers import Ax, BoTorch, Optimizer, Optuna
 from benchmarks.loop_problems import Loop, loops
 from benchmarks.results import arguments, print_table
 from distill.backends.ops import Floats
 
-_SEARCH = {"q": 1, "num_restarts": 10, "raw_samples": 512}
+Runs: TypeAlias = list[dict[str, float]]
 
 
-class _Clock(Counter[str]):
-    @contextmanager
-    def on(self, part: str) -> Iterator[None]:
-        start = time.process_time()
-        yield
-        self[part] += round(1e6 * (time.process_time() - start))
-
-
-def ours(loop: Loop, x: Floats, y: Floats, rng: np.random.Generator, clock: _Clock) -> Floats:
+class Ours(Optimizer):
     """It refits when the service would."""
-    names, numeric = [f"y{i}" for i in range(y.shape[1])], loop.inputs - bool(loop.levels)
-    levels = {f"x{numeric}": list(range(loop.levels))} if loop.levels else None
-    limits = {name: [None, 0.0] for name in names[loop.objectives :]}
-    limits |= {name: [None, end] for name, end in zip(names, loop.reference, strict=False)}
-    data = distill.Dataset(x, y, output_names=names, categories=levels)
-    model = distill.train(data, {f"x{i}": [0, 1] for i in range(numeric)})
-    for _ in range(loop.steps):
-        model = model.redistill(refit=True) if model.refit_due else model
-        pool = None if loop.pool is None else loop.left(x)
-        with clock.on("suggest"):
-            asked = model.suggest(
-                minimize=names[: loop.objectives], constraints=limits, candidates=pool
-            )
-        x = np.vstack([x, list(asked.x[0].values())])
-        model = model.observe(asked.x, loop.measured(x[-1:], rng))
-    return x
+
+    def start(self, seed: int) -> None:
+        loop, names = self.loop, self.outputs
+        stated: dict[str, Any] = {"failed": np.isnan(self.y[:, 0])}
+        if loop.levels:
+            stated["categories"] = {self.inputs[-1]: list(range(loop.levels))}
+        if loop.parts:
+            stated["steps"] = dict.fromkeys(self.inputs, 1 / loop.parts)
+            stated["input_constraints"] = [{"sum": self.inputs, "min": 1, "max": 1}]
+        data = distill.Dataset(self.x, self.y, output_names=names, **stated)
+        self.model = distill.train(data, {name: [0, 1] for name in self.numeric})
+        limits = {name: [None, 0.0] for name in names[loop.objectives :]}
+        if loop.states_reference:
+            limits = {name: [None, end] for name, end in zip(names, loop.reference, strict=True)}
+        self.goal: dict[str, Any] = {"minimize": names[: loop.objectives], "constraints": limits}
+        if loop.target is not None:
+            self.goal = {"target": {names[0]: loop.target}}
+        if loop.earlier:
+            self.goal["fixed"] = {self.inputs[-1]: 1}
+
+    def prepare(self) -> None:
+        if self.model.refit_due:
+            self.model = self.model.redistill(refit=True)
+        if self.loop.pool is not None and not self.loop.parts:
+            self.goal["candidates"] = self.loop.left(self.x)
+
+    def ask(self) -> Floats:
+        return np.array(list(self.model.suggest(**self.goal).x[0].values()), float)
+
+    def tell(self, x: Floats, y: Floats) -> None:
+        super().tell(x, y)
+        self.model = self.model.observe(x[None], y[None], failed=np.isnan(y[:1]))
 
 
-def theirs(loop: Loop, x: Floats, y: Floats, rng: np.random.Generator, clock: _Clock) -> Floats:
-    """It refits at every step."""
-    bounds = torch.tensor([[0.0], [1.0]]).double().repeat(1, loop.inputs)
-    for _ in range(loop.steps):
-        rows = torch.tensor(x), torch.tensor(-y)
-        model = MixedSingleTaskGP(*rows, [-1]) if loop.levels else SingleTaskGP(*rows)
-        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
-        acquisition = _acquisition(loop, model, rows[0])
-        with clock.on("suggest"):
-            if loop.pool is not None:
-                point = optimize_acqf_discrete(acquisition, 1, torch.tensor(loop.left(x)))[0]
-            elif loop.levels:
-                bounds[1, -1] = loop.levels - 1
-                each = [{loop.inputs - 1: float(level)} for level in range(loop.levels)]
-                point = optimize_acqf_mixed(
-                    acquisition, bounds, fixed_features_list=each, **_SEARCH
-                )[0]
-            else:
-                point = optimize_acqf(acquisition, bounds, **_SEARCH)[0]
-        x, y = np.vstack([x, point]), np.vstack([y, loop.measured(point.numpy(), rng)])
-    return x
+_METHODS: dict[str, type[Optimizer]] = {
+    "Ours": Ours,
+    "BoTorch": BoTorch,
+    "Ax": Ax,
+    "Optuna": Optuna,
+}
 
 
-def _acquisition(loop: Loop, model: Any, x: torch.Tensor) -> Any:
-    if loop.reference:
-        reference = [-end for end in loop.reference]
-        return qLogNoisyExpectedHypervolumeImprovement(model, reference, x, prune_baseline=True)
-    if model.num_outputs == 1:
-        return qLogNoisyExpectedImprovement(model, x)
-    return qLogNoisyExpectedImprovement(
-        model,
-        x,
-        objective=GenericMCObjective(lambda y, X=None: y[..., 0]),
-        constraints=[lambda y, i=i: -y[..., i] for i in range(1, model.num_outputs)],
-    )
-
-
-def measure(run: Callable[..., Floats], loop: Loop, seed: int) -> dict[str, float]:
+def measure(method: type[Optimizer], loop: Loop, seed: int) -> dict[str, float]:
+    """Return the regret, and the CPU seconds of one suggestion and of the whole loop."""
     torch.manual_seed(seed)
-    rng, clock = np.random.default_rng(seed), _Clock()
+    rng, asking = np.random.default_rng(seed), 0.0
     x = loop.start(rng)
-    with threadpool_limits(1), clock.on("loop"):
-        x = run(loop, x, loop.measured(x, rng), rng, clock)
-    return {"regret": loop.regret(x), **clock}
+    with threadpool_limits(1):
+        start = time.process_time()
+        optimizer = method(loop, x, loop.measured(x, rng), seed)
+        for _ in range(loop.steps):
+            optimizer.prepare()
+            asked = time.process_time()
+            x = np.vstack([x, optimizer.ask()])
+            asking += time.process_time() - asked
+            optimizer.tell(x[-1], loop.measured(x[-1:], rng)[0])
+        whole = time.process_time() - start
+    failed = np.isnan(loop.function(x[-loop.steps :])).mean()
+    return {
+        "regret": loop.regret(x),
+        "failed": failed,
+        "suggest": asking / loop.steps,
+        "loop": whole,
+    }
 
 
-def _median(values: list[float]) -> str:
-    """With its standard error, by the bootstrap."""
+def _median(runs: Runs, key: str) -> float:
+    return float(np.median([run[key] for run in runs]))
+
+
+def _regret(runs: Runs) -> str:
+    """Format the median regret with its standard error, by the bootstrap."""
+    if not runs:
+        return "-"
+    values = [run["regret"] for run in runs]
     again = np.median(np.random.default_rng(0).choice(values, (2_000, len(values))), axis=1)
     return f"{np.median(values):.3g} ± {again.std():.2g}"
 
 
+def _times(ours: Runs, *peers: Runs) -> list[str]:
+    """Format the time of our suggestion, and each peer's times as multiples of ours."""
+    ratios = [
+        " / ".join(f"{_median(its, key) / _median(ours, key):.1f}" for key in ("suggest", "loop"))
+        if its
+        else "-"
+        for its in peers
+    ]
+    return [f"{1e3 * _median(ours, 'suggest'):.0f}", *ratios]
+
+
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    counts = f"how many seeds for each of {', '.join(_METHODS)}"
+    parser.add_argument("--seeds", type=int, nargs=len(_METHODS), default=[10] * 4, help=counts)
+    parser.add_argument("--first-seed", type=int, default=1_000, help="tune on other seeds")
     given = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-
-    def row(name: str, loop: Loop) -> list[str]:
-        both = [
-            [
-                given.results.get(f"loop/{run.__name__}/{name}-{i}", partial(measure, run, loop, i))
-                for i in range(given.seeds)
-            ]
-            for run in (ours, theirs)
-        ]
-        mine, its = (
-            np.array([sum(one[part] for one in runs) for part in ("suggest", "loop")])
-            for runs in both
-        )
-        return [
-            name,
-            f"{loop.first} + {loop.steps}",
-            *(_median([one["regret"] for one in runs]) for runs in both),
-            f"{mine[0] / loop.steps / given.seeds / 1e3:.0f}",
-            *(f"{ratio:.1f}" for ratio in its / mine),
-        ]
-
-    headings = ["Problem", "Rows", "Regret", "BoTorch's", "A suggestion, ms"]
+    problems, runs = loops(given.data), defaultdict[tuple[str, str], Runs](list)
+    # The seeds are the outer loop, so a run that is stopped has covered the problems evenly.
+    for i in range(max(given.seeds)):
+        seed = given.first_seed + i
+        for (label, method), count in zip(_METHODS.items(), given.seeds, strict=True):
+            for name, loop in problems.items():
+                if i < count and method.can_state(loop):
+                    run = partial(measure, method, loop, seed)
+                    runs[name, label].append(given.results.get(f"loop/{label}/{name}-{seed}", run))
+    table = {name: [runs[name, label] for label in _METHODS] for name in problems}
     print_table(
-        [*headings, "Times quicker", "The whole loop, times quicker"],
-        (row(*named) for named in loops(given.data).items()),
+        ["Problem", "Rows", *_METHODS],
+        (
+            [name, f"{loop.earlier + loop.first} + {loop.steps}", *map(_regret, table[name])]
+            for name, loop in problems.items()
+        ),
+    )
+    print_table(
+        ["Problem", "Our suggestion, ms", *list(_METHODS)[1:]],
+        ([name, *_times(*row)] for name, row in table.items() if row[0]),
     )
 
 

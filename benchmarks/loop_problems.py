@@ -18,7 +18,15 @@ _BRANIN_CURRIN_VOLUME = 59.360119  # Daulton et al., 2020, under the reference p
 class Loop:
     """`function` takes the unit cube, but for a last input of so many `levels`, and gives N x p.
 
-    The first `objectives` columns are minimised, and the others are constraints.
+    The first `objectives` columns are minimised, and the others are constraints. A run that fails
+    gives NaN.
+
+    Attributes:
+        reference: the point against which several objectives' hypervolume is measured.
+        states_reference: whether the optimizers are told that point.
+        parts: if not 0, the inputs are shares that add up to 1, in steps of `1 / parts`.
+        target: the value that the one output should have, instead of its least.
+        earlier: this many more rows are last year's, at level 0. All others are at level 1.
     """
 
     function: Callable[[Floats], Floats]
@@ -29,15 +37,20 @@ class Loop:
     noise: float = 0.0
     objectives: int = 1
     reference: tuple[float, ...] = ()
+    states_reference: bool = False
     levels: int = 0
     pool: Floats | None = field(default=None, repr=False)
+    parts: int = 0
+    target: float | None = None
+    earlier: int = 0
 
     def start(self, rng: np.random.Generator) -> Floats:
         if self.pool is not None:
             return rng.choice(self.pool, self.first, replace=False)
-        x = rng.random((self.first, self.inputs))
+        x = rng.random((self.earlier + self.first, self.inputs))
         if self.levels:
-            x[:, -1] = np.arange(self.first) % self.levels
+            rows = np.arange(len(x))
+            x[:, -1] = rows >= self.earlier if self.earlier else rows % self.levels
         return x
 
     def measured(self, x: Floats, rng: np.random.Generator) -> Floats:
@@ -48,9 +61,14 @@ class Loop:
         assert self.pool is not None
         return np.asarray(self.pool[~(self.pool[:, None] == x).all(-1).any(-1)])
 
+    def losses(self, y: Floats) -> Floats:
+        """Return what an optimizer that has no targets should minimise."""
+        return y if self.target is None else np.abs(y - self.target)
+
     def regret(self, x: Floats) -> float:
         """Of the truly best feasible point that was tried; or the hypervolume that is missing."""
-        y = self.function(x)
+        y = self.losses(self.function(x[self.earlier :]))
+        y = y[~np.isnan(y[:, 0])]
         if self.reference:
             a, b = np.minimum(y, self.reference)[np.argsort(y[:, 0])].T
             heights = self.reference[1] - np.minimum.accumulate(b)
@@ -93,6 +111,52 @@ def _strongest_concrete(data: Path) -> Loop:
     return Loop(looked_up, 8, 10, 20, y.min(), pool=x)
 
 
+def _blend(x: Floats) -> Floats:
+    """A Scheffé polynomial of five shares, with a narrow gain near one recipe."""
+    a, b, c, d, e = x.T
+    scheffe = x @ [5, 2, 3, 1, 4] + 14 * a * b + 9 * c * e - 8 * a * d + 40 * a * b * c
+    gain = 3 * np.exp(-((x - [0.3, 0.25, 0.3, 0.0, 0.15]) ** 2).sum(axis=1) / 0.08)
+    return np.asarray(-(scheffe + gain)[:, None])
+
+
+def _best_blend(parts: int = 20) -> Loop:
+    counts = np.indices([parts + 1] * 4).reshape(4, -1).T
+    counts = counts[counts.sum(axis=1) <= parts]
+    recipes = np.column_stack([counts, parts - counts.sum(axis=1)]) / parts
+    return Loop(_blend, 5, 8, 14, _blend(recipes).min(), pool=recipes, parts=parts)
+
+
+def _failing(x: Floats) -> Floats:
+    """A bowl whose centre lies where runs fail, so the optimum is on that region's edge."""
+    bowl = ((x - [0.8, 0.7]) ** 2).sum(axis=1)
+    return np.where(x.sum(axis=1) > 1.2, np.nan, bowl)[:, None]
+
+
+def _cliff(x: Floats) -> Floats:
+    bowl = ((x - [0.3, 0.6, 0.45]) ** 2).sum(axis=1)
+    return np.asarray((bowl + 50 * np.sqrt(np.maximum(x[:, 0] + x[:, 2] - 1.1, 0)))[:, None])
+
+
+def _zdt(power: float) -> Loop:
+    """Zitzler, Deb and Thiele's problems in four inputs. The front is `1 - f ** power`."""
+
+    def both(x: Floats) -> Floats:
+        g = 1 + 9 * x[:, 1:].mean(axis=1)
+        return np.column_stack([x[:, 0], g * (1 - (x[:, 0] / g) ** power)])
+
+    return Loop(both, 4, 8, 16, 0.21 + 1 / (1 + power), objectives=2, reference=(1.1, 1.1))
+
+
+def _thickness(x: Floats) -> Floats:
+    a, b, c = x.T
+    return np.asarray((420 + 160 * a * b + 70 * np.sin(2 * c) + 30 * a)[:, None])
+
+
+def _two_years(x: Floats) -> Floats:
+    """Last year, Branin's function was moved, scaled and lifted."""
+    return np.where(x[:, 2:] == 1, _branin(x), 0.8 * _branin(x + 0.05) + 10)
+
+
 def loops(data: Path) -> dict[str, Loop]:
     six = (lambda x: hartmann(x)[:, None], 6, 12, 28, HARTMANN_MINIMUM)
     return {
@@ -102,7 +166,17 @@ def loops(data: Path) -> dict[str, Loop]:
         "Constrained": Loop(_gramacy, 2, 6, 14, _GRAMACY_MINIMUM),
         "Mixed": Loop(_mixed, 3, 9, 16, _BRANIN_MINIMUM, levels=3),
         "Two objectives": Loop(
-            _branin_currin, 2, 6, 14, _BRANIN_CURRIN_VOLUME, objectives=2, reference=(18.0, 6.0)
+            *(_branin_currin, 2, 6, 14, _BRANIN_CURRIN_VOLUME),
+            objectives=2,
+            reference=(18.0, 6.0),
+            states_reference=True,
         ),
         "A pool of concrete mixes": _strongest_concrete(data),
+        "A mixture in steps": _best_blend(),
+        "Failed runs": Loop(_failing, 2, 8, 16, 0.045),
+        "A cliff": Loop(_cliff, 3, 8, 20, 0.0),
+        "ZDT1": _zdt(0.5),
+        "ZDT2": _zdt(2.0),
+        "A target": Loop(_thickness, 3, 6, 10, 0.0, noise=0.3, target=550.0),
+        "Last year's data": Loop(_two_years, 3, 3, 8, _BRANIN_MINIMUM, levels=2, earlier=20),
     }

@@ -1,7 +1,8 @@
 """The acquisition functions. Each maps k outputs' means and stds, N x k, to a value to maximise.
 
-Objectives are signed so that all are minimised. Each function also returns its derivatives by the
-means and by the stds. A list of functions is maximised in stages, each from the last one's result.
+Every objective is a loss: an output, its negative, or its distance from a target. Each function
+also returns its derivatives by the means and by the stds. A list of functions is maximised in
+stages, each from the last one's result.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from distill.backends.ops import Floats
@@ -31,6 +33,7 @@ _NOISE_FACTOR_POWER = 0.5
 # A mean is given this share of its output's scale as a std, so that the hypervolume has a gradient
 # behind the front too.
 _SMOOTHING = 1e-3
+_BAND = 2.0  # The band around a level set is this many stds wide on each side, as in Bichon et al.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,33 +41,48 @@ class Objectives:
     """What is wanted of each of k outputs, on the latent scale.
 
     Attributes:
-        signs, limits: as in `Problem`.
+        signs, targets, limits: as in `LatentGoal`.
         scales: the prior's std.
         likelihoods: they give the noise variance of a new measurement.
     """
 
     signs: Floats
+    targets: Floats
     limits: Floats
     scales: Floats
     likelihoods: Likelihoods
 
     @cached_property
     def columns(self) -> list[int]:
-        """The positions of the outputs that are minimised or maximised."""
+        """The positions of the outputs that are minimised, maximised or aimed at a target."""
         return list(np.flatnonzero(self.signs).tolist())
 
     @cached_property
     def constrained(self) -> list[int]:
         return list(np.flatnonzero(np.isfinite(self.limits).any(axis=1)).tolist())
 
+    @cached_property
+    def folded(self) -> NDArray[np.bool_]:
+        """For each objective, whether it is the distance from a target."""
+        return ~np.isnan(self.targets[self.columns])
+
     def signed(self, means: Floats) -> Floats:
-        """Return the objectives' values for these means, signed so that lower is better."""
-        return np.asarray((self.signs * means)[:, self.columns])
+        """Return the objectives' outputs, negated if maximised, and less any target."""
+        return np.asarray(self.signs[self.columns] * (means - self._offsets)[:, self.columns])
+
+    @cached_property
+    def _offsets(self) -> Floats:
+        return np.nan_to_num(self.targets)
+
+    def losses(self, means: Floats) -> Floats:
+        """Return the objectives' values for these means. Lower is better."""
+        signed = self.signed(means)
+        return np.where(self.folded, np.abs(signed), signed)
 
     def feasible_values(self, means: Floats) -> Floats:
-        """Return `signed` for only the rows whose means meet the constraints."""
+        """Return `losses` for only the rows whose means meet the constraints."""
         kept = (self.limits[:, 0] <= means) & (means <= self.limits[:, 1])
-        return self.signed(means[kept.all(axis=1)])
+        return self.losses(means[kept.all(axis=1)])
 
     def log_feasibility(self, mean: Floats, std: Floats) -> ValueAndGradient:
         """Return the log of the probability that every constraint holds."""
@@ -80,10 +98,10 @@ class Objectives:
     def reference_point(self, front: Floats) -> Floats:
         """Return the hypervolume's reference point.
 
-        A constraint on an objective states its columns.
+        A constraint on an objective states its coordinate.
         """
         columns = self.columns
-        stated = np.where(self.signs > 0, self.limits[:, 1], -self.limits[:, 0])[columns]
+        stated = self.losses(self.limits.T).max(axis=0)
         return np.where(np.isfinite(stated), stated, pareto.reference(front, self.scales[columns]))
 
 
@@ -102,9 +120,8 @@ def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisit
 
     def log_ei(mean: Floats, std: Floats) -> ValueAndGradient:
         sign = objectives.signs[columns]
-        value, by_mean, by_std = gaussian.log_improvement(
-            front.min(), sign * mean[:, columns], std[:, columns]
-        )
+        gain = gaussian.log_approach if objectives.folded[0] else gaussian.log_improvement
+        value, by_mean, by_std = gain(front.min(), objectives.signed(mean), std[:, columns])
         return _scatter(columns, mean.shape, value[:, 0], sign * by_mean, by_std)
 
     if len(columns) > 1:
@@ -144,6 +161,13 @@ def best_mean(
         value = (by_mean * (mean + weight * std * std)).sum(axis=1)
         return value, by_mean, 2 * by_mean * weight * std
 
+    def nearest(mean: Floats, std: Floats) -> ValueAndGradient:
+        """Minus the expected squared miss, so that a sure hit beats an uncertain one."""
+        miss = mean + weight * std * std - np.nan_to_num(objectives.targets)
+        slope = -2 * objectives.signs / objectives.scales**2
+        value = (slope * (miss * miss + std * std)).sum(axis=1) / 2
+        return value, slope * miss, slope * std * (1 + 2 * weight * miss)
+
     def volume(mean: Floats, std: Floats) -> ValueAndGradient:
         smoothing = _SMOOTHING * objectives.scales * np.ones(mean.shape)
         value, by_mean, _ = _log_ehvi(objectives, boxes, mean + weight * std * std, smoothing)
@@ -160,21 +184,37 @@ def best_mean(
         return acquisition
 
     if len(objectives.columns) > 1:
-        taken = pareto.front(objectives.signed(chosen[0] + weight * chosen[1]))
+        taken = pareto.front(objectives.losses(chosen[0] + weight * chosen[1]))
         boxes = objectives.undominated(taken, front)
-    of_mean = single if len(objectives.columns) == 1 else volume
+    of_mean = volume if len(objectives.columns) > 1 else nearest if objectives.folded[0] else single
     if not objectives.constrained:
         return [of_mean]
     return [_total(of_mean, penalty(one)) for one in _PENALTIES]
 
 
 def uncertainty(objectives: Objectives) -> list[Acquisition]:
-    """Return the log of the summed, standardised variances of the objectives or of all outputs."""
-    weights = (np.abs(objectives.signs) if objectives.columns else 1.0) / objectives.scales**2
+    """Return the log of the summed, standardised variances of the objectives or of all outputs.
+
+    An output with a target counts Bichon et al.'s expected feasibility in place of its std. That is
+    `E max(2 std - |y - target|, 0)`, which is high only where the output may cross the target.
+    """
+    columns = objectives.columns or list(range(len(objectives.signs)))
+    targets, log_scales = objectives.targets[columns], np.log(objectives.scales[columns])
+    aimed = ~np.isnan(targets)
 
     def acquisition(mean: Floats, std: Floats) -> ValueAndGradient:
-        total = (weights * std * std).sum(axis=1)
-        return np.log(total), np.zeros(mean.shape), 2 * weights * std / total[:, None]
+        own = std[:, columns]
+        logs, by_mean, by_log_std = np.log(own), np.zeros(own.shape), np.ones(own.shape)
+        if aimed.any():
+            miss, spread = (mean[:, columns] - targets)[:, aimed], own[:, aimed]
+            logs[:, aimed], by_mean[:, aimed], _ = gaussian.log_approach(
+                _BAND * spread, miss, spread
+            )
+            by_log_std[:, aimed] -= miss * by_mean[:, aimed]  # It scales with both together.
+        logs = 2 * (logs - log_scales)
+        total = np.logaddexp.reduce(logs, axis=1)
+        shares = 2 * np.exp(logs - total[:, None])
+        return _scatter(columns, mean.shape, total, shares * by_mean, shares * by_log_std / own)
 
     return [
         _total(acquisition, objectives.log_feasibility) if objectives.constrained else acquisition
@@ -183,7 +223,9 @@ def uncertainty(objectives: Objectives) -> list[Acquisition]:
 
 def _log_ehvi(objectives: Objectives, boxes: Boxes, mean: Floats, std: Floats) -> ValueAndGradient:
     columns, signs = objectives.columns, objectives.signs[objectives.columns]
-    value, by_mean, by_std = boxes.log_improvement(signs * mean[:, columns], std[:, columns])
+    value, by_mean, by_std = boxes.log_improvement(
+        objectives.signed(mean), std[:, columns], objectives.folded
+    )
     return _scatter(columns, mean.shape, value, signs * by_mean, by_std)
 
 

@@ -8,6 +8,7 @@ import math
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from distill.backends.ops import Floats
@@ -17,6 +18,9 @@ ValueAndGradient: TypeAlias = tuple[Floats, Floats, Floats]
 _LOG_ROOT_2_PI, _ROOT_HALF_PI = math.log(2 * math.pi) / 2, math.sqrt(math.pi / 2)
 _FAR = 1e3  # Beyond this many stds, `1 + z ratio` cancels, and two terms of its series are exact.
 _FURTHEST = 1e30  # This many stds stand for an open end, and their square is still finite.
+# A window that is narrower than this many stds is taken as flat, since its formula would cancel.
+_NARROW = 1e-3
+_NARROWEST = 1e-100  # An empty window has this width in stds, which keeps its logarithm finite.
 
 
 def log_improvement(end: Floats, mean: Floats, std: Floats) -> ValueAndGradient:
@@ -33,6 +37,31 @@ def log_improvement(end: Floats, mean: Floats, std: Floats) -> ValueAndGradient:
     value = np.log(whole * std) + np.where(above, 0.0, log_phi)
     scale = whole * std
     return value, -np.where(above, 1 - phi * ratio, ratio) / scale, np.where(above, phi, 1) / scale
+
+
+def log_approach(end: Floats, mean: Floats, std: Floats) -> ValueAndGradient:
+    """Return the log of `E max(end - |y|, 0)`: the improvement in a distance from 0.
+
+    It is the second difference of `E max(e - y, 0)` over `e = -end, 0, end`. For a narrow window,
+    it is `end^2` times the density at 0.
+    """
+    end = np.maximum(end, _NARROWEST * std)
+    wide = np.maximum(end, _NARROW * std)
+    high, middle, low = (log_improvement(k * wide, np.abs(mean), std) for k in (1, 0, -1))
+    value, by_mean, by_std = log_difference(
+        log_difference(high, middle), log_difference(middle, low)
+    )
+    return value + 2 * np.log(end / wide), np.sign(mean) * by_mean, by_std
+
+
+def log_gain(end: Floats, mean: Floats, std: Floats, folded: NDArray[np.bool_]) -> ValueAndGradient:
+    """Return `log_improvement`, but `log_approach` in the rows that are `folded`."""
+    parts = log_improvement(end, mean, std)
+    if folded.any():
+        others = log_approach(end[folded], mean[folded], std[folded])
+        for part, other in zip(parts, others, strict=True):
+            part[folded] = other
+    return parts
 
 
 def log_below(end: Floats, mean: Floats, std: Floats) -> ValueAndGradient:

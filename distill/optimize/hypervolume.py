@@ -43,24 +43,27 @@ class Boxes:
         incidence = sparse.csr_array((np.ones(count * m), (owners, which.ravel())))
         return cls(ends[:, 1], ends[:, 0].astype(np.intp), sides, incidence)
 
-    def log_improvement(self, mean: Floats, std: Floats) -> ValueAndGradient:
+    def log_improvement(
+        self, mean: Floats, std: Floats, folded: NDArray[np.bool_]
+    ) -> ValueAndGradient:
         """Return the log of the expected volume that a point dominates, with its gradients.
 
         The objectives are independent, so a box adds the product of the expected lengths that the
-        point dominates along its sides. `mean` and `std` are N x m.
+        point dominates along its sides. `mean` and `std` are N x m. An objective that is `folded`
+        is the absolute value of its Gaussian.
         """
         step = max(_BLOCK_VALUES // max(self.incidence.shape), 1)
         parts = [
-            self._block(mean[i : i + step].T, std[i : i + step].T)
+            self._block(mean[i : i + step].T, std[i : i + step].T, folded)
             for i in range(0, len(mean), step)
         ]
         value, by_mean, by_std = (np.concatenate(column) for column in zip(*parts, strict=True))
         return value, by_mean, by_std
 
-    def _block(self, mean: Floats, std: Floats) -> ValueAndGradient:
+    def _block(self, mean: Floats, std: Floats, folded: NDArray[np.bool_]) -> ValueAndGradient:
         """Here `mean` and `std` are m x N, so that choosing ends and sides copies whole rows."""
-        at_ends = gaussian.log_improvement(
-            self.ends[:, None], mean[self.objective], std[self.objective]
+        at_ends = gaussian.log_gain(
+            self.ends[:, None], mean[self.objective], std[self.objective], folded[self.objective]
         )
         low, high = ((at_ends[0][i], at_ends[1][i], at_ends[2][i]) for i in self.sides)
         lengths, by_mean, by_std = gaussian.log_difference(high, low)

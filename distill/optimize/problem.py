@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
@@ -54,17 +55,48 @@ class SuggestArguments(Goal):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    """An optimisation problem. Points are encoded, and in the user's units.
+class LatentGoal:
+    """A goal that has been checked against a model, on the latent scale of its p outputs.
 
     Attributes:
-        signs: for each output, 1 to minimise it, -1 to maximise it, or 0.
-        limits: p x 2, the latent values that the constraints allow each output.
+        signs: 1 to minimise an output or its distance from a target, -1 to maximise it, or 0.
+        targets: the value to aim at, or NaN.
+        limits: p x 2, the values that the constraints allow.
     """
 
-    arguments: SuggestArguments
     signs: Floats
+    targets: Floats
     limits: Floats
+
+    @classmethod
+    def of(cls, goal: Goal, model: Distillation, *, needs_objective: bool = True) -> Self:
+        """Refuse a goal that names unknown outputs, or that contradicts itself."""
+        targets = _targets(goal.target, model)
+        signs = _signs(goal, model)
+        if needs_objective and not signs.any():
+            raise InvalidInput(
+                "minimize, maximize, target: name one of the outputs "
+                f"{brief(list(model.output_names))}; only the acquisition 'variance' needs none"
+            )
+        return cls(signs, targets, _limits(goal.constraints, model))
+
+    @property
+    def concerns(self) -> NDArray[np.bool_]:
+        """For each output, whether it is an objective or is constrained."""
+        return np.asarray((self.signs != 0) | np.isfinite(self.limits).any(axis=1))
+
+
+def check_goal(goal: Goal, state: ModelState) -> None:
+    """Raise what `suggest` and `best` would refuse in this goal, without searching."""
+    LatentGoal.of(goal, state.distillation)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """An optimisation problem. Points are encoded, and in the user's units."""
+
+    arguments: SuggestArguments
+    goal: LatentGoal
     space: SearchSpace
     pending: Floats
     candidates: Floats | None
@@ -75,7 +107,9 @@ class Problem:
         model = state.distillation
         inputs = model.domain.inputs
         limits.require(arguments.count, limits.SUGGESTIONS, "count")
-        signs, allowed = _signs(arguments, model), _limits(arguments.constraints, model)
+        has_rows = not all(group.has_no_scale for group in model.groups)
+        needs_objective = has_rows and arguments.acquisition != "variance"
+        goal = LatentGoal.of(arguments, model, needs_objective=needs_objective)
         space = SearchSpace.of(
             model.domain, model.search_bounds(state.observations), _fixed(arguments.fixed, inputs)
         )
@@ -96,7 +130,7 @@ class Problem:
                 f"count: is {arguments.count}, but {source} leave only "
                 f"{counted(int(size), 'different point')}, given `fixed` and `pending`{advice}"
             )
-        return cls(arguments, signs, allowed, space, pending, candidates)
+        return cls(arguments, goal, space, pending, candidates)
 
 
 def _output(name: object, model: Distillation, field: str) -> int:
@@ -108,22 +142,37 @@ def _output(name: object, model: Distillation, field: str) -> int:
     return model.output_names.index(name)
 
 
-def _signs(arguments: SuggestArguments, model: Distillation) -> Floats:
-    signs = np.zeros(len(model.output_names))
-    limits.require(len(arguments.minimize + arguments.maximize), limits.OBJECTIVES, "objectives")
-    for field, sign in (("minimize", 1), ("maximize", -1)):
-        require_distinct(getattr(arguments, field), field)
-        for name in getattr(arguments, field):
-            if signs[j := _output(name, model, field)]:
-                raise InvalidInput(f"minimize, maximize: {brief(name)} is in both")
-            signs[j] = sign
-    has_rows = not all(group.has_no_scale for group in model.groups)
-    if not signs.any() and arguments.acquisition != "variance" and has_rows:
-        raise InvalidInput(
-            f"minimize, maximize: name one of the outputs {brief(list(model.output_names))}; only "
-            "the acquisition 'variance' needs none"
-        )
+def _signs(goal: Goal, model: Distillation) -> Floats:
+    named = {"minimize": goal.minimize, "maximize": goal.maximize, "target": [*(goal.target or ())]}
+    limits.require(sum(map(len, named.values())), limits.OBJECTIVES, "objectives")
+    signs, fields = np.zeros(len(model.output_names)), dict[int, str]()
+    for field, names in named.items():
+        require_distinct(names, field)
+        for name in names:
+            if (j := _output(name, model, field)) in fields:
+                raise InvalidInput(f"{fields[j]}, {field}: {brief(name)} is in both")
+            signs[j], fields[j] = -1 if field == "maximize" else 1, field
     return signs
+
+
+def _targets(given: Any, model: Distillation) -> Floats:
+    targets = np.full(len(model.output_names), np.nan)
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidInput(f"target: expected {{output: value}}, got {brief(given)}")
+    for name, stated in (given or {}).items():
+        j, where = _output(name, model, "target"), f"target[{name!r}]"
+        if not (is_number(stated) and math.isfinite(value := float(stated))):
+            raise InvalidInput(f"{where}: expected one finite number, got {brief(stated)}")
+        likelihood = model.likelihoods[j]
+        least, most = likelihood.inverse_link(NUMPY, np.array([-np.inf, np.inf]))
+        with np.errstate(all="ignore"):
+            targets[j] = likelihood.link(NUMPY, np.array([value]))[0]
+        if not (least <= value <= most and math.isfinite(targets[j])):
+            raise InvalidInput(
+                f"{where}: the output lies between {least:g} and {most:g}, so it cannot be aimed "
+                f"at {value:g}; use `minimize` or `maximize` to approach an end"
+            )
+    return targets
 
 
 def _limits(given: Any, model: Distillation) -> Floats:

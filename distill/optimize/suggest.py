@@ -33,11 +33,11 @@ _RESCORED, _LEAST_RESCORED = limits.CANDIDATES_SCORED, 512
 def suggest(problem: Problem, state: ModelState) -> Suggestion:
     """Choose the points that `problem` asks for, and predict their outputs."""
     model = state.distillation
-    surrogate = Surrogate.of(problem, state)
+    surrogate = Surrogate.of(problem.goal, state)
     rows = _measured_points(state)
     batch, acquisition = _Batch(problem, surrogate, rows), problem.arguments.acquisition
     is_unfitted = len(rows) < FEWEST_ROWS_TO_FIT and model.groups[0].fit.fitted is False
-    has_no_objective = not problem.signs.any() and acquisition != "variance"
+    has_no_objective = not problem.goal.signs.any() and acquisition != "variance"
     fills_space = not len(rows) or has_no_objective or (is_unfitted and acquisition != "mean")
     add = batch.add_space_filling if fills_space else batch.add_best
     with np.errstate(over="ignore", under="ignore"):
@@ -155,7 +155,7 @@ class _Batch:
         return (
             self._front
             if len(self._front)
-            else pareto.front(self.objectives.signed(self._incumbent_means))
+            else pareto.front(self.objectives.losses(self._incumbent_means))
         )
 
     def _take_listed(self, pool: CandidatePool, position: int) -> Floats:
@@ -195,5 +195,5 @@ def _best_first(objectives: Objectives, means: Floats) -> NDArray[np.intp]:
         np.maximum(means - objectives.limits[:, 1], objectives.limits[:, 0] - means).clip(0)
         / objectives.scales
     )
-    ranks = objectives.signed(means).argsort(axis=0).argsort(axis=0)
+    ranks = objectives.losses(means).argsort(axis=0).argsort(axis=0)
     return np.asarray(np.lexsort([ranks.min(axis=1, initial=len(means)), beyond.sum(axis=1)]))

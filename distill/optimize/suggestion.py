@@ -13,13 +13,16 @@ class Suggestion:
     Attributes:
         x: the points, ready for `predict` and `observe`.
         mean, variance: count x p, without the noise.
-        feasibility: for each point, the probability that every constraint holds.
+        feasibility: for each point, the probability that the run does not fail and that every
+            constraint holds.
+        warnings: which points are of little use, since nothing better was left.
     """
 
     x: list[dict[str, Level]]
     mean: Floats
     variance: Floats
     feasibility: Floats
+    warnings: tuple[str, ...] = ()
 
 
 def named_points(inputs: Inputs, x: Floats) -> list[dict[str, Level]]:

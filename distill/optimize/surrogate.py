@@ -11,7 +11,7 @@ from distill.backends.numpy_ops import NUMPY, blocks
 from distill.backends.ops import Floats
 from distill.optimize import fantasies
 from distill.optimize.acquisition import Acquisition, Objectives, noise_discount
-from distill.optimize.problem import Problem
+from distill.optimize.problem import LatentGoal, Problem
 from distill.pipeline.observations import Observations
 from distill.pipeline.state import ModelState
 from distill.posterior.base import Posterior
@@ -51,13 +51,12 @@ class Surrogate:
     discounts_noise: bool = False
 
     @classmethod
-    def of(cls, problem: Problem, state: ModelState) -> Self:
+    def of(cls, goal: LatentGoal, state: ModelState) -> Self:
         """Select the groups with an objective or a constraint, or all if there is no objective."""
-        used = (problem.signs != 0) | np.isfinite(problem.limits).any(axis=1)
         groups = [
             i
             for i, group in enumerate(state.distillation.groups)
-            if used[group.columns].any() or not problem.signs.any()
+            if goal.concerns[group.columns].any() or not goal.signs.any()
         ]
         graphs = state.graphs.latent(tuple(groups))
         return cls(state, groups, graphs, Runtime([state.posteriors[i] for i in groups], graphs))
@@ -72,8 +71,9 @@ class Surrogate:
         teachers = [model.output_teachers[j] for j in outputs]
         centre = problem.space.project(problem.space.corners.mean(axis=0, keepdims=True))
         return Objectives(
-            signs=problem.signs[outputs],
-            limits=problem.limits[outputs],
+            signs=problem.goal.signs[outputs],
+            targets=problem.goal.targets[outputs],
+            limits=problem.goal.limits[outputs],
             scales=np.sqrt([teacher.prior.variances(centre)[0] or 1.0 for teacher in teachers]),
             likelihoods=model.likelihoods.select(outputs),
         )

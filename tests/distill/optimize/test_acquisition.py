@@ -23,6 +23,15 @@ def test_log_improvement_is_the_integral_of_the_probability_far_into_the_tail(z)
     )
 
 
+@pytest.mark.parametrize("mean", [0, 0.3, -4, 25])
+@pytest.mark.parametrize("end", [1e-9, 1e-3, 0.5, 8])
+def test_log_approach_is_the_integral_over_the_window(mean, end):
+    y = np.linspace(-end, end, 200_001)[1:-1]
+    terms = stats.norm.logpdf(y, mean, 0.7) + np.log((end - np.abs(y)) * end / 100_000)
+    found = gaussian.log_approach(end * ONE, mean * ONE, 0.7 * ONE)[0]
+    assert found == pytest.approx(special.logsumexp(terms), abs=1e-3)
+
+
 @pytest.mark.parametrize("ends", [(-np.inf, 1), (1, np.inf), (-1, 2), (60, 61), (-61, -60)])
 def test_the_probability_of_an_interval_holds_in_both_tails(ends):
     low, high = ends if ends[0] < 0 else (-ends[1], -ends[0])
@@ -32,11 +41,15 @@ def test_the_probability_of_an_interval_holds_in_both_tails(ends):
     )
 
 
-def objectives_of(signs):
+def objectives_of(signs, target):
     ends = np.array([[-np.inf, np.inf], [-np.inf, 2.0], [-1.0, 1.5], [-np.inf, np.inf]])
     likelihoods = Likelihoods.from_flags([True, False, False, False])
     return acquisition.Objectives(
-        np.array(signs, float), ends, np.array([1, 2, 1, 3.0]), likelihoods
+        np.array(signs, float),
+        np.array([target, *[np.nan] * 3]),
+        ends,
+        np.array([1, 2, 1, 3.0]),
+        likelihoods,
     )
 
 
@@ -48,9 +61,13 @@ def test_the_noise_discount_has_the_slopes_of_its_values():
         assert_allclose(slopes.sum(axis=1), (up - down) / 2e-6, rtol=1e-5)
 
 
-@given(st.integers(0, 999), st.sampled_from([(1, 0, 0, 0), (1, -1, 0, 0), (-1, 1, 0, 1)]))
-def test_every_score_has_the_slopes_of_its_values(seed, signs):
-    rng, objectives = np.random.default_rng(seed), objectives_of(signs)
+@given(
+    st.integers(0, 999),
+    st.sampled_from([(1, 0, 0, 0), (1, -1, 0, 0), (1, 1, 0, -1)]),
+    st.sampled_from([np.nan, 0.4]),
+)
+def test_every_score_has_the_slopes_of_its_values(seed, signs, target):
+    rng, objectives = np.random.default_rng(seed), objectives_of(signs, target)
     known, at = (
         rng.normal(size=(6, 4)),
         np.stack([rng.normal(size=(5, 4)), rng.random((5, 4)) + 0.2]),
@@ -62,7 +79,7 @@ def test_every_score_has_the_slopes_of_its_values(seed, signs):
     for score in (
         every
         + acquisition.best_mean(
-            objectives, pareto.front(objectives.signed(known)), (known[:2], known[:2] ** 2)
+            objectives, pareto.front(objectives.losses(known)), (known[:2], known[:2] ** 2)
         )[:1]
     ):
         change = (score(*(at + direction))[0] - score(*(at - direction))[0]) / 2
@@ -79,11 +96,14 @@ def test_each_point_that_nothing_dominates_lies_in_exactly_one_box(seed, m):
     assert (boxes == (~dominated & (points < 4.5).all(axis=1))).all()
 
 
-def test_the_expected_hypervolume_improvement_is_that_of_samples():
+@pytest.mark.parametrize("target", [np.nan, 0.0])
+def test_the_expected_hypervolume_improvement_is_that_of_samples(target):
     ends, ones = np.array([[-np.inf, 9.0], [-np.inf, 9.0]]), np.ones(2)
-    objectives = acquisition.Objectives(ones, ends, ones, Likelihoods.from_flags([False] * 2))
+    ends[0, 0], likelihoods = -9.0, Likelihoods.from_flags([False] * 2)
+    objectives = acquisition.Objectives(ones, np.array([target, np.nan]), ends, ones, likelihoods)
     front, rng = np.array([[1.0, 5], [2, 3], [4, 1]]), np.random.default_rng(0)
     y, z = rng.normal([2.5, 2.5], [1, 1.5], (10**6, 2)), rng.uniform(-4, 9, (10**6, 2))
+    y[:, 0] = y[:, 0] if np.isnan(target) else np.abs(y[:, 0])
     gained = (y <= z).all(axis=1) & ~(front <= z[:, None]).all(axis=2).any(axis=1)
     value = acquisition.expected_improvement(objectives, front)[0](
         np.array([[2.5, 2.5]]), np.array([[1, 1.5]])

@@ -59,7 +59,7 @@ def test_many_outputs_with_the_most_pending_points_take_little_memory(model):
 def fantasized(model, monkeypatch, conditioned):
     monkeypatch.setattr(fantasies, "_FACTOR_VALUES", conditioned * len(PENDING) ** 2)
     problem = Problem.of(SuggestArguments(acquisition="variance"), model._state)
-    surrogate = Surrogate.of(problem, model._state)
+    surrogate = Surrogate.of(problem.goal, model._state)
     return surrogate.fantasize(PENDING, surrogate.means(PENDING))
 
 
