@@ -1,4 +1,4 @@
-"""Run jobs, predictions and observations while killing APIs, workers and training at random.
+"""Run jobs, predictions, observations and trials while killing APIs, workers and training at random.
 
 Everything that the service acknowledged is then checked against what it holds, and every prediction
 against a dense solve for the version that it named.
@@ -25,6 +25,7 @@ import numpy as np
 import psutil
 
 import distill
+from benchmarks import chaos_trials
 from benchmarks.results import arguments, print_table
 from benchmarks.serving_processes import COMMAND, await_answer, free_port, start
 from distill.backends.ops import Floats
@@ -49,6 +50,7 @@ _FAULTS = (
     "Observations lost",
     "Observations doubled",
     "Wrong answers",
+    *chaos_trials.FAULTS,
     "Orphan processes",
 )
 
@@ -147,6 +149,7 @@ class Callers:
         # No smaller student meets this target, so each stays the whole teacher, and exact.
         self._initial_model = distill.train(spec(0), features="kernel", target_kl=0)
         self._published: list[str] = []
+        self.campaigns = chaos_trials.Campaigns(self._call, self._initial_model, self._prefix)
         self.stopping = threading.Event()
         self.jobs: dict[str, float] = {}
         self.unfinished: set[str] = set()
@@ -251,8 +254,10 @@ def run_with_kills(cluster: Cluster, jobs: int, kills: int, seed: int) -> dict[s
     rng = random.Random(seed)
     callers = Callers(cluster)
     cluster.await_start()
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(2 + chaos_trials.CALLERS) as pool:
         loops = [pool.submit(callers.keep_predicting), pool.submit(callers.keep_observing)]
+        for _ in range(chaos_trials.CALLERS):
+            loops.append(pool.submit(callers.campaigns.keep_running_trials, callers.stopping))
         try:
             for kill in range(1, kills + 1):
                 while len(callers.jobs) < jobs * kill / kills:
@@ -274,6 +279,7 @@ def run_with_kills(cluster: Cluster, jobs: int, kills: int, seed: int) -> dict[s
         **{f"Kills: {kind}": cluster.kills[kind] for kind in ("API", "worker", "training")},
         **dict.fromkeys(_FAULTS, 0),
         **cluster.call(lambda client: audit(client, callers)),
+        **cluster.call(callers.campaigns.audit),
     }
 
 

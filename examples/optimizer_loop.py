@@ -1,7 +1,7 @@
-"""Bayesian optimisation in plain HTTP, from no rows: suggest, measure, observe.
+"""Bayesian optimisation in plain HTTP, from no rows: open a trial, measure, observe.
 
 Start `gp-distill serve`, then run this. `DISTILL_URL` and `DISTILL_TOKEN` name another service.
-A second run carries on with the first one's results.
+A second run carries on with the first one's results, and with any trial that it left open.
 """
 
 import math
@@ -10,6 +10,7 @@ import os
 import httpx
 
 NAME, STEPS = "branin", 30
+TRIALS = f"/models/{NAME}/trials"
 
 
 def experiment(a, b):
@@ -24,22 +25,27 @@ def main():
     # With `trust_env` on, a proxy in the environment would be sent the token and the results.
     http = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False)
 
+    def get(path):
+        return http.get(path).raise_for_status().json()
+
     def post(path, **body):
         return http.post(path, json=body).raise_for_status().json()
 
     def wait(job):
         while job and job["state"] in ("queued", "running"):
-            job = http.get(f"/jobs/{job['id']}?wait=20").raise_for_status().json()
+            job = get(f"/jobs/{job['id']}?wait=20")
 
     if http.get(f"/models/{NAME}").status_code == httpx.codes.NOT_FOUND:
         nothing = {"x": [], "y": [], "input_names": ["a", "b"], "output_names": ["loss"]}
         wait(post("/distill", name=NAME, dataset=nothing, bounds={"a": [-5, 10], "b": [0, 15]}))
-    measured = http.get(f"/models/{NAME}/rows").raise_for_status().json()["y"]
-    best = min((loss for (loss,) in measured), default=math.inf)
+    http.put(f"/models/{NAME}/goal", json={"minimize": "loss"}).raise_for_status()
+    measured = get(f"/models/{NAME}/rows")["y"]
+    best = min((loss for (loss,) in measured if loss is not None), default=math.inf)
     for step in range(1, STEPS + 1):
-        (point,) = post("/suggest", model=NAME, minimize="loss")["x"]
-        loss = experiment(**point)
-        observed = post("/observe", model=NAME, x=[point], y=[loss])
+        # This is the only worker, so an open trial is one that an earlier run did not finish.
+        trial, *_ = get(TRIALS)["trials"] or post(TRIALS)["trials"]
+        loss = experiment(**trial["x"])
+        observed = post("/observe", model=NAME, trials=[trial["id"]], y=[loss])
         wait(observed["redistillation"])  # A refit, which a slower experiment need not wait for.
         best = min(best, loss)
         print(f"step {step}: measured {loss:.3f}, version {observed['version']}, best {best:.3f}")

@@ -15,7 +15,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 import distill
-from distill.client import Job, Observed, ServedPrediction, ServedSuggestion
+from distill.client import Job, Observed, ServedPrediction, ServedSuggestion, Trial
 from distill.options import Options
 from distill.report.fidelity import Fidelity
 from distill.run import Progress
@@ -26,7 +26,7 @@ from service.settings import Settings
 RECORD = Path(__file__).with_name("public.txt")
 
 # Users are handed these, but need not name them.
-RESULTS = (Job, Observed, ServedPrediction, ServedSuggestion, Progress)
+RESULTS = (Job, Observed, ServedPrediction, ServedSuggestion, Trial, Progress)
 # What the library's own parts hand one another on a dataset. The manual leaves it out.
 INTERNAL = {"Dataset": {"inputs", "log_outputs", "row_numbers", "row_unit", "states_log"}}
 

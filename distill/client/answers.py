@@ -12,6 +12,7 @@ import numpy as np
 from distill import errors
 from distill.backends.ops import Floats
 from distill.client.transport import Transport, route
+from distill.data.inputs import Level
 from distill.errors import DistillError, DistillWarning
 from distill.optimize.suggestion import Suggestion
 from distill.prediction import Prediction
@@ -116,6 +117,18 @@ class Observed:
     ids: list[int]
     surprise: Floats = field(compare=False)
     skipped: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A point `x` that has been handed out to be measured, as `{input: value}`."""
+
+    id: int
+    x: dict[str, Level]
+
+
+def parse_trials(answer: Mapping[str, Any]) -> list[Trial]:
+    return [Trial(id=trial["id"], x=trial["x"]) for trial in answer["trials"]]
 
 
 def parse_job(http: Transport, answer: Mapping[str, Any]) -> Job:

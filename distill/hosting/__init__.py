@@ -21,12 +21,13 @@ from distill.hosting.hosted import (
 )
 from distill.hosting.preview import preview
 from distill.hosting.sources import DatasetDocument, ResultChoices, TableChoices, check_source
-from distill.optimize.problem import AcquisitionName, SuggestArguments
+from distill.optimize.problem import AcquisitionName, Goal, SuggestArguments
 from distill.options import Options
 from distill.pipeline.observations import Observations
+from distill.pipeline.observing import NewObservations
 from distill.pipeline.repeats import Repeats
 from distill.predictor import OutOfDomain
-from distill.records import Record, brief, explain, unknown
+from distill.records import Record, brief, counted, explain, unknown
 from distill.runtime.engines import RuntimeName, runtime_name
 from distill.runtime.graphs import Precision
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: RUF022
     # A model.
     "HostedModel",
+    "NewObservations",
     "Observations",
     "dump_observations",
     "first_observation_id",
@@ -54,6 +56,7 @@ __all__ = [  # noqa: RUF022
     "preview",
     # The types in the public calls' signatures.
     "AcquisitionName",
+    "Goal",
     "Job",
     "Levels",
     "Options",
@@ -65,6 +68,7 @@ __all__ = [  # noqa: RUF022
     # Refusing a caller's input in the library's own words.
     "Record",
     "brief",
+    "counted",
     "explain",
     "floats",
     "indices_of",

@@ -24,7 +24,7 @@ from distill.formats.soundness import require_matching
 from distill.hosting.costs import Costs
 from distill.hosting.sources import ResultChoices
 from distill.model import Model
-from distill.optimize.problem import Problem, SuggestArguments
+from distill.optimize.problem import Goal, Problem, SuggestArguments
 from distill.optimize.suggestion import Suggestion
 from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.observing import NewObservations, observe
@@ -33,6 +33,7 @@ from distill.pipeline.results import Results, parse_results, read_points
 from distill.pipeline.revision import revise
 from distill.pipeline.state import ModelState
 from distill.prediction import Prediction
+from distill.records import brief
 from distill.report.fidelity import Fidelity
 from distill.report.text import tables
 from distill.report.verdict import Trust, Verdict, judge
@@ -207,6 +208,29 @@ class HostedModel(Model):
     def problem(self, arguments: SuggestArguments) -> Problem:
         """Check the arguments of `suggest`, which is quick, without searching."""
         return Problem.of(arguments, self._state)
+
+    def require_goal(self, goal: Goal) -> None:
+        """Raise unless `goal` has an objective, and `suggest` would take it."""
+        if not (goal.minimize or goal.maximize or goal.target):
+            raise InvalidInput(
+                "minimize, maximize, target: a goal needs one of them, with some of the outputs "
+                f"{brief(list(self.output_names))}"
+            )
+        self.problem(SuggestArguments.parse(dict(goal), ""))
+
+    def among_inputs(self, points: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
+        """Keep those of the `{input: value}` points that have this model's inputs and levels."""
+
+        def can_encode(*some: dict[str, Any]) -> bool:
+            try:
+                self.inputs.encode(some)
+            except InvalidInput:
+                return False
+            return True
+
+        if not points or can_encode(*points.values()):
+            return points
+        return {key: point for key, point in points.items() if can_encode(point)}
 
     def solve(self, problem: Problem) -> Suggestion:
         from distill.optimize.suggest import suggest  # SciPy's optimisers are slow to import.

@@ -16,9 +16,19 @@ from starlette.types import ASGIApp
 from service.api import errors, openapi
 from service.api.context import Context
 from service.api.middleware import OuterMiddleware
-from service.api.routes import distillation, inference, jobs, models, observe, page, predict, probes
+from service.api.routes import (
+    campaigns,
+    distillation,
+    inference,
+    jobs,
+    models,
+    observe,
+    page,
+    predict,
+    probes,
+)
 
-_ROUTE_MODULES = (distillation, predict, observe, jobs, models, inference, probes, page)
+_ROUTE_MODULES = (distillation, predict, campaigns, observe, jobs, models, inference, probes, page)
 
 
 def create_app(context: Context) -> ASGIApp:

@@ -27,6 +27,7 @@ from service.storage.idempotency import Key
 _INFLATE_STEP_BYTES = 2**20
 # This many fields can name each column of a wide table, and are still quick to parse.
 _MAX_FORM_FIELDS = 2_000
+_SMALL_BODY_BYTES = 2**21  # This holds the longest name of every output, with two numbers for each.
 KEY_LENGTH = 255  # This is the customary limit of an Idempotency-Key; a UUID takes 36.
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # With this value, zlib accepts a gzip or a zlib header.
 
@@ -53,6 +54,11 @@ async def read(request: Request) -> list[bytes]:
     return [chunk async for chunk in chunks]
 
 
+def require_small(chunks: list[bytes]) -> None:
+    """Refuse a body that can only hold names and a few numbers, if it is larger than they make."""
+    limits.require(sum(map(len, chunks)), _SMALL_BODY_BYTES, "bytes in the body")
+
+
 def is_form(request: Request) -> bool:
     return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
 
@@ -74,7 +80,7 @@ async def upload(request: Request) -> AsyncIterator[Upload]:
         ) from error
 
 
-def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Key | None:
+def idempotency_key(request: Request, route: str, content: list[bytes] | Upload) -> Key | None:
     """Return the request's `Idempotency-Key` with a digest of the request, or None without one.
 
     Hashing an upload reads its whole file, so call this in a thread for one.
@@ -85,8 +91,9 @@ def idempotency_key(request: Request, route: str, content: bytes | Upload) -> Ke
     if not 0 < len(key) <= KEY_LENGTH:
         raise InvalidInput(f"Idempotency-Key: expected 1 to {KEY_LENGTH} characters")
     digest = hashlib.sha256(orjson.dumps([request.path_params, request.url.query]))
-    if isinstance(content, bytes):
-        digest.update(content)
+    if isinstance(content, list):
+        for chunk in content:
+            digest.update(chunk)
     else:
         # The fields and the file are hashed, and not the raw body, because its multipart boundary
         # differs between retries.

@@ -34,6 +34,7 @@ class Context:
         closes_at: the `time.monotonic()` at which running calls are cancelled. It is infinite until
             the server starts to shut down.
         observing: a lock for each model that this process is adding observations to.
+        searching: a lock for each model that this process is opening trials for.
     """
 
     def __init__(self, settings: Settings, catalog: Catalog, shared: Path | None = None) -> None:
@@ -57,6 +58,7 @@ class Context:
         self.plotter = Plotter()
         self.closes_at = math.inf
         self.observing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.searching: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @staticmethod
     def of(request: Request) -> "Context":

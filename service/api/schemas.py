@@ -3,14 +3,25 @@
 Those that a child process also reads are in `service.jobs.submission` and `service.serving`.
 """
 
+from collections import Counter
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    model_validator,
+)
 
+from distill import limits
 from distill.hosting import Record, Repeats, ResultChoices, RuntimeName
 from service.jobs.submission import ServiceOptions
-from service.serving.requests import AtPoints, VersionNumber
+from service.serving.requests import VersionNumber
+from service.storage.campaigns import LARGEST_ID
 from service.storage.jobs import JobState, Kind
 from service.storage.versions import Origin
 
@@ -18,19 +29,47 @@ Moment = Annotated[datetime, AfterValidator(lambda moment: moment.astimezone(UTC
 
 _REPEATS = "Whether to skip or keep rows that repeat an earlier table or batch."
 _BASE_VERSION = "Refuse the request unless this version is the serving one."
+_TRIALS = "The id of the open trial that each row closes."
 
 
-class ObserveRequest(AtPoints):
+def _require_distinct(ids: tuple[int, ...]) -> tuple[int, ...]:
+    limits.require(len(ids), limits.OBSERVED_ROWS, "ids")
+    if repeated := [trial_id for trial_id, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} appears more than once, but a trial has one result")
+    return ids
+
+
+_ID_RANGE = Field(ge=0, le=LARGEST_ID)
+
+
+class ObserveRequest(Record):
+    model: str
+    x: Any = Field(
+        None,
+        description="Rows of d inputs, or {input name: value} objects; or the trials' points.",
+    )
     y: Any = Field(description="N values, N x p, or {output name: values}.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
+    trials: Annotated[
+        tuple[Annotated[StrictInt, _ID_RANGE], ...], AfterValidator(_require_distinct)
+    ] = Field((), description=_TRIALS)
     repeats: Repeats = Field("skip", description=_REPEATS)
     base_version: VersionNumber | None = Field(None, description=_BASE_VERSION)
+
+    @model_validator(mode="after")
+    def _require_points(self) -> Self:
+        if self.x is None and not self.trials:
+            raise ValueError("x: is required, unless `trials` names the trials that were run")
+        return self
 
 
 class ObserveForm(ResultChoices):
     """The fields that come with an uploaded table of results."""
 
+    REPEATABLE: ClassVar = (*ResultChoices.REPEATABLE, "trials")
+
     model: str
+    trials: tuple[Annotated[int, _ID_RANGE], ...] = Field((), description=_TRIALS)
     repeats: Repeats = Field("skip", description=_REPEATS)
     base_version: VersionNumber | None = Field(None, description=_BASE_VERSION)
 
@@ -161,6 +200,19 @@ class SuggestAnswer(_FromVersion):
     mean: list[list[float]] = Field(description="count x p.")
     variance: list[list[float]] = Field(description="count x p, latent.")
     feasibility: list[float] = Field(description="The probability that every constraint holds.")
+
+
+class TrialAnswer(BaseModel):
+    id: int
+    x: dict[str, Any] = Field(description="The point to measure, as {input: value}.")
+
+
+class TrialsAnswer(BaseModel):
+    trials: list[TrialAnswer]
+
+
+class NewTrialsAnswer(TrialsAnswer):
+    warnings: list[str] | None = Field(None, description="The search's, if it has any.")
 
 
 class RowsAnswer(_FromVersion):

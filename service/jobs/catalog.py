@@ -1,62 +1,29 @@
 """Every change to models and their jobs, each as one transaction.
 
-One rule keeps re-distillation safe. A model has at most one such job, and whatever moves its
-serving version, other than observing, cancels that job in the same transaction. So a job that
-can still publish finds a serving version that is its own base plus later observations.
+Whatever moves a model's serving version here also cancels its re-distillation; `redistilling.py`
+says why. Observations are added by `observing.py`, and trials by `trials.py`.
 """
 
 import io
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import IO, Any
 
 import sqlalchemy as sa
 
-from distill import limits
-from distill.errors import DistillError, TooLarge
-from distill.hosting import HostedModel, Repeats, keeps_its_teacher, machine
+from distill.hosting import HostedModel
 from service.errors import Conflict, QueueFull, Unavailable
-from service.jobs import publishing
+from service.jobs import publishing, redistilling
+from service.jobs.observing import Observer
 from service.jobs.queue import Queue
 from service.jobs.submission import Accepted, Redistillation
 from service.settings import Settings
-from service.storage import blobs, idempotency, jobs, models, versions
+from service.storage import blobs, campaigns, idempotency, jobs, models, versions
 from service.storage.database import Database, lock
 from service.storage.idempotency import Key
 from service.storage.jobs import JobRow
 from service.storage.models import Head
-from service.storage.versions import Loaded, Origin, Version
-
-log = logging.getLogger(__name__)
-
-# After an automatic re-distillation has failed, the next waits until the pending observations have
-# grown by this factor. Failures then number only the logarithm of the observations.
-_RETRY_GROWTH = 2
-# A model that takes no more observations waits this long instead, so that each refused observation
-# does not start a job that fails again.
-_RETRY_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class ObservedVersion:
-    """The outcome of observing.
-
-    Attributes:
-        head: the model's row.
-        row: the version that holds the observations.
-        loaded: that version in memory, or None if an earlier request with the same key made it.
-        redistillation: the job that is to distil the version again, if it needs one.
-        receipt: the `ids`, `surprise` and `warnings` of the new rows, and the number `skipped` as
-            repeats.
-    """
-
-    head: Head
-    row: Version
-    loaded: Loaded | None
-    redistillation: JobRow | None
-    receipt: dict[str, Any]
+from service.storage.versions import Origin, Version
 
 
 class Catalog:
@@ -64,8 +31,8 @@ class Catalog:
         self.database = Database(settings.database_url)
         self.database.migrate()
         self.queue = Queue(self.database)
+        self.observe = Observer(self.database, self.queue).observe
         self._max_queued = settings.max_queued_jobs
-        self._memory = machine.memory()
         self._keeps_uploads = settings.keep_uploads_days > 0
 
     def close(self) -> None:
@@ -96,7 +63,8 @@ class Catalog:
                 payload=blob,
                 warnings=accepted.warnings,
             )
-            self._enqueue(connection, job, key)
+            self.queue.add(connection, job)
+            idempotency.store_answer(connection, key, job.id)
         return job
 
     def request_redistillation(self, name: str, key: Key | None, **fields: Any) -> JobRow:
@@ -105,19 +73,9 @@ class Catalog:
             if job_id := idempotency.find_answer(connection, key):
                 return jobs.find(connection, job_id)
             models.lock(connection, name)
-            row = versions.find(connection, models.find(connection, name))
-            last = _last_redistillation(connection, name)
-            if last and last.active and not last.request["automatic"]:
-                raise Conflict(
-                    f"model: job {last.id} is distilling {name!r} again already; wait for it, or "
-                    "cancel it",
-                    code="already_redistilling",
-                )
-            _cancel_redistillation(
-                connection, name, "a re-distillation that was asked for took its place"
-            )
-            job = _create_redistillation(connection, row, automatic=False, **fields)
-            self._enqueue(connection, job, key)
+            row = versions.find_serving(connection, name)
+            job = redistilling.queue_requested(connection, self.queue, row, **fields)
+            idempotency.store_answer(connection, key, job.id)
         return job
 
     def cancel(self, job_id: str) -> JobRow:
@@ -168,7 +126,7 @@ class Catalog:
                     )
             job = jobs.succeed(connection, job, row.version, warnings)
             if job.kind == "redistill":
-                self._redistill_if_due(connection, row)
+                redistilling.queue_if_due(connection, self.queue, row)
         return job
 
     def upload(
@@ -180,97 +138,14 @@ class Catalog:
                 publishing.require_no_observation_lost(connection, name, model)
             row = _add_independent(connection, name, model, student, "upload", activate)
             if activate:
-                self._redistill_if_due(connection, row)
+                redistilling.queue_if_due(connection, self.queue, row)
             return models.find(connection, name), row
-
-    def observe(
-        self,
-        near: Loaded,
-        x: Any,
-        y: Any,
-        noise: Any,
-        base_version: int | None,
-        key: Key | None,
-        *,
-        repeats: Repeats = "skip",
-    ) -> ObservedVersion:
-        """Add observations to whichever version is serving now, and serve the result.
-
-        `near` is a loaded version that was serving a moment ago, and usually still is.
-        """
-
-        def condition(base: Loaded) -> tuple[HostedModel, Any]:
-            model, news = base.model.observed(x, y, noise, repeats)
-            costs = model.costs
-            advice = "Distil it again, and observe less in between."
-            needed = costs.model_bytes + costs.graph_bytes
-            limits.require(needed, self._memory, "bytes of memory for this model", advice)
-            return model.tried(model.observations_since_fit - base.row.observations_since_fit), news
-
-        try:
-            return self._observe(near, condition, base_version, key)
-        except TooLarge as refusal:
-            if refusal.code == "too_many_observations":
-                self._redistill_full_model(near.row.model)
-            raise
-
-    def _observe(
-        self,
-        near: Loaded,
-        condition: Callable[[Loaded], tuple[HostedModel, Any]],
-        base_version: int | None,
-        key: Key | None,
-    ) -> ObservedVersion:
-        # Conditioning is slow, so it is tried before the transaction. If it fails, it is repeated
-        # inside and raises there, unless the request turns out to be a repeat of an earlier one.
-        name = near.row.model
-        conditioned = None
-        with suppress(DistillError):
-            conditioned = condition(near)
-        with self.database.write() as connection:
-            earlier = idempotency.find_answer(connection, key)
-            models.lock(connection, name)
-            head = models.find(connection, name)
-            if earlier:
-                receipt = earlier.pop("receipt")
-                row = Version(**earlier)
-                job = _last_redistillation(connection, name) if _needs_redistillation(row) else None
-                return ObservedVersion(
-                    head=head, row=row, loaded=None, redistillation=job, receipt=receipt
-                )
-            parent = versions.find(connection, head)
-            if base_version not in (None, parent.version):
-                raise Conflict(
-                    f"base_version: {base_version} is not serving; {parent.version} is",
-                    code="version_conflict",
-                )
-            if conditioned is None or near.row != parent:
-                conditioned = condition(versions.load(connection, parent, near=near))
-            model, news = conditioned
-            model = model.numbered_from(news, head.next_id)
-            receipt = model.receipt(news)
-            row = parent
-            if receipt["ids"]:  # If every row was a repeat, the serving version stays.
-                head, row = publishing.add_observed(connection, parent, model)
-            idempotency.store_answer(connection, key, vars(row) | {"receipt": receipt})
-            job = self._redistill_if_due(connection, row)
-        return ObservedVersion(
-            head=head, row=row, loaded=Loaded(row, model), redistillation=job, receipt=receipt
-        )
-
-    def _redistill_full_model(self, name: str) -> None:
-        """Queue a re-distillation of a model that has refused an observation for being full.
-
-        Only an accepted observation starts one otherwise, so the model would stay full for ever.
-        """
-        with self._lock_model(name) as (connection, head):
-            self._redistill_if_due(connection, versions.find(connection, head), full=True)
 
     def serve(self, name: str, version: int) -> Head:
         """Make `version` the serving version."""
         with self._lock_model(name) as (connection, head):
             versions.find(connection, head, version)
-            _cancel_redistillation(connection, name, f"version {version} was chosen to serve")
+            redistilling.cancel(connection, name, f"version {version} was chosen to serve")
             return models.serve(connection, name, version)
 
     def delete_version(self, name: str, version: int, *, scrub: bool = True) -> Head:
@@ -293,7 +168,7 @@ class Catalog:
         return head
 
     def delete_model(self, name: str) -> Head | None:
-        """Erase a model's versions and all the data that its jobs hold.
+        """Erase a model's versions, its goal and trials, and all the data that its jobs hold.
 
         Its unfinished jobs are cancelled, or they would bring it back. Return its row, or None if
         it had only jobs.
@@ -308,7 +183,8 @@ class Catalog:
             if not erased or versions.numbers(connection, name):
                 models.find(connection, name)
                 unused = versions.delete_all(connection, name)
-                idempotency.delete_observation_answers(connection, name)
+                campaigns.erase(connection, name)
+                idempotency.delete_answers_about(connection, name)
                 models.serve(connection, name, None)
                 head = models.record_deletion(connection, name)
         blobs.release(self.database, *unused, *(job.payload for job in erased))
@@ -346,33 +222,6 @@ class Catalog:
             )
         return None
 
-    def _enqueue(self, connection: sa.Connection, job: JobRow, key: Key | None = None) -> None:
-        self.queue.enqueue(connection, job)
-        idempotency.store_answer(connection, key, job.id)
-        log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
-
-    def _redistill_if_due(
-        self, connection: sa.Connection, row: Version, *, full: bool = False
-    ) -> JobRow | None:
-        """Queue a re-distillation of the serving version `row` if it needs one, and return it.
-
-        If the last one is still unfinished, or failed too recently, return that one instead.
-        """
-        if not _needs_redistillation(row):
-            return None
-        if not keeps_its_teacher(versions.describe(connection, row)["fidelity"]):
-            return None
-        last = _last_redistillation(connection, row.model)
-        if last and (last.active or _is_too_soon_to_retry(last, row, full)):
-            return last
-        job = _create_redistillation(connection, row, automatic=True)
-        self._enqueue(connection, job)
-        return job
-
-
-def _needs_redistillation(row: Version) -> bool:
-    return row.stale or row.refit_due
-
 
 def _add_independent(
     connection: sa.Connection,
@@ -384,42 +233,5 @@ def _add_independent(
 ) -> Version:
     row = publishing.add_independent(connection, name, model, student, origin, activate)
     if activate:
-        _cancel_redistillation(
-            connection, name, f"version {row.version}, a newer model, is serving"
-        )
+        redistilling.cancel(connection, name, f"version {row.version}, a newer model, is serving")
     return row
-
-
-def _create_redistillation(connection: sa.Connection, row: Version, **fields: Any) -> JobRow:
-    request = Redistillation(student=row.student, pending=row.observations_since_fit, **fields)
-    return jobs.create(connection, row.model, "redistill", request.model_dump(mode="json"))
-
-
-def _last_redistillation(connection: sa.Connection, name: str) -> JobRow | None:
-    return next(iter(jobs.page(connection, name=name, kind="redistill", limit=1)), None)
-
-
-def _is_too_soon_to_retry(ended: JobRow, row: Version, full: bool) -> bool:
-    """Return whether to wait, since an automatic re-distillation failed or a user cancelled it.
-
-    The wait ends when the pending observations have doubled. Those of a `full` model cannot, so it
-    waits for a fixed time instead.
-    """
-    if full and (ended.seconds_since_finish or 0) > _RETRY_SECONDS:
-        return False
-    if ended.request.get("student") != row.student:  # A deleted model's request is empty.
-        return False
-    request = Redistillation.parse(ended.request, "request")
-    return (
-        request.automatic
-        and ended.state != "succeeded"
-        and ended.code != "superseded"
-        and row.observations_since_fit < _RETRY_GROWTH * max(request.pending, 1)
-    )
-
-
-def _cancel_redistillation(connection: sa.Connection, name: str, reason: str) -> None:
-    """Cancel the model's re-distillation as superseded, if one is unfinished."""
-    if last := _last_redistillation(connection, name):
-        with suppress(jobs.ClaimLost):
-            jobs.cancel(connection, last, reason)

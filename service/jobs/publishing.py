@@ -1,6 +1,6 @@
 """Storing a model as a new version.
 
-Each function runs in a transaction of `Catalog`, which holds the lock on the model's name.
+Each function runs in a transaction that holds the lock on the model's name.
 """
 
 import sqlalchemy as sa
@@ -77,7 +77,7 @@ def add_redistilled(
     batches of its own, in which they are erased. Deleting the earlier versions then removes their
     values from the database.
     """
-    parent = versions.find(connection, models.find(connection, name))
+    parent = versions.find_serving(connection, name)
     batch = parent.batch
     if (observations := batches.read(connection, batch)) is not None:
         if forgot:

@@ -5,6 +5,7 @@ that we declare dead. A workflow carries only a job's id; the job's row holds it
 duplicate workflow is harmless, since it finds nothing to claim, and a missing one can be replaced.
 """
 
+import logging
 import uuid
 from collections.abc import Callable, Collection
 from typing import NamedTuple, get_args
@@ -16,6 +17,8 @@ from dbos import error as dbos_errors
 from service.errors import Unavailable
 from service.storage.database import Database, translate_errors
 from service.storage.jobs import JobRow, Kind
+
+log = logging.getLogger(__name__)
 
 _APPLICATION = "gp-distill"
 _WORKFLOW = "job"
@@ -51,6 +54,11 @@ class Queue:
             application_name=_APPLICATION,
             retry_connection_errors=False,
         )
+
+    def add(self, connection: sa.Connection, job: JobRow) -> None:
+        """Enqueue a new job, and log it."""
+        self.enqueue(connection, job)
+        log.info("job=%s model=%s queued to %s", job.id, job.name, job.kind)
 
     def enqueue(self, connection: sa.Connection, job: JobRow) -> None:
         """Enqueue a workflow for `job` in the caller's transaction.

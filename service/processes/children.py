@@ -27,7 +27,7 @@ from distill.errors import (
     UnsupportedModel,
 )
 from service import logs
-from service.errors import Malformed, as_refusal
+from service.errors import Conflict, Malformed, as_refusal
 from service.processes import spawning
 from service.settings import Settings
 
@@ -42,7 +42,7 @@ _MAX_REUSED_BYTES = 2**30
 _OOM_SCORE_ADJ = "1000"  # This is the top of Linux's scale: such a process is killed first.
 _ERROR_TYPES = {
     kind.__name__: kind
-    for kind in (InvalidInput, UnsupportedModel, TooLarge, TrainingFailed, Malformed)
+    for kind in (InvalidInput, UnsupportedModel, TooLarge, TrainingFailed, Malformed, Conflict)
 }
 
 

@@ -14,7 +14,7 @@ import anyio
 
 from service.processes.children import Child, Facts
 from service.processes.helpers import Helpers, ask
-from service.serving import calls, limiters
+from service.serving import kinds, limiters
 from service.serving.cache import Entry
 from service.serving.calls import Answer, Call
 from service.serving.limiters import Limiters
@@ -45,18 +45,18 @@ class Dispatcher:
     async def answer(
         self, kind: str, chunks: list[bytes], details: Facts, cancel_scope: ScopeFactory
     ) -> Answer:
-        """Answer the call in `chunks`. `calls.read` describes `kind` and `details`."""
+        """Answer the call in `chunks`. `kinds.read` describes `kind` and `details`."""
         if sum(map(len, chunks)) <= limiters.THREAD_BYTES:
             answer, seconds = await self._answer_locally(
                 kind, b"".join(chunks), details, cancel_scope
             )
             if answer is not None:
                 return answer
-        elif kind == "suggest":
+        elif kind in kinds.SEARCHES:
             seconds = math.inf
         else:
             seconds = await self._estimate(kind, chunks, details)
-        if kind == "suggest":
+        if kind in kinds.SEARCHES:
             limiter = self.limiters.suggestions
         elif seconds <= limiters.LARGE_SECONDS:
             limiter = self.limiters.large_calls
@@ -70,11 +70,12 @@ class Dispatcher:
         self, kind: str, content: bytes, details: Facts, cancel_scope: ScopeFactory
     ) -> tuple[Answer | None, float]:
         """Return the answer, or None if it is too costly for this process, and its seconds."""
-        small = len(content) <= limiters.LOOP_BYTES
+        # Checking a search can take long, however short its body is.
+        small = len(content) <= limiters.LOOP_BYTES and kind not in kinds.SEARCHES
         if small:
-            call = calls.read(kind, content, details)
+            call = kinds.read(kind, content, details)
         else:
-            call = await self.limiters.in_thread(partial(calls.read, kind, content, details))
+            call = await self.limiters.in_thread(partial(kinds.read, kind, content, details))
         entry = await self.registry.get(call.model, call.version)
         model = entry.loaded.model
         x = (

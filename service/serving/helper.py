@@ -13,7 +13,7 @@ from service.documents import to_json
 from service.jobs import submission
 from service.processes import children
 from service.processes.children import Facts, Frame, OnProgress
-from service.serving import calls
+from service.serving import calls, kinds
 
 # These models count against no memory budget, so only the few in constant use are kept.
 _MODELS_KEPT = 4
@@ -54,7 +54,7 @@ def plots(request: Facts, content: bytes, report: OnProgress) -> Frame:
 
 def read(request: Facts, content: bytes, report: OnProgress) -> Frame:
     """Parse a call, and report its model and the versions of that model which are cached here."""
-    call = calls.read(request["kind"], content, request["details"])
+    call = kinds.read(request["kind"], content, request["details"])
     _unanswered[:] = [call]
     held = [version for name, version in _models if name == call.model]
     return {"model": call.model, "version": call.version, "held": held}, b""

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
-from distill.hosting import OutOfDomain, Precision, Record, SuggestArguments
+from distill.hosting import AcquisitionName, OutOfDomain, Precision, Record, SuggestArguments
 from service.storage.models import LARGEST_VERSION
 
 VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
@@ -55,3 +55,11 @@ class SampleRequest(AtPoints):
 class SuggestRequest(SuggestArguments):
     model: str
     version: VersionNumber | None = Field(None, description="By default the serving version.")
+
+
+class TrialsRequest(Record):
+    count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.SUGGESTIONS})
+    fixed: Any = Field(None, description="{input: value}, which every trial keeps.")
+    candidates: Any = Field(None, description="The only points to choose from.")
+    acquisition: AcquisitionName = "ei"
+    seed: StrictInt = Field(0, ge=0, lt=2**63)

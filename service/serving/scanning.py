@@ -12,8 +12,9 @@ from typing import Any
 
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel
-from service.serving import calls
+from service.serving import kinds
 from service.serving.calls import Call
+from service.serving.predictions import InferenceCall
 
 _END_BYTES = 2**13  # This much of each end of a body is enough for all fields but the points.
 _BATCHES = re.compile(rb"\[\s*\[\s*[\[{]")
@@ -43,7 +44,7 @@ class ScannedCall:
         """
         inputs = model.inputs
         d = len(inputs)
-        if isinstance(self.call, calls.InferenceCall):
+        if isinstance(self.call, InferenceCall):
             stated = tuple(self.call.tensor.shape)
             return stated if len(stated) > 1 else (sum(stated) // d, d)
         texts = (str(text) for item in inputs.items for text in (item.name, *(item.levels or ())))
@@ -62,7 +63,7 @@ def scan_body(kind: str, chunks: Sequence[bytes], details: dict[str, Any]) -> Sc
     try:
         if kind != "infer":
             start, end = head.index(b"["), tail.rindex(b"]") + 1
-            call = calls.read(kind, head[:start] + b"[]" + tail[end:], details)
+            call = kinds.read(kind, head[:start] + b"[]" + tail[end:], details)
             other_commas = head.count(b",", 0, start) + tail.count(b",", end)
             values = sum(chunk.count(b",") for chunk in chunks) - other_commas + 1
             return ScannedCall(call=call, values=values, batched=bool(_BATCHES.match(head, start)))
@@ -70,6 +71,6 @@ def scan_body(kind: str, chunks: Sequence[bytes], details: dict[str, Any]) -> Sc
             head = head[: before.end()] + b"[]" + tail[after.end() :]
             details = {**details, "header_length": None}
         # A tensor states its own shape, so its values need not be counted.
-        return ScannedCall(call=calls.read(kind, head, details), values=0)
+        return ScannedCall(call=kinds.read(kind, head, details), values=0)
     except (InvalidInput, ValueError):
         return None

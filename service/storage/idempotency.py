@@ -11,6 +11,7 @@ from service.storage.database import lock
 from service.storage.tables import Now, idempotency_keys
 
 _KEPT_SECONDS = 7 * 24 * 3600  # A caller that failed before a weekend can still try again.
+_names_a_job = idempotency_keys.c.route.not_in(("observe", "trials"))
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,16 @@ def store_answer(connection: sa.Connection, key: Key | None, answer: Any) -> Non
         connection.execute(idempotency_keys.insert(), {**vars(key), "answer": answer})
 
 
-def delete_observation_answers(connection: sa.Connection, model: str) -> None:
-    """Delete the stored answers to observations of `model`, which can quote their values."""
+def delete_answers_about(connection: sa.Connection, model: str) -> None:
+    """Delete the stored answers about observations and trials of `model`, which quote values."""
     lock(connection, "retention")
     of_model = idempotency_keys.c.answer["model"].as_string() == model
-    connection.execute(idempotency_keys.delete().filter_by(route="observe").where(of_model))
+    connection.execute(idempotency_keys.delete().where(~_names_a_job, of_model))
 
 
 def expire(connection: sa.Connection, job_seconds: float) -> None:
     """Delete old keys. One that names a job goes no later than the job, after `job_seconds`."""
     lock(connection, "retention")
     age = Now() - idempotency_keys.c.created_at
-    names_a_job = idempotency_keys.c.route != "observe"
-    old = (age > _KEPT_SECONDS) | (names_a_job & (age > job_seconds))
+    old = (age > _KEPT_SECONDS) | (_names_a_job & (age > job_seconds))
     connection.execute(idempotency_keys.delete().where(old))

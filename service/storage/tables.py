@@ -5,6 +5,7 @@ so observing adds two small rows however long the loop has run:
 
     models <- versions -> students -> blobs <- chunks
                        -> batches -> the batch before it -> ...
+           <- campaigns <- trials
 
 Times are seconds since 1970 on the database's clock, the one clock that all machines share.
 """
@@ -94,6 +95,28 @@ versions = sa.Table(
     _created_at(),
     sa.Column("refit_due", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("surprising", sa.JSON, nullable=False, server_default="[]"),
+)
+
+# A row outlives its model, so that no trial's id is given twice.
+campaigns = sa.Table(
+    "campaigns",
+    metadata,
+    sa.Column("model", sa.Text, sa.ForeignKey("models.name"), primary_key=True),
+    sa.Column("goal", sa.JSON(none_as_null=True)),
+    sa.Column("next_trial", sa.BigInteger, nullable=False),
+    sa.Column("reserved_for", sa.Double),
+    sa.Column("reserved_until", sa.Double),
+)
+
+trials = sa.Table(
+    "trials",
+    metadata,
+    sa.Column("model", sa.Text, sa.ForeignKey("campaigns.model"), primary_key=True),
+    sa.Column("id", sa.BigInteger, primary_key=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("x", sa.JSON(none_as_null=True)),
+    sa.Column("version", sa.Integer),
+    sa.Index("ix_trials_state", "model", "state"),
 )
 
 jobs = sa.Table(

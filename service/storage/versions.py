@@ -63,6 +63,10 @@ def find(connection: sa.Connection, head: Head, version: int | None = None) -> V
     return Version(**row._asdict())
 
 
+def find_serving(connection: sa.Connection, name: str) -> Version:
+    return find(connection, models.find(connection, name))
+
+
 def numbers(connection: sa.Connection, name: str) -> list[int]:
     query = sa.select(versions.c.version).where(versions.c.model == name)
     return list(connection.scalars(query.order_by(versions.c.version)))

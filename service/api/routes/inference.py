@@ -10,7 +10,7 @@ from service.api.context import Context
 from service.api.routes import probes
 from service.api.routing import ModelName, VersionInPath, new_router
 from service.serving import tensors
-from service.serving.calls import DEFAULT_OUTPUTS
+from service.serving.predictions import DEFAULT_OUTPUTS
 from service.storage import versions
 
 router = new_router("open inference protocol", strict=False)

@@ -45,7 +45,8 @@ async def observe(request: Request) -> ObserveAnswer:
     """Condition a model on new measurements, and serve the result as a new version.
 
     The version is stored before the response is sent. The measurements come as JSON, or as a form
-    whose `file` is a table with the model's input and output names as its columns.
+    whose `file` is a table with the model's input and output names as its columns. `trials` are
+    closed in the same transaction.
     """
     context = Context.of(request)
     table_warnings: list[str] = []
@@ -53,7 +54,7 @@ async def observe(request: Request) -> ObserveAnswer:
         body, key, table_warnings = await _read_table(request)
     else:
         body, content = await read_json(request, ObserveRequest, _require_few_values)
-        key = bodies.idempotency_key(request, "observe", content)
+        key = bodies.idempotency_key(request, "observe", [content])
     # The database already serialises observations of one model. This lock only keeps the waiting
     # requests of one process from taking a thread each.
     async with context.observing.setdefault(body.model, asyncio.Lock()):
@@ -67,6 +68,7 @@ async def observe(request: Request) -> ObserveAnswer:
             body.base_version,
             key,
             repeats=body.repeats,
+            trials=body.trials,
         )
         context.registry.changed(observed.head, observed.loaded)
     row, receipt = observed.row, observed.receipt
@@ -102,7 +104,7 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     arguments |= {"forget": body.forget or (), "confirm": body.confirm or ()}
     check = partial(model.require_redistillable, **arguments, options=options | {"method": "fkl"})
     await context.limiters.in_thread(check)  # A request that the job would fail on is refused here.
-    key = bodies.idempotency_key(request, "redistill", content)
+    key = bodies.idempotency_key(request, "redistill", [content])
     job = await run_in_threadpool(
         context.catalog.request_redistillation, name, key, **arguments, options=options
     )
@@ -121,7 +123,7 @@ async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, lis
         key = await run_in_threadpool(bodies.idempotency_key, request, "observe", upload)
         model = (await context.registry.get(form.model)).loaded.model
         file = await context.limiters.in_thread(model.to_bytes)
-        common = form.model_dump(include={"model", "repeats", "base_version"})
+        common = form.model_dump(include={"model", "repeats", "base_version", "trials"})
         choices = form.model_dump(exclude=set(common))
         arguments = {"model_bytes": len(file), "filename": upload.filename, "choices": choices}
         content = chain([file], blobs.pieces(upload.file))
@@ -131,7 +133,7 @@ async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, lis
             )
     parsed = parse_object(answer)
     warnings = parsed.pop("warnings")
-    return ObserveRequest(**common, **parsed), key, warnings
+    return ObserveRequest.parse(common | parsed, ""), key, warnings
 
 
 def _require_few_values(chunks: list[bytes]) -> None:

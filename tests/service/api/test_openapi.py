@@ -25,7 +25,8 @@ def test_the_examples_work_in_order(service):
     for method, path, operation in operations:
         given = [p for p in operation.get("parameters", []) if "examples" in p]
         query = {p["name"]: example(p) for p in given if p["in"] == "query"}
-        url = path.format(id=job_id, **{p["name"]: example(p) for p in given if p["in"] == "path"})
+        in_path = {p["name"]: example(p) for p in given if p["in"] == "path"}
+        url = path.format(**{"id": job_id} | in_path)
         content = operation.get("requestBody", {}).get("content", {})
         bodies = [{}]
         if "application/json" in content:

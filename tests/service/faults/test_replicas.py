@@ -108,3 +108,19 @@ def test_a_killed_api_process_is_replaced_while_the_other_answers(shared):
     with httpx.Client(base_url=shared.url, timeout=PATIENCE) as http:
         assert predict(http, name).status_code == 200
     until(lambda: len(shared.descendants("service.server")) == 2)
+
+
+@pytest.mark.slow
+def test_callers_at_different_replicas_get_different_points(shared, replica):
+    name, candidates = shared.add(samples.two_outputs()), samples.points(8)
+    shared.client.set_goal(name, minimize="lift")
+
+    def ask(i):
+        return (shared, replica)[i % 2].client.new_trials(name, candidates=candidates)[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        trials = sorted(pool.map(ask, range(8)), key=lambda trial: trial.id)
+    assert sorted(list(trial.x.values()) for trial in trials) == sorted(candidates.tolist())
+    assert replica.client.trials(name) == trials
+    shared.client.observe(name, y=[0, 10], trials=trials[0])
+    assert replica.client.trials(name) == trials[1:]

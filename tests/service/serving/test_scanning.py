@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distill.data.inputs import Input, Inputs
-from service.serving import calls
+from service.serving import kinds
 from service.serving.scanning import scan_body
 
 LAYOUTS = {
@@ -46,7 +46,7 @@ def test_json(names, count, layout, order, indent, size):
     if shape is None:
         assert {"b, c", "[d]"} & set(names)
     else:
-        x = calls.read("json", content, {}).points(model)
+        x = kinds.read("json", content, {}).points(model)
         assert shape == x.reshape(-1, len(names)).shape
         assert (scanned.call.model, scanned.call.version, scanned.call.graph.gradient) == (
             "m",

@@ -72,6 +72,7 @@ def test_stored_answers_and_descriptions_gain_the_fields_of_today(catalog, relea
             del description["options"]["auto_refit"]
         connection.execute(tables.idempotency_keys.update().values(answer=answer))
         connection.execute(tables.students.update().values(description=description))
+        tables.metadata.drop_all(connection, [tables.trials, tables.campaigns])
         connection.exec_driver_sql("ALTER TABLE models RENAME COLUMN next_id TO observed")
         connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '2'")
     catalog.database.migrate()

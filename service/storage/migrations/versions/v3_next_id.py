@@ -1,4 +1,4 @@
-"""Store a model's next row id, and fill in the JSON fields that earlier schemas lacked.
+"""Add campaigns and a model's next row id, and fill in the JSON fields that were lacking.
 
 Schema 2 counted a model's observations. An id is the size of a version's first table plus the
 observation's number. Versions of one name can have tables of different sizes, so distinct numbers
@@ -32,9 +32,30 @@ _students = sa.table("students", sa.column("blob"), sa.column("description", sa.
 
 def upgrade() -> None:
     connection = op.get_bind()
+    _create_campaigns()
     _store_next_ids(connection)
     _complete_stored_answers(connection)
     _complete_descriptions(connection)
+
+
+def _create_campaigns() -> None:
+    op.create_table(
+        "campaigns",
+        sa.Column("model", sa.Text, sa.ForeignKey("models.name"), primary_key=True),
+        sa.Column("goal", sa.JSON),
+        sa.Column("next_trial", sa.BigInteger, nullable=False),
+        sa.Column("reserved_for", sa.Double),
+        sa.Column("reserved_until", sa.Double),
+    )
+    op.create_table(
+        "trials",
+        sa.Column("model", sa.Text, sa.ForeignKey("campaigns.model"), primary_key=True),
+        sa.Column("id", sa.BigInteger, primary_key=True),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("x", sa.JSON),
+        sa.Column("version", sa.Integer),
+    )
+    op.create_index("ix_trials_state", "trials", ["model", "state"])
 
 
 def _store_next_ids(connection: sa.Connection) -> None:
