@@ -1,4 +1,4 @@
-"""Run jobs, predictions, observations and trials while killing APIs, workers and training at random.
+"""Run jobs, predictions, observations and trials while killing the service's processes at random.
 
 Everything that the service acknowledged is then checked against what it holds, and every prediction
 against a dense solve for the version that it named.
