@@ -211,6 +211,7 @@ class Model:
         *,
         noise_variance: Any = None,
         noise_std: Any = None,
+        failed: Any = None,
         repeats: Repeats = "skip",
         **reading: Unpack[ReadingArguments],
     ) -> Self:
@@ -219,18 +220,19 @@ class Model:
         Without `y`, `x` is a data frame or the path of a table, with the model's names for its
         columns. A noise may then name a column, and `reading` is as for `read_table`. Rows that
         repeat an earlier table or batch are skipped, unless `repeats` is "keep". A warning names
-        each surprising row.
+        each surprising row. `failed` is true for the runs that gave no result, which need no `y`.
         """
-        results = results_from(x, y, self._state.distillation, noise_variance, noise_std, reading)
+        model = self._state.distillation
+        results = results_from(x, y, model, noise_variance, noise_std, reading, failed)
         _warn(results.warnings)
         state, new = observing.observe(
-            self._state, results.x, results.y, results.noise_variance, repeats
+            self._state, results.x, results.y, results.noise_variance, repeats, results.failed
         )
         _warn(new.warnings(state))
         return self if state is self._state else type(self)(state)
 
     def rows(self) -> dict[str, list[Any]]:
-        """Return the `id`, `x`, `y` and `noise_variance` of every row that it keeps, as JSON."""
+        """Return the `id`, `x`, `y`, `noise_variance` and `failed` of each row that it keeps."""
         return list_rows(self._state.distillation, self._state.observations)
 
     def redistill(

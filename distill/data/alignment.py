@@ -31,6 +31,13 @@ def aligned(x: Any, y: Any, noise: Any, *, names: Collection[str] = ()) -> tuple
     return reorder(x, "x"), reorder(y, "y"), reorder(noise, "noise_variance")
 
 
+def aligned_flags(failed: Any, x: Any, y: Any, *, names: Collection[str] = ()) -> Any:
+    """Return the keyword `failed` in the order of the rows that `aligned` returned."""
+    index = next((part.index for part in _parts(x, y) if _has_rows(part, names)), None)
+    is_labelled = index is not None and _has_rows(failed, ())
+    return _in_order(failed, index, "failed") if is_labelled else failed
+
+
 def _parts(*values: Any) -> Iterator[Any]:
     """Yield each of the `values`, or its columns if it is a mapping."""
     for value in values:

@@ -49,6 +49,7 @@ _FINISHED = {
     "terminated",
 }
 _NOT_STARTED = {"waiting", "pending", "planned", "queued", "candidate", "staged", "todo"}
+TRIAL_COLUMN = "distill_trial"  # This column of a sheet holds the ids of the service's trials.
 _UNFINISHED = {"pruned", "fail", "failed", "abandoned", "early stopped", "running", "crashed"}
 _UNFINISHED |= {"error", "timeout", "cancelled", "canceled", "killed", "aborted", "diverged"}
 
@@ -62,7 +63,7 @@ def records_by_name(view: TableView) -> dict[int, Finding]:
     found = dict.fromkeys(predictions(headings), Finding("holds a prediction", "leave out"))
     for i, name in enumerate(phrases):
         in_context = (is_optuna and name in _OPTUNA_RECORDS) or (is_dakota and name == "interface")
-        if in_context or _RECORDS.fullmatch(name):
+        if in_context or headings[i] == TRIAL_COLUMN or _RECORDS.fullmatch(name):
             found[i] = Finding(_RECORD, "leave out")
         elif _AX_RECORDS.fullmatch(name):
             found[i] = Finding(f"{_RECORD}, among metrics and parameters", "refuse")

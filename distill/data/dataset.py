@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from distill import limits
 from distill.backends.ops import Floats
-from distill.data.alignment import aligned
+from distill.data.alignment import aligned, aligned_flags
 from distill.data.columns import infer_inputs, labels_of, named, named_columns, without_rows
+from distill.data.failed_runs import read_results, with_failures
 from distill.data.input_constraints import names_in, parse_constraints, with_steps
 from distill.data.inputs import Inputs, Level, default_names, require_names
 from distill.data.marks import (
@@ -21,7 +22,7 @@ from distill.data.marks import (
     marked,
     require_positive_outputs,
 )
-from distill.data.numbers import cells, floats, noise_like, targets
+from distill.data.numbers import cells, noise_like
 from distill.data.outputs import in_output_order
 from distill.data.reading import TableReading
 from distill.data.screening import Screening
@@ -42,6 +43,7 @@ class Dataset:
     `steps` gives the spacing of an input's settings, from its lower bound. Each of the
     `input_constraints` is `{"sum": names or {name: weight}, "min": low, "max": high}`. Exact
     linear relations in the rows are added to them, unless they are `[]`.
+    `failed` marks the runs that gave no result, as does the word "failed" in `y`.
     `x` and `y` may be empty, given `input_names` and `output_names`.
 
     The rows of pandas objects are paired by their index. Named columns of `x` follow the rules of
@@ -51,7 +53,8 @@ class Dataset:
 
     Attributes:
         x: n x d, a level as its index.
-        y: n x p.
+        y: n x p, with NaN for what was not measured.
+        failed: n booleans.
         states_log: whether `log` was given, so that the fit may not choose logarithms.
         noise_variance: n x p, or None; without rows, 1 x p.
         row_numbers: where each row came from: its index, or its place in a file, from 1.
@@ -77,19 +80,19 @@ class Dataset:
         keep: Sequence[str] | None = None,
         steps: Mapping[str, float] | None = None,
         input_constraints: Sequence[Mapping[str, Any]] | None = None,
+        failed: Any = None,
     ) -> None:
         labels = tuple(map(str, y)) if isinstance(y, Mapping) and y else labels_of(y)
         known = [*(labels or ()), *_texts(output_names)]
         x, y, noise_variance = aligned(x, y, noise_variance, names=known)
         booleans = boolean_columns(y)
-        if isinstance(y, Mapping) and labels:
-            y = in_output_order(y, labels, "y")
-        values = floats(y, "y", gaps=True)
+        failed = aligned_flags(failed, x, y, names=known)
+        values, said = read_results(y, labels if isinstance(y, Mapping) else None)
         rows = len(values) if values.ndim else 1
         named_outputs = labels if output_names is None else output_names
         if not rows and named_outputs is not None:
             values = np.empty((0, len(np.atleast_1d(np.array(named_outputs, object)))))
-        self.y = targets(values, rows, "y")
+        self.y, self.failed = with_failures(values, said, failed, rows)
         limits.require(self.y.shape[1], limits.OUTPUTS, "outputs")
         given = named(output_names, labels, self.y.shape[1], "output_names")
         self.output_names = given or default_names(self.y.shape[1], "y")
@@ -104,8 +107,9 @@ class Dataset:
         if columns and _have_rows(columns, rows):
             marks = [*_texts(categories), *_texts(log), *_texts(integer), *_texts(steps)]
             marks += names_in(input_constraints)
+            as_given = dict(zip(outputs, values.reshape(self.y.shape).T, strict=True))
             x = screening.chosen_columns(
-                columns, outputs, inputs=stated, marked=marks, has_noise=noise_variance is not None
+                columns, as_given, inputs=stated, marked=marks, has_noise=noise_variance is not None
             )
         elif columns and stated:
             x = {name: columns[name] for name in stated}
@@ -132,9 +136,7 @@ class Dataset:
         self.noise_variance = screening.noise_variance
         if noise_variance is not None:
             noise = in_output_order(noise_variance, labels or self.output_names, "noise_variance")
-            self.noise_variance = noise_like(
-                noise, self.y if rows else np.ones((1, len(outputs))), "noise_variance"
-            )
+            self.noise_variance = self._stated_noise(noise)
         self.row_numbers: NDArray[np.int64] = np.arange(rows)
         self.row_unit = "index"
         self.reading = TableReading(
@@ -169,9 +171,19 @@ class Dataset:
         inputs, outputs = list(self.input_names), list(self.output_names)
         return f"Dataset({len(self)} rows, inputs={inputs}, outputs={outputs})"
 
+    def _stated_noise(self, noise: Any) -> Floats | None:
+        """Broadcast the noise. An output without results keeps its own for the first to come."""
+        if not len(self):
+            return noise_like(noise, np.ones((1, self.y.shape[1])), "noise_variance")
+        stated = noise_like(noise, self.y, "noise_variance")
+        if (unmeasured := np.isnan(self.y).all(axis=0)).any():
+            given = noise_like(noise, np.ones(self.y.shape), "noise_variance", gaps=True)
+            stated[:, unmeasured] = np.fmax.reduce(given[:, unmeasured])
+        return None if np.isnan(stated).all() else stated
+
     def _check_values(self, screening: Screening, outputs: Mapping[str, Floats]) -> None:
         for name, column in outputs.items():
-            if len(column) and np.isnan(column).all():
+            if np.isnan(column).all() and not self.failed.all():
                 raise InvalidInput(f"y[{name!r}]: is missing in every row; leave that output out")
             screening.check_codes(name, column, "y")
         for i in self.inputs.numeric:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from distill.backends.ops import Floats
 from distill.data import frames
+from distill.data.failed_runs import is_word
 from distill.data.inputs import Inputs
 from distill.data.numbers import cells, is_missing, require_binary, require_positive
 from distill.errors import InvalidInput
@@ -45,8 +46,8 @@ def boolean_columns(y: Any) -> list[int]:
     def is_boolean(column: NDArray[Any]) -> bool:
         if column.dtype.kind != "O":
             return column.dtype.kind == "b"
-        values = (cell for cell in column.flat if not is_missing(cell))
-        return column.size > 0 and all(isinstance(cell, bool | np.bool_) for cell in values)
+        values = [cell for cell in column.flat if not (is_missing(cell) or is_word(cell))]
+        return bool(values) and all(isinstance(cell, bool | np.bool_) for cell in values)
 
     return [j for j, column in enumerate(columns) if is_boolean(column)]
 

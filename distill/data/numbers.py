@@ -129,10 +129,12 @@ def _number(value: Any) -> float | None:
         return np.nan if is_missing(value) else None
 
 
-def targets(value: Any, rows: int, field: str) -> Floats:
+def targets(
+    value: Any, rows: int, field: str, *, may_be_empty: NDArray[np.bool_] | None = None
+) -> Floats:
     """Return the outputs, given as n values or as n x p, as an n x p array.
 
-    A row may lack some of several outputs, as NaN, but not all of them.
+    A row may lack some of several outputs, as NaN, but not all of them unless it `may_be_empty`.
     """
     y = floats(value, field, gaps=True)
     if y.ndim > 2 or 0 in y.shape[1:]:
@@ -140,10 +142,12 @@ def targets(value: Any, rows: int, field: str) -> Floats:
     y = y.reshape(-1, 1) if y.ndim < 2 else y
     if len(y) != rows:
         raise InvalidInput(f"{field}: has {len(y)} rows, but x has {rows}")
-    if len(empty := np.flatnonzero(np.isnan(y).all(axis=1))):
+    is_empty = np.isnan(y).all(axis=1)
+    if len(empty := np.flatnonzero(is_empty if may_be_empty is None else is_empty & ~may_be_empty)):
         several = " for at least one output" if y.shape[1] > 1 else ""
         raise InvalidInput(
             f"{field}[{empty[0]}]: expected a finite number{several}, got NaN or a missing value"
+            + ("" if may_be_empty is None else "; if that run failed, mark it in `failed`")
         )
     return y
 

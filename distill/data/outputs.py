@@ -1,6 +1,7 @@
 """Puts named values of the outputs into the model's order, whatever order they came in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,20 @@ from distill.data.spreads import parse_spread_name, stem_of
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief
 
+_numbers = partial(floats, gaps=True)
 
-def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
+
+def in_output_order(
+    values: Any, names: Sequence[str], field: str, read: Callable[[Any, str], Any] = _numbers
+) -> Any:
     """Return `values` as n x p if they carry the outputs' `names`, and otherwise unchanged.
 
     A mapping must have exactly those names. The columns of a data frame, or of one row of it, are
     matched as a file's are. They go by position only where they or the outputs have no names.
+    `read` converts each named column.
     """
     if isinstance(values, list | tuple) and values and all(isinstance(v, Mapping) for v in values):
-        rows = (in_output_order(row, names, f"{field}[{i}]") for i, row in enumerate(values))
+        rows = (in_output_order(row, names, f"{field}[{i}]", read) for i, row in enumerate(values))
         return np.concatenate(list(rows))
     if isinstance(values, Mapping):
         labels = list(values)
@@ -39,8 +45,7 @@ def in_output_order(values: Any, names: Sequence[str], field: str) -> Any:
         got = brief([str(label) for label in labels])
         raise InvalidInput(f"{field}: expected the outputs {list(names)}, got {got}")
     columns = [
-        np.atleast_1d(floats(values[labels[found[name]]], f"{field}[{name!r}]", gaps=True))
-        for name in names
+        np.atleast_1d(read(values[labels[found[name]]], f"{field}[{name!r}]")) for name in names
     ]
     if any(column.ndim > 1 or column.shape != columns[0].shape for column in columns):
         raise InvalidInput(f"{field}: every output needs the same number of values")

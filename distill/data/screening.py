@@ -11,6 +11,7 @@ import numpy as np
 from distill.backends.ops import Floats
 from distill.data import dates
 from distill.data.codes import suspected_codes
+from distill.data.failed_runs import result_values
 from distill.data.identifiers import has_identifier_levels
 from distill.data.inputs import Input, Inputs
 from distill.data.numbers import cells, floats, is_missing
@@ -148,7 +149,7 @@ class Screening:
         """Return whether the column `name` is y itself, as in `Dataset(frame, frame["y"])`."""
         values = cells(columns[name], "x") if len(columns) > 1 else np.empty(0)
         with contextlib.suppress(InvalidInput):
-            values = floats(values, "x", gaps=True) if name in outputs else values
+            values = result_values(values, "x") if name in outputs else values
         if values.dtype.kind not in "biuf" or not len(values):
             return False
         for output, y in outputs.items():

@@ -3,6 +3,7 @@
 Each teacher and student says how it is stored. This module only knows which kinds there are.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,7 @@ class _Manifest(Record):
     doubts: tuple[str, ...] = ()
     searches_margin: bool = False
     input_constraints: tuple[InputConstraint, ...] = ()
+    finds_relations: bool = True
 
 
 def dumps(model: Distillation, observations: Observations) -> bytes:
@@ -108,6 +110,8 @@ def dumps(model: Distillation, observations: Observations) -> bytes:
     arrays = {"bounds": model.domain.bounds, "unstated_ends": origin.unstated_ends}
     arrays |= observation_arrays(observations)
     ids = {name: getattr(index, name) for name in _ID_LISTS}
+    if len(origin.failed_ids):
+        ids["failed"], arrays["failed_x"] = origin.failed_ids, origin.failed_x
     records = []
     for i, group in enumerate(model.groups):
         teacher, student = group.teacher.to_stored(), group.student.to_stored()
@@ -131,6 +135,7 @@ def dumps(model: Distillation, observations: Observations) -> bytes:
         doubts=origin.doubts,
         searches_margin=origin.searches_margin,
         input_constraints=model.domain.input_constraints,
+        finds_relations=origin.finds_relations,
     )
     return container.pack(FORMAT, VERSION, manifest.model_dump(mode="json"), arrays)
 
@@ -162,8 +167,6 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
         name: _read_ids(ledger, name, None, 2 * LARGEST_NUMBER) for name in _ID_LISTS
     }
     arrays.require(manifest.ledger.fitted <= manifest.distilled, "ledger")
-    ends = arrays.take("unstated_ends", len(domain.inputs), 2, nan=True)
-    arrays.require(bool(np.isnan(ends[list(domain.inputs.categorical)]).all()), "unstated_ends")
     return Distillation(
         domain=domain,
         groups=tuple(groups),
@@ -176,8 +179,21 @@ def _read(manifest: _Manifest, arrays: Arrays) -> Distillation:
             fit_saw_forgotten=manifest.ledger.fit_saw_forgotten,
             **lists,
         ),
-        origin=Origin(ends, manifest.reading, manifest.doubts, manifest.searches_margin),
+        origin=_read_origin(manifest, domain.inputs, arrays),
     )
+
+
+def _read_origin(manifest: _Manifest, inputs: Inputs, arrays: Arrays) -> Origin:
+    ends = arrays.take("unstated_ends", len(inputs), 2, nan=True)
+    arrays.require(bool(np.isnan(ends[list(inputs.categorical)]).all()), "unstated_ends")
+    origin = Origin(
+        ends, manifest.reading, manifest.doubts, manifest.searches_margin, manifest.finds_relations
+    )
+    if "failed_x" not in arrays:
+        return origin
+    x = arrays.points("failed_x", inputs)
+    ids = _read_ids(arrays.under("ledger"), "failed", len(x), manifest.ledger.table)
+    return replace(origin, failed_ids=ids, failed_x=x)
 
 
 def _read_domain(manifest: _Manifest, arrays: Arrays) -> Domain:

@@ -39,5 +39,5 @@ def read_observation_arrays(arrays: Arrays) -> Observations:
     stated = np.nan_to_num(numbers)
     are_whole = (stated % 1 == 0) & (stated >= 0) & (stated < LARGEST_NUMBER)
     arrays.require(bool(are_whole.all()), "numbers")
-    flags = {name: arrays.take(name, len(x)) for name in ("surprising", "far", "starts")}
+    flags = {name: arrays.take(name, len(x)) for name in ("surprising", "far", "starts", "failed")}
     return Observations(x, y, noise, numbers, **flags)

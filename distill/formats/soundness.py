@@ -54,8 +54,8 @@ def _observations_match(model: Distillation, observations: Observations) -> bool
         model.likelihoods.require_possible(y, model.output_names, "y")
     except InvalidInput:
         return False
-    gaps = np.isnan(y[~model.row_index.is_forgotten(observations)])
-    # Each row measures something, and a group's outputs are measured all together or not at all.
+    gaps = np.isnan(y[~model.row_index.is_forgotten(observations) & ~observations.only_failed])
+    # Each other row measures something, and measures all of a group's outputs or none.
     shared = (gaps[:, group.columns] for group in model.groups if len(group.columns) > 1)
     is_partial = any((own.any(axis=1) != own.all(axis=1)).any() for own in shared)
     return has_known_levels(x, inputs) and not is_partial and not gaps.all(axis=1).any()

@@ -37,7 +37,7 @@ def upgrade_observations(arrays: Arrays) -> Arrays:
     """Add what earlier observations lack: version 1 their numbers, and both some flags."""
     own = arrays.under("observed")
     k = len(own.take("x", None, None))
-    defaults = {name: np.zeros(k) for name in ("surprising", "far", "starts")}
+    defaults = {name: np.zeros(k) for name in ("surprising", "far", "starts", "failed")}
     defaults["numbers"] = np.full(k, np.nan)
     lacking = {name: values for name, values in defaults.items() if name not in own}
     return arrays.updated(prefixed("observed", lacking))

@@ -17,7 +17,7 @@ from distill.options import Options
 from distill.pipeline.observations import Observations
 from distill.pipeline.origin import Origin
 from distill.pipeline.output_group import OutputGroup
-from distill.pipeline.row_index import RowIndex
+from distill.pipeline.row_index import Ids, RowIndex
 from distill.posterior.base import Posterior
 from distill.report.fidelity import Fidelity
 from distill.report.verdict import Memory
@@ -92,6 +92,17 @@ class Distillation:
         """Give each group that has no scale yet the level and spread of what has been observed."""
         latent = self.to_latent(self.row_index.in_use(observations))
         return replace(self, groups=tuple(group.rescale_prior(latent) for group in self.groups))
+
+    def ids_without_results(self, observations: Observations) -> Ids:
+        """Return the ids of the failed runs that measured nothing, and so never reach a teacher."""
+        taught = np.concatenate([group.row_ids for group in self.groups])
+        later = self.row_index.ids(observations)[observations.only_failed]
+        return np.append(np.setdiff1d(self.origin.failed_ids, taught), later)
+
+    def count_results(self, observations: Observations) -> int:
+        """Count the first table's rows and these observations, less those that only failed."""
+        rows = self.row_index.first_table_size + len(observations)
+        return rows - len(self.ids_without_results(observations))
 
     def has_too_few_rows(self, observations: Observations) -> NDArray[np.bool_]:
         """Mark the outputs with default hyperparameters and, so far, too few rows to fit them."""

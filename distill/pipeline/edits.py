@@ -24,8 +24,10 @@ def forget_rows(model: Distillation, observations: Observations, ids: Ids) -> Di
     is_empty = not len(groups[0].row_ids) and not len(index.trusted(observations))
     if is_empty and len(groups[0].columns) > 1:
         raise InvalidInput("forget: a model with shared_kernel must keep a row")
-    edited = replace(model, groups=groups, row_index=index)
-    if (ids >= index.first_table_size).all():
+    origin, kept = model.origin, ~np.isin(model.origin.failed_ids, ids)
+    origin = replace(origin, failed_ids=origin.failed_ids[kept], failed_x=origin.failed_x[kept])
+    edited = replace(model, groups=groups, row_index=index, origin=origin)
+    if (ids >= index.first_table_size).all() or not model.keeps_rows:
         return edited
     return _shrink_bounds(stop_searching_margin(edited), observations)
 

@@ -15,17 +15,19 @@ from distill.teachers.exact import ExactTeacher
 
 
 def first_table(model: Distillation) -> tuple[Ids, Observations]:
-    """Return the ids and the values, in the user's units, of the rows that the teachers keep."""
-    inputs = model.domain.inputs
-    ids = np.unique(np.concatenate([group.row_ids for group in model.groups]))
-    x = np.empty((len(ids), len(inputs)))
+    """Return the ids and the values, in the user's units, of the kept rows and the failed runs."""
+    inputs, origin = model.domain.inputs, model.origin
+    ids = np.unique(np.concatenate([origin.failed_ids, *(one.row_ids for one in model.groups)]))
+    x = np.zeros((len(ids), len(inputs)))
     y, noise = np.full((2, len(ids), len(model.output_names)), np.nan)
     for group in model.groups:
         if rows := _measurements(group):
             at = np.searchsorted(ids, group.row_ids)
             cells, shape = np.ix_(at, np.array(group.columns)), (len(at), len(group.columns))
             x[at], y[cells], noise[cells] = rows.x, rows.y.reshape(shape), rows.noise.reshape(shape)
-    return ids, Observations.of(_as_typed(inputs.untransform(x), inputs.logs), y, noise)
+    x = _as_typed(inputs.untransform(x), inputs.logs)
+    x[np.searchsorted(ids, origin.failed_ids)] = origin.failed_x.reshape(-1, len(inputs))
+    return ids, Observations.of(x, y, noise, np.isin(ids, origin.failed_ids))
 
 
 def all_rows(model: Distillation, observations: Observations) -> tuple[Ids, Observations]:
@@ -47,6 +49,7 @@ def list_rows(model: Distillation, observations: Observations) -> dict[str, list
         "x": model.domain.inputs.decode(rows.x),
         "y": np.where(gaps, None, rows.y).tolist(),  # type: ignore[call-overload]
         "noise_variance": np.where(gaps, None, noise).tolist(),  # type: ignore[call-overload]
+        "failed": (rows.failed > 0).tolist(),
     }
 
 

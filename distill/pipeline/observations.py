@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ class Observations:
         surprising: 1 for a row that lay far from its prediction, or is `far`; else 0.
         far: 1 for a row with an input far outside the bounds and the earlier rows; else 0.
         starts: 1 for the first row of each call to `observe`; else 0.
+        failed: 1 for a run that failed, which may have measured nothing; else 0.
     """
 
     x: Floats
@@ -37,13 +38,14 @@ class Observations:
     surprising: Floats
     far: Floats
     starts: Floats
+    failed: Floats
 
     @classmethod
-    def of(cls, x: Floats, y: Floats, noise: Floats) -> Self:
-        """Return rows that have no numbers and no flags yet."""
+    def of(cls, x: Floats, y: Floats, noise: Floats, failed: Any = 0.0) -> Self:
+        """Return rows that have no numbers yet, and no flags but `failed`."""
         k = len(x)
         flags = {name: np.zeros(k) for name in ("surprising", "far", "starts")}
-        return cls(x, y, noise, numbers=np.full(k, np.nan), **flags)
+        return cls(x, y, noise, numbers=np.full(k, np.nan), failed=np.zeros(k) + failed, **flags)
 
     @classmethod
     def empty(cls, inputs: int, outputs: int) -> Self:
@@ -69,6 +71,11 @@ class Observations:
         last = self.numbers[-1] if len(self) else np.nan
         return len(self) if np.isnan(last) else int(last) + 1
 
+    @property
+    def only_failed(self) -> NDArray[np.bool_]:
+        """Whether each row is a failed run that measured nothing."""
+        return np.asarray((self.failed > 0) & np.isnan(self.y).all(axis=1))
+
     def followed_by(self, rows: "Observations", least: int = 0) -> Self:
         """Append `rows` as one batch. They take the next numbers, from `least` on."""
         count = np.arange(len(rows), dtype=np.float64)
@@ -84,7 +91,7 @@ class Observations:
         """Leave nothing of these rows but their positions, with `point` for their inputs."""
         x = np.where(rows[:, None], point, self.x)
         noise = np.where(rows[:, None], np.nan, self.noise)
-        return replace(self.without_values(rows), x=x, noise=noise)
+        return replace(self.without_values(rows), x=x, noise=noise, failed=self.failed * ~rows)
 
     def to_latent(self, domain: Domain, likelihoods: Likelihoods) -> Self:
         """Convert to the latent scale and transformed inputs.

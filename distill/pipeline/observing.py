@@ -15,7 +15,7 @@ from distill.errors import InvalidInput
 from distill.likelihoods.base import is_as_predicted
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
-from distill.pipeline.repeats import Repeats, copied_cells
+from distill.pipeline.repeats import Repeats, without_copies
 from distill.pipeline.results import read_observations
 from distill.pipeline.state import ModelState
 from distill.records import brief, counted, require_choice
@@ -90,10 +90,10 @@ class NewObservations:
 
 @limit_threads(1)
 def observe(
-    state: ModelState, x: Any, y: Any, noise: Any, repeats: Repeats
+    state: ModelState, x: Any, y: Any, noise: Any, repeats: Repeats, failed: Any = None
 ) -> tuple[ModelState, NewObservations]:
     """Check the arguments of `Model.observe`, and return the state with the new rows added."""
-    new = _screen(read_observations(state.distillation, x, y, noise), state, repeats)
+    new = _screen(read_observations(state.distillation, x, y, noise, failed), state, repeats)
     if not len(new.rows):
         return state, new
     return state.with_observations(state.observations.followed_by(new.rows)), new
@@ -104,8 +104,8 @@ def _screen(sent: Observations, state: ModelState, repeats: Repeats) -> NewObser
     model, earlier = state.distillation, state.observations
     require_choice(repeats, "repeats", get_args(Repeats))
     if repeats == "skip":
-        sent = replace(sent, y=np.where(copied_cells(model, earlier, sent), np.nan, sent.y))
-    positions = np.flatnonzero(~np.isnan(sent.y).all(axis=1))
+        sent = without_copies(model, earlier, sent)
+    positions = np.flatnonzero(~np.isnan(sent.y).all(axis=1) | (sent.failed > 0))
     counts.require_observable(positions.shape, state.pending_count)
     rows = sent[positions]
     latent, domain = model.to_latent(rows), model.domain.transformed

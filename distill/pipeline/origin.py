@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from distill.backends.ops import Floats
 from distill.data.reading import TableReading
+from distill.pipeline.row_index import Ids, no_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,9 +20,14 @@ class Origin:
         doubts: what may be wrong with the table. The verdict repeats them.
         searches_margin: whether suggestions may lie anywhere in the bounds, even beyond the
             `unstated_ends`. A refit ends this.
+        finds_relations: whether linear relations in the rows become constraints.
+        failed_ids, failed_x: the table's failed runs and their inputs, which no teacher keeps.
     """
 
     unstated_ends: Floats
     reading: TableReading = field(default_factory=TableReading)
     doubts: tuple[str, ...] = ()
     searches_margin: bool = False
+    finds_relations: bool = True
+    failed_ids: Ids = field(default_factory=no_ids)
+    failed_x: Floats = field(default_factory=lambda: np.empty((0, 0)))

@@ -150,7 +150,8 @@ class OutputGroup:
 
 
 def require_every_output(y: Floats) -> None:
-    if len(gaps := np.argwhere(np.isnan(y))):
+    """Raise for a row that has some outputs and lacks others. A failed run has none."""
+    if len(gaps := np.argwhere(np.isnan(y) & ~np.isnan(y).all(axis=1, keepdims=True))):
         raise InvalidInput(
             f"y[{gaps[0, 0]}][{gaps[0, 1]}]: is missing, but with shared_kernel all outputs have "
             "the same rows; leave that row out, or distil without the option"

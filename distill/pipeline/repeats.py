@@ -6,6 +6,7 @@ counts as a copy only if the batch that it first came in has come again too.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -25,16 +26,40 @@ _SAME = 1e-13
 _FEWEST_TO_RECOGNISE = 3  # Fewer distinct results may all be equal to earlier ones by chance.
 
 
-def copied_cells(model: Distillation, earlier: Observations, new: Observations) -> Cells:
-    """Mark the values of `new.y` that only repeat earlier rows.
+def without_copies(model: Distillation, earlier: Observations, new: Observations) -> Observations:
+    """Blank the values and the failures in `new` that only repeat earlier rows.
 
     A row may be a copy in part, when a second output has been filled in since it was first sent.
     """
     if len(new) == 1:
-        return np.zeros(new.y.shape, bool)
+        return new
     table, kept = first_table(model)[1], ~model.row_index.is_forgotten(earlier)
     known = Observations.concatenate([table, earlier[kept]])
     batch = np.append(np.full(len(table), -1), np.cumsum(earlier.starts)[kept])
+    both = _with_failure_as_a_result(Observations.concatenate([known, new]))
+    copied = _copied_cells(both[: len(known)], batch, both[len(known) :])
+    y, failed = np.where(copied[:, :-1], np.nan, new.y), new.failed * ~copied[:, -1]
+    return replace(new, y=y, failed=failed)
+
+
+def _with_failure_as_a_result(rows: Observations) -> Observations:
+    """Add a column of results that numbers the settings at which runs failed.
+
+    Failures at different settings then count as different results, as they are no coincidence.
+    """
+    column, failed = np.full(len(rows), np.nan), rows.failed > 0
+    column[failed] = np.unique(_keys(rows.x[failed]), axis=0, return_inverse=True)[1].ravel()
+    return replace(rows, y=np.column_stack([rows.y, column]))
+
+
+def _keys(x: Floats) -> NDArray[np.float32]:
+    """Round inputs, so that those which a spreadsheet has rewritten are still equal."""
+    with np.errstate(over="ignore"):
+        return (x + 0.0).astype(np.float32)
+
+
+def _copied_cells(known: Observations, batch: Floats, new: Observations) -> Cells:
+    """Mark the values of `new.y` that repeat `known` rows, each of which came in a `batch`."""
     candidates = _equal_rows(known, new)
     if not candidates:
         return np.zeros(new.y.shape, bool)
@@ -62,8 +87,7 @@ def _came_again(y: Floats, recurs: NDArray[np.bool_]) -> bool:
 
 def _equal_rows(known: Observations, new: Observations) -> dict[int, NDArray[np.intp]]:
     """Map each known row to the new rows that have its inputs and all of its results."""
-    with np.errstate(over="ignore"):  # Rounded inputs only narrow the search.
-        old_keys, new_keys = ((rows.x + 0.0).astype(np.float32) for rows in (known, new))
+    old_keys, new_keys = _keys(known.x), _keys(new.x)  # These only narrow the search.
     groups = defaultdict[bytes, list[int]](list)
     for row, key in enumerate(new_keys):
         groups[key.tobytes()].append(row)

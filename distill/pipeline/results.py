@@ -9,11 +9,13 @@ import numpy as np
 from distill import limits
 from distill.backends.ops import Floats
 from distill.data import counts, frames
-from distill.data.alignment import aligned
+from distill.data.alignment import aligned, aligned_flags
 from distill.data.codes import is_code_here, suspected_codes
 from distill.data.dates import nearest_days
+from distill.data.failed_runs import Flags, read_results, with_failures
+from distill.data.headings import match_all
 from distill.data.inputs import Level
-from distill.data.numbers import floats, is_number, noise_like, targets
+from distill.data.numbers import floats, is_number, noise_like
 from distill.data.outputs import in_output_order
 from distill.errors import InvalidInput, TooLarge
 from distill.pipeline.distillation import Distillation
@@ -46,9 +48,11 @@ class Results(NamedTuple):
     y: Floats
     noise_variance: Any
     warnings: tuple[str, ...]
+    failed: Flags | None = None
+    trials: Floats | None = None
 
 
-def read_observations(model: Distillation, x: Any, y: Any, noise: Any) -> Observations:
+def read_observations(model: Distillation, x: Any, y: Any, noise: Any, failed: Any) -> Observations:
     """Check the arguments of `observe`, and encode them. A noise of NaN is the model's own."""
     names, inputs = model.output_names, model.domain.inputs
     p = len(names)
@@ -56,12 +60,17 @@ def read_observations(model: Distillation, x: Any, y: Any, noise: Any) -> Observ
         _require_few_enough(counts.points_shape(given, width))
     has_frames = any(frames.is_frame(one) or frames.row_labels(one) for one in (x, y))
     x, y, noise = aligned(x, y, noise, names=[*inputs.names, *names])
+    failed = aligned_flags(failed, x, y, names=[*inputs.names, *names])
     x = inputs.encode(x)
     _require_few_enough(x.shape[:-1])  # Some forms of x show their size only once encoded.
     if x.ndim != 2 or not len(x):
         raise InvalidInput(f"x: expected one or more rows, N x d, got shape {x.shape}")
-    y = floats(in_output_order(y, names, "y"), "y", gaps=True)
-    y = targets(y.reshape(1, p) if len(x) == 1 and y.shape == (p,) else y, len(x), "y")
+    y, said = read_results(y, names)
+    if len(x) == 1 and y.shape == (p,):
+        y, said = y[None], said[None]
+    elif np.isnan(y).all() and y.shape in ((), (len(x),)):  # A failed run needs no row of gaps.
+        y, said = (np.broadcast_to(one.reshape(-1, 1), (len(x), p)) for one in (y, said))
+    y, failed = with_failures(y, said, failed, len(x))
     if y.shape[1] != p:
         raise InvalidInput(
             f"y: expected {p} outputs a point ({', '.join(names)}), got {y.shape[1]}"
@@ -79,7 +88,7 @@ def read_observations(model: Distillation, x: Any, y: Any, noise: Any) -> Observ
         noise = noise_like(noise, y, "noise_variance", gaps=True)
     for group in model.groups:
         group.require_observable(y, noise)
-    return Observations.of(x, y, noise)
+    return Observations.of(x, y, noise, failed)
 
 
 def require_no_table_keywords(noise_std: Any, reading: Mapping[str, Any]) -> None:
@@ -110,11 +119,17 @@ def results_from(
     noise_variance: Any,
     noise_std: Any,
     reading: Mapping[str, Any],
+    failed: Any = None,
 ) -> Results:
     """Return the arguments of `observe` as they are, or without `y`, read the table `x`."""
-    if y is not None:
+    if y is None and failed is not None and isinstance(x, str | os.PathLike):
+        raise InvalidInput("failed: in a table, write the word `failed` in the result's cell")
+    if y is not None or failed is not None:
         require_no_table_keywords(noise_std, reading)
-        return Results(x, y, noise_variance, ())
+        if y is None and frames.is_frame(x):
+            has_results = match_all(model.output_names, list(map(str, frames.labels(x))))
+            y = x if has_results else None
+        return Results(x, y, noise_variance, (), failed)
     from distill.tables import read_bytes
 
     if frames.is_frame(x):
@@ -122,7 +137,7 @@ def results_from(
     elif isinstance(x, str | os.PathLike):
         content, name = read_bytes(x), os.fspath(x)
     else:
-        raise InvalidInput("y: is required, unless x is a data frame or the path of a table")
+        raise InvalidInput("y: is required, unless x is a table, or the runs are marked `failed`")
     return parse_results(content, name, model, noise_variance, noise_std, reading)
 
 
@@ -163,7 +178,8 @@ def parse_results(
         noise = found.noise_variance
     elif noise_std is not None:
         noise = _squared(noise, "noise_std")
-    return Results(model.domain.inputs.decode(found.x), found.y, noise, found.warnings)
+    points = model.domain.inputs.decode(found.x)
+    return Results(points, found.y, noise, found.warnings, found.failed, found.trials)
 
 
 def _schema(model: Distillation) -> "ModelSchema":

@@ -94,7 +94,8 @@ def revise(
         refit = _was_fitted_to_its_rows(model) or None  # The kernel has yet to allow for that row.
     index = _confirm(model, observations, confirmed)
 
-    forgets_fitted_row = model.keeps_rows and _fit_depends_on(forgotten, old, observations)
+    results = np.setdiff1d(forgotten, old.ids_without_results(observations))
+    forgets_fitted_row = model.keeps_rows and _fit_depends_on(results, old, observations)
     fit_saw_forgotten = forgets_fitted_row or index.fit_saw_forgotten
     if refit is False and not _was_fitted_to_its_rows(old):
         fit_saw_forgotten = (
@@ -107,7 +108,7 @@ def revise(
         model = stop_searching_margin(model)
 
     # A student's weights and basis functions hold traces of every row that it has seen.
-    unseen = np.isin(forgotten, index.ids(observations)[model.distilled :]).all()
+    unseen = np.isin(results, index.ids(observations)[model.distilled :]).all()
     warm_start = bool(unseen) and np.array_equal(model.domain.bounds, old.domain.bounds)
     return Revision(
         model=replace(model, row_index=index),
@@ -165,8 +166,9 @@ def _should_refit(asked: bool | None, model: Distillation, index: RowIndex, forg
         raise InvalidInput(
             f"refit: the last refit left out row {readmitted[0]}, so taking it in needs another"
         )
-    if not index.first_table_size and any(group.fit.fitted is False for group in model.groups):
-        return True  # A model that began without rows has no hyperparameters to keep.
+    began_empty = index.first_table_size == len(model.origin.failed_ids)
+    if began_empty and any(group.fit.fitted is False for group in model.groups):
+        return True  # A model that began without results has no hyperparameters to keep.
     if asked is not None:
         return asked
     return bool(len(readmitted)) or (forgets and _was_fitted_to_its_rows(model))
@@ -175,10 +177,8 @@ def _should_refit(asked: bool | None, model: Distillation, index: RowIndex, forg
 def is_refit_due(model: Distillation, observations: Observations) -> bool:
     """Return whether the rows have grown or surprised the model enough for a refit."""
     index = model.row_index
-    rows, rows_at_fit = (
-        index.first_table_size + len(observations),
-        index.first_table_size + index.observations_at_fit,
-    )
+    rows = model.count_results(observations)
+    rows_at_fit = model.count_results(observations[: index.observations_at_fit])
     if rows < FEWEST_ROWS_TO_FIT or rows <= rows_at_fit or not model.keeps_rows:
         return False
     if (model.has_too_few_rows(observations[:0]) & ~model.has_too_few_rows(observations)).any():
@@ -210,7 +210,7 @@ def _ids(given: Any, field: str, model: Distillation, observations: Observations
     given = given.tolist() if hasattr(given, "tolist") else given
     ids = list(given) if isinstance(given, list | tuple | set | range) else [given]
     index = model.row_index
-    kept = (group.row_ids for group in model.groups)
+    kept = [model.origin.failed_ids, *(group.row_ids for group in model.groups)]
     known = set(np.concatenate([*kept, index.ids(observations), index.forgotten]).tolist())
     for one in ids:
         if not isinstance(one, Integral) or isinstance(one, bool):

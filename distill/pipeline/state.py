@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from distill.backends.ops import Floats
 from distill.likelihoods.base import Likelihood
 from distill.pipeline.discounting import discounted_ids, pending_sites
@@ -97,7 +99,9 @@ class ModelState:
     @property
     def failed_points(self) -> Floats:
         """The encoded inputs of the runs that gave no result, k x d in the user's units."""
-        return self.observations.x[:0]
+        model, seen = self.distillation, self.observations
+        later = seen.x[(seen.failed > 0) & ~model.row_index.is_forgotten(seen)]
+        return np.vstack([model.origin.failed_x.reshape(-1, later.shape[1]), later])
 
     def last_ids(self, count: int) -> list[int]:
         """Return the ids of the last `count` observations."""

@@ -87,7 +87,9 @@ def _dataset_task(
         )
     _require_exact_rows_to_agree(data)
     if not len(data):
-        _require_enough_without_rows(data, stated, options)
+        _require_stated_bounds(data, stated)
+    if np.isnan(data.y).all():
+        _require_enough_without_results(data, options)
     if options.shared_kernel:
         _require_shareable(data)
     else:
@@ -101,7 +103,14 @@ def _dataset_task(
     elif options.kernel in _NEEDS_A_NUMERIC_INPUT and not data.inputs.numeric:
         raise InvalidInput(f"options.kernel: {options.kernel!r} needs a numeric input")
     domain, unstated_ends = _domain_of(data, data.x, stated)
-    origin = Origin(unstated_ends, data.reading, data.doubts)
+    origin = Origin(
+        unstated_ends,
+        data.reading,
+        data.doubts,
+        finds_relations=data.input_constraints != (),
+        failed_ids=np.flatnonzero(data.failed),
+        failed_x=data.x[data.failed],
+    )
     return Task(data, domain, likelihoods, options, origin)
 
 
@@ -114,7 +123,8 @@ def _spec_task(spec: Spec, stated: Floats, options: Options) -> Task:
     require_trainable(options, all(teacher.rows is not None for teacher in spec.teachers))
     x = spec.inputs.untransform(np.concatenate([teacher.support for teacher in spec.teachers]))
     domain, unstated_ends = _domain_of(spec, x, np.where(np.isnan(stated), spec.bounds, stated))
-    return Task(spec, domain, spec.likelihoods, options, Origin(unstated_ends))
+    origin = Origin(unstated_ends, finds_relations=spec.input_constraints != ())
+    return Task(spec, domain, spec.likelihoods, options, origin)
 
 
 def _domain_of(source: Dataset | Spec, x: Floats, stated: Floats) -> tuple[Domain, Floats]:
@@ -167,16 +177,19 @@ def require_trainable(options: Options, keeps_rows: bool) -> None:
         )
 
 
-def _require_enough_without_rows(data: Dataset, bounds: Floats, options: Options) -> None:
+def _require_stated_bounds(data: Dataset, bounds: Floats) -> None:
     inputs = data.inputs
     if lacking := [inputs.names[i] for i in inputs.numeric if np.isnan(bounds[i]).any()]:
         raise InvalidInput(
             "bounds: a dataset that has no rows needs [low, high] for each numeric input, and "
             f"lacks them for {brief(lacking)}"
         )
+
+
+def _require_enough_without_results(data: Dataset, options: Options) -> None:
     if options.shared_kernel or options.method != "fkl":
         name = "shared_kernel" if options.shared_kernel else "method"
-        raise InvalidInput(f"options.{name}: needs rows, and the dataset has none")
+        raise InvalidInput(f"options.{name}: needs rows with results, and the dataset has none")
     if data.noise_variance is not None and data.noise_variance[0, list(data.log_outputs)].any():
         raise InvalidInput(
             "noise_variance: that of a `log` output depends on its value; give it with each row"
@@ -199,6 +212,8 @@ def _require_exact_rows_to_agree(data: Dataset) -> None:
         return
     for name, y, noise in zip(data.output_names, data.y.T, data.noise_variance.T, strict=True):
         rows = np.flatnonzero((noise == 0) & ~np.isnan(y) & (name not in data.binary))
+        if not len(rows):
+            continue
         _, first, group = np.unique(data.x[rows], axis=0, return_index=True, return_inverse=True)
         twins = rows[first[group.ravel()]]
         if (differ := np.abs(y[rows] - y[twins]) > _AGREEMENT * np.nanstd(y)).any():

@@ -51,7 +51,7 @@ class GroupTeacher:
 
 def table_of(data: Dataset) -> Observations:
     noise = np.full(data.y.shape, np.nan) if data.noise_variance is None else data.noise_variance
-    return Observations.of(data.x, data.y, noise[: len(data)])
+    return Observations.of(data.x, data.y, noise[: len(data)], data.failed)
 
 
 def fit_teacher(task: Task, data: Dataset, columns: range, run: Run) -> GroupTeacher:
@@ -180,7 +180,8 @@ def update_teacher(
 
 def _fit_shared(task: Task, data: Dataset, run: Run) -> GroupTeacher:
     domain, columns = task.domain.transformed, range(len(task.output_names))
-    rows = table_of(data).to_latent(task.domain, task.likelihoods).rows(columns)
+    table = table_of(data).to_latent(task.domain, task.likelihoods)
+    rows = table.rows(columns)
     gp = SharedTeacher.fit(rows, domain, run.part(0.0, _FITTING_SHARE, _FITTING))
     prepared = gp.prepare(domain, run.part(_FITTING_SHARE, 1.0, _CONDITIONING))
     diagnostics = _judge_each(prepared.diagnostics, gp, can_be_fitted(rows.y))
@@ -188,7 +189,7 @@ def _fit_shared(task: Task, data: Dataset, run: Run) -> GroupTeacher:
         prepared=replace(prepared, diagnostics=diagnostics),
         likelihoods=task.likelihoods,
         fit=FitRecord.of(diagnostics[0].report, keeps_rows=True),
-        row_ids=np.arange(len(data)),
+        row_ids=table.positions(columns).astype(np.int64),
     )
 
 

@@ -4,10 +4,11 @@ The numeric columns show where the data starts, because above it they hold words
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from distill.data.failed_runs import is_word
 from distill.data.identifiers import is_notes_name
 from distill.errors import InvalidInput
 from distill.records import brief, counted
@@ -81,12 +82,17 @@ def _numeric_columns(rows: list[Row]) -> _CellTests:
     """Find the columns in which at least half of the cells are numbers or dates."""
     later = [row.cells for row in rows[int(len(rows) * _MAX_PREAMBLE) :]]
     tests: _CellTests = {}
-    for position, cells in enumerate(map(non_missing, zip(*later, strict=True))):
+    for position, cells in enumerate(map(_measured, zip(*later, strict=True))):
         for test in (cell_kinds.is_plain_value, cell_kinds.is_value):
             if cells and sum(map(test, cells)) >= len(cells) / 2:
                 tests[position] = test
                 break
     return tests
+
+
+def _measured(cells: Iterable[str]) -> list[str]:
+    """Return the cells that say neither "missing" nor that a run failed."""
+    return [cell for cell in non_missing(cells) if not is_word(cell)]
 
 
 class _HeaderSearch:
@@ -149,7 +155,7 @@ class _HeaderSearch:
     def _count_values(self, row: Row) -> int:
         """Return how many numeric columns `row` fills, or 0 if it has a word in any of them."""
         passed = [
-            test(cell) for i, test in self._tests.items() for cell in non_missing([row.cells[i]])
+            test(cell) for i, test in self._tests.items() for cell in _measured([row.cells[i]])
         ]
         return len(passed) if all(passed) else 0
 
@@ -159,15 +165,19 @@ class _HeaderSearch:
         levels = {(i, cell) for i, cell in cells if cell and i not in self._tests}
         words: list[Row] = []
         for row in self._above:
-            # Under a header, a row with one of the data's levels is data, whatever its numbers.
+            # Under a header, a row with one of the data's levels or with a failed run is data.
             is_data = (
                 words
                 and self._could_be_header(words[-1].cells)
-                and levels & set(enumerate(row.cells))
+                and (levels & set(enumerate(row.cells)) or self._is_failed_run(row, words[-1]))
             )
             if self._is_row_of_words(row.cells) and not is_data:
                 words.append(row)
         return words
+
+    def _is_failed_run(self, row: Row, header: Row) -> bool:
+        cells = non_missing(self._numeric_cells(row.cells))
+        return bool(cells) and all(map(is_word, cells)) and len(row.cells) <= len(header.cells)
 
     def _is_row_of_words(self, cells: list[str]) -> bool:
         """Return whether a row has words where the data has numbers."""

@@ -19,6 +19,7 @@ from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
 from distill.tables.cell_kinds import is_value
 from distill.tables.column_parser import as_outcomes
+from distill.tables.failed_cells import FailedCells, note_failed_runs
 from distill.tables.files import read_bytes
 from distill.tables.formats import read_content
 from distill.tables.input_columns import InputColumns
@@ -84,13 +85,15 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
 def _build_dataset(table: Table, choices: Choices) -> Dataset:
     roles = assign_roles(table, choices)
     typed = TypedTable(table, choices, roles["keep"])
-    chosen = _select_columns(typed, roles)
+    chosen, failed = _select_around_failures(typed, roles)
     reader = InputColumns(typed, roles)
-    outputs = {i: _read_target(typed, i, stated=bool(roles["target"])) for i in chosen.targets}
+    outputs = {i: _read_target(typed, i, roles, failed) for i in chosen.targets}
     stated_noise = {i: _read_noise(typed, i, roles) for i in roles["noise"]}
     inputs = {i: reader.read(i) for i in chosen.inputs}
     require_distinct([table.names[column] for column in inputs | outputs], "column names")
-    used = _usable_rows(table, chosen, roles, inputs=inputs, targets=outputs, noise=stated_noise)
+    used = _complete_rows(table, failed, inputs=inputs, targets=outputs, noise=stated_noise)
+    used = _finished_rows(table, chosen, roles, used, failed, inputs | outputs)
+    note_failed_runs(table, failed & used)
     typed.require_no_codes([*inputs, *outputs, *stated_noise], used)
     noises, variances = _noise_variances(typed, chosen, roles)
     binary = roles["binary"]
@@ -114,6 +117,7 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
         log=[table.names[i] for i in roles["log"]] if "log" in choices.stated else None,
         binary=[table.names[i] for i in binary],
         integer=[table.names[i] for i in roles["integer"]],
+        failed=failed[rows],
         steps=choices.steps,
         input_constraints=choices.input_constraints,
     )
@@ -123,6 +127,26 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
     dataset.doubts = tuple(dict.fromkeys([*table.doubts, *dataset.doubts]))
     dataset.warnings = tuple(dict.fromkeys([*table.warnings, *dataset.warnings]))
     return dataset
+
+
+def _select_around_failures(typed: TypedTable, roles: Roles) -> tuple[Selection, NDArray[np.bool_]]:
+    """Choose the columns' roles, and mark the rows that have the word `failed` in a target.
+
+    The roles depend on which columns hold numbers, so the word is first taken out of all that may
+    be results, and then put back into those that are inputs.
+    """
+    cells = FailedCells(typed.table)
+    for column in (*roles["target"], *roles["noise"]):
+        cells.take(column)
+    for column in set(roles["free"]) - set(roles["categorical"]):
+        cells.take_if_numeric(column)
+    chosen = _select_columns(typed, roles)
+    for column in filter(cells.__contains__, chosen.inputs):
+        cells.restore(column)
+        typed.parse_again(column)
+    for column in filter(cells.take, chosen.targets):
+        typed.parse_again(column)
+    return chosen, cells.rows(chosen.targets)
 
 
 def _select_columns(typed: TypedTable, roles: Roles) -> Selection:
@@ -150,9 +174,13 @@ def _select_columns(typed: TypedTable, roles: Roles) -> Selection:
     return chosen
 
 
-def _read_target(typed: TypedTable, column: int, *, stated: bool) -> pd.Series:
-    """Parse a target. `stated` says whether the user named it, which changes the advice."""
-    if stated:
+def _read_target(
+    typed: TypedTable, column: int, roles: Roles, failed: NDArray[np.bool_]
+) -> pd.Series:
+    """Parse a target. The advice depends on whether the user named it."""
+    if failed.any() and not typed.series(column).count():
+        return pd.Series(np.full(len(failed), np.nan))
+    if roles["target"]:
         return _read_numbers(typed, column, "target")
     advice = "it is the last column, so name the output in `target`"
     cells = (cell for cells in typed.table.columns for cell in cells[:SAMPLE_ROWS])
@@ -213,19 +241,18 @@ def _noise_variances(
     return stated or chosen.noises, np.column_stack(columns) if columns else None
 
 
-def _usable_rows(
+def _finished_rows(
     table: Table,
     chosen: Selection,
     roles: Roles,
-    *,
-    inputs: _Series,
-    targets: _Series,
-    noise: _Series,
+    complete: NDArray[np.bool_],
+    failed: NDArray[np.bool_],
+    columns: _Series,
 ) -> NDArray[np.bool_]:
-    """Mark the complete rows, except for runs that did not finish and for a final total."""
-    used = _complete_rows(table, inputs=inputs, targets=targets, noise=noise)
-    used &= ~unfinished_runs(table, {i: rows & used for i, rows in chosen.unfinished.items()})
-    numeric = (series for series in (inputs | targets).values() if series.dtype == np.float64)
+    """Mark the `complete` rows, except for runs that stopped early and for a final total."""
+    states = {i: rows & complete & ~failed for i, rows in chosen.unfinished.items()}
+    used = complete & ~unfinished_runs(table, states)
+    numeric = (series for series in columns.values() if series.dtype == np.float64)
     if not set(chosen.targets) & set(roles["keep"]) and ends_in_total(table, numeric):
         used[-1] = False
     if not used.any():
@@ -234,12 +261,12 @@ def _usable_rows(
 
 
 def _complete_rows(
-    table: Table, *, inputs: _Series, targets: _Series, noise: _Series
+    table: Table, failed: NDArray[np.bool_], *, inputs: _Series, targets: _Series, noise: _Series
 ) -> NDArray[np.bool_]:
-    """Mark the rows with every input, some target, and the stated noise of each such target."""
+    """Mark the rows with every input, and a failure or some target with its stated noise."""
     gaps = {i: series.isna().to_numpy() for i, series in (inputs | targets | noise).items()}
     lacks_target = np.array([gaps[i] for i in targets])  # p x n
-    lacks_all_targets = lacks_target.all(axis=0)
+    lacks_all_targets = lacks_target.all(axis=0) & ~failed
     dropped: NDArray[np.bool_] = np.any([*(gaps[i] for i in inputs), lacks_all_targets], axis=0)
     if noise:
         dropped |= (~lacks_target & np.array([gaps[i] for i in noise])).any(axis=0)

@@ -17,18 +17,23 @@ from distill.data.spreads import Noise, Spreads
 from distill.data.table_view import Column, TableView
 from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, counted
+from distill.tables.column_parser import ColumnParser
+from distill.tables.failed_cells import FailedCells, note_failed_runs
+from distill.tables.roles import Choices
 from distill.tables.to_points import ModelSchema, ModelTableReader
 from distill.tables.totals import ends_in_total
 from distill.tables.typed import TypedTable, unfinished_runs
 
 
 class Measurements(NamedTuple):
-    """The N rows of a table that have every input and some result."""
+    """The N rows of a table that have every input, and some result or a failure."""
 
     x: Floats  # N x d, encoded
     y: Floats  # N x p, with NaN for what was not measured
     noise_variance: Floats | None  # N x p, with NaN for the model's own noise
     warnings: tuple[str, ...]
+    failed: NDArray[np.bool_]
+    trials: Floats | None  # N ids from the column of trials, with NaN for an empty cell
 
 
 def parse_measurements(
@@ -51,7 +56,7 @@ def parse_measurements(
         reader = _ResultReader(content, trained, options)
         table = reader.table
         x = reader.points(reader.inputs)
-        y = reader.results()
+        y, trials = reader.results(), reader.trials()
         noises = reader.find_noises() if noise_columns is None else {}
         if noise_columns:
             columns = [table.find(name, "noise") for name in noise_columns]
@@ -59,7 +64,7 @@ def parse_measurements(
             noises = {n: Noise(i, is_variance) for n, i in zip(trained.outputs, every, strict=True)}
         reader.require_every_output_explained(noises)
         noise = reader.variances(noises, y)
-        complete = np.asarray(~np.isnan(x).any(axis=1) & ~np.isnan(y).all(axis=1))
+        complete = np.asarray(~np.isnan(x).any(axis=1) & (~np.isnan(y).all(axis=1) | reader.failed))
         wanted = complete & ~reader.unfinished()
         numeric = [*x.T[list(trained.inputs.numeric)], *y.T[~np.isnan(y).all(axis=0)]]
         if not reader.keeps_a_result and ends_in_total(table, numeric):
@@ -69,11 +74,14 @@ def parse_measurements(
         count = f"{(~complete).sum():,} of {counted(len(table), 'row')} with missing values"
         table.warn(f"left out {count}: {table.places(~complete)}")
     noise = None if noise is None else noise[wanted]
+    note_failed_runs(table, reader.failed & wanted)
     return Measurements(
         x=x[wanted],
         y=y[wanted],
         noise_variance=noise,
         warnings=tuple(dict.fromkeys(table.warnings)),
+        failed=reader.failed[wanted],
+        trials=None if trials is None else trials[wanted],
     )
 
 
@@ -90,7 +98,11 @@ class _ResultReader(ModelTableReader):
         predictions = [
             i for i in bookkeeping.predictions(table.names) if table.names[i] not in trained.outputs
         ]
-        free = [i for i in range(len(table.names)) if i not in {*self.inputs, *predictions}]
+        name = bookkeeping.TRIAL_COLUMN
+        has_trials = name in table.names and name not in (*trained.inputs.names, *trained.outputs)
+        self._trials = table.names.index(name) if has_trials else None
+        others = {*self.inputs, *predictions, self._trials}
+        free = [i for i in range(len(table.names)) if i not in others]
         found = match_all(trained.outputs, [table.names[i] for i in free])
         if not found:
             raise InvalidInput(
@@ -100,6 +112,12 @@ class _ResultReader(ModelTableReader):
         ignored = set(trained.reading.ignored)
         taken = set(self._outputs.values())
         self._unused = [i for i in free if i not in taken and table.names[i] not in ignored]
+        cells = FailedCells(table)
+        for column in taken:
+            cells.take(column)
+        self.failed = cells.rows(list(taken))
+        for column in self._unused if self.failed.any() else ():  # A noise may say so too.
+            cells.take_if_numeric(column)
 
     @property
     def keeps_a_result(self) -> bool:
@@ -114,6 +132,18 @@ class _ResultReader(ModelTableReader):
             if name in self._outputs:
                 y[:, j] = self.encoded(self._outputs[name], Input(name=name))
         return y
+
+    def trials(self) -> Floats | None:
+        """Return each row's id in the column of trials, in which 999 is no missing-value code."""
+        if self._trials is None:
+            return None
+        choices = Choices(decimal=self.choices.decimal)
+        ids = ColumnParser(self.table, self._trials, choices, role_is_fixed=True).read(quiet=True)
+        if not ids.count():
+            return np.full(len(ids), np.nan)
+        if ids.dtype != np.float64:
+            raise InvalidInput(f"{self.table.label(self._trials)}: expected the ids of trials")
+        return np.asarray(ids, np.float64)
 
     def find_noises(self) -> dict[str, Noise]:
         """Find each output's noise column: the one from training, or one named like a spread."""
@@ -172,7 +202,9 @@ class _ResultReader(ModelTableReader):
     def unfinished(self) -> NDArray[np.bool_]:
         """Mark the rows whose run failed or stopped early, according to a column of states."""
         states = ((i, bookkeeping.unfinished_rows(self._view, i)) for i in self._unused)
-        marked = {i: rows for i, rows in states if rows is not None and i not in self.kept}
+        marked = {
+            i: rows & ~self.failed for i, rows in states if rows is not None and i not in self.kept
+        }
         return unfinished_runs(self.table, marked)
 
     def _remembered_noise(self, output: str) -> Noise | None:

@@ -50,6 +50,11 @@ class TypedTable:
                 self.units[column] = parser.unit
         return self._parsed[column]
 
+    def parse_again(self, column: int) -> None:
+        """Discard what was parsed of a column whose cells have changed."""
+        self._parsed.pop(column, None)
+        self._uncertain_codes.pop(column, None)
+
     def require_no_codes(self, columns: list[int], rows: NDArray[np.bool_]) -> None:
         """Raise, or add a doubt, for each uncertain missing-value code in the chosen `rows`."""
         for column in columns:
