@@ -43,6 +43,8 @@ class Prediction:
     _likelihoods: Likelihoods | None = field(default=None, repr=False, kw_only=True)
     # These are the latent mean, variance and noise variance, if they differ from those above.
     _latent: Sequence[Floats] | None = field(default=None, repr=False, kw_only=True)
+    # Over an uncertain input, the moments do not determine the distribution.
+    _over_inputs: bool = field(default=False, repr=False, kw_only=True)
 
     @property
     def std(self) -> Floats | Any:
@@ -93,6 +95,11 @@ class Prediction:
         return np.where(np.isnan(y), np.nan, np.stack(columns, axis=-1))
 
     def _latent_moments(self, method: str) -> Sequence[Floats]:
+        if self._over_inputs:
+            raise InvalidInput(
+                f"{method}: over an uncertain input, an output is not Gaussian, and only its "
+                "moments are known. Draw inputs, and pass them to `sample` with `paired`"
+            )
         if self.variance is None:
             raise InvalidInput(f"{method}: needs the variance, so `variance` cannot be false")
         return self._latent or (self.mean, self.variance, self.noise_variance)

@@ -102,12 +102,12 @@ class COptions(ExportOptions):
         "model",
         min_length=1,
         max_length=_LONGEST_NAME,
-        description="The prefix of the functions' names.",
+        description="The prefix of the C functions' names, and an FMU's identifier.",
     )
 
 
 def c_file(source: ExportSource, options: COptions) -> ExportedFile:
-    name, precision = _identifier(options.name), options.precision
+    name, precision = c_identifier(options.name), options.precision
     code, d = CSource(name), len(source.inputs)
     fields: dict[str, Any] = {"name": name, "inputs": d, "outputs": len(source.likelihoods)}
     has_fallback = any(posterior.has_fallback for posterior in source.state.posteriors)
@@ -160,7 +160,7 @@ def _checks(source: ExportSource, code: CSource, precision: Precision) -> dict[s
     return {"points": len(kept)} | {key: code.array(one[kept]) for key, one in arrays.items()}
 
 
-def _identifier(name: str) -> str:
+def c_identifier(name: str) -> str:
     """Make `name` a C identifier, by underscores and, if need be, a prefix."""
     plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
     return plain if plain[0].isalpha() else f"model_{plain}"

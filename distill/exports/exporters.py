@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distill.exports.c_file import COptions, c_file
+from distill.exports.fmu.archive import FmuOptions, fmu_file
 from distill.exports.onnx_file import OnnxOptions, onnx_file
 from distill.exports.source import ExportedFile, ExportOptions, ExportSource
 from distill.pipeline.state import ModelState
@@ -63,6 +64,14 @@ EXPORTERS = {
             write=c_file,
             downloads={"C source": {}},
         ),
+        Exporter(
+            format="fmu",
+            title="an FMU",
+            suffixes=(".fmu",),
+            options=FmuOptions,
+            write=fmu_file,
+            downloads={"FMU": {}},
+        ),
     )
 }
 
@@ -72,8 +81,10 @@ def exporter_for(format: str) -> Exporter:
     return EXPORTERS[format]
 
 
-def export(state: ModelState, format: str, options: Mapping[str, Any]) -> ExportedFile:
+def export(
+    state: ModelState, format: str, options: Mapping[str, Any], *, may_compile: bool = False
+) -> ExportedFile:
     """Check `options`, and write the model in this `format`."""
     exporter = exporter_for(format)
     parsed = exporter.options.parse(options, "")
-    return exporter.write(ExportSource(state, parsed.levels), parsed)
+    return exporter.write(ExportSource(state, parsed.levels, may_compile), parsed)

@@ -40,10 +40,15 @@ class ExportedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class ExportSource:
-    """The model to export, and the caller's choice of how to give its `levels`."""
+    """The model to export, and the caller's choice of how to give its `levels`.
+
+    Attributes:
+        may_compile: whether the export may run a compiler, which the service never allows.
+    """
 
     state: ModelState
     levels: Levels | None
+    may_compile: bool = False
 
     def __post_init__(self) -> None:
         if self.levels is not None:

@@ -39,9 +39,14 @@ def draw(features: Features, rng: np.random.Generator) -> Draw:
 
 def in_blocks(function: Draw) -> Draw:
     """Evaluate `function` on a bounded number of rows at a time, since its features are many."""
-    return lambda z: np.concatenate(
-        [function(z[i : i + _BLOCK_ROWS]) for i in range(0, max(len(z), 1), _BLOCK_ROWS)]
-    )
+
+    def values(z: Floats) -> Floats:
+        if len(z) <= _BLOCK_ROWS:
+            return function(z)
+        starts = range(0, len(z), _BLOCK_ROWS)
+        return np.concatenate([function(z[i : i + _BLOCK_ROWS]) for i in starts])
+
+    return values
 
 
 def waves(

@@ -1,4 +1,4 @@
-"""Evaluates function draws. The latest are cached, since an optimizer evaluates one many times."""
+"""Evaluates function draws, and keeps some, since making one costs far more than one value."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,12 +13,15 @@ from distill.gp.draws import FEATURES, Draw
 from distill.posterior.base import Posterior, RandomStream
 from distill.runtime.runner import Runtime
 
-CACHE_BYTES = 2**23
+CACHE_BYTES = 2**23  # An optimizer evaluates one draw many times, so the latest are kept in this.
+PAIRED_BYTES = 2**29  # The draws of a rollout are kept in this, or as many of them as fit.
 _BATCH_BYTES = 2**26  # The draws that share one pass over the points take at most this much.
-# A network's draws have random features of their own. To estimate a draw's size, they count as this
-# many more inputs and this many more kernel nodes.
-_NETWORK_INPUTS = 16
-_NETWORK_KERNELS = 3
+
+# To estimate a draw's size, each random feature has this many numbers in each node of the kernel,
+# besides one for each input.
+_NUMBERS_IN_A_NODE = 3
+# A network's draw has this many sets of such features, and this many weights on each feature.
+_NETWORK_SETS, _NETWORK_WEIGHTS = 2, 80
 
 
 class Draws:
@@ -34,15 +37,17 @@ class Draws:
         self._footprints = [posterior.footprint for posterior in posteriors]
         outputs = [one for posterior in posteriors for one in posterior.outputs]
         self._outputs = len(outputs)
-        features = FEATURES * (inputs + _NETWORK_INPUTS) * (kernel_nodes + _NETWORK_KERNELS)
-        draw_bytes = 8 * (features + max(self._footprints))
-        self._batch = max(_BATCH_BYTES // draw_bytes, 1)
+        sizes = [_draw_bytes(one, inputs, kernel_nodes) for one in outputs]
+        self._batch = max(_BATCH_BYTES // max(sizes), 1)
+        self._particle_bytes = sum(sizes)
+        self._particles_kept = PAIRED_BYTES // self._particle_bytes
 
-        @lru_cache(max(CACHE_BYTES // draw_bytes, 1))
-        def draw(seed: int, index: int, output: int) -> Draw:
+        def new(seed: int, index: int, output: int) -> Draw:
             return outputs[output].draw(RandomStream(seed, index, (output,)))
 
-        self._draw = draw
+        self._new, self._draw = new, lru_cache(max(CACHE_BYTES // max(sizes), 1))(new)
+        # These are the latest seed of `paired`, and its draws by their index and output.
+        self._rollout: tuple[int | None, dict[tuple[int, int], Draw]] = None, {}
         ends = np.cumsum([0, *(len(posterior.outputs) for posterior in posteriors)]).tolist()
         self._columns = [range(start, stop) for start, stop in pairwise(ends)]
 
@@ -62,3 +67,40 @@ class Draws:
                     for (i, j), draw in zip(pairs, draws, strict=True):
                         result[i, rows, columns[j]] = mean[:, j] + draw(basis)
         return result
+
+    def paired(self, x: Floats, seed: int) -> Floats:
+        """Return draw i of this seed at the points `x[:, i]`, B x N x p for `x` of B x N x d.
+
+        The first draws are kept, rather than the latest. A rollout visits them all in turn, so with
+        more than fit, the latest would each be dropped just before their next use.
+        """
+        last_seed, kept = self._rollout
+        if seed != last_seed:
+            self._rollout = _, kept = seed, {}
+        batches, n, d = x.shape
+        result = np.empty((n, batches, self._outputs))
+        points, flat = x.swapaxes(0, 1).reshape(-1, d), result.reshape(-1, self._outputs)
+        for group, columns in enumerate(self._columns):
+            for rows in blocks(len(points), self._footprints[group]):
+                values, basis = self._runtime.draw_basis(points[rows], group)
+                for i in range(rows.start // batches, (rows.start + len(basis) - 1) // batches + 1):
+                    own = slice(max(i * batches - rows.start, 0), (i + 1) * batches - rows.start)
+                    for j, output in enumerate(columns):
+                        draw = kept.get((i, output)) or self._new(seed, i, output)
+                        if i < self._particles_kept:
+                            kept[i, output] = draw
+                        values[own, j] += draw(basis[own])
+                flat[rows, columns.start : columns.stop] = values
+        return result.swapaxes(0, 1)
+
+    def paired_bytes(self, count: int) -> int:
+        """Return the most memory that `paired` keeps after a call with `count` draws."""
+        return min(count, self._particles_kept) * self._particle_bytes
+
+
+def _draw_bytes(posterior: Posterior[Any], inputs: int, kernel_nodes: int) -> int:
+    """Estimate the size of one draw, from above."""
+    features = FEATURES * kernel_nodes * (inputs + _NUMBERS_IN_A_NODE)
+    if not posterior.has_fallback:  # Only a network has a fallback.
+        return 8 * (features + FEATURES + posterior.footprint)
+    return 8 * (_NETWORK_SETS * features + _NETWORK_WEIGHTS * (FEATURES + posterior.size))
