@@ -93,7 +93,9 @@ def _main(source: ExportSource, listed: Sequence[Variable], identifier: str, gui
         outputs=len(source.likelihoods),
         has_noise=int(source.likelihoods.noise_varies),
         start=_numbers(one.attributes["start"] for one in listed[:d]),
-        levels=_numbers([*(number for own in levels for number in own), 0]),  # C has no empty array.
+        levels=_numbers(
+            [*(number for own in levels for number in own), 0]
+        ),  # C has no empty array.
         first_level=_numbers(np.cumsum([0, *map(len, levels)]).tolist()),
         is_enumeration=_numbers(int(one.type == "Enumeration") for one in listed[:d]),
         step=_numbers((_DIFFERENCE * widths).tolist()),

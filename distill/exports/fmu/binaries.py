@@ -1,11 +1,13 @@
 """Cross-compiles an FMU's sources with the C compiler of the `ziglang` package."""
 
 import importlib.util
+import re
 import struct
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -20,7 +22,12 @@ _PLATFORMS = {
     "linux64": (".so", ["x86_64-linux-gnu.2.17"]),
     "darwin64": (".dylib", ["x86_64-macos.11.0", "aarch64-macos.11.0"]),
 }
-_FLAGS = ("-std=c99", "-O2", "-s", "-shared", "-fPIC", "-fvisibility=hidden", "-DOWN_FMI_TYPES")
+_FLAGS = ("-dynamic", "-O", "ReleaseFast", "-fstrip")
+_C_FLAGS = ("-std=c99", "-fvisibility=hidden", "-DOWN_FMI_TYPES")
+# A graph is one function of up to thousands of short loops, which Clang takes minutes to optimise.
+# So only the matrix routines that it calls are optimised.
+_GRAPH = re.compile(rb"^(?=static int \w+\(const double \*x)", re.MULTILINE)
+_UNOPTIMISED = b"__attribute__((optnone, noinline)) "
 _PAGE_BITS = 14  # Each part of a universal binary starts on a page, which has 16 kB on Arm.
 _ERROR_CHARACTERS = 500
 
@@ -54,20 +61,28 @@ def compile_binaries(
     binaries = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, content in sources.items():
-            Path(folder, name).write_bytes(content)
+            Path(folder, name).write_bytes(_GRAPH.sub(_UNOPTIMISED, content))
         for platform in platforms:
             ending, targets = _PLATFORMS[platform]
             library = identifier + ending
-            parts = [_compiled(Path(folder), f"{identifier}.c", library, one) for one in targets]
+            parts = [_compiled(Path(folder), identifier, library, one) for one in targets]
             content = _universal(parts) if len(parts) > 1 else parts[0]
             binaries[f"binaries/{platform}/{library}"] = content
     return binaries
 
 
-def _compiled(folder: Path, source: str, library: str, target: str) -> bytes:
-    command = [sys.executable, "-m", "ziglang", "cc", "-target", target, *_FLAGS]
+def _compiled(folder: Path, identifier: str, library: str, target: str) -> bytes:
+    command = [sys.executable, "-m", "ziglang", "build-lib", "-target", target, *_FLAGS]
+    command += ["--name", identifier, f"-femit-bin={library}", "--cache-dir", "cache"]
+    if "windows" in target:
+        # MinGW's start-up code would take minutes to build, and the unit needs none. So it is
+        # linked straight to the C runtime that is part of Windows.
+        headers = resources.files("ziglang") / "lib" / "libc" / "include" / "any-windows-any"
+        command += ["-fno-entry", "-isystem", str(headers), "-lucrtbase"]
+    else:
+        command.append("-lc")
     done = subprocess.run(
-        [*command, source, "-o", library],
+        [*command, "-cflags", *_C_FLAGS, "--", f"{identifier}.c"],
         cwd=folder,
         stdin=subprocess.DEVNULL,
         capture_output=True,
