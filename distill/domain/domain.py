@@ -101,6 +101,19 @@ class Domain:
         margin = (self.untransformed or self).margin * (_CONSTRAINT_MARGIN / MARGIN)
         return np.asarray(np.linalg.norm(self.linear.matrix * margin, axis=1))
 
+    @cached_property
+    def with_margin(self) -> "Domain":
+        """This domain with the band around it in which a correction fades, as `rounding`."""
+        margin = self.margin * np.isin(range(len(self.inputs)), self.inputs.numeric)
+        users, ends = self.untransformed or self, np.stack([self.low - margin, self.high + margin])
+        bounds = (ends if users is self else users.inputs.untransform(ends)).T
+        constraints = tuple(
+            one.model_copy(update={"rounding": one.rounding + by})
+            for one, by in zip(self.input_constraints, self.constraint_margin, strict=True)
+        )
+        wider = Domain(users.inputs, bounds, constraints)
+        return wider if users is self else wider.transformed
+
     def polytope(self, bounds: Floats | None = None, *, rounded: bool = False) -> Polytope:
         """Return the points in the user's units that meet the constraints within other `bounds`.
 

@@ -13,13 +13,14 @@ from distill.data.dataset import Dataset
 from distill.domain.domain import Domain
 from distill.likelihoods.outputs import Likelihoods
 from distill.pipeline import teaching
+from distill.pipeline.constraining import constraint_warnings
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
 from distill.pipeline.revision import Revision
 from distill.pipeline.row_index import RowIndex, match_rows
 from distill.pipeline.stages import GroupResult, GroupTask, distil_groups
-from distill.pipeline.task import Task
+from distill.pipeline.task import Task, rows_run
 from distill.pipeline.transforms import with_chosen_logs
 from distill.report.fidelity import Fidelity
 from distill.report.figures import Latency, OutputFidelity, Worst, break_even
@@ -59,6 +60,7 @@ def distil(task: Task, listener: Listener) -> Distillation:
         for own, teach in zip(task.groups, teachers, strict=True)
     ]
     results = distil_groups(tasks, domain, share, run)
+    warnings = (*warnings, *constraint_warnings(task.domain, None, rows_run(source)))
     doubts = [*task.origin.doubts, *_doubts_about_bounds(x, domain)]
     return Distillation(
         domain=task.domain,
@@ -117,7 +119,7 @@ def distil_again(
         groups=groups,
         distilled=len(latent),
         options=revision.options,
-        fidelity=_report(results, revision.domain, (), doubts, run),
+        fidelity=_report(results, revision.domain, revision.warnings, doubts, run),
         row_index=index,
     )
 
@@ -132,9 +134,13 @@ def _with_chosen_logs(
 
 def _doubts_about_bounds(x: Floats, domain: Domain) -> list[str]:
     """Return a doubt if none of the rows `x` is inside, as when the bounds are transposed."""
-    if len(x) and not domain.contains(x).any():
-        return ["no training row lies inside the bounds, which are [low, high] for each input"]
-    return []
+    if not len(x) or domain.contains(x).any():
+        return []
+    if replace(domain, input_constraints=()).contains(x).any():
+        return [
+            "no training row inside the bounds meets the `input_constraints`; check their units"
+        ]
+    return ["no training row lies inside the bounds, which are [low, high] for each input"]
 
 
 def _report(

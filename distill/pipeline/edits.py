@@ -1,4 +1,4 @@
-"""Changes a model's rows and bounds ahead of a re-distillation. Its students are left alone."""
+"""Changes a model's rows and domain ahead of a re-distillation. Its students are left alone."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from distill.backends.ops import Floats
 from distill.domain.bounds import complete_bounds, far_outside, range_of
 from distill.errors import InvalidInput
+from distill.pipeline.constraining import widened, with_relations, with_rounding
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.listing import first_table
 from distill.pipeline.observations import Observations
@@ -40,6 +41,23 @@ def move_bounds(model: Distillation, stated: Floats) -> Distillation:
     return _with_bounds(
         model, bounds, np.where(np.isnan(stated), model.origin.unstated_ends, np.nan)
     )
+
+
+def follow_constraints(
+    model: Distillation, observations: Observations, *, refit: bool
+) -> Distillation:
+    """Bring the linear constraints up to date with the rows.
+
+    A refit looks for relations again, which a forgotten row may have hidden. It looks in the first
+    table only, since an optimizer's own suggestions may well lie on a line.
+    """
+    domain, index = model.domain, model.row_index
+    if refit and model.origin.finds_relations:
+        domain = with_relations(domain, first_table(model)[1].x)
+    seen = index.trusted(observations)
+    confirmed = np.isin(index.ids(seen), index.confirmed)
+    domain = widened(with_rounding(domain, seen.x), seen.x, confirmed)
+    return model if domain is model.domain else replace(model, domain=domain)
 
 
 def stop_searching_margin(model: Distillation) -> Distillation:

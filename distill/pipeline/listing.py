@@ -25,7 +25,7 @@ def first_table(model: Distillation) -> tuple[Ids, Observations]:
             at = np.searchsorted(ids, group.row_ids)
             cells, shape = np.ix_(at, np.array(group.columns)), (len(at), len(group.columns))
             x[at], y[cells], noise[cells] = rows.x, rows.y.reshape(shape), rows.noise.reshape(shape)
-    x = _as_typed(inputs.untransform(x), inputs.logs)
+    x = as_typed(inputs.untransform(x), inputs.logs)
     x[np.searchsorted(ids, origin.failed_ids)] = origin.failed_x.reshape(-1, len(inputs))
     return ids, Observations.of(x, y, noise, np.isin(ids, origin.failed_ids))
 
@@ -62,13 +62,13 @@ def _measurements(group: OutputGroup) -> Rows | None:
         return Rows(rows.x, *teacher.measured.T)
     latent, noise = (one.reshape(-1, len(likelihoods)) for one in (rows.y, rows.noise))
     linked = [j for j, likelihood in enumerate(likelihoods) if not likelihood.is_identity]
-    y = _as_typed(likelihoods.inverse_link(NUMPY, latent), linked)
+    y = as_typed(likelihoods.inverse_link(NUMPY, latent), linked)
     if group.fits_likelihood and isinstance(teacher, ExactTeacher) and teacher.fitted_noise:
         return Rows(rows.x, y, np.full(y.shape, np.nan))
     return Rows(rows.x, y, likelihoods.measurement_noise(y, noise))
 
 
-def _as_typed(values: Floats, columns: list[int]) -> Floats:
+def as_typed(values: Floats, columns: list[int]) -> Floats:
     """Round these columns to 14 digits, since a logarithm and back makes 0.1 a little more."""
     if columns and len(values):
         values[:, columns] = np.char.mod("%.14g", values[:, columns]).astype(np.float64)

@@ -11,8 +11,10 @@ from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.data import counts
 from distill.domain.bounds import far_outside, range_of
+from distill.domain.domain import Domain
 from distill.errors import InvalidInput
 from distill.likelihoods.base import is_as_predicted
+from distill.pipeline.constraining import FEWEST_TO_WIDEN, breaches
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
 from distill.pipeline.repeats import Repeats, without_copies
@@ -50,12 +52,25 @@ class NewObservations:
         notes = [self._warning(row, ids[row], state) for row in flagged[:_NAMED]]
         if len(flagged) > _NAMED:
             notes.append(f"{len(flagged) - _NAMED:,} more of these rows are surprising too")
+        notes += self._broken_relations(ids, state.distillation.domain)
         if self.skipped:
             notes.append(
                 f"skipped {counted(self.skipped, 'row')} that the model already has, and added "
                 f"{len(self.rows):,}. If they are new measurements, set `repeats` to 'keep'"
             )
         return notes
+
+    def _broken_relations(self, ids: list[int], domain: Domain) -> list[str]:
+        """Name the first rows that break a relation which was found in the earlier ones."""
+        found = [one.found for one in domain.input_constraints]
+        broken = np.argwhere(breaches(domain, self.rows.x) & found) if any(found) else []
+        return [
+            f"row {self.positions[row]} (id {ids[row]}): breaks {domain.input_constraints[i]}, "
+            "which the first rows all met. It was kept. Distilling again widens that relation, "
+            f"given confirm=[{ids[row]}] or {FEWEST_TO_WIDEN} such rows; if it is a mistake, "
+            f"distil again with forget=[{ids[row]}]"
+            for row, i in broken[:_NAMED]
+        ]
 
     def _warning(self, row: int, row_id: int, state: ModelState) -> str:
         model, where = state.distillation, f"row {self.positions[row]} (id {row_id})"

@@ -9,12 +9,19 @@ import numpy as np
 
 from distill.domain.bounds import parse_bounds
 from distill.domain.domain import Domain
+from distill.domain.feasibility import require_feasible
 from distill.errors import InvalidInput, UnsupportedModel
 from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
+from distill.pipeline.constraining import constraint_warnings
 from distill.pipeline.discounting import outlier_ids
 from distill.pipeline.distillation import Distillation
-from distill.pipeline.edits import forget_rows, move_bounds, stop_searching_margin
+from distill.pipeline.edits import (
+    follow_constraints,
+    forget_rows,
+    move_bounds,
+    stop_searching_margin,
+)
 from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
 from distill.pipeline.output_bounds import split_bounds, with_bounds
@@ -39,6 +46,7 @@ class Revision:
         from_scratch: whether the refit must ignore the old hyperparameters, since they depend on a
             forgotten row, or are on another scale.
         warm_start: whether training may start from the old students.
+        warnings: what has changed in the constraints.
     """
 
     model: Distillation
@@ -48,6 +56,7 @@ class Revision:
     refit: bool
     from_scratch: bool
     warm_start: bool
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def unchanged(cls, model: Distillation) -> "Revision":
@@ -106,18 +115,22 @@ def revise(
     if refit:
         index = replace(index, withheld=index.unconfirmed(observations))
         model = stop_searching_margin(model)
+    model = follow_constraints(replace(model, row_index=index), observations, refit=refit)
+    require_feasible(model.domain, field="bounds")
 
     # A student's weights and basis functions hold traces of every row that it has seen.
     unseen = np.isin(results, index.ids(observations)[model.distilled :]).all()
     warm_start = bool(unseen) and np.array_equal(model.domain.bounds, old.domain.bounds)
+    warm_start &= model.domain.input_constraints == old.domain.input_constraints
     return Revision(
-        model=replace(model, row_index=index),
+        model=model,
         domain=model.domain,
         likelihoods=likelihoods,
         options=updated,
         refit=refit,
         from_scratch=(fit_saw_forgotten and refit) or likelihoods != model.likelihoods,
         warm_start=warm_start,
+        warnings=tuple(constraint_warnings(model.domain, old.domain, observations.x)),
     )
 
 

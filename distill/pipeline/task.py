@@ -17,6 +17,8 @@ from distill.gp.rows import count_distinct
 from distill.likelihoods.bernoulli import Bernoulli
 from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
+from distill.pipeline.constraining import with_relations, with_rounding
+from distill.pipeline.listing import as_typed
 from distill.pipeline.origin import Origin
 from distill.pipeline.output_bounds import split_bounds, with_bounds
 from distill.pipeline.output_group import require_every_output
@@ -127,12 +129,24 @@ def _spec_task(spec: Spec, stated: Floats, options: Options) -> Task:
     return Task(spec, domain, spec.likelihoods, options, origin)
 
 
+def rows_run(source: Dataset | Spec) -> Floats:
+    """Return the inputs of the source's rows in the user's units. Inducing points are no rows."""
+    if isinstance(source, Dataset):
+        return source.x
+    kept = [teacher.rows.x for teacher in source.teachers if teacher.rows]
+    x = source.inputs.untransform(np.vstack([np.empty((0, len(source.inputs))), *kept]))
+    return as_typed(x, source.inputs.logs)
+
+
 def _domain_of(source: Dataset | Spec, x: Floats, stated: Floats) -> tuple[Domain, Floats]:
-    """Complete the `stated` bounds from the rows `x`. Also return `Origin.unstated_ends`."""
-    inputs = source.inputs
+    """Complete the `stated` bounds from the points `x`. Also return `Origin.unstated_ends`."""
+    inputs, run = source.inputs, rows_run(source)
     rows = x if len(x) else np.ones((1, len(inputs)))
     domain = Domain(inputs, complete_bounds(stated, inputs, rows), source.input_constraints or ())
+    domain = with_rounding(domain, run)
     require_feasible(domain)
+    if source.input_constraints != ():
+        domain = with_relations(domain, run)
     is_integer = np.array([item.integer for item in inputs.items])
     ends = np.where(is_integer[:, None], domain.bounds, range_of(rows))
     ends[list(inputs.categorical)] = np.nan  # A level without rows may be suggested too.

@@ -42,6 +42,10 @@ class Sampler(InputGeometry):
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
         return self.domain.uniform(count, rng)
 
+    def project(self, x: Floats) -> Floats:
+        """Move points into the domain, which includes what rounded rows miss a constraint by."""
+        return self.domain.project(x, rounded=True)
+
     def like_data(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points that lie as future rows are likely to.
 
@@ -61,7 +65,7 @@ class Sampler(InputGeometry):
         for i in self.domain.inputs.categorical:
             change = rng.random(len(x)) < _LEVEL_CHANGE
             moved[change, i] = rng.integers(self.domain.inputs.level_counts[i], size=change.sum())
-        return self.domain.project(moved)
+        return self.project(moved)
 
     def beside_rows(self, count: int, rng: np.random.Generator) -> Floats:
         """Move rows by Gaussian steps in the lengthscales of one of the kernel's terms.
@@ -93,7 +97,7 @@ class Sampler(InputGeometry):
     def with_one_input_swapped(self, x: Floats, rng: np.random.Generator) -> Floats:
         """Give one input of each point a random row's value, to reach a grid's empty cells."""
         one = np.arange(x.shape[1]) == rng.integers(x.shape[1], size=(len(x), 1))
-        return self.domain.project(np.where(one, self._some_inputs(len(x), rng), x))
+        return self.project(np.where(one, self._some_inputs(len(x), rng), x))
 
     def edges(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points on faces and corners, where optimizers end up, and in the margin beyond.
@@ -108,7 +112,11 @@ class Sampler(InputGeometry):
         width = domain.high - domain.low
         outwards = moved * np.where(rng.random(x.shape) * width < x - domain.low, 1, -1)
         beyond = domain.margin * rng.random(x.shape) * (rng.random((count, 1)) < 0.5)
-        return np.asarray(domain.project(x + outwards * width) + outwards * beyond)
+        x = self.project(x + outwards * width)
+        if not domain.input_constraints:
+            return np.asarray(x + outwards * beyond)
+        furthest = domain.with_margin.project(x + outwards * beyond, rounded=True)
+        return np.asarray(x + rng.random((count, 1)) * (furthest - x))
 
     def for_training(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw a shuffled mixture of all kinds of point, the training inputs included."""
@@ -148,7 +156,7 @@ class Sampler(InputGeometry):
         The variance has narrow valleys along the values that rows share, and new rows lie in them.
         """
         kept = rng.random(rows.shape) < _MOST_KEPT * rng.random((len(rows), 1))
-        return self.domain.project(np.where(kept | (self.spread == 0), rows, moved))
+        return self.project(np.where(kept | (self.spread == 0), rows, moved))
 
     def _near_rows(self, count: int, rng: np.random.Generator) -> Floats:
         return self.near(self._some_inputs(count, rng), rng)
@@ -169,7 +177,7 @@ class Sampler(InputGeometry):
         crossover = np.where(rng.random(x.shape) < 0.5, x, a)
         steps = (rng.random((count, 1)) * (a - b), rng.standard_normal(x.shape) * (x - a))
         candidates = [crossover, *(x + step * (self.spread > 0) for step in steps)]
-        tried = self._drop_training_inputs(self.domain.project(np.concatenate(candidates)))
+        tried = self._drop_training_inputs(self.project(np.concatenate(candidates)))
         if not len(tried):
             return self._near_rows(count, rng)
         distances = np.concatenate([block.min(axis=1) for block in self._distances(tried, rows)])
@@ -214,7 +222,7 @@ class Sampler(InputGeometry):
         picks = rng.choice(len(rows), count, p=odds / odds.sum())
         x, where = self.training_inputs[rows[picks]], (np.arange(count), inputs[picks])
         x[where] = (1 - share) * x[where] + share * self._some_inputs(count, rng)[where]
-        return self.domain.project(x)
+        return self.project(x)
 
     @cached_property
     def _term_scales(self) -> Floats:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from distill.backends.ops import Floats, Tensor
 from distill.run import Run
 from distill.students.oracle import TeacherOracle
+from distill.students.sampler import Sampler
 from distill.students.slopes import Answers, differentiable_teacher, gradients, tangent
 from distill.students.targets import Targets, gaussian_kl, variance_floor
 
@@ -29,6 +30,9 @@ _SHARE_BY_KL = 1 / 5  # This share of the starts climbs the KL. The rest seek ov
 _SHORTEST, _LONGEST = 0.003, 0.2  # First steps are log-uniform between these shares of the spread.
 # A step grows by the first factor while its slope keeps its sign, and else shrinks by the second.
 _GROWTH, _SHRINKAGE = 1.5, 0.4
+# A gradient is projected by a step of the first share of the widths. What then moves by less than
+# the second has only been rounded.
+_PROBE, _STILL = 1e-5, 1e-10
 
 
 def search(
@@ -69,14 +73,25 @@ def search(
             paths.append((x[active], *moments))
             higher = height > heights[active]
             worst[active[higher]], heights[active[higher]] = x[active[higher]], height[higher]
+            if domain.input_constraints:
+                gradient = _along_the_constraints(gradient, x[active], sampler)
             agreement = np.sign(gradient) * signs[active]
             steps[active] *= np.select([agreement > 0, agreement < 0], [_GROWTH, _SHRINKAGE], 1)
             steps = np.minimum(steps, sampler.spread)
             signs[active] = np.sign(gradient)
-            x[active] = domain.project(x[active] + signs[active] * steps[active])
+            x[active] = sampler.project(x[active] + signs[active] * steps[active])
         kinds = (active[by_kl[active] == kind] for kind in (True, False))
         active = np.concatenate([_highest(heights, one, -(-len(one) // 4)) for one in kinds])
     return worst, oracle.checked(*map(np.concatenate, zip(*paths, strict=True)))
+
+
+def _along_the_constraints(gradient: Floats, x: Floats, sampler: Sampler) -> Floats:
+    """Remove the part of each gradient that leaves the domain, which could decide all its signs."""
+    width = sampler.domain.high - sampler.domain.low
+    scaled = np.nan_to_num(gradient * width)
+    scaled /= np.maximum(np.abs(scaled).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    moves = sampler.project(x + _PROBE * width * scaled) - sampler.project(x)
+    return np.where(np.abs(moves) > _STILL * width, moves, 0.0)
 
 
 def _starts(
@@ -90,7 +105,7 @@ def _starts(
     """Return the starting points, and whether each is to climb the KL."""
     sampler = oracle.sampler
     count = oracle.affordable(min(budget.starts, oracle.teacher.size + _SPARE_STARTS))
-    x = sampler.domain.project(sampler.for_training(oracle.affordable(budget.screened), rng))
+    x = sampler.project(sampler.for_training(oracle.affordable(budget.screened), rng))
     tried = oracle.targets(np.concatenate([known, x]), run, training=True)
     (mean, variance), rows = student(tried.x)[..., 0].T, np.arange(len(tried))
     far = _highest(tried.kl(mean, variance), rows, int(_SHARE_BY_KL * count))
