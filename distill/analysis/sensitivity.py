@@ -5,6 +5,10 @@ indices of posterior draws. Draws are affordable only on few points, so the mean
 variate. For each part V of the variance:
 
     V(draw) = V(draw, few points) - V(mean, few points) + V(mean, many points)
+
+A draw is the mean plus a deviation. How much the deviation varies has been calibrated on the rows,
+but how that divides among the inputs and their interactions follows from the kernel's form, which
+few rows cannot check. So each draw divides it anew, at random about the kernel's shares.
 """
 
 import warnings
@@ -32,6 +36,10 @@ DESIGNS, POINTS = 8, 1_024
 # are good to a twentieth of its width.
 DRAWN_POINTS, DRAWS = 256, 400
 _ENDS = (0.025, 0.975)
+# This is the sum of the beta distribution's two parameters. At 1, the kernel's own division of the
+# unexplained variance is trusted as much as a single draw of it.
+_CONCENTRATION = 1.0
+_LEAST_SHARE = 1e-9  # A beta distribution's parameters must be positive.
 
 
 class Indices(NamedTuple):
@@ -133,4 +141,13 @@ def _drawn_variances(
                 model.likelihoods[j].inverse_link(NUMPY, mean[:, own] + std[:, own] * draws)
                 for (mean, std), draws in zip(moments, standard, strict=True)
             )
-            yield sobol.variances(next(values), next(values), values)
+            both = (np.stack([one, one - one.mean(axis=1, keepdims=True)], 1) for one in values)
+            whole, of_deviation = sobol.variances(next(both), next(both), both)
+            yield whole - of_deviation + _divided_anew(of_deviation, [seed, j, 1])
+
+
+def _divided_anew(parts: Floats, seed: list[int]) -> Floats:
+    """Redraw the share of each part in a deviation's variance, from a beta with the same mean."""
+    shares = np.hstack(sobol.indices(np.nan_to_num(parts))).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+    shares = np.random.default_rng(seed).beta(_CONCENTRATION * shares, _CONCENTRATION * (1 - shares))
+    return np.hstack([parts[:, :1], parts[:, :1] * shares])
