@@ -6,6 +6,7 @@ import torch
 import distill
 from distill.backends.ops import Floats
 from distill.backends.torch_ops import GradientOps
+from distill.domain.domain import Domain
 from distill.gp.rows import Rows
 from distill.posterior.base import RESOLUTION
 from distill.posterior.conditioned import Conditioned
@@ -16,6 +17,17 @@ _CANDIDATES, _STARTS = 6_000, 256
 _ADAM = ((256, 50, 0.02), (32, 100, 0.004))  # These are each stage's starts, steps and rate.
 _OBSERVED, _TRIALS = 9, 10
 _NEAR = 0.05  # A point near an observation is a Gaussian step of this share of the bounds from it.
+
+
+def domain_of(model: distill.Model) -> Domain:
+    return model._state.distillation.domain
+
+
+def _tangent(domain: Domain) -> Floats:
+    """The projection onto the equality constraints of directions in widths of the bounds."""
+    linear = domain.linear
+    normals = linear.matrix[linear.low == linear.high] * (domain.high - domain.low)
+    return np.eye(len(domain.inputs)) - np.linalg.pinv(normals) @ normals
 
 
 def log_variance(teacher: KernelPosterior, x: Floats) -> tuple[Floats, Floats]:
@@ -34,6 +46,7 @@ def slope_errors(model: distill.Model, teacher: KernelPosterior, x: Floats) -> t
     theirs = width * gradient * np.exp(logs / 2)[:, None]
     variance = answer.variance + RESOLUTION * teacher.prior.variances(x)[:, None]
     ours = width * answer.variance_gradient[:, 0] / np.sqrt(variance)
+    ours, theirs = (one @ _tangent(domain_of(model)) for one in (ours, theirs))
     errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
     return float(np.median(errors)), float(np.mean((ours * theirs).sum(axis=1) < 0))
 
@@ -41,6 +54,10 @@ def slope_errors(model: distill.Model, teacher: KernelPosterior, x: Floats) -> t
 def least_ratio(model: distill.Model, teacher: KernelPosterior, seed: int = 0) -> float:
     """The least std over the teacher's that Adam finds, from the lowest and from random starts."""
     rng, (low, high) = np.random.default_rng(seed), model.bounds.T
+    domain, width = domain_of(model), np.where(high > low, high - low, 1)
+
+    def inside(unit: Floats) -> Floats:
+        return np.asarray((domain.project(low + unit * (high - low), rounded=True) - low) / width)
 
     def log_ratio(unit: Floats) -> tuple[Floats, Floats]:
         x = low + unit * (high - low)
@@ -48,12 +65,12 @@ def least_ratio(model: distill.Model, teacher: KernelPosterior, seed: int = 0) -
         assert answer.variance_gradient is not None
         variance = answer.variance + RESOLUTION * teacher.prior.variances(x)[:, None]
         slopes = answer.variance_gradient[:, 0] / variance - gradient
-        return np.log(variance[:, 0]) - logs, slopes * (high - low)
+        return np.log(variance[:, 0]) - logs, slopes * (high - low) @ _tangent(domain)
 
-    rows = (rng.choice(teacher.points, _CANDIDATES) - low) / np.where(high > low, high - low, 1)
+    rows = (rng.choice(teacher.points, _CANDIDATES) - low) / width
     unit = rows + 10 ** rng.uniform(-2.5, -0.5, (_CANDIDATES, 1)) * rng.standard_normal(rows.shape)
     unit[::4] = rng.random(unit[::4].shape)
-    unit = unit.clip(0, 1)
+    unit = inside(unit)
     values = np.concatenate([log_ratio(part)[0] for part in np.array_split(unit, 24)])
     values[: _STARTS // 2] = -np.inf  # Half of the starts are random.
     least = np.inf
@@ -65,7 +82,7 @@ def least_ratio(model: distill.Model, teacher: KernelPosterior, seed: int = 0) -
             values, slopes = log_ratio(unit := points.numpy().copy())
             least, points.grad = min(least, values.min()), torch.tensor(slopes)
             adam.step()
-            points.clamp_(0, 1)
+            points.copy_(torch.tensor(inside(points.numpy())))
     return float(np.exp(least / 2))
 
 
@@ -79,7 +96,8 @@ def conditioned_kl(
         mean, variance = teacher.moments(seen)
         y = mean + np.sqrt(variance + noise) * rng.standard_normal(len(seen))
         near = seen.repeat(20, axis=0)
-        near = (near + _NEAR * (high - low) * rng.standard_normal(near.shape)).clip(low, high)
+        near = near + _NEAR * (high - low) * rng.standard_normal(near.shape)
+        near = domain_of(model).project(near)
         exact = Conditioned(teacher, Rows(seen, y, np.full(len(y), noise)))
         mean, variance = exact.moments(near)
         floor = variance_floor(teacher.prior, near, mean)

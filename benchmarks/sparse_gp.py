@@ -13,6 +13,7 @@ from scipy import linalg
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from benchmarks.probing import domain_of
 from benchmarks.problems import KERNELS, Problem, fitted_spec, load, posterior
 from benchmarks.results import Results, arguments, nats, print_table
 from benchmarks.students import Case, scores, student, student_of, truth
@@ -20,9 +21,7 @@ from benchmarks.timing import microseconds
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.torch_ops import TorchOps
-from distill.domain.domain import Domain
 from distill.gp.pivots import pivots
-from distill.hosting import HostedModel
 from distill.posterior.kernel import KernelPosterior
 from distill.posterior.whitening import whiten_prior
 from distill.runtime.runner import Runtime
@@ -89,7 +88,8 @@ def compare(name: str, seeds: int, data: Path, results: Results) -> list[_Point]
     case, problem = Case(name, KERNELS[name], "neural"), load(name, data)
     spec = fitted_spec(problem, case.kernel, results)
     model, teacher = student(case, 0, problem, results), posterior(spec)
-    box, (test, uniform) = Domain(HostedModel.of(model).inputs, model.bounds), truth(spec, problem)
+    box = domain_of(model)
+    test, uniform = truth(spec, problem, box)
     gps = {}
     for size in (size for size in _SIZES if size < teacher.size):
         optimise = partial(inducing_points, teacher, problem, size)

@@ -12,6 +12,7 @@ from benchmarks.problems import Problem, fitted_spec, posterior
 from benchmarks.results import Results
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.domain.domain import Domain
 from distill.options import Effort, Features
 from distill.posterior.base import RESOLUTION
 from distill.runtime.graphs import operations_of
@@ -63,9 +64,9 @@ def described(model: distill.Model) -> str:
     return "the whole teacher" if report.size >= report.teacher.size else f"kernel {report.size}"
 
 
-def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
-    """The teacher at the test rows, and at uniform points in the bounds."""
-    teacher, (low, high) = posterior(spec), np.transpose(spec["bounds"])
+def truth(spec: dict[str, Any], problem: Problem, domain: Domain) -> tuple[Targets, Targets]:
+    """The teacher at the test rows, and at uniform points in the domain."""
+    teacher = posterior(spec)
 
     def at(x: Floats) -> Targets:
         mean, variance = teacher.moments(x)
@@ -75,7 +76,7 @@ def truth(spec: dict[str, Any], problem: Problem) -> tuple[Targets, Targets]:
         )
         return Targets(x, mean, variance + floor, floor)
 
-    uniform = np.random.default_rng(1).uniform(low, high, (_UNIFORM_POINTS, len(low)))
+    uniform = domain.uniform(_UNIFORM_POINTS, np.random.default_rng(1))
     return at(problem.fresh_x), at(uniform)
 
 
@@ -83,7 +84,7 @@ def scores(case: Case, seed: int, problem: Problem, results: Results) -> dict[st
     def measure() -> dict[str, Any]:
         model = student(case, seed, problem, results)
         spec = fitted_spec(problem, case.kernel, results)
-        (test, uniform), teacher = truth(spec, problem), posterior(spec)
+        (test, uniform), teacher = truth(spec, problem, probing.domain_of(model)), posterior(spec)
         both, report = test.join(uniform), model.fidelity.outputs[0]
         answer = model.predict(both.x)
         kl = both.kl(answer.mean[:, 0], answer.variance[:, 0])

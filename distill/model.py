@@ -10,6 +10,7 @@ from distill.data.levels import Levels
 from distill.errors import DistillWarning, missing_extra, printable
 from distill.exports.casadi_function import casadi_function
 from distill.exports.exporters import export
+from distill.exports.fmu.binaries import Binaries
 from distill.exports.source import ExportSource
 from distill.formats import files, model_file
 from distill.formats.files import FilePath
@@ -334,8 +335,21 @@ class Model:
         """Write one C99 file, observations included, whose functions start with `name`."""
         files.write(path, self._export("c", name=name, precision=precision, levels=levels))
 
-    def export_fmu(self, path: FilePath, **options: Any) -> None:
-        """Write an FMI 2.0 unit for Model Exchange and Co-Simulation. See docs/fmu.md."""
+    def export_fmu(
+        self,
+        path: FilePath,
+        name: str = "model",
+        *,
+        binaries: Binaries = "auto",
+        precision: Precision = "float64",
+        levels: Levels | None = None,
+    ) -> None:
+        """Write an FMI 2.0 unit for Model Exchange and Co-Simulation. See docs/fmu.md.
+
+        Args:
+            binaries: "all", "none" or one platform. "auto" is all if the extra `fmu` is installed.
+        """
+        options = {"name": name, "binaries": binaries, "precision": precision, "levels": levels}
         files.write(path, self._export("fmu", **options))
 
     def to_bytes(self) -> bytes:
@@ -358,7 +372,7 @@ class Model:
         return Model.from_bytes, (self.to_bytes(),)
 
     def _export(self, format: str, **options: Any) -> bytes:
-        file = export(self._state, format, options)
+        file = export(self._state, format, options, may_compile=True)
         _warn(file.warnings, stacklevel=4)
         return file.content
 

@@ -8,12 +8,11 @@ predictions.
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from ax.core.observation import ObservationFeatures
-from ax.core.parameter import ChoiceParameter, FixedParameter, ParameterType, RangeParameter
+from ax.core.parameter import ChoiceParameter, FixedParameter, RangeParameter
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -21,6 +20,7 @@ from scipy.spatial.distance import cdist
 from distill.backends.ops import Floats
 from distill.errors import DistillWarning, UnsupportedModel
 from distill.interop.ax_experiment import AxExperiment
+from distill.interop.ax_parameters import AxParameter, as_cell, as_input_constraint, input_fields
 from distill.interop.check import checked_specs, suggest_from_posterior
 from distill.interop.drafts import Draft, points_of, undo_output_scaling
 from distill.interop.from_botorch import read_botorch
@@ -30,48 +30,6 @@ from distill.interop.source import SourceModel, unsupported
 _CHECK_POINTS = 48
 # This is a share of a column's range. A row that Ax has only rescaled is recovered this closely.
 _ROUNDING = 1e-7
-
-
-@dataclass(frozen=True)
-class _Parameter:
-    """How one of Ax's parameters is encoded in the inputs of its BoTorch model.
-
-    Attributes:
-        definition: Ax's own parameter object.
-        values: the values of a choice, or the two ends of a range.
-        columns: the model's input columns that depend on the parameter.
-        table: what those columns hold, with one row for each of `values`.
-    """
-
-    definition: Any
-    values: list[Any]
-    columns: list[int]
-    table: Floats
-
-    @property
-    def is_range(self) -> bool:
-        return isinstance(self.definition, RangeParameter)
-
-    @property
-    def levels(self) -> list[Any]:
-        return list(map(_cell, self.values))
-
-    @property
-    def line(self) -> tuple[float, float]:
-        """The `(start, slope)` that give a range's value, or its log, from its column."""
-        low, high = np.log(self.values) if self.definition.log_scale else self.values
-        slope = (high - low) / (self.table[1, 0] - self.table[0, 0])
-        return low - slope * self.table[0, 0], slope
-
-    def sample(self, rng: np.random.Generator) -> Any:
-        """Return a random value, which for a range is uniform in the model's own scale."""
-        if not self.is_range:
-            return self.values[rng.integers(len(self.values))]
-        start, slope = self.line
-        value = start + slope * rng.uniform(*self.table[:, 0])
-        value = math.exp(value) if self.definition.log_scale else float(value)
-        value = round(value) if _is_integer(self.definition) else value
-        return self.definition.cast(min(max(value, self.definition.lower), self.definition.upper))
 
 
 @suggest_from_posterior()
@@ -89,14 +47,17 @@ def from_ax(client: Any) -> dict[str, Any] | list[dict[str, Any]]:
     source = source or _read(experiment, experiment.refit())
     if source is None:
         raise unsupported(client, "Ax leaves out or changes some of the completed trials")
-    specs = checked_specs([source])
-    if constraints := experiment.search_space.parameter_constraints:
-        message = (
-            f"the parameter constraints {constraints} are not carried over, so `suggest` may "
-            "propose points that break them; give it `candidates` that keep them"
-        )
-        warnings.warn(message, DistillWarning, stacklevel=3)
-    return specs
+    for constraint in experiment.search_space.parameter_constraints:
+        if constraint.constraint_dict.keys() <= source.drafts[0]["bounds"].keys():
+            for draft in source.drafts:
+                draft.setdefault("input_constraints", []).append(as_input_constraint(constraint))
+        else:
+            message = (
+                f"{constraint} names a choice that is not evenly spaced, so it is not carried over "
+                "and `suggest` may break it; give it `candidates` that keep it"
+            )
+            warnings.warn(message, DistillWarning, stacklevel=3)
+    return checked_specs([source])
 
 
 def _read(experiment: AxExperiment, adapter: Any) -> SourceModel | None:
@@ -162,12 +123,7 @@ def _match_rows(draft: Draft, x: Floats, y: Floats) -> NDArray[np.intp] | None:
 
 
 def _table(points: Sequence[dict[str, Any]], names: Sequence[str]) -> list[list[Any]]:
-    return [[_cell(point[name]) for name in names] for point in points]
-
-
-def _cell(value: Any) -> Any:
-    """Return a parameter's value as a spec holds it. A spec's levels are numbers or text."""
-    return str(value) if isinstance(value, bool) else value
+    return [[as_cell(point[name]) for name in names] for point in points]
 
 
 def _with_derived(parameters: Any, points: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -185,7 +141,7 @@ def _model_inputs(adapter: Any, points: Sequence[dict[str, Any]]) -> Floats:
     return np.asarray(adapter.transform_observation_features(_features(points)), np.float64)
 
 
-def _probe_parameters(all_parameters: Any, adapter: Any) -> list[_Parameter]:
+def _probe_parameters(all_parameters: Any, adapter: Any) -> list[AxParameter]:
     """Find how `adapter` encodes each parameter, by varying one at a time. Skip derived ones."""
     choices: dict[str, tuple[Any, list[Any]]] = {}
     for one in all_parameters:
@@ -201,12 +157,12 @@ def _probe_parameters(all_parameters: Any, adapter: Any) -> list[_Parameter]:
         table = _model_inputs(adapter, [first | {name: value} for value in values])
         columns = np.flatnonzero(np.ptp(table, axis=0)).tolist()
         found.append(
-            _Parameter(definition=one, values=values, columns=columns, table=table[:, columns])
+            AxParameter(definition=one, values=values, columns=columns, table=table[:, columns])
         )
     return found
 
 
-def _draft_on_parameters(draft: Draft, parameters: Sequence[_Parameter]) -> Draft:
+def _draft_on_parameters(draft: Draft, parameters: Sequence[AxParameter]) -> Draft:
     """Rewrite `draft`, whose kernel reads the model's columns, so that it reads `parameters`."""
     x = points_of(draft)
     scaling = draft.get("input_scaling", {"shift": 0.0, "scale": 1.0})
@@ -218,19 +174,15 @@ def _draft_on_parameters(draft: Draft, parameters: Sequence[_Parameter]) -> Draf
             (column,) = one.columns
             shifts[i] = start + slope * shift[column]
             scales[i] = slope * scale[column]
-    ranges = [one for one in parameters if one.is_range]
     return draft | {
         "kernel": _kernel_on_parameters(draft["kernel"], parameters, shift, scale),
         "input_scaling": {"shift": shifts, "scale": scales},
-        "categories": {one.definition.name: one.levels for one in parameters if not one.is_range},
-        "log": [one.definition.name for one in ranges if one.definition.log_scale],
-        "integer": [one.definition.name for one in ranges if _is_integer(one.definition)],
-        "bounds": {one.definition.name: one.values for one in ranges},
+        **input_fields(parameters),
     }
 
 
 def _kernel_on_parameters(
-    node: Draft, parameters: Sequence[_Parameter], shift: Floats, scale: Floats
+    node: Draft, parameters: Sequence[AxParameter], shift: Floats, scale: Floats
 ) -> Draft:
     """Rewrite a kernel tree on the model's columns as one on `parameters`.
 
@@ -263,7 +215,3 @@ def _kernel_on_parameters(
             points = (one.table - shift[one.columns]) / lengthscales
             factors.append({"type": "embedded", "dims": [i], "points": points})
     return {"type": "product", "kernels": factors, "variance": node.get("variance", 1.0)}
-
-
-def _is_integer(parameter: Any) -> bool:
-    return bool(parameter.parameter_type is ParameterType.INT)

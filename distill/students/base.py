@@ -35,8 +35,8 @@ class Student(ABC, Generic[_Posterior]):
     """A neural linear model: a Gaussian last layer on kernel features or a network's features.
 
     Attributes:
-        worst_points: where a search for its errors ended, if one was made after its training. The
-            report then measures it there. They are not stored.
+        worst_points: where a search for its errors ended, if it has not changed since. The report
+            then measures it there. They are not stored.
     """
 
     posterior: _Posterior

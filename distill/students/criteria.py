@@ -9,6 +9,8 @@ from distill.options import Options
 LEAST_RATIO = 0.7
 # A student's std is raised if a search finds it under this share, since another may find less.
 SAFE_RATIO = 0.75
+# It is raised again if a fresh search then finds less than this share.
+SETTLED_RATIO = 0.73
 # This is the largest median relative error of the std's gradient that counts as close.
 MOST_SLOPE_ERROR = 0.3
 

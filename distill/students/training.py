@@ -20,7 +20,7 @@ from distill.posterior.corrected import CorrectedPosterior
 from distill.run import Run
 from distill.runtime.runner import evaluator
 from distill.students import fkl, worst_case
-from distill.students.criteria import SAFE_RATIO, Errors
+from distill.students.criteria import SAFE_RATIO, SETTLED_RATIO, Errors
 from distill.students.descent import Descent, Schedule, batch_of, descend
 from distill.students.distillation_data import DistillationData
 from distill.students.slopes import Answers, answers_of
@@ -34,6 +34,7 @@ _MINED_EVERY = 100  # Hard points are drawn anew after this many steps.
 # Caution moves the correction towards this value, with which the student is a little less sure than
 # its sparse GPs. Points with a small correction, which are most of them, then hardly change.
 _CAUTIOUS = 0.2
+_MOST_RAISES = 3  # After this many further raises of the std, the gate decides.
 _CORRELATION_WIDTHS = (48, 48)
 _GROUPS_IN_A_BATCH = 48  # A batch of this size takes about as long as the optimiser's own step.
 _CORRELATION_STEPS = 1 / 6  # The correlations need only this share of the variance's steps.
@@ -76,12 +77,36 @@ class Trainer:
         start = self.start(widths)
         return descend(start, self._loss, self._check, self._search, schedule, self._xp, run)
 
-    def finish(self, run: Run) -> tuple[CorrectedPosterior, Floats]:
-        """Return the trained student with its correlations, and the worst points found for it."""
+    def finish(self, run: Run) -> tuple[CorrectedPosterior, Floats | None]:
+        """Return the trained student with its correlations, and the worst points found for it.
+
+        Points at which the std was raised say nothing of the others. So those returned are from a
+        search after which the student did not change, and are None if there was no such search.
+        """
         if not self._is_audited:
             self._search(thorough=True)
+        worst = self._worst if self._cautious is self._checked else self._search_until_settled()
         correlations = replace(self._student.correlations, layers=self._correlation_layers(run))
-        return replace(self._cautious, correlations=correlations), self._worst
+        return replace(self._cautious, correlations=correlations), worst
+
+    def _search_until_settled(self) -> Floats | None:
+        """Search the cautious student afresh, and raise its std while that finds it too low."""
+        for _ in range(_MOST_RAISES):
+            answers = answers_of(self._cautious, self._student.domain)
+            ends, visited = self._climb(answers, worst_case.THOROUGH)
+            ratios = visited.std_ratio(answers(visited.x)[:, 1, 0])
+            self._worst = np.vstack([ends, visited.x[ratios.argmin()]])
+            if ratios.min() >= SETTLED_RATIO:
+                return self._worst
+            inputs = self._read(visited.x)[:, 1:]
+            self._cautious = _made_cautious(self._cautious, inputs, visited)[0]
+        return None
+
+    def _climb(self, answers: Answers, budget: worst_case.Budget) -> tuple[Floats, Targets]:
+        data, floor = self._data, self._data.first_targets.trainable_floor
+        return worst_case.search(
+            answers, data.oracle, self._worst, budget, self._rng, data.run, floor
+        )
 
     def _check(self, weights: list[Floats]) -> Errors:
         self._checked, self._is_audited = self.posterior(weights), False
@@ -90,16 +115,13 @@ class Trainer:
 
     def _search(self, thorough: bool) -> Errors:
         """Search the student that was checked last, and measure it once it is made cautious."""
-        data, budget = self._data, worst_case.THOROUGH if thorough else worst_case.QUICK
-        floor, domain = data.first_targets.trainable_floor, self._student.domain
-        ends, visited = worst_case.search(
-            self._answers, data.oracle, self._worst, budget, self._rng, data.run, floor
-        )
+        budget = worst_case.THOROUGH if thorough else worst_case.QUICK
+        ends, visited = self._climb(self._answers, budget)
         values = self._read(visited.x)
         self._visited.append(self._examples(visited, values))
         self._cautious, ratios = _made_cautious(self._checked, values[:, 1:], visited)
         self._worst, self._is_audited = np.vstack([ends, visited.x[ratios.argmin()]]), thorough
-        errors = data.errors_of(answers_of(self._cautious, domain))
+        errors = self._data.errors_of(answers_of(self._cautious, self._student.domain))
         return errors._replace(least_ratio=float(ratios.min()))
 
     def _loss(self, weights: list[Tensor]) -> Tensor:
@@ -217,7 +239,7 @@ def _made_cautious(
     moved = share * np.eye(len(bias))[0]
     layers = rounded([*hidden, Layer(weight * (1 - moved), bias + moved * (_CAUTIOUS - bias))])
     ratios = targets.std_ratio(variance * np.exp(correction + share * room))
-    return replace(student, layers=layers), ratios
+    return replace(student, layers=layers) if share else student, ratios
 
 
 def _joined(*examples: list[Tensor]) -> list[Tensor]:

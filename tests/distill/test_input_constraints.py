@@ -66,7 +66,11 @@ def test_a_point_that_breaks_one_is_outside(model):
 @pytest.mark.parametrize("log", [[], ["a", "c"]])
 def test_an_onnx_file_agrees(model, log, dtype):
     if log:
-        changes = {"log": log, "input_constraints": [RATIO | {"max": 79}], "x": X + [1, -2, 1]}
+        changes = {
+            "log": log,
+            "input_constraints": [RATIO | {"max": 79}],
+            "x": np.add(X, [1, -2, 1]),
+        }
         with pytest.warns(DistillWarning):
             model = distill.train(SPEC | changes | {"bounds": [[1, 100], [-2, 100], [1, 100]]})
     session = onnxruntime.InferenceSession(model.to_onnx(dtype=dtype))

@@ -137,16 +137,42 @@ def test_a_stated_sem_stays_with_its_row_and_a_progression_gives_its_last_value(
     assert_allclose(np.ravel(rows["noise_variance"]), sem**2, rtol=1e-6)
 
 
-def test_a_parameter_constraint_is_named_and_the_predictions_are_the_clients():
+def test_a_parameter_constraint_is_carried_over_and_the_predictions_are_the_clients():
     client = campaign(parameter_constraints=["a + b <= 1"])
     complete(client, X, Y)
     fit(client)
-    with pytest.warns(distill.DistillWarning, match=r"parameter constraints .*a.*b <= 1"):
-        model = distill.train(distill.from_ax(client), target_kl=1e-9)
+    model = distill.train(distill.from_ax(client), target_kl=1e-9)
+    assert model.predict([[0.5, 0.5], [0.6, 0.6]]).in_domain.tolist() == [True, False]
     points = [{"a": 0.7, "b": 0.2}, {"a": 0.1, "b": 0.8}]
     mean, std = np.array([one["score"] for one in client.predict(points)]).T
     assert_allclose(model.predict(points).mean[:, 0], mean, rtol=1e-6)
     assert_allclose(model.predict(points).std[:, 0], std, rtol=1e-4)
+
+
+def test_a_step_size_is_carried_over():
+    client, rng = Client(random_seed=0), np.random.default_rng(0)
+    client.configure_experiment(
+        [
+            RangeParameterConfig("temp", (40, 120), "int", step_size=10),
+            RangeParameterConfig("equiv", (1.0, 3.0), "float", step_size=0.25),
+            RangeParameterConfig("dose", (1.0, 400.0), "float", step_size=1.0),
+        ]
+    )
+    client.configure_optimization(objective="score")
+    client.configure_generation_strategy(initialization_budget=2, initialize_with_center=False)
+    points = [
+        {"temp": int(40 + 10 * i), "equiv": float(1 + j / 4), "dose": float(1 + 40 * k)}
+        for i, j, k in rng.integers(9, size=(14, 3))
+    ]
+    for point in points[:10]:
+        score = math.sin(point["temp"] / 30) + point["equiv"] + point["dose"] / 300
+        client.complete_trial(client.attach_trial(point), {"score": score})
+    fit(client)
+    model = distill.train(distill.from_ax(client), target_kl=1e-9)
+    assert model.describe()["steps"] == {"temp": 10, "equiv": 0.25, "dose": 1}
+    assert model.describe()["bounds"] == [[40, 120], [1, 3], [1, 400]]
+    mean = [one["score"][0] for one in client.predict(points[10:])]
+    assert_allclose(model.predict(points[10:]).mean[:, 0], mean, rtol=1e-6)
 
 
 def test_an_infinite_result_is_refused_by_its_trial():
