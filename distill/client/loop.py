@@ -15,13 +15,10 @@ from distill.client.answers import (
     parse_trials,
 )
 from distill.client.connection import Connection
-from distill.client.documents import (
-    form_values,
-    goal_document,
-)
+from distill.client.documents import form_values, goal_document, unlabelled_results
 from distill.client.transport import idempotency_header, route, without_none
 from distill.data.frames import is_frame
-from distill.data.outputs import in_output_order
+from distill.errors import InvalidInput
 from distill.optimize.problem import AcquisitionName
 from distill.pipeline.repeats import Repeats
 from distill.pipeline.results import ReadingArguments, as_file, require_no_table_keywords
@@ -62,9 +59,25 @@ class Loop(Connection):
             mean=np.array(answer["mean"]),
             variance=np.array(answer["variance"]),
             feasibility=np.array(answer["feasibility"]),
+            warnings=tuple(answer["warnings"]),
             model=name,
             version=answer["version"],
         )
+
+    def best(
+        self,
+        name: str,
+        *,
+        minimize: str | Sequence[str] | None = None,
+        maximize: str | Sequence[str] | None = None,
+        target: Mapping[str, float] | None = None,
+        constraints: Mapping[str, Sequence[float | None]] | None = None,
+        version: int | None = None,
+    ) -> list[int]:
+        """Return the ids of the best rows, as `Model.best` does; by default for the stored goal."""
+        body = goal_document(minimize, maximize, target, constraints)
+        body |= {"model": name, "version": version}
+        return list(self._http.call("POST", "/best", body, retryable=True)["ids"])
 
     def set_goal(
         self,
@@ -119,6 +132,7 @@ class Loop(Connection):
         trials: Iterable[int | Trial] | int | Trial | None = None,
         noise_variance: Any = None,
         noise_std: Any = None,
+        failed: Any = None,
         repeats: Repeats = "skip",
         base_version: int | None = None,
         idempotency_key: str | None = None,
@@ -135,7 +149,10 @@ class Loop(Connection):
         if trials is not None:
             several = trials if isinstance(trials, Iterable) else [trials]
             settings["trials"] = [_id_of(trial) for trial in several] or None
-        if y is None and (is_frame(x) or isinstance(x, str | os.PathLike)):
+        is_path = isinstance(x, str | os.PathLike)
+        if y is None and failed is not None and is_path:
+            raise InvalidInput("failed: in a table, write the word `failed` in the result's cell")
+        if y is None and failed is None and (is_path or is_frame(x)):
             noises = {"noise_variance": noise_variance, "noise_std": noise_std}
             form = without_none({"model": name, **settings, **noises, **reading})
             data = {key: form_values(value) for key, value in form.items()}
@@ -148,12 +165,11 @@ class Loop(Connection):
                 answer = self._http.send_file("/observe", x, data=data, headers=headers)
         else:
             require_no_table_keywords(noise_std, reading)
-            values = {"y": y, "noise_variance": noise_variance}
-            for field, value in values.items():
-                # JSON would lose the labels of a data frame or of its row.
-                if hasattr(value, "to_dict"):
-                    values[field] = in_output_order(value, self._output_names(name), field)
-            body = self._points_body(name, x) | values | settings
+            values = {"x": x, "y": y, "noise_variance": noise_variance, "failed": failed}
+            if any(hasattr(value, "to_dict") for value in values.values()):
+                described = self._http.call("GET", route("models", name))
+                values = unlabelled_results(described["inputs"], described["outputs"], **values)
+            body = values | self._points_body(name, values["x"]) | settings
             answer = self._http.call("POST", "/observe", body, headers=headers)
         issue_warnings(answer["warnings"])
         return parse_observed(self._http, answer)
@@ -161,10 +177,7 @@ class Loop(Connection):
     def rows(self, name: str, *, version: int | None = None) -> dict[str, list[Any]]:
         """Return a served model's rows with their ids, as `Model.rows` does."""
         answer = self._http.call("GET", route("models", name, "rows"), params={"version": version})
-        return {key: answer[key] for key in ("id", "x", "y", "noise_variance")}
-
-    def _output_names(self, name: str) -> list[str]:
-        return list(self._http.call("GET", route("models", name))["outputs"])
+        return {key: answer[key] for key in ("id", "x", "y", "noise_variance", "failed")}
 
 
 def _id_of(trial: int | Trial) -> int:

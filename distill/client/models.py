@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from distill.client.answers import (
-    issue_warnings,
-)
+from distill.client.answers import issue_warnings
 from distill.client.connection import Connection
 from distill.client.transport import route
 from distill.data.levels import Levels
@@ -79,6 +77,18 @@ class Models(Connection):
     ) -> bytes:
         """Return the bytes of a version's C file, whose functions start with the model's name."""
         return self.download_export(name, "c", version=version, precision=precision, levels=levels)
+
+    def download_fmu(
+        self,
+        name: str,
+        *,
+        precision: Precision = "float64",
+        levels: Levels | None = None,
+        version: int | None = None,
+    ) -> bytes:
+        """Return the bytes of a version's FMU. The service adds no binaries to its sources."""
+        options = {"precision": precision, "levels": levels}
+        return self.download_export(name, "fmu", version=version, **options)
 
     def upload(
         self, model: Model | FilePath, name: str, *, activate: bool = True, replace: bool = False

@@ -1,25 +1,20 @@
 """The client's methods that queue, follow and cancel jobs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-from distill.client.answers import (
-    Job,
-    cancel_job,
-    issue_warnings,
-    parse_job,
-    read_job,
-)
+from distill.client.answers import Job, cancel_job, issue_warnings, parse_job, read_job
 from distill.client.connection import Connection
 from distill.client.documents import (
     bounds_by_name,
+    constraint_documents,
     dataset_document,
     form_values,
     is_array_like,
     plain_bounds,
 )
-from distill.client.transport import dumps, idempotency_header, route
+from distill.client.transport import dumps, idempotency_header, route, without_none
 from distill.data.dataset import Dataset
 from distill.errors import InvalidInput
 from distill.options import OptionArguments
@@ -44,6 +39,8 @@ class _TableArguments(OptionArguments, total=False):
     sheet: str
     encoding: str
     skip_rows: int
+    steps: Mapping[str, float]
+    input_constraints: Sequence[Mapping[str, Any]]
 
 
 _TABLE_KEYWORDS = _TableArguments.__optional_keys__ - OptionArguments.__optional_keys__
@@ -73,7 +70,7 @@ class Training(Connection):
         bounds = plain_bounds(bounds, source)
         settings = {"bounds": bounds, "options": options, "activate": activate, "replace": replace}
         if isinstance(source, str | os.PathLike):
-            form = {key: form_values(value) for key, value in table.items() if value is not None}
+            form = {key: _table_field(key, value) for key, value in without_none(table).items()}
             form |= {key: [dumps(value).decode()] for key, value in settings.items()}
             answer = self._http.send_file(
                 "/distill", source, data={"name": name, **form}, headers=headers
@@ -127,3 +124,10 @@ class Training(Connection):
     def cancel(self, job_id: str) -> Job:
         """Cancel a job, so that it publishes nothing."""
         return cancel_job(self._http, job_id)
+
+
+def _table_field(keyword: str, value: Any) -> list[str]:
+    """Return a keyword of `read_table` as a form's field. Two are sent as JSON text."""
+    if keyword in ("steps", "input_constraints") and not isinstance(value, str):
+        value = dumps(constraint_documents(value)).decode()
+    return form_values(value)

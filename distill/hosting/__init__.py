@@ -6,21 +6,17 @@ None of it is public. Importing it loads neither torch nor pandas.
 from typing import TYPE_CHECKING, Any
 
 from distill import machine
+from distill.data.bookkeeping import TRIAL_COLUMN
 from distill.data.levels import Levels, indices_of
 from distill.data.numbers import floats
 from distill.exports.exporters import EXPORTERS, Exporter
 from distill.formats.files import is_stream
 from distill.formats.files import write as write_file
 from distill.formats.observations_file import dump_observations, load_observations
-from distill.hosting.hosted import (
-    HostedModel,
-    first_observation_id,
-    keeps_its_teacher,
-    plots_of,
-    trust_in,
-)
+from distill.hosting.hosted import HostedModel, plots_of
 from distill.hosting.preview import preview
 from distill.hosting.sources import DatasetDocument, ResultChoices, TableChoices, check_source
+from distill.hosting.stored import first_observation_id, keeps_its_teacher, trust_in
 from distill.optimize.problem import AcquisitionName, Goal, SuggestArguments
 from distill.options import Options
 from distill.pipeline.observations import Observations
@@ -52,6 +48,7 @@ __all__ = [  # noqa: RUF022
     "DatasetDocument",
     "ResultChoices",
     "TableChoices",
+    "TRIAL_COLUMN",
     "check_source",
     "preview",
     # The types in the public calls' signatures.

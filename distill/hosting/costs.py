@@ -1,8 +1,8 @@
 """The time and the memory that a model's predictions and draws will take, known beforehand.
 
 Times are for one slow core, and good to a factor of about three: enough to tell a millisecond
-from a second and from a minute. Suggestions are not estimated. The service always makes them in a
-helper process, and `optimize/` bounds their memory whatever the request.
+from a second and from a minute. Suggestions and Sobol indices are not estimated. The service always
+makes them in a helper process, and their memory is bounded whatever the request.
 """
 
 import math
@@ -24,6 +24,9 @@ _KERNEL_SECONDS, _DIMENSION_SECONDS = 1e-8, 5e-10
 _PAIR_SECONDS = 3e-7  # One entry of a joint covariance takes this long.
 _FEATURE_SECONDS = 2.5e-8  # One random feature at one point takes this long.
 _SPECTRUM_POINTS = 50  # Drawing those features takes as long as this many points.
+_NODE_SECONDS = 2e-8  # Placing one cubature node takes this long for each input.
+_COMPARISON_SECONDS = 1e-8  # Comparing two rows in one objective takes this long.
+_LEAST_SECONDS = 0.01  # A cubature or a ranking takes this long, however small it is.
 
 _FLOAT_BYTES = 8
 _SESSION_BYTES = 2**19  # A compiled graph takes this much, besides its own copy of the weights.
@@ -34,6 +37,7 @@ class Costs:
     """The sizes of a model, summed over its outputs.
 
     Attributes:
+        rows: the most rows that the model lists.
         weights: the numbers that a prediction reads, with the factors of pending observations.
         other_numbers: those that the teachers and the observations hold.
         kernel_seconds: the time that one point spends on kernel evaluations.
@@ -45,6 +49,7 @@ class Costs:
     """
 
     outputs: int
+    rows: int
     weights: int
     other_numbers: int
     kernel_seconds: float
@@ -69,6 +74,7 @@ class Costs:
         factors = sum(k * (k + student.footprint) for student in students)
         return cls(
             outputs=len(model.output_names),
+            rows=max(len(group.row_ids) for group in model.groups) + len(state.observations),
             weights=sum(cost.numbers for cost in costs) + factors,
             other_numbers=numbers_in((teachers, state.observations)),
             kernel_seconds=node_seconds * sum(evaluations),
@@ -97,10 +103,25 @@ class Costs:
         pairs = self.outputs * points * shape[-1] if covariance else 0
         return seconds + pairs * (_PAIR_SECONDS + _WEIGHT_SECONDS * shape[-1])
 
-    def seconds_to_sample(self, shape: Sequence[int], count: int) -> float:
-        """Estimate the time for `count` draws at `... x N` points."""
-        points = math.prod(shape) + self.support + _SPECTRUM_POINTS
+    def seconds_over_inputs(
+        self, shape: Sequence[int], nodes: int, inputs: int, *, gradient: bool
+    ) -> float:
+        """Estimate the time for `... x N` Gaussian inputs, with this many cubature nodes each."""
+        placing = _NODE_SECONDS * math.prod(shape) * nodes * inputs
+        return (
+            _LEAST_SECONDS + placing + self.seconds_to_predict((*shape, nodes), gradient=gradient)
+        )
+
+    def seconds_to_sample(self, shape: Sequence[int], count: int, *, paired: bool) -> float:
+        """Estimate the time for `count` draws at `... x N` points, or for one at each of the N."""
+        draws, points = (shape[-1], math.prod(shape[:-1])) if paired else (count, math.prod(shape))
+        points += self.support + _SPECTRUM_POINTS
         return (
             2 * self.seconds_to_predict(shape)
-            + count * self.draw_nodes * points * FEATURES * _FEATURE_SECONDS
+            + draws * self.draw_nodes * points * FEATURES * _FEATURE_SECONDS
         )
+
+    def seconds_to_rank(self, objectives: int) -> float:
+        """Estimate the time to find the best rows. Every row may be on a Pareto front."""
+        comparing = _COMPARISON_SECONDS * self.rows**2 * objectives if objectives > 1 else 0
+        return _LEAST_SECONDS + comparing + self.seconds_to_predict((self.rows,))

@@ -12,9 +12,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from distill import limits
+from distill.analysis import uncertain_inputs
+from distill.analysis.cubature import node_count
+from distill.analysis.sampling import require_drawable
+from distill.analysis.sensitivity import Indices, sobol_indices
 from distill.backends.numpy_ops import NUMPY
+from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.data import counts
+from distill.data.input_constraints import InputConstraint
 from distill.data.inputs import Inputs
 from distill.errors import BadFile, InvalidInput
 from distill.exports.exporters import EXPORTERS, export
@@ -22,9 +28,10 @@ from distill.exports.source import ExportedFile
 from distill.formats import model_file
 from distill.formats.soundness import require_matching
 from distill.hosting.costs import Costs
+from distill.hosting.distributions import parse_distributions
 from distill.hosting.sources import ResultChoices
 from distill.model import Model
-from distill.optimize.problem import Goal, Problem, SuggestArguments
+from distill.optimize.problem import Goal, Problem, SuggestArguments, check_goal
 from distill.optimize.suggestion import Suggestion
 from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.observing import NewObservations, observe
@@ -33,11 +40,8 @@ from distill.pipeline.results import Results, parse_results, read_points
 from distill.pipeline.revision import revise
 from distill.pipeline.state import ModelState
 from distill.prediction import Prediction
-from distill.records import brief
-from distill.report.fidelity import Fidelity
 from distill.report.text import tables
-from distill.report.verdict import Trust, Verdict, judge
-from distill.teachers.diagnostics import TeacherReport
+from distill.report.verdict import Verdict
 
 if TYPE_CHECKING:
     from distill.tables import Points
@@ -83,6 +87,10 @@ class HostedModel(Model):
     @property
     def inputs(self) -> Inputs:
         return self._state.distillation.domain.inputs
+
+    @property
+    def input_constraints(self) -> tuple[InputConstraint, ...]:
+        return self._state.distillation.domain.input_constraints
 
     def distribution_of(self, prediction: Prediction) -> dict[str, Any]:
         """Return what a client needs besides the moments, to give quantiles and densities."""
@@ -132,10 +140,10 @@ class HostedModel(Model):
         return self
 
     def observed(
-        self, x: Any, y: Any, noise: Any, repeats: Repeats = "skip"
+        self, x: Any, y: Any, noise: Any, repeats: Repeats = "skip", failed: Any = None
     ) -> tuple[Self, NewObservations]:
         """Observe, and return what was added in place of warning about it."""
-        state, new = observe(self._state, x, y, noise, repeats)
+        state, new = observe(self._state, x, y, noise, repeats, failed)
         return self if state is self._state else type(self)(state), new
 
     @property
@@ -210,13 +218,8 @@ class HostedModel(Model):
         return Problem.of(arguments, self._state)
 
     def require_goal(self, goal: Goal) -> None:
-        """Raise unless `goal` has an objective, and `suggest` would take it."""
-        if not (goal.minimize or goal.maximize or goal.target):
-            raise InvalidInput(
-                "minimize, maximize, target: a goal needs one of them, with some of the outputs "
-                f"{brief(list(self.output_names))}"
-            )
-        self.problem(SuggestArguments.parse(dict(goal), ""))
+        """Raise unless `goal` has an objective, and `suggest` and `best` would take it."""
+        check_goal(goal, self._state)
 
     def among_inputs(self, points: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
         """Keep those of the `{input: value}` points that have this model's inputs and levels."""
@@ -253,18 +256,38 @@ class HostedModel(Model):
         counts.require_answerable(shape, len(self.inputs), costs.outputs, gradient, covariance)
         return costs.seconds_to_predict(shape, gradient=gradient, covariance=covariance)
 
-    def seconds_to_sample(self, shape: tuple[int, ...], count: int) -> float:
+    def seconds_over_inputs(self, shape: tuple[int, ...], *, gradient: bool) -> float:
+        """Do the same for Gaussian inputs, as if every numeric input were uncertain."""
+        uncertain_inputs.require_answerable(shape, len(self.inputs), self.costs.outputs, gradient)
+        nodes = node_count(len(self.inputs.numeric))
+        return self.costs.seconds_over_inputs(shape, nodes, len(self.inputs), gradient=gradient)
+
+    def seconds_to_sample(self, shape: tuple[int, ...], count: int, *, paired: bool) -> float:
         """Estimate the time for `... x N` points. Raise if `sample` would refuse so many."""
-        counts.require_drawable(shape, self.costs.outputs, count)
-        return self.costs.seconds_to_sample(shape, count)
+        require_drawable(shape, self.costs.outputs, count, paired)
+        return self.costs.seconds_to_sample(shape, count, paired=paired)
+
+    def predict_at(self, x: Floats, input_covariance: Any = None, **options: Any) -> Prediction:
+        """Predict at encoded points, or over Gaussian inputs that have them for means."""
+        if input_covariance is None:
+            return self.predict_encoded(x, **options)
+        rows = self.inputs.decode(x.reshape(-1, x.shape[-1]))
+        points = np.array(rows, object).reshape(x.shape)
+        return self.predict(points, input_covariance=input_covariance, **options)
+
+    def sobol_indices(self, distributions: Any, seed: int) -> Indices:
+        """Do what `sensitivity` does for distributions as JSON, and return its warnings too."""
+        return sobol_indices(self._state, parse_distributions(distributions), seed)
 
     def read_points(self, path: str, **reading: Any) -> "Points":
         """Read the rows of a table file, with its columns matched to the inputs by name."""
         return read_points(path, self._state.distillation, reading)
 
-    def exported(self, format: str, options: Mapping[str, Any]) -> ExportedFile:
+    def exported(
+        self, format: str, options: Mapping[str, Any], *, may_compile: bool = False
+    ) -> ExportedFile:
         """Export a file, and return its warnings too, since Python's belong to no one caller."""
-        return export(self._state, format, options)
+        return export(self._state, format, options, may_compile=may_compile)
 
     @property
     def verdict(self) -> Verdict:
@@ -280,26 +303,6 @@ class HostedModel(Model):
         ]
         verdict = asdict(self.verdict)
         return {**self.describe(), "verdict": verdict, "tables": figures, "exports": exports}
-
-
-def first_observation_id(file: bytes) -> int:
-    """Return the id at which a model file's observations begin, after its first table's rows."""
-    return model_file.loads(file)[0].row_index.first_table_size
-
-
-def trust_in(described: Mapping[str, Any]) -> Trust:
-    """Return the verdict in one word from a stored description, so no model need be loaded."""
-    return judge(
-        Fidelity.parse(described["fidelity"], "fidelity"),
-        observed=described["observations_since_fit"],
-        stale=described["stale"],
-        surprising=described["surprising"],
-    ).trust
-
-
-def keeps_its_teacher(fidelity: Mapping[str, Any]) -> bool:
-    """Return whether a model with this stored report can be distilled again."""
-    return not TeacherReport.parse(fidelity["outputs"][0]["teacher"], "teacher").is_black_box
 
 
 def plots_of(

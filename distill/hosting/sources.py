@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
+from pydantic_core import from_json
 
 from distill import limits
 from distill.data.dataset import Dataset, remember
@@ -17,6 +18,8 @@ from distill.records import Record
 
 # A doubt quotes only a few names, each shortened, so it is no longer than this.
 _Doubt = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
+_STEPS = "{input: the spacing of its settings}."
+_INPUT_CONSTRAINTS = '[{"sum": [inputs], "min": low, "max": high}]. By default it finds exact ones.'
 
 
 class DatasetDocument(Record):
@@ -35,6 +38,9 @@ class DatasetDocument(Record):
         None, description="Pass/fail outputs. By default those that hold booleans."
     )
     integer: tuple[str, ...] = Field((), description="Inputs that are whole numbers.")
+    steps: Any = Field(None, description=_STEPS)
+    input_constraints: Any = Field(None, description=_INPUT_CONSTRAINTS)
+    failed: Any = Field(None, description="n booleans, true for a run that gave no result.")
     dates: tuple[str, ...] = Field((), description="Inputs given as days since 1970-01-01 UTC.")
     inputs: list[str] | None = Field(None, description="Which named columns of x are inputs.")
     keep: tuple[str, ...] = Field((), description="Columns that are taken as they are.")
@@ -106,6 +112,7 @@ class TableChoices(Reading):
         "noise_std",
         "missing",
     )
+    JSON_TEXT: ClassVar = ("steps", "input_constraints")
 
     inputs: tuple[str, ...] = Field((), description="An input. By default all without a role.")
     target: tuple[str, ...] = Field((), description="An output. By default the last column.")
@@ -120,6 +127,17 @@ class TableChoices(Reading):
     noise_variance: tuple[str, ...] = Field((), description="The column of each row's variance.")
     noise_std: tuple[str, ...] = Field((), description="That of its standard deviation or error.")
     missing: tuple[str, ...] | None = Field(None, description="A value that means missing.")
+    steps: Any = Field(None, description=_STEPS)
+    input_constraints: Any = Field(None, description=_INPUT_CONSTRAINTS)
+
+    @field_validator(*JSON_TEXT)
+    @classmethod
+    def _parse_text(cls, value: Any) -> Any:
+        # A form and a command line can only give text.
+        try:
+            return from_json(value) if isinstance(value, str) else value
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"expected JSON ({error})") from None
 
     @field_validator(*REPEATABLE)
     @classmethod

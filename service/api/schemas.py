@@ -48,7 +48,8 @@ class ObserveRequest(Record):
         None,
         description="Rows of d inputs, or {input name: value} objects; or the trials' points.",
     )
-    y: Any = Field(description="N values, N x p, or {output name: values}.")
+    y: Any = Field(None, description="N values, N x p, or {output name: values}.")
+    failed: Any = Field(None, description="True, or N booleans, for runs that gave no result.")
     noise_variance: Any = Field(None, description="One number, or shaped like y.")
     trials: Annotated[
         tuple[Annotated[StrictInt, _ID_RANGE], ...], AfterValidator(_require_distinct)
@@ -57,9 +58,11 @@ class ObserveRequest(Record):
     base_version: VersionNumber | None = Field(None, description=_BASE_VERSION)
 
     @model_validator(mode="after")
-    def _require_points(self) -> Self:
+    def _require_rows(self) -> Self:
         if self.x is None and not self.trials:
             raise ValueError("x: is required, unless `trials` names the trials that were run")
+        if self.y is None and self.failed is None:
+            raise ValueError("y: is required, unless the runs are marked `failed`")
         return self
 
 
@@ -192,14 +195,31 @@ class PredictAnswer(_FromVersion):
 
 
 class SampleAnswer(_FromVersion):
-    samples: list[Any] = Field(description="count x N x p, latent.")
+    samples: list[Any] = Field(description="count x N x p, latent; N x p if `paired`.")
+
+
+class SensitivityAnswer(_FromVersion):
+    inputs: list[str]
+    outputs: list[str]
+    first: list[list[float]] = Field(description="p x d first-order Sobol indices.")
+    total: list[list[float]] = Field(description="p x d total indices.")
+    first_interval: list[Any] = Field(description="p x d x 2, at 95%.")
+    total_interval: list[Any] = Field(description="p x d x 2, at 95%.")
+    warnings: list[str]
+
+
+class BestAnswer(_FromVersion):
+    ids: list[int] = Field(description="Empty if no measured row meets the constraints.")
 
 
 class SuggestAnswer(_FromVersion):
     x: list[dict[str, Any]] = Field(description="`count` points, as {input: value}.")
     mean: list[list[float]] = Field(description="count x p.")
     variance: list[list[float]] = Field(description="count x p, latent.")
-    feasibility: list[float] = Field(description="The probability that every constraint holds.")
+    feasibility: list[float] = Field(
+        description="The probability that the run does not fail, and every constraint holds."
+    )
+    warnings: list[str] = Field(description="Which points are of little use, and why.")
 
 
 class TrialAnswer(BaseModel):
@@ -220,6 +240,7 @@ class RowsAnswer(_FromVersion):
     x: list[list[Any]] = Field(description="N x d.")
     y: list[list[float | None]] = Field(description="N x p; null where it was not measured.")
     noise_variance: list[list[float | None]] = Field(description="N x p.")
+    failed: list[bool] = Field(description="Whether each run gave no result.")
 
 
 class ObserveAnswer(_FromVersion):

@@ -26,7 +26,11 @@ _STATUSES = {
         "unknown_job",
         "unknown_model",
         "unknown_version",
+        "unknown_trial",
         "not_serving",
+        "no_goal",
+        "trial_closed",
+        "trial_abandoned",
         "model_has_observations",
     ),
     UNAVAILABLE: (
@@ -55,7 +59,17 @@ def parser() -> argparse.ArgumentParser:
     # These imports take a second. They are made here, inside `main`'s handler, so that Ctrl-C
     # during them shows no traceback.
     from distill.hosting import runtime_name
-    from service.cli import export, jobs, loop, models, predict, services, train
+    from service.cli import (
+        campaign,
+        export,
+        jobs,
+        loop,
+        models,
+        predict,
+        sensitivity,
+        services,
+        train,
+    )
 
     root: argparse.ArgumentParser = _Parser(
         prog="gp-distill",
@@ -66,7 +80,7 @@ def parser() -> argparse.ArgumentParser:
     about = f"{version('gp-distill')} (runtime: {runtime_name()})"
     root.add_argument("--version", action="version", version=about)
     commands = root.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, predict, loop, models, export, services, jobs):
+    for module in (train, predict, sensitivity, loop, campaign, models, export, services, jobs):
         module.add_commands(commands)
     return root
 

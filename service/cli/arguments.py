@@ -1,9 +1,12 @@
 """The arguments that several subcommands share, defined once so that they mean the same in all."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from service.documents import parse_json
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -66,3 +69,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="a column in which values such as -999 are real (repeatable)",
     )
+
+
+def parse_json_flag(text: str | None, flag: str) -> Any:
+    return None if text is None else parse_json(os.fsencode(text), flag)

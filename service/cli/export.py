@@ -32,7 +32,7 @@ def export(output: Path, form: str | None, **flags: Any) -> None:
     if "name" in known:
         options.setdefault("name", output.stem)
     require_writable("--output", output, form, given.file)
-    file = given.load().exported(form, options)
+    file = given.load().exported(form, options, may_compile=True)
     write_file(output, file.content)
     for message in file.warnings:
         terminal.warn(message)
@@ -57,9 +57,18 @@ def _add_option(parser: argparse.ArgumentParser, name: str) -> None:
     types = (field.annotation, *get_args(field.annotation))
     choices = next((get_args(one) for one in types if get_origin(one) is Literal), None)
     text = (field.description or "").rstrip(".")
-    default = "FILE's stem" if name == "name" else field.default
+    default = "FILE's stem" if name == "name" else _default_of(name)
     suffix = f" (default: {default})" if default else ""
     parser.add_argument(f"--{name}", choices=choices, help=f"{text[0].lower()}{text[1:]}{suffix}")
+
+
+def _default_of(name: str) -> str:
+    """Describe an option's default, which may differ between the formats that have the option."""
+    fields = {key: one.options.model_fields.get(name) for key, one in EXPORTERS.items()}
+    defaults = {key: field.default for key, field in fields.items() if field and field.default}
+    if len(set(defaults.values())) > 1:
+        return ", ".join(f"{default} for {key}" for key, default in defaults.items())
+    return next(iter(defaults.values()), "")
 
 
 def _format_of(output: Path) -> str:

@@ -1,44 +1,34 @@
 """`gp-distill suggest`, `observe`, `rows` and `redistill`, which run an optimisation loop."""
 
 import argparse
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 from distill.errors import InvalidInput
-from distill.hosting import AcquisitionName, HostedModel, Repeats
+from distill.hosting import HostedModel, Repeats
 from service.cli import terminal
-from service.cli.arguments import Commands, add_json, add_reading, command
+from service.cli.arguments import Commands, add_json, add_reading, command, parse_json_flag
 from service.cli.model_argument import ModelArgument, add_model
 from service.cli.outputs import require_writable
-from service.documents import parse_json
+from service.cli.searching import add_goal, add_search, goal_of, search_of
 
 
-def suggest(
-    model: str, version: int | None, url: str | None, as_json: bool, **request: Any
-) -> None:
+def suggest(model: str, version: int | None, url: str | None, as_json: bool, **flags: Any) -> None:
     """Suggest which points to measure next, as CSV on standard output."""
     loaded = ModelArgument(model, version, url).load()
-    for name in ("constraints", "fixed"):
-        request[name] = _parse_json_flag(request[name], f"--{name}")
-    for name in ("pending", "candidates"):
-        if request[name] is not None:
-            points = loaded.read_points(request[name])
-            request[name] = loaded.inputs.decode(points.x)
-            for note in points.warnings:
-                terminal.warn(note)
-    suggestion = loaded.suggest(**request)
+    suggestion = loaded.suggest(**goal_of(flags), **search_of(flags, loaded))
+    for note in suggestion.warnings:
+        terminal.warn(note)
     if as_json:
         arrays = {name: getattr(suggestion, name) for name in ("mean", "variance", "feasibility")}
-        terminal.show_json(
-            {"x": suggestion.x} | {name: one.tolist() for name, one in arrays.items()}
-        )
+        lists = {name: one.tolist() for name, one in arrays.items()}
+        terminal.show_json({"x": suggestion.x, **lists, "warnings": suggestion.warnings})
         return
     moments = [f"{name}_{part}" for name in loaded.output_names for part in ("mean", "variance")]
     lines = []
     for i, point in enumerate(suggestion.x):
-        line = _cells(loaded, point.values())
+        line = point_cells(loaded, point.values())
         for mean, variance in zip(
             suggestion.mean[i].tolist(), suggestion.variance[i].tolist(), strict=True
         ):
@@ -48,7 +38,7 @@ def suggest(
 
 
 def observe(model: str, url: str | None, file: str, output: Path | None, **reading: Any) -> None:
-    """Condition a model on the measurements in a table."""
+    """Condition a model on the measurements in a table, and close the trials that it names."""
     given = ModelArgument(model, version=None, url=url)
     with terminal.showing_warnings():
         if target := _output_path(given, output, file):
@@ -64,15 +54,19 @@ def observe(model: str, url: str | None, file: str, output: Path | None, **readi
 def rows(as_json: bool, **flags: Any) -> None:
     """List a model's rows with their ids, as CSV on standard output."""
     loaded = ModelArgument(**flags).load()
-    found = loaded.rows()
+    show_rows(loaded, loaded.rows(), as_json)
+
+
+def show_rows(model: HostedModel, found: dict[str, list[Any]], as_json: bool) -> None:
+    """Print rows in the form of `Model.rows`. In CSV, a failed run has the word for its results."""
     if as_json:
         terminal.show_json(found)
         return
     lines = (
-        [i, *_cells(loaded, x), *y]
-        for i, x, y in zip(found["id"], found["x"], found["y"], strict=True)
+        [i, *point_cells(model, x), *("failed" if failed and v is None else v for v in y)]
+        for i, x, y, failed in zip(*(found[key] for key in ("id", "x", "y", "failed")), strict=True)
     )
-    terminal.show_csv(["id", *loaded.input_names, *loaded.output_names], lines)
+    terminal.show_csv(["id", *model.input_names, *model.output_names], lines)
 
 
 def redistill(
@@ -80,7 +74,7 @@ def redistill(
 ) -> None:
     """Distil a model again with all that it has observed, and wait for the result."""
     given = ModelArgument(model, version=None, url=url)
-    arguments["bounds"] = _parse_json_flag(bounds, "--bounds")
+    arguments["bounds"] = parse_json_flag(bounds, "--bounds")
     with terminal.showing_warnings():
         if target := _output_path(given, output):
             redistilled = given.load().redistill(**arguments)
@@ -95,32 +89,9 @@ def redistill(
 def add_commands(commands: Commands) -> None:
     parser = command(commands, suggest)
     add_model(parser)
-    for name in ("minimize", "maximize"):
-        parser.add_argument(
-            f"--{name}", action="append", metavar="OUTPUT", help=f"an output to {name} (repeatable)"
-        )
-    parser.add_argument(
-        "--constraints",
-        metavar="JSON",
-        help="limits on outputs, such as '{\"stress\": [null, 250]}'",
-    )
-    parser.add_argument(
-        "--fixed", metavar="JSON", help='inputs to hold fixed, such as \'{"alloy": "steel"}\''
-    )
-    parser.add_argument(
-        "--count", metavar="N", type=int, default=1, help="how many points to suggest (default: 1)"
-    )
+    add_goal(parser)
+    add_search(parser, "how many points to suggest (default: 1)")
     parser.add_argument("--pending", metavar="FILE", help="a table of points being measured")
-    parser.add_argument("--candidates", metavar="FILE", help="a table of points to choose from")
-    parser.add_argument(
-        "--acquisition",
-        choices=get_args(AcquisitionName),
-        default="ei",
-        help="the acquisition function (default: ei)",
-    )
-    parser.add_argument(
-        "--seed", metavar="N", type=int, default=0, help="the seed of the search (default: 0)"
-    )
     add_json(parser)
 
     parser = _add_changing_command(commands, observe)
@@ -188,13 +159,9 @@ def _output_path(
     return output
 
 
-def _cells(model: HostedModel, point: Iterable[Any]) -> list[object]:
+def point_cells(model: HostedModel, point: Iterable[Any]) -> list[object]:
     """Format a point's values so that a spreadsheet keeps them, and `observe` reads them back."""
     return [
         terminal.as_date(value) if item.date else terminal.as_text(value)
         for item, value in zip(model.inputs.items, point, strict=True)
     ]
-
-
-def _parse_json_flag(text: str | None, flag: str) -> Any:
-    return None if text is None else parse_json(os.fsencode(text), flag)

@@ -29,6 +29,8 @@ def inspect(report: Path | None, as_json: bool, **flags: Any) -> None:
         return
     terminal.show(f"The file {given.file}\n" if given.file else f"{_title(description)}\n")
     terminal.show_table(("INPUT", "BOUNDS"), _input_rows(description))
+    for constraint in model.input_constraints:
+        terminal.show(f"{'Found' if constraint.found else 'Stated'} constraint: {constraint}")
     terminal.show("")
     show_report(model)
 
@@ -75,10 +77,9 @@ def _input_rows(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if ends is None:
             yield name, ", ".join(map(repr, description["categories"][name]))
         else:
-            yield (
-                name,
-                " to ".join(_format_bound(end, name in description["dates"]) for end in ends),
-            )
+            span = " to ".join(_format_bound(end, name in description["dates"]) for end in ends)
+            step = description["steps"].get(name)
+            yield name, f"{span}, in steps of {step:.10g}" if step else span
 
 
 def _format_bound(value: float, is_date: bool) -> str:

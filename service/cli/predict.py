@@ -6,7 +6,7 @@ import numpy as np
 
 from distill.hosting import OutOfDomain, Precision
 from service.cli import terminal
-from service.cli.arguments import Commands, add_precision, add_reading, command
+from service.cli.arguments import Commands, add_precision, add_reading, command, parse_json_flag
 from service.cli.model_argument import ModelArgument, add_model
 
 _COLUMNS = ("mean", "variance", "noise_variance")
@@ -25,6 +25,7 @@ def predict(
     variance: bool,
     precision: Precision,
     out_of_domain: OutOfDomain,
+    input_covariance: str | None,
     **flags: Any,
 ) -> None:
     """Predict at the rows of a table, and write CSV to standard output."""
@@ -38,12 +39,16 @@ def predict(
         missing=missing,
         keep=keep,
     )
-    prediction = loaded.predict_encoded(
-        points.x, variance=variance, precision=precision, out_of_domain=out_of_domain
+    prediction = loaded.predict_at(
+        points.x,
+        parse_json_flag(input_covariance, "--input-covariance"),
+        variance=variance,
+        precision=precision,
+        out_of_domain=out_of_domain,
     )
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):
-        notes.append(f"rows outside the bounds, where fidelity was not measured: {outside:,}")
+        notes.append(f"rows outside the domain, where fidelity was not measured: {outside:,}")
     for note in notes:
         terminal.warn(note)
 
@@ -76,6 +81,11 @@ def add_commands(commands: Commands) -> None:
         dest="variance",
         action="store_false",
         help="predict only the mean, which is quicker",
+    )
+    parser.add_argument(
+        "--input-covariance",
+        metavar="JSON",
+        help="a d x d matrix: each row is then the mean of a Gaussian input",
     )
     add_precision(parser)
     parser.add_argument(

@@ -49,7 +49,7 @@ def add_training_arguments(
         table.add_argument(
             _flag(name),
             action="append" if repeatable else "store",
-            metavar="TEXT",
+            metavar="JSON" if name in TableChoices.JSON_TEXT else "TEXT",
             help=f"{field.description} Repeatable." if repeatable else field.description,
         )
     options = parser.add_argument_group("distilling")

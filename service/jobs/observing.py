@@ -54,6 +54,7 @@ class _Results:
     x: Any
     y: Any
     noise: Any
+    failed: Any
     repeats: Repeats
     trials: tuple[int, ...]
     skipped_trials: tuple[int, ...] = ()
@@ -76,7 +77,7 @@ class _Results:
     def without(self, trials: tuple[int, ...]) -> Self:
         skipped = set(trials)
         kept = [row for row, trial_id in enumerate(self.trials) if trial_id not in skipped]
-        columns = {name: getattr(self, name) for name in ("x", "y", "noise", "trials")}
+        columns = {name: getattr(self, name) for name in ("x", "y", "noise", "failed", "trials")}
         rows: dict[str, Any] = {
             name: column and tuple(column[row] for row in kept) for name, column in columns.items()
         }
@@ -98,6 +99,7 @@ class Observer:
         base_version: int | None,
         key: Key | None,
         *,
+        failed: Any = None,
         repeats: Repeats = "skip",
         trials: Sequence[int] = (),
         skip_observed_trials: bool = False,
@@ -110,7 +112,7 @@ class Observer:
             skip_observed_trials: whether to leave out the row of a trial that has been observed,
                 and not refuse the request. Each column must then be a list of rows, or None.
         """
-        sent = _Results(x, y, noise, repeats, tuple(trials))
+        sent = _Results(x, y, noise, failed=failed, repeats=repeats, trials=tuple(trials))
         try:
             return self._observe(near, sent, skip_observed_trials, base_version, key)
         except TooLarge as refusal:
@@ -172,7 +174,9 @@ class Observer:
         return ObservedVersion(head, row, loaded=loaded, redistillation=job, receipt=receipt)
 
     def _condition(self, base: Loaded, results: _Results) -> tuple[HostedModel, NewObservations]:
-        model, new = base.model.observed(results.x, results.y, results.noise, results.repeats)
+        model, new = base.model.observed(
+            results.x, results.y, results.noise, results.repeats, results.failed
+        )
         if results.trials and len(new.rows) != len(results.trials):
             raise InvalidInput(
                 f"trials: expected an id for each row, got {counted(len(results.trials), 'id')} "

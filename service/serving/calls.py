@@ -57,7 +57,7 @@ class Call(ABC):
         version: the version that was asked for, or None for the serving one.
         cost_key: equal for two calls that cost the same on points of the same shape.
         graph: the graph that the call runs, or None if it is not a prediction.
-        joint: whether the call asks for the joint covariance.
+        joint: whether the call's cost depends on the size of a batch, as a joint covariance's does.
     """
 
     model: str

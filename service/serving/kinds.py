@@ -5,17 +5,23 @@ from typing import Any
 from service.documents import parse_object
 from service.serving.calls import Call
 from service.serving.predictions import InferenceCall, JsonCall, QueryCall
-from service.serving.questions import SampleCall, SuggestCall, TrialsCall
-from service.serving.requests import PredictRequest, SampleRequest, SuggestRequest, TrialsRequest
+from service.serving.questions import BestCall, SampleCall, SensitivityCall, SuggestCall, TrialsCall
+from service.serving.requests import (
+    BestRequest,
+    PredictRequest,
+    SampleRequest,
+    SensitivityRequest,
+    SuggestRequest,
+    TrialsRequest,
+)
 
 SEARCHES = ("suggest", "trials")
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
-    """Parse a call of this `kind`: "query", "infer", "sample", "suggest", "trials" or "json".
+    """Parse a call of this `kind`. Any that is not named here is a prediction as JSON.
 
-    `content` is the query or the body. `details` has the other arguments of an `InferenceCall` or a
-    `TrialsCall`.
+    `content` is the query or the body. `details` has the call's other arguments.
     """
     if kind == "query":
         return QueryCall(content)
@@ -25,6 +31,10 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
     match kind:
         case "sample":
             return SampleCall(SampleRequest.parse(body, ""))
+        case "sensitivity":
+            return SensitivityCall(SensitivityRequest.parse(body, ""))
+        case "best":
+            return BestCall(BestRequest.parse(body, ""), **details)
         case "suggest":
             return SuggestCall(SuggestRequest.parse(body, ""))
         case "trials":

@@ -2,15 +2,17 @@
 
 import csv
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus
 
 import numpy as np
 
+from distill import Prediction
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel
-from service.documents import single_values, to_json
+from service.documents import parse_json, single_values, to_json
 from service.serving import tensors
 from service.serving.calls import Answer, Call, GraphKey, require_finite
 from service.serving.requests import PredictionOptions, PredictRequest
@@ -29,6 +31,7 @@ class _PredictionCall(Call):
 
     _quantiles: tuple[float, ...] = ()
     _noisy = False
+    _input_covariance: Any = None
 
     def __init__(
         self, options: PredictionOptions, *, variance: bool, gradient: bool, covariance: bool
@@ -41,7 +44,11 @@ class _PredictionCall(Call):
         self.cost_key = (gradient, covariance)
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
-        predict = model.predict_encoded if model.inputs.categorical else model.predict
+        predict: Callable[..., Prediction] = (
+            model.predict_encoded if model.inputs.categorical else model.predict
+        )
+        if self._input_covariance is not None:
+            predict = partial(model.predict_at, input_covariance=self._input_covariance)
         prediction = predict(
             x,
             variance=self._variance,
@@ -76,6 +83,8 @@ class _PredictionCall(Call):
         if self.joint:
             per_point += n
         points = shape[:-1]
+        if self._input_covariance is not None:
+            return per_point, model.seconds_over_inputs(points, gradient=self._gradient)
         seconds = model.seconds_to_predict(points, gradient=self._gradient, covariance=self.joint)
         return per_point, seconds
 
@@ -101,7 +110,8 @@ class JsonCall(_PredictionCall):
         self.model, self.version = request.model, request.version
         self._x = x
         self._quantiles, self._noisy = request.quantile, request.noisy
-        self.cost_key = (self.cost_key, len(request.quantile))
+        self._input_covariance = request.input_covariance
+        self.cost_key = (self.cost_key, len(request.quantile), request.input_covariance is None)
 
     def points(self, model: HostedModel) -> Floats:
         return model.inputs.encode(self._x)
@@ -151,6 +161,9 @@ def _parse_options(query: str, has_points: bool) -> PredictRequest:
     fields = single_values(parse_qsl(query, keep_blank_values=True), ["quantile"])
     if fields.pop("x", None) is not None:
         raise InvalidInput("x: expected x=1,2,3")
+    if "input_covariance" in fields:
+        text = fields["input_covariance"].encode()
+        fields["input_covariance"] = parse_json(text, "input_covariance")
     if has_points:
         fields["x"] = None  # The schema requires the field, but the points are parsed separately.
     return PredictRequest.parse(fields, "")

@@ -1,4 +1,4 @@
-"""The calls that take many predictions to answer: draws and suggestions."""
+"""The calls that take many predictions to answer: draws, Sobol indices and suggestions."""
 
 import math
 from typing import Any
@@ -7,11 +7,18 @@ import numpy as np
 
 from distill import limits
 from distill.errors import TooLarge
-from distill.hosting import HostedModel
+from distill.hosting import Goal, HostedModel
 from service.documents import to_json
 from service.errors import Conflict
-from service.serving.calls import Answer, Call, require_finite
-from service.serving.requests import SampleRequest, SuggestRequest, TrialsRequest
+from service.serving.calls import Answer, Call, GraphKey, require_finite
+from service.serving.limiters import THREAD_SECONDS
+from service.serving.requests import (
+    BestRequest,
+    SampleRequest,
+    SensitivityRequest,
+    SuggestRequest,
+    TrialsRequest,
+)
 from service.serving.tensors import Floats
 
 
@@ -21,18 +28,76 @@ class SampleCall(Call):
     def __init__(self, request: SampleRequest) -> None:
         self._request = request
         self.model, self.version = self._request.model, self._request.version
-        self.cost_key = self._request.count
+        self.joint = request.paired
+        self.cost_key = (request.count, request.paired)
 
     def points(self, model: HostedModel) -> Floats:
         return model.inputs.encode(self._request.x)
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
-        samples = model.sample(self._request.x, count=self._request.count, seed=self._request.seed)
+        asked = self._request
+        samples = model.sample(asked.x, count=asked.count, seed=asked.seed, paired=asked.paired)
         require_finite({"samples": samples})
         return Answer(to_json({"model": self.model, "version": version, "samples": samples}))
 
     def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
-        return self._request.count, model.seconds_to_sample(shape[:-1], self._request.count)
+        count, paired = self._request.count, self._request.paired
+        seconds = model.seconds_to_sample(shape[:-1], count, paired=paired)
+        if not paired:
+            return count, seconds
+        # A model keeps its paired draws, which are too large for the cache's budget. The added time
+        # sends the call to a helper process, which keeps them for the rollout's next step.
+        return 1, seconds + THREAD_SECONDS
+
+
+class SensitivityCall(Call):
+    """A call to POST /sensitivity."""
+
+    def __init__(self, request: SensitivityRequest) -> None:
+        self._request = request
+        self.model, self.version = request.model, request.version
+        self.cost_key = "sensitivity"
+
+    def points(self, model: HostedModel) -> Floats:
+        """Return an empty array with a row for each input, as the answer has."""
+        return np.empty((len(model.inputs), len(model.inputs)))
+
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        found = model.sobol_indices(self._request.distributions, self._request.seed)
+        names = {"inputs": model.input_names, "outputs": model.output_names}
+        fields = {**names, **found.arrays, "warnings": found.warnings}
+        return Answer(to_json({"model": self.model, "version": version, **fields}))
+
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        # Each input has two indices, and two ends for each one's interval. The infinite cost sends
+        # the call to a helper process.
+        return 6, math.inf
+
+
+class BestCall(Call):
+    """A call to POST /best. `stored` is the model's goal, if the request has none."""
+
+    graph = GraphKey("float64", variance=True, gradient=False)
+
+    def __init__(self, request: BestRequest, stored: dict[str, Any] | None) -> None:
+        self._goal = request if stored is None else Goal.parse(stored, "")
+        self.model, self.version = request.model, request.version
+        self._objectives = len(self._goal.minimize + self._goal.maximize)
+        if isinstance(self._goal.target, dict):
+            self._objectives += len(self._goal.target)
+        self.cost_key = ("best", self._objectives)
+
+    def points(self, model: HostedModel) -> Floats:
+        """Validate the goal, and return an array of no points."""
+        model.require_goal(self._goal)
+        return np.empty((0, len(model.inputs)))
+
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        ids = model.best(**{name: getattr(self._goal, name) for name in Goal.model_fields})
+        return Answer(to_json({"model": self.model, "version": version, "ids": ids}))
+
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        return 0, model.costs.seconds_to_rank(self._objectives)
 
 
 class SuggestCall(Call):
@@ -52,7 +117,8 @@ class SuggestCall(Call):
         found = model.solve(self._problem)
         arrays = {name: getattr(found, name) for name in ("mean", "variance", "feasibility")}
         require_finite(arrays)
-        return Answer(to_json({"model": self.model, "version": version, "x": found.x, **arrays}))
+        fields = {"x": found.x, **arrays, "warnings": found.warnings}
+        return Answer(to_json({"model": self.model, "version": version, **fields}))
 
     def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
         # The infinite cost sends every search to a helper process, since even a short one holds the

@@ -1,11 +1,11 @@
-"""The schemas of requests for predictions, draws and suggestions."""
+"""The schemas of requests for predictions, and for what is computed from many of them."""
 
 from typing import Annotated, Any
 
-from pydantic import Field, StrictInt, field_validator
+from pydantic import Field, StrictBool, StrictInt, field_validator
 
 from distill import limits
-from distill.hosting import AcquisitionName, OutOfDomain, Precision, Record, SuggestArguments
+from distill.hosting import AcquisitionName, Goal, OutOfDomain, Precision, Record, SuggestArguments
 from service.storage.models import LARGEST_VERSION
 
 VersionNumber = Annotated[int, Field(ge=1, le=LARGEST_VERSION)]
@@ -37,6 +37,9 @@ class PredictRequest(PredictionOptions, AtPoints):
         (), max_length=_MAX_QUANTILES, description="Add `quantiles` at these probabilities."
     )
     noisy: bool = Field(False, description="Give a new measurement's quantiles, not latent ones.")
+    input_covariance: Any = Field(
+        None, description="d x d, or N x d x d. Gives the moments over Gaussian inputs around `x`."
+    )
 
     @field_validator("quantile", mode="before")
     @classmethod
@@ -50,11 +53,27 @@ class SampleRequest(AtPoints):
     # exceeding it gives `too_large` and not `invalid_input`.
     count: StrictInt = Field(1, ge=1, json_schema_extra={"maximum": limits.DRAWS})
     seed: StrictInt = Field(0, ge=0, lt=2**63)
+    paired: StrictBool = Field(False, description="Evaluate draw i at point i alone, for N x p.")
 
 
-class SuggestRequest(SuggestArguments):
+class _OfVersion(Record):
     model: str
     version: VersionNumber | None = Field(None, description="By default the serving version.")
+
+
+class SensitivityRequest(_OfVersion):
+    distributions: Any = Field(
+        None, description='{input: {"type": "norm", "loc": 2, "scale": 0.5}}. Others are uniform.'
+    )
+    seed: StrictInt = Field(0, ge=0, lt=2**63)
+
+
+class BestRequest(Goal, _OfVersion):
+    """A goal to rank the rows by. With none of its fields, the stored goal is used."""
+
+
+class SuggestRequest(SuggestArguments, _OfVersion):
+    """The arguments of `Model.suggest`."""
 
 
 class TrialsRequest(Record):

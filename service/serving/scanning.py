@@ -8,6 +8,7 @@ by its cost.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from distill.errors import InvalidInput
@@ -17,6 +18,7 @@ from service.serving.calls import Call
 from service.serving.predictions import InferenceCall
 
 _END_BYTES = 2**13  # This much of each end of a body is enough for all fields but the points.
+_HAS_POINTS = ("json", "sample", "infer")
 _BATCHES = re.compile(rb"\[\s*\[\s*[\[{]")
 _DATA_START = re.compile(rb'"data"\s*:\s*(?=\[)')
 _DATA_END = re.compile(rb'\]\s*(?=,\s*"|})')
@@ -55,6 +57,8 @@ class ScannedCall:
 
 def scan_body(kind: str, chunks: Sequence[bytes], details: dict[str, Any]) -> ScannedCall | None:
     """Scan the body in `chunks`. Return None if its form is unusual or faulty."""
+    if kind not in _HAS_POINTS or _mentions(chunks, b'"input_covariance"'):
+        return None  # The commas of a second array would be counted as points.
     head, tail = b"", b""
     for first, last in zip(chunks, reversed(chunks), strict=True):
         head, tail = head + first[:_END_BYTES], last[-_END_BYTES:] + tail
@@ -74,3 +78,8 @@ def scan_body(kind: str, chunks: Sequence[bytes], details: dict[str, Any]) -> Sc
         return ScannedCall(call=kinds.read(kind, head, details), values=0)
     except (InvalidInput, ValueError):
         return None
+
+
+def _mentions(chunks: Sequence[bytes], word: bytes) -> bool:
+    borders = (before[-len(word) :] + after[: len(word)] for before, after in pairwise(chunks))
+    return any(word in chunk for chunk in chunks) or any(word in border for border in borders)

@@ -38,6 +38,12 @@ ALLOYS = {
     "categories": {"alloy": ["steel", "brass", "iron, cast"]},
 }
 
+SHARES = ["resin", "filler", "solvent"]
+MIXTURE = {
+    "steps": {"resin": 2.5},
+    "input_constraints": [{"sum": SHARES, "min": 100, "max": 100}],
+}
+
 # A teacher of a few rows is matched by the sparse GP alone, so training stops at its first check.
 TINY_NETWORK = {"features": "neural", "effort": "fast", "width": 16, "depth": 1}
 ENDLESS = {"features": "neural", "effort": "thorough", "target_kl": 0, "width": 512}
@@ -76,6 +82,20 @@ def two_outputs():
 @cache
 def alloys():
     return HostedModel.of(quietly(distill.train, ALLOYS))
+
+
+@cache
+def mixture():
+    """Three shares that add to 100, one of them in steps, with one failed run."""
+    resin, filler = np.array([[10, 20], [25, 60], [40, 10], [55, 30], [70, 5], [85, 12.5]]).T
+    data = distill.Dataset(
+        {"resin": resin, "filler": filler, "solvent": 100 - resin - filler},
+        {"gloss": [1.0, 2.5, 3.0, 2.8, 1.5, None]},
+        failed=[False] * 5 + [True],
+        **MIXTURE,
+    )
+    bounds = [[0, 100]] * 3
+    return HostedModel.of(quietly(distill.train, data, bounds, kernel="rbf", auto_refit=False))
 
 
 @cache

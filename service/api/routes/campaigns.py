@@ -1,4 +1,4 @@
-"""The routes of a campaign: its stored goal, and the trials that are being measured."""
+"""The routes of a campaign: its stored goal, its trials and its best rows."""
 
 import asyncio
 from contextlib import nullcontext, suppress
@@ -13,17 +13,17 @@ from starlette.responses import Response
 
 from distill.errors import prefix_errors
 from distill.hosting import Goal, HostedModel
-from service.api import bodies, openapi
+from service.api import answering, bodies, openapi
 from service.api.cancellation import cancel_if_abandoned
 from service.api.context import Context
 from service.api.routing import ModelName, new_router, read_json
-from service.api.schemas import NewTrialsAnswer, TrialsAnswer
+from service.api.schemas import BestAnswer, NewTrialsAnswer, TrialsAnswer
 from service.documents import parse_object, to_json
 from service.errors import NotFound
 from service.jobs import trials
 from service.jobs.trials import Snapshot
 from service.processes.helpers import NOTICE_SECONDS
-from service.serving.requests import TrialsRequest
+from service.serving.requests import BestRequest, TrialsRequest
 from service.storage import campaigns, models
 from service.storage.campaigns import LARGEST_ID, Point
 from service.storage.idempotency import Key
@@ -53,7 +53,7 @@ async def store_goal(request: Request, name: ModelName) -> dict[str, Any]:
 @router.get("/models/{name}/goal", responses={200: _GOAL})
 async def read_goal(request: Request, name: ModelName) -> dict[str, Any]:
     """Return the stored goal."""
-    return await Context.of(request).query(stored_goal, name)
+    return await Context.of(request).query(_stored_goal, name)
 
 
 @router.post(
@@ -89,7 +89,21 @@ async def abandon_trial(request: Request, name: ModelName, id: TrialInPath) -> N
     await run_in_threadpool(trials.abandon, Context.of(request).catalog.database, name, id)
 
 
-def stored_goal(connection: sa.Connection, name: str) -> dict[str, Any]:
+@router.post(
+    "/best",
+    response_model=BestAnswer,
+    openapi_extra=openapi.json_body(BestRequest, stored={"model": "bracket"}),
+)
+async def best(request: Request) -> Response:
+    """Return the id of the best measured row, or the ids of the Pareto front."""
+    body, content = await read_json(request, BestRequest, bodies.require_small)
+    stored = None
+    if body.model_fields_set.isdisjoint(Goal.model_fields):
+        stored = await Context.of(request).query(_stored_goal, body.model)
+    return await answering.respond(request, "best", [content], stored=stored)
+
+
+def _stored_goal(connection: sa.Connection, name: str) -> dict[str, Any]:
     models.find(connection, name)
     if (goal := campaigns.find(connection, name).goal) is None:
         raise NotFound(
@@ -123,7 +137,7 @@ async def _try_to_open(
         context.catalog.database,
         snapshot,
         found["x"],
-        found.get("warnings", []),
+        found["warnings"],
         began=began,
         key=key,
     )

@@ -27,7 +27,7 @@ _JSON_TEXT = ("bounds", "options")
 def _openapi_extra() -> dict[str, Any]:
     examples = {"dataset": openapi.DATASET_EXAMPLE, "gp": openapi.SPEC_EXAMPLE}
     extra = openapi.json_body(DistillBody, idempotent=True, **examples)
-    return openapi.or_form(extra, UploadForm, _JSON_TEXT)
+    return openapi.or_form(extra, UploadForm, _JSON_TEXT + UploadForm.JSON_TEXT)
 
 
 @router.post("/distill", status_code=202, openapi_extra=_openapi_extra())

@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from distill import limits
-from distill.errors import TooLarge
+from distill.errors import InvalidInput, TooLarge
+from distill.hosting import TRIAL_COLUMN
 from service.api import bodies, openapi
 from service.api.cancellation import cancel_if_abandoned
 from service.api.context import Context
@@ -50,8 +51,9 @@ async def observe(request: Request) -> ObserveAnswer:
     """
     context = Context.of(request)
     table_warnings: list[str] = []
+    is_sheet_of_trials = False
     if bodies.is_form(request):
-        body, key, table_warnings = await _read_table(request)
+        body, key, table_warnings, is_sheet_of_trials = await _read_table(request)
     else:
         body, content = await read_json(request, ObserveRequest, _require_few_values)
         key = bodies.idempotency_key(request, "observe", [content])
@@ -67,8 +69,11 @@ async def observe(request: Request) -> ObserveAnswer:
             body.noise_variance,
             body.base_version,
             key,
+            failed=body.failed,
             repeats=body.repeats,
             trials=body.trials,
+            # A sheet of trials is filled in over time, and sent again each time.
+            skip_observed_trials=is_sheet_of_trials,
         )
         context.registry.changed(observed.head, observed.loaded)
     row, receipt = observed.row, observed.receipt
@@ -111,10 +116,11 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     return await describe_queued_job(request, job, response)
 
 
-async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str]]:
+async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str], bool]:
     """Have a helper process parse the table in a form.
 
-    Returns the equivalent JSON request, the idempotency key, and the warnings about the table.
+    Returns the equivalent JSON request, the idempotency key, the warnings about the table, and
+    whether its own column names the trials.
     """
     context = Context.of(request)
     async with bodies.upload(request) as upload:
@@ -133,7 +139,21 @@ async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, lis
             )
     parsed = parse_object(answer)
     warnings = parsed.pop("warnings")
-    return ObserveRequest.parse(common | parsed, ""), key, warnings
+    if (in_column := _trials_in(parsed.pop("trials"), upload.filename)) and form.trials:
+        raise InvalidInput(f"trials: the table has a column {TRIAL_COLUMN!r}, so leave this out")
+    fields = common | parsed | {"trials": in_column or form.trials}
+    return ObserveRequest.parse(fields, ""), key, warnings, bool(in_column)
+
+
+def _trials_in(column: list[float | None] | None, filename: str) -> list[float]:
+    """Return the ids in a table's column of trials, which must be in every row or in none."""
+    ids = [int(cell) if cell.is_integer() else cell for cell in column or () if cell is not None]
+    if ids and len(ids) < len(column or ()):
+        raise InvalidInput(
+            f"{filename}: only {len(ids):,} of the rows with results have an id under "
+            f"{TRIAL_COLUMN!r}. Fill it in, or observe the other rows as a table of their own"
+        )
+    return ids
 
 
 def _require_few_values(chunks: list[bytes]) -> None:

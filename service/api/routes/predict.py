@@ -1,12 +1,17 @@
-"""The routes for predictions, draws and suggestions. A loaded model needs no database."""
+"""The routes for predictions, draws, Sobol indices and suggestions. They need no database."""
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from service.api import answering, bodies, openapi
 from service.api.routing import new_router, require_known_query
-from service.api.schemas import PredictAnswer, SampleAnswer, SuggestAnswer
-from service.serving.requests import PredictRequest, SampleRequest, SuggestRequest
+from service.api.schemas import PredictAnswer, SampleAnswer, SensitivityAnswer, SuggestAnswer
+from service.serving.requests import (
+    PredictRequest,
+    SampleRequest,
+    SensitivityRequest,
+    SuggestRequest,
+)
 
 router = new_router("predictions")
 
@@ -50,6 +55,24 @@ async def predict(request: Request) -> Response:
 async def sample(request: Request) -> Response:
     """Draw from the latent function. Draw i depends only on the version, the seed and i."""
     return await answering.respond(request, "sample", await bodies.read(request))
+
+
+@router.post(
+    "/sensitivity",
+    response_model=SensitivityAnswer,
+    openapi_extra=openapi.json_body(
+        SensitivityRequest,
+        normal={
+            "model": "bracket",
+            "distributions": {"load": {"type": "norm", "loc": 2.5, "scale": 0.5}},
+        },
+    ),
+)
+async def sensitivity(request: Request) -> Response:
+    """Estimate each input's Sobol indices, with intervals that carry the model's uncertainty."""
+    chunks = await bodies.read(request)
+    bodies.require_small(chunks)
+    return await answering.respond(request, "sensitivity", chunks)
 
 
 @router.post(

@@ -56,14 +56,31 @@ export function moment(text) {
 /** Return one record for each input: its name, its levels or its bounds, and its kind. */
 export function inputsOf(model) {
   const levels = new Map(Object.entries(model.categories));
+  const steps = new Map(Object.entries(model.steps));
+  const tied = new Set(model.input_constraints.flatMap(({ sum }) => Object.keys(sum)));
   return model.inputs.map((name, i) => ({
     name,
     levels: levels.get(name),
     bounds: model.bounds[i],
+    step: steps.get(name),
+    isConstrained: tied.has(name),
     isDate: model.dates.includes(name),
     isLog: model.log.includes(name),
     isWhole: model.integer.includes(name),
   }));
+}
+
+/** Write a constraint on the inputs as it is written by hand, such as "a − 2 b ≤ 3". */
+export function condition({ sum, min, max }) {
+  const terms = Object.entries(sum).map(([name, weight]) => {
+    const factor = Math.abs(weight) === 1 ? "" : `${number(Math.abs(weight), 6)} `;
+    return `${weight < 0 ? "−" : "+"} ${factor}${name}`;
+  });
+  const total = terms.join(" ").replace(/^\+ /, "");
+  const [low, high] = [min, max].map((end) => number(end, 10));
+  if (min === max) return `${total} = ${high}`;
+  if (max === null) return `${total} ≥ ${low}`;
+  return min === null ? `${total} ≤ ${high}` : `${low} ≤ ${total} ≤ ${high}`;
 }
 
 /** Format an encoded `value` of `input`, in which a level is given by its index. */

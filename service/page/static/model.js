@@ -139,6 +139,7 @@ function downloads(model, path, version) {
   const note =
     "distill.load opens the model file, and as_casadi() on it gives a CasADi function. " +
     "The ONNX files need only ONNX Runtime; for OpenVINO, take the one in float32. " +
+    "The FMU has sources only; gp-distill export can add binaries. " +
     "Each of these files can reveal the training rows.";
   return card("Downloads", buttons, h("p.note", note), errorArea);
 }

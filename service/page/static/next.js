@@ -2,8 +2,8 @@
 
 import { call, save } from "./api.js";
 import { action, attempt } from "./controls.js";
-import { card, choice, field, fill, h, table } from "./dom.js";
-import { digitsFor, inputsOf, number, shown } from "./format.js";
+import { card, choice, field, fill, h, table, warnings } from "./dom.js";
+import { condition, digitsFor, inputsOf, number, shown } from "./format.js";
 import { numberIn, written } from "./values.js";
 
 const AIMS = { "": "No aim", minimize: "Minimise", maximize: "Maximise" };
@@ -59,7 +59,8 @@ export function nextCard(model, { name, version }, enter) {
       action("Download as CSV", errorArea, download),
       enter && action("Enter their results", errorArea, () => enter(points)),
     );
-    fill(answer, asTable(model, points, found, limits.length > 0), buttons);
+    const listed = asTable(model, points, found, limits.length > 0);
+    fill(answer, listed, warnings(found.warnings.map(countedFromOne)), buttons);
   }
 
   const submit = h("button.primary", "Suggest");
@@ -79,7 +80,7 @@ export function nextCard(model, { name, version }, enter) {
       outputs.map(({ output, aim, ends }) => [h("strong", output), aim, ...ends]),
     ),
     h("div.fields", field("How many", count), field("Kind of search", search)),
-    boundsNote(inputs),
+    boundsNote(inputs, model.input_constraints),
     h("div.actions", submit),
   );
   return card("What should I try next?", form, errorArea, answer);
@@ -89,29 +90,45 @@ export function nextCard(model, { name, version }, enter) {
  * Build a note with the bounds of the search. Default bounds reach past the rows, perhaps to values
  * that cannot be tried.
  */
-function boundsNote(inputs) {
+function boundsNote(inputs, constraints) {
   const ranges = inputs
     .filter((input) => !input.levels)
-    .map((input) => `${input.name} ${input.bounds.map((end) => shown(input, end)).join(" to ")}`);
+    .map((input) => {
+      const ends = input.bounds.map((end) => shown(input, end)).join(" to ");
+      return `${input.name} ${ends}${input.step ? ` in steps of ${number(input.step, 12)}` : ""}`;
+    });
   const text = `It searches the model's bounds: ${ranges.join(", ")}.`;
-  return ranges.length > 0 && h("p.note", text, " To change them, distil with Bounds set.");
+  const kept = constraints.map((one) => ` It keeps ${condition(one)}.`);
+  return ranges.length > 0 && h("p.note", text, " To change them, distil with Bounds set.", kept);
+}
+
+/** Name the points in a warning as people count them. The service counts from 0. */
+function countedFromOne(warning) {
+  return warning.replace(/\bx\[(\d+)\]/g, (_, position) => `Point ${Number(position) + 1}`);
+}
+
+/** Format a suggested value. Rounding it as a plot does could leave its steps or constraints. */
+function setting(input, value) {
+  if (input.levels) return String(value);
+  if (input.isDate || !(input.step || input.isConstrained)) return shown(input, value);
+  return number(value, input.step ? 12 : 6);
 }
 
 function asTable(model, points, { mean, variance, feasibility }, constrained) {
   const inputs = inputsOf(model);
+  const percents = feasibility.map((chance) => Math.round(100 * chance));
+  const hasChance = constrained || percents.some((percent) => percent < 100);
   const lines = points.map((point, k) => [
-    ...point.map((value, i) => (inputs[i].levels ? String(value) : shown(inputs[i], value))),
+    ...point.map((value, i) => setting(inputs[i], value)),
     ...mean[k].map((centre, j) => {
       const std = Math.sqrt(variance[k][j]);
       return `${number(centre, Math.max(digitsFor(centre, std), 3))} ± ${number(std, 2)}`;
     }),
-    ...(constrained ? [`${Math.round(100 * feasibility[k])}%`] : []),
+    ...(hasChance ? [`${percents[k]}%`] : []),
   ]);
   const expected = model.outputs.map((output) => `${output}, mean ± std`);
-  return table(
-    [...model.inputs, ...expected, ...(constrained ? ["Within the limits"] : [])],
-    lines,
-  );
+  const chance = constrained ? "Within the limits" : "Gives a result";
+  return table([...model.inputs, ...expected, ...(hasChance ? [chance] : [])], lines);
 }
 
 /**

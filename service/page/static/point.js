@@ -2,7 +2,7 @@
 
 import { call, token } from "./api.js";
 import { card, field, fill, h, problem, table } from "./dom.js";
-import { digitsFor, inputsOf, number, span } from "./format.js";
+import { condition, digitsFor, inputsOf, number, span } from "./format.js";
 import { controlFor, hintFor, valueOf } from "./values.js";
 import { inPageWords } from "./wording.js";
 
@@ -86,7 +86,9 @@ function result(model, { mean, variance, quantiles, in_domain: inside }) {
     const ends = quantiles.map((quantile) => quantile[0][i]);
     return [output, precise, number(std), span(ends)];
   });
-  const outside = "This point is outside the bounds, where fidelity was not measured.";
+  const conditions = model.input_constraints.map(condition);
+  const breaks = conditions.length ? ` or breaks a constraint (${conditions.join("; ")})` : "";
+  const outside = `This point is outside the bounds${breaks}, where fidelity was not measured.`;
   return [
     table(["Output", "Mean", "Std", "95% of new measurements"], rows),
     !inside[0] && h("div.notice.caution", h("p", outside)),

@@ -65,7 +65,9 @@ export function resultsCard(model, name, observed, signal) {
   const form = h("form.stack", { onsubmit, oninput }, list, h("div.actions", submit, more));
   const words = ["A table of results", "Drop a table of results here, or choose a file"];
   const zone = dropZone(...words, (file) => attempt(zone, errorArea, () => send(file)), signal);
-  const note = "Columns are matched by their names. Leave empty what was not measured.";
+  const note =
+    "Columns are matched by their names. Leave empty what was not measured, and write failed " +
+    "for a run that gave no result.";
   const keep = h("label.check", again, "Every row is a new run, even if it repeats earlier ones");
   return { element: card("New results", form, zone, h("p.note", note), keep, errorArea), enter };
 }

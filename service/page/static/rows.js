@@ -24,12 +24,16 @@ export function rowsCard(model, { name, version, serving }, signal) {
     return action(label, errorArea, run, { "aria-label": `${label} row ${id}` });
   }
 
-  function show({ id: ids, x, y }) {
+  function show({ id: ids, x, y, failed }) {
     if (!ids.length) return h("p.empty", "It keeps no rows.");
     const isSurprising = (k) => surprising.has(ids[k]);
     const order = [...ids.keys()].sort((a, b) => isSurprising(b) - isSurprising(a) || b - a);
     const line = (k) => [
-      [String(ids[k]), isSurprising(k) && [" ", h("span.badge.caution", "surprising")]],
+      [
+        String(ids[k]),
+        isSurprising(k) && [" ", h("span.badge.caution", "surprising")],
+        failed[k] && [" ", h("span.badge.plain", "failed")],
+      ],
       ...x[k].map((value, i) => cell(written(inputs[i], value))),
       ...y[k].map(cell),
       version === serving && [

@@ -46,8 +46,9 @@ export function hintFor({ bounds, isDate, isLog }) {
   return span(ends, isDate, 15);
 }
 
-function middle({ bounds: [low, high], isDate, isLog, isWhole }) {
+function middle({ bounds: [low, high], isDate, isLog, isWhole, step }) {
   const value = isLog ? Math.sqrt(low * high) : (low + high) / 2;
+  if (step) return Number((low + step * Math.floor((value - low) / step)).toPrecision(12));
   if (isWhole || (isDate && high - low > 2)) return Math.round(value);
   if (isDate || low === high) return value;
   return Number(value.toPrecision(digitsFor(value, ((isLog ? value : high) - low) / 3)));

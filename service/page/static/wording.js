@@ -25,6 +25,7 @@ const PHRASES = [
   [/distil again with forget=\[\d+\]/g, "press Forget beside it under Rows"],
   [/Distil again with forget=\[\d+\] (.*) with confirm=\[\d+\]/g, "Under Rows, press Forget $1 Confirm"],
   [/set `repeats` to 'keep'/g, "tick the box under New results, and send only those"],
+  [/mark it in `failed`/g, "write failed as its result"],
   [/or set `replace`/g, "or tick the box that replaces it"],
 ];
 const SETTINGS = {

@@ -1,9 +1,11 @@
 """The goal and the trials of a campaign, through the real server."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from service.cli import main
 from tests.service import samples
 from tests.service.harness import refused
 
@@ -30,7 +32,7 @@ def test_a_goal_is_checked_and_comes_back_as_it_was_given(service):
     refused(http.post(f"/models/{name}/trials"), 409, "no_goal", "PUT")
     assert http.put(f"/models/{name}/goal", json=GOAL).json() == GOAL
     for goal, word in [
-        ({}, "needs one"),
+        ({}, "name one of the outputs"),
         ({"minimize": "lif"}, "did you mean 'lift'"),
         ({"minimize": "lift", "constraints": {"lift": [1, 0]}}, "below"),
         ({"minimize": "lift", "count": 2}, "unknown field"),
@@ -139,3 +141,56 @@ def test_the_token_that_only_predicts_cannot_reach_a_campaign(guarded):
     for method, path in (("PUT", "goal"), ("POST", "trials"), ("GET", "trials")):
         response = guarded.http.request(method, f"/models/{name}/{path}", headers=headers)
         refused(response, 403, "predict_only")
+
+
+def test_a_failed_trial_closes_without_a_result_and_best_follows_the_stored_goal(service):
+    client, name = service.client, service.add(samples.mixture())
+    refused(service.http.post("/best", json={"model": name}), 404, "no_goal")
+    client.set_goal(name, target={"gloss": 2.5})
+    first, second, third = trials = client.new_trials(name, count=3)
+    for trial in trials:
+        assert (sum(trial.x.values()), trial.x["resin"] % 2.5) == (pytest.approx(100), 0)
+    refused(observe(service, name, trials=[first.id], failed=False), 422, "invalid_input", "y")
+    client.observe(name, failed=True, trials=first)
+    client.observe(name, y=["failed", 2.0], trials=[second, third])
+    rows = client.rows(name)
+    assert rows["failed"] == [False] * 5 + [True] * 3 + [False]
+    assert (rows["x"][6], client.trials(name)) == (list(first.x.values()), [])
+    local = client.download(name)
+    assert client.best(name) == local.best(target={"gloss": 2.5})
+    assert client.best(name, minimize="gloss", version=1) == samples.mixture().best(
+        minimize="gloss"
+    )
+
+
+def test_a_sheet_of_trials_is_filled_in_over_time_from_the_command_line(
+    service, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("DISTILL_URL", service.url)
+    name, sheet = service.add(samples.mixture()), tmp_path / "batch.csv"
+
+    def run(*words):
+        return main([words[0], name, *map(str, words[1:])]), *capsys.readouterr()
+
+    def send(*results):
+        sheet.write_text("\n".join([header, *map(str.__add__, lines, results)]))
+        return run("observe", sheet)
+
+    assert run("trials", "--count", 1)[0] == run("trials", "--seed", 1)[0] == 2
+    assert json.loads(run("goal", "--maximize", "gloss")[1]) == {"maximize": ["gloss"]}
+    opened = run("trials", "--count", 4, "--key", name)
+    assert opened[:2] == run("trials", "--count", 4, "--key", name)[:2] == run("trials")[:2]
+    header, *lines = opened[1].splitlines()
+    assert header == "distill_trial,resin,filler,solvent,gloss"
+
+    assert "the rows [6]" in send("", "2.9", "", "")[1]
+    assert "no new rows. Skipped as repeats: 1" in send("", "2.9", "", "")[1]
+    assert "the rows [7, 8]. Skipped as repeats: 1" in send("failed", "2.9", "2.7", "")[1]
+    assert [trial.id for trial in service.client.trials(name)] == [4]
+    assert run("rows")[1].splitlines()[-2].endswith(",failed")
+
+    lines[0] = lines[0].removeprefix("1")
+    status, _, error = send("2.2", "", "", "2.0")
+    assert (status, "a table of their own" in error) == (2, True)
+    assert (run("abandon", 4)[0], run("abandon", 4)[0]) == (0, 2)
+    assert run("best")[1].splitlines()[1].startswith(f"{service.client.best(name)[0]},")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.service import samples
 from tests.service.harness import Service
 from tests.service.page.steps import assert_drawn, button, downloaded, region, start
 from tests.service.proxy import behind_nginx
@@ -75,3 +76,24 @@ def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
     page.get_by_label("Every row is a new run").check()
     page.get_by_label("A table of results").set_input_files(table)
     expect(region(page, "Rows")).to_contain_text("28 rows")
+
+
+@pytest.mark.slow
+def test_a_mixture_with_steps_and_failed_runs(page, service):
+    name = service.add(samples.mixture())
+    page.goto(f"{service.url}/#/models/{name}")
+    assert_drawn(page)
+    expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("5 failed")
+    card = region(page, "What should I try next?")
+    expect(card).to_contain_text("resin 0 to 100 in steps of 2.5")
+    expect(card).to_contain_text("It keeps resin + filler + solvent = 100.")
+    button(page, "Predict").click()
+    expect(page.get_by_text("or breaks a constraint")).to_be_visible()
+
+    button(page, "Suggest").click()
+    shares = [float(card.locator(f"[data-label={one}]").inner_text()) for one in samples.SHARES]
+    assert (sum(shares), shares[0] % 2.5) == (pytest.approx(100, abs=1e-3), 0)
+    button(page, "Enter their results").click()
+    page.get_by_label("Result 1: gloss").fill("Failed")
+    button(page, "Record the results").click()
+    expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("6 failed")

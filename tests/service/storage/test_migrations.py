@@ -66,7 +66,7 @@ def test_stored_answers_and_descriptions_gain_the_fields_of_today(catalog, relea
     with catalog.database.write() as connection:
         answer = connection.scalar(sa.select(tables.idempotency_keys.c.answer))
         description = connection.scalar(sa.select(tables.students.c.description))
-        del answer["receipt"]["skipped"]
+        del answer["receipt"]["skipped"], description["steps"], description["input_constraints"]
         if release == 1:
             del answer["receipt"], answer["refit_due"], answer["surprising"]
             del description["options"]["auto_refit"]
@@ -80,8 +80,9 @@ def test_stored_answers_and_descriptions_gain_the_fields_of_today(catalog, relea
     empty = {"ids": [], "surprise": [], "skipped": 0, "warnings": []}
     assert (repeated.row, repeated.receipt) == (first.row, empty if release == 1 else first.receipt)
     assert read(catalog, models.find, "m").serving == first.row.version
-    options = read(catalog, versions.describe, row)["options"]
-    assert options == {"auto_refit": False, **description["options"]}
+    described = read(catalog, versions.describe, row)
+    assert described["options"] == {"auto_refit": False, **description["options"]}
+    assert (described["steps"], described["input_constraints"]) == ({}, [])
 
 
 @pytest.mark.parametrize("theirs", [[], ["1"]])

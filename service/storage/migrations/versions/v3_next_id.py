@@ -85,9 +85,12 @@ def _complete_stored_answers(connection: sa.Connection) -> None:
 
 
 def _complete_descriptions(connection: sa.Connection) -> None:
-    """Record that students from schema 1, which had no option `auto_refit`, have it turned off."""
+    """Record that earlier students have no steps and no input constraints.
+
+    Those from schema 1, which had no option `auto_refit`, have it turned off.
+    """
     for blob, description in connection.execute(sa.select(_students)).all():
-        if "auto_refit" not in description["options"]:
-            description["options"]["auto_refit"] = False
-            update = _students.update().where(_students.c.blob == blob)
-            connection.execute(update.values(description=description))
+        description["options"].setdefault("auto_refit", False)
+        complete = {"steps": {}, "input_constraints": [], **description}
+        update = _students.update().where(_students.c.blob == blob)
+        connection.execute(update.values(description=complete))
