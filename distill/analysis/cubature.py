@@ -21,8 +21,9 @@ from distill.backends.threads import limit_threads
 
 # Up to each number of dimensions, a rule has this many nodes. They keep a std within about 4% even
 # for a function that swings through a period within two stds of the input.
-_NODES = ((0, 1), (1, 64), (2, 256), (8, 512))
-MOST_NODES = 1_024
+# A coarse rule has the last number of nodes.
+_NODES = ((0, 1, 1), (1, 64, 64), (2, 256, 64), (8, 512, 64), (32, 1_024, 256))
+_MOST_NODES = 1_024
 # The nodes are drawn with the variance `1 + _WIDENING / k` and weighted back, so that they reach
 # the tails, where a model's variance grows.
 _WIDENING = 1.5
@@ -40,19 +41,20 @@ class Rule(NamedTuple):
     weights: Floats
 
 
-def node_count(dimensions: int) -> int:
-    return next((count for most, count in _NODES if dimensions <= most), MOST_NODES)
+def node_count(dimensions: int, *, coarse: bool = False) -> int:
+    counts = (few if coarse else many for most, many, few in _NODES if dimensions <= most)
+    return next(counts, _MOST_NODES)
 
 
 @cache
 @limit_threads(1)  # Threads would change the rounding, and so the nodes.
-def gaussian_rule(dimensions: int) -> Rule:
-    """Return the rule, which depends on nothing but `dimensions`."""
+def gaussian_rule(dimensions: int, count: int) -> Rule:
+    """Return the rule with `count` nodes, which is a power of 2. It depends on nothing else."""
     if not dimensions:
         return Rule(np.zeros((1, 0)), np.ones(1))
     from scipy import optimize, special, stats  # These are slow to import.
 
-    pairs, variance = node_count(dimensions) // 2, 1 + _WIDENING / dimensions
+    pairs, variance = count // 2, 1 + _WIDENING / dimensions
     cells = np.floor(pairs * stats.qmc.Sobol(dimensions, seed=0).random(pairs))
     z = np.sqrt(variance) * special.ndtri((cells + 0.5) / pairs)
     weights = special.softmax(-0.5 * (1 - 1 / variance) * (z * z).sum(axis=1))

@@ -6,15 +6,18 @@ With `m` and `v` the model's mean and variance, and each expectation over the in
 
 A fixed cubature rule takes the expectations. The answer is therefore repeatable, as smooth in `x`
 as the model is, and the same whatever other points are in the call.
+
+`v` costs far more than `m`, and a coarse rule suffices for it: where it changes much across the
+input, so does `m`, and the second term is then the larger.
 """
 
 import math
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from distill import limits
-from distill.analysis.cubature import Rule, gaussian_rule
+from distill.analysis.cubature import gaussian_rule, node_count
 from distill.analysis.input_covariance import covariance_roots
 from distill.backends.numpy_ops import blocks
 from distill.backends.ops import Floats
@@ -46,6 +49,7 @@ def predict_over_inputs(
     threads: int | None,
 ) -> Prediction:
     """Answer as `Model.predict` does with an `input_covariance`."""
+    require_choice(precision, "precision", get_args(Precision))
     require_choice(out_of_domain, "out_of_domain", get_args(OutOfDomain))
     if covariance:
         raise InvalidInput(
@@ -66,17 +70,15 @@ def predict_over_inputs(
     if gradient:
         sizes |= {f"{name}_gradient": (p, d) for name in ("mean", "variance") if name in sizes}
     results = {name: np.empty((len(centres), *size)) for name, size in sizes.items()}
-    predict = Predictor(state).predict
+    integrator = _Integrator(state, gradient, precision, threads)
     for members, uncertain in _by_uncertain_inputs(roots, len(centres)):
-        rule = gaussian_rule(len(uncertain))
-        for block in blocks(len(members), len(rule.weights) * (d + p * (d if gradient else 1))):
+        width = node_count(len(uncertain)) * (d + p * (d if gradient else 1))
+        for block in blocks(len(members), width):
             rows = members[block]
             own = roots if len(roots) == 1 else roots[rows]
-            nodes, weights, is_defined = _nodes(centres[rows], own[..., uncertain], rule, state)
-            at = predict(nodes, True, variance, gradient, False, precision, "flag", threads)
-            for name, value in _moments(at, weights).items():
-                results[name][rows] = value
-            results["outside"][rows] = ~(at.in_domain & is_defined) @ rule.weights
+            moments = integrator.moments(centres[rows], own[..., uncertain], variance)
+            for name, values in results.items():
+                values[rows] = moments[name]
 
     outside = results.pop("outside")
     if out_of_domain == "error" and (outside > MOST_OUTSIDE).any():
@@ -106,48 +108,70 @@ def require_answerable(shape: tuple[int, ...], inputs: int, outputs: int, gradie
 
 def _by_uncertain_inputs(roots: Floats, count: int) -> list[tuple[Any, Any]]:
     """Group the points by which inputs are uncertain. Give the positions of both."""
-    groups: dict[bytes, list[int]] = {}
     patterns = roots.any(axis=1)
     if len(roots) == 1:
         return [(np.arange(count), np.flatnonzero(patterns[0]))]
+    groups: dict[bytes, list[int]] = {}
     for row, pattern in enumerate(patterns):
         groups.setdefault(pattern.tobytes(), []).append(row)
     return [(np.array(rows), np.flatnonzero(patterns[rows[0]])) for rows in groups.values()]
 
 
-def _nodes(
-    centres: Floats, roots: Floats, rule: Rule, state: ModelState
-) -> tuple[Floats, Floats, Any]:
-    """Return N x K x d points, their N x K weights, and whether the model is defined at each.
+class _AtNodes(NamedTuple):
+    """The predictions at the K nodes of N Gaussians, their weights, and each one's mass outside."""
 
-    An input that the user listed in `log` cannot be 0 or less, so its Gaussian is cut off there.
-    """
-    inputs = state.distillation.domain.inputs
-    nodes = centres[:, None] + rule.nodes @ roots.mT
-    positive = [i for i in inputs.logs if not inputs.items[i].chose_log]
-    is_defined = (nodes[..., positive] > 0).all(axis=-1)
-    if not is_defined.all():
-        nodes = np.where(is_defined[..., None], nodes, centres[:, None])
-    weights = rule.weights * np.where(is_defined, 1.0, _DROPPED)
-    return nodes, weights / weights.sum(axis=1, keepdims=True), is_defined
+    prediction: Prediction
+    weights: Floats
+    outside: Floats
+
+    def expected(self, values: Floats) -> Floats:
+        return np.asarray(np.einsum("nk,nk...->n...", self.weights, values))
 
 
-def _moments(at: Prediction, weights: Floats) -> dict[str, Floats]:
-    """Combine the predictions at N x K nodes. The gradients are by each Gaussian's mean."""
+class _Integrator:
+    """Integrates over N Gaussians that have the same k uncertain inputs."""
 
-    def expected(values: Floats) -> Floats:
-        return np.asarray(np.einsum("nk,nk...->n...", weights, values))
+    def __init__(
+        self, state: ModelState, gradient: bool, precision: Precision, threads: int | None
+    ) -> None:
+        inputs = state.distillation.domain.inputs
+        self._predictor = Predictor(state)
+        self._gradient, self._precision, self._threads = gradient, precision, threads
+        self._has_links = not state.distillation.likelihoods.is_identity
+        self._positive = [i for i in inputs.logs if not inputs.items[i].chose_log]
 
-    with np.errstate(over="ignore", invalid="ignore"):  # A log output may rightly overflow.
-        mean = expected(at.mean)
-        moments = {"mean": mean, "noise_variance": expected(at.noise_variance)}
-        offsets = at.mean - mean[:, None]
-        if at.variance is not None:
-            total = expected(at.variance + offsets * offsets)
-            moments["variance"] = np.where(np.isinf(mean), np.inf, total)
-        if at.mean_gradient is not None:
-            moments["mean_gradient"] = expected(at.mean_gradient)
-            if at.variance_gradient is not None:
-                slopes = at.variance_gradient + 2 * offsets[..., None] * at.mean_gradient
-                moments["variance_gradient"] = expected(slopes)
-    return moments
+    def moments(self, centres: Floats, roots: Floats, variance: bool) -> dict[str, Floats]:
+        """Return the moments, given N x d x k `roots`. Gradients are by each Gaussian's mean."""
+        many, few = (node_count(roots.shape[-1], coarse=one) for one in (False, True))
+        # Under a link, the mean costs as much as the variance, since it depends on it.
+        is_split = variance and few < many and not self._has_links
+        fine = self._at_nodes(centres, roots, many, variance and not is_split)
+        coarse = self._at_nodes(centres, roots, few, True) if is_split else fine
+        at, own = fine.prediction, coarse.prediction
+        with np.errstate(over="ignore", invalid="ignore"):  # A log output may rightly overflow.
+            mean, noise = fine.expected(at.mean), fine.expected(at.noise_variance)
+            moments = {"mean": mean, "noise_variance": noise, "outside": fine.outside}
+            offsets = at.mean - mean[:, None]
+            if variance:
+                total = coarse.expected(own.variance) + fine.expected(offsets * offsets)
+                moments["variance"] = np.where(np.isinf(mean), np.inf, total)
+            if at.mean_gradient is not None:
+                moments["mean_gradient"] = fine.expected(at.mean_gradient)
+                if own.variance_gradient is not None:
+                    of_mean = fine.expected(2 * offsets[..., None] * at.mean_gradient)
+                    moments["variance_gradient"] = coarse.expected(own.variance_gradient) + of_mean
+        return moments
+
+    def _at_nodes(self, centres: Floats, roots: Floats, count: int, variance: bool) -> _AtNodes:
+        rule = gaussian_rule(roots.shape[-1], count)
+        nodes = centres[:, None] + rule.nodes @ roots.mT
+        # An input that the user listed in `log` cannot be 0 or less, so its Gaussian is cut there.
+        is_defined = (nodes[..., self._positive] > 0).all(axis=-1)
+        if not is_defined.all():
+            nodes = np.where(is_defined[..., None], nodes, centres[:, None])
+        weights = rule.weights * np.where(is_defined, 1.0, _DROPPED)
+        at = self._predictor.predict(
+            nodes, True, variance, self._gradient, False, self._precision, "flag", self._threads
+        )
+        outside = ~(at.in_domain & is_defined) @ rule.weights
+        return _AtNodes(at, weights / weights.sum(axis=1, keepdims=True), outside)
