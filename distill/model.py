@@ -100,7 +100,7 @@ class Model:
             gradient: whether to give the derivatives of both by `x` too.
             covariance: whether to give the joint covariance of the N points too.
             precision: that of a network's layers. Finite differences need "float64".
-            out_of_domain: "error" refuses points outside the bounds.
+            out_of_domain: "error" refuses points outside the bounds or the input constraints.
             threads: the most threads for a large call. The default is `OMP_NUM_THREADS`, or else
                 every core that the process may use.
             input_covariance: d x d or N x d x d. Each point is then the mean of a Gaussian input,

@@ -1,6 +1,6 @@
 """Reads the keywords `input_constraints` and `steps`, which say what settings can be run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -96,6 +96,19 @@ def names_in(given: Any) -> list[str]:
     sums = (one.get("sum") for one in listed if isinstance(one, Mapping))
     names = (name for one in sums if isinstance(one, list | tuple | Mapping) for name in one)
     return [name for name in names if isinstance(name, str)]
+
+
+def renamed(given: Any, name_of: Callable[[Any], str]) -> Any:
+    """Rename the inputs in constraints that have not been validated yet."""
+    if isinstance(given, list | tuple):
+        return [renamed(one, name_of) for one in given]
+    terms = given.get("sum") if isinstance(given, Mapping) else None
+    if not isinstance(terms, list | tuple | Mapping):
+        return given
+    names = list(map(name_of, terms))
+    require_distinct(names, "input_constraints")
+    weights = terms.values() if isinstance(terms, Mapping) else [1.0] * len(names)
+    return {**given, "sum": dict(zip(names, weights, strict=True))}
 
 
 def with_steps(inputs: Inputs, given: Any, field: str = "steps") -> Inputs:

@@ -129,7 +129,9 @@ class Distillation:
         reach = range_of(np.vstack([ends.T, self.row_index.trusted(observations).x]))
         reach = reach.clip(bounds[:, :1], bounds[:, 1:])
         # With one end stated beyond all rows, their range leaves no room to search.
-        return np.where(ends[:, :1] >= ends[:, 1:], bounds, reach)
+        reach = np.where(ends[:, :1] >= ends[:, 1:], bounds, reach)
+        # A stated constraint may leave no room either.
+        return bounds if self.domain.polytope(reach, rounded=True).is_empty else reach
 
     def describe_columns(self) -> dict[str, Any]:
         """Describe the inputs and the outputs as JSON, for `describe` and for exported files."""

@@ -17,7 +17,7 @@ class FailedCells:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._taken: dict[int, tuple[pa.ChunkedArray, Flags]] = {}
+        self._taken: dict[int, Flags] = {}
 
     def __contains__(self, column: int) -> bool:
         return column in self._taken
@@ -32,24 +32,23 @@ class FailedCells:
         if not words:
             return False
         said = pc.is_in(cells.cast(text), pa.array(words, text))
-        self._taken[column] = cells, said.to_numpy()
+        self._taken[column] = said.to_numpy()
         self._table.columns[column] = pc.if_else(said, None, cells.cast(text))
         return True
 
     def take_if_numeric(self, column: int) -> None:
         """Empty such cells if the others are numbers, as those of a result would be."""
+        cells = self._table.columns[column]
         if mentions(self._table.names[column], {"state", "status"}) or not self.take(column):
             return
         others = pc.unique(self._table.columns[column]).drop_null()[:SAMPLE_ROWS].to_pylist()
         if 2 * sum(map(is_value, others)) < len(non_missing(others)):
-            self.restore(column)
-
-    def restore(self, column: int) -> None:
-        self._table.columns[column] = self._taken.pop(column)[0]
+            self._table.columns[column] = cells
+            del self._taken[column]
 
     def rows(self, columns: list[int]) -> Flags:
         """Mark the rows that had the word in one of these columns."""
-        said = (self._taken[i][1] for i in columns if i in self._taken)
+        said = (self._taken[i] for i in columns if i in self._taken)
         return np.asarray(np.any([np.zeros(len(self._table), bool), *said], axis=0))
 
 

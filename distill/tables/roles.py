@@ -1,13 +1,14 @@
 """Finds the columns that the user gave a role, such as `target`, and those that are left."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from distill import limits
+from distill.data.input_constraints import names_in, renamed
 from distill.errors import InvalidInput
 from distill.records import brief, require_whole
 from distill.tables.numerals import DECIMAL_MARKS
@@ -63,8 +64,9 @@ class Choices:
 def assign_roles(table: Table, choices: Choices) -> Roles:
     """Return the positions of the columns in each of the `ROLES`.
 
-    Two more keys are added. "noise" has the columns of either kind of noise, and "free" has those
-    whose role `data/selection.py` is to decide.
+    Three more keys are added. "noise" has the columns of either kind of noise, "constrained" has
+    those with a step or in a constraint, and "free" has those whose role `data/selection.py` is to
+    decide.
     """
     asked = {role: [table.find(name, role) for name in getattr(choices, role)] for role in ROLES}
     found = {role: list(dict.fromkeys(columns)) for role, columns in asked.items()}
@@ -87,7 +89,21 @@ def assign_roles(table: Table, choices: Choices) -> Roles:
         limits.require(
             len(stated_inputs or free), limits.INPUTS, "inputs", "List some in `ignore`."
         )
-    return found | {"free": free, "noise": noise}
+    steps, constraints = domain_keywords(table, choices).values()
+    named = {*names_in(constraints), *(steps if isinstance(steps, Mapping) else ())}
+    constrained = [i for i, name in enumerate(table.names) if name in named]
+    return found | {"free": free, "noise": noise, "constrained": constrained}
+
+
+def domain_keywords(table: Table, choices: Choices) -> dict[str, Any]:
+    """Return `steps` and `input_constraints`, with each column under the table's own name."""
+    steps = choices.steps
+    if isinstance(steps, Mapping):
+        steps = {table.names[table.find(name, "steps")]: step for name, step in steps.items()}
+    constraints = renamed(
+        choices.input_constraints, lambda name: table.names[table.find(name, "input_constraints")]
+    )
+    return {"steps": steps, "input_constraints": constraints}
 
 
 def _as_list(given: Any) -> list[Any]:

@@ -24,7 +24,7 @@ from distill.tables.files import read_bytes
 from distill.tables.formats import read_content
 from distill.tables.input_columns import InputColumns
 from distill.tables.numerals import SAMPLE_ROWS
-from distill.tables.roles import ROLES, Choices, Columns, Roles, assign_roles
+from distill.tables.roles import ROLES, Choices, Columns, Roles, assign_roles, domain_keywords
 from distill.tables.table import Table
 from distill.tables.totals import ends_in_total
 from distill.tables.typed import TypedTable, unfinished_runs
@@ -99,6 +99,7 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
     binary = roles["binary"]
     if "binary" not in choices.stated:
         binary = [i for i in outputs if typed.parser(i).holds_truth_values()]
+    keywords = domain_keywords(table, choices)
     table.release_cells()
 
     rows = slice(None) if used.all() else used  # A slice copies nothing.
@@ -118,8 +119,7 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
         binary=[table.names[i] for i in binary],
         integer=[table.names[i] for i in roles["integer"]],
         failed=failed[rows],
-        steps=choices.steps,
-        input_constraints=choices.input_constraints,
+        **keywords,
     )
     dataset.row_numbers = table.rows[rows]
     dataset.row_unit = table.row_noun
@@ -133,7 +133,7 @@ def _select_around_failures(typed: TypedTable, roles: Roles) -> tuple[Selection,
     """Choose the columns' roles, and mark the rows that have the word `failed` in a target.
 
     The roles depend on which columns hold numbers, so the word is first taken out of all that may
-    be results, and then put back into those that are inputs.
+    be results.
     """
     cells = FailedCells(typed.table)
     for column in (*roles["target"], *roles["noise"]):
@@ -142,8 +142,10 @@ def _select_around_failures(typed: TypedTable, roles: Roles) -> tuple[Selection,
         cells.take_if_numeric(column)
     chosen = _select_columns(typed, roles)
     for column in filter(cells.__contains__, chosen.inputs):
-        cells.restore(column)
-        typed.parse_again(column)
+        raise InvalidInput(
+            f"{typed.parser(column).place(int(cells.rows([column]).argmax()))}: says that the run "
+            "failed, as a result would; list the column in `target`, `ignore` or `categorical`"
+        )
     for column in filter(cells.take, chosen.targets):
         typed.parse_again(column)
     return chosen, cells.rows(chosen.targets)
@@ -157,7 +159,7 @@ def _select_columns(typed: TypedTable, roles: Roles) -> Selection:
         roles["free"],
         targets=roles["target"],
         inputs=roles["inputs"],
-        settled={*roles["keep"], *roles["categorical"]},
+        settled={*roles["keep"], *roles["categorical"], *roles["constrained"]},
         never_targets=roles["categorical"],
         has_noise=bool(roles["noise"]),
     )

@@ -91,7 +91,7 @@ def test_the_word_in_a_table(tmp_path, text, failed, y):
 
 def test_the_word_is_no_gap_in_an_input(tmp_path):
     (tmp_path / "runs.csv").write_text("a,y\n1,2\nfailed,3\n4,5\n6,1\n")
-    with pytest.raises(InvalidInput, match="'failed' is not a number"):
+    with pytest.raises(InvalidInput, match="line 3, column 'a': says that the run failed"):
         distill.read_table(tmp_path / "runs.csv")
 
 

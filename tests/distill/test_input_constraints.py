@@ -9,6 +9,7 @@ import distill
 from distill.errors import DistillWarning, InvalidInput
 from distill.options import Options
 from distill.pipeline.task import prepare
+from tests.compilers import answers_of, library_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:every row has")
 
@@ -78,10 +79,10 @@ def test_an_onnx_file_agrees(model, log, dtype):
     assert inside.tolist() == INSIDE
 
 
-def test_casadi_and_c_carry_them(model, tmp_path):
-    model.export_c(tmp_path / "model.c")
-    assert "input_constraints" in (tmp_path / "model.c").read_text()
-    assert_allclose(model.as_casadi()(POINTS[2])[0], model.predict(POINTS[2]).mean)
+def test_a_c_file_agrees(model, tmp_path):
+    model.export_c(tmp_path / "m.c", name="m")
+    library = library_of(tmp_path / "m.c")
+    assert answers_of(library.m_predict, POINTS, 1, 1)[0] == INSIDE and library.m_check() == 1
 
 
 def test_finding_is_turned_off_or_overruled():
@@ -89,6 +90,15 @@ def test_finding_is_turned_off_or_overruled():
     (looser,) = domain_of(input_constraints=[TOTAL | {"min": 90}]).input_constraints
     assert str(looser) == "90 <= a + b + c <= 100"
     assert not domain_of(bounds=[[0, 20]] * 3).input_constraints
+
+
+def test_a_table_is_matched_as_for_its_other_keywords(tmp_path):
+    (tmp_path / "runs.csv").write_text("Resin (%),Filler (%),y\n20,70,1\n35,60,3\n50,20,2\n")
+    at_most = [{"sum": ["resin", "FILLER"], "max": 100}]
+    data = distill.read_table(tmp_path / "runs.csv", steps={"resin": 5}, input_constraints=at_most)
+    assert data.steps == {"Resin (%)": 5}
+    assert list(map(str, data.input_constraints)) == ["Resin (%) + Filler (%) <= 100"]
+    assert distill.read_table(tmp_path / "runs.csv", input_constraints=[]).input_constraints == ()
 
 
 def test_steps_count_from_the_lowest_row():
@@ -159,3 +169,7 @@ def test_a_network_is_not_overconfident_off_the_constraints():
     assert not ours.in_domain.any()
     assert np.sqrt(ours.variance / theirs.variance).min() > 0.7
     assert (np.abs(ours.mean - theirs.mean) / np.sqrt(ours.variance)).max() < 1
+    slopes = network.predict(off[:50], gradient=True, precision="float64").variance_gradient
+    ends = (network.predict(off[:50] + h, precision="float64").variance for h in (1e-7, -1e-7))
+    assert_allclose(slopes.sum(axis=-1), np.subtract(*ends) / 2e-7, rtol=1e-3, atol=1e-6)
+    assert_allclose(network.as_casadi()(off[0])[1], ours.variance[:1], rtol=1e-3)
