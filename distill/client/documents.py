@@ -106,9 +106,10 @@ def distribution_document(given: Any, name: str) -> Any:
         return given
     from scipy import stats  # The caller has imported it already.
 
-    family: Any = getattr(given, "dist", None)
+    family = getattr(given, "dist", None)
     # A subclass can have the name of one of SciPy's own, and another density.
-    if family is None or type(family) is not type(getattr(stats, family.name, None)):
+    own = getattr(stats, str(getattr(family, "name", "")), None)
+    if family is None or type(family) is not type(own):
         raise InvalidInput(
             f"distributions[{brief(name)}]: the service takes only SciPy's own frozen "
             f"distributions, got {brief(given)}; `download` the model to use another"

@@ -6,29 +6,22 @@ Users need none of this, so it is not on `Model`.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from distill import limits
-from distill.analysis import uncertain_inputs
-from distill.analysis.cubature import node_count
-from distill.analysis.sampling import require_drawable
 from distill.analysis.sensitivity import Indices, sobol_indices
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
-from distill.data import counts
-from distill.data.input_constraints import InputConstraint
-from distill.data.inputs import Inputs
 from distill.errors import BadFile, InvalidInput
 from distill.exports.exporters import EXPORTERS, export
 from distill.exports.source import ExportedFile
 from distill.formats import model_file
 from distill.formats.soundness import require_matching
-from distill.hosting.costs import Costs
 from distill.hosting.distributions import parse_distributions
+from distill.hosting.sized import SizedModel
 from distill.hosting.sources import ResultChoices
 from distill.model import Model
 from distill.optimize.problem import Goal, Problem, SuggestArguments, check_goal
@@ -51,7 +44,7 @@ if TYPE_CHECKING:
 _CHECKED_TOGETHER = 64
 
 
-class HostedModel(Model):
+class HostedModel(SizedModel):
     """The service stores a student once, and the observations of each version apart from it."""
 
     @classmethod
@@ -83,14 +76,6 @@ class HostedModel(Model):
     def student_file(self) -> bytes:
         """Return the model file without its observations."""
         return model_file.dumps(self._state.distillation, self.observations[:0])
-
-    @property
-    def inputs(self) -> Inputs:
-        return self._state.distillation.domain.inputs
-
-    @property
-    def input_constraints(self) -> tuple[InputConstraint, ...]:
-        return self._state.distillation.domain.input_constraints
 
     def distribution_of(self, prediction: Prediction) -> dict[str, Any]:
         """Return what a client needs besides the moments, to give quantiles and densities."""
@@ -243,29 +228,6 @@ class HostedModel(Model):
     def parse_results(self, content: bytes, filename: str, form: ResultChoices) -> Results:
         noises = (form.noise_variance or None, form.noise_std or None)
         return parse_results(content, filename, self._state.distillation, *noises, form.reading)
-
-    @cached_property
-    def costs(self) -> Costs:
-        return Costs.of(self._state)
-
-    def seconds_to_predict(
-        self, shape: tuple[int, ...], *, gradient: bool, covariance: bool
-    ) -> float:
-        """Estimate the time for `... x N` points. Raise if `predict` would refuse so many."""
-        costs = self.costs
-        counts.require_answerable(shape, len(self.inputs), costs.outputs, gradient, covariance)
-        return costs.seconds_to_predict(shape, gradient=gradient, covariance=covariance)
-
-    def seconds_over_inputs(self, shape: tuple[int, ...], *, gradient: bool) -> float:
-        """Do the same for Gaussian inputs, as if every numeric input were uncertain."""
-        uncertain_inputs.require_answerable(shape, len(self.inputs), self.costs.outputs, gradient)
-        nodes = node_count(len(self.inputs.numeric))
-        return self.costs.seconds_over_inputs(shape, nodes, len(self.inputs), gradient=gradient)
-
-    def seconds_to_sample(self, shape: tuple[int, ...], count: int, *, paired: bool) -> float:
-        """Estimate the time for `... x N` points. Raise if `sample` would refuse so many."""
-        require_drawable(shape, self.costs.outputs, count, paired)
-        return self.costs.seconds_to_sample(shape, count, paired=paired)
 
     def predict_at(self, x: Floats, input_covariance: Any = None, **options: Any) -> Prediction:
         """Predict at encoded points, or over Gaussian inputs that have them for means."""

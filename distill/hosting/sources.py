@@ -84,7 +84,7 @@ class Reading(Record):
 class ResultChoices(Reading):
     """How to read a table of results: the keywords of `Model.observe`."""
 
-    REPEATABLE: ClassVar = ("noise_variance", "noise_std", "missing", "keep")
+    REPEATABLE: ClassVar[tuple[str, ...]] = ("noise_variance", "noise_std", "missing", "keep")
 
     missing: tuple[str, ...] = Field((), description="A value that means missing.")
     keep: tuple[str, ...] = Field((), description="A column whose codes, such as -999, are real.")

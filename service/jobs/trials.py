@@ -7,13 +7,14 @@ quick searches cannot starve a slow one. Reservations only give fairness, and th
 caller may die at any moment.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from service.documents import to_json
-from service.errors import Conflict, NotFound
+from service.errors import Conflict, NotFound, Unavailable
 from service.storage import campaigns, idempotency, models, versions
 from service.storage.campaigns import Campaign, Point, Trial
 from service.storage.database import Database
@@ -51,7 +52,7 @@ def must_wait(campaign: Campaign, began: float) -> bool:
 def earlier_answer(connection: sa.Connection, key: Key | None) -> bytes | None:
     """Return the JSON that answered the request for trials under `key`, if there has been one."""
     stored = idempotency.find_answer(connection, key)
-    return stored and stored["json"].encode()
+    return None if stored is None else str.encode(stored["json"])
 
 
 def open_trials(
@@ -87,11 +88,17 @@ def open_trials(
             campaigns.reserve(connection, name, began, seconds)
             return None
         opened = campaigns.add_trials(connection, name, campaign.next_trial, points)
-        campaigns.release(connection, name, began)
         answer = to_json(listed(opened) | ({"warnings": warnings} if warnings else {}))
         # The answer is kept as text, since PostgreSQL cannot search JSON in which a name has a NUL.
         idempotency.store_answer(connection, key, {"model": name, "json": answer.decode()})
     return answer
+
+
+def end_turn(database: Database, name: str, began: float) -> None:
+    """End any reservation of a request that had to try again, whatever has become of it."""
+    with suppress(Unavailable), database.write() as connection:
+        models.lock(connection, name)
+        campaigns.release(connection, name, began)
 
 
 def listed(trials: dict[int, Point]) -> dict[str, Any]:

@@ -63,6 +63,7 @@ class Entry:
             return True
         # On a few points, searching the bytes of a mask is quicker than `any`.
         inside = 1 not in (x < self._low).tobytes() and 1 not in (x > self._high).tobytes()
+        inside = inside and self.loaded.model.meets_constraints(x)
         return inside or graph._replace(outside=True) in self.warm
 
     @property

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Annotated, Any
 
+import anyio
 import sqlalchemy as sa
 from fastapi import Path
 from starlette.concurrency import run_in_threadpool
@@ -69,8 +70,14 @@ async def open_trials(request: Request, name: ModelName) -> Response:
     began = (await context.query(trials.read_snapshot, name)).campaign.read_at
     # Two searches for one model would find the same points, so those of one process take turns.
     async with cancel_if_abandoned(request), context.searching.setdefault(name, asyncio.Lock()):
-        while (answer := await _try_to_open(context, name, chunks, began, key)) is None:
-            await asyncio.sleep(NOTICE_SECONDS)
+        try_to_open = partial(_try_to_open, context, name, chunks, began, key)
+        if (answer := await try_to_open()) is None:
+            try:
+                while (answer := await try_to_open()) is None:
+                    await asyncio.sleep(NOTICE_SECONDS)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await run_in_threadpool(trials.end_turn, context.catalog.database, name, began)
     return Response(answer, media_type="application/json")
 
 

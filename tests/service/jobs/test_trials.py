@@ -68,6 +68,7 @@ def test_a_search_that_lost_goes_before_younger_ones_unless_its_caller_has_died(
         campaigns.reserve(connection, "m", 1, 1000)
     assert store(catalog, snapshot(catalog), 3.0, began=3) is None
     assert store(catalog, snapshot(catalog), 2.0, began=1) == [2]
+    trials.end_turn(catalog.database, "m", began=1)
     assert store(catalog, snapshot(catalog), 3.0, began=3) == [3]
     with catalog.database.write() as connection:
         campaigns.reserve(connection, "m", 1, -1)

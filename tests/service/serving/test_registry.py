@@ -98,3 +98,9 @@ def test_a_damaged_version_leaves_the_last_one_serving(catalog):
             await registry.get("m", 2)
 
     asyncio.run(use())
+
+
+def test_a_point_that_breaks_a_constraint_is_not_taken_for_one_inside():
+    model = samples.mixture()
+    assert model.meets_constraints(np.array([[[20.0, 30, 50]], [[0, 0, 100]]]))
+    assert not model.meets_constraints(np.array([[20.0, 30, 50], [20, 30, 49]]))
