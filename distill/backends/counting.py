@@ -19,6 +19,7 @@ _FUNCTION_COST = 16  # A function such as exp costs this much for each value.
 _CACHED_WEIGHTS = 2**17
 _PRODUCTS = {Op.PRODUCT, Op.TRIANGULAR}
 _COSTLY_OPS = {Op.EXP, Op.LOG, Op.SQRT, Op.SIN, Op.TANH, Op.SILU, Op.SOFTPLUS, Op.INVERSE_SQUARE}
+_COSTLY_OPS |= {Op.PROFILE, Op.ODDS, Op.ODDS_SLOPE}
 
 
 def operations(values: Sequence[Tensor]) -> int:

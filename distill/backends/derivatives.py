@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from distill.backends.ops import Tensor
-from distill.backends.symbols import ARRAYS, Op, Symbol, topological_order, width_of
+from distill.backends.ops import Floats, Tensor
+from distill.backends.symbols import ARRAYS, Op, Symbol, is_run, topological_order, width_of
 from distill.backends.tracer import Tracer
 
 # These operations are piecewise constant, so their derivative is 0.
@@ -48,7 +49,7 @@ def _reverse_mode(xp: Tracer, value: Symbol) -> Tensor:
             if y in adjoints and operand.op not in ARRAYS and y.op not in _PIECEWISE_CONSTANT:
                 contribution = _vjp(xp, y, i, adjoints[y])
                 if width_of(contribution) > operand.width:  # The operand was broadcast.
-                    contribution = contribution @ np.ones((width_of(contribution), 1))
+                    contribution = _narrowed(contribution, np.ones((width_of(contribution), 1)))
                 adjoints[operand] = (
                     adjoints[operand] + contribution if operand in adjoints else contribution
                 )
@@ -68,6 +69,11 @@ def _scattered(
 
     Selections that do not overlap share one gather, so the cost does not grow with their number.
     """
+    for columns, adjoint in selections:
+        if is_run(columns):  # Copying is quicker than a gather.
+            before, after = np.zeros((1, columns[0])), np.zeros((1, width - 1 - columns[-1]))
+            yield xp.concat([part for part in (before, adjoint, after) if width_of(part)])
+    selections = [one for one in selections if not is_run(one[0])]
     while selections:
         sources, parts, count, overlapping = np.full(width, -1), [], 0, []
         for columns, adjoint in selections:
@@ -131,11 +137,11 @@ def _vjp(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
         case Op.ADD:
             return g
         case Op.SUBTRACT:
-            return -1.0 * g if i else g
+            return -g if i else g
         case Op.MULTIPLY:
             return g * values[1 - i]
         case Op.DIVIDE:
-            return -1.0 * g * y / x if i else g / values[1]
+            return -(g / x * y) if i else g / values[1]  # The two share one division.
         case Op.MAXIMUM | Op.MINIMUM:
             first = xp.equal(y, values[0])  # At a tie, the derivative goes to the first operand.
             return g * (1 - first if i else first)
@@ -162,6 +168,14 @@ def _vjp(xp: Tracer, y: Symbol, i: int, g: Tensor) -> Tensor:
             return g * (-1.0 * y * y)
         case Op.INVERSE_SQUARE:
             return g * (-2.0 * y * x.apply(Op.RECIPROCAL, x))
+        case Op.ODDS if i:
+            return -(g * y / (x - values[0] * values[0]))
+        case Op.ODDS:
+            return g * replace(y, op=Op.ODDS_SLOPE)
+        case Op.PROFILE if y.detail.degree is None:
+            return g * y * -y.detail.rate
+        case Op.PROFILE:
+            return g * replace(y, detail=y.detail.slope())
         case Op.PRODUCT:
             return _matmul(xp, g, y.operands[1], transposed=not y.detail)
         case Op.TRIANGULAR:
@@ -190,9 +204,18 @@ def _unwrap_constant(operand: Symbol) -> Tensor:
 def _matmul(xp: Tracer, x: Tensor, matrix: Symbol, *, transposed: bool) -> Tensor:
     """Multiply `x` by a constant or a parameter `matrix`, or by its transpose."""
     if matrix.op is Op.CONSTANT:
-        return x @ (matrix.detail.T if transposed else matrix.detail)
+        return _narrowed(x, matrix.detail.T if transposed else matrix.detail)
     width = matrix.detail[1][0] if transposed else matrix.width
     return matrix.apply(Op.PRODUCT, xp.symbol(x), matrix, width=width, detail=transposed)
+
+
+def _narrowed(x: Tensor, matrix: Floats) -> Tensor:
+    """Return `x @ matrix`. A constant factor of `x` goes last, if it then has fewer columns."""
+    if isinstance(x, Symbol) and x.op is Op.MULTIPLY and len(matrix.T) < len(matrix):
+        value, factor = x.operands
+        if factor.op is Op.CONSTANT and factor.width == 1:
+            return (value @ matrix) * factor
+    return x @ matrix
 
 
 def _differences(xp: Tracer, distance: Symbol) -> list[Tensor]:

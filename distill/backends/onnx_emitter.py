@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from distill.backends.graph import Graph, Output, Step
-from distill.backends.symbols import Op
+from distill.backends.symbols import Op, is_run
 
 _OPSET = 17
 _IR_VERSION = 8  # This is the version that belongs to the opset. Some runtimes refuse a later one.
@@ -168,7 +168,7 @@ class _Emitter:
                 return node("ReduceSumSquare", x, axes=[1])
             case Op.DISTANCE:
                 return self._distance(x, rest[0], self._steps[step.operands[0]].width)
-            case Op.COLUMNS if step.detail == tuple(range(step.detail[0], step.detail[-1] + 1)):
+            case Op.COLUMNS if is_run(step.detail):
                 return self._slice(x, step.detail[0], step.detail[-1] + 1)
             case Op.COLUMNS:
                 return node("Gather", x, self._literal(list(step.detail)), axis=1)

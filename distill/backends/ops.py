@@ -6,7 +6,7 @@ A formula takes `xp`, an implementation of `Ops`, and uses Python's operators fo
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,36 @@ Tensor: TypeAlias = Any  # An array of whichever implementation is in use.
 
 # The square root's derivative is infinite at 0, so distances below 1e-12 count as constant.
 _SMALLEST_SQUARED_DISTANCE = 1e-24
+# This is added to odds, since their squares would else be subnormal in float32, and slow.
+_LEAST_ODDS = 1e-15
 # Expanding |a - b|^2 into a matrix product has a rounding error of eps |b|^2. That must stay under
 # a noise-free teacher's variance, so |b|^2 may be at most this.
 LARGEST_EXPANDED_SQUARE = 1e3
+
+
+class Profile(NamedTuple):
+    """The RBF and Matern kernels as functions of the distance r, times `scale`.
+
+    With no `degree` it is `exp(-rate r^2)`. Otherwise, with `t = rate r`, it is `exp(-t)` times
+    `1`, `1 + t` or `1 + t + t^2 / 3`. The family holds its own derivatives, so a back end that has
+    it as one operation gets the gradients quickly too.
+    """
+
+    degree: int | None
+    rate: float
+    scale: float = 1.0
+
+    @property
+    def coefficients(self) -> tuple[float, float, float]:
+        """The coefficients of the polynomial in t, from the constant on."""
+        degree = self.degree or 0
+        return self.scale, self.scale * (degree > 0), self.scale * (degree > 1) / 3
+
+    def slope(self) -> "Profile":
+        """Return the derivative by `r^2`, for a profile of degree 1 or 2."""
+        assert self.degree
+        scale = -self.scale * self.rate**2 / (4 * self.degree - 2)
+        return Profile(self.degree - 1, self.rate, scale)
 
 
 class Ops(ABC):
@@ -96,6 +123,22 @@ class Ops(ABC):
     def distance(self, squared: Tensor, *, rough: bool) -> Tensor:
         """Return the root of `squared`. `rough` says that the kernel has a kink at 0."""
         return self.sqrt(self.maximum(squared, _SMALLEST_SQUARED_DISTANCE))
+
+    def radial(self, squared: Tensor, profile: Profile) -> Tensor:
+        """Return `profile` at the squared distances `r^2`."""
+        degree, rate, scale = profile
+        if degree is None:
+            value = self.exp(-rate * squared)
+        else:
+            value = self.exp(exponent := -rate * self.distance(squared, rough=degree == 0))
+            if degree > 0:
+                value = value * (1 - exponent + rate**2 / 3 * squared if degree > 1 else 1 - exponent)
+        return value if scale == 1 else scale * value
+
+    def odds(self, covariance: Tensor, variances: Tensor) -> Tensor:
+        """Return `rho^2 / (1 - rho^2)`, for `rho^2 = covariance^2 / variances`."""
+        squares = covariance * covariance
+        return squares / (variances - squares) + _LEAST_ODDS
 
     def inverse_square(self, x: Tensor) -> Tensor:
         return 1 / (x * x)

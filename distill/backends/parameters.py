@@ -10,16 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from distill.backends.fusion import FusingTracer
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.symbols import Op, Symbol
-from distill.backends.tracer import Tracer
 
 # Padded sizes double from the first of these to the second, and then grow by the second. Each new
 # size costs a new graph.
 _LEAST_ROOM, _LARGEST_STEP = 32, 256
 
 
-class Reusable(Tracer):
+class Reusable(FusingTracer):
     """A tracer for one set of students. Start each trace with `again`."""
 
     def __init__(self, inputs: int, network_dtype: Any) -> None:
@@ -51,7 +51,7 @@ class Reusable(Tracer):
         return self._settled[key]
 
 
-class _Observing(Tracer):
+class _Observing(FusingTracer):
     def __init__(self, tracer: Reusable) -> None:
         super().__init__(tracer.x.width, np.float64)
         self._tracer = tracer

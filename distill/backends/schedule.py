@@ -12,9 +12,8 @@ from distill.backends.symbols import ARRAYS, ELEMENTWISE, Op
 # Products are grouped only if their matrix has this many values. A smaller one stays in the
 # processor's cache anyway.
 _MIN_GROUPED_VALUES = 1024
-_TALL_RATIO = (
-    4  # A product with this many times more inputs than outputs is quicker as dot products.
-)
+# A product with this many times more inputs than outputs is quicker as dot products.
+_TALL_RATIO = 4
 
 
 class Allocation(NamedTuple):

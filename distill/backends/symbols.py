@@ -1,7 +1,7 @@
 """Symbolic values, which stand for a row of numbers at each point and record their computation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -34,6 +34,12 @@ class Op(Enum):
     SOFTPLUS = auto()
     RECIPROCAL = auto()
     INVERSE_SQUARE = auto()
+    # Only `FusingTracer` records the next three, and only the C core runs them.
+    ODDS = auto()  # This is `Ops.odds`.
+    ODDS_SLOPE = auto()  # This is its derivative by the first operand.
+    # This is the `Profile` in `detail`, at a squared distance that is the sum of both operands. The
+    # second is one number.
+    PROFILE = auto()
     # The next two multiply by a constant matrix, or by its transpose if `detail` is true.
     PRODUCT = auto()  # A third operand, if there is one, is a constant bias.
     TRIANGULAR = auto()  # The matrix is upper triangular.
@@ -47,7 +53,7 @@ class Op(Enum):
 
 
 ARRAYS = frozenset({Op.CONSTANT, Op.PARAMETER})
-ELEMENTWISE = frozenset(op for op in Op if Op.ADD.value <= op.value <= Op.INVERSE_SQUARE.value)
+ELEMENTWISE = frozenset(op for op in Op if Op.ADD.value <= op.value <= Op.PROFILE.value)
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +77,12 @@ class Symbol:
         symbols = tuple(a if isinstance(a, Symbol) else constant(a, self.dtype) for a in operands)
         return Symbol(op, symbols, width or max(a.width for a in symbols), self.dtype, detail)
 
+    def __neg__(self) -> "Symbol":
+        return self._negated or self.apply(Op.MULTIPLY, self, -1.0)
+
     def __add__(self, other: Any) -> "Symbol":
+        if isinstance(other, Symbol) and other._negated:
+            return self - other._negated
         return self if self._is_neutral(other, 0) else self.apply(Op.ADD, self, other)
 
     def __sub__(self, other: Any) -> "Symbol":
@@ -81,6 +92,8 @@ class Symbol:
         return self.apply(Op.SUBTRACT, other, self)
 
     def __mul__(self, other: Any) -> "Symbol":
+        if self.op is Op.PROFILE and isinstance(other, float):
+            return replace(self, detail=self.detail._replace(scale=other * self.detail.scale))
         return self if self._is_neutral(other, 1) else self.apply(Op.MULTIPLY, self, other)
 
     def __truediv__(self, other: Any) -> "Symbol":
@@ -103,6 +116,15 @@ class Symbol:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    @property
+    def _negated(self) -> "Symbol | None":
+        """The symbol that this one negates, if any. Derivatives would else spend steps on signs."""
+        if self.op is not Op.MULTIPLY:
+            return None
+        value, factor = self.operands
+        is_sign = factor.op is Op.CONSTANT and factor.detail.size == 1 and factor.detail.item() == -1
+        return value if is_sign else None
+
     def _is_neutral(self, other: Any, value: float) -> bool:
         """Return whether `other` is a constant that equals `value` and would not widen this one."""
         if isinstance(other, float | int):
@@ -118,6 +140,11 @@ def constant(value: Any, dtype: Any) -> Symbol:
 
 def width_of(value: Any) -> int:
     return value.width if isinstance(value, Symbol) else int(np.atleast_1d(value).shape[-1])
+
+
+def is_run(columns: Sequence[int]) -> bool:
+    """Return whether these columns follow one another."""
+    return list(columns) == list(range(columns[0], columns[0] + len(columns)))
 
 
 def topological_order(values: Sequence[Symbol]) -> list[Symbol]:

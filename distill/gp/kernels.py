@@ -17,7 +17,7 @@ from pydantic import Field, StrictInt, field_validator
 
 from distill import limits
 from distill.backends.numpy_ops import NUMPY
-from distill.backends.ops import Floats, Ops, Tensor
+from distill.backends.ops import Floats, Ops, Profile, Tensor
 from distill.data.inputs import Inputs
 from distill.errors import InvalidInput
 from distill.gp import draws
@@ -87,7 +87,7 @@ class _Gaussian(Radial):
         return math.inf
 
     def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
-        return xp.exp(-0.5 * squared)
+        return xp.radial(squared, Profile(degree=None, rate=0.5))
 
     def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
         return draws.gaussian(dimensions, rng)
@@ -121,10 +121,7 @@ class Matern(Radial):
         return self.nu
 
     def _profile(self, xp: Ops, squared: Tensor) -> Tensor:
-        t = -math.sqrt(2 * self.nu) * xp.distance(squared, rough=self.nu < 1)
-        if self.nu == 0.5:
-            return xp.exp(t)
-        return xp.exp(t) * (1 - t if self.nu == 1.5 else 1 - t + (5 / 3) * squared)
+        return xp.radial(squared, Profile(degree=int(self.nu), rate=math.sqrt(2 * self.nu)))
 
     def _spectrum(self, dimensions: int, rng: np.random.Generator) -> Spectrum:
         return draws.student_t(dimensions, self.nu, rng)

@@ -21,8 +21,6 @@ MOST_TERMS, MOST_COORDINATES = 3, 24
 
 # A total weight counts as at least this, so the features level off far from all centres.
 _LEAST_TOTAL = 1e-6
-# The odds are at least this, since their squares would else be subnormal in float32, and slow.
-_LEAST_ODDS = 1e-15
 _LEAST_VARIANCE = 1e-9  # This share of a term's usual variance is added where it has none.
 _BLUR = 0.1  # At a centre, this is added to an offset's square, in the centres' spacings.
 
@@ -95,6 +93,5 @@ class RadialFeatures(NamedTuple):
 
 
 def _odds(xp: Ops, kernel: Tensor, diagonal: Tensor, variances: Floats) -> Tensor:
-    usual, squares = variances.mean(), kernel * kernel
-    whole = (diagonal + _LEAST_VARIANCE * usual) * xp.constant(variances)
-    return xp.to_network((squares + _LEAST_ODDS * usual**2) / (whole - squares))
+    whole = (diagonal + _LEAST_VARIANCE * variances.mean()) * xp.constant(variances)
+    return xp.to_network(xp.odds(kernel, whole))

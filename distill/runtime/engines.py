@@ -6,6 +6,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Literal, Protocol, TypeAlias, get_args
 
+from distill.backends.fusion import unfused
 from distill.backends.graph import Compiled, Graph
 from distill.backends.onnx_session import Session
 from distill.backends.ops import Floats
@@ -55,4 +56,4 @@ class Engines:
 
     @cached_property
     def _session(self) -> Engine:
-        return Session(self._graph)
+        return Session(unfused(self._graph))

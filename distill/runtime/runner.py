@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import machine
+from distill.backends.fusion import FusingTracer
 from distill.backends.graph import Graph
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.threads import limit_threads
-from distill.backends.tracer import Tracer
 from distill.data.numbers import require_finite
 from distill.domain.domain import Domain
 from distill.posterior.base import Posterior
@@ -27,7 +27,7 @@ _FEWEST_ROWS_FOR_THREADS = 8192  # Fewer take little longer than starting the th
 
 def evaluator(formula: Callable[[Ops, Tensor], Tensor], inputs: int) -> Callable[[Floats], Any]:
     """Compile `formula` for any number of points, in the precision of a served model."""
-    xp = Tracer(inputs, np.float32)
+    xp = FusingTracer(inputs, np.float32)
     value = xp.symbol(formula(xp, xp.x))
     graph = Graph.of(xp.x, {"value": (value, (value.width,))})
     rows = max(_BLOCK_VALUES // 4 // max(step.width for step in graph.steps), 16)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 OPERATIONS: str
 ROW_BYTES: int  # Every row of values is padded to a multiple of this.
 MOST_TOGETHER: int  # This many products can share one pass over their matrix.
+STRIP_GROUPS: int  # A packed triangle has strips of this many times `ROW_BYTES`.
 HAS_AVX2: int
 HAS_AVX512: int
 
@@ -19,7 +20,7 @@ class Runnable:
     Args:
         values: a row for each value: its array, its offset in scratch memory, its type, its rows
             and its width.
-        instructions: a row for each instruction: operation, out, a, b, c, start, triangular,
+        instructions: a row for each instruction: operation, out, a, b, c, start, reversed,
             together.
         outputs: a row for each output: its value, its number of axes for one point, and the length
             of the last. An output with no axes is a boolean.

@@ -1,28 +1,22 @@
 """Lowers a graph to the tables and arrays that the C core runs. _core.pyi describes them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distill.backends.graph import Compiled, Graph, Step, digest
-from distill.backends.native import _core
-from distill.backends.ops import Floats
+from distill.backends.graph import Compiled, Graph, Step
+from distill.backends.native import _core, packing
+from distill.backends.native.packing import Layout
+from distill.backends.ops import Floats, Profile
 from distill.backends.schedule import allocate_memory, schedule_steps, transposed_matrices
-from distill.backends.symbols import ARRAYS, Op
+from distill.backends.symbols import ARRAYS, Op, is_run
 
 _OPERATIONS = {name: number for number, name in enumerate(_core.OPERATIONS.split())}
 # A boolean is stored as 1.0 or 0.0.
 _TYPES = {np.float64: 0, np.bool_: 0, np.float32: 1, np.int32: 2}
-_CACHE_LINE = 64
-# A matrix with at least this many values is aligned and shared between programs.
-_MIN_SHARED_VALUES = 1024
-
-# A model's graphs have the same weights, so they share one packed copy of each large matrix, which
-# saves both memory and the processor's cache.
-_packed_by_content = WeakValueDictionary[tuple[Any, ...], NDArray[Any]]()
 
 
 class Program:
@@ -39,8 +33,8 @@ class Program:
     def arguments(self, parameters: Sequence[Floats] = ()) -> tuple[Any, ...]:
         """Return the arguments of `_core.Runnable`, with these values of the parameters."""
         arrays = list(self._arrays)
-        for number, (position, transposed) in self._parameters.items():
-            arrays[number] = _padded(parameters[position].T if transposed else parameters[position])
+        for number, (position, layout) in self._parameters.items():
+            arrays[number] = layout(parameters[position])
         return *self._tables, tuple(arrays), self._scratch_bytes, self._portable
 
     def given(self, parameters: Sequence[Floats] = ()) -> Compiled:
@@ -53,20 +47,21 @@ class _Writer:
 
     Attributes:
         arrays: the program's arrays, with None in place of each parameter.
-        parameters: for each such place, the parameter's position and whether it is stored
-            transposed.
+        parameters: for each such place, the parameter's position and its layout.
     """
 
     def __init__(self, graph: Graph) -> None:
         self.arrays: list[NDArray[Any] | None] = []
-        self.parameters: dict[int, tuple[int, bool]] = {}
-        self._graph = graph
-        self._steps = graph.steps
+        self.parameters: dict[int, tuple[int, Layout]] = {}
+        graph, self._picks = _without_copies(graph)
+        self._graph, self._steps = graph, graph.steps
         self._values: list[tuple[int, ...]] = []
         self._instructions: list[tuple[int, ...]] = []
-        self._numbers: dict[tuple[int, bool], int] = {}
+        self._numbers: dict[tuple[int, Layout], int] = {}
         self._stored_transposed = transposed_matrices(graph)
-        groups = schedule_steps(graph, _core.MOST_TOGETHER)
+        used = {operand for step in graph.steps for operand in step.operands}
+        used |= {0, *(output.step for output in graph.outputs.values())}
+        groups = [group for group in schedule_steps(graph, _core.MOST_TOGETHER) if group[0] in used]
         self._offsets, sizes = allocate_memory(graph, groups, lambda step: (None, _row_bytes(step)))
         self.scratch_bytes = sizes[None]
         self._value(0)
@@ -87,28 +82,39 @@ class _Writer:
         step = self._steps[i]
         out, (first, *others) = self._value(i), step.operands
         match step.op:
-            case Op.PRODUCT | Op.TRIANGULAR:
+            case Op.SUM_SQUARES:
+                self._add("DOT", [out, self._value(first), self._value(first)])
+            case Op.PROFILE:
+                profile: Profile = step.detail
+                numbers = self._row([profile.rate, *profile.coefficients], step.dtype)
+                values = [out, self._value(first), self._value(others[0]), numbers]
+                self._add("GAUSSIAN" if profile.degree is None else "MATERN", values)
+            case Op.PRODUCT:
                 matrix, *bias = others
-                stored_transposed = step.op is Op.PRODUCT and matrix in self._stored_transposed
-                self._add(
-                    "TRANSPOSED_PRODUCT" if step.detail != stored_transposed else "PRODUCT",
-                    [
-                        out,
-                        self._value(first),
-                        self._value(matrix, stored_transposed),
-                        *map(self._value, bias),
-                    ],
-                    triangular=step.op is Op.TRIANGULAR,
-                    together=together,
-                )
+                is_transposed = matrix in self._stored_transposed
+                name = "TRANSPOSED_PRODUCT" if step.detail != is_transposed else "PRODUCT"
+                if name == "TRANSPOSED_PRODUCT" and step.width == 1 and not bias:
+                    name, together = "DOT", 1
+                weights = self._value(matrix, packing.transposed if is_transposed else packing.plain)
+                values = [out, self._value(first), weights, *map(self._value, bias)]
+                self._add(name, values, together=together)
+            case Op.TRIANGULAR:
+                order = np.array(self._picks.get(i, range(step.width)))
+                padded = _row_bytes(step) // np.dtype(step.dtype).itemsize
+                order = np.pad(order, (0, padded - step.width), "edge")[:: -1 if step.detail else 1]
+                matrix = self._value(others[0], packing.lower if step.detail else packing.upper)
+                values = [out, self._value(first), matrix, self._row(order, np.int32)]
+                self._add("TRIANGULAR", values, is_reversed=step.detail, together=together)
             case Op.COLUMNS:
-                self._add("PLACE", [out, self._value(first), self._indices(step.detail)])
+                values = [out, self._value(first), self._row(step.detail, np.int32)]
+                self._add("COPY" if is_run(step.detail) else "GATHER", values)
             case Op.CONCAT | Op.REPEAT:
                 start = 0
                 for part in step.operands:
-                    columns = range(self._steps[part].width)
-                    self._add("PLACE", [out, self._value(part), self._indices(columns)], start)
-                    start += len(columns)
+                    width = self._steps[part].width
+                    values = [out, self._value(part), self._row(range(width), np.int32)]
+                    self._add("COPY", values, start)
+                    start += width
             case _:
                 self._add(step.op.name, [out, *map(self._value, step.operands)])
 
@@ -118,75 +124,61 @@ class _Writer:
         values: list[int],
         start: int = 0,
         *,
-        triangular: bool = False,
+        is_reversed: bool = False,
         together: int = 1,
     ) -> None:
         absent = [0] * (4 - len(values))
-        row = (_OPERATIONS[operation], *values, *absent, start, triangular, together)
+        row = (_OPERATIONS[operation], *values, *absent, start, is_reversed, together)
         self._instructions.append(row)
 
-    def _value(self, i: int, stored_transposed: bool = False) -> int:
+    def _value(self, i: int, layout: Layout = packing.plain) -> int:
         """Return the number of step `i` in the table of values, and add it there if it is new."""
-        if (i, stored_transposed) not in self._numbers:
-            self._values.append(self._value_row(i, stored_transposed))
-            self._numbers[i, stored_transposed] = len(self._values)
-        return self._numbers[i, stored_transposed]
+        if (i, layout) not in self._numbers:
+            self._values.append(self._value_row(i, layout))
+            self._numbers[i, layout] = len(self._values)
+        return self._numbers[i, layout]
 
-    def _value_row(self, i: int, stored_transposed: bool) -> tuple[int, ...]:
+    def _value_row(self, i: int, layout: Layout) -> tuple[int, ...]:
         """Return the row of step `i` in the table of values, and add its array if it has one."""
         step = self._steps[i]
         if step.op not in ARRAYS:
             return 0, self._offsets[i], _TYPES[step.dtype], 1, step.width
         if step.op is Op.PARAMETER:
-            self.parameters[len(self.arrays)] = (step.detail[0], stored_transposed)
+            self.parameters[len(self.arrays)] = (step.detail[0], layout)
             self.arrays.append(None)
         else:
-            self.arrays.append(_packed(step.detail, stored_transposed))
-        shape = step.shape[::-1] if stored_transposed else step.shape
+            self.arrays.append(packing.shared(step.detail, layout))
+        shape = step.shape[::-1] if layout is packing.transposed else step.shape
+        if layout in (packing.upper, packing.lower):
+            shape = packing.triangle_shape(step.width, step.dtype)
         return len(self.arrays), 0, _TYPES[step.dtype], *shape
 
-    def _indices(self, columns: Sequence[int]) -> int:
-        """Add a constant list of column indices, and return its number in the table of values."""
-        self.arrays.append(_padded(np.array([columns], np.int32)))
-        self._values.append((len(self.arrays), 0, _TYPES[np.int32], 1, len(columns)))
+    def _row(self, numbers: Any, dtype: Any) -> int:
+        """Add a constant row, and return its number in the table of values."""
+        self.arrays.append(packing.plain(np.array([numbers], dtype)))
+        self._values.append((len(self.arrays), 0, _TYPES[dtype], 1, len(numbers)))
         return len(self._values)
 
 
-def _row_bytes(step: Step) -> int:
-    return _padded_bytes(step.width * (4 if step.dtype is np.float32 else 8))
+def _without_copies(graph: Graph) -> tuple[Graph, dict[int, tuple[int, ...]]]:
+    """Let steps read past those that only copy, and return the columns that triangles now pick.
 
-
-def _padded_bytes(size: int) -> int:
-    """Round `size` bytes up to a multiple of the core's `ROW_BYTES`."""
-    return -(-size // _core.ROW_BYTES) * _core.ROW_BYTES
-
-
-def _padded(matrix: NDArray[Any]) -> NDArray[Any]:
-    """Return `matrix` in C order, with each row zero-padded to a multiple of `ROW_BYTES`."""
-    rows, columns = matrix.shape
-    size = matrix.itemsize
-    if (width := _padded_bytes(columns * size) // size) == columns:
-        return np.ascontiguousarray(matrix)
-    padded = np.zeros((rows, width), matrix.dtype)
-    padded[:, :columns] = matrix
-    return padded
-
-
-def _packed(constant: NDArray[Any], stored_transposed: bool) -> NDArray[Any]:
-    """Return a constant padded for the core. A large one is also shared, and aligned.
-
-    Alignment matters because a vector that straddles two cache lines takes two loads.
+    Triangular products with one matrix may run together on one list of columns, so they pick none.
     """
-    matrix = constant.T if stored_transposed else constant
-    if matrix.size < _MIN_SHARED_VALUES:
-        return _padded(matrix)
-    key = (digest(constant), constant.dtype, stored_transposed)
-    if (packed := _packed_by_content.get(key)) is None:
-        rows = len(matrix)
-        row_bytes = _padded_bytes(matrix.shape[1] * matrix.itemsize)
-        memory = np.zeros(rows * row_bytes + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        packed = memory[start:][: rows * row_bytes].view(matrix.dtype).reshape(rows, -1)
-        packed[:, : matrix.shape[1]] = matrix
-        _packed_by_content[key] = packed
-    return packed
+    steps, picks = list(graph.steps), {}
+    alike = Counter((step.operands[1], step.detail) for step in steps if step.op is Op.TRIANGULAR)
+    for i, step in enumerate(graph.steps):
+        sources = [graph.steps[operand] for operand in step.operands]
+        if step.op is Op.CONCAT:
+            pairs = zip(step.operands, sources, strict=True)
+            operands = [one.operands[0] if one.op is Op.REPEAT else j for j, one in pairs]
+            steps[i] = step._replace(operands=tuple(operands))
+        elif step.op is Op.TRIANGULAR and sources[0].op is Op.COLUMNS:
+            if alike[step.operands[1], step.detail] == 1:
+                steps[i] = step._replace(operands=(sources[0].operands[0], step.operands[1]))
+                picks[i] = sources[0].detail
+    return Graph(tuple(steps), graph.outputs), picks
+
+
+def _row_bytes(step: Step) -> int:
+    return packing.padded_bytes(step.width * (4 if step.dtype is np.float32 else 8))

@@ -28,6 +28,13 @@ static bool are_indices(const Value *value, size_t limit) {
     return true;
 }
 
+/* A packed triangle holds the square tiles on and above its diagonal. See triangles.h. */
+static bool is_triangle(const Value *packed, const Value *order, const Value *out) {
+    size_t side = ROW_BYTES / (out->type == FLOAT64 ? 8 : 4), groups = out->row_bytes / ROW_BYTES;
+    return is_matrix(packed, out->type, groups * (groups + 1) / 2, side * side) &&
+           order->width == groups * side;
+}
+
 #define AS_CASE(name) case name:
 
 static bool operands_fit(const Instruction *instruction) {
@@ -44,18 +51,26 @@ static bool operands_fit(const Instruction *instruction) {
         return is_row_or_number(a, type, width) && is_row_or_number(b, type, width);
     case CAST:
         return is_row(a, type == FLOAT32 ? FLOAT64 : FLOAT32, width);
-    case PLACE:
+    case COPY:
+        return from_a_row && are_indices(b, a->width) && instruction->start + b->width <= width &&
+               *(const int32_t *)b->constant + b->width <= a->width;
+    case GATHER:
         return from_a_row && are_indices(b, a->width) && instruction->start + b->width <= width;
-    case SUM_SQUARES:
-        return from_a_row;
+    case DOT:
+        return from_a_row && is_row(b, type, a->width);
     case WITHIN:
         return from_a_row && is_row(b, type, a->width) && is_row(c, type, a->width);
     case DISTANCE:
         return from_a_row && is_matrix(b, type, a->width, width);
+    case GAUSSIAN:
+    case MATERN:
+        return is_row(a, type, width) && is_row(b, type, 1) && is_matrix(c, type, 1, PROFILE_NUMBERS);
     case PRODUCT:
         return from_a_row && is_matrix(b, type, a->width, width) && bias_fits;
     case TRANSPOSED_PRODUCT:
         return from_a_row && is_matrix(b, type, width, a->width) && bias_fits;
+    case TRIANGULAR:
+        return from_a_row && are_indices(c, a->width) && is_triangle(b, c, &instruction->out);
     default:
         return false;
     }
@@ -63,7 +78,8 @@ static bool operands_fit(const Instruction *instruction) {
 
 /* The first of them lends the others its matrix, so they must have its shapes. */
 static bool can_go_together(const Instruction *first, size_t remaining) {
-    bool is_product = first->operation == PRODUCT || first->operation == TRANSPOSED_PRODUCT;
+    bool is_product = first->operation == PRODUCT || first->operation == TRANSPOSED_PRODUCT ||
+                      first->operation == TRIANGULAR;
     size_t most = is_product ? MOST_TOGETHER : 1;
     if (first->together < 1 || first->together > most || first->together > remaining) return false;
     for (size_t i = 1; i < first->together; i++) {
@@ -94,7 +110,6 @@ const char *fault_in(const Program *program) {
             !is_placed(&one->c, program))
             return "an operand lies outside scratch memory";
         if (!operands_fit(one)) return "an instruction's operands do not fit it";
-        if (one->triangular && one->b.rows != one->b.width) return "a triangle is not square";
         if (!can_go_together(one, program->length - i)) return "instructions cannot go together";
     }
     return NULL;

@@ -55,15 +55,24 @@ INLINE vector polynomial(vector x, const real *c, size_t stride, size_t terms) {
     return sums[1] * x + sums[0];
 }
 
-INLINE vector clipped(vector x, real low, real high) {
-#ifdef IS_AVX2 /* The compilers do not find these, and they are a quarter of an exponential. */
-    x = BY_PRECISION(_mm256_max_ps, _mm256_max_pd)(all(low), x);
+/* The compilers do not find AVX2's own instructions, which save a quarter of an exponential. */
+INLINE vector at_least(vector x, real low) {
+#ifdef IS_AVX2
+    return BY_PRECISION(_mm256_max_ps, _mm256_max_pd)(all(low), x);
+#else
+    return CHOOSE(x < low, all(low), x);
+#endif
+}
+
+INLINE vector at_most(vector x, real high) {
+#ifdef IS_AVX2
     return BY_PRECISION(_mm256_min_ps, _mm256_min_pd)(all(high), x);
 #else
-    x = CHOOSE(x < low, all(low), x);
     return CHOOSE(x > high, all(high), x);
 #endif
 }
+
+INLINE vector clipped(vector x, real low, real high) { return at_most(at_least(x, low), high); }
 
 INLINE vector maximum(vector a, vector b) { return CHOOSE((a > b) | (a != a), a, b); }
 INLINE vector minimum(vector a, vector b) { return CHOOSE((a < b) | (a != a), a, b); }
@@ -74,6 +83,13 @@ INLINE vector multiply(vector a, vector b) { return a * b; }
 INLINE vector divide(vector a, vector b) { return a / b; }
 INLINE vector reciprocal(vector x) { return 1 / x; }
 INLINE vector inverse_square(vector x) { return 1 / (x * x); }
+
+/* `Ops.odds` in ../../ops.py, and its derivative by `a`. */
+INLINE vector odds(vector a, vector b) { return a * a / (b - a * a) + (real)1e-15; }
+INLINE vector odds_slope(vector a, vector b) {
+    vector inverse = 1 / (b - a * a);
+    return (2 * a * inverse) * (b * inverse);
+}
 
 INLINE vector square_root(vector x) {
     EACH(i, LANES) x[i] = BY_PRECISION(sqrtf, sqrt)(x[i]);
@@ -98,6 +114,22 @@ INLINE vector reduced_exponent(vector x, vector *power) {
 INLINE vector exponential(vector x) {
     vector power, r = reduced_exponent(x, &power);
     return power * polynomial(r, INVERSE_FACTORIALS, 1, BY_PRECISION(7, 13));
+}
+
+/* Replaces `count` vectors t, which are about 0 or more, by exp(-t). It is quicker than
+ * `exponential`, and errs by about as much as the rounding of t explains. */
+INLINE void decay(vector *t, size_t count) {
+    enum { TERMS = BY_PRECISION(7, 13) };
+    vector power[IN_FLIGHT], r[IN_FLIGHT];
+    EACH(i, count) {
+        t[i] = at_most(t[i], EXPONENT_BIAS * M_LN2);
+        vector shifted = (ROUNDER + EXPONENT_BIAS) - t[i] * (real)M_LOG2E;
+        power[i] = (vector)((bits)shifted << FRACTION_BITS);
+        r[i] = ((ROUNDER + EXPONENT_BIAS) - shifted) * (real)M_LN2 - t[i];
+        t[i] = all(INVERSE_FACTORIALS[TERMS - 1]);
+    }
+    EACH(j, TERMS - 1) EACH(i, count) t[i] = t[i] * r[i] + INVERSE_FACTORIALS[TERMS - 2 - j];
+    EACH(i, count) t[i] *= power[i];
 }
 
 /* log(1 + u), as 2 atanh(u / (2 + u)). The series needs more `terms` the larger u can be. */

@@ -1,12 +1,14 @@
 /* What each operation does to a block of points. The includer names the table, KERNELS. */
 
+#include <string.h>
+
 #include "program.h"
 #include "vectors.h"
 
 #include "functions.h"
 #include "products.h"
-
-#define IN_FLIGHT 4 /* Vectors at work at once, since each waits for its own last step. */
+#include "radial.h"
+#include "triangles.h"
 
 INLINE void map(vector function(vector), const Instruction *instruction, const Block *block) {
     const Value *a = &instruction->a;
@@ -38,12 +40,19 @@ INLINE void zip(vector function(vector, vector), const Instruction *instruction,
     size_t strides[] = {stride_of(a), stride_of(b), stride_of(out)};
     bool one_left = a->width == 1, one_right = b->width == 1;
 
+    if (count == 1) { /* Most steps are this narrow, so they get a loop without branches. */
+        for (size_t point = 0; point < points; point++) {
+            const char *x = left + point * strides[0], *y = right + point * strides[1];
+            ((vector *)(result + point * strides[2]))[0] =
+                function(one_left ? all(*(const real *)x) : *(const vector *)x,
+                         one_right ? all(*(const real *)y) : *(const vector *)y);
+        }
+        return;
+    }
     for (size_t point = 0; point < points; point++) {
         const vector *x = (const vector *)left, *y = (const vector *)right;
         vector *z = (vector *)result, x0 = all(*(const real *)left), y0 = all(*(const real *)right);
-        if (count == 1)
-            *z = function(one_left ? x0 : *x, one_right ? y0 : *y);
-        else if (one_right)
+        if (one_right)
             ALONG(j, count) z[j] = function(one_left ? x0 : x[j], y0);
         else if (one_left)
             ALONG(j, count) z[j] = function(x0, y[j]);
@@ -76,6 +85,8 @@ COLUMN_BY_COLUMN(DIVIDE, zip, divide)
 COLUMN_BY_COLUMN(MAXIMUM, zip, maximum)
 COLUMN_BY_COLUMN(MINIMUM, zip, minimum)
 COLUMN_BY_COLUMN(EQUAL, zip, equal)
+COLUMN_BY_COLUMN(ODDS, zip, odds)
+COLUMN_BY_COLUMN(ODDS_SLOPE, zip, odds_slope)
 
 FUNCTION void run_CAST(const Instruction *instruction, const Block *block) {
     for (size_t point = 0; point < block->count; point++) {
@@ -85,24 +96,45 @@ FUNCTION void run_CAST(const Instruction *instruction, const Block *block) {
     }
 }
 
-/* out[start + j] = a[b[j]], which both picks columns and joins rows. */
-FUNCTION void run_PLACE(const Instruction *instruction, const Block *block) {
+/* out[start + j] = a[b[j]], which picks columns. */
+FUNCTION void run_GATHER(const Instruction *instruction, const Block *block) {
     const int32_t *indices = (const int32_t *)instruction->b.constant;
+    const size_t count = instruction->b.width;
     for (size_t point = 0; point < block->count; point++) {
         const real *x = (const real *)row_of(&instruction->a, block, point);
         real *y = (real *)row_of(&instruction->out, block, point) + instruction->start;
-        for (size_t j = 0; j < instruction->b.width; j++) y[j] = x[indices[j]];
+        ALONG(j, count) y[j] = x[indices[j]];
     }
 }
 
-FUNCTION void run_SUM_SQUARES(const Instruction *instruction, const Block *block) {
-    size_t last = vectors_in(instruction->a.width) - 1;
-    bits lanes = last_lanes(instruction->a.width);
-    for (size_t point = 0; point < block->count; point++) {
-        const vector *x = (const vector *)row_of(&instruction->a, block, point);
-        vector sum = choose(lanes, x[last] * x[last], all(0));
-        for (size_t j = 0; j < last; j++) sum += x[j] * x[j];
-        *(vector *)row_of(&instruction->out, block, point) = all(sum_of_lanes(sum));
+/* The same for indices that follow one another, which also joins rows. */
+FUNCTION void run_COPY(const Instruction *instruction, const Block *block) {
+    const size_t bytes = instruction->b.width * sizeof(real), points = block->count;
+    const size_t from_stride = stride_of(&instruction->a), to_stride = stride_of(&instruction->out);
+    const char *from = row_of(&instruction->a, block, 0);
+    char *to = row_of(&instruction->out, block, 0) + instruction->start * sizeof(real);
+    from += *(const int32_t *)instruction->b.constant * sizeof(real);
+    for (size_t point = 0; point < points; point++, from += from_stride, to += to_stride)
+        if (bytes == sizeof(real))
+            *(real *)to = *(const real *)from;
+        else
+            memmove(to, from, bytes);
+}
+
+FUNCTION void run_DOT(const Instruction *instruction, const Block *block) {
+    const Value a = instruction->a, b = instruction->b, out = instruction->out;
+    const Block points = *block;
+    const size_t last = vectors_in(a.width) - 1;
+    const bits lanes = last_lanes(a.width);
+    for (size_t point = 0; point < points.count; point++) {
+        const vector *x = (const vector *)row_of(&a, &points, point);
+        const vector *y = (const vector *)row_of(&b, &points, point);
+        vector sums[IN_FLIGHT] = {choose(lanes, x[last] * y[last], all(0))};
+        size_t j = 0;
+        for (; j + IN_FLIGHT <= last; j += IN_FLIGHT) EACH(i, IN_FLIGHT) sums[i] += x[j + i] * y[j + i];
+        for (; j < last; j++) sums[1] += x[j] * y[j];
+        vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        *(vector *)row_of(&out, &points, point) = all(sum_of_lanes(sum));
     }
 }
 
@@ -116,29 +148,6 @@ FUNCTION void run_WITHIN(const Instruction *instruction, const Block *block) {
         for (size_t j = 0; j < instruction->a.width; j++)
             within = within && low[j] <= x[j] && x[j] <= high[j];
         *(real *)row_of(&instruction->out, block, point) = within;
-    }
-}
-
-INLINE void distance_tile(const Value *centres, const real *x, vector *y, size_t column,
-                          size_t columns) {
-    vector sums[IN_FLIGHT] = {0};
-    for (size_t k = 0; k < centres->rows; k++) {
-        const vector *row = (const vector *)(centres->constant + k * centres->row_bytes) + column;
-        EACH(c, columns) sums[c] += (x[k] - row[c]) * (x[k] - row[c]);
-    }
-    EACH(c, columns) y[column + c] = sums[c];
-}
-
-/* The squared distance from `a` to each column of `b`. */
-FUNCTION void run_DISTANCE(const Instruction *instruction, const Block *block) {
-    const Value centres = instruction->b;
-    size_t count = vectors_in(centres.width);
-    for (size_t point = 0; point < block->count; point++) {
-        const real *x = (const real *)row_of(&instruction->a, block, point);
-        vector *y = (vector *)row_of(&instruction->out, block, point);
-        size_t j = 0;
-        for (; j + IN_FLIGHT <= count; j += IN_FLIGHT) distance_tile(&centres, x, y, j, IN_FLIGHT);
-        for (; j < count; j++) distance_tile(&centres, x, y, j, 1);
     }
 }
 

@@ -12,7 +12,7 @@
 #define LONG_CALL 200000 /* Numbers read. A shorter call ends sooner than the lock changes hands. */
 
 enum { ARRAY, OFFSET, TYPE, ROWS, WIDTH, VALUE_FIELDS };
-enum { OPERATION, OUT, A, B, C, START, TRIANGULAR, TOGETHER, INSTRUCTION_FIELDS };
+enum { OPERATION, OUT, A, B, C, START, REVERSED, TOGETHER, INSTRUCTION_FIELDS };
 enum { VALUE, AXES, LAST_AXIS, OUTPUT_FIELDS };
 
 typedef struct {
@@ -85,7 +85,7 @@ static bool read_instructions(Runnable *self, Table instructions, Table values) 
         if (fields[OPERATION] >= OPERATION_COUNT) return refuse("there is no such operation");
         one->operation = fields[OPERATION];
         one->start = fields[START];
-        one->triangular = fields[TRIANGULAR];
+        one->reversed = fields[REVERSED];
         one->together = fields[TOGETHER];
         Value *operands[] = {&one->out, &one->a, &one->b, &one->c};
         for (int j = OUT; j <= C; j++)
@@ -216,6 +216,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                   PyModule_AddStringConstant(module, "OPERATIONS", OPERATIONS(AS_WORD)) ||
                   PyModule_AddIntMacro(module, ROW_BYTES) ||
                   PyModule_AddIntMacro(module, MOST_TOGETHER) ||
+                  PyModule_AddIntMacro(module, STRIP_GROUPS) ||
                   PyModule_AddIntConstant(module, "HAS_AVX2", has_avx2()) ||
                   PyModule_AddIntConstant(module, "HAS_AVX512", has_avx512());
     if (failed) Py_CLEAR(module);

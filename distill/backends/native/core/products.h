@@ -78,7 +78,8 @@ INLINE void strip(Tile tile, const Product *product, Span span, size_t column, s
 }
 
 /* The widths are constants, so that each tile's loops are unrolled. */
-INLINE void strips(Tile tile, const Product *product, Span span, size_t column, size_t end) {
+INLINE void strips(Tile tile, const Product *product, Span span, size_t end) {
+    size_t column = 0;
     for (; column + WIDEST_TILE <= end; column += WIDEST_TILE)
         strip(tile, product, span, column, WIDEST_TILE);
     if (column + 3 <= end) strip(tile, product, span, column, 3), column += 3;
@@ -101,20 +102,16 @@ INLINE void describe(Product *product, const Instruction *first, const Block *bl
 FUNCTION void run_PRODUCT(const Instruction *instruction, const Block *block) {
     Product product;
     describe(&product, instruction, block);
-    size_t terms = instruction->b.rows, end = vectors_in(instruction->b.width);
-    bool is_small = terms * product.row_bytes <= SMALL_BYTES && !instruction->triangular;
-    for (size_t k = 0, band = is_small ? terms : BAND; k < terms; k += band) {
+    size_t terms = instruction->b.rows;
+    size_t band = terms * product.row_bytes <= SMALL_BYTES ? terms : BAND;
+    for (size_t k = 0; k < terms; k += band) {
         Span span = {k, k + band < terms ? k + band : terms};
-        strips(plain_tile, &product, span, instruction->triangular ? k / LANES : 0, end);
+        strips(plain_tile, &product, span, vectors_in(instruction->b.width));
     }
 }
 
 FUNCTION void run_TRANSPOSED_PRODUCT(const Instruction *instruction, const Block *block) {
     Product product;
     describe(&product, instruction, block);
-    size_t end = instruction->b.rows, step = instruction->triangular ? WIDEST_TILE : end;
-    for (size_t j = 0; j < end; j += step) {
-        Span span = {j, instruction->b.width};
-        strips(transposed_tile, &product, span, j, j + step < end ? j + step : end);
-    }
+    strips(transposed_tile, &product, (Span){0, instruction->b.width}, instruction->b.rows);
 }

@@ -6,17 +6,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define ROW_BYTES 32     /* Every row is a whole number of the widest vectors. */
-#define MOST_POINTS 16   /* In one block. */
-#define MOST_TOGETHER 4  /* Products that read their matrix once for all. */
+#define ROW_BYTES 32    /* Every row is a whole number of the widest vectors. */
+#define MOST_POINTS 16  /* In one block. */
+#define MOST_TOGETHER 4 /* Products that read their matrix once for all. */
+#define STRIP_GROUPS 3  /* The width of a packed triangle's strips. See triangles.h. */
 
 #define UNARY_OPERATIONS(X)                                                                        \
     X(ROUND) X(EXP) X(LOG) X(SQRT) X(SIN) X(TANH) X(SIGMOID) X(SILU) X(SOFTPLUS) X(RECIPROCAL)     \
     X(INVERSE_SQUARE)
-#define BINARY_OPERATIONS(X) X(ADD) X(SUBTRACT) X(MULTIPLY) X(DIVIDE) X(MAXIMUM) X(MINIMUM) X(EQUAL)
+#define BINARY_OPERATIONS(X)                                                                       \
+    X(ADD) X(SUBTRACT) X(MULTIPLY) X(DIVIDE) X(MAXIMUM) X(MINIMUM) X(EQUAL) X(ODDS) X(ODDS_SLOPE)
 #define OPERATIONS(X)                                                                              \
     UNARY_OPERATIONS(X) BINARY_OPERATIONS(X)                                                       \
-    X(CAST) X(PLACE) X(SUM_SQUARES) X(WITHIN) X(DISTANCE) X(PRODUCT) X(TRANSPOSED_PRODUCT)
+    X(CAST) X(COPY) X(GATHER) X(DOT) X(WITHIN) X(DISTANCE) X(GAUSSIAN) X(MATERN) X(PRODUCT)        \
+    X(TRANSPOSED_PRODUCT) X(TRIANGULAR)
+
+/* The operand `c` of GAUSSIAN and MATERN is a constant row of these numbers. See radial.h. */
+enum { RATE, CONSTANT_TERM, LINEAR_TERM, SQUARE_TERM, PROFILE_NUMBERS };
 
 #define AS_ITEM(name) name,
 typedef enum { OPERATIONS(AS_ITEM) OPERATION_COUNT } Operation;
@@ -47,8 +53,8 @@ struct Instruction {
     Operation operation;
     Kernel kernel;
     Value out, a, b, c;
-    size_t start;    /* PLACE: the first column of `out` that it writes. */
-    bool triangular; /* A product: row i of the matrix is 0 before column i. */
+    size_t start;    /* COPY and GATHER: the first column of `out` that it writes. */
+    bool reversed;   /* TRIANGULAR: it writes its groups of columns from the last to the first. */
     size_t together; /* A product: this many instructions, from this one on, are done at once. */
 };
 

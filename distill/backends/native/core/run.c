@@ -6,7 +6,7 @@
 #include "program.h"
 
 #define CACHE_LINE 64
-#define BLOCK_BYTES (128 * 1024) /* Of scratch memory, which then stays in the cache. */
+#define BLOCK_BYTES (512 * 1024) /* Of scratch memory, which then stays in the cache. */
 #define FEWEST_POINTS 4          /* With fewer in a block, a product waits for its matrix. */
 
 #ifdef __x86_64__

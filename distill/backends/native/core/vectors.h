@@ -36,6 +36,8 @@ enum { LANES = VECTOR_BYTES / sizeof(real) };
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 typedef word bits __attribute__((vector_size(VECTOR_BYTES)));
 
+#define IN_FLIGHT 4 /* Vectors at work at once, since each waits for its own last step. */
+
 #define SIGN_BIT ((word)1 << (NUMBER_BITS - 1))
 
 /* Loops over a constant count, and along a row. */
