@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from distill.backends.numpy_ops import NUMPY
+from distill.backends.graph import Compiled
 from distill.backends.ops import Floats
 from distill.backends.threads import threads_for
 from distill.data import counts
@@ -27,7 +27,8 @@ _FLOAT64 = np.dtype(np.float64)
 class Predictor:
     """The work behind `Model.predict`.
 
-    One point takes microseconds, so the usual call passes few checks and reshapes nothing.
+    One point takes microseconds, so the usual call goes straight to its compiled graph. That is one
+    point in a float64 array, with options that an earlier call has checked.
     """
 
     def __init__(self, state: ModelState) -> None:
@@ -40,6 +41,8 @@ class Predictor:
         self._likelihoods = None if model.likelihoods.is_gaussian else model.likelihoods
         self._noise_varies = model.likelihoods.noise_varies
         self._noise = model.likelihoods.noise_variances[None]
+        self._one_point = (1, self._width) if self._is_plain_numeric else None
+        self._compiled: dict[tuple[Any, ...], Compiled] = {}
 
     def predict(
         self,
@@ -53,6 +56,17 @@ class Predictor:
         threads: int | None,
     ) -> Prediction:
         """Answer as `Model.predict` does. If `is_encoded`, each level in `x` is its index."""
+        options = (variance, gradient, covariance, precision, out_of_domain, threads)
+        if type(x) is np.ndarray and x.shape == self._one_point and x.dtype is _FLOAT64:
+            try:
+                outputs = self._compiled[options](x)
+            except (KeyError, TypeError):  # The options are new, or are not even hashable.
+                pass
+            else:
+                prediction = self._prediction(outputs, variance, gradient)
+                if prediction.in_domain[0]:
+                    return prediction
+
         if not (self._is_plain_numeric and type(x) is np.ndarray and x.dtype is _FLOAT64):
             self._require_answerable(counts.points_shape(x, self._width), gradient, covariance)
             x = self._checked_indices(x) if is_encoded else self._inputs.encode(x)
@@ -71,30 +85,38 @@ class Predictor:
             self._require_answerable(x.shape[:-1], gradient, covariance)
 
         # Under a link, the mean and the noise both depend on the variance.
-        links = self._links
-        has_variance = bool(variance) or links is not None
-        outputs = self._state.runtime.run(points, has_variance, bool(gradient), precision, threads)
-        mean, in_domain = outputs[0], outputs[2 if has_variance else 1]
-        if links is not None:
-            noise = outputs[-4]
-        elif self._noise_varies:
-            noise = outputs[-1]
-        else:
-            noise = self._noise.copy() if len(points) == 1 else self._noise.repeat(len(points), 0)
-        prediction = Prediction(mean, outputs[1] if variance else None, noise, in_domain)
-        prediction._likelihoods = self._likelihoods
-        if links is not None:
-            prediction._latent = outputs[-3:]
-        if gradient:
-            prediction.mean_gradient = outputs[3 if has_variance else 2]
-            prediction.variance_gradient = outputs[4] if variance else None
-        if out_of_domain == "error" and not in_domain.all():
-            raise self._outside(points, int(np.argmin(in_domain)))
+        asked = bool(variance) or self._links is not None, bool(gradient), precision
+        runtime = self._state.runtime
+        prediction = self._prediction(runtime.run(points, *asked, threads), variance, gradient)
+        if len(points) == 1 and not covariance and threads is None:
+            self._compiled[bool(variance), bool(gradient), False, *options[3:]] = runtime.few(
+                *asked
+            )
+        if out_of_domain == "error" and not prediction.in_domain.all():
+            raise self._outside(points, int(np.argmin(prediction.in_domain)))
         if covariance:
             with threads_for(len(points)):
                 prediction.covariance = self._covariances(x, prediction)
         if x.ndim > 2:
             _restore_batches(prediction, x.shape[:-1])
+        return prediction
+
+    def _prediction(self, outputs: list[Any], variance: bool, gradient: bool) -> Prediction:
+        """Name the outputs of a graph, which `outputs_of` lists."""
+        mean, flags = outputs[0], 2 if variance or self._links else 1
+        if self._links:
+            noise = outputs[-4]
+        elif self._noise_varies:
+            noise = outputs[-1]
+        else:
+            noise = self._noise.copy() if len(mean) == 1 else self._noise.repeat(len(mean), 0)
+        prediction = Prediction(mean, outputs[1] if variance else None, noise, outputs[flags])
+        if self._likelihoods:
+            prediction._likelihoods = self._likelihoods
+            prediction._latent = outputs[-3:] if self._links else None
+        if gradient:
+            prediction.mean_gradient = outputs[flags + 1]
+            prediction.variance_gradient = outputs[4] if variance else None
         return prediction
 
     def _require_answerable(self, shape: tuple[int, ...], gradient: bool, covariance: bool) -> None:
@@ -128,13 +150,9 @@ class Predictor:
 
     def _outside(self, points: Floats, row: int) -> InvalidInput:
         require_finite(points, "x")
-        domain = self._state.distillation.domain
-        offset = domain.transformed.offset(NUMPY, self._inputs.transform(points[row]))
-        i = int(np.argmax(offset != 0))
+        cause = self._state.distillation.domain.why_outside(points[row])
         return InvalidInput(
-            f"x[{row}]: {self._inputs.names[i]} = {points[row, i]:.10g} is outside the bounds "
-            f"[{domain.low[i]:.10g}, {domain.high[i]:.10g}], where fidelity was not measured",
-            code="out_of_domain",
+            f"x[{row}]: {cause}, where fidelity was not measured", code="out_of_domain"
         )
 
 

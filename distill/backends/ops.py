@@ -131,8 +131,10 @@ class Ops(ABC):
             value = self.exp(-rate * squared)
         else:
             value = self.exp(exponent := -rate * self.distance(squared, rough=degree == 0))
-            if degree > 0:
-                value = value * (1 - exponent + rate**2 / 3 * squared if degree > 1 else 1 - exponent)
+            if degree == 1:
+                value = value * (1 - exponent)
+            elif degree == 2:
+                value = value * (1 - exponent + rate**2 / 3 * squared)
         return value if scale == 1 else scale * value
 
     def odds(self, covariance: Tensor, variances: Tensor) -> Tensor:

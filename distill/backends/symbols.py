@@ -122,8 +122,8 @@ class Symbol:
         if self.op is not Op.MULTIPLY:
             return None
         value, factor = self.operands
-        is_sign = factor.op is Op.CONSTANT and factor.detail.size == 1 and factor.detail.item() == -1
-        return value if is_sign else None
+        is_number = factor.op is Op.CONSTANT and factor.width == 1
+        return value if is_number and factor.detail.item() == -1 else None
 
     def _is_neutral(self, other: Any, value: float) -> bool:
         """Return whether `other` is a constant that equals `value` and would not widen this one."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from distill import machine
 from distill.backends.fusion import FusingTracer
-from distill.backends.graph import Graph
+from distill.backends.graph import Compiled, Graph
 from distill.backends.ops import Floats, Ops, Tensor
 from distill.backends.threads import limit_threads
 from distill.data.numbers import require_finite
@@ -119,6 +119,10 @@ class Runtime:
                 for output, values in zip(outputs, again, strict=True):
                     output[~in_domain] = values
         return outputs
+
+    def few(self, variance: bool, gradient: bool, precision: Precision) -> Compiled:
+        """Return what `run` calls for a few points. It is right only where `in_domain` is true."""
+        return self._runner(Query(variance, gradient, precision, inside=True)).few
 
     def draw_basis(self, x: Floats, group: int) -> list[Floats]:
         """Return one output group's means at `x`, and the values that its draws read there."""

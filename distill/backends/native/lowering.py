@@ -95,7 +95,9 @@ class _Writer:
                 name = "TRANSPOSED_PRODUCT" if step.detail != is_transposed else "PRODUCT"
                 if name == "TRANSPOSED_PRODUCT" and step.width == 1 and not bias:
                     name, together = "DOT", 1
-                weights = self._value(matrix, packing.transposed if is_transposed else packing.plain)
+                weights = self._value(
+                    matrix, packing.transposed if is_transposed else packing.plain
+                )
                 values = [out, self._value(first), weights, *map(self._value, bias)]
                 self._add(name, values, together=together)
             case Op.TRIANGULAR:
@@ -173,10 +175,10 @@ def _without_copies(graph: Graph) -> tuple[Graph, dict[int, tuple[int, ...]]]:
             pairs = zip(step.operands, sources, strict=True)
             operands = [one.operands[0] if one.op is Op.REPEAT else j for j, one in pairs]
             steps[i] = step._replace(operands=tuple(operands))
-        elif step.op is Op.TRIANGULAR and sources[0].op is Op.COLUMNS:
-            if alike[step.operands[1], step.detail] == 1:
-                steps[i] = step._replace(operands=(sources[0].operands[0], step.operands[1]))
-                picks[i] = sources[0].detail
+        is_alone = step.op is Op.TRIANGULAR and alike[step.operands[1], step.detail] == 1
+        if is_alone and sources[0].op is Op.COLUMNS:
+            steps[i] = step._replace(operands=(sources[0].operands[0], step.operands[1]))
+            picks[i] = sources[0].detail
     return Graph(tuple(steps), graph.outputs), picks
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from distill.backends.fusion import FusingTracer
 from distill.backends.native import _core
 from distill.backends.native.lowering import Program
-from distill.backends.tracer import Tracer
 from distill.runtime.graphs import Interface, trace
 from tests.random_models import BOX, models, points
 
@@ -55,8 +55,10 @@ def test_a_program_written_by_hand_runs_on_any_layout_of_points():
         ({"instructions": [[OPERATIONS.index("ADD"), 2, 1, 2, 0, 0, 0, 1]]}, "result is not"),
         ({"instructions": [[OPERATIONS.index("ADD"), 3, 1, 0, 0, 0, 0, 1]]}, "do not fit"),
         ({"instructions": [[OPERATIONS.index("ADD"), 3, 1, 2, 0, 0, 0, 0]]}, "go together"),
-        ({"instructions": [[OPERATIONS.index("PLACE"), 3, 1, 2, 0, 0, 0, 1]]}, "do not fit"),
-        ({"instructions": [[OPERATIONS.index("PRODUCT"), 3, 1, 2, 0, 0, 0, 1]]}, "do not fit"),
+        *(
+            ({"instructions": [[OPERATIONS.index(name), 3, 1, 2, 0, 0, 0, 1]]}, "do not fit")
+            for name in ("COPY", "GATHER", "PRODUCT", "TRIANGULAR", "GAUSSIAN", "MATERN")
+        ),
     ],
 )
 def test_a_faulty_program_is_refused(changes, cause):
@@ -67,7 +69,7 @@ def test_a_faulty_program_is_refused(changes, cause):
 @settings(max_examples=12)
 @given(models())
 def test_a_program_with_any_entry_changed_is_refused_or_stays_in_its_memory(portable, model):
-    graph = trace(Tracer(4, np.float32), [model.observing(2)], Interface(BOX), "gradient")
+    graph = trace(FusingTracer(4, np.float32), [model.observing(2)], Interface(BOX), "gradient")
     *tables, arrays, scratch, _ = Program(graph).arguments()
     rng, refused = np.random.default_rng(model.seed), 0
     for _ in range(300):

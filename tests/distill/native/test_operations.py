@@ -5,15 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from distill.backends.derivatives import gradient
+from distill.backends.fusion import FusingTracer, unfused
 from distill.backends.graph import Graph
 from distill.backends.native.lowering import Program
+from distill.backends.ops import Profile
 from distill.backends.symbols import Op
-from distill.backends.tracer import Tracer
+from distill.backends.tracer import SmoothTracer, Tracer
 from tests.interpreter import interpret
 
 DTYPES = [np.float32, np.float64]
 FUNCTIONS = [op for op in Op if Op.ROUND.value <= op.value <= Op.INVERSE_SQUARE.value]
 OPERATORS = [op for op in Op if Op.ADD.value <= op.value <= Op.EQUAL.value]
+PRODUCTS = ["plain", "bias", "transposed", "upper", "lower", "picked", "distance", "shared"]
 SPECIAL = [0.0, 1.0, -1.0, 0.5, 1.5, 2.5, -2.5, 1e30, -1e30, np.inf, -np.inf, np.nan]
 
 
@@ -75,12 +79,15 @@ def test_an_operator_broadcasts_and_keeps_a_nan(op, widths, dtype, portable):
 
 @given(
     sizes=st.tuples(st.integers(1, 37), st.integers(1, 260), st.integers(1, 260)),
-    kind=st.sampled_from(["plain", "bias", "transposed", "upper", "lower", "distance", "shared"]),
+    kind=st.sampled_from(
+        ["plain", "bias", "transposed", "upper", "lower", "picked", "distance", "shared"]
+    ),
     dtype=st.sampled_from(DTYPES),
 )
 def test_products_of_any_shape(portable, sizes, kind, dtype):
     (count, rows, columns), rng = sizes, np.random.default_rng(sizes)
     matrix, upper = rng.normal(size=(rows, columns)), np.triu(rng.normal(size=(rows, rows)))
+    picks = rng.integers(rows, size=rows).tolist()
 
     def formula(xp, x):
         x = xp.exp(xp.log(x))  # Its padding is then not finite, which no product may see.
@@ -90,6 +97,7 @@ def test_products_of_any_shape(portable, sizes, kind, dtype):
             "transposed": lambda: xp.sin(x @ matrix / 30) @ matrix.T,
             "upper": lambda: xp.times_upper(x, upper),
             "lower": lambda: xp.times_upper(x, upper, transposed=True),
+            "picked": lambda: xp.times_upper(xp.columns(x, picks), upper),
             "distance": lambda: xp.squared_distance(x, matrix.T, rough=True) / rows,
             "shared": lambda: xp.concat([(x + i) @ matrix for i in range(5)] + [xp.sum_squares(x)]),
         }[kind]()
@@ -98,3 +106,24 @@ def test_products_of_any_shape(portable, sizes, kind, dtype):
     ours, expected = both(formula, x, dtype, portable)
     np.testing.assert_allclose(ours, expected, atol=2_000 * np.finfo(dtype).eps)
     assert np.array_equal(both(formula, x[-1:], dtype, portable)[0], ours[-1:])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("degree", [None, 1, 2])
+def test_a_fused_kernel_and_its_slope_match_the_plain_formula(degree, dtype, portable):
+    rng, profile = np.random.default_rng(0), Profile(degree, 0.5 if degree is None else 2.0, 3.0)
+    squared = np.append(10 ** rng.uniform(-9, 1.5, 103), [0, 1e6, 1e30]).astype(dtype)[None]
+
+    def answers(xp):
+        value = xp.from_network(xp.radial(xp.to_network(xp.x), profile))
+        slope = gradient(xp, value @ np.ones((value.width, 1)))
+        return Graph.of(xp.x, {"value": (value, (106,)), "slope": (slope, (106,))})
+
+    fused = answers(FusingTracer(106, dtype))
+    assert Op.PROFILE in [step.op for step in fused.steps]
+    value, slope = Program(fused, portable=portable).given()(squared)
+    expected = interpret(answers(SmoothTracer(106)), squared.astype(float))
+    np.testing.assert_allclose(value, expected[0], rtol=20 * np.finfo(dtype).eps, atol=1e-14)
+    np.testing.assert_allclose(slope, expected[1], rtol=1e-5, atol=1e-14)
+    for ours, plain in zip((value, slope), interpret(unfused(fused), squared), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-5, atol=1e-14)
