@@ -79,9 +79,7 @@ def test_an_operator_broadcasts_and_keeps_a_nan(op, widths, dtype, portable):
 
 @given(
     sizes=st.tuples(st.integers(1, 37), st.integers(1, 260), st.integers(1, 260)),
-    kind=st.sampled_from(
-        ["plain", "bias", "transposed", "upper", "lower", "picked", "distance", "shared"]
-    ),
+    kind=st.sampled_from(PRODUCTS),
     dtype=st.sampled_from(DTYPES),
 )
 def test_products_of_any_shape(portable, sizes, kind, dtype):

@@ -64,7 +64,8 @@ static bool operands_fit(const Instruction *instruction) {
         return from_a_row && is_matrix(b, type, a->width, width);
     case GAUSSIAN:
     case MATERN:
-        return is_row(a, type, width) && is_row(b, type, 1) && is_matrix(c, type, 1, PROFILE_NUMBERS);
+        return is_row(a, type, width) && is_row(b, type, 1) &&
+               is_matrix(c, type, 1, PROFILE_NUMBERS);
     case PRODUCT:
         return from_a_row && is_matrix(b, type, a->width, width) && bias_fits;
     case TRANSPOSED_PRODUCT:

@@ -131,7 +131,8 @@ FUNCTION void run_DOT(const Instruction *instruction, const Block *block) {
         const vector *y = (const vector *)row_of(&b, &points, point);
         vector sums[IN_FLIGHT] = {choose(lanes, x[last] * y[last], all(0))};
         size_t j = 0;
-        for (; j + IN_FLIGHT <= last; j += IN_FLIGHT) EACH(i, IN_FLIGHT) sums[i] += x[j + i] * y[j + i];
+        for (; j + IN_FLIGHT <= last; j += IN_FLIGHT)
+            EACH(i, IN_FLIGHT) sums[i] += x[j + i] * y[j + i];
         for (; j < last; j++) sums[1] += x[j] * y[j];
         vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
         *(vector *)row_of(&out, &points, point) = all(sum_of_lanes(sum));

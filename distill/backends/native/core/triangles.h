@@ -3,8 +3,8 @@
  * Columns come in groups of ROW_BYTES, and groups in strips of STRIP_GROUPS, of which the first may
  * be narrower. The matrix is packed in the order in which it is read: strip by strip, and in each
  * strip row by row, from the row's diagonal group on. Term k of each sum reads column `order[k]`
- * of the operand. That picks a block of neighbouring centres without a copy; and with `reversed`, it
- * lets a lower triangle be stored as an upper one. */
+ * of the operand. That picks a block of neighbouring centres without a copy. Together with
+ * `reversed`, it also lets a lower triangle be stored as an upper one. */
 
 enum { GROUP = ROW_BYTES / sizeof(real), GROUP_VECTORS = ROW_BYTES / VECTOR_BYTES };
 enum { TRIANGLE_ROWS = TILE_SUMS / (STRIP_GROUPS * GROUP_VECTORS) };
@@ -33,8 +33,10 @@ INLINE void triangle_tile(const Instruction *instruction, const Product *product
     size_t last = instruction->out.row_bytes / ROW_BYTES - 1;
     EACH(g, groups) {
         size_t place = (instruction->reversed ? last - first - g : first + g) * GROUP;
-        EACH(r, rows) EACH(c, GROUP_VECTORS)
-            ((vector *)(product->y[row + r] + place))[c] = sums[r * columns + g * GROUP_VECTORS + c];
+        EACH(r, rows) {
+            vector *y = (vector *)(product->y[row + r] + place);
+            EACH(c, GROUP_VECTORS) y[c] = sums[r * columns + g * GROUP_VECTORS + c];
+        }
     }
 }
 
