@@ -21,7 +21,7 @@ def sobol_g(u: Floats) -> Floats:
 
 
 def cart_pole(u: Floats) -> Floats:
-    """Return the cart's and the pole's accelerations, for a speed, an angle, its rate and a force."""
+    """Return the accelerations of cart and pole, for a speed, an angle, its rate and a force."""
     speed, angle, rate, force = ((2 * u - 1) * [2, np.pi, 4, 10]).T
     sin, cos = np.sin(angle), np.cos(angle)
     cart = (force - 0.5 * speed + 0.3 * sin * (0.5 * rate**2 - 9.81 * cos)) / (1 + 0.3 * sin**2)

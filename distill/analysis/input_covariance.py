@@ -66,10 +66,15 @@ def covariance_roots(value: Any, shape: tuple[int, ...], domain: Domain) -> Floa
     return np.asarray((scales * is_uncertain)[:, :, None] * roots * is_uncertain[:, None, :])
 
 
+def covariance_in_order(value: Any, inputs: Inputs) -> Any:
+    """Put a labelled matrix in the order of the inputs, and leave any other as it is."""
+    is_labelled = frames.is_frame(value) and frames.labels(value) != list(range(len(inputs)))
+    return _by_name(value, inputs) if is_labelled else value
+
+
 def _matrices(value: Any, shape: tuple[int, ...], inputs: Inputs) -> Floats:
     d = len(inputs)
-    if frames.is_frame(value) and frames.labels(value) != list(range(d)):
-        return _by_name(value, inputs)[None]
+    value = covariance_in_order(value, inputs)
     rows = math.prod(counts.points_shape(value, d))
     limits.require(rows * d, COVARIANCE_VALUES, f"numbers in {_FIELD}", "Send fewer points.")
     array = floats(value, _FIELD)

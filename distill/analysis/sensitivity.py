@@ -33,7 +33,7 @@ SOBOL_INDICES = 4_096  # This limits inputs times outputs.
 # integration, of this many points each. That settles an index to about 0.005.
 DESIGNS, POINTS = 8, 1_024
 # The draws use the first points of the first design. With this many draws, the ends of an interval
-# are good to a twentieth of its width.
+# are good to about a tenth of its width.
 DRAWN_POINTS, DRAWS = 256, 400
 _ENDS = (0.025, 0.975)
 # This is the sum of the beta distribution's two parameters. At 1, the kernel's own division of the
@@ -149,5 +149,7 @@ def _drawn_variances(
 def _divided_anew(parts: Floats, seed: list[int]) -> Floats:
     """Redraw the share of each part in a deviation's variance, from a beta with the same mean."""
     shares = np.hstack(sobol.indices(np.nan_to_num(parts))).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
-    shares = np.random.default_rng(seed).beta(_CONCENTRATION * shares, _CONCENTRATION * (1 - shares))
+    shares = np.random.default_rng(seed).beta(
+        _CONCENTRATION * shares, _CONCENTRATION * (1 - shares)
+    )
     return np.hstack([parts[:, :1], parts[:, :1] * shares])

@@ -11,11 +11,12 @@ import numpy as np
 import orjson
 
 from distill import limits
+from distill.analysis.sensitivity import sobol_indices
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import threads_for
 from distill.domain.domain import Domain
-from distill.errors import DistillError
+from distill.errors import DistillError, InvalidInput
 from distill.formats import model_file
 from distill.gp.rows import Rows
 from distill.likelihoods import noise
@@ -37,6 +38,9 @@ _SCATTERED = 200
 # between the other two.
 _ALONG_ALL_INPUTS, _FEWEST_ALONG_ONE, _MOST_ALONG_ONE = 1_200, 21, 600
 _MOST_LEVELS = 24  # The labels of this many levels fit under one plot.
+# A report plots every output, and each of its inputs takes up to a tenth of a second. With more
+# inputs times outputs than this, the page shows the report's `relevance` instead.
+_MOST_INDICES = 96
 
 
 @dataclass(frozen=True)
@@ -98,25 +102,35 @@ def plots(
 ) -> bytes:
     """Return the JSON of the `Plots` for the model in `file`, or of the `error` that prevents one.
 
-    By default `through` is a central training input, where the teacher has something to say.
+    By default `through` is a central training input, where the teacher has something to say. The
+    JSON then also has the output's `sensitivity`, which needs no teacher.
     """
     point = None if through is None else np.array(through)
+    answer: dict[str, object] = {}
     try:
-        comparison = _compare(*model_file.loads(file), output, point, most_rows)
+        state = ModelState(*model_file.loads(file))
+        if point is None:
+            answer["sensitivity"] = _sensitivity(state, output)
+        answer |= vars(_compare(state, output, point, most_rows))
     except DistillError as error:
-        return orjson.dumps({"error": str(error)})
-    return orjson.dumps(comparison, default=np.ndarray.tolist)
+        answer["error"] = str(error)
+    return orjson.dumps(answer, default=np.ndarray.tolist)
 
 
-def _compare(
-    distillation: Distillation,
-    observations: Observations,
-    output: int,
-    through: Floats | None,
-    most_rows: int,
-) -> Plots:
-    state = ModelState(distillation, observations)
-    model, rng = state.distillation, np.random.default_rng(0)
+def _sensitivity(state: ModelState, output: int) -> dict[str, Floats] | None:
+    """Return one output's Sobol indices, or None if it has none or they would take too long."""
+    model = state.distillation
+    if len(model.domain.inputs) * len(model.output_names) > _MOST_INDICES:
+        return None
+    try:
+        arrays = sobol_indices(state, outputs=[output]).arrays
+    except InvalidInput:
+        return None
+    return {name: array[0] for name, array in arrays.items()}
+
+
+def _compare(state: ModelState, output: int, through: Floats | None, most_rows: int) -> Plots:
+    model, observations, rng = state.distillation, state.observations, np.random.default_rng(0)
     domain = model.domain.transformed
     group = next(group for group in model.groups if output in group.columns)
     teacher, rows = _teacher_of(model, group, output, observations)

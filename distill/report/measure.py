@@ -10,8 +10,10 @@ import numpy as np
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
+from distill.domain.domain import Domain
 from distill.errors import TrainingFailed
 from distill.options import Options
+from distill.report import sobol
 from distill.report.figures import Latency, OutputFidelity, StdRatio, Worst
 from distill.report.verdict import is_overconfident
 from distill.run import Run
@@ -76,7 +78,7 @@ def measure(
     low, share = float(tried.std_ratio(tried_variance).min()), float(np.mean(ratio < 0.5))
     stds = StdRatio(min=low, p01=p01, median=median, p99=p99, max=high, share_under_half=share)
     correlation_error = held_out.groups.correlation_error(posterior)
-    relevance = _relevance(runtime, oracle, held_out.near_data.x, run)
+    relevance = _relevance(runtime, domain, run)
 
     def output(j: int, name: str) -> OutputFidelity:
         kl_data, kl_domain = held_out.mean_kls(means[:, j], variance)
@@ -165,17 +167,21 @@ def latency(predict: Callable[[Floats], object], x: Floats) -> Latency:
         return Latency(one_point=microseconds(x[:1]), thousand_points=microseconds(x))
 
 
-def _relevance(
-    runtime: Runtime, oracle: TeacherOracle, x: Floats, run: Run
-) -> list[dict[str, float]]:
-    """Estimate each input's share of the total effects on each mean, by redrawing that input."""
-    pairs: Floats = run.rng("relevance").choice(x, (2, _RELEVANCE_POINTS))
-    base, other = pairs[0], pairs[1]
-    names = oracle.sampler.domain.inputs.names
-    mean = runtime.run(base)[0]
-    changed = (np.where(one, other, base) for one in np.eye(len(names), dtype=bool))
-    effects = np.array([((runtime.run(points)[0] - mean) ** 2).mean(axis=0) for points in changed])
-    return [dict(zip(names, (e / (e.sum() or 1.0)).tolist(), strict=True)) for e in effects.T]
+def _relevance(runtime: Runtime, domain: Domain, run: Run) -> list[dict[str, float]]:
+    """Return each input's share of the total Sobol indices of each latent mean.
+
+    Inputs that constraints tie have no such indices. The same estimator then measures what moving
+    an input does, with the others moved as little as keeps the point in the domain.
+    """
+    rng, users = run.rng("relevance"), domain.untransformed or domain
+    if domain.input_constraints:
+        a, b = (domain.uniform(_RELEVANCE_POINTS, rng) for _ in range(2))
+    else:
+        unit = sobol.unit_pairs(_RELEVANCE_POINTS, len(domain.inputs), rng)
+        a, b = users.inputs.transform(sobol.uniform_in_bounds(users, unit))
+    parts = sobol.variances_of(lambda x: runtime.run(domain.project(x), variance=False)[0], a, b)
+    shares = (total / (total.sum() or 1.0) for total in sobol.indices(parts)[1])
+    return [dict(zip(domain.inputs.names, one.tolist(), strict=True)) for one in shares]
 
 
 def _kls(output: OutputFidelity) -> str:

@@ -32,13 +32,14 @@ export function figures(model, load) {
     for (const subject of subjects)
       fill(subject, `Of ${report.log ? "the logarithm of " : ""}${report.name}`);
     fill(curve, trainingCurve(report, model.fidelity.target_kl));
-    fill(relevance, relevanceBars(report));
+    fill(relevance, waiting("Varying the inputs…"));
     const { size } = report.teacher;
     const slow = size > SLOW_ROWS ? ` With ${counted(size, "row")}, that can take a minute.` : "";
     keepingFocus(along, () => fill(along, waiting(`Asking the teacher…${slow}`)));
     for (const place of [means, stds]) fill(place, waiting("Asking the teacher…"));
     comparison = null;
     const request = (latest = load(output, through));
+    showSensitivity(output, through ? load(output) : request);
     const loaded = await request.catch((error) => ({ error: error.message, transient: true }));
     if (request !== latest) return;
     if (loaded.error) {
@@ -51,6 +52,15 @@ export function figures(model, load) {
     drawAlong();
     fill(means, diagonalPlot(loaded.scattered, "mean"));
     fill(stds, diagonalPlot(loaded.scattered, "std"));
+  }
+
+  async function showSensitivity(output, request) {
+    const { sensitivity } = await request.catch(() => ({}));
+    if (output !== outputChoice.selectedIndex) return;
+    const report = reports[output];
+    // The indices are of the output itself, and the report's relevance is of its logarithm.
+    if (sensitivity) fill(subjects[3], `Of ${report.name}`);
+    fill(relevance, sensitivity ? sobolBars(sensitivity, model.inputs) : relevanceBars(report));
   }
 
   function drawAlong() {
@@ -140,11 +150,44 @@ function relevanceBars(report) {
   if (!all[0]?.[1]) return h("p.empty", "No input changes the mean.");
   const rest = all.splice(all.length > INPUTS_RANKED ? INPUTS_RANKED - 1 : all.length);
   if (rest.length) all.push([`${rest.length} others`, rest.reduce((sum, [, s]) => sum + s, 0)]);
-  const bars = all.map(([name, share]) => {
-    const bar = h("span.bar");
-    bar.style.width = `${100 * share}%`;
-    const percent = share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
-    return h("li", h("span", { title: name }, name), h("span.track", bar), h("span", percent));
-  });
+  const bars = all.map(([name, share]) => barRow(name, barOf("span.bar", 0, share), percent(share)));
   return [h("ul.bars", bars), h("p.note", "Each input's share of the variation of the mean.")];
+}
+
+function sobolBars({ first, total, total_interval: intervals }, names) {
+  if (!total.some(Boolean)) return h("p.empty", "No input changes the mean.");
+  const order = names.map((_, i) => i).sort((a, b) => total[b] - total[a]);
+  const bars = order.slice(0, INPUTS_RANKED).map((i) => {
+    const marks = [
+      barOf("span.bar.total", 0, total[i]),
+      barOf("span.bar", 0, first[i]),
+      barOf("span.interval", ...intervals[i]),
+    ];
+    const range = intervals[i].map((end) => Math.round(100 * end)).join("–");
+    return barRow(names[i], marks, `${percent(total[i])} (${range})`);
+  });
+  const left = order.length - bars.length;
+  const notes = [
+    "Sobol indices, for inputs that are uniform in their bounds.",
+    "The dark bar is an input's effect alone, and the light one adds its interactions.",
+    "The figures and the line are that total and its 95% interval.",
+    left > 0 && `This leaves out ${counted(left, "input")} with less effect.`,
+  ];
+  return [h("ul.bars", bars), h("p.note", notes.filter(Boolean).join(" "))];
+}
+
+function barRow(name, marks, text) {
+  return h("li", h("span", { title: name }, name), h("span.track", marks), h("span", text));
+}
+
+/** Build a mark that covers its track from one share of the width to another. */
+function barOf(selector, from, to) {
+  const mark = h(selector);
+  mark.style.left = `${100 * from}%`;
+  mark.style.width = `${100 * (to - from)}%`;
+  return mark;
+}
+
+function percent(share) {
+  return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
