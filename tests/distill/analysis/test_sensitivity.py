@@ -93,9 +93,10 @@ def test_every_kind_of_model_agrees_with_scipy_on_its_mean(stored):
     (low, high), p = stored.bounds.T, len(stored.output_names)
     marginals = [stats.uniform(a, b - a) for a, b in zip(low, high, strict=True)]
     marginals[1] = stats.randint(0, 2)
-    n = 2**15 if stored.describe()["log"] else 2**11  # The mean is steep near a log input's 0.
+    if stored.describe()["integer"]:
+        marginals[2] = stats.randint(low[2], high[2] + 1)
     expected = stats.sobol_indices(
-        func=lambda x: stored.predict_encoded(x.T).mean.T, n=n, dists=marginals, random_state=1
+        func=lambda x: stored.predict_encoded(x.T).mean.T, n=4096, dists=marginals, random_state=1
     )
     found = stored.sensitivity()
     for name in ("first", "total"):

@@ -53,7 +53,7 @@ def test_the_moments_are_those_of_the_closed_form(d):
 
 def test_every_kind_of_model_agrees_with_sampling_its_inputs(stored, as_given):
     low, high = stored.bounds.T
-    x, root = np.array([(low + high) / 2]).round(6), np.diag((high - low) * [0.07, 0, 0.1])
+    x, root = np.array([(low + high) / 2]).round(6), np.diag((high - low) * [0.05, 0, 0.1])
     x[0, 1], root[2, 0] = 1, 0.05 * (high - low)[2]
     answer = stored.predict(as_given(stored, x), input_covariance=root @ root.T)
     at = stored.predict_encoded(x + normal_points(2048, 3) @ root.T)
