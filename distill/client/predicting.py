@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from distill.analysis.input_covariance import _by_name
+from distill.analysis.input_covariance import covariance_in_order
 from distill.backends.ops import Floats
 from distill.client.answers import ServedPrediction, issue_warnings
 from distill.client.connection import Connection
 from distill.client.documents import distribution_document
-from distill.data.frames import is_frame, labels
+from distill.data.frames import is_frame
 from distill.likelihoods.outputs import Likelihoods
 from distill.predictor import OutOfDomain
 from distill.runtime.graphs import Precision
@@ -32,9 +32,7 @@ class Predicting(Connection):
     ) -> ServedPrediction:
         """Predict with a served model. The keywords are those of `Model.predict`."""
         if is_frame(input_covariance):  # JSON would lose its labels.
-            inputs = self._inputs(name, version)
-            if labels(input_covariance) != list(range(len(inputs))):
-                input_covariance = _by_name(input_covariance, inputs)
+            input_covariance = covariance_in_order(input_covariance, self._inputs(name, version))
         body = self._points_body(name, x, version) | {
             "input_covariance": input_covariance,
             "variance": variance,

@@ -13,7 +13,6 @@ from service.page import assets
 from service.settings import Settings
 
 PROBES = frozenset({"/health", "/ready", "/v2/health/live", "/v2/health/ready"})
-_PREDICTING = ("/predict", "/sample", "/sensitivity", "/suggest", "/v2")
 
 
 class Access:
@@ -58,9 +57,9 @@ class Access:
             return
         if not (self._predict_token and hmac.compare_digest(given.strip(), self._predict_token)):
             raise Unauthorized("Authorization: the token is wrong")
-        if not (path in _PREDICTING or path.startswith("/v2/")):
+        if not (path in ("/predict", "/sample", "/suggest", "/v2") or path.startswith("/v2/")):
             raise Forbidden(
-                f"Authorization: this token may only predict: {', '.join(_PREDICTING)}",
+                "Authorization: this token may only predict: /predict, /sample, /suggest and /v2",
                 code="predict_only",
             )
 

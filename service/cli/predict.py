@@ -48,7 +48,8 @@ def predict(
     )
     notes = list(points.warnings)
     if outside := np.count_nonzero(~prediction.in_domain):
-        notes.append(f"rows outside the domain, where fidelity was not measured: {outside:,}")
+        domain = "the bounds or the input constraints" if loaded.input_constraints else "the bounds"
+        notes.append(f"rows outside {domain}, where fidelity was not measured: {outside:,}")
     for note in notes:
         terminal.warn(note)
 

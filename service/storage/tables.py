@@ -97,9 +97,10 @@ versions = sa.Table(
     sa.Column("surprising", sa.JSON, nullable=False, server_default="[]"),
 )
 
-# A row outlives its model, so that no trial's id is given twice.
+# These two names have a prefix, since an older database may be shared with a program that has the
+# plain ones, as Optuna has `trials`. A campaign outlives its model, so that no id is given twice.
 campaigns = sa.Table(
-    "campaigns",
+    "gp_distill_campaigns",
     metadata,
     sa.Column("model", sa.Text, sa.ForeignKey("models.name"), primary_key=True),
     sa.Column("goal", sa.JSON(none_as_null=True)),
@@ -109,14 +110,14 @@ campaigns = sa.Table(
 )
 
 trials = sa.Table(
-    "trials",
+    "gp_distill_trials",
     metadata,
-    sa.Column("model", sa.Text, sa.ForeignKey("campaigns.model"), primary_key=True),
+    sa.Column("model", sa.Text, sa.ForeignKey("gp_distill_campaigns.model"), primary_key=True),
     sa.Column("id", sa.BigInteger, primary_key=True),
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("x", sa.JSON(none_as_null=True)),
     sa.Column("version", sa.Integer),
-    sa.Index("ix_trials_state", "model", "state"),
+    sa.Index("ix_gp_distill_trials_state", "model", "state"),
 )
 
 jobs = sa.Table(

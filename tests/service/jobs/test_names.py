@@ -93,6 +93,7 @@ def test_schema_2_is_upgraded_with_its_largest_table_despite_a_damaged_version(c
     catalog.serve("m", 2)
     with catalog.database.write() as connection:
         connection.execute(tables.chunks.update().filter_by(blob=damaged).values(data=b"?"))
+        tables.metadata.drop_all(connection, [tables.trials, tables.campaigns])
         connection.exec_driver_sql("ALTER TABLE models RENAME COLUMN next_id TO observed")
         connection.exec_driver_sql("UPDATE models SET observed = 2")
         connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '2'")

@@ -43,6 +43,7 @@ def test_schema_1_takes_its_row_out_and_keeps_its_data(database, database_url, b
         migrations.upgrade(connection, to=1)
         connection.exec_driver_sql(f"DROP TABLE {migrations.VERSION_TABLE}")
         connection.execute(tables.blobs.insert().values(id="kept"))
+        connection.exec_driver_sql("CREATE TABLE trials (trial_id INTEGER)")  # As Optuna has.
     share(database, before)
 
     def start(_):

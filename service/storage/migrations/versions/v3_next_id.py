@@ -40,7 +40,7 @@ def upgrade() -> None:
 
 def _create_campaigns() -> None:
     op.create_table(
-        "campaigns",
+        "gp_distill_campaigns",
         sa.Column("model", sa.Text, sa.ForeignKey("models.name"), primary_key=True),
         sa.Column("goal", sa.JSON),
         sa.Column("next_trial", sa.BigInteger, nullable=False),
@@ -48,14 +48,14 @@ def _create_campaigns() -> None:
         sa.Column("reserved_until", sa.Double),
     )
     op.create_table(
-        "trials",
-        sa.Column("model", sa.Text, sa.ForeignKey("campaigns.model"), primary_key=True),
+        "gp_distill_trials",
+        sa.Column("model", sa.Text, sa.ForeignKey("gp_distill_campaigns.model"), primary_key=True),
         sa.Column("id", sa.BigInteger, primary_key=True),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("x", sa.JSON),
         sa.Column("version", sa.Integer),
     )
-    op.create_index("ix_trials_state", "trials", ["model", "state"])
+    op.create_index("ix_gp_distill_trials_state", "gp_distill_trials", ["model", "state"])
 
 
 def _store_next_ids(connection: sa.Connection) -> None:
