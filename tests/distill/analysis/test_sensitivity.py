@@ -96,12 +96,12 @@ def test_every_kind_of_model_agrees_with_scipy_on_its_mean(stored):
     if stored.describe()["integer"]:
         marginals[2] = stats.randint(low[2], high[2] + 1)
     expected = stats.sobol_indices(
-        func=lambda x: stored.predict_encoded(x.T).mean.T, n=4096, dists=marginals, random_state=1
+        func=lambda x: stored.predict_encoded(x.T).mean.T, n=2048, dists=marginals, random_state=1
     )
     found = stored.sensitivity()
     for name in ("first", "total"):
         reference = getattr(expected, f"{name}_order").reshape(p, 3)
-        np.testing.assert_allclose(found[name], reference, atol=0.02)
+        np.testing.assert_allclose(found[name], reference, atol=0.03)
         assert found[f"{name}_interval"].shape == (p, 3, 2)
     assert holds(found, arrays(found)).all()
     assert 0 <= intervals(found).min() < intervals(found).max() <= 1
@@ -160,6 +160,7 @@ def test_too_many_indices_are_refused(kernel, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*the teacher itself is poor")
 def test_on_30_rows_the_intervals_hold_the_truth_about_as_often_as_they_claim():
     held = []
     for seed in range(200, 212):

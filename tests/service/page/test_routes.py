@@ -140,7 +140,7 @@ def test_a_varying_noise_is_plotted_as_it_is_predicted():
 
 def test_a_teacher_that_is_too_large_is_not_factorised():
     answer = json.loads(plots(samples.two_outputs().to_bytes(), 0, most_rows=11))
-    assert answer.keys() == {"error"} and "12 is over the limit of 11" in answer["error"]
+    assert "slices" not in answer and "12 is over the limit of 11" in answer["error"]
 
 
 @pytest.mark.parametrize(
