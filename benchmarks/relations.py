@@ -20,7 +20,8 @@ def _shape(rng: np.random.Generator) -> tuple[int, int]:
 
 def _in_units(coded: Floats, rng: np.random.Generator) -> Floats:
     d = coded.shape[1]
-    return np.round(rng.integers(2, 30, d) * 10 + coded * rng.choice([0.5, 1, 5, 10, 20], d), 2)
+    middle, half = rng.integers(2, 30, d) * 10, rng.choice([0.5, 1, 5, 10, 20], d)
+    return np.asarray(np.round(middle + coded * half, 2))
 
 
 def _factorial(d: int, levels: tuple[float, ...] = (-1, 1)) -> Floats:

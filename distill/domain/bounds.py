@@ -66,12 +66,12 @@ def complete_bounds(stated: Floats, inputs: Inputs, x: Floats) -> Floats:
     ends = range_of(x).T
     widened = with_margin(ends, inputs)
     widened = widened.clip(np.where(ends[0] >= 0, 0, -np.inf), np.where(ends[1] <= 0, 0, np.inf))
+    # Steps count from the lower bound, so a margin would move every setting off the rows' own.
+    widened = np.where([item.step is not None for item in inputs.items], ends, widened)
     # An integer input gets no margin, which could take a count below 0. It is rounded first, since
     # a logarithm and its inverse can turn 4 into 4.000000000000001.
     whole = np.stack([np.floor(ends[0].round(6)), np.ceil(ends[1].round(6))])
     widened = np.where([item.integer for item in inputs.items], whole, widened)
-    # Steps count from the lower bound, so a margin would move every setting off the rows' own.
-    widened = np.where([item.step is not None for item in inputs.items], ends, widened)
     bounds = np.where(np.isnan(stated), widened.T, stated)
     for position in inputs.categorical:
         bounds[position] = 0, inputs.level_counts[position] - 1

@@ -62,10 +62,11 @@ class Polytope:
 
     def uniform(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw points uniformly from the set, which may have fewer dimensions than its bounds."""
-        x = rng.uniform(*self.bounds.T, (count, len(self.bounds)))
+        low, high = self.bounds.T
+        x = rng.uniform(low, high, (count, len(low)))
         if len(self._rows):
             x[:, self._moved] = self._origin + self._width * self._hit_and_run(count, rng)
-        return np.clip(x, *self.bounds.T)
+        return np.asarray(np.clip(x, low, high))
 
     def _nearest(self, u: Floats) -> Floats:
         nearest = np.empty(u.shape)

@@ -62,8 +62,9 @@ class NewObservations:
 
     def _broken_relations(self, ids: list[int], domain: Domain) -> list[str]:
         """Name the first rows that break a relation which was found in the earlier ones."""
-        found = [one.found for one in domain.input_constraints]
-        broken = np.argwhere(breaches(domain, self.rows.x) & found) if any(found) else []
+        if not any(found := [one.found for one in domain.input_constraints]):
+            return []
+        broken = np.argwhere(breaches(domain, self.rows.x) & found)
         return [
             f"row {self.positions[row]} (id {ids[row]}): breaks {domain.input_constraints[i]}, "
             "which the first rows all met. It was kept. Distilling again widens that relation, "

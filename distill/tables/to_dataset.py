@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from distill.data.reading import MOST_ENTRIES, TableReading
 from distill.data.selection import Selection, select
 from distill.data.spreads import Noise, parse_spread_name, training_variances
 from distill.errors import InvalidInput, prefix_errors
-from distill.records import brief, counted
+from distill.records import brief
 from distill.tables.cell_kinds import is_value
 from distill.tables.column_parser import as_outcomes
 from distill.tables.failed_cells import FailedCells, note_failed_runs
@@ -26,14 +26,8 @@ from distill.tables.input_columns import InputColumns
 from distill.tables.numerals import SAMPLE_ROWS
 from distill.tables.roles import ROLES, Choices, Columns, Roles, assign_roles, domain_keywords
 from distill.tables.table import Table
-from distill.tables.totals import ends_in_total
-from distill.tables.typed import TypedTable, unfinished_runs
-
-_EMPTIEST_SHOWN = 5  # A warning lists this many columns, so that it fits on a line or two.
-# If missing inputs cost more than this share of the rows, it is likely better to drop a column.
-_COSTLY_SHARE = 0.2
-
-_Series: TypeAlias = dict[int, pd.Series]  # Parsed columns, by their position in the table.
+from distill.tables.typed import TypedTable
+from distill.tables.usable_rows import complete_rows, finished_rows
 
 
 def read_table(
@@ -76,7 +70,8 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
             return _build_dataset(read, choices)
         for field in (*ROLES, "missing", "steps", "input_constraints"):
             given = getattr(choices, field)
-            if given and not (field == "target" and tuple(given) == read.output_names):
+            is_given = given is not None if field == "input_constraints" else given
+            if is_given and not (field == "target" and tuple(given) == read.output_names):
                 cause = "the file is a dataset with its own `x` and `y`"
                 raise InvalidInput(f"{field}: {cause}; leave `{field}` out")
         return read
@@ -91,8 +86,8 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
     stated_noise = {i: _read_noise(typed, i, roles) for i in roles["noise"]}
     inputs = {i: reader.read(i) for i in chosen.inputs}
     require_distinct([table.names[column] for column in inputs | outputs], "column names")
-    used = _complete_rows(table, failed, inputs=inputs, targets=outputs, noise=stated_noise)
-    used = _finished_rows(table, chosen, roles, used, failed, inputs | outputs)
+    used = complete_rows(table, failed, inputs=inputs, targets=outputs, noise=stated_noise)
+    used = finished_rows(table, chosen, roles, used, failed, inputs | outputs)
     note_failed_runs(table, failed & used)
     typed.require_no_codes([*inputs, *outputs, *stated_noise], used)
     noises, variances = _noise_variances(typed, chosen, roles)
@@ -241,50 +236,6 @@ def _noise_variances(
     columns += [training_variances(view, noise, warnings) for noise in chosen.noises]
     typed.table.warnings += tuple(warnings)
     return stated or chosen.noises, np.column_stack(columns) if columns else None
-
-
-def _finished_rows(
-    table: Table,
-    chosen: Selection,
-    roles: Roles,
-    complete: NDArray[np.bool_],
-    failed: NDArray[np.bool_],
-    columns: _Series,
-) -> NDArray[np.bool_]:
-    """Mark the `complete` rows, except for runs that stopped early and for a final total."""
-    states = {i: rows & complete & ~failed for i, rows in chosen.unfinished.items()}
-    used = complete & ~unfinished_runs(table, states)
-    numeric = (series for series in columns.values() if series.dtype == np.float64)
-    if not set(chosen.targets) & set(roles["keep"]) and ends_in_total(table, numeric):
-        used[-1] = False
-    if not used.any():
-        raise InvalidInput("has no run that finished; list the column of states in `ignore`")
-    return used
-
-
-def _complete_rows(
-    table: Table, failed: NDArray[np.bool_], *, inputs: _Series, targets: _Series, noise: _Series
-) -> NDArray[np.bool_]:
-    """Mark the rows with every input, and a failure or some target with its stated noise."""
-    gaps = {i: series.isna().to_numpy() for i, series in (inputs | targets | noise).items()}
-    lacks_target = np.array([gaps[i] for i in targets])  # p x n
-    lacks_all_targets = lacks_target.all(axis=0) & ~failed
-    dropped: NDArray[np.bool_] = np.any([*(gaps[i] for i in inputs), lacks_all_targets], axis=0)
-    if noise:
-        dropped |= (~lacks_target & np.array([gaps[i] for i in noise])).any(axis=0)
-    if not dropped.any():
-        return ~dropped
-    counts = sorted(((n, i) for i, gap in gaps.items() if (n := gap[dropped].sum())), reverse=True)
-    where = ", ".join(f"{n:,} in {brief(table.names[i])}" for n, i in counts[:_EMPTIEST_SHOWN])
-    advice = "list the emptiest columns in `ignore`"
-    if dropped.all():
-        raise InvalidInput(f"every row has a missing value ({where}); {advice}")
-    remedy = (
-        f"; to keep them, {advice}" if (dropped & ~lacks_all_targets).mean() > _COSTLY_SHARE else ""
-    )
-    share = f"{dropped.sum():,} of {counted(len(table), 'row')}"
-    table.warn(f"dropped {share} with missing values ({where}): {table.places(dropped)}{remedy}")
-    return ~dropped
 
 
 def _record_reading(
