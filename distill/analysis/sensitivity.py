@@ -8,7 +8,7 @@ variate. For each part V of the variance:
 
 A draw is the mean plus a deviation. How much the deviation varies has been calibrated on the rows,
 but how that divides among the inputs and their interactions follows from the kernel's form, which
-few rows cannot check. So each draw divides it anew, at random about the kernel's shares.
+few rows cannot check. So each draw divides it anew, at random.
 """
 
 import warnings
@@ -36,10 +36,13 @@ DESIGNS, POINTS = 8, 1_024
 # are good to about a tenth of its width.
 DRAWN_POINTS, DRAWS = 256, 400
 _ENDS = (0.025, 0.975)
-# This is the sum of the beta distribution's two parameters. At 1, the kernel's own division of the
-# unexplained variance is trusted as much as a single draw of it.
+# This is the sum of the beta distribution's two parameters. At 1, the distribution is so wide that
+# a part may get almost none of the unexplained variance, or most of it.
 _CONCENTRATION = 1.0
-_LEAST_SHARE = 1e-9  # A beta distribution's parameters must be positive.
+# Few rows can make an input look idle by chance, so the beta's mean lies this far from the kernel's
+# share towards an equal one.
+_DOUBT = 0.5
+_NO_SHARE = 1e-6  # An input with a smaller share is held fixed, or is not read by the kernel.
 
 
 class Indices(NamedTuple):
@@ -143,13 +146,15 @@ def _drawn_variances(
             )
             both = (np.stack([one, one - one.mean(axis=1, keepdims=True)], 1) for one in values)
             whole, of_deviation = sobol.variances(next(both), next(both), both)
-            yield whole - of_deviation + _divided_anew(of_deviation, [seed, j, 1])
+            yield whole - of_deviation + _divided_anew(of_deviation, rng)
 
 
-def _divided_anew(parts: Floats, seed: list[int]) -> Floats:
-    """Redraw the share of each part in a deviation's variance, from a beta with the same mean."""
-    shares = np.hstack(sobol.indices(np.nan_to_num(parts))).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
-    shares = np.random.default_rng(seed).beta(
-        _CONCENTRATION * shares, _CONCENTRATION * (1 - shares)
-    )
+def _divided_anew(parts: Floats, rng: np.random.Generator) -> Floats:
+    """Redraw the share of each part in a deviation's variance, from a beta distribution."""
+    first, total = sobol.indices(np.nan_to_num(parts))
+    has_effect = total > _NO_SHARE
+    equal = has_effect / np.maximum(has_effect.sum(axis=1, keepdims=True), 1)
+    means = (1 - _DOUBT) * np.hstack([first, total]) + _DOUBT * np.hstack([equal, equal])
+    means = means.clip(_NO_SHARE, 1 - _NO_SHARE)
+    shares = rng.beta(_CONCENTRATION * means, _CONCENTRATION * (1 - means))
     return np.hstack([parts[:, :1], parts[:, :1] * shares])

@@ -93,7 +93,9 @@ def test_every_kind_of_model_agrees_with_scipy_on_its_mean(stored):
     (low, high), p = stored.bounds.T, len(stored.output_names)
     marginals = [stats.uniform(a, b - a) for a, b in zip(low, high, strict=True)]
     marginals[1] = stats.randint(0, 2)
+    tolerance = 0.02
     if stored.describe()["integer"]:
+        tolerance = 0.06  # One wild observation gives this model's mean a sharp peak.
         marginals[2] = stats.randint(low[2], high[2] + 1)
     expected = stats.sobol_indices(
         func=lambda x: stored.predict_encoded(x.T).mean.T, n=2048, dists=marginals, random_state=1
@@ -101,7 +103,7 @@ def test_every_kind_of_model_agrees_with_scipy_on_its_mean(stored):
     found = stored.sensitivity()
     for name in ("first", "total"):
         reference = getattr(expected, f"{name}_order").reshape(p, 3)
-        np.testing.assert_allclose(found[name], reference, atol=0.03)
+        np.testing.assert_allclose(found[name], reference, atol=tolerance)
         assert found[f"{name}_interval"].shape == (p, 3, 2)
     assert holds(found, arrays(found)).all()
     assert 0 <= intervals(found).min() < intervals(found).max() <= 1
@@ -163,7 +165,7 @@ def test_too_many_indices_are_refused(kernel, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*the teacher itself is poor")
 def test_on_30_rows_the_intervals_hold_the_truth_about_as_often_as_they_claim():
     held = []
-    for seed in range(200, 212):
+    for seed in range(200, 224):
         x = np.random.default_rng(seed).uniform(-np.pi, np.pi, (30, 3))
         model = distill.train(distill.Dataset(x, ishigami(x)), [[-np.pi, np.pi]] * 3)
         held.append(holds(model.sensitivity(), ISHIGAMI))
