@@ -16,8 +16,10 @@ from benchmarks.analysis_problems import FUNCTIONS, true_indices
 from benchmarks.problems import posterior, spec_of
 from benchmarks.results import Results, arguments, print_table
 from distill.backends.ops import Floats
+from distill.options import Features
 
 _ROWS = {"Ishigami": 300, "Sobol's g": 1_000, "Borehole": 300, "Cart-pole": 800}
+_NETWORKS, _ROWS_OF_NETWORKS = "Cart-pole, networks", 300
 _FEW_ROWS, _SEEDS_OF_FEW_ROWS = 30, 20
 _CASES, _REFERENCE_POINTS = 24, 4_096
 _STDS = (0.02, 0.05, 0.1)  # Each input's std, as a share of its bounds, in a third of the cases.
@@ -27,16 +29,19 @@ _PARTICLES = 100
 Row = list[object]
 
 
-def model_of(name: str, rows: int, seed: int, results: Results) -> distill.Model:
+def model_of(
+    name: str, rows: int, seed: int, results: Results, features: Features = "auto"
+) -> distill.Model:
     def train() -> bytes:
         function, d = FUNCTIONS[name]
         x = np.random.default_rng(seed).random((rows, d))
         if rows == _FEW_ROWS:
             return distill.train(distill.Dataset(x, function(x)), [[0, 1]] * d).to_bytes()
         data = distill.Dataset(x, function(x), log=[])
-        return distill.train(data, [[0, 1]] * d, effort="fast").to_bytes()
+        return distill.train(data, [[0, 1]] * d, effort="fast", features=features).to_bytes()
 
-    return distill.Model.from_bytes(results.file(f"analysis/{name}-{rows}-{seed}.distill", train))
+    kept = f"analysis/{name}-{rows}-{seed}{'' if features == 'auto' else features}.distill"
+    return distill.Model.from_bytes(results.file(kept, train))
 
 
 def seconds(call: Callable[[], object], repeats: int = 5) -> float:
@@ -141,6 +146,7 @@ def main() -> None:
     given = parser.parse_args()
     warnings.simplefilter("ignore", distill.DistillWarning)
     models = {name: model_of(name, rows, 0, given.results) for name, rows in _ROWS.items()}
+    models[_NETWORKS] = model_of("Cart-pole", _ROWS_OF_NETWORKS, 0, given.results, "neural")
     truths = {
         name: np.array(given.results.get(f"analysis/{name}", partial(_listed_indices, name)))
         for name in FUNCTIONS
@@ -148,7 +154,9 @@ def main() -> None:
     }
 
     def table(headings: list[str], row: Callable[[str], Row], names: list[str]) -> None:
-        rows = ([f"{name}, {_ROWS[name]:,} rows", *row(name)] for name in names)
+        rows = (
+            [f"{name}, {_ROWS.get(name, _ROWS_OF_NETWORKS):,} rows", *row(name)] for name in names
+        )
         print_table(["Problem", *headings], rows)
 
     if "inputs" in given.parts:

@@ -45,7 +45,8 @@ def variables(source: ExportSource) -> list[Variable]:
     # Importers put a column called "time" among the results, so no output may have that name.
     taken = {*source.inputs.names, "time"}
     names = [f"{name}_mean" if name in taken else name for name in given]
-    result = [_input(source, i, item) for i, item in enumerate(items)]
+    start = _start(source)
+    result = [_input(source, i, item, start[i]) for i, item in enumerate(items)]
     for name, own, likelihood in zip(names, given, likelihoods, strict=True):
         what = "The probability of" if isinstance(likelihood, Bernoulli) else "The mean of"
         result.append(Variable(name, f"{what} {own}", "output"))
@@ -67,10 +68,10 @@ def as_xml_text(text: str) -> str:
     return _FORBIDDEN.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def _input(source: ExportSource, position: int, item: Input) -> Variable:
+def _input(source: ExportSource, position: int, item: Input, start: float) -> Variable:
     if item.levels is None:
         low, high = source.domain.bounds[position].tolist()
-        attributes = {"start": _start(source)[position], "min": low, "max": high}
+        attributes = {"start": start, "min": low, "max": high}
         if high > low:
             attributes["nominal"] = max(abs(low), abs(high))
         description = "In days since 1970-01-01 UTC" if item.date else ""
