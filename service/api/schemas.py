@@ -14,6 +14,7 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
+    field_validator,
     model_validator,
 )
 
@@ -56,6 +57,11 @@ class ObserveRequest(Record):
     ] = Field((), description=_TRIALS)
     repeats: Repeats = Field("skip", description=_REPEATS)
     base_version: VersionNumber | None = Field(None, description=_BASE_VERSION)
+
+    @field_validator("trials", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return () if given is None else given if isinstance(given, list | tuple) else [given]
 
     @model_validator(mode="after")
     def _require_rows(self) -> Self:

@@ -140,3 +140,10 @@ def test_the_optimizer_closes_the_loop(services, postgres):
         assert best[-1] < min(best[0], 0.5)
         assert api.client.model("branin")["observations"] == len(best)
         assert {job.state for job in api.client.jobs()} == {"succeeded"}
+
+        (unfinished,) = api.client.new_trials("branin")  # As a run that was killed leaves one.
+        one_step = "import examples.optimizer_loop as loop; loop.STEPS = 1; loop.main()"
+        with Process(*as_process("optimizer", ["python", "-c", one_step])) as optimizer:
+            assert optimizer.wait() == 0
+        assert api.client.rows("branin")["x"][len(best) :] == [list(unfinished.x.values())]
+        assert api.client.trials("branin") == []

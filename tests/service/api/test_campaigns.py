@@ -85,7 +85,7 @@ def test_a_trial_closes_once_with_its_own_point_or_what_was_run(service, name):
     refused(service.http.delete(f"/models/{name}/trials/{a.id}"), 409, "trial_closed")
     client.abandon(name, d)
     refused(service.http.delete(f"/models/{name}/trials/{d.id}"), 404, "unknown_trial")
-    refused(observe(service, name, trials=[d.id], y=[0, 10]), 409, "trial_abandoned")
+    refused(observe(service, name, trials=d.id, y=[0, 10]), 409, "trial_abandoned")
     assert client.trials(name) == []
 
 
