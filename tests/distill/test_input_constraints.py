@@ -60,7 +60,8 @@ def test_they_are_described(model):
 def test_a_point_that_breaks_one_is_outside(model):
     assert model.predict(POINTS).in_domain.tolist() == INSIDE
     assert_array_equal(model.predict(X).in_domain, X[:, 0] - 2 * X[:, 1] <= 60)
-    assert "a + b + c = 100" in model._state.distillation.domain.why_outside(POINTS[2])
+    with pytest.raises(InvalidInput, match=r"x\[2\]: .* a \+ b \+ c = 100"):
+        model.predict(POINTS, out_of_domain="error")
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
