@@ -120,7 +120,7 @@ def coverage(results: Results, truths: dict[str, Floats]) -> Iterator[Row]:
 def fmu(model: distill.Model) -> Row:
     times = np.linspace(0, 1, 101)
     x = 0.5 + 0.4 * np.sin(np.outer(times, np.arange(3, 3 + len(model.input_names))))
-    signals = np.rec.fromarrays([times, *x.T], names=["time", *model.input_names])
+    signals = np.rec.fromarrays([times, *x.T], [(n, float) for n in ("time", *model.input_names)])
     expected, worst = model.predict(x, precision="float64"), 0.0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.fmu")

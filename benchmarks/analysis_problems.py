@@ -32,7 +32,7 @@ def true_indices(name: str) -> Floats:
     """Return the first-order and the total indices, 2 x d: in closed form, or else from SALib."""
     if name == "Ishigami":
         a, b, ac = (1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.01 * np.pi**8 * 8 / 225
-        return np.array([[a, b, 0], [a + ac, b, ac]]) / (a + b + ac)
+        return np.asarray(np.array([[a, b, 0], [a + ac, b, ac]]) / (a + b + ac))
     if name == "Sobol's g":
         parts = 1 / (3 * (1 + _G) ** 2)
         product = np.prod(1 + parts)

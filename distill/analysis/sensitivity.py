@@ -111,7 +111,7 @@ def sobol_indices(
                 "has no variance to divide; narrow the bounds or the distributions",
                 code="overflow",
             )
-    arrays = {}
+    arrays: dict[str, Floats] = {}
     estimates = zip(("first", "total"), sobol.indices(parts), sobol.indices(drawn), strict=True)
     for name, index, draws in estimates:
         low, high = np.quantile(draws, _ENDS, axis=1)

@@ -108,7 +108,7 @@ def require_answerable(shape: tuple[int, ...], inputs: int, outputs: int, gradie
 
 def _by_uncertain_inputs(roots: Floats, count: int) -> list[tuple[Any, Any]]:
     """Group the points by which inputs are uncertain. Give the positions of both."""
-    patterns = roots.any(axis=1)
+    patterns = np.asarray(roots.any(axis=1))
     if len(roots) == 1:
         return [(np.arange(count), np.flatnonzero(patterns[0]))]
     groups: dict[bytes, list[int]] = {}
@@ -166,7 +166,7 @@ class _Integrator:
         rule = gaussian_rule(roots.shape[-1], count)
         nodes = centres[:, None] + rule.nodes @ roots.mT
         # An input that the user listed in `log` cannot be 0 or less, so its Gaussian is cut there.
-        is_defined = (nodes[..., self._positive] > 0).all(axis=-1)
+        is_defined = np.asarray((nodes[..., self._positive] > 0).all(axis=-1))
         if not is_defined.all():
             nodes = np.where(is_defined[..., None], nodes, centres[:, None])
         weights = rule.weights * np.where(is_defined, 1.0, _DROPPED)

@@ -60,7 +60,15 @@ def waves(
     squared, weights = spectrum(dimensions, rng)
     frequencies, amplitudes = directions * np.sqrt(squared), np.sqrt(2 * weights)
     phases = rng.uniform(0, 2 * np.pi, FEATURES)
-    return lambda z: amplitudes * np.cos(z @ frequencies + phases)
+
+    def features(z: Floats) -> Floats:
+        values = np.dot(z, frequencies)
+        values += phases
+        np.cos(values, values)
+        values *= amplitudes
+        return np.asarray(values)
+
+    return features
 
 
 def gaussian(dimensions: int, rng: np.random.Generator) -> Spectrum:
