@@ -77,20 +77,27 @@ class Draws:
         last_seed, kept = self._rollout
         if seed != last_seed:
             self._rollout = _, kept = seed, {}
+
+        def draw(index: int, output: int) -> Draw:
+            found = kept.get((index, output)) or self._new(seed, index, output)
+            if index < self._particles_kept:
+                kept[index, output] = found
+            return found
+
         batches, n, d = x.shape
         result = np.empty((n, batches, self._outputs))
         points, flat = x.swapaxes(0, 1).reshape(-1, d), result.reshape(-1, self._outputs)
         for group, columns in enumerate(self._columns):
             for rows in blocks(len(points), self._footprints[group]):
-                values, basis = self._runtime.draw_basis(points[rows], group)
-                for i in range(rows.start // batches, (rows.start + len(basis) - 1) // batches + 1):
-                    own = slice(max(i * batches - rows.start, 0), (i + 1) * batches - rows.start)
-                    for j, output in enumerate(columns):
-                        draw = kept.get((i, output)) or self._new(seed, i, output)
-                        if i < self._particles_kept:
-                            kept[i, output] = draw
-                        values[own, j] += draw(basis[own])
-                flat[rows, columns.start : columns.stop] = values
+                mean, basis = self._runtime.draw_basis(points[rows], group)
+                first, last = rows.start // batches, (rows.start + len(basis) - 1) // batches
+                # Each particle has a run of rows, of which a block's ends may cut off a part.
+                starts = range(first * batches - rows.start, len(basis), batches)
+                runs = [basis[max(start, 0) : start + batches] for start in starts]
+                for j, output in enumerate(columns):
+                    draws = (draw(i, output) for i in range(first, last + 1))
+                    values = [one(run) for one, run in zip(draws, runs, strict=True)]
+                    flat[rows, output] = mean[:, j] + np.concatenate(values)
         return result.swapaxes(0, 1)
 
     def paired_bytes(self, count: int) -> int:
