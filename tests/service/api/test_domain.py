@@ -24,6 +24,7 @@ def table(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_a_dataset_a_file_and_the_command_line_give_the_same_domain(service, table, capsys):
     client, names = service.client, [new_name() for _ in range(3)]
     data = distill.read_table(table, **samples.MIXTURE)
