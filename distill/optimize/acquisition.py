@@ -5,7 +5,7 @@ also returns its derivatives by the means and by the stds. A list of functions i
 stages, each from the last one's result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import TypeAlias
@@ -91,28 +91,25 @@ class Objectives:
         value, *gradients = gaussian.log_between(low, high, mean[:, columns], std[:, columns])
         return _scatter(columns, mean.shape, value.sum(axis=1), *gradients)
 
-    def undominated(self, best: Floats, front: Floats) -> Boxes:
-        """Return the region that `best` does not dominate, up to the reference point of `front`."""
-        return Boxes.of(*pareto.boxes(best, self.reference_point(front), self.scales[self.columns]))
+    def undominated(self, best: Floats, front: Floats, worst: Floats) -> Boxes:
+        """Return the region that `best` does not dominate, up to the reference point.
 
-    def reference_point(self, front: Floats) -> Floats:
-        """Return the hypervolume's reference point.
-
-        A constraint on an objective states its coordinate.
+        A constraint on an objective states that point's coordinate. The others are inferred from
+        the `front` and the `worst` of the rows.
         """
-        columns = self.columns
-        stated = self.losses(self.limits.T).max(axis=0)
-        return np.where(np.isfinite(stated), stated, pareto.reference(front, self.scales[columns]))
+        scales, stated = self.scales[self.columns], self.losses(self.limits.T).max(axis=0)
+        reference = np.where(np.isfinite(stated), stated, pareto.reference(front, worst, scales))
+        return Boxes.of(*pareto.boxes(best, reference, scales))
 
 
-def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisition]:
+def expected_improvement(objectives: Objectives, front: Floats, worst: Floats) -> Acquisition:
     """Return the log of the expected improvement on `front`, or on its hypervolume.
 
     `front` is the Pareto front of the feasible rows' means, which unlike measurements allow for
     noise. If it is empty, the function is the log probability of feasibility.
     """
     if not len(front):
-        return [objectives.log_feasibility]
+        return objectives.log_feasibility
     columns = objectives.columns
 
     def log_ehvi(mean: Floats, std: Floats) -> ValueAndGradient:
@@ -125,11 +122,11 @@ def expected_improvement(objectives: Objectives, front: Floats) -> list[Acquisit
         return _scatter(columns, mean.shape, value[:, 0], sign * by_mean, by_std)
 
     if len(columns) > 1:
-        boxes = objectives.undominated(front, front)
+        boxes = objectives.undominated(front, front, worst)
     parts: list[Acquisition] = [log_ei if len(columns) == 1 else log_ehvi]
     if objectives.constrained:
         parts.append(objectives.log_feasibility)
-    return [_total(*parts)]
+    return _total(*parts)
 
 
 def noise_discount(std: Floats, noise: Floats) -> ValueAndGradient:
@@ -147,12 +144,13 @@ def noise_discount(std: Floats, noise: Floats) -> ValueAndGradient:
 
 
 def best_mean(
-    objectives: Objectives, front: Floats, chosen: tuple[Floats, Floats]
+    objectives: Objectives, front: Floats, worst: Floats, chosen: Sequence[Floats]
 ) -> list[Acquisition]:
     """Return the posterior mean as a function to optimise, with ever harder constraint penalties.
 
     With several objectives, the best mean adds most to the hypervolume of the points already
-    `chosen`, given by their means and variances. The rows' `front` gives the reference point.
+    `chosen`, given by their means and variances. The rows' `front` and `worst` give the reference
+    point.
     """
     weight = objectives.likelihoods.variance_weights  # A log-normal's mean grows with these.
 
@@ -185,14 +183,14 @@ def best_mean(
 
     if len(objectives.columns) > 1:
         taken = pareto.front(objectives.losses(chosen[0] + weight * chosen[1]))
-        boxes = objectives.undominated(taken, front)
+        boxes = objectives.undominated(taken, front, worst)
     of_mean = volume if len(objectives.columns) > 1 else nearest if objectives.folded[0] else single
     if not objectives.constrained:
         return [of_mean]
     return [_total(of_mean, penalty(one)) for one in _PENALTIES]
 
 
-def uncertainty(objectives: Objectives) -> list[Acquisition]:
+def uncertainty(objectives: Objectives) -> Acquisition:
     """Return the log of the summed, standardised variances of the objectives or of all outputs.
 
     An output with a target counts Bichon et al.'s expected feasibility in place of its std. That is
@@ -216,9 +214,9 @@ def uncertainty(objectives: Objectives) -> list[Acquisition]:
         shares = 2 * np.exp(logs - total[:, None])
         return _scatter(columns, mean.shape, total, shares * by_mean, shares * by_log_std / own)
 
-    return [
-        _total(acquisition, objectives.log_feasibility) if objectives.constrained else acquisition
-    ]
+    if objectives.constrained:
+        return _total(acquisition, objectives.log_feasibility)
+    return acquisition
 
 
 def _log_ehvi(objectives: Objectives, boxes: Boxes, mean: Floats, std: Floats) -> ValueAndGradient:

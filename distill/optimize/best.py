@@ -4,7 +4,7 @@ import numpy as np
 
 from distill.backends.numpy_ops import NUMPY
 from distill.optimize import pareto
-from distill.optimize.problem import Goal, LatentGoal
+from distill.optimize.problem import Goal, LatentGoal, losses_of
 from distill.pipeline.listing import all_rows
 from distill.pipeline.state import ModelState
 
@@ -18,7 +18,7 @@ def best_rows(goal: Goal, state: ModelState) -> list[int]:
     model = state.distillation
     latent = LatentGoal.of(goal, model)
     ids, rows = all_rows(model, state.observations)
-    measured = ~np.isnan(rows.y[:, latent.concerns]).any(axis=1)
+    measured = ~np.isnan(rows.y[:, latent.concerns]).any(axis=1) & (rows.failed == 0)
     if not measured.any():
         return []
     mean, variance = state.runtime.run(rows.x[measured], precision="float64")[:2]
@@ -26,7 +26,7 @@ def best_rows(goal: Goal, state: ModelState) -> list[int]:
     y = np.clip(rows.y[measured], mean - slack, mean + slack)
     y = np.where(latent.concerns, model.likelihoods.link(NUMPY, y), 0.0)
     feasible = ((latent.limits[:, 0] <= y) & (y <= latent.limits[:, 1])).all(axis=1)
-    losses = np.where(np.isnan(latent.targets), latent.signs * y, np.abs(y - latent.targets))
+    losses = losses_of(y, latent.signs, latent.targets)
     losses, ids = losses[feasible][:, latent.signs != 0], ids[measured][feasible]
     front = pareto.front(losses)
     return [int(ids[(losses == one).all(axis=1)][0]) for one in front[np.argsort(front[:, 0])]]

@@ -4,7 +4,7 @@ import numpy as np
 
 from distill.backends.ops import Floats
 
-# The reference point lies this share of the front's extent beyond it, so its ends can improve too.
+# The reference point lies at least this share of the front's extent beyond it, so its ends count.
 _MARGIN = 0.1
 # Only this many of the largest boxes are kept. Two objectives need one for each point of the front.
 _MOST_BOXES = 256
@@ -27,10 +27,14 @@ def extended(best: Floats, values: Floats) -> Floats:
     return best
 
 
-def reference(best: Floats, scales: Floats) -> Floats:
-    """Return the reference point: a little beyond the worst of the front `best` in each column."""
+def reference(best: Floats, worst: Floats, scales: Floats) -> Floats:
+    """Return the reference point: the `worst` of all rows, or else just beyond the front `best`.
+
+    A point near the front would leave no volume to gain but between the front's present ends. A
+    front that began as one point would then stay there.
+    """
     extent = np.ptp(best, axis=0)
-    return np.asarray(best.max(axis=0) + _MARGIN * np.where(extent > 0, extent, scales))
+    return np.maximum(worst, best.max(axis=0) + _MARGIN * np.where(extent > 0, extent, scales))
 
 
 def boxes(best: Floats, limit: Floats, scales: Floats) -> tuple[Floats, Floats]:

@@ -86,6 +86,11 @@ class LatentGoal:
         return np.asarray((self.signs != 0) | np.isfinite(self.limits).any(axis=1))
 
 
+def losses_of(y: Floats, signs: Floats | float, targets: Floats | float) -> Floats:
+    """Return what is minimised: `y` with its sign or, given a target, its distance from that."""
+    return np.where(np.isnan(targets), signs * y, np.abs(y - targets))
+
+
 def check_goal(goal: Goal, state: ModelState) -> None:
     """Raise what `suggest` and `best` would refuse in this goal, without searching."""
     LatentGoal.of(goal, state.distillation)
@@ -93,13 +98,19 @@ def check_goal(goal: Goal, state: ModelState) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """An optimisation problem. Points are encoded, and in the user's units."""
+    """An optimisation problem. Points are encoded, and in the user's units.
+
+    Attributes:
+        listed: the only points to choose from, if there are candidates or the space is small.
+        warnings: what the answer must say about the arguments.
+    """
 
     arguments: SuggestArguments
     goal: LatentGoal
     space: SearchSpace
     pending: Floats
-    candidates: Floats | None
+    listed: Floats | None
+    warnings: tuple[str, ...]
 
     @classmethod
     def of(cls, arguments: SuggestArguments, state: ModelState) -> Self:
@@ -114,23 +125,27 @@ class Problem:
             model.domain, model.search_bounds(state.observations), _fixed(arguments.fixed, inputs)
         )
         pending = _points(arguments.pending, inputs, "pending", limits.PENDING_POINTS)
-        candidates = None
-        if arguments.candidates is not None:
+        source, advice = "the inputs", ". Without stated `bounds`, they keep the rows' range"
+        warnings = []
+        if arguments.candidates is None:
+            listed = space.every_point
+        else:
             most = min(limits.CANDIDATES, limits.CANDIDATES_SCORED // arguments.count)
-            candidates = _remaining(
-                _points(arguments.candidates, inputs, "candidates", most), pending, space
-            )
-        size = space.count_points(pending) if candidates is None else len(candidates)
-        if arguments.count > size:
-            source, advice = "the candidates", ""
-            if candidates is None:
-                source = "the inputs"
-                advice = ". Without stated `bounds`, they keep the rows' range"
+            listed = _points(arguments.candidates, inputs, "candidates", most)
+            source, advice, possible = "the candidates", "", space.can_be_run(listed)
+            if not possible.all():
+                warnings.append(
+                    f"Left out {counted(int((~possible).sum()), 'candidate')} for missing the "
+                    f"`steps` or `input_constraints`, such as candidates[{possible.argmin()}]."
+                )
+                advice = f". {warnings[0][:-1]}"
+            listed = listed[possible & space.has_fixed_values(listed)]
+        if listed is not None and arguments.count > len(listed := _remaining(listed, pending)):
             raise InvalidInput(
                 f"count: is {arguments.count}, but {source} leave only "
-                f"{counted(int(size), 'different point')}, given `fixed` and `pending`{advice}"
+                f"{counted(len(listed), 'different point')}, given `fixed` and `pending`{advice}"
             )
-        return cls(arguments, goal, space, pending, candidates)
+        return cls(arguments, goal, space, pending, listed, tuple(warnings))
 
 
 def _output(name: object, model: Distillation, field: str) -> int:
@@ -223,8 +238,8 @@ def _points(given: Any, inputs: Inputs, field: str, most: int) -> Floats:
     return x
 
 
-def _remaining(candidates: Floats, pending: Floats, space: SearchSpace) -> Floats:
-    """Return the distinct candidates that have the fixed values and are not pending, in order."""
-    both = np.vstack([pending, candidates[space.has_fixed_values(candidates)]])
+def _remaining(candidates: Floats, pending: Floats) -> Floats:
+    """Return the distinct candidates that are not pending, in order."""
+    both = np.vstack([pending, candidates])
     first = np.sort(np.unique(both, axis=0, return_index=True)[1])
     return both[first[first >= len(pending)]]

@@ -1,7 +1,6 @@
 """Chooses a batch greedily: each point as if those before it had been measured as predicted."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,11 +9,14 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
-from distill.errors import InvalidInput
-from distill.optimize import design, pareto
+from distill.optimize import design, failures, pareto
 from distill.optimize.acquisition import Objectives, best_mean, expected_improvement, uncertainty
-from distill.optimize.pool import CandidatePool
+from distill.optimize.batch import Batch
+from distill.optimize.failures import Success
+from distill.optimize.history import History
+from distill.optimize.pool import NEAR, CandidatePool, Flaw, nearness
 from distill.optimize.problem import Problem
+from distill.optimize.score import Score
 from distill.optimize.search import maximise
 from distill.optimize.suggestion import Suggestion, named_points
 from distill.optimize.surrogate import Surrogate
@@ -22,120 +24,182 @@ from distill.pipeline.doubted import unrepeated_outliers
 from distill.pipeline.state import ModelState
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 
-_LISTED = 4_096  # A space with no more points than this is searched exhaustively.
 _BEST_ROWS = 8  # The search looks closely around this many of the best rows.
 # A batch scores this many candidates again, counted once for each output. With one output, that is
 # all that the limits allow. Each of its points still scores at least the second number.
 _RESCORED, _LEAST_RESCORED = limits.CANDIDATES_SCORED, 512
+_NO_GAIN = 1e-9  # An expected improvement under this share of each objective's scale is none.
+_SURE = 0.95  # A recommended point need be no likelier to succeed than this.
 
 
 @limit_threads(1)
 def suggest(problem: Problem, state: ModelState) -> Suggestion:
     """Choose the points that `problem` asks for, and predict their outputs."""
-    model = state.distillation
-    surrogate = Surrogate.of(problem.goal, state)
-    rows = _measured_points(state)
-    batch, acquisition = _Batch(problem, surrogate, rows), problem.arguments.acquisition
-    is_unfitted = len(rows) < FEWEST_ROWS_TO_FIT and model.groups[0].fit.fitted is False
-    has_no_objective = not problem.goal.signs.any() and acquisition != "variance"
-    fills_space = not len(rows) or has_no_objective or (is_unfitted and acquisition != "mean")
-    add = batch.add_space_filling if fills_space else batch.add_best
     with np.errstate(over="ignore", under="ignore"):
-        x = np.array([add() for _ in range(problem.arguments.count)])
-        z = model.domain.inputs.transform(x)
-        feasibility = np.exp(
-            surrogate.evaluate(batch.objectives.log_feasibility, batch.objectives, z)
-        )
+        search = _Search(problem, state)
+        batch = search.design() if search.knows_too_little() else search.optimise()
+        x, inputs = np.array(batch.x), state.distillation.domain.inputs
+        feasibility = np.exp(search.log_feasibility(inputs.transform(x)))
     mean, variance = state.runtime.run(x)[:2]
-    return Suggestion(named_points(model.domain.inputs, x), mean, variance, feasibility)
+    return Suggestion(named_points(inputs, x), mean, variance, feasibility, batch.warnings)
 
 
-class _Batch:
-    """A batch that is being chosen. Each `add_` method returns its point in the user's units."""
+class _Search:
+    """One call of `suggest`. `log_feasibility` is the model's own, whatever the search warps."""
 
-    def __init__(self, problem: Problem, surrogate: Surrogate, rows: Floats) -> None:
-        space, inputs = problem.space, problem.space.domain.inputs
-        self._problem, self._space, self._surrogate, self._rows = problem, space, surrogate, rows
-        self.objectives, self._taken = (
-            surrogate.objectives(problem),
-            inputs.transform(problem.pending),
-        )
-        # The rows are part of the seed, so that a loop does not try the same points at every step.
-        self._rng = np.random.default_rng([problem.arguments.seed, len(rows)])
-        listed = problem.candidates
-        if listed is None and space.count_points(rows[:0]) <= _LISTED:
-            listed = space.every_point()
-        self._pool = None if listed is None else CandidatePool(listed, space, rows, self._taken)
+    def __init__(self, problem: Problem, state: ModelState) -> None:
+        self._problem, self._state, self._space = problem, state, problem.space
+        self._name, self._history = problem.arguments.acquisition, History.of(state)
+        self._plain = plain = Surrogate.of(problem, state)
+        self._success = Success.of(self._history, self._space.domain)
+        self.log_feasibility = Score(plain, plain.objectives.log_feasibility, self._success)
+        # The runs are part of the seed, so that a loop does not try the same points at every step.
+        self._runs = np.vstack([self._history.measured, self._history.failed])
+        self._rng = np.random.default_rng([problem.arguments.seed, len(self._runs)])
 
-    def add_space_filling(self) -> Floats:
-        """Add a space-filling point."""
-        taken = np.vstack([self._rows, self._taken])
-        if self._pool is not None:
-            return self._take_listed(self._pool, self._pool.take_farthest(taken, self._rng))
-        return self._take(design.sequence(self._space, self._problem.arguments.seed, len(taken)))
+    def knows_too_little(self) -> bool:
+        """Return whether there is no objective, too few rows, or no difference in their results."""
+        goal, rows = self._problem.goal, len(self._history.measured)
+        fitted = self._state.distillation.groups[0].fit.fitted
+        if not rows or not (goal.signs.any() or self._name == "variance"):
+            return True
+        if self._name == "mean" or fitted is None:
+            return False
+        if rows < FEWEST_ROWS_TO_FIT and not fitted:
+            return True
+        sought = goal.signs != 0 if goal.signs.any() else np.ones(len(goal.signs), bool)
+        if self._name == "ei" and not len(self._front):  # Until then, feasibility alone is sought.
+            sought = np.isfinite(goal.limits).any(axis=1)
+        return self._state.distillation.keeps_rows and self._history.is_flat(sought)
 
-    def add_best(self) -> Floats:
-        """Add the point at which the acquisition function is highest."""
-        objectives, surrogate, expected = (
-            self.objectives,
-            self._surrogate,
-            self._surrogate.means(self._taken),
-        )
-        if (name := self._problem.arguments.acquisition) == "mean":
-            stages = best_mean(objectives, self._reference_front, surrogate.moments(self._taken))
-        else:
-            surrogate, stages = surrogate.fantasize(self._taken, expected), uncertainty(objectives)
-        if name == "ei":
-            front = pareto.extended(self._front, objectives.feasible_values(expected))
-            if (repeat := self._take_doubted_best(front)) is not None:
-                return repeat
-            stages = expected_improvement(objectives, front)
-            surrogate = replace(surrogate, discounts_noise=bool(len(front)))
-        evaluate = partial(surrogate.evaluate, stages[-1], objectives)
-        if self._pool is not None:
-            most = max(
-                _RESCORED // (self._problem.arguments.count * len(surrogate.outputs)),
-                _LEAST_RESCORED,
-            )
-            best = self._pool.take_best(evaluate, most, measured_too=name == "mean")
-            return self._take_listed(self._pool, best)
-        points = maximise(surrogate, stages, objectives, self._space, self._best_rows, self._rng)
-        order = np.argsort(-evaluate(points), kind="stable")
-        return self._take(points[order], measured_too=name == "mean")
+    def design(self) -> Batch:
+        """Fill the space, away from where runs are known to fail or to break a constraint."""
+        problem, history, chance = self._problem, self._history, self._known_feasibility()
+        batch = Batch(problem, history, chance)
+        is_sobol = not (chance or batch.listed or self._space.lattice.is_constrained.any())
 
-    def _take_doubted_best(self, front: Floats) -> Floats | None:
-        """Add a row that counts for little, but would improve on `front` if it were right.
+        def choose(pool: CandidatePool) -> int:
+            allowed = pool.least_flawed(batch.taken, Flaw(0))
+            if is_sobol:
+                return int(allowed[0])
+            gaps = pool.gaps(np.vstack([self._runs, batch.taken]))[allowed]
+            if chance:  # A gap of 1 stands for any that is larger, or infinite.
+                gaps = gaps.clip(max=1) * np.exp(self._power(batch.taken) * chance(pool.z[allowed]))
+            return int(self._rng.choice(allowed[gaps == gaps.max()]))
+
+        for _ in range(problem.arguments.count):
+            done = len(self._runs) + len(batch.taken)
+            batch.add(design.draws(self._space, problem.arguments.seed, done), choose, Flaw(0))
+        return batch
+
+    def optimise(self) -> Batch:
+        """Add, one at a time, the point at which the acquisition function is highest."""
+        can_miss = bool(self._success or self._plain.objectives.constrained)
+        batch = Batch(self._problem, self._history, self.log_feasibility if can_miss else None)
+        for _ in range(self._problem.arguments.count):
+            if not (self._name == "ei" and self._repeats_doubted_best(batch)):
+                self._add_best(batch)
+        return batch
+
+    def _add_best(self, batch: Batch) -> None:
+        stages, objectives = self._stages(batch.taken), self._surrogate.objectives
+        ignored = Flaw.BESIDE_A_RUN
+        if self._name == "mean":
+            ignored |= Flaw.MEASURED
+        elif self._has_just_refined:
+            ignored = Flaw(0)
+        most = _RESCORED // (self._problem.arguments.count * len(objectives.signs))
+
+        def found() -> Iterator[Floats]:
+            maxima, samples = maximise(stages, self._space, self._best_rows, self._rng)
+            yield maxima[[stages[-1](maxima).argmax()]]
+            yield np.vstack([maxima, samples])
+            if objectives.constrained:  # A narrow feasible region may have been missed.
+                yield maximise([self.log_feasibility], self._space, self._best_rows, self._rng)[0]
+
+        def choose(pool: CandidatePool) -> int:
+            return pool.best(stages[-1], batch.taken, ignored, max(most, _LEAST_RESCORED))
+
+        batch.add(found(), choose, ignored)
+        if stages[-1].discounts_noise and ignored:
+            least = np.log(_NO_GAIN * objectives.scales[objectives.columns]).sum()
+            if stages[-1](batch.taken[-1:])[0] < least:
+                batch.remark("the model expects no improvement")
+
+    def _stages(self, taken: Floats) -> list[Score]:
+        """Return the scores to maximise in turn, given the points that are `taken` so far."""
+        surrogate, objectives, success = self._surrogate, self._surrogate.objectives, self._success
+        if self._name == "mean":
+            floor = success.log_probability(self._best_rows[:1])[0] if success else 0.0
+            caution = partial(failures.at_least, min(floor, np.log(_SURE)))
+            front = self._front
+            front = front if len(front) else pareto.front(objectives.losses(self._incumbent_means))
+            stages = best_mean(objectives, front, self._worst, surrogate.moments(taken))
+            return [Score(surrogate, stage, success, caution) for stage in stages]
+        caution = partial(failures.by_power, self._power(taken))
+        believer = surrogate.fantasize(taken, surrogate.means(taken))
+        if self._name == "variance":
+            return [Score(believer, uncertainty(objectives), success, caution)]
+        front = self._front_with(taken)
+        acquisition = expected_improvement(objectives, front, self._worst)
+        return [Score(believer, acquisition, success, caution, bool(len(front)))]
+
+    def _repeats_doubted_best(self, batch: Batch) -> bool:
+        """Add a row that counts for little, but would improve on the front if it were right.
 
         Measuring it again shows whether it was a mistake or a new best.
         """
-        space, (x, y) = self._space, self._doubted
-        z = space.domain.inputs.transform(x)
-        y = np.where(np.isnan(y), self._surrogate.means(z), y)
-        for i in _best_first(self.objectives, y):
-            values = self.objectives.feasible_values(y[[i]])
-            is_better = len(values) and not (front <= values).all(axis=1).any()
-            if not is_better or space.is_duplicate(z[i], self._taken):
-                continue
-            if self._pool is not None:
-                if (position := self._pool.take_equal(z[i])) is not None:
-                    return self._take_listed(self._pool, position)
-            elif space.is_duplicate(z[i], space.project(z[[i]])):
-                self._taken = np.vstack([self._taken, z[i]])
-                return np.asarray(np.clip(x[i], *space.bounds.T))
-        return None
+        (x, y), objectives = self._doubted, self._surrogate.objectives
+        for i in _best_first(objectives, y):
+            values = objectives.feasible_values(y[[i]])
+            is_better = len(values) and not (self._front_with(batch.taken) <= values).all(1).any()
+            if is_better and batch.repeat(x[i]):
+                return True
+        return False
+
+    def _known_feasibility(self) -> Callable[[Floats], Floats] | None:
+        """Return as much of `log_feasibility` as rests on runs that have differed."""
+        history, constrained = self._history, np.isfinite(self._problem.goal.limits).any(axis=1)
+        if len(history.measured) >= FEWEST_ROWS_TO_FIT and not history.is_flat(constrained):
+            return self.log_feasibility
+        return self._success.log_probability if self._success and len(history.passed) else None
+
+    def _power(self, taken: Floats) -> float:
+        return self._success.power(taken) if self._success else 1.0
+
+    def _front_with(self, taken: Floats) -> Floats:
+        expected = self._surrogate.objectives.feasible_values(self._surrogate.means(taken))
+        return pareto.extended(self._front, expected)
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        return self._plain if self._name == "variance" else self._plain.warped(self._history)
+
+    @cached_property
+    def _has_just_refined(self) -> bool:
+        """Whether the latest observation lay beside an earlier run.
+
+        An overconfident model would stay there for ever, so the next point then keeps its distance.
+        """
+        if not len(self._state.observations):
+            return False
+        z = self._space.domain.inputs.transform(self._state.observations.x[-1:])
+        others = self._runs[(self._runs != z).any(axis=1)]
+        return bool(nearness(*map(self._space.coordinates, (z, others)))[0] <= NEAR)
 
     @cached_property
     def _doubted(self) -> tuple[Floats, Floats]:
-        """The inputs and latent values of the outliers that no other row has yet tested."""
-        state = self._surrogate.state
-        x, y = unrepeated_outliers(state)
-        return x, y[:, self._surrogate.outputs]
+        """The inputs, and the surrogate's values, of the outliers that no other row has tested."""
+        x, latent = unrepeated_outliers(self._state)
+        y = self._surrogate.on_its_scale(latent)
+        means = self._surrogate.means(self._space.domain.inputs.transform(x))
+        return x, np.where(np.isnan(y), means, y)
 
     @cached_property
     def _incumbents(self) -> Floats:
         """The rows, projected into the space, so that a suggestion could beat the best of them."""
-        moved = self._problem.candidates is None or self._space.fixed
-        return self._space.project(self._rows) if moved else self._rows
+        rows, moved = self._history.measured, self._problem.arguments.candidates is None
+        return self._space.project(rows) if moved or self._space.fixed else rows
 
     @cached_property
     def _incumbent_means(self) -> Floats:
@@ -143,50 +207,17 @@ class _Batch:
 
     @cached_property
     def _best_rows(self) -> Floats:
-        return self._incumbents[_best_first(self.objectives, self._incumbent_means)[:_BEST_ROWS]]
+        order = _best_first(self._surrogate.objectives, self._incumbent_means)
+        return self._incumbents[order[:_BEST_ROWS]]
 
     @cached_property
     def _front(self) -> Floats:
-        return pareto.front(self.objectives.feasible_values(self._incumbent_means))
+        return pareto.front(self._surrogate.objectives.feasible_values(self._incumbent_means))
 
     @cached_property
-    def _reference_front(self) -> Floats:
-        """The front of the feasible rows or, if there is none, of all rows."""
-        return (
-            self._front
-            if len(self._front)
-            else pareto.front(self.objectives.losses(self._incumbent_means))
-        )
-
-    def _take_listed(self, pool: CandidatePool, position: int) -> Floats:
-        self._taken = np.vstack([self._taken, pool.z[position]])
-        return np.asarray(pool.x[position])
-
-    def _take(self, ranked: Iterable[Floats], *, measured_too: bool = False) -> Floats:
-        """Add the first point that is new; or if all have been measured, the first not taken."""
-        space, chosen = self._space, None
-        for z in ranked:
-            if not space.is_duplicate(z, self._taken):
-                if measured_too or not space.is_duplicate(z, self._rows):
-                    chosen = z
-                    break
-                chosen = z if chosen is None else chosen
-        if chosen is None:
-            raise InvalidInput(
-                f"count: is {self._problem.arguments.count}, but the bounds are too narrow to hold "
-                "so many different points, given `fixed` and `pending`"
-            )
-        self._taken = np.vstack([self._taken, chosen])
-        return space.untransform(chosen)
-
-
-def _measured_points(state: ModelState) -> Floats:
-    """Return the distinct transformed points at which any output has been measured."""
-    model = state.distillation
-    observed = model.row_index.in_use(state.observations)
-    parts = [group.rows.x if group.rows else group.teacher.support for group in model.groups]
-    parts.append(model.domain.inputs.transform(observed.x[~np.isnan(observed.y).all(axis=1)]))
-    return np.unique(np.vstack(parts), axis=0)
+    def _worst(self) -> Floats:
+        """The worst value of each objective among the rows."""
+        return np.asarray(self._surrogate.objectives.losses(self._incumbent_means).max(axis=0))
 
 
 def _best_first(objectives: Objectives, means: Floats) -> NDArray[np.intp]:

@@ -1,25 +1,26 @@
 """The latent posterior of the outputs that a problem concerns, as acquisition functions use it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from distill.backends.numpy_ops import NUMPY, blocks
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
+from distill.likelihoods.outputs import Likelihoods
 from distill.optimize import fantasies
-from distill.optimize.acquisition import Acquisition, Objectives, noise_discount
-from distill.optimize.problem import LatentGoal, Problem
+from distill.optimize.acquisition import Objectives
+from distill.optimize.history import History
+from distill.optimize.latent import LatentMoments
+from distill.optimize.problem import Problem
+from distill.optimize.warping import WarpedGP, warped_gp
 from distill.pipeline.observations import Observations
 from distill.pipeline.state import ModelState
 from distill.posterior.base import Posterior
-from distill.runtime.graph_cache import GraphCache
-from distill.runtime.runner import Runtime
+from distill.posterior.conditioned import Conditioned
 
-_LEAST_STD = 1e-12  # A std counts as at least this share of its output's scale.
-_ARRAYS_OF_AN_ACQUISITION = 32  # An acquisition function holds about this many N x k arrays.
 _TINY = float(np.finfo(float).tiny)
 
 
@@ -27,11 +28,11 @@ class _Fantasy(NamedTuple):
     """An approximate fantasy, in which only some outputs are conditioned on the pending points.
 
     Attributes:
-        conditioned: the positions of those outputs, whose posteriors `runtime` has.
+        conditioned: the positions of those outputs, whose posteriors `latent` has.
         follows: for each output, which of the conditioned ones it takes its loss of variance from.
     """
 
-    runtime: Runtime
+    latent: LatentMoments
     conditioned: list[int]
     follows: NDArray[np.intp]
 
@@ -40,43 +41,73 @@ class _Fantasy(NamedTuple):
 class Surrogate:
     """The posteriors of the output groups at the positions `groups`, on transformed inputs.
 
-    With `discounts_noise`, every acquisition value includes the `noise_discount` at its point.
+    Attributes:
+        warps: for some of those positions, the GP that stands in for the group's own.
     """
 
+    problem: Problem
     state: ModelState
     groups: list[int]
-    graphs: GraphCache
-    runtime: Runtime
+    latent: LatentMoments
+    warps: dict[int, WarpedGP] = field(default_factory=dict)
     fantasy: _Fantasy | None = None
-    discounts_noise: bool = False
 
     @classmethod
-    def of(cls, goal: LatentGoal, state: ModelState) -> Self:
+    def of(cls, problem: Problem, state: ModelState) -> Self:
         """Select the groups with an objective or a constraint, or all if there is no objective."""
         groups = [
             i
             for i, group in enumerate(state.distillation.groups)
-            if goal.concerns[group.columns].any() or not goal.signs.any()
+            if problem.goal.concerns[group.columns].any() or not problem.goal.signs.any()
         ]
-        graphs = state.graphs.latent(tuple(groups))
-        return cls(state, groups, graphs, Runtime([state.posteriors[i] for i in groups], graphs))
+        posteriors = [state.posteriors[i] for i in groups]
+        latent = LatentMoments(posteriors, state.graphs.latent(tuple(groups)))
+        return cls(problem, state, groups, latent)
+
+    def warped(self, history: History) -> Self:
+        """Replace the posterior of each objective that is better modelled on a warped scale."""
+        state, problem = self.state, self.problem
+        warps = {i: gp for i in self.groups if (gp := warped_gp(state, history, problem, i))}
+        if not warps:
+            return self
+        posteriors = [
+            warps[i].posterior if i in warps else state.posteriors[i] for i in self.groups
+        ]
+        latent = LatentMoments.on(state.distillation.domain, posteriors)
+        return replace(self, latent=latent, warps=warps)
 
     @property
     def outputs(self) -> list[int]:
         """The model's columns of the k outputs that it predicts."""
         return [j for i in self.groups for j in self.state.distillation.groups[i].columns]
 
-    def objectives(self, problem: Problem) -> Objectives:
-        model, outputs = self.state.distillation, self.outputs
-        teachers = [model.output_teachers[j] for j in outputs]
-        centre = problem.space.project(problem.space.corners.mean(axis=0, keepdims=True))
+    @cached_property
+    def objectives(self) -> Objectives:
+        model, goal, outputs = self.state.distillation, self.problem.goal, self.outputs
+        priors = {j: model.output_teachers[j].prior for j in outputs}
+        likelihoods = {j: model.likelihoods[j] for j in outputs}
+        for i, gp in self.warps.items():
+            j = model.groups[i].columns.start
+            priors[j], likelihoods[j] = gp.posterior.prior, gp.likelihood
+        space = self.problem.space
+        centre = space.project(space.corners.mean(axis=0, keepdims=True))
         return Objectives(
-            signs=problem.goal.signs[outputs],
-            targets=problem.goal.targets[outputs],
-            limits=problem.goal.limits[outputs],
-            scales=np.sqrt([teacher.prior.variances(centre)[0] or 1.0 for teacher in teachers]),
-            likelihoods=model.likelihoods.select(outputs),
+            signs=goal.signs[outputs],
+            targets=self.on_its_scale(goal.targets[None])[0],
+            limits=self.on_its_scale(goal.limits.T).T,
+            scales=np.sqrt([prior.variances(centre)[0] or 1.0 for prior in priors.values()]),
+            likelihoods=Likelihoods(likelihoods.values()),
         )
+
+    def on_its_scale(self, latent: Floats) -> Floats:
+        """Convert N x p latent values of the model to N x k of the surrogate. Infinities stay."""
+        values = latent.copy()
+        for i, gp in self.warps.items():
+            group = self.state.distillation.groups[i]
+            j = group.columns.start
+            rows = np.isfinite(latent[:, j])
+            values[rows, j] = gp.warp(group.likelihoods[0].inverse_link(NUMPY, latent[rows, j]))
+        return values[:, self.outputs]
 
     def fantasize(self, z: Floats, means: Floats) -> Self:
         """Condition on noise-free observations of `means` at `z`, as a kriging believer does.
@@ -86,69 +117,30 @@ class Surrogate:
         """
         if not len(z):
             return self
-        points = np.vstack([self.state.pending.x, z])
+        points, graphs = np.vstack([self.state.pending.x, z]), self.latent.graphs
         most = fantasies.most_outputs(len(points))
         if len(self.groups) <= most:
-            return replace(
-                self, runtime=Runtime(self._condition(self.groups, z, means), self.graphs)
-            )
+            posteriors = self._condition(self.groups, z, means)
+            return replace(self, latent=LatentMoments(posteriors, graphs))
         # A model with several groups has one output in each.
         students = [self.state.distillation.groups[i].student.posterior for i in self.groups]
         conditioned, follows = fantasies.representatives(students, points, most)
         posteriors = self._condition([self.groups[i] for i in conditioned], z, means)
-        runtime = Runtime(posteriors, self.graphs.latent(tuple(conditioned)))
-        return replace(self, fantasy=_Fantasy(runtime, conditioned, follows))
+        latent = LatentMoments(posteriors, graphs.latent(tuple(conditioned)))
+        return replace(self, fantasy=_Fantasy(latent, conditioned, follows))
 
     def means(self, z: Floats) -> Floats:
-        if not len(z):
-            return np.empty((0, len(self.outputs)))
-        return self.runtime.run(z, variance=False, precision="float64", threads=1)[0]
+        return self.latent.means(z)
 
-    def moments(self, z: Floats) -> tuple[Floats, Floats]:
-        if not len(z):
-            return self.means(z), self.means(z)
-        mean, variance = self._moments(z, gradient=False)
-        return mean, variance
-
-    def evaluate(self, acquisition: Acquisition, objectives: Objectives, z: Floats) -> Floats:
-        """Return each point's acquisition value, in blocks, so memory does not grow with `z`."""
-        parts = []
-        for rows in blocks(len(z), _ARRAYS_OF_AN_ACQUISITION * len(objectives.signs) + z.shape[1]):
-            mean, variance = self._moments(z[rows], gradient=False)
-            std = _std(variance, objectives)
-            parts.append(acquisition(mean, std)[0])
-            if self.discounts_noise:
-                noise = objectives.likelihoods.noise_at(NUMPY, z[rows])[:, objectives.columns]
-                parts[-1] = parts[-1] + noise_discount(std[:, objectives.columns], noise)[0]
-        return np.nan_to_num(np.concatenate(parts), nan=-np.inf, neginf=-np.inf)
-
-    def evaluate_with_gradient(
-        self, acquisition: Acquisition, objectives: Objectives, z: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return each point's acquisition value, and its gradient by the point."""
-        mean, variance, of_mean, of_variance = self._moments(z, gradient=True)
-        std = _std(variance, objectives)
-        value, by_mean, by_std = acquisition(mean, std)
-        gradient = np.zeros(z.shape)
-        if self.discounts_noise:
-            columns, by_std = objectives.columns, by_std.copy()
-            noise = objectives.likelihoods.noise_at(NUMPY, z)[:, columns]
-            discount, of_std, of_noise = noise_discount(std[:, columns], noise)
-            value = value + discount
-            by_std[:, columns] += of_std
-            for k, j in enumerate(columns):
-                if profile := objectives.likelihoods[j].noise_profile:
-                    gradient += (of_noise * noise)[:, [k]] * profile.log_gradient(z)
-        through = by_mean[:, None] @ of_mean + (by_std / (2 * std))[:, None] @ of_variance
-        return value, gradient + through[:, 0]
-
-    def _moments(self, z: Floats, *, gradient: bool) -> list[Floats]:
+    def moments(self, z: Floats, *, gradient: bool = False) -> list[Floats]:
         """Return the means and variances, N x k, and if asked their gradients, N x k x d."""
-        mean, variance, _, *gradients = self.runtime.run(z, True, gradient, "float64", 1)
+        if not len(z):
+            return [self.means(z)] * 2
+        mean, variance, *gradients = self.latent(z, gradient=gradient)
         if self.fantasy is None:
             return [mean, variance, *gradients]
-        runtime, conditioned, follows = self.fantasy
-        _, left, _, *gradients_left = runtime.run(z, True, gradient, "float64", 1)
+        latent, conditioned, follows = self.fantasy
+        _, left, *gradients_left = latent(z, gradient=gradient)
         before = np.maximum(variance[:, conditioned], _TINY)
         share = left / before
         if gradient:
@@ -158,14 +150,15 @@ class Surrogate:
             gradients[1] += variance[..., None] * of_share[:, follows]
         return [mean, variance * share[:, follows], *gradients]
 
-    def _condition(self, groups: list[int], z: Floats, means: Floats) -> Sequence[Posterior[Any]]:
+    def _condition(self, groups: list[int], z: Floats, means: Floats) -> list[Posterior[Any]]:
         model = self.state.distillation
         y = np.full((len(z), len(model.output_names)), np.nan)
         y[:, self.outputs] = means
         fantasy = Observations.of(z, y, np.zeros(y.shape))
         latent = Observations.concatenate([self.state.pending, fantasy])
-        return [model.groups[i].posterior(latent) for i in groups]
-
-
-def _std(variance: Floats, objectives: Objectives) -> Floats:
-    return np.maximum(np.sqrt(variance), _LEAST_STD * objectives.scales)
+        return [
+            Conditioned(self.warps[i].posterior, fantasy.rows(model.groups[i].columns))
+            if i in self.warps
+            else model.groups[i].posterior(latent)
+            for i in groups
+        ]

@@ -73,14 +73,12 @@ def test_every_score_has_the_slopes_of_its_values(seed, signs, target):
         np.stack([rng.normal(size=(5, 4)), rng.random((5, 4)) + 0.2]),
     )
     direction = 1e-6 * rng.normal(size=at.shape)
-    every = acquisition.expected_improvement(
-        objectives, pareto.front(objectives.feasible_values(known))
-    ) + acquisition.uncertainty(objectives)
+    front, worst = pareto.front(objectives.losses(known)), objectives.losses(known).max(axis=0)
+    feasible = pareto.front(objectives.feasible_values(known))
     for score in (
-        every
-        + acquisition.best_mean(
-            objectives, pareto.front(objectives.losses(known)), (known[:2], known[:2] ** 2)
-        )[:1]
+        acquisition.expected_improvement(objectives, feasible, worst),
+        acquisition.uncertainty(objectives),
+        acquisition.best_mean(objectives, front, worst, (known[:2], known[:2] ** 2))[0],
     ):
         change = (score(*(at + direction))[0] - score(*(at - direction))[0]) / 2
         assert_allclose((score(*at)[1:] * direction).sum(axis=(0, 2)), change, rtol=1e-3, atol=1e-9)
@@ -105,7 +103,7 @@ def test_the_expected_hypervolume_improvement_is_that_of_samples(target):
     y, z = rng.normal([2.5, 2.5], [1, 1.5], (10**6, 2)), rng.uniform(-4, 9, (10**6, 2))
     y[:, 0] = y[:, 0] if np.isnan(target) else np.abs(y[:, 0])
     gained = (y <= z).all(axis=1) & ~(front <= z[:, None]).all(axis=2).any(axis=1)
-    value = acquisition.expected_improvement(objectives, front)[0](
+    value = acquisition.expected_improvement(objectives, front, front.max(axis=0))(
         np.array([[2.5, 2.5]]), np.array([[1, 1.5]])
     )[0]
     assert np.exp(value) == pytest.approx(13**2 * gained.mean(), rel=0.03)

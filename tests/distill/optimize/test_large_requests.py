@@ -59,14 +59,14 @@ def test_many_outputs_with_the_most_pending_points_take_little_memory(model):
 def fantasized(model, monkeypatch, conditioned):
     monkeypatch.setattr(fantasies, "_FACTOR_VALUES", conditioned * len(PENDING) ** 2)
     problem = Problem.of(SuggestArguments(acquisition="variance"), model._state)
-    surrogate = Surrogate.of(problem.goal, model._state)
+    surrogate = Surrogate.of(problem, model._state)
     return surrogate.fantasize(PENDING, surrogate.means(PENDING))
 
 
 def test_one_representative_for_each_kind_of_kernel_gives_the_exact_variances(model, monkeypatch):
     surrogate = fantasized(model, monkeypatch, 2)
     assert len(surrogate.fantasy.conditioned) == 2
-    variance = surrogate._moments(POOL[:50], gradient=False)[1]
+    variance = surrogate.moments(POOL[:50], gradient=False)[1]
     for j, spec in enumerate(SPECS):
         noise = [spec["noise_variance"]] * len(X) + [0] * len(PENDING)
         both = {"x": np.vstack([X, PENDING]), "y": np.zeros(len(noise)), "noise_variance": noise}
@@ -75,9 +75,9 @@ def test_one_representative_for_each_kind_of_kernel_gives_the_exact_variances(mo
 
 def test_following_another_kernel_keeps_zeros_at_pending_points_and_true_slopes(model, monkeypatch):
     surrogate, step = fantasized(model, monkeypatch, 1), 1e-6 * np.array([1, -2, 0.5])
-    assert surrogate._moments(PENDING, gradient=False)[1].max() < 1e-9
-    up, down = (surrogate._moments(POOL[:20] + one, gradient=False)[1] for one in (step, -step))
-    slopes = surrogate._moments(POOL[:20], gradient=True)[3]
+    assert surrogate.moments(PENDING, gradient=False)[1].max() < 1e-9
+    up, down = (surrogate.moments(POOL[:20] + one, gradient=False)[1] for one in (step, -step))
+    slopes = surrogate.moments(POOL[:20], gradient=True)[3]
     assert_allclose(slopes @ step, (up - down) / 2, rtol=1e-4, atol=1e-13)
 
 
