@@ -183,7 +183,7 @@ class Lattice:
         columns = np.flatnonzero(
             (self.is_constrained | (self.domain.steps > 0)) & (self._width > 0)
         )
-        return columns, 10.0 ** decimals(self.bounds[columns], self.steps[columns])
+        return columns, np.asarray(10.0 ** decimals(self.bounds[columns], self.steps[columns]))
 
 
 def decimals(bounds: Floats, steps: Floats) -> NDArray[np.int64]:

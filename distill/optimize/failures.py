@@ -74,7 +74,7 @@ class Success:
 
     def power(self, taken: Floats) -> float:
         """Return the power for the next point. Those `taken` count by their chance of failing."""
-        expected = -np.expm1(self.log_probability(taken[-_LATEST_RUNS:])) if len(taken) else []
+        expected = -np.expm1(self.log_probability(taken[-_LATEST_RUNS:])) if len(taken) else ()
         failures = np.append(self.outcomes, expected)[-_LATEST_RUNS:].sum()
         return float(min(_LEAST_POWER * 2**failures, _MOST_POWER))
 

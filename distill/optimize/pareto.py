@@ -34,7 +34,8 @@ def reference(best: Floats, worst: Floats, scales: Floats) -> Floats:
     front that began as one point would then stay there.
     """
     extent = np.ptp(best, axis=0)
-    return np.maximum(worst, best.max(axis=0) + _MARGIN * np.where(extent > 0, extent, scales))
+    beyond = best.max(axis=0) + _MARGIN * np.where(extent > 0, extent, scales)
+    return np.asarray(np.maximum(worst, beyond))
 
 
 def boxes(best: Floats, limit: Floats, scales: Floats) -> tuple[Floats, Floats]:

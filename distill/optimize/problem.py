@@ -81,9 +81,13 @@ class LatentGoal:
         return cls(signs, targets, _limits(goal.constraints, model))
 
     @property
+    def constrained(self) -> NDArray[np.bool_]:
+        return np.asarray(np.isfinite(self.limits).any(axis=1))
+
+    @property
     def concerns(self) -> NDArray[np.bool_]:
         """For each output, whether it is an objective or is constrained."""
-        return np.asarray((self.signs != 0) | np.isfinite(self.limits).any(axis=1))
+        return np.asarray((self.signs != 0) | self.constrained)
 
 
 def losses_of(y: Floats, signs: Floats | float, targets: Floats | float) -> Floats:

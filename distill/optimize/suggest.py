@@ -69,7 +69,7 @@ class _Search:
             return True
         sought = goal.signs != 0 if goal.signs.any() else np.ones(len(goal.signs), bool)
         if self._name == "ei" and not len(self._front):  # Until then, feasibility alone is sought.
-            sought = np.isfinite(goal.limits).any(axis=1)
+            sought = goal.constrained
         return self._state.distillation.keeps_rows and self._history.is_flat(sought)
 
     def design(self) -> Batch:
@@ -131,11 +131,11 @@ class _Search:
         surrogate, objectives, success = self._surrogate, self._surrogate.objectives, self._success
         if self._name == "mean":
             floor = success.log_probability(self._best_rows[:1])[0] if success else 0.0
-            caution = partial(failures.at_least, min(floor, np.log(_SURE)))
+            penalty = partial(failures.at_least, min(floor, np.log(_SURE)))
             front = self._front
             front = front if len(front) else pareto.front(objectives.losses(self._incumbent_means))
             stages = best_mean(objectives, front, self._worst, surrogate.moments(taken))
-            return [Score(surrogate, stage, success, caution) for stage in stages]
+            return [Score(surrogate, stage, success, penalty) for stage in stages]
         caution = partial(failures.by_power, self._power(taken))
         believer = surrogate.fantasize(taken, surrogate.means(taken))
         if self._name == "variance":
@@ -159,7 +159,7 @@ class _Search:
 
     def _known_feasibility(self) -> Callable[[Floats], Floats] | None:
         """Return as much of `log_feasibility` as rests on runs that have differed."""
-        history, constrained = self._history, np.isfinite(self._problem.goal.limits).any(axis=1)
+        history, constrained = self._history, self._problem.goal.constrained
         if len(history.measured) >= FEWEST_ROWS_TO_FIT and not history.is_flat(constrained):
             return self.log_feasibility
         return self._success.log_probability if self._success and len(history.passed) else None

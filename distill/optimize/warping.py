@@ -14,7 +14,6 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
-from distill.likelihoods.base import Likelihood
 from distill.likelihoods.gaussian import Gaussian
 from distill.likelihoods.outputs import Likelihoods
 from distill.optimize import pareto
@@ -80,7 +79,7 @@ class WarpedGP:
 
     warp: Warp
     posterior: KernelPosterior
-    likelihood: Likelihood
+    likelihood: Gaussian
 
 
 def warped_gp(state: ModelState, history: History, problem: Problem, i: int) -> WarpedGP | None:
