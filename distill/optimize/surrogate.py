@@ -67,7 +67,13 @@ class Surrogate:
     def warped(self, history: History) -> Self:
         """Replace the posterior of each objective that is better modelled on a warped scale."""
         state, problem = self.state, self.problem
-        warps = {i: gp for i in self.groups if (gp := warped_gp(state, history, problem, i))}
+        rivals = problem.space.has_fixed_values(history.rows.x)
+        is_final = problem.arguments.acquisition == "mean"
+        warps = {
+            i: gp
+            for i in self.groups
+            if (gp := warped_gp(state, history, problem.goal, i, rivals=rivals, is_final=is_final))
+        }
         if not warps:
             return self
         posteriors = [

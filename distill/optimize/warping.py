@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
@@ -18,7 +19,7 @@ from distill.likelihoods.gaussian import Gaussian
 from distill.likelihoods.outputs import Likelihoods
 from distill.optimize import pareto
 from distill.optimize.history import History
-from distill.optimize.problem import Problem, losses_of
+from distill.optimize.problem import LatentGoal, losses_of
 from distill.optimize.quick_fit import LogNormalPrior, quick_fit
 from distill.pipeline.observations import Observations
 from distill.pipeline.state import ModelState
@@ -27,6 +28,8 @@ from distill.posterior.whitening import whiten_prior
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 
 _VERY_BAD = 3.0  # A very bad value is this many times farther from the median than the best one is.
+# The best design should agree with `predict`, unless the model is this many nats a row worse.
+_CLEARLY = 1.0
 _MOST_ROWS = 1_000  # More rows would take too long to factorise at each suggestion.
 # These are for the warped values, whose std is 1.
 _VARIANCE, _NOISE = LogNormalPrior(1.0, 1.5), LogNormalPrior(1e-3, 2.5)
@@ -82,21 +85,34 @@ class WarpedGP:
     likelihood: Gaussian
 
 
-def warped_gp(state: ModelState, history: History, problem: Problem, i: int) -> WarpedGP | None:
+def warped_gp(
+    state: ModelState,
+    history: History,
+    goal: LatentGoal,
+    i: int,
+    *,
+    rivals: NDArray[np.bool_] | None = None,
+    is_final: bool,
+) -> WarpedGP | None:
     """Return a better GP for the objective of output group i, if there is one.
 
     Only a GP that was fitted to a dataset is replaced, since a user who gives a GP means it.
+
+    Args:
+        rivals: the rows that a suggestion has to beat, if not all.
+        is_final: whether it is to name the best design, and so must be clearly better.
     """
-    model, group, goal = state.distillation, state.distillation.groups[i], problem.goal
+    model, group = state.distillation, state.distillation.groups[i]
     j, own, rows = group.columns.start, group.likelihoods[0], history.rows
     if not (goal.signs[j] and group.fits_likelihood) or own.is_censored or len(rows) > _MOST_ROWS:
         return None
     latent = model.to_latent(rows)
     kept = ~np.isnan(latent.y[:, j]) & ~np.isin(history.ids, state.outlier_ids[i])
+    rivals = kept if rivals is None or not rivals.any() else kept & rivals
+    front = _front(rows[rivals], model.likelihoods, goal)[:, np.count_nonzero(goal.signs[:j])]
     rows, latent = rows[kept], latent[kept]
-    y, targets = rows.y[:, j], model.likelihoods.inverse_link(NUMPY, goal.targets[None])[0]
-    front = _front(rows, model.likelihoods, problem, targets)[:, np.count_nonzero(goal.signs[:j])]
-    if (warp := Warp.of(y, front, goal.signs[j], targets[j])) is None:
+    y, target = rows.y[:, j], float(own.inverse_link(NUMPY, goal.targets[j]))
+    if (warp := Warp.of(y, front, goal.signs[j], target)) is None:
         return None
     warped = Rows(latent.x, warp(y), rows.noise[:, j] * warp.slope(y) ** 2)
     fit = quick_fit(warped, model.domain.transformed, _VARIANCE, _NOISE)
@@ -104,23 +120,19 @@ def warped_gp(state: ModelState, history: History, problem: Problem, i: int) -> 
     ours = _held_out(fit.prior, warped.with_default_noise(fit.noise)) - np.log(warp.scale)
     theirs = _held_out(group.teacher.prior, plain.with_default_noise(own.noise_at(plain.x)))
     is_good = (warp.low <= y) & (y <= warp.high)
-    is_good &= losses_of(y, goal.signs[j], targets[j]) >= front.min()
-    if (ours - theirs - own.log_jacobian(y))[is_good].sum() <= 0:
+    is_good &= losses_of(y, goal.signs[j], target) >= front.min()
+    if (ours - theirs - own.log_jacobian(y))[is_good].mean() <= _CLEARLY * is_final:
         return None
     return WarpedGP(warp, fit.posterior(warped), Gaussian(noise_variance=fit.noise))
 
 
-def _front(rows: Observations, own: Likelihoods, problem: Problem, targets: Floats) -> Floats:
-    """Return the losses of the best feasible rows, among those with the fixed values if any is."""
-    goal, y = problem.goal, rows.y
-    low, high = own.inverse_link(NUMPY, goal.limits.T)
+def _front(rows: Observations, own: Likelihoods, goal: LatentGoal) -> Floats:
+    """Return the measured losses of the best feasible rows, in the user's units."""
+    low, high, targets = own.inverse_link(NUMPY, np.vstack([goal.limits.T, goal.targets]))
     limited = np.isfinite(goal.limits)
-    misses = (limited[:, 0] & (y < low)) | (limited[:, 1] & (y > high))
-    is_rival = ~misses.any(axis=1) & (rows.failed == 0)
-    if (has_fixed := problem.space.has_fixed_values(rows.x)).any():
-        is_rival &= has_fixed
-    losses = losses_of(y[is_rival], goal.signs, targets)[:, goal.signs != 0]
-    return pareto.front(losses[~np.isnan(losses).any(axis=1)])
+    misses = (limited[:, 0] & (rows.y < low)) | (limited[:, 1] & (rows.y > high))
+    losses = losses_of(rows.y, goal.signs, targets)[:, goal.signs != 0]
+    return pareto.front(losses[~(misses.any(1) | np.isnan(losses).any(1) | (rows.failed > 0))])
 
 
 def _held_out(prior: Prior, rows: Rows) -> Floats:

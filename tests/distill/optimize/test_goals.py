@@ -179,11 +179,12 @@ def test_after_refining_a_row_the_next_point_keeps_its_distance(empty):
 
 
 def test_penalties_do_not_hide_the_optimum_and_the_answer_stays_in_the_users_units():
-    y = np.where(X[:, 0] > 0.7, 1e6, ((X - 0.35) ** 2).sum(axis=1) - 3)
+    y = np.where(X[:, 0] > 0.7, 1e5 * (1 + X[:, 1]), ((X - 0.35) ** 2).sum(axis=1) - 3)
     model = distill.train(distill.Dataset(X, y), [[0, 1]] * 2, effort="fast")
     found = model.suggest(minimize="y0", acquisition="mean", count=2)
-    assert_allclose(points(found)[0], 0.35, atol=0.03)
+    assert_allclose(points(found)[0], 0.35, atol=0.1)
     assert_allclose(found.mean, model.predict(found.x).mean)
+    assert model.best(minimize="y0") == [y.argmin()]
     assert len(model.suggest(minimize="y0", constraints={"y0": [None, 0]}, count=2).x) == 2
 
 

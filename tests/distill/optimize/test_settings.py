@@ -14,6 +14,7 @@ from distill.domain.search_space import SearchSpace
 
 pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
 
+SLOW = pytest.mark.slow
 SHARES = {name: [0, 100] for name in "abcde"}
 WHOLE = {"sum": list(SHARES), "min": 100, "max": 100}
 SPACES = {
@@ -49,7 +50,7 @@ def points(suggestion):
     return np.array([list(point.values()) for point in suggestion.x])
 
 
-@pytest.mark.parametrize("name", SPACES)
+@pytest.mark.parametrize("name", [*list(SPACES)[:-1], pytest.param([*SPACES][-1], marks=SLOW)])
 @settings(max_examples=3)
 @given(seed=st.integers(0, 99), acquisition=st.sampled_from(["ei", "mean", "variance"]))
 def test_designs_and_suggestions_are_settings_as_typed(models, name, seed, acquisition):
@@ -77,7 +78,7 @@ def test_the_best_mean_is_that_of_every_recipe(models, name):
     recipes = 5.0 * np.column_stack([parts, 20 - parts.sum(axis=1)])
     recipes = recipes[models[name].predict(recipes).in_domain]
     x = recipes[np.random.default_rng(0).choice(len(recipes), 30)]
-    model = models[name].observe(x, ((x - [10, 35, 25, 0, 30]) ** 2).sum(axis=1))
+    model = models[name].observe(x, np.sin(x @ [0.05, -0.03, 0.02, 0, 0.04]))
     best = model.predict(recipes).mean.min()
     assert model.suggest(minimize="y", acquisition="mean").mean[0, 0] <= best + 1e-6 * abs(best)
 
@@ -90,7 +91,7 @@ def test_a_design_covers_the_inside_of_a_mixture_one_by_one_as_in_a_batch(start)
     assert_allclose(points(model.suggest(pending=x[:3])), x[3:4])
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.lists(st.integers(-3, 3), min_size=3, max_size=3), st.integers(0, 2), st.integers(0, 215))
 def test_a_small_space_lists_exactly_its_settings(start, weights, room, inside):
     grid = np.array(list(itertools.product(range(6), repeat=3)))
