@@ -106,10 +106,10 @@ def distribution_document(given: Any, name: str) -> Any:
         return given
     from scipy import stats  # The caller has imported it already.
 
-    family = getattr(given, "dist", None)
+    family: Any = given.dist if hasattr(given, "dist") else given
     # A subclass can have the name of one of SciPy's own, and another density.
     own = getattr(stats, str(getattr(family, "name", "")), None)
-    if family is None or type(family) is not type(own):
+    if family is given or type(family) is not type(own):
         raise InvalidInput(
             f"distributions[{brief(name)}]: the service takes only SciPy's own frozen "
             f"distributions, got {brief(given)}; `download` the model to use another"

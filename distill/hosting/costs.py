@@ -25,8 +25,7 @@ _PAIR_SECONDS = 3e-7  # One entry of a joint covariance takes this long.
 _FEATURE_SECONDS = 2.5e-8  # One random feature at one point takes this long.
 _SPECTRUM_POINTS = 50  # Drawing those features takes as long as this many points.
 _NODE_SECONDS = 2e-8  # Placing one cubature node takes this long for each input.
-_COMPARISON_SECONDS = 1e-8  # Comparing two rows in one objective takes this long.
-_LEAST_SECONDS = 0.01  # A cubature or a ranking takes this long, however small it is.
+_LEAST_SECONDS = 0.01  # A cubature takes this long, however small it is.
 
 _FLOAT_BYTES = 8
 _SESSION_BYTES = 2**19  # A compiled graph takes this much, besides its own copy of the weights.
@@ -37,7 +36,6 @@ class Costs:
     """The sizes of a model, summed over its outputs.
 
     Attributes:
-        rows: the most rows that the model lists.
         weights: the numbers that a prediction reads, with the factors of pending observations.
         other_numbers: those that the teachers and the observations hold.
         kernel_seconds: the time that one point spends on kernel evaluations.
@@ -49,7 +47,6 @@ class Costs:
     """
 
     outputs: int
-    rows: int
     weights: int
     other_numbers: int
     kernel_seconds: float
@@ -74,7 +71,6 @@ class Costs:
         factors = sum(k * (k + student.footprint) for student in students)
         return cls(
             outputs=len(model.output_names),
-            rows=max(len(group.row_ids) for group in model.groups) + len(state.observations),
             weights=sum(cost.numbers for cost in costs) + factors,
             other_numbers=numbers_in((teachers, state.observations)),
             kernel_seconds=node_seconds * sum(evaluations),
@@ -120,8 +116,3 @@ class Costs:
             2 * self.seconds_to_predict(shape)
             + draws * self.draw_nodes * points * FEATURES * _FEATURE_SECONDS
         )
-
-    def seconds_to_rank(self, objectives: int) -> float:
-        """Estimate the time to find the best rows. Every row may be on a Pareto front."""
-        comparing = _COMPARISON_SECONDS * self.rows**2 * objectives if objectives > 1 else 0
-        return _LEAST_SECONDS + comparing + self.seconds_to_predict((self.rows,))

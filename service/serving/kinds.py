@@ -15,7 +15,7 @@ from service.serving.requests import (
     TrialsRequest,
 )
 
-SEARCHES = ("suggest", "trials")
+SEARCHES = ("suggest", "trials", "best")
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:

@@ -10,7 +10,7 @@ from distill.errors import TooLarge
 from distill.hosting import Goal, HostedModel
 from service.documents import to_json
 from service.errors import Conflict
-from service.serving.calls import Answer, Call, GraphKey, require_finite
+from service.serving.calls import Answer, Call, require_finite
 from service.serving.limiters import THREAD_SECONDS
 from service.serving.requests import (
     BestRequest,
@@ -77,15 +77,10 @@ class SensitivityCall(Call):
 class BestCall(Call):
     """A call to POST /best. `stored` is the model's goal, if the request has none."""
 
-    graph = GraphKey("float64", variance=True, gradient=False)
-
     def __init__(self, request: BestRequest, stored: dict[str, Any] | None) -> None:
         self._goal = request if stored is None else Goal.parse(stored, "")
         self.model, self.version = request.model, request.version
-        self._objectives = len(self._goal.minimize + self._goal.maximize)
-        if isinstance(self._goal.target, dict):
-            self._objectives += len(self._goal.target)
-        self.cost_key = ("best", self._objectives)
+        self.cost_key = "best"
 
     def points(self, model: HostedModel) -> Floats:
         """Validate the goal, and return an array of no points."""
@@ -97,7 +92,7 @@ class BestCall(Call):
         return Answer(to_json({"model": self.model, "version": version, "ids": ids}))
 
     def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
-        return 0, model.costs.seconds_to_rank(self._objectives)
+        return 0, math.inf  # Like a search, it may fit a GP to each warped objective.
 
 
 class SuggestCall(Call):
