@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 import distill
 
 MOST_PENDING = 1_024  # The service's limit.
+ENDED = (TrialState.COMPLETE, TrialState.FAIL)
 
 
 class DistillSampler(optuna.samplers.RandomSampler):
@@ -21,12 +22,14 @@ class DistillSampler(optuna.samplers.RandomSampler):
 
     The model starts from the study's trials, so a study can be resumed. Processes that share a
     study each need their own `name`. Only with `replace` may it take the name of a model that has
-    other observations than the study's.
+    other results than the study's. Every trial that it suggests meets the `input_constraints`,
+    which are given as for a `Dataset`.
     """
 
-    def __init__(self, client, name, space, replace=False):
+    def __init__(self, client, name, space, replace=False, input_constraints=()):
         super().__init__()
         self.client, self.name, self.space, self.replace = client, name, space, replace
+        self.input_constraints = list(input_constraints)
         self.told, self.lock = None, threading.Lock()
 
     def infer_relative_search_space(self, study, trial):
@@ -34,7 +37,7 @@ class DistillSampler(optuna.samplers.RandomSampler):
 
     def sample_relative(self, study, trial, search_space):
         trials = self.update(study)
-        # A trial without a finite value is pending for good, so that it is not suggested again.
+        # A pruned trial is pending for good, so that it is not suggested again.
         points = [self.point(t) for t in trials if t.number not in self.told]
         pending = [point for point in points if point][-MOST_PENDING:]
         goal = {study.direction.name.lower(): "value"}
@@ -42,33 +45,32 @@ class DistillSampler(optuna.samplers.RandomSampler):
         return {name: from_input(d, x[name]) for name, d in self.space.items()}
 
     def after_trial(self, study, trial, state, values):
-        if state == TrialState.COMPLETE:
-            self.update(study, {trial.number: values[0]})
+        if state in ENDED:
+            self.update(study, {trial.number: values[0] if values else None})
 
     def update(self, study, finishing=None):
-        """Tell the model each finite result that it lacks, and return the study's trials."""
+        """Tell the model each result and failure that it lacks, and return the study's trials."""
         with self.lock:
             trials = study.get_trials(deepcopy=False)
-            values = {t.number: t.value for t in trials if t.state == TrialState.COMPLETE}
-            values |= finishing or {}
+            values = {t.number: t.value for t in trials if t.state in ENDED} | (finishing or {})
             results = {
-                t.number: (point, values[t.number])
+                t.number: (point, finite(values[t.number]))
                 for t in trials
-                if math.isfinite(values.get(t.number, math.nan)) and (point := self.point(t))
+                if t.number in values and (point := self.point(t))
             }
             if self.told is None:
                 self.start(list(results.values()), values.values())
                 self.told = set(results)
             for number in sorted(results.keys() - self.told):
                 point, value = results[number]
-                refit = self.client.observe(self.name, [point], [value]).redistillation
+                receipt = self.client.observe(self.name, [point], [value], failed=value is None)
                 self.told.add(number)
-                if refit:
-                    refit.wait()
+                if receipt.redistillation:
+                    receipt.redistillation.wait()
             return trials
 
     def start(self, results, values):
-        """Train the model on `results`. `values` are those of all completed trials."""
+        """Train the model on `results`. `values` are those of all trials that have ended."""
         levels = {k: labels(d) for k, d in self.space.items() if is_choice(d)}
         ranges = {k: d for k, d in self.space.items() if k not in levels}
         data = distill.Dataset(
@@ -78,12 +80,16 @@ class DistillSampler(optuna.samplers.RandomSampler):
             output_names=["value"],
             categories=levels,
             log=[k for k, d in ranges.items() if d.log],
-            integer=[k for k, d in ranges.items() if d.step],
+            integer=[k for k, d in ranges.items() if isinstance(d, IntDistribution)],
+            steps={k: d.step for k, d in ranges.items() if d.step and not d.log},
+            input_constraints=self.input_constraints,
+            failed=[value is None for _, value in results],
         )
-        bounds = {k: [to_input(d, d.low), to_input(d, d.high)] for k, d in ranges.items()}
+        bounds = {k: [d.low, d.high] for k, d in ranges.items()}
         exists = any(model["name"] == self.name for model in self.client.models())
-        served = Counter(y[0] for y in self.client.rows(self.name)["y"]) if exists else Counter()
-        replace = self.replace or served <= Counter(values)  # Then the study has all its rows.
+        served = self.client.rows(self.name)["y"] if exists else []
+        # If the study has all of that model's results, replacing it loses nothing.
+        replace = self.replace or Counter(y for (y,) in served if y is not None) <= Counter(values)
         self.client.distill(data, self.name, bounds=bounds, replace=replace).wait()
 
     def point(self, trial):
@@ -98,10 +104,9 @@ def is_choice(distribution):
     return isinstance(distribution, CategoricalDistribution)
 
 
-def counts_steps(distribution):
-    """Return whether the model's input is the number of steps from `low`, not the value."""
-    whole = isinstance(distribution, IntDistribution) and distribution.step == 1
-    return distribution.step is not None and not whole
+def finite(value):
+    """Return a trial's value, or None if it has failed or has no finite one."""
+    return value if value is not None and math.isfinite(value) else None
 
 
 def labels(distribution):
@@ -115,19 +120,13 @@ def to_input(distribution, value):
     if is_choice(distribution):
         choices = distribution.choices
         return labels(distribution)[choices.index(value)] if value in choices else None
-    if isinstance(value, str | None) or not distribution.low <= value <= distribution.high:
-        return None
-    if not counts_steps(distribution):
-        return value
-    steps = (value - distribution.low) / distribution.step
-    return round(steps) if math.isclose(steps, round(steps), abs_tol=1e-8) else None
+    is_inside = not isinstance(value, str | None) and distribution.low <= value <= distribution.high
+    return value if is_inside else None
 
 
 def from_input(distribution, x):
     if is_choice(distribution):
         return distribution.choices[labels(distribution).index(x)]
-    if counts_steps(distribution):
-        return min(distribution.low + x * distribution.step, distribution.high)
     return x
 
 

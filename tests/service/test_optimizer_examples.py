@@ -21,6 +21,7 @@ SPACE = {
     "units": IntDistribution(16, 128, step=16),
     "norm": CategoricalDistribution(["none", "batch", None, 16, "1.0"]),
 }
+LIMIT = {"sum": {"dropout": 100, "units": 1}, "max": 130}
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def client(service):
 
 def sampler(client, name, **keywords):
     made = runpy.run_path(str(ROOT / "examples" / "optuna_sampler.py"))["DistillSampler"](
-        client, name, SPACE, **keywords
+        client, name, SPACE, input_constraints=[LIMIT], **keywords
     )
     # Optuna calls this instead when it cannot use a suggestion.
     made.sample_independent = lambda *_: pytest.fail("a parameter was drawn at random")
@@ -47,7 +48,7 @@ def loss(trial):
 
 
 def values(client, name):
-    return sorted(y for (y,) in client.rows(name)["y"])
+    return sorted(y for (y,) in client.rows(name)["y"] if y is not None)
 
 
 def finite(study):
@@ -59,11 +60,15 @@ def test_optuna_keeps_steps_outlives_an_infinite_value_and_resumes(client):
     study = optuna.create_study(sampler=sampler(client, "study"), **stored)
     study.optimize(loss, n_trials=5)
     assert values(client, "study") == finite(study)
+    assert client.rows("study")["failed"] == [False, True, True, False, False]
     for name, jobs in (("study", 1), ("study-elsewhere", 2)):
         study = optuna.load_study(sampler=sampler(client, name), **stored)
         study.optimize(loss, n_trials=2, n_jobs=jobs)
         assert values(client, name) == finite(study)
     assert len(finite(study)) == 7
+    assert sum(client.rows("study-elsewhere")["failed"]) == 2
+    assert all(100 * t.params["dropout"] + t.params["units"] <= 130 for t in study.trials)
+    assert {t.params["dropout"] for t in study.trials} <= {0.1, 0.25, 0.4, 0.55, 0.7}
     assert len({tuple(t.params.values()) for t in study.trials[:7]}) == 7
 
     with pytest.raises(distill.DistillError, match="observations"):
@@ -71,7 +76,7 @@ def test_optuna_keeps_steps_outlives_an_infinite_value_and_resumes(client):
     assert len(values(client, "study")) == 5
 
 
-def test_ax_keeps_a_stated_sem_and_the_direction_and_learns_only_from_completed_trials(client):
+def test_ax_keeps_a_stated_sem_and_the_direction_and_learns_from_trials_that_have_ended(client):
     example = runpy.run_path(str(ROOT / "examples" / "ax_node.py"))
     ax = example["Client"]()
     ax.configure_experiment([example["RangeParameterConfig"]("width", (0.0, 4.0), "float")])
@@ -83,16 +88,32 @@ def test_ax_keeps_a_stated_sem_and_the_direction_and_learns_only_from_completed_
         )
     running = ax.attach_trial({"width": 0.5})
     ax.attach_data(running, {"gain": 99.0}, progression=1)
-    for _ in range(2):  # The second node resumes the experiment under the same name.
+    for failures in range(2):  # The second node resumes the experiment under the same name.
         node = example["DistillNode"](client, "experiment", "gain")
         ax.set_generation_strategy(example["GenerationStrategy"](nodes=[node]))
         ((index, point),) = ax.get_next_trials(max_trials=1).items()
         ax.mark_trial_failed(index)
         rows = client.rows("experiment")
-        assert np.ravel(rows["y"]).tolist() == widths
-        stated = np.ravel(rows["noise_variance"])[[0, 1, 2, 4]]
+        assert np.ravel(rows["y"]).tolist() == widths + [None] * failures
+        assert sum(rows["failed"]) == failures
+        stated = np.ravel(rows["noise_variance"])[[0, 1, 2, 4]].tolist()
         assert stated == pytest.approx(np.square([0.01, 0.02, 0.03, 0.05]))
-        assert point["width"] > 3.4
+        assert point["width"] > 3.4 - failures
+
+
+def test_ax_keeps_steps_and_constraints(client):
+    example = runpy.run_path(str(ROOT / "examples" / "ax_node.py"))
+    ax, config = example["Client"](), example["RangeParameterConfig"]
+    space = [config("a", (0.0, 0.5), "float", step_size=0.1), config("b", (0.0, 1.0), "float")]
+    ax.configure_experiment(space, parameter_constraints=["a + 2*b <= 0.6"])
+    ax.configure_optimization(objective="gain")
+    node = example["DistillNode"](client, "stepped", "gain")
+    ax.set_generation_strategy(example["GenerationStrategy"](nodes=[node]))
+    for _ in range(7):
+        ((index, point),) = ax.get_next_trials(max_trials=1).items()
+        assert point["a"] in np.arange(0, 0.65, 0.1)
+        assert point["a"] + 2 * point["b"] <= 0.6 + 1e-9
+        ax.complete_trial(index, {"gain": point["a"] + point["b"]})
 
 
 def test_the_ax_node_works_on_the_oldest_ax():
