@@ -106,10 +106,10 @@ def distribution_document(given: Any, name: str) -> Any:
         return given
     from scipy import stats  # The caller has imported it already.
 
-    family: Any = given.dist if hasattr(given, "dist") else given
+    family: Any = getattr(given, "dist", None)
     # A subclass can have the name of one of SciPy's own, and another density.
-    own = getattr(stats, str(getattr(family, "name", "")), None)
-    if family is given or type(family) is not type(own):
+    is_scipys = hasattr(family, "name") and type(family) is type(getattr(stats, family.name, None))
+    if not is_scipys:
         raise InvalidInput(
             f"distributions[{brief(name)}]: the service takes only SciPy's own frozen "
             f"distributions, got {brief(given)}; `download` the model to use another"
