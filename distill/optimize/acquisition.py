@@ -33,6 +33,9 @@ _NOISE_FACTOR_POWER = 0.5
 # A mean is given this share of its output's scale as a std, so that the hypervolume has a gradient
 # behind the front too.
 _SMOOTHING = 1e-3
+# An expected improvement under this share of each objective's scale is next to none. Its logarithm
+# falls so steeply there that it would outweigh any chance of failing, so it is flattened.
+_SLIGHT_GAIN = 1e-6
 _BAND = 2.0  # The band around a level set is this many stds wide on each side, as in Bichon et al.
 
 
@@ -65,6 +68,10 @@ class Objectives:
     def folded(self) -> NDArray[np.bool_]:
         """For each objective, whether it is the distance from a target."""
         return ~np.isnan(self.targets[self.columns])
+
+    @cached_property
+    def log_slight_gain(self) -> float:
+        return float(np.log(_SLIGHT_GAIN * self.scales[self.columns]).sum())
 
     def signed(self, means: Floats) -> Floats:
         """Return the objectives' outputs, negated if maximised, and less any target."""
@@ -123,10 +130,8 @@ def expected_improvement(objectives: Objectives, front: Floats, worst: Floats) -
 
     if len(columns) > 1:
         boxes = objectives.undominated(front, front, worst)
-    parts: list[Acquisition] = [log_ei if len(columns) == 1 else log_ehvi]
-    if objectives.constrained:
-        parts.append(objectives.log_feasibility)
-    return _total(*parts)
+    gain = _flattened(log_ei if len(columns) == 1 else log_ehvi, objectives.log_slight_gain)
+    return _total(gain, objectives.log_feasibility) if objectives.constrained else gain
 
 
 def noise_discount(std: Floats, noise: Floats) -> ValueAndGradient:
@@ -236,6 +241,17 @@ def _scatter(
     both = np.zeros((2, *shape))
     both[:, :, columns] = gradients
     return value, both[0], both[1]
+
+
+def _flattened(acquisition: Acquisition, floor: float) -> Acquisition:
+    """Let a value fall below `floor` only by the logarithm of its shortfall. The order stays."""
+
+    def flattened(mean: Floats, std: Floats) -> ValueAndGradient:
+        value, by_mean, by_std = acquisition(mean, std)
+        short = 1 + np.maximum(floor - value, 0)[:, None]
+        return np.maximum(value, floor) - np.log(short[:, 0]), by_mean / short, by_std / short
+
+    return flattened
 
 
 def _total(*parts: Acquisition) -> Acquisition:

@@ -28,7 +28,7 @@ _BEST_ROWS = 8  # The search looks closely around this many of the best rows.
 # A batch scores this many candidates again, counted once for each output. With one output, that is
 # all that the limits allow. Each of its points still scores at least the second number.
 _RESCORED, _LEAST_RESCORED = limits.CANDIDATES_SCORED, 512
-_NO_GAIN = 1e-9  # An expected improvement under this share of each objective's scale is none.
+_NO_GAIN = 2.0  # A log EI that is this far below a slight gain, once flattened, is no gain at all.
 _SURE = 0.95  # A recommended point need be no likelier to succeed than this.
 
 
@@ -122,15 +122,16 @@ class _Search:
 
         batch.add(found(), choose, ignored)
         if stages[-1].discounts_noise and ignored:
-            least = np.log(_NO_GAIN * objectives.scales[objectives.columns]).sum()
-            if stages[-1](batch.taken[-1:])[0] < least:
+            gain = Score(stages[-1].surrogate, stages[-1].acquisition)(batch.taken[-1:])[0]
+            if gain < objectives.log_slight_gain - _NO_GAIN:
                 batch.remark("the model expects no improvement")
 
     def _stages(self, taken: Floats) -> list[Score]:
         """Return the scores to maximise in turn, given the points that are `taken` so far."""
         surrogate, objectives, success = self._surrogate, self._surrogate.objectives, self._success
         if self._name == "mean":
-            floor = success.log_probability(self._best_rows[:1])[0] if success else 0.0
+            best_run = self._history.measured[self._ranking[:1]]
+            floor = success.log_probability(best_run)[0] if success else 0.0
             penalty = partial(failures.at_least, min(floor, np.log(_SURE)))
             front = self._front
             front = front if len(front) else pareto.front(objectives.losses(self._incumbent_means))
@@ -206,9 +207,12 @@ class _Search:
         return self._surrogate.means(self._incumbents)
 
     @cached_property
+    def _ranking(self) -> NDArray[np.intp]:
+        return _best_first(self._surrogate.objectives, self._incumbent_means)
+
+    @cached_property
     def _best_rows(self) -> Floats:
-        order = _best_first(self._surrogate.objectives, self._incumbent_means)
-        return self._incumbents[order[:_BEST_ROWS]]
+        return self._incumbents[self._ranking[:_BEST_ROWS]]
 
     @cached_property
     def _front(self) -> Floats:
