@@ -18,6 +18,8 @@ _DIGITS = 12
 _EXACT = 1e-11  # A constraint holds exactly if it is missed by this share of its terms' size.
 _MOVES = 200  # A repair mostly takes a few moves. Overlapping constraints can take this many.
 _NEARNESS = 1e-6  # This weight on a move's length decides between moves that help equally.
+# A repair can get stuck, so it starts again from points that are about this many steps away.
+_RESTARTS = (0.0, 0.5, 0.5, 1.0, 1.0, 1.0, 2.0, 2.0)
 # If no point of a call can be repaired, this many are solved as integer programs, each with at most
 # the second number of nodes.
 _SOLVED, _MOST_NODES = 8, 2_000
@@ -58,9 +60,13 @@ class Lattice:
         if not self.is_constrained.any():
             return self._rounded(x)
         wanted = self.polytope.project(x)
-        x = self._repaired(self._rounded(wanted), wanted)
-        if (found := self._holds(x, self.domain.linear.rounding)).all():
-            return x
+        x, found, rng = wanted.copy(), np.zeros(len(x), bool), np.random.default_rng(0)
+        for spread in _RESTARTS:
+            left = wanted[~found]
+            start = left + spread * self.steps * self.is_constrained * rng.normal(size=left.shape)
+            x[~found] = self._repaired(self._rounded(start), left)
+            if (found := self._holds(x, self.domain.linear.rounding)).all():
+                return x
         others = x[found] if found.any() else self._solved(wanted[:_SOLVED])
         for row in np.flatnonzero(~found):
             x[row] = others[np.abs((others - wanted[row]) / self._scale).sum(axis=1).argmin()]
@@ -142,7 +148,8 @@ class Lattice:
                 integrality=np.append(self.steps > 0, np.zeros(d)),
                 bounds=Bounds(0, np.append(np.round(self._width / unit), np.full(d, np.inf))),
                 constraints=[holds, LinearConstraint(distances, np.append(point, -point))],
-                options={"node_limit": _MOST_NODES},
+                # After a presolve, HiGHS may write notes to the standard output.
+                options={"node_limit": _MOST_NODES, "presolve": False},
             )
             if result.x is not None:
                 found.append(low + unit * result.x[:d])

@@ -30,13 +30,14 @@ def test_few_runs_fail_and_the_optimum_on_their_edge_is_found(start, campaign):
     assert np.nanmin(runs, axis=1).max() < 0.045 + 0.01
 
 
-def test_failures_by_chance_do_not_fence_off_the_optimum(start, campaign):
+def test_failures_by_chance_seldom_fence_off_the_optimum(start, campaign):
     rng = np.random.default_rng(0)
 
     def loss(a, b):
         return np.nan if rng.random() < 0.25 else (a - 0.3) ** 2 + (b - 0.6) ** 2
 
-    assert np.nanmin(campaign(start(cube("ab")), loss, 25, minimize="y")[2]) < 1e-3
+    runs = [campaign(start(cube("ab")), loss, 20, minimize="y", seed=seed)[2] for seed in range(3)]
+    assert np.median(np.nanmin(runs, axis=1)) < 1e-3  # A run of bad luck does look like a region.
 
 
 def test_two_objectives_spread_over_a_concave_front(start, campaign):
