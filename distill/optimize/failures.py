@@ -27,7 +27,7 @@ _RUNS, _FITTED_RUNS = 384, 128
 # An acquisition function is weighed by a power of the probability of success. Each failure among
 # the latest runs doubles it, up to a limit. A fixed power would either stop all exploration, or go
 # on failing once every remaining gain lies just beyond the edge of a failing region.
-_LEAST_POWER, _MOST_POWER, _LATEST_RUNS = 2.0, 32.0, 8
+_LEAST_POWER, _MOST_POWER, _LATEST_RUNS = 3.0, 48.0, 8
 _PENALTY = 1e4  # This makes a shortfall of 1% cost a whole prior std of the objective.
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distill import limits
+from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.optimize import design, failures, pareto
@@ -14,6 +15,7 @@ from distill.optimize.acquisition import Objectives, best_mean, expected_improve
 from distill.optimize.batch import Batch
 from distill.optimize.failures import Success
 from distill.optimize.history import History
+from distill.optimize.latent import LatentMoments
 from distill.optimize.pool import NEAR, CandidatePool, Flaw, nearness
 from distill.optimize.problem import Problem
 from distill.optimize.score import Score
@@ -40,8 +42,15 @@ def suggest(problem: Problem, state: ModelState) -> Suggestion:
         batch = search.design() if search.knows_too_little() else search.optimise()
         x, inputs = np.array(batch.x), state.distillation.domain.inputs
         feasibility = np.exp(search.log_feasibility(inputs.transform(x)))
-    mean, variance = state.runtime.run(x)[:2]
+    mean, variance = _predicted(state, x)
     return Suggestion(named_points(inputs, x), mean, variance, feasibility, batch.warnings)
+
+
+def _predicted(state: ModelState, x: Floats) -> list[Floats]:
+    """Return the model's means and variances, without compiling a graph for so few points."""
+    model = state.distillation
+    latent = LatentMoments.on(model.domain, state.posteriors)(model.domain.transform(NUMPY, x))
+    return model.likelihoods.moments(NUMPY, *latent)
 
 
 class _Search:
