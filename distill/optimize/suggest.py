@@ -31,6 +31,7 @@ _BEST_ROWS = 8  # The search looks closely around this many of the best rows.
 # all that the limits allow. Each of its points still scores at least the second number.
 _RESCORED, _LEAST_RESCORED = limits.CANDIDATES_SCORED, 512
 _NO_GAIN = 2.0  # A log EI that is this far below a slight gain, once flattened, is no gain at all.
+_REFINEMENTS = 3  # At most this many runs in a row may lie beside earlier ones.
 _SURE = 0.95  # A recommended point need be no likelier to succeed than this.
 
 
@@ -115,7 +116,7 @@ class _Search:
         ignored = Flaw.BESIDE_A_RUN
         if self._name == "mean":
             ignored |= Flaw.MEASURED
-        elif self._has_just_refined:
+        elif self._has_been_refining:
             ignored = Flaw(0)
         most = _RESCORED // (self._problem.arguments.count * len(objectives.signs))
 
@@ -186,16 +187,17 @@ class _Search:
         return self._plain if self._name == "variance" else self._plain.warped(self._history)
 
     @cached_property
-    def _has_just_refined(self) -> bool:
-        """Whether the latest observation lay beside an earlier run.
+    def _has_been_refining(self) -> bool:
+        """Whether each of the latest runs lay beside an earlier one.
 
         An overconfident model would stay there for ever, so the next point then keeps its distance.
         """
-        if not len(self._state.observations):
-            return False
-        z = self._space.domain.inputs.transform(self._state.observations.x[-1:])
-        others = self._runs[(self._runs != z).any(axis=1)]
-        return bool(nearness(*map(self._space.coordinates, (z, others)))[0] <= NEAR)
+        x = self._history.rows.x
+        runs = self._space.coordinates(self._space.domain.inputs.transform(x))
+        latest = range(len(runs) - _REFINEMENTS, len(runs))
+        return len(self._state.observations) >= _REFINEMENTS and all(
+            nearness(runs[[i]], runs[: max(i, 0)])[0] <= NEAR for i in latest
+        )
 
     @cached_property
     def _doubted(self) -> tuple[Floats, Floats]:

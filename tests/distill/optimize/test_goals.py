@@ -166,7 +166,7 @@ def test_the_answer_names_the_points_that_were_a_last_resort(model):
     assert "no improvement" in model.suggest(minimize="loss", candidates=[worst]).warnings[0]
 
 
-def test_after_refining_a_row_the_next_point_keeps_its_distance(empty):
+def test_after_three_refinements_the_next_point_keeps_its_distance(empty):
     def bowl(x):
         return ((np.asarray(x) - 0.4) ** 2).sum(axis=1)
 
@@ -174,6 +174,7 @@ def test_after_refining_a_row_the_next_point_keeps_its_distance(empty):
     model = empty.observe(x, bowl(x)).redistill(refit=True)
     first = points(model.suggest(minimize="y"))
     assert cdist(first, x, "chebyshev").min() < 0.02
+    first = first + np.array([[0], [1e-3], [2e-3]])
     second = points(model.observe(first, bowl(first)).suggest(minimize="y"))
     assert cdist(second, x, "chebyshev").min() >= 0.02
 
