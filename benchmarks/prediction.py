@@ -3,6 +3,7 @@
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count, product
 from pathlib import Path
@@ -14,27 +15,31 @@ from onnx import helper, numpy_helper
 from threadpoolctl import threadpool_limits
 
 import distill
-from benchmarks import peers
+from benchmarks import compiled_peers, peers
 from benchmarks.problems import kernel_posterior_of, ripples
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.timing import microseconds, time_ratios
+from distill.backends.fusion import FusingTracer, unfused
 from distill.backends.graph import Graph
 from distill.backends.native.crossover import most_points
 from distill.backends.native.lowering import Program
 from distill.backends.onnx_session import compiled, open_session
 from distill.backends.ops import Floats
 from distill.backends.symbols import Op
-from distill.backends.tracer import Tracer
 from distill.options import Features
+from distill.pipeline.state import ModelState
 from distill.runtime.graphs import Interface, trace
+from distill.students.kernel import KernelStudent
 
 _PEERS = (
     ("scikit-learn", peers.with_sklearn, 1_000),
     ("GPyTorch, `fast_pred_var`", peers.with_gpytorch, 1_000),
     ("skl2onnx", peers.with_skl2onnx, 1_000),
+    ("egobox", compiled_peers.with_egobox, 1_000),
+    ("libKriging", compiled_peers.with_libkriging, 1_000),
     ("NumPy with a cached factor", peers.with_numpy, 7_400),
 )
-_LARGE_CALL, _MATRIX = 100_000, 1024
+_LARGE_CALL, _MATRIX, _OUTPUTS = 100_000, 1024, 200
 _LOOP = 10  # Observations, after which a network is distilled again.
 
 
@@ -49,29 +54,75 @@ def student(rows: int, results: Results, features: Features = "neural") -> disti
     return distill.Model.from_bytes(results.file(f"prediction/{rows}-{features}.distill", train))
 
 
-def of_concrete(data: Path, results: Results) -> distill.Model:
+def of_concrete(data: Path, results: Results) -> tuple[distill.Model, distill.Model]:
+    """The default model, and its teacher kept whole."""
+
     def train() -> bytes:
         with warnings.catch_warnings(action="ignore", category=distill.DistillWarning):
             return distill.train(distill.read_table(data / "concrete.csv")).to_bytes()
 
-    return distill.Model.from_bytes(results.file("prediction/concrete.distill", train))
+    model = distill.Model.from_bytes(results.file("prediction/concrete.distill", train))
+    own = model._state.distillation
+    gp = kernel_posterior_of(own.output_teachers[0])
+    assert gp is not None
+    whole = replace(own, groups=(replace(own.groups[0], student=KernelStudent(gp)),))
+    return model, distill.Model(ModelState(whole, model._state.observations))
 
 
-def against_peers(concrete: distill.Model, results: Results) -> Iterator[list[str]]:
+def sharing_a_kernel(results: Results) -> Iterator[list[str]]:
+    """One point's time for many outputs that share a kernel, over that for the first alone."""
+    x = ripples(1_000)[0]
+    rng = np.random.default_rng(0)
+    directions, phases = rng.normal(size=(8, _OUTPUTS)) / 2, rng.uniform(0, 6, _OUTPUTS)
+    y = np.sin(x @ directions + phases) + 0.05 * rng.standard_normal((len(x), _OUTPUTS))
+
+    def trained(p: int) -> distill.Model:
+        def train() -> bytes:
+            data = distill.Dataset(x, y[:, :p], log=[])
+            return distill.train(data, kernel="rbf", shared_kernel=p > 1).to_bytes()
+
+        return distill.Model.from_bytes(results.file(f"prediction/shared-{p}.distill", train))
+
+    one, many = trained(1), trained(_OUTPUTS)
+    for size in (1, 1000):
+        times = microseconds(
+            {"one": partial(one.predict, x[:size]), "many": partial(many.predict, x[:size])}
+        )
+        yield [
+            f"{size:,}",
+            *(f"{t:,.1f}" for t in times.values()),
+            f"**{times['many'] / times['one']:.1f}**",
+        ]
+
+
+def against_peers(
+    concrete: distill.Model, whole: distill.Model, results: Results
+) -> Iterator[list[str]]:
+    x = ripples(1000, seed=1)[0]
     for name, build, rows in _PEERS:
-        x = ripples(1000, seed=1)[0]
         yield [name, f"{rows:,}", *_beside(student(rows, results), build(teacher(rows)), x)]
+    exact = _as_a_peer(student(1_000, results, "kernel"))
+    yield ["The exact GP in our runtime", "1,000", *_beside(student(1_000, results), exact, x)]
     gp = kernel_posterior_of(concrete._state.distillation.output_teachers[0])
     assert gp is not None
-    x = _uniform(concrete, 1000)
-    yield ["The same, on concrete.csv", f"{gp.size:,}", *_beside(concrete, peers.in_numpy(gp), x)]
+    x, rows = _uniform(concrete, 1000), gp.size
+    yield ["concrete.csv: NumPy", f"{rows:,}", *_beside(concrete, peers.in_numpy(gp), x)]
+    yield ["concrete.csv: our runtime", f"{rows:,}", *_beside(concrete, _as_a_peer(whole), x)]
+
+
+def _as_a_peer(model: distill.Model) -> peers.Predictor:
+    def predict(x: Floats) -> tuple[Floats, Floats]:
+        answer = model.predict(x)
+        return answer.mean, answer.variance
+
+    return predict
 
 
 def _beside(model: distill.Model, peer: peers.Predictor, x: Floats) -> list[str]:
     ours, (mean, variance) = model.predict(x), peer(x)
     # Both must answer the same question.
     assert np.median(np.abs(ours.mean.ravel() - mean.ravel()) / ours.std.ravel()) < 0.5
-    row = [f"{np.median(np.sqrt(variance) / ours.std.ravel()):.2f}"]
+    row = [f"{np.median(np.sqrt(variance.ravel()) / ours.std.ravel()):.2f}"]
     for points in (x[:1], x):
         times = microseconds(
             {"ours": partial(model.predict, points), "theirs": partial(peer, points)}, seconds=2
@@ -115,7 +166,7 @@ def other_questions(models: dict[str, distill.Model]) -> Iterator[list[str]]:
             "mean": partial(predict, variance=False),
             "float64": partial(predict, precision="float64"),
         }
-        others = {"native": Program(graph).given(), "onnx": compiled(graph)}
+        others = {"native": Program(graph).given(), "onnx": compiled(unfused(graph))}
         times = microseconds(
             {"value": predict, **calls, **{key: partial(run, x) for key, run in others.items()}}
         )
@@ -168,7 +219,10 @@ def _uniform(model: distill.Model, size: int) -> Floats:
 
 
 def _graph(model: distill.Model) -> Graph:
-    xp, box = Tracer(len(model.bounds), np.float32), model._state.distillation.domain.transformed
+    xp, box = (
+        FusingTracer(len(model.bounds), np.float32),
+        model._state.distillation.domain.transformed,
+    )
     return trace(xp, model._state.posteriors, Interface(box), "predict", inside=True)
 
 
@@ -206,16 +260,18 @@ def _matrix_products() -> dict[str, partial[object]]:
 
 def main() -> None:
     given = arguments(__doc__).parse_args()
-    concrete = of_concrete(given.data, given.results)
+    concrete, whole = of_concrete(given.data, given.results)
     networks = {"1,000 rows": student(1_000, given.results), "concrete.csv": concrete}
     models = networks | {"Whole": student(1_000, given.results, "kernel")}
     torch.set_num_threads(1)
     with threadpool_limits(1):
         headings = ["Against", "n", "Its std over ours", "1 point, us", "Speed-up"]
         headings += ["1,000 points, us", "Speed-up"]
-        print_table(headings, against_peers(concrete, given.results))
+        print_table(headings, against_peers(concrete, whole, given.results))
         headings = ["Student", "Points", "Value, us", "With gradients", "Mean alone", "In float64"]
         print_table([*headings, "ONNX Runtime over native", "Chosen"], other_questions(models))
+        headings = ["Points", "One output, us", f"{_OUTPUTS} outputs, us", "Ratio"]
+        print_table(headings, sharing_a_kernel(given.results))
         headings = ["Student", "`observe`, then gradients", "A draw, again", "A new draw"]
         print_table(headings, in_a_loop(models))
         headings = ["Student", "Weights, kB", "One point: share of the limit", "Batch, us a point"]

@@ -25,6 +25,7 @@ COVARIANCE_POINTS = 4_096
 ANSWER_VALUES = 200_000_000
 # This limits the numbers that a C or CasADi export writes out, at about 20 bytes each.
 SPELT_NUMBERS = 10_000_000
+SOLVER_POINTS = 10_000  # This limits the columns of a CasADi function.
 DRAWS = 100_000
 DRAW_VALUES = 20_000_000
 PENDING_OBSERVATIONS = 2_048

@@ -8,7 +8,7 @@ from distill.analysis.sampling import sample
 from distill.backends.ops import Floats
 from distill.data.levels import Levels
 from distill.errors import DistillWarning, missing_extra, printable
-from distill.exports.casadi_function import casadi_function
+from distill.exports.casadi_function import casadi_function, parameters_of
 from distill.exports.exporters import export
 from distill.exports.fmu.binaries import Binaries
 from distill.exports.source import ExportSource
@@ -282,9 +282,28 @@ class Model:
             raise missing_extra("as_botorch", "BoTorch") from None
         return BoTorchModel.of(ExportSource(self._state, levels))
 
-    def as_casadi(self, *, levels: Levels | None = None) -> Any:
-        """Return this model as a `casadi.Function` from `x` (d) to `mean` and `variance` (p)."""
-        return casadi_function(ExportSource(self._state, levels))
+    def as_casadi(
+        self,
+        *,
+        levels: Levels | None = None,
+        parametric: bool = False,
+        native: bool = False,
+        points: int = 1,
+    ) -> Any:
+        """Return this model as a `casadi.Function` from `x` (d) to `mean` and `variance` (p).
+
+        Args:
+            parametric: add a second argument, for the `parameters` of any later model.
+            native: evaluate in the native runtime. That is much quicker, but has no second
+                derivatives, and generates no code.
+            points: the columns of `x` that one call takes, such as the steps of a horizon.
+        """
+        source = ExportSource(self._state, levels)
+        return casadi_function(source, parametric=parametric, native=native, points=points)
+
+    def parameters(self) -> Floats:
+        """Return the vector that carries a window's observations into `as_casadi`'s function."""
+        return parameters_of(self._state)
 
     def save(self, path: FilePath) -> None:
         """Write the model file, which `distill.load` opens."""

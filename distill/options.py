@@ -60,6 +60,12 @@ class Options(Record):
     auto_refit: StrictBool | None = Field(
         None, description="The service refits as rows come. Default: true for a dataset."
     )
+    window: StrictInt | None = Field(
+        None,
+        ge=2,
+        le=limits.PENDING_OBSERVATIONS,
+        description="Track a system that drifts, by keeping only this many latest observations.",
+    )
     method: Method = Field("fkl", description="How the student learns; the others are to compare.")
     seed: StrictInt = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
     max_seconds: Positive | None = Field(
@@ -67,7 +73,7 @@ class Options(Record):
     )
     device: Device = Field("auto", description="Where the teacher and the student are trained.")
 
-    @field_validator("width", "depth", "seed", mode="before")
+    @field_validator("width", "depth", "window", "seed", mode="before")
     @classmethod
     def _numpy_integer(cls, value: Any) -> Any:
         return int(value) if isinstance(value, np.integer) else value
@@ -116,6 +122,7 @@ class OptionArguments(TypedDict, total=False):
     robust: Literal["auto"] | bool
     shared_kernel: bool
     auto_refit: bool | None
+    window: int | None
     method: Method
     seed: int
     max_seconds: float | None

@@ -150,10 +150,9 @@ class Predictor:
 
     def _outside(self, points: Floats, row: int) -> InvalidInput:
         require_finite(points, "x")
-        cause = self._state.distillation.domain.why_outside(points[row])
-        return InvalidInput(
-            f"x[{row}]: {cause}, where fidelity was not measured", code="out_of_domain"
-        )
+        why = self._state.distillation.domain.why_outside(points[row]) or "is on the domain's edge"
+        message = f"x[{row}]: {why}, where fidelity was not measured"
+        return InvalidInput(message, code="out_of_domain")
 
 
 def _restore_batches(prediction: Prediction, shape: tuple[int, ...]) -> None:

@@ -1,87 +1,148 @@
-"""Steer a cart with IPOPT, under a speed limit that is tightened by a learnt residual's std.
+"""Balance a cart-pole at 20 Hz with IPOPT, while the friction of its track changes.
 
-The controller knows only that force accelerates. Drag, a bumpy track and a motor that saturates
-are learnt from measurements. It needs the `casadi` extra.
+The controller knows a cart-pole without friction. A model learns the rest from 800 rows, and then
+from every step, in a window of the latest 200. The solver is built once, and each step passes it
+the model's new parameters. The model's std tightens a speed limit. It needs the `casadi` extra.
 """
 
 import time
+import warnings
 
 import casadi
 import numpy as np
+from scipy.linalg import solve_discrete_are
 
 import distill
 
-STEP, HORIZON, STEPS, ROWS = 0.2, 10, 25, 800
-GOAL, SPEED_LIMIT, STDS = 1.5, 0.8, 3.0
-BOUNDS = np.array([[-2.0, 2.0], [-1.2, 1.2], [-2.0, 2.0]])  # Position, speed and force.
-LENGTHSCALE, VARIANCE, NOISE = np.array([1.2, 2.5, 3.0]), 1.0, 0.02**2
+STEP, HORIZON, ROWS, WINDOW = 0.05, 15, 800, 200
+STEPS, WEAR_AT, WORN = 500, 100, 2.0  # At that step, the friction grows by that factor.
+SPEED_LIMIT, STDS, NOISE = 0.6, 2.0, 0.02
+BOUNDS = {
+    "position": (-1.5, 1.5),
+    "speed": (-1.2, 1.2),
+    "angle": (-0.4, 0.4),
+    "rate": (-2.0, 2.0),
+    "force": (-8.0, 8.0),
+}
+STATE_COST, FORCE_COST = np.diag([4.0, 0.1, 4.0, 0.1]), 0.02
 
 
-def true_residual(position, speed, force):
-    return -0.4 * speed * abs(speed) + 0.5 * np.sin(2 * position) + 2 * np.tanh(force / 2) - force
+def accelerations(point, friction):
+    """Return those of the cart and the pole. It takes numbers or CasADi's symbols."""
+    position, speed, angle, rate, force = (point[i] for i in range(5))
+    cart, pole, length, sin, cos = 1.0, 0.2, 0.5, casadi.sin(angle), casadi.cos(angle)
+    drag = friction * (1 + 0.3 * casadi.sin(3 * position)) * (0.5 * speed + casadi.tanh(3 * speed))
+    of_cart = (force - drag + pole * sin * (length * rate**2 - 9.81 * cos)) / (cart + pole * sin**2)
+    return casadi.vertcat(of_cart, (9.81 * sin - cos * of_cart) / length - 0.2 * friction * rate)
 
 
-def moved(position, speed, force, residual):
-    speed = speed + STEP * (force + residual)
-    return position + STEP * speed, speed
+def true_residual(point, friction):
+    return (accelerations(point, friction) - accelerations(point, 0)).full().ravel()
 
 
-def controller(residual):
-    """From the state to the next force. `residual` gives a mean and a variance at a point."""
-    problem = casadi.Opti()
-    start = problem.parameter(2)
-    states, forces = problem.variable(2, HORIZON), problem.variable(1, HORIZON)
-    before = casadi.horzcat(start, states[:, :-1])
-    mean, variance = residual(casadi.vertcat(before, forces))  # A column for each step.
-    problem.subject_to(states == casadi.vertcat(*moved(before[0, :], before[1, :], forces, mean)))
-    # A model's error persists from step to step, so the stds add up, and not the variances.
-    margin = STDS * STEP * casadi.cumsum(casadi.sqrt(variance + 1e-12), 1)
-    problem.subject_to(states[1, :] + margin <= SPEED_LIMIT)
-    problem.subject_to(problem.bounded(BOUNDS[2, 0], forces, BOUNDS[2, 1]))
-    problem.minimize(casadi.sumsqr(states[0, :] - GOAL) + 0.02 * casadi.sumsqr(forces))
-    problem.solver("ipopt", {"print_time": False}, {"print_level": 0, "sb": "yes"})
-
-    def force_at(state):
-        problem.set_value(start, state)
-        return problem.solve().value(forces[0])
-
-    return force_at
+def motion():
+    """Return the next state, as a function of the state and force, and of the residual."""
+    point, residual = casadi.SX.sym("point", 5), casadi.SX.sym("residual", 2)
+    speeds = point[[1, 3]] + STEP * (accelerations(point, 0) + residual)
+    places = point[[0, 2]] + STEP * speeds
+    after = casadi.vertcat(places[0], speeds[0], places[1], speeds[1])
+    return casadi.Function("motion", [point, residual], [after])
 
 
-def exact_gp(x, y):
-    def kernel(squared):
-        return VARIANCE * np.exp(-squared / 2)
+class Controller:
+    """`residual(points, parameters)` gives the means and the variances, a column for each step."""
 
-    rows, point = x / LENGTHSCALE, casadi.MX.sym("x", 3)
-    gram = kernel(((rows[:, None] - rows) ** 2).sum(axis=-1)) + NOISE * np.eye(len(x))
-    whitener = np.tril(np.linalg.inv(np.linalg.cholesky(gram)))
-    squared = sum((point[i] / LENGTHSCALE[i] - rows[:, i]) ** 2 for i in range(3))
-    units = casadi.sparsify(casadi.DM(whitener)) @ (VARIANCE * casadi.exp(-squared / 2))
-    moments = [casadi.dot(units, whitener @ y), VARIANCE - casadi.sumsqr(units)]
-    return casadi.Function("exact", [point], moments)
+    def __init__(self, residual, parameter_count):
+        start, goal = casadi.MX.sym("start", 4), casadi.MX.sym("goal")
+        parameters = casadi.MX.sym("parameters", parameter_count)
+        plan = casadi.MX.sym("plan", 6, HORIZON)  # Each step's force, next state and slack.
+        forces, states, slack = plan[0, :], plan[1:5, :], plan[5, :]
+        points = casadi.vertcat(casadi.horzcat(start, states[:, :-1]), forces)
+        mean, variance = residual(points, parameters)[:2]
+        # A model's error persists from step to step, so the stds add up, and not the variances.
+        margin = STDS * STEP * casadi.cumsum(casadi.sqrt(variance[0, :] + 1e-9), 1) - slack
+        gaps = states - motion()(points, mean)
+        speeds = casadi.vertcat(states[1, :] + margin, margin - states[1, :]) - SPEED_LIMIT
+
+        # The cost of the linearised optimal controller stands for all that follows the horizon.
+        linear = motion().jacobian()(np.zeros(5), 0, 0)[0].full()
+        ending = solve_discrete_are(linear[:, :4], linear[:, 4:], STATE_COST, [[FORCE_COST]])
+        errors = states - casadi.repmat(casadi.vertcat(goal, 0, 0, 0), 1, HORIZON)
+        cost = casadi.sumsqr(np.sqrt(STATE_COST) @ errors) + casadi.bilin(ending, errors[:, -1])
+        problem = {
+            "x": casadi.vec(plan),
+            "p": casadi.vertcat(start, goal, parameters),
+            "f": cost + FORCE_COST * casadi.sumsqr(forces) + 1000 * casadi.sum2(slack),
+            "g": casadi.vertcat(casadi.vec(gaps), casadi.vec(speeds)),
+        }
+        ipopt = {"print_level": 0, "sb": "yes", "tol": 1e-3, "mu_init": 1e-2}
+        options = {"ipopt": ipopt, "print_time": False, "calc_lam_p": False, "no_nlp_grad": True}
+        self.solver = casadi.nlpsol("mpc", "ipopt", problem, options)
+
+        # The solver reads these arrays in place. A plain call would convert each of their numbers.
+        low, high = np.array(list(BOUNDS.values()))[[4, 0, 1, 2, 3]].T
+        self.arguments = {
+            "x0": np.zeros(6 * HORIZON),
+            "p": np.zeros(5 + parameter_count),
+            "lbx": np.tile([*low, 0], HORIZON),
+            "ubx": np.tile([*high, np.inf], HORIZON),
+            "lbg": np.repeat([0, -np.inf], [4 * HORIZON, 2 * HORIZON]),
+            "ubg": np.zeros(6 * HORIZON),
+        }
+        self.plan = np.zeros(6 * HORIZON)
+        self.buffer, self.solve = self.solver.buffer()
+        for name, array in self.arguments.items():
+            self.buffer.set_arg(self.solver.index_in(name), memoryview(array))
+        self.buffer.set_res(self.solver.index_out("x"), memoryview(self.plan))
+
+    def force(self, state, goal, parameters):
+        self.arguments["p"][:5], self.arguments["p"][5:] = [*state, goal], parameters
+        self.arguments["x0"][:-6] = self.plan[6:]  # The last plan, one step on, is the first guess.
+        self.arguments["x0"][-6:] = self.plan[-6:]
+        self.solve()
+        return self.plan[0]
 
 
-def drive(force_at):
-    state, fastest = (-1.5, 0.0), 0.0
-    for _ in range(STEPS):
-        force = force_at(state)
-        state = moved(*state, force, true_residual(*state, force))
-        fastest = max(fastest, state[1])
-    return f"ends at {state[0]:.3f}, top speed {fastest:.3f}"
+def drive(controller, model, *, learns, steps=STEPS):
+    """Move back and forth. Return the model, and each step's speed, hits, and seconds to solve."""
+    random, moved, state, log = np.random.default_rng(1), motion(), np.zeros(4), []
+    for step in range(steps):
+        began = time.perf_counter()
+        goal = 1.0 if step // 70 % 2 else -1.0
+        point = np.append(state, controller.force(state, goal, model.parameters()))
+        solved = time.perf_counter() - began
+        residual = true_residual(point, WORN if step >= WEAR_AT else 1.0)
+        expected = model.predict(point)
+        hits = np.abs(residual - expected.mean) <= 2 * expected.std
+        if learns:
+            model = model.observe(point, residual + random.normal(0, NOISE, 2))
+        state = moved(point, residual).full().ravel()
+        log.append((abs(state[1]), abs(state[2]), hits.mean(), solved))
+    return model, np.array(log)
 
 
-random = np.random.default_rng(0)
-x = random.uniform(*BOUNDS.T, (ROWS, 3))
-y = true_residual(*x.T) + random.normal(0, NOISE**0.5, ROWS)
-kernel = {"type": "rbf", "lengthscale": LENGTHSCALE, "variance": VARIANCE}
-model = distill.train({"kernel": kernel, "noise_variance": NOISE, "x": x, "y": y}, BOUNDS)
-student, exact = controller(model.as_casadi()), controller(exact_gp(x, y))
+def trained(**options):
+    random = np.random.default_rng(0)
+    x = random.uniform(*np.array(list(BOUNDS.values())).T, (ROWS, 5))
+    y = [true_residual(point, 1.0) for point in x] + random.normal(0, NOISE, (ROWS, 2))
+    data = distill.Dataset(
+        x, y, input_names=list(BOUNDS), output_names=["cart", "pole"], noise_variance=NOISE**2
+    )
+    return distill.train(data, BOUNDS, window=WINDOW, **options)
 
-print(f"The goal is {GOAL}, and the speed limit {SPEED_LIMIT}.")
-print("with no residual:", drive(controller(lambda points: (0, casadi.DM.zeros(1, HORIZON)))))
-print("with the student:", drive(student))
-for name, force_at in (("student", student), ("exact GP", exact)):
-    force_at((-1.0, 0.5))  # The first solve builds the derivatives.
-    began = time.perf_counter()
-    force = force_at((-1.0, 0.7))
-    print(f"{name}: force {force:.3f} in {1000 * (time.perf_counter() - began):.0f} ms")
+
+def main():
+    model = trained()
+    warnings.filterwarnings("ignore", category=distill.DistillWarning)  # The wear is a surprise.
+    residual = model.as_casadi(parametric=True, native=True, points=HORIZON)
+    controller = Controller(residual, len(model.parameters()))
+    print(f"The speed limit is {SPEED_LIMIT}. The last {WINDOW} steps are on the worn track.")
+    for name, learns in (("frozen", False), ("learning", True)):
+        speed, angle, hits, seconds = drive(controller, model, learns=learns)[1][-WINDOW:].T
+        print(f"{name}: top speed {speed.max():.3f}, largest angle {angle.max():.2f}")
+        print(f"  two stds hold {hits.mean():.0%} of the residuals")
+        print(f"  a solve takes {1e3 * np.median(seconds):.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -8,6 +8,7 @@ import numpy as np
 
 from tests.service.harness import missing
 
+CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 
 

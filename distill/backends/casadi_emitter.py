@@ -1,8 +1,8 @@
-"""Converts a graph to a CasADi function of one point, which CasADi differentiates by itself."""
+"""Converts a graph to CasADi expressions of one point, which CasADi differentiates by itself."""
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import casadi
@@ -49,33 +49,34 @@ _FUNCTIONS: dict[Op, Callable[..., Any]] = {
 }
 
 
-def to_casadi(
-    graph: Graph, name: str, outputs: Sequence[str], allowed: Mapping[int, Sequence[float]]
-) -> Any:
-    """Convert a graph in float64 to a function whose input and `outputs` are columns.
+def expressions(graph: Graph, x: Any, parameters: Sequence[Any]) -> dict[str, Any]:
+    """Return the outputs of a graph in float64 as columns, at the column `x`.
 
-    The outputs are NaN unless each input in `allowed` holds one of the numbers listed for it.
+    Each of `parameters` is the transpose of the graph's, as each constant here is.
     """
-    values: list[Any] = []
-    for step in graph.steps:
-        values.append(_value(step, *(values[i] for i in step.operands)))
-    results = [casadi.densify(values[graph.outputs[output].step]) for output in outputs]
-    for position, numbers in allowed.items():
-        known = casadi.sum1(values[0][position] == casadi.DM(numbers))
-        results = [result + casadi.if_else(known, 0, math.nan) for result in results]
-    return casadi.Function(name, [values[0]], results, ["x"], list(outputs))
+    values: list[Any] = [x]
+    for step in graph.steps[1:]:
+        if step.op is Op.PARAMETER:
+            values.append(parameters[step.detail[0]])
+        else:
+            values.append(_value(step, *(values[i] for i in step.operands)))
+    return {name: casadi.densify(values[step]) for name, (step, _) in graph.outputs.items()}
+
+
+def nan_unless(condition: Any) -> Any:
+    """Return 0 where `condition` holds, and NaN elsewhere."""
+    return casadi.if_else(condition, 0, math.nan)
 
 
 def _value(step: Step, *operands: Any) -> Any:
     match step.op, operands:
-        case Op.INPUT, ():
-            return casadi.MX.sym("x", step.width)
         case Op.CONSTANT, ():
             return casadi.DM(step.detail.T)
         case Op.PRODUCT, (x, matrix, *bias):
             return sum(bias, casadi.mtimes(matrix.T if step.detail else matrix, x))
         case Op.TRIANGULAR, (x, matrix):
-            return casadi.mtimes(casadi.sparsify(matrix.T if step.detail else matrix), x)
+            lower = casadi.project(matrix, casadi.Sparsity.lower(step.width))
+            return casadi.mtimes(lower.T if step.detail else lower, x)
         case Op.DISTANCE, (x, centres):
             return sum((x[i] - centres[:, i]) ** 2 for i in range(x.numel()))
         case Op.COLUMNS, (x,):

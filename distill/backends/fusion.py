@@ -26,9 +26,9 @@ class FusingTracer(Tracer):
         return covariance.apply(Op.ODDS, covariance, variances)
 
 
-def unfused(graph: Graph) -> Graph:
+def unfused(graph: Graph, xp: Tracer | None = None) -> Graph:
     """Return the same computation in plain operations, for a runtime other than the C core."""
-    xp, symbols = Tracer(graph.steps[0].width, np.float64), list[Symbol]()
+    xp, symbols = xp or Tracer(graph.steps[0].width, np.float64), list[Symbol]()
     for op, positions, width, dtype, detail in graph.steps:
         operands = tuple(symbols[i] for i in positions)
         match op, operands:

@@ -185,10 +185,14 @@ class Ops(ABC):
         """The operations for a formula whose second set of points are pending observations."""
         return self
 
+    def with_room(self, rows: int | None) -> "Ops":
+        """Return the operations that pad to this many observations, whatever their number."""
+        return self
+
     def observed(self, value: Floats, axes: tuple[int, ...]) -> Tensor:
         """Mark a matrix that depends on pending observations, and runs over them along `axes`."""
         return self.constant(value)
 
-    def settled(self, formula: Callable[..., Any], x: Tensor, **options: bool) -> Any:
+    def settled(self, formula: Callable[..., Any], x: Tensor, **options: Any) -> Any:
         """Return `formula(self, x, **options)`. No observation changes it, so it may be cached."""
         return formula(self, x, **options)

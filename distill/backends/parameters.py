@@ -6,6 +6,7 @@ the new arrays: what no observation changes is cached, and derivatives need not 
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -20,54 +21,74 @@ _LEAST_ROOM, _LARGEST_STEP = 32, 256
 
 
 class Reusable(FusingTracer):
-    """A tracer for one set of students. Start each trace with `again`."""
+    """A tracer for one set of students. Start each trace with `again`.
 
-    def __init__(self, inputs: int, network_dtype: Any) -> None:
+    Without `expands`, distances are sums of squared differences, which second derivatives need.
+    """
+
+    def __init__(self, inputs: int, network_dtype: Any, *, expands: bool = True) -> None:
         super().__init__(inputs, network_dtype)
         self.parameters: list[Floats] = []
+        self.room: int | None = None
+        self._expands = expands
         self._settled: dict[object, Any] = {}
 
     def again(self) -> Self:
         """Return a tracer with this cache and no parameters, so threads may trace at once."""
-        fresh = type(self)(self.x.width, self._network_dtype)
-        fresh.x, fresh._settled = self.x, self._settled
+        fresh = copy(self)
+        fresh.parameters = []
         return fresh
 
     @property
     def observing(self) -> Ops:
-        return _Observing(self)
+        return Observing(self, lambda x: self.observed(x.T, (1,)))
+
+    def with_room(self, rows: int | None) -> Self:
+        view = copy(self)
+        view.room = rows
+        return view
 
     def observed(self, value: Floats, axes: tuple[int, ...]) -> Tensor:
-        rows, columns = value.shape
-        shape = (_room(rows) if 0 in axes else rows, _room(columns) if 1 in axes else columns)
+        shape = [self.room or room_for(n) if i in axes else n for i, n in enumerate(value.shape)]
         padded = np.zeros(shape)
-        padded[:rows, :columns] = value
+        padded[: len(value), : value.shape[1]] = value
         self.parameters.append(padded)
-        return Symbol(Op.PARAMETER, (), shape[1], np.float64, (len(self.parameters) - 1, shape))
+        return parameter(len(self.parameters) - 1, padded.shape)
 
-    def settled(self, formula: Callable[..., Any], x: Tensor, **options: bool) -> Any:
+    def settled(self, formula: Callable[..., Any], x: Tensor, **options: Any) -> Any:
         if (key := (formula, *options.items())) not in self._settled:
             self._settled[key] = formula(self, x, **options)
         return self._settled[key]
 
+    @property
+    def _may_expand(self) -> bool:
+        return self._expands
 
-class _Observing(FusingTracer):
-    def __init__(self, tracer: Reusable) -> None:
-        super().__init__(tracer.x.width, np.float64)
-        self._tracer = tracer
+
+class Observing(FusingTracer):
+    """Traces a formula of two sets of points. `across` gives the second set's as a parameter."""
+
+    def __init__(self, plain: FusingTracer, across: Callable[[Tensor], Symbol]) -> None:
+        super().__init__(plain.x.width, np.float64)
+        self._plain, self._across = plain, across
 
     @property
     def plain(self) -> Ops:
-        return self._tracer
+        return self._plain
 
     def across(self, x: Tensor) -> Tensor:
-        return self._tracer.observed(x.T, (1,))
+        return self._across(x)
 
     def squared_distance(self, a: Tensor, b: Tensor, *, rough: bool = False) -> Tensor:
         centres = self.across(b)
         return a.apply(Op.DISTANCE, a, centres, width=centres.width)
 
 
-def _room(count: int) -> int:
+def parameter(position: int, shape: tuple[int, ...]) -> Symbol:
+    return Symbol(Op.PARAMETER, (), shape[1], np.float64, (position, shape))
+
+
+def room_for(count: int) -> int:
+    """Return the size to which the arrays of `count` observations are padded."""
     step = min(max(1 << (count - 1).bit_length(), _LEAST_ROOM), _LARGEST_STEP)
     return -(-count // step) * step

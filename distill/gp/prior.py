@@ -92,7 +92,7 @@ class Prior(Record):
     def covariance(self, xp: Ops, a: Tensor, b: Tensor) -> Tensor:
         """Return the prior covariance between two sets of scaled points, N x M."""
         kernel = self._scaled_kernel()
-        if b.ndim > 2:
+        if not isinstance(b, np.ndarray) or b.ndim > 2:
             return kernel.cross_covariance(xp, a, b)
         return xp.by_rows(lambda rows: kernel.cross_covariance(xp, rows, b), a, len(b))
 

@@ -19,7 +19,7 @@ class Rows:
     y: Floats
     noise: Floats
 
-    def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Rows":
+    def __getitem__(self, rows: slice | NDArray[np.intp] | NDArray[np.bool_]) -> "Rows":
         return Rows(self.x[rows], self.y[rows], self.noise[rows])
 
     def join(self, other: "Rows") -> "Rows":

@@ -41,7 +41,10 @@ def discounted_ids(model: Distillation, group: OutputGroup, observations: Observ
     earlier = outlier_ids(model, group, observations)
     if not observations.surprising[model.distilled :].any():
         return earlier
-    if not likelihood.discounts_surprises:
+    # A drift begins with a surprise, so in a window one counts unless the user says otherwise.
+    if not likelihood.discounts_surprises or (
+        model.options.window and model.options.robust == "auto"
+    ):
         return earlier
     ids, rows = all_rows(model, index.in_use(observations))
     latent = model.to_latent(rows)
@@ -99,7 +102,7 @@ def pending_sites(
     model: Distillation, observations: Observations, outliers: list[Ids]
 ) -> Observations:
     """Return the pending observations as Gaussian sites, without each group's `outliers`."""
-    pending = observations[model.distilled :]
+    pending = model.row_index.in_use(observations)[model.distilled :]
     latent = model.to_latent(pending)
     y, noise = latent.y.copy(), latent.noise.copy()
     for group, left_out in zip(model.groups, outliers, strict=True):

@@ -85,7 +85,7 @@ def distil_again(
         if chosen[0] is not model.domain or chosen[1] != revision.likelihoods:
             revision = replace(revision, from_scratch=True, warm_start=False)
             revision = replace(revision, domain=chosen[0], likelihoods=chosen[1])
-    domain = revision.domain.transformed
+    domain, observations = revision.domain.transformed, revision.taught(observations)
     latent = index.in_use(observations).to_latent(revision.domain, revision.likelihoods)
     used = np.flatnonzero(~np.isnan(latent.y).all(axis=1))
     new_points = latent.x[used[used >= model.distilled]]

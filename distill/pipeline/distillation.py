@@ -1,5 +1,6 @@
 """The result of training: everything in a model but its observations."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,7 +19,6 @@ from distill.pipeline.observations import Observations
 from distill.pipeline.origin import Origin
 from distill.pipeline.output_group import OutputGroup
 from distill.pipeline.row_index import Ids, RowIndex
-from distill.posterior.base import Posterior
 from distill.report.fidelity import Fidelity
 from distill.report.verdict import Memory
 from distill.teachers.base import StoredTeacher
@@ -64,6 +64,15 @@ class Distillation:
     def lacks_a_scale(self) -> bool:
         return any(group.has_no_scale for group in self.groups)
 
+    @cached_property
+    def fingerprint(self) -> float:
+        """A whole number that tells these students from any others, also after saving."""
+        checksum = hashlib.sha256(self.domain.bounds.tobytes())
+        for group in self.groups:
+            for _, array in sorted(group.student.to_stored().arrays.items()):
+                checksum.update(np.ascontiguousarray(array, np.float32).data)
+        return float(int.from_bytes(checksum.digest()[:6]))
+
     @property
     def kernel_nodes(self) -> list[int]:
         """The number of nodes in each group's kernel."""
@@ -84,9 +93,13 @@ class Distillation:
         values = np.hstack([observations.x[:, logs[0]], observations.y[:, logs[1]]])
         return np.asarray((values <= 0).any(axis=1) & ~np.isnan(observations.y).all(axis=1))
 
-    def posteriors(self, latent: Observations) -> tuple[Posterior[Any], ...]:
-        """Return each group's posterior, conditioned on these Gaussian sites."""
-        return tuple(group.posterior(latent) for group in self.groups)
+    def kept(self, observations: Observations) -> Observations:
+        """Drop the pending observations that have left the window, if the model has one."""
+        size = self.options.window
+        if size is None or len(observations) - self.distilled <= size:
+            return observations
+        numbered = replace(observations, numbers=observations.numbered().astype(np.float64))
+        return numbered[np.r_[: self.distilled, len(observations) - size : len(observations)]]
 
     def rescale_priors(self, observations: Observations) -> Self:
         """Give each group that has no scale yet the level and spread of what has been observed."""

@@ -16,6 +16,7 @@ from distill.errors import InvalidInput
 from distill.likelihoods.base import is_as_predicted
 from distill.pipeline.constraining import FEWEST_TO_WIDEN, breaches
 from distill.pipeline.distillation import Distillation
+from distill.pipeline.drift import drift_warnings
 from distill.pipeline.observations import Observations
 from distill.pipeline.repeats import Repeats, without_copies
 from distill.pipeline.results import read_observations
@@ -52,6 +53,7 @@ class NewObservations:
         notes = [self._warning(row, ids[row], state) for row in flagged[:_NAMED]]
         if len(flagged) > _NAMED:
             notes.append(f"{len(flagged) - _NAMED:,} more of these rows are surprising too")
+        notes += drift_warnings(state) if flagged else []
         notes += self._broken_relations(ids, state.distillation.domain)
         if self.skipped:
             notes.append(
@@ -122,11 +124,12 @@ def _screen(sent: Observations, state: ModelState, repeats: Repeats) -> NewObser
     if repeats == "skip":
         sent = without_copies(model, earlier, sent)
     positions = np.flatnonzero(~np.isnan(sent.y).all(axis=1) | (sent.failed > 0))
-    counts.require_observable(positions.shape, state.pending_count)
+    if not model.options.window:
+        counts.require_observable(positions.shape, state.pending_count)
     rows = sent[positions]
     latent, domain = model.to_latent(rows), model.domain.transformed
     inside = bool(((domain.low <= latent.x) & (latent.x <= domain.high)).all())
-    surprise = _surprise(rows, latent, state, inside) if len(rows) else rows.y
+    surprise = _surprise(rows, latent, state) if len(rows) else rows.y
     far = np.zeros(rows.x.shape, bool) if inside else _far_inputs(latent.x, model, earlier)
     if (unusable := model.lacks_a_logarithm(rows)).any() and not model.keeps_rows:
         raise InvalidInput(
@@ -144,15 +147,13 @@ def _screen(sent: Observations, state: ModelState, repeats: Repeats) -> NewObser
     )
 
 
-def _surprise(rows: Observations, latent: Observations, state: ModelState, inside: bool) -> Floats:
+def _surprise(rows: Observations, latent: Observations, state: ModelState) -> Floats:
     """Return each value's distance from its prediction, in stds of a new measurement.
 
     It is computed in float64, since a network's rounding can be many stds beside an exact row.
     """
     with np.errstate(all="ignore"):
-        moments = [one.marginals(NUMPY, latent.x, inside=inside) for one in state.posteriors]
-        mean = np.hstack([at.mean for at in moments])
-        variance = np.hstack([at.variance for at in moments])
+        mean, variance = state.latent_moments(latent.x)
         likelihoods = state.distillation.likelihoods
         noise = np.where(
             np.isnan(latent.noise), likelihoods.noise_at(NUMPY, latent.x), latent.noise

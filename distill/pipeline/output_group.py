@@ -1,6 +1,7 @@
 """One teacher and one student, for one output or for several that share a kernel."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from distill.likelihoods.outputs import Likelihoods
 from distill.pipeline.observations import Observations
 from distill.pipeline.row_index import Ids
 from distill.posterior.base import Posterior
+from distill.posterior.conditioned import Conditioned
+from distill.posterior.kernel import KernelPosterior
 from distill.records import Record
 from distill.students.base import Student
 from distill.students.kernel import KernelStudent
@@ -83,6 +86,12 @@ class OutputGroup:
         """The first table's rows on the latent scale, if the teacher keeps them."""
         return self.teacher.rows if self.fit.keeps_rows else None
 
+    @cached_property
+    def prior(self) -> KernelPosterior:
+        """The teacher's prior, as a posterior."""
+        origin = np.zeros((1, self.teacher.support.shape[1]))
+        return KernelPosterior.of_prior(self.teacher.prior, origin)
+
     @property
     def refittable(self) -> RefittableTeacher | None:
         """The teacher, if it can drop rows and be refitted."""
@@ -122,12 +131,17 @@ class OutputGroup:
             student=KernelStudent(teacher.posterior),
         )
 
+    def sites(self, latent: Observations) -> Rows:
+        """Return those of these sites that concern it, as its student is conditioned on them."""
+        rows = latent.rows(self.columns).with_default_noise(self.likelihoods.noise_variances)
+        return self.student.standardise(rows)
+
     def posterior(self, latent: Observations) -> Posterior[Any]:
-        """Return the student's posterior, conditioned on those of these sites that concern it."""
-        rows = latent.rows(self.columns)
+        """Return the student's posterior, conditioned afresh on its `sites`."""
+        rows, student = self.sites(latent), self.student
         if not len(rows.y):
-            return self.student.posterior  # type: ignore[no-any-return]
-        return self.student.condition(rows.with_default_noise(self.likelihoods.noise_variances))
+            return student.posterior  # type: ignore[no-any-return]
+        return student.unstandardise(Conditioned(student.standardised, rows.merged()))
 
     def require_observable(self, y: Floats, noise: Floats) -> None:
         """Raise unless these k x p measurements, of all of a model's outputs, suit this group.

@@ -38,8 +38,23 @@ def without_copies(model: Distillation, earlier: Observations, new: Observations
     batch = np.append(np.full(len(table), -1), np.cumsum(earlier.starts)[kept])
     both = _with_failure_as_a_result(Observations.concatenate([known, new]))
     copied = _copied_cells(both[: len(known)], batch, both[len(known) :])
+    if (size := model.options.window) and len(earlier) - model.distilled >= size:
+        window = both[len(known) - np.count_nonzero(kept[model.distilled :]) : len(known)]
+        copied[_older_than(window, both[len(known) :], copied)] = True
     y, failed = np.where(copied[:, :-1], np.nan, new.y), new.failed * ~copied[:, -1]
     return replace(new, y=y, failed=failed)
+
+
+def _older_than(window: Observations, new: Observations, copied: Cells) -> slice:
+    """Find the rows of a sheet that lie beyond its copy of a full window's oldest row.
+
+    Those have left the window, and would else come back as the latest.
+    """
+    equal = sorted(_equal_rows(window, new).items())
+    places = [int(rows[0]) for _, rows in equal if copied[rows].any()]
+    if not places:
+        return slice(0)
+    return slice(places[0]) if places[0] <= places[-1] else slice(places[0] + 1, None)
 
 
 def _with_failure_as_a_result(rows: Observations) -> Observations:

@@ -26,7 +26,12 @@ from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
 from distill.pipeline.output_bounds import split_bounds, with_bounds
 from distill.pipeline.row_index import Ids, RowIndex
-from distill.pipeline.task import require_censoring_supported, require_consistent, require_trainable
+from distill.pipeline.task import (
+    require_censoring_supported,
+    require_consistent,
+    require_trackable,
+    require_trainable,
+)
 from distill.records import brief
 from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 from distill.teachers.exact import ExactTeacher
@@ -57,6 +62,10 @@ class Revision:
     from_scratch: bool
     warm_start: bool
     warnings: tuple[str, ...] = ()
+
+    def taught(self, observations: Observations) -> Observations:
+        """Select the observations for the teacher. A window's stay pending, so they can leave."""
+        return observations[: self.model.distilled] if self.options.window else observations
 
     @classmethod
     def unchanged(cls, model: Distillation) -> "Revision":
@@ -89,6 +98,8 @@ def revise(
     bounds, of_outputs = split_bounds(bounds, model.domain.inputs, model.output_names)
     model = move_bounds(model, parse_bounds(bounds, model.domain.inputs))
     likelihoods = _likelihoods(model, observations, of_outputs, updated)
+    is_unfitted = model.has_too_few_rows(observations[:0]).any()
+    require_trackable(updated, likelihoods, is_fitted=not is_unfitted)
     if cause := _needs_refit(model, observations, likelihoods, updated):
         if refit is False or not model.keeps_rows:
             why = "`refit` is false" if model.keeps_rows else "this teacher keeps no rows for one"
@@ -189,6 +200,8 @@ def _should_refit(asked: bool | None, model: Distillation, index: RowIndex, forg
 
 def is_refit_due(model: Distillation, observations: Observations) -> bool:
     """Return whether the rows have grown or surprised the model enough for a refit."""
+    if model.options.window:
+        return False
     index = model.row_index
     rows = model.count_results(observations)
     rows_at_fit = model.count_results(observations[: index.observations_at_fit])

@@ -1,5 +1,6 @@
 """A distillation with its observations, and the posteriors and graphs that follow from them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -7,10 +8,14 @@ import numpy as np
 
 from distill.backends.ops import Floats
 from distill.likelihoods.base import Likelihood
+from distill.online.growing import Growing
+from distill.online.sliding import Sliding
 from distill.pipeline.discounting import discounted_ids, pending_sites
 from distill.pipeline.distillation import Distillation
 from distill.pipeline.observations import Observations
+from distill.pipeline.output_group import OutputGroup
 from distill.pipeline.row_index import Ids
+from distill.pipeline.streams import Stream, advance
 from distill.posterior.base import Posterior
 from distill.report.verdict import Verdict, judge
 from distill.runtime.draws import Draws
@@ -25,7 +30,8 @@ class ModelState:
     """Everything behind one `Model`. It never changes, and computes each part when first needed.
 
     Attributes:
-        observations: all since the first table, whether or not they have been distilled in.
+        observations: all since the first table, whether or not they have been distilled in, but
+            for those that have left the model's window.
         graphs: the compiled graphs, which are shared with the states that `observe` leads to.
     """
 
@@ -34,17 +40,20 @@ class ModelState:
         distillation: Distillation,
         observations: Observations,
         graphs: GraphCache | None = None,
+        earlier: Sequence[Stream] | None = None,
     ) -> None:
+        observations = distillation.kept(observations)
         if distillation.lacks_a_scale:
             # Each observation then changes the prior, which graphs hold as constants.
-            distillation, graphs = distillation.rescale_priors(observations), None
+            distillation, graphs, earlier = distillation.rescale_priors(observations), None, None
         self.distillation = distillation
         self.observations = observations
         self.graphs = graphs or GraphCache(Interface(distillation.domain, distillation.likelihoods))
+        self._latest_streams = earlier
 
     def with_observations(self, observations: Observations) -> "ModelState":
         """Return the same students with these observations instead, sharing the graphs."""
-        return ModelState(self.distillation, observations, self.graphs)
+        return ModelState(self.distillation, observations, self.graphs, self._latest_streams)
 
     @property
     def pending_count(self) -> int:
@@ -62,9 +71,42 @@ class ModelState:
         return pending_sites(self.distillation, self.observations, self.outlier_ids)
 
     @cached_property
+    def _streams(self) -> tuple[Stream, ...]:
+        streams = advance(self.distillation, self.pending, self.graphs, self._latest_streams)
+        self._latest_streams = streams  # This lets the earlier model's arrays go.
+        return streams
+
+    @cached_property
     def posteriors(self) -> tuple[Posterior[Any], ...]:
         """Each output group's latent posterior."""
-        return self.distillation.posteriors(self.pending)
+        return tuple(
+            _posterior(group, stream)
+            if stream and stream.table.count
+            else group.posterior(self.pending)
+            for group, stream in zip(self.distillation.groups, self._streams, strict=True)
+        )
+
+    @property
+    def tracking_posteriors(self) -> tuple[Posterior[Any], ...]:
+        """The posteriors of a model with a window, which have parameters even while it is empty."""
+        groups = zip(self.distillation.groups, self._streams, self.posteriors, strict=True)
+        return tuple(
+            _posterior(group, stream) if stream and not stream.table.count else posterior
+            for group, stream, posterior in groups
+        )
+
+    def fantasized(self, position: int, sites: Observations) -> Posterior[Any]:
+        """Return one group's posterior given these sites too, which push none out of a window."""
+        group, stream = self.distillation.groups[position], self._streams[position]
+        if not isinstance(stream, Sliding):
+            return group.posterior(Observations.concatenate([self.pending, sites]))
+        tracking = stream.posterior(group.student.standardised)
+        return group.student.unstandardise(tracking.with_present_rows(group.sites(sites)))
+
+    def latent_moments(self, z: Floats) -> tuple[Floats, Floats]:
+        """Return the latent means and variances at a few transformed points, in float64."""
+        means, variances = zip(*(one.values(z) for one in self.posteriors), strict=True)
+        return np.hstack(means), np.hstack(variances)
 
     @cached_property
     def output_posteriors(self) -> tuple[Posterior[Any], ...]:
@@ -90,6 +132,8 @@ class ModelState:
     @property
     def is_stale(self) -> bool:
         groups = self.distillation.groups
+        if self.distillation.options.window:
+            return False
         return self.pending_count >= min(group.student.stale_after for group in groups)
 
     @property
@@ -104,9 +148,9 @@ class ModelState:
         return np.vstack([model.origin.failed_x.reshape(-1, later.shape[1]), later])
 
     def last_ids(self, count: int) -> list[int]:
-        """Return the ids of the last `count` observations."""
-        ids = self.distillation.row_index.ids(self.observations)
-        return list(ids[len(ids) - count :].tolist())
+        """Return the ids of the last `count` observations, which came in one call."""
+        end = self.distillation.row_index.first_table_size + self.observations.next_number
+        return list(range(end - count, end))
 
     @property
     def verdict(self) -> Verdict:
@@ -129,6 +173,10 @@ class ModelState:
             "options": model.options.model_dump(mode="json"),
             "fidelity": model.fidelity.model_dump(mode="json"),
         }
+
+
+def _posterior(group: OutputGroup, stream: Growing | Sliding) -> Posterior[Any]:
+    return group.student.unstandardise(stream.posterior(group.student.standardised))
 
 
 def _described(likelihood: Likelihood) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from distill.pipeline.output_bounds import split_bounds, with_bounds
 from distill.pipeline.output_group import require_every_output
 from distill.records import brief
 from distill.teachers.any_posterior import AnyPosterior
+from distill.teachers.diagnostics import FEWEST_ROWS_TO_FIT
 from distill.teachers.spec import Spec, parse_spec
 
 _NEEDS_A_NUMERIC_INPUT = ("periodic", "seasonal", "linear", "polynomial")
@@ -83,6 +84,8 @@ def _dataset_task(
     likelihoods = with_bounds(likelihoods, data.output_names, of_outputs)
     likelihoods.require_possible(data.y, data.output_names, "y")
     require_censoring_supported(options, likelihoods)
+    fewest = np.count_nonzero(~np.isnan(data.y), axis=0).min()
+    require_trackable(options, likelihoods, is_fitted=fewest >= FEWEST_ROWS_TO_FIT)
     if options.noise == "varying" and data.noise_variance is not None:
         raise InvalidInput(
             "options.noise: 'varying' fits the noise, but `noise_variance` states it"
@@ -235,3 +238,19 @@ def _require_exact_rows_to_agree(data: Dataset) -> None:
                 f"noise_variance: is 0 for rows {twins[differ][0]} and {rows[differ][0]}, which "
                 "have the same input but different y; leave it out to have it fitted"
             )
+
+
+def require_trackable(options: Options, likelihoods: Likelihoods, *, is_fitted: bool) -> None:
+    """Refuse a `window` for a model that could not follow a drift with it."""
+    if options.window is None:
+        return
+    if any(isinstance(likelihood, Bernoulli) for likelihood in likelihoods):
+        raise InvalidInput(
+            "options.window: a pass/fail output cannot be tracked, since one result does not show "
+            "how far it has drifted; leave that output out, or set binary=[]"
+        )
+    if not is_fitted:
+        raise InvalidInput(
+            f"options.window: needs {FEWEST_ROWS_TO_FIT} rows or more for each output, or a GP "
+            "spec, since a model with a window never fits its hyperparameters to its observations"
+        )

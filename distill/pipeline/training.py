@@ -23,7 +23,7 @@ def train(task: Task, progress: Callable[[Progress], None] | None) -> ModelState
 def train_again(
     revision: Revision, observations: Observations, progress: Callable[[Progress], None] | None
 ) -> ModelState:
-    needed = memory_to_redistill(revision.model, observations, revision.options)
+    needed = memory_to_redistill(revision.model, revision.taught(observations), revision.options)
     require_memory(needed)
     from distill.pipeline.distil import distil_again
 

@@ -147,6 +147,11 @@ class Posterior(ABC, Generic[State]):
         """The posterior of each of the p functions by itself."""
         return (self,)
 
+    def values(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return the means and the variances of `marginals` at a few points, in float64."""
+        at = self.marginals(NUMPY, x)
+        return at.mean, at.variance
+
     def moments(self, x: Floats, xp: Ops = NUMPY) -> tuple[Floats, Floats]:
         """Return one function's mean and variance at any number of points, as flat arrays."""
         mean, variance = np.empty(len(x)), np.empty(len(x))

@@ -132,14 +132,19 @@ class Correlations:
         of_terms = [normal(CHANNELS) for _ in self.terms]
         mixing = rng.choice([-1, 1], (CHANNELS, _PRODUCTS)) / np.sqrt(_PRODUCTS)
 
+        from_phi = np.column_stack([last_layer, -explained[0], -explained[1]])
+        linear, factor = 1 + CHANNELS, 1 + CHANNELS + _PRODUCTS  # These are ends of its columns.
+
         def values(basis: Floats) -> Floats:
-            z, phi, weights = np.split(basis, [d, d + m], axis=1)
-            at = [[term(z) for term in own] for own in features]
-            first, second = (sum(at[i]) @ priors[i] - phi @ explained[i] for i in range(2))
-            squared = (first[:, CHANNELS:] * second) @ mixing.T
-            terms = (at[0][i] @ own for i, own in zip(self.terms, of_terms, strict=True))
-            parts = np.column_stack([phi @ last_layer, first[:, :CHANNELS], squared, *terms])
-            return np.asarray((weights * parts).sum(axis=1))
+            # A rollout calls this for one point at a time, so it takes few of NumPy's steps.
+            z, parts = basis[:, :d], basis[:, d : d + m].dot(from_phi)
+            first, second = ([term(z) for term in own] for own in features)
+            parts[:, 1:factor] += sum(first[1:], first[0]).dot(priors[0])
+            other = parts[:, factor:] + sum(second[1:], second[0]).dot(priors[1])
+            squared = (parts[:, linear:factor] * other).dot(mixing.T)
+            terms = [first[i].dot(own) for i, own in zip(self.terms, of_terms, strict=True)]
+            parts = np.concatenate([parts[:, :linear], squared, *terms], axis=1)
+            return np.asarray(np.vecdot(basis[:, d + m :], parts))
 
         return draws.in_blocks(values)
 

@@ -51,6 +51,3 @@ class LocalGPs(NamedTuple):
         added, squares = gains @ xp.constant(np.ones((t * b, 1))), w * w
         powers = map(xp.sum_squares, (w, squares, squares * squares))
         return xp.log(1.0 + xp.concat([added, *powers]))
-
-
-NO_LOCAL_GPS = LocalGPs(np.empty(0, np.intp), np.empty(0))  # A sparse GP is assembled from this.

@@ -76,6 +76,9 @@ class Scaled(Posterior[Marginals[Any]]):
         mean, variance = self.scales.unstandardise(at.mean, at.variance, xp)
         return Marginals(mean, variance, at)
 
+    def values(self, x: Floats) -> tuple[Floats, Floats]:
+        return self.scales.unstandardise(*self.base.values(x))
+
     def covariance(self, xp: Ops, a: Wrapped, b: Wrapped) -> Tensor:
         return self._scale**2 * self.base.covariance(xp, a.state, b.state)
 

@@ -15,7 +15,7 @@ from distill.gp.prior import Prior
 from distill.nn.embedding import Embedding
 from distill.posterior.base import VARIANCE_FLOOR
 from distill.posterior.learned_kernel import LearnedKernel
-from distill.posterior.local import NO_LOCAL_GPS, SMOOTH_MINIMUM, SUMS, LocalGPs
+from distill.posterior.local import SMOOTH_MINIMUM, SUMS, LocalGPs
 
 # The explained variance is summed in this many bands, from the surest weights to the least sure.
 BANDS = 4
@@ -60,7 +60,8 @@ class SparseGP:
     Attributes:
         weights: M x 1, as in a `KernelMean`.
         variances: m x BANDS. Each row has its `s` in the column of its band, and 0 elsewhere.
-        local: sparse GPs on blocks of the centres, which are tighter near those.
+        local: sparse GPs on blocks of the centres, which are tighter near those. A student whose
+            teacher has a smooth variance does without them.
         learned: for a teacher without a kernel, the one that `prior` has in its place.
         float32: whether stationary terms run in a network's precision, which was seen to suffice.
         whiteners: for some terms of a sum, the position and the m x m whitener of that term alone.
@@ -76,12 +77,12 @@ class SparseGP:
     learned: LearnedKernel | None = None
     float32: bool = False
     whiteners: tuple[tuple[int, Floats], ...] = ()
-    local: LocalGPs = NO_LOCAL_GPS
+    local: LocalGPs | None = None
 
     @property
     def summaries(self) -> int:
         """The number of summaries of the variance at a point."""
-        return len(_PARTS.T) + len(self.whiteners) + SUMS
+        return len(_PARTS.T) + len(self.whiteners) + (SUMS if self.local else 0)
 
     def coordinates(self, xp: Ops, x: Tensor) -> Tensor:
         """Return the points as the kernel reads them."""
@@ -133,11 +134,13 @@ class SparseGP:
             own = xp.times_upper(xp.columns(kernels[i], inducing), xp.constant(whitener))
             left = xp.from_network(xp.maximum(diagonals[i] - xp.sum_squares(own), 0.0))
             logs.append(xp.to_network(xp.log(left + _RESIDUAL_SHARES[0] * variance)))
-        sums = self.local(xp, kernel, prior, variance)
-        mixing = np.eye(self.summaries)
-        mixing[0, 1:-SUMS], mixing[-SUMS:, :1] = -1, SMOOTH_MINIMUM
-        summaries = xp.concat([*logs, sums]) @ xp.constant(mixing)
-        lowering = xp.from_network(sums @ xp.constant(SMOOTH_MINIMUM))
+        mixing, lowering = np.eye(self.summaries), 0.0
+        mixing[0, 1 : len(_PARTS.T) + len(self.whiteners)] = -1
+        if self.local:
+            logs.append(self.local(xp, kernel, prior, variance))
+            mixing[-SUMS:, :1] = SMOOTH_MINIMUM
+            lowering = xp.from_network(logs[-1] @ xp.constant(SMOOTH_MINIMUM))
+        summaries = xp.concat(logs) @ xp.constant(mixing)
         return SparseValues(z, kernels, diagonals, mean, variance, lowering, summaries)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The interface of a student: its posterior, its cost, and how it is stored and conditioned."""
+"""The interface of a student: its posterior, its cost, and how it is stored."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -12,7 +12,6 @@ from distill.domain.domain import Domain
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
 from distill.posterior.base import Posterior
-from distill.posterior.conditioned import Conditioned
 
 FeatureKind: TypeAlias = Literal["neural", "kernel"]
 _Posterior = TypeVar("_Posterior", bound=Posterior[Any], covariant=True)
@@ -75,9 +74,18 @@ class Student(ABC, Generic[_Posterior]):
         """The noise variance that it learned, if it does not use its teacher's."""
         return None
 
-    def condition(self, rows: Rows) -> Posterior[Any]:
-        """Return its posterior, conditioned on these rows too."""
-        return Conditioned(self.posterior, rows.merged())
+    @property
+    def standardised(self) -> Posterior[Any]:
+        """The posterior that is conditioned on observations, whose outputs have one covariance."""
+        return self.posterior
+
+    def standardise(self, rows: Rows) -> Rows:
+        """Convert latent rows to the units of `standardised`, with one noise for each row."""
+        return rows
+
+    def unstandardise(self, conditioned: Posterior[Any]) -> Posterior[Any]:
+        """Convert a posterior that follows from `standardised` back to the latent units."""
+        return conditioned
 
 
 class NeuralStudent(Student[_Posterior]):

@@ -10,7 +10,7 @@ from distill.data.stored import Arrays, Stored, prefixed
 from distill.domain.domain import Domain
 from distill.gp.prior import Prior
 from distill.gp.rows import Rows
-from distill.posterior.conditioned import Conditioned
+from distill.posterior.base import Posterior
 from distill.posterior.scaled import Scaled, Scales
 from distill.posterior.with_mean import KernelMean, WithMean
 from distill.records import Record
@@ -54,9 +54,15 @@ class SharedStudent(Student[Scaled]):
             kernel_evaluations=cost.kernel_evaluations + len(mean.points),
         )
 
-    def condition(self, rows: Rows) -> Scaled:
-        base, scales = self.posterior.base, self.posterior.scales
-        return Scaled(Conditioned(base, scales.standardise_rows(rows).merged()), scales)
+    @property
+    def standardised(self) -> Posterior[Any]:
+        return self.posterior.base
+
+    def standardise(self, rows: Rows) -> Rows:
+        return self.posterior.scales.standardise_rows(rows)
+
+    def unstandardise(self, conditioned: Posterior[Any]) -> Scaled:
+        return Scaled(conditioned, self.posterior.scales)
 
     def to_stored(self) -> Stored:
         fields, arrays = self.base.to_stored()

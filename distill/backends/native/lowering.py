@@ -146,7 +146,10 @@ class _Writer:
         if step.op not in ARRAYS:
             return 0, self._offsets[i], _TYPES[step.dtype], 1, step.width
         if step.op is Op.PARAMETER:
-            self.parameters[len(self.arrays)] = (step.detail[0], layout)
+            self.parameters[len(self.arrays)] = (
+                step.detail[0],
+                packing.repeated(layout, step.shape),
+            )
             self.arrays.append(None)
         else:
             self.arrays.append(packing.shared(step.detail, layout))

@@ -50,6 +50,14 @@ def lower(matrix: NDArray[Any]) -> NDArray[Any]:
     return _strips(_in_groups(matrix.T)[::-1, ::-1])
 
 
+def repeated(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    """Return a quicker form of `layout`, for many float64 matrices of this one shape."""
+    if layout not in (upper, lower) or shape[0] * 8 % _core.ROW_BYTES:
+        return layout
+    places = layout(np.arange(shape[0] ** 2, dtype=np.int64).reshape(shape))
+    return lambda matrix: matrix.take(places)
+
+
 def triangle_shape(size: int, dtype: Any) -> tuple[int, int]:
     """Return the shape of a packed triangle, which has a row for each square tile."""
     side = _core.ROW_BYTES // np.dtype(dtype).itemsize

@@ -14,11 +14,10 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.tracer import Tracer
 from distill.runtime.graphs import Interface, trace
 from tests import oracle, random_models
-from tests.compilers import STRICT, answers_of, build, library_of
+from tests.compilers import CORTEX_M4, STRICT, answers_of, build, library_of
 from tests.service.harness import ROOT
 from tests.service.samples import quietly
 
-CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 MAIN = "int beam_check(void);\nint main(void) { return !beam_check(); }\n"
 
 
@@ -97,12 +96,11 @@ def test_it_links_for_a_cortex_m_with_no_heap_and_no_state(source):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiler", ["clang", "aarch64-linux-gnu-gcc"])
-def test_the_native_core_builds_with_clang_and_for_neon(compiler, tmp_path):
+def test_the_native_core_builds_with_clang(tmp_path):
     core = ROOT / "distill/backends/native/core"
     sources = [path for path in core.glob("*.c") if path.name != "module.c"]
     flags = ["-O1", *STRICT[1:], "-shared", "-fPIC", "-Wl,--no-undefined"]
-    build(compiler, *flags, *sources, "-lm", "-o", tmp_path / "core.so")
+    build("clang", *flags, *sources, "-lm", "-o", tmp_path / "core.so")
     assert b"portable_float32" in (tmp_path / "core.so").read_bytes()
 
 

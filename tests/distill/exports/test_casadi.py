@@ -74,3 +74,26 @@ def test_levels_go_by_value_or_by_index_and_what_is_no_level_gives_nan():
         mean, variance = (one.full()[0] for one in model.as_casadi(levels=levels)(x))
         np.testing.assert_allclose(mean, [value or np.nan for value in expected])
         assert np.array_equal(np.isnan(variance), np.isnan(mean))
+
+
+def test_the_native_function_has_the_values_and_jacobians_of_the_expression(model, points_in):
+    x = points_in(model, 3, reach=1.15).T
+    points = casadi.MX.sym("points", *x.shape)
+    answers = []
+    for native in (False, True):
+        results = casadi.vertcat(*model.as_casadi(native=native, points=3)(points))
+        answers.append(
+            casadi.Function("f", [points], [results, casadi.jacobian(results, points)])(x)
+        )
+    for ours, theirs in zip(*answers, strict=True):
+        np.testing.assert_allclose(ours.full(), theirs.full(), rtol=1e-6, atol=1e-7)
+
+
+def test_ipopt_reaches_the_same_optimum_with_the_native_function(neural):
+    x, found = casadi.MX.sym("x", 2), []
+    for native in (False, True):
+        mean, variance = neural.as_casadi(native=native)(x)
+        cost = (mean - 1000.3) ** 2 + variance + 0.1 * casadi.sumsqr(x - 0.5)
+        quiet = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}}
+        found.append(casadi.nlpsol("s", "ipopt", {"x": x, "f": cost}, quiet)(x0=0.5)["x"].full())
+    np.testing.assert_allclose(*found, atol=1e-5)

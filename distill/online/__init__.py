@@ -1,0 +1,1 @@
+"""Carries a posterior from one observation to the next, without factorising it again."""
