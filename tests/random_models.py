@@ -105,7 +105,7 @@ def corrected(rng, prior, activation):
     sparse = SparseGP(prior, centres, weights, whitener(centres[:m]), variances, EMBEDDING)
     members = rng.permutation(n)[: blocks * size]
     factors = [sparse.std * whitener(centres[own]) for own in np.split(members, blocks)]
-    local = LocalGPs(members[None], np.array([factors]))
+    local = LocalGPs(members[None], np.array([factors])) if blocks > 1 else None
     sparse = replace(sparse, basis=sparse.std * sparse.basis, local=local)
     values = np.insert(rng.normal(size=(1, n, LEADING_VALUES - 1 + k)), 0, 1, axis=2)
     noisy = 1.2 * sparse.terms[0].diagonal(NUMPY, sparse.scaled_centres).T + 0.01

@@ -49,7 +49,7 @@ def assemble(
 ) -> CorrectedPosterior:
     """Return a student with `size` inducing points, and local GPs of `block` centres each.
 
-    It has no layers, unless it takes those of `like`.
+    With a `block` of 0 it has none of those. It has no layers, unless it takes those of `like`.
     """
     data, sparse = centres.data, centres.sparse_gp(chosen, size)
     terms = like.radial.terms if like else _unresolved_terms(sparse, centres)
@@ -57,8 +57,9 @@ def assemble(
         noise = _NOISE_OF_A_TERM * centres.variances[chosen[: len(sparse.basis)], 0] / sparse.std**2
         sparse = replace(sparse, whiteners=tuple((i, _whitener(sparse, i, noise)) for i in terms))
     projections = like.radial.projections if like else _projections(sparse, terms, centres)
-    places = sparse.embedding(NUMPY, sparse.centres) @ projections
-    sparse = replace(sparse, local=centres.local_gps(chosen, places, block, sparse.std))
+    if block:
+        places = sparse.embedding(NUMPY, sparse.centres) @ projections
+        sparse = replace(sparse, local=centres.local_gps(chosen, places, block, sparse.std))
     radial = _radial_features(sparse, terms, projections, centres.variances[chosen])
     single = replace(sparse, float32=True)
     is_large = len(chosen) >= _FEWEST_FOR_FLOAT32

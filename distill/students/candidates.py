@@ -24,6 +24,9 @@ from distill.students.training import Trainer
 
 # Each size has this many inducing points and centres in a block, and this width and depth.
 _SIZES = ((64, 56, 64, 2), (160, 112, 96, 3), (MOST_INDUCING_POINTS, MOST_IN_A_BLOCK, 128, 3))
+# A teacher with a smooth variance needs no local GPs, which are half of a prediction's time. From
+# this many centres on, a student of this size is therefore tried first, for this share of the steps.
+_MANY_CENTRES, _LEAN_SIZE, _LEAN_STEPS = 512, (32, 0, 32, 2), 1 / 4
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 
 
@@ -56,13 +59,17 @@ class NetworkCandidate:
     ) -> None:
         self._prior, self._widths, self._trainer = data.oracle.prior, widths, Trainer(student, data)
         untrained = self._trainer.posterior(self._trainer.start(widths))
+        self._is_lean = student.sparse.local is None
         self.operations = operations_of(untrained, student.domain)
 
     def attempt(self, run: Run, *, is_last: bool) -> Attempt:
         """Train it. Any candidate but the last is given up once it is seen to fall short."""
         trainer, run = self._trainer, run.part(0.0, 1.0, "training the network")
-        pruned_from = math.inf if is_last else _FIRST_PRUNING
-        schedule = Schedule.of(run.options.effort, warm=trainer.is_warm, pruned_from=pruned_from)
+        share = _LEAN_STEPS if self._is_lean and not trainer.is_warm else 1
+        pruned_from = math.inf if is_last else _FIRST_PRUNING * share
+        schedule = Schedule.of(
+            run.options.effort, share=share, warm=trainer.is_warm, pruned_from=pruned_from
+        )
         _, errors, curve = trainer.train(self._widths, schedule, run)
 
         def finish(run: Run) -> CorrectedStudent:
@@ -75,17 +82,18 @@ class NetworkCandidate:
 def networks(centres: Centres) -> Iterator[tuple[NetworkCandidate, bool]]:
     """Yield the networks from the cheapest up, each with whether it is the last.
 
-    The first has only the centres that the mean needs, and the others have one for each row.
+    The first ones have only the centres that the mean needs, and the others have one for each row.
     """
     data, options, rows = centres.data, centres.data.run.options, len(centres.rows)
-    shapes = [
+    lean, *shapes = (
         (min(size, rows), min(block, rows), (options.width or width,) * (options.depth or depth))
-        for size, block, width, depth in _SIZES
-    ]
-    if len(fewest := centres.fewest()) < rows:
-        size, block, widths = shapes[0]
-        student = assemble(centres, fewest, min(size, len(fewest)), block)
-        yield NetworkCandidate(data, student, widths), False
+        for size, block, width, depth in (_LEAN_SIZE, *_SIZES)
+    )
+    fewest = centres.fewest()
+    for size, block, widths in (lean, shapes[0]):
+        if len(fewest) < rows if block else len(fewest) >= _MANY_CENTRES:
+            student = assemble(centres, fewest, min(size, len(fewest)), block)
+            yield NetworkCandidate(data, student, widths), False
     for size, block, widths in dict.fromkeys(shapes):
         inducing = centres.pivots(size)
         student = assemble(centres, centres.completed(inducing), len(inducing), block)
@@ -109,5 +117,6 @@ def warm_start(old: CorrectedPosterior, data: DistillationData) -> NetworkCandid
         len(chosen) and centres.are_few(len(chosen)) and centres.is_close(centres.mean(chosen))
     ):
         chosen = centres.completed(chosen)
-    block = next(one for _, one, _, _ in _SIZES if one >= old.sparse.local.factors.shape[-1])
+    had = old.sparse.local.factors.shape[-1] if old.sparse.local else 0
+    block = next(one for _, one, _, _ in (_LEAN_SIZE, *_SIZES) if one >= had)
     return NetworkCandidate(data, assemble(centres, chosen, old.size, block, old), widths)

@@ -45,6 +45,7 @@ class CorrectedRecord(Record):
     correlation_depth: int = Field(ge=1, le=limits.HIDDEN_LAYERS)
     activation: Activation
     float32: bool
+    local: bool = True
     mean_scale: NonNegative = Field(le=LARGEST_STORED)
     learned: LearnedKernelRecord | None
 
@@ -76,7 +77,8 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
         pooled, learned = {name: getattr(radial, name) for name in _RADIAL_ARRAYS}, None
         arrays |= prefixed("radial", pooled | {"values": radial.values.astype(np.float32)})
         arrays |= prefixed("whiteners", {str(i): one for i, one in sparse.whiteners})
-        arrays |= {"members": sparse.local.members.astype(float), "factors": sparse.local.factors}
+        if local := sparse.local:
+            arrays |= {"members": local.members.astype(float), "factors": local.factors}
         arrays |= layer_arrays(own.layers)
         arrays |= prefixed("correlations", layer_arrays(own.correlations.layers))
         if sparse.learned:
@@ -89,6 +91,7 @@ class CorrectedStudent(NeuralStudent[Posterior[Any]]):
             correlation_depth=len(own.correlations.layers) - 1,
             activation=own.activation,
             float32=sparse.float32,
+            local=sparse.local is not None,
             mean_scale=own.mean_scale,
             learned=learned,
         )
@@ -130,7 +133,7 @@ def _read_sparse_gp(
     arrays.require(set(record.terms) <= set(range(count := len(prior.kernel.terms()))), "radial")
     whiteners = tuple((i, arrays.take(f"whiteners/{i}", m, m)) for i in record.terms if count > 1)
     arrays.require(not any(np.tril(one, -1).any() for _, one in whiteners), "whiteners")
-    local = _read_local_gps(len(record.terms), len(centres), arrays)
+    local = _read_local_gps(len(record.terms), len(centres), arrays) if record.local else None
     sparse = SparseGP(prior, centres, weights, basis, variances, record.embedding, learned)
     return replace(sparse, float32=record.float32, whiteners=whiteners, local=local)
 
