@@ -1,10 +1,12 @@
 """Learning online in a window: the time of a step, and how well a drifting plant is followed."""
 
+import runpy
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -17,10 +19,10 @@ from benchmarks.problems import ripples
 from benchmarks.results import Results, arguments, print_table
 from benchmarks.timing import microseconds
 from distill.backends.ops import Floats
-from distill.options import Features
 
 _ROWS, _WINDOW, _HORIZON, _NOISE = 800, 200, 15, 0.02
-_STEPS, _JUDGED_EVERY = 600, 10
+_STEPS, _JUDGED_EVERY, _SOLVES = 600, 10, 8
+_PARTS = ("drift", "steps", "solver")
 
 
 class Plant(NamedTuple):
@@ -62,15 +64,15 @@ def path(plant: Plant, count: int, seed: int) -> Floats:
     return np.asarray(np.sin(np.arange(count)[:, None, None] * speeds + phases).mean(axis=1))
 
 
-def trained(name: str, results: Results, features: Features = "auto") -> distill.Model:
+def trained(name: str, results: Results) -> distill.Model:
     def train() -> bytes:
         plant, rng = PLANTS[name], np.random.default_rng(0)
         x = rng.uniform(-1, 1, (_ROWS, plant.inputs))
         data = distill.Dataset(x, plant.residual(x, 0) + rng.normal(0, _NOISE, (_ROWS, 2)))
         bounds = [[-1, 1]] * plant.inputs
-        return distill.train(data, bounds, window=_WINDOW, features=features).to_bytes()
+        return distill.train(data, bounds, window=_WINDOW).to_bytes()
 
-    return distill.Model.from_bytes(results.file(f"online/{name}-{features}.distill", train))
+    return distill.Model.from_bytes(results.file(f"online/{name}.distill", train))
 
 
 def following(model: distill.Model, plant: Plant, drift: str, seed: int) -> Floats:
@@ -121,6 +123,7 @@ def timing(model: distill.Model, steps: int) -> list[str]:
     seconds, memory, tenth = seconds[_WINDOW:], memory[_WINDOW:], (steps - _WINDOW) // 10
     median = np.median(seconds)
     return [
+        " and ".join(f"{one.features}, m = {one.size}" for one in model.fidelity.outputs),
         f"{1e3 * median:.2f}",
         f"**{median / np.median(references):.1f}** ({seconds.mean() / np.median(references):.1f})",
         f"**{np.quantile(seconds, 0.99) / median:.2f}**",
@@ -129,27 +132,55 @@ def timing(model: distill.Model, steps: int) -> list[str]:
     ]
 
 
+def solving(results: Results) -> Iterator[list[str]]:
+    """The cart-pole of the example, in a closed loop that starts with a full window."""
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "casadi_mpc.py"))
+    build, drive, horizon = example["Controller"], example["drive"], example["HORIZON"]
+    file = results.file("online/example.distill", lambda: example["trained"]().to_bytes())
+    fresh = distill.Model.from_bytes(file)
+    size = len(fresh.parameters())
+    native = fresh.as_casadi(parametric=True, native=True, points=horizon)
+    full, log = drive(build(native, size), fresh, learns=True)
+    yield ["Native and parametric, the whole run", *_milliseconds(log[:, -1]), ""]
+
+    def snapshot(model: distill.Model) -> Callable[[Any, Any], Any]:
+        function = model.as_casadi()
+        return lambda points, _: function(points)
+
+    others = {
+        "Native and parametric": (native, full),
+        "The expression, as in release 2": (snapshot(full), full),
+        "The same, of a model without observations": (snapshot(fresh), fresh),
+    }
+    medians = []
+    for name, (function, model) in others.items():
+        seconds = drive(build(function, size), model, learns=False, steps=_SOLVES)[1][1:, -1]
+        medians.append(np.median(seconds))
+        yield [name, *_milliseconds(seconds), f"**{medians[-1] / medians[0]:.1f}**"]
+
+
+def _milliseconds(seconds: Floats) -> list[str]:
+    return [f"{1e3 * one:,.0f}" for one in np.quantile(seconds, [0.5, 0.99])]
+
+
 def main() -> None:
     parser = arguments(__doc__, data=False)
     parser.add_argument("--steps", type=int, default=20_000, help="for the timing")
     parser.add_argument("--seeds", type=int, nargs=2, default=(10, 13), help="a range of paths")
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     given = parser.parse_args()
     warnings.simplefilter("ignore", distill.DistillWarning)
-    kinds: tuple[Features, ...] = ("auto", "neural")
-    models = {kind: trained("cart-pole", given.results, kind) for kind in kinds}
+    results = given.results
     with threadpool_limits(1):
-        headings = ["Plant", "Drift", "Coverage", "Plain conditioning's", "RMSE", "Over plain's"]
-        print_table(headings, drifting(given.results, range(*given.seeds)))
-        headings = ["Students", "Median, ms", "In scikit-learn's predictions (the mean)"]
-        headings += ["p99 over median", "Last tenth over first", "Memory, MB"]
-        rows = (
-            [
-                " and ".join(f"{one.features} {one.size}" for one in model.fidelity.outputs),
-                *timing(model, given.steps),
-            ]
-            for model in models.values()
-        )
-        print_table(headings, rows)
+        if "drift" in given.parts:
+            headings = ["Plant", "Drift", "Coverage", "Plain conditioning's", "RMSE", "Over its"]
+            print_table(headings, drifting(results, range(*given.seeds)))
+        if "steps" in given.parts:
+            headings = ["Students", "Median, ms", "In scikit-learn's predictions (the mean)"]
+            headings += ["p99 over median", "Last tenth over first", "Memory, MB"]
+            print_table(headings, [timing(trained("cart-pole", results), given.steps)])
+        if "solver" in given.parts:
+            print_table(["Function", "Median, ms", "p99, ms", "Over native"], solving(results))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ INPUTS = 256
 OUTPUTS = 1_024
 SEPARATE_OUTPUTS = 64  # This limits outputs that have their own kernel and student.
 LEVELS = 1_000
+INPUT_CONSTRAINTS = 256
 KERNEL_DEPTH = 16
 KERNEL_NODES = 256
 LAYER_WIDTH = 1_024
@@ -23,6 +24,9 @@ INDUCING_POINTS = 4_096
 POINTS = 10_000_000
 COVARIANCE_POINTS = 4_096
 ANSWER_VALUES = 200_000_000
+UNCERTAIN_POINTS = 100_000
+COVARIANCE_VALUES = 20_000_000
+SOBOL_INDICES = 4_096  # This limits inputs times outputs.
 # This limits the numbers that a C or CasADi export writes out, at about 20 bytes each.
 SPELT_NUMBERS = 10_000_000
 SOLVER_POINTS = 10_000  # This limits the columns of a CasADi function.

@@ -2,7 +2,8 @@
 
 The controller knows a cart-pole without friction. A model learns the rest from 800 rows, and then
 from every step, in a window of the latest 200. The solver is built once, and each step passes it
-the model's new parameters. The model's std tightens a speed limit. It needs the `casadi` extra.
+the model's new parameters. The model's std tightens a limit on the pole's angle.
+It needs the `casadi` extra.
 """
 
 import time
@@ -15,8 +16,8 @@ from scipy.linalg import solve_discrete_are
 import distill
 
 STEP, HORIZON, ROWS, WINDOW = 0.05, 15, 800, 200
-STEPS, WEAR_AT, WORN = 500, 100, 2.0  # At that step, the friction grows by that factor.
-SPEED_LIMIT, STDS, NOISE = 0.6, 2.0, 0.02
+STEPS, WEAR_AT, WORN = 350, 50, 2.0  # At that step, the friction grows by that factor.
+ANGLE_LIMIT, STDS, NOISE = 0.1, 2.0, 0.02
 BOUNDS = {
     "position": (-1.5, 1.5),
     "speed": (-1.2, 1.2),
@@ -50,7 +51,7 @@ def motion():
 
 
 class Controller:
-    """`residual(points, parameters)` gives the means and the variances, a column for each step."""
+    """`residual(points, parameters)` gives the means first, with a column for each step."""
 
     def __init__(self, residual, parameter_count):
         start, goal = casadi.MX.sym("start", 4), casadi.MX.sym("goal")
@@ -58,11 +59,8 @@ class Controller:
         plan = casadi.MX.sym("plan", 6, HORIZON)  # Each step's force, next state and slack.
         forces, states, slack = plan[0, :], plan[1:5, :], plan[5, :]
         points = casadi.vertcat(casadi.horzcat(start, states[:, :-1]), forces)
-        mean, variance = residual(points, parameters)[:2]
-        # A model's error persists from step to step, so the stds add up, and not the variances.
-        margin = STDS * STEP * casadi.cumsum(casadi.sqrt(variance[0, :] + 1e-9), 1) - slack
-        gaps = states - motion()(points, mean)
-        speeds = casadi.vertcat(states[1, :] + margin, margin - states[1, :]) - SPEED_LIMIT
+        gaps = states - motion()(points, residual(points, parameters)[0])
+        angles = casadi.vertcat(states[2, :] - slack, -states[2, :] - slack)
 
         # The cost of the linearised optimal controller stands for all that follows the horizon.
         linear = motion().jacobian()(np.zeros(5), 0, 0)[0].full()
@@ -72,10 +70,10 @@ class Controller:
         problem = {
             "x": casadi.vec(plan),
             "p": casadi.vertcat(start, goal, parameters),
-            "f": cost + FORCE_COST * casadi.sumsqr(forces) + 1000 * casadi.sum2(slack),
-            "g": casadi.vertcat(casadi.vec(gaps), casadi.vec(speeds)),
+            "f": cost + FORCE_COST * casadi.sumsqr(forces) + 100 * casadi.sum2(slack),
+            "g": casadi.vertcat(casadi.vec(gaps), casadi.vec(angles)),
         }
-        ipopt = {"print_level": 0, "sb": "yes", "tol": 1e-3, "mu_init": 1e-2}
+        ipopt = {"print_level": 0, "sb": "yes", "tol": 1e-3, "mu_init": 1e-3, "max_iter": 12}
         options = {"ipopt": ipopt, "print_time": False, "calc_lam_p": False, "no_nlp_grad": True}
         self.solver = casadi.nlpsol("mpc", "ipopt", problem, options)
 
@@ -95,21 +93,29 @@ class Controller:
             self.buffer.set_arg(self.solver.index_in(name), memoryview(array))
         self.buffer.set_res(self.solver.index_out("x"), memoryview(self.plan))
 
-    def force(self, state, goal, parameters):
-        self.arguments["p"][:5], self.arguments["p"][5:] = [*state, goal], parameters
-        self.arguments["x0"][:-6] = self.plan[6:]  # The last plan, one step on, is the first guess.
-        self.arguments["x0"][-6:] = self.plan[-6:]
+    def force(self, state, goal, model):
+        # The last plan, one step on, is the first guess.
+        guess = self.plan.reshape(HORIZON, 6)[[*range(1, HORIZON), -1]]
+        self.arguments["x0"][:] = guess.ravel()
+        self.arguments["p"][:5], self.arguments["p"][5:] = [*state, goal], model.parameters()
+        # The stds are taken along that guess, as in zero-order GP-MPC, since a solver without their
+        # curvature converges slowly. A model's error persists, so they add up from step to step.
+        points = np.column_stack([np.vstack([state, guess[:-1, 1:5]]), guess[:, 0]])
+        margins = STDS * STEP**2 * model.predict(points).std[:, 1].cumsum().cumsum()
+        self.arguments["ubg"][4 * HORIZON :] = (
+            (ANGLE_LIMIT - margins).clip(ANGLE_LIMIT / 4).repeat(2)
+        )
         self.solve()
         return self.plan[0]
 
 
 def drive(controller, model, *, learns, steps=STEPS):
-    """Move back and forth. Return the model, and each step's speed, hits, and seconds to solve."""
+    """Move back and forth. Return the model, and each step's miss, angle, hits and seconds."""
     random, moved, state, log = np.random.default_rng(1), motion(), np.zeros(4), []
     for step in range(steps):
         began = time.perf_counter()
-        goal = 1.0 if step // 70 % 2 else -1.0
-        point = np.append(state, controller.force(state, goal, model.parameters()))
+        goal = 0.5 if step // 50 % 2 else -0.5
+        point = np.append(state, controller.force(state, goal, model))
         solved = time.perf_counter() - began
         residual = true_residual(point, WORN if step >= WEAR_AT else 1.0)
         expected = model.predict(point)
@@ -117,7 +123,7 @@ def drive(controller, model, *, learns, steps=STEPS):
         if learns:
             model = model.observe(point, residual + random.normal(0, NOISE, 2))
         state = moved(point, residual).full().ravel()
-        log.append((abs(state[1]), abs(state[2]), hits.mean(), solved))
+        log.append((abs(state[0] - goal), abs(state[2]), hits.mean(), solved))
     return model, np.array(log)
 
 
@@ -136,10 +142,10 @@ def main():
     warnings.filterwarnings("ignore", category=distill.DistillWarning)  # The wear is a surprise.
     residual = model.as_casadi(parametric=True, native=True, points=HORIZON)
     controller = Controller(residual, len(model.parameters()))
-    print(f"The speed limit is {SPEED_LIMIT}. The last {WINDOW} steps are on the worn track.")
+    print(f"The angle's limit is {ANGLE_LIMIT}. Over the last 100 steps, on the worn track:")
     for name, learns in (("frozen", False), ("learning", True)):
-        speed, angle, hits, seconds = drive(controller, model, learns=learns)[1][-WINDOW:].T
-        print(f"{name}: top speed {speed.max():.3f}, largest angle {angle.max():.2f}")
+        miss, angle, hits, seconds = drive(controller, model, learns=learns)[1][-100:].T
+        print(f"{name}: largest angle {angle.max():.3f}, ends {miss[-1]:.2f} from its goal")
         print(f"  two stds hold {hits.mean():.0%} of the residuals")
         print(f"  a solve takes {1e3 * np.median(seconds):.0f} ms")
 

@@ -57,13 +57,12 @@ def test_botorch_climbs_to_the_maximum():
 
 
 @pytest.mark.slow
-def test_ipopt_keeps_the_speed_limit_only_with_the_learnt_residual():
+def test_the_cart_pole_keeps_its_limit_and_its_bands_hold_only_if_it_learns():
     text = output_of(*example("casadi_mpc.py"))
-    nominal, learnt = numbers_after("top speed", text)
-    assert nominal > 0.8 > learnt > 0.75
-    assert numbers_after("ends at", text)[1] == pytest.approx(1.5, abs=0.1)
-    student, exact = numbers_after("force", text)
-    assert student == pytest.approx(exact, abs=0.02)
+    frozen, learning = numbers_after("hold", text)
+    assert frozen < 30 < 85 < learning
+    assert numbers_after("largest angle", text)[1] < 0.105
+    assert numbers_after("ends", text)[1] < 0.1
 
 
 @pytest.mark.slow

@@ -14,7 +14,6 @@ from distill.domain.domain import Domain
 from distill.errors import InvalidInput
 from distill.records import brief
 
-COVARIANCE_VALUES = 20_000_000
 _FIELD = "input_covariance"
 
 # Matrices are judged as correlations, so that the inputs' units do not matter. One that went
@@ -76,7 +75,7 @@ def _matrices(value: Any, shape: tuple[int, ...], inputs: Inputs) -> Floats:
     d = len(inputs)
     value = covariance_in_order(value, inputs)
     rows = math.prod(counts.points_shape(value, d))
-    limits.require(rows * d, COVARIANCE_VALUES, f"numbers in {_FIELD}", "Send fewer points.")
+    limits.require(rows * d, limits.COVARIANCE_VALUES, f"numbers in {_FIELD}", "Send fewer points.")
     array = floats(value, _FIELD)
     if array.size == 1 == d or array.shape in ((d, d), (1, d, d)):
         return array.reshape(1, d, d)
@@ -86,7 +85,7 @@ def _matrices(value: Any, shape: tuple[int, ...], inputs: Inputs) -> Floats:
             f"{_FIELD}: expected the shape {(d, d)}, or {(*shape, d, d)} with one matrix for each "
             f"point, got {array.shape}{hint}"
         )
-    limits.require(math.prod(shape) * d * d, COVARIANCE_VALUES, f"numbers in {_FIELD}")
+    limits.require(math.prod(shape) * d * d, limits.COVARIANCE_VALUES, f"numbers in {_FIELD}")
     return np.broadcast_to(array, (*shape, d, d)).reshape(-1, d, d)
 
 

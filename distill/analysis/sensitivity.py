@@ -28,7 +28,6 @@ from distill.pipeline.state import ModelState
 from distill.records import brief, require_whole
 from distill.report import sobol
 
-SOBOL_INDICES = 4_096  # This limits inputs times outputs.
 # The mean is evaluated on this many independent designs, whose spread gives the error of the
 # integration, of this many points each. That settles an index to about 0.005.
 DESIGNS, POINTS = 8, 1_024
@@ -72,7 +71,9 @@ def require_analysable(state: ModelState, outputs: int) -> None:
             f"{'relation found in the rows' if first.found else 'input constraint'} {first} ties "
             "them together. Train on inputs that can be set freely, such as ratios"
         )
-    limits.require(len(domain.inputs) * outputs, SOBOL_INDICES, "inputs x outputs of Sobol indices")
+    limits.require(
+        len(domain.inputs) * outputs, limits.SOBOL_INDICES, "inputs x outputs of Sobol indices"
+    )
 
 
 @limit_threads(1)  # The matrices are small, and the result then does not depend on the threads.

@@ -29,7 +29,6 @@ from distill.predictor import OutOfDomain, Predictor
 from distill.records import require_choice
 from distill.runtime.graphs import Precision
 
-UNCERTAIN_POINTS = 100_000
 MOST_OUTSIDE = 0.05  # An input is in the domain if at most this share of its mass lies outside.
 # A node at which the model is undefined keeps this share of its weight, so that some weight is left
 # even if all are.
@@ -102,7 +101,7 @@ def predict_over_inputs(
 
 def require_answerable(shape: tuple[int, ...], inputs: int, outputs: int, gradient: bool) -> None:
     """Raise if Gaussian inputs of the batch `shape` would be over a limit."""
-    limits.require(math.prod(shape), UNCERTAIN_POINTS, "points with an input covariance")
+    limits.require(math.prod(shape), limits.UNCERTAIN_POINTS, "points with an input covariance")
     counts.require_answerable(shape, inputs, outputs, gradient, False)
 
 

@@ -40,7 +40,7 @@ class _Linearisation(casadi.Callback):  # type: ignore[misc]
             casadi.Sparsity.dense(*one) for one in ((d, n), (values, n), (d, values * n))
         ]
         self._latest: _Latest | None = None
-        self.construct("linearisation", {})
+        self.construct("linearisation", {"is_diff_in": [True, False]})
 
     def get_n_in(self) -> int:
         return len(self._inputs)
@@ -115,7 +115,8 @@ def linearised(given: Callable[[Floats], Compiled], x: Any, parameters: Any, val
     at, result, gradients = callback(x, parameters)
     steps = (x - at)[:, np.arange(n).repeat(values).tolist()]
     result += casadi.reshape(casadi.sum1(gradients * steps), values, n)
-    function = casadi.Function("linearised", [x, parameters], [result], {"never_inline": True})
+    options = {"never_inline": True, "is_diff_in": [True, False]}
+    function = casadi.Function("linearised", [x, parameters], [result], options)
     _in_use[:] = [pair for pair in _in_use if pair[0].alive()]
     _in_use.append((casadi.WeakRef(function), callback))
     return function(x, parameters)

@@ -11,7 +11,6 @@ from distill.data.numbers import LARGEST, floats
 from distill.errors import InvalidInput
 from distill.records import Record, brief
 
-MOST_CONSTRAINTS = 256
 _MOST_TERMS_SHOWN = 12  # A message spells out this many terms of a sum.
 
 _Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
@@ -82,7 +81,7 @@ def parse_constraints(
             f'{field}: expected a list of {{"sum": [inputs], "min": low, "max": high}}, '
             f"got {brief(given)}"
         )
-    limits.require(len(listed), MOST_CONSTRAINTS, field)
+    limits.require(len(listed), limits.INPUT_CONSTRAINTS, field)
     constraints = tuple(InputConstraint.parse(one, f"{field}[{i}]") for i, one in enumerate(listed))
     for i, constraint in enumerate(constraints):
         for name in constraint.sum:

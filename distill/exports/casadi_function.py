@@ -49,7 +49,11 @@ def casadi_function(source: ExportSource, *, parametric: bool, native: bool, poi
         faults += nan_unless(vector[0] == source.state.distillation.fingerprint)
     outputs = [one + casadi.repmat(faults, one.size1()) for one in results.values()]
     inputs = {"x": x, "parameters": vector} if parametric else {"x": x}
-    return casadi.Function("gp_distill", [*inputs.values()], outputs, [*inputs], [*results])
+    # CasADi would else carry a dense seed for every parameter through each derivative.
+    options = {"is_diff_in": [True, False][: len(inputs)]}
+    return casadi.Function(
+        "gp_distill", [*inputs.values()], outputs, [*inputs], [*results], options
+    )
 
 
 def parameters_of(state: ModelState) -> Floats:
@@ -89,7 +93,8 @@ def _pure(graph: Graph, x: Any, vector: Any, arrays: Sequence[Floats]) -> dict[s
     matrices = [casadi.reshape(part, *one.T.shape) for part, one in zip(parts, arrays, strict=True)]
     found = expressions(require_few_numbers(graph), point, matrices)
     names = [name for name in _RESULTS if name in found]
-    at_one_point = casadi.Function("at_one_point", [point, vector], [found[one] for one in names])
+    results, options = [found[name] for name in names], {"is_diff_in": [True, False]}
+    at_one_point = casadi.Function("at_one_point", [point, vector], results, options)
     return dict(zip(names, at_one_point(x, vector), strict=True))
 
 

@@ -68,7 +68,9 @@ class Costs:
         evaluations = (
             n * (cost.kernel_evaluations + k) for n, cost in zip(nodes, costs, strict=True)
         )
-        factors = sum(k * (k + student.footprint) for student in students)
+        # A window also keeps two covariance matrices of its rows.
+        squares = 3 if model.options.window else 1
+        factors = sum(k * (squares * k + student.footprint) for student in students)
         return cls(
             outputs=len(model.output_names),
             weights=sum(cost.numbers for cost in costs) + factors,

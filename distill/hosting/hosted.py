@@ -5,14 +5,13 @@ Users need none of this, so it is not on `Model`.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from distill import limits
 from distill.analysis.sensitivity import Indices, sobol_indices
-from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.errors import BadFile, InvalidInput
@@ -38,10 +37,6 @@ from distill.report.verdict import Verdict
 
 if TYPE_CHECKING:
     from distill.tables import Points
-
-# New observations are checked together with at most this many pending ones. Each row has its own
-# jitter and so fails by itself, and checking few keeps a fast feed cheap.
-_CHECKED_TOGETHER = 64
 
 
 class HostedModel(SizedModel):
@@ -69,7 +64,7 @@ class HostedModel(SizedModel):
     def from_student_file(cls, data: bytes, observations: Observations | None) -> Self:
         """Join the result of `student_file` with a version's observations."""
         distillation, empty = model_file.loads(data)
-        observations = empty if observations is None else observations
+        observations = empty if observations is None else distillation.kept(observations)
         require_matching(distillation, observations)
         return cls(ModelState(distillation, observations))
 
@@ -90,34 +85,34 @@ class HostedModel(SizedModel):
 
     @property
     def observations(self) -> Observations:
-        """All observations since the first table, whether or not they have been distilled in."""
+        """The observations since the first table, but for those that have left a window."""
         return self._state.observations
+
+    @property
+    def window(self) -> int | None:
+        return self._state.distillation.options.window
 
     def with_observations(self, observations: Observations) -> Self:
         """Return the same student with these observations instead, sharing its graphs."""
-        require_matching(self._state.distillation, observations)
+        model = self._state.distillation
+        require_matching(model, observations := model.kept(observations))
         return type(self)(self._state.with_observations(observations))
 
     def without_graphs(self) -> Self:
         return type(self)(ModelState(self._state.distillation, self.observations))
 
     @limit_threads(1)
-    def tried(self, new: int = limits.PENDING_OBSERVATIONS) -> Self:
-        """Return this model, once it has answered at its bounds and its `new` last observations.
+    def tried(self) -> Self:
+        """Return this model, once it has answered at its bounds and its outermost observations.
 
         Observing is lazy, so without this an observation that cannot be taken in would fail every
         later prediction instead of its own call.
         """
-        state, distilled = self._state, self._state.distillation.distilled
-        pending = self.observations[distilled:][-max(new, _CHECKED_TOGETHER) :]
-        if len(pending) < state.pending_count:
-            fewer = Observations.concatenate([self.observations[:distilled], pending])
-            state = state.with_observations(fewer)
+        pending = self.observations[self._state.distillation.distilled :]
         extremes = [pending.x.argmin(axis=0), pending.x.argmax(axis=0)] if len(pending) else []
         x = np.concatenate([self.bounds.T, *(pending.x[rows] for rows in extremes)])
         with np.errstate(all="ignore"):
-            answers = (one.marginals(NUMPY, self.inputs.transform(x)) for one in state.posteriors)
-            if not all(np.isfinite([at.mean, at.variance]).all() for at in answers):
+            if not np.isfinite(self._state.latent_moments(self.inputs.transform(x))).all():
                 raise InvalidInput(
                     "x, y: with these observations the model's answers overflow; check their units",
                     code="overflow",
@@ -138,15 +133,25 @@ class HostedModel(SizedModel):
 
     def numbered_from(self, new: NewObservations, least_id: int) -> Self:
         """Give `new`, which are this model's last observations, ids from `least_id` on."""
-        earlier = self.observations[: len(self.observations) - len(new.rows)]
-        least = least_id - self._state.distillation.row_index.first_table_size
-        if earlier.next_number >= least or not len(new.rows):
+        shift = least_id - (self.next_id - len(new.rows))
+        if shift <= 0 or not len(new.rows):
             return self
-        return self.with_observations(earlier.followed_by(new.rows, least))
+        numbers = self.observations.numbered().astype(np.float64)
+        numbers[-min(len(new.rows), self.observations_since_fit) :] += shift
+        return self.with_observations(replace(self.observations, numbers=numbers))
+
+    def observations_from(self, least_id: int) -> Observations:
+        """Select the observations whose ids are `least_id` or more."""
+        return self.observations[
+            self._state.distillation.row_index.ids(self.observations) >= least_id
+        ]
 
     def accounts_for(self, other: "HostedModel") -> bool:
         """Return whether this model has, or has forgotten, each observation that `other` keeps."""
         own = self._observed_values()
+        if self.window and self.observations_since_fit == self.window:  # Older rows have left it.
+            oldest = list(own)[-self.window]
+            own = dict.fromkeys(i for i in other._observed_values() if i < oldest) | own
         return all(
             values is None or (row_id in own and own[row_id] in (None, values))
             for row_id, values in other._observed_values().items()

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from distill import limits
 from distill.backends.numpy_ops import blocks
 from distill.backends.ops import Floats
-from distill.data.input_constraints import MOST_CONSTRAINTS, InputConstraint
+from distill.data.input_constraints import InputConstraint
 from distill.domain.domain import Domain
 from distill.domain.feasibility import is_feasible
 from distill.domain.relations import find_relations
@@ -31,7 +32,7 @@ def with_relations(domain: Domain, x: Floats) -> Domain:
         span = span / np.maximum(np.linalg.norm(span, axis=0), np.finfo(float).tiny)
         rest = own - span @ np.linalg.lstsq(span, own)[0]
         is_new = np.linalg.norm(rest) > _IMPLIED * np.linalg.norm(own)
-        if is_new and len(others) < MOST_CONSTRAINTS and is_feasible(wider):
+        if is_new and len(others) < limits.INPUT_CONSTRAINTS and is_feasible(wider):
             domain = wider
     return domain
 

@@ -25,7 +25,7 @@ from distill.students.training import Trainer
 # Each size has this many inducing points and centres in a block, and this width and depth.
 _SIZES = ((64, 56, 64, 2), (160, 112, 96, 3), (MOST_INDUCING_POINTS, MOST_IN_A_BLOCK, 128, 3))
 # A teacher with a smooth variance needs no local GPs, which are half of a prediction's time. From
-# this many centres on, a student of this size is therefore tried first, for this share of the steps.
+# this many centres on, a student of this size is tried first, for this share of the steps.
 _MANY_CENTRES, _LEAN_SIZE, _LEAN_STEPS = 512, (32, 0, 32, 2), 1 / 4
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 

@@ -162,7 +162,7 @@ class Observer:
                 model = model.numbered_from(new, head.next_id)
                 receipt = model.receipt(new)
                 if receipt["ids"]:  # If every row was a repeat, the serving version stays.
-                    head, row = publishing.add_observed(connection, row, model)
+                    head, row = publishing.add_observed(connection, row, model, receipt["ids"][0])
                 loaded = Loaded(row, model)
             if results.trials:
                 campaigns.close_trials(connection, name, results.trials, row.version)
@@ -186,7 +186,7 @@ class Observer:
         advice = "Distil it again, and observe less in between."
         needed = costs.model_bytes + costs.graph_bytes
         limits.require(needed, self._memory, "bytes of memory for this model", advice)
-        return model.tried(model.observations_since_fit - base.row.observations_since_fit), new
+        return model.tried(), new
 
     def _redistill_full_model(self, name: str) -> None:
         """Queue a re-distillation of a model that has refused an observation for being full.

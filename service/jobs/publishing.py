@@ -50,12 +50,18 @@ def add_independent(
 
 
 def add_observed(
-    connection: sa.Connection, parent: Version, model: HostedModel
+    connection: sa.Connection, parent: Version, model: HostedModel, first_id: int
 ) -> tuple[Head, Version]:
-    """Add and serve `model`, which is the version `parent` with further observations."""
-    name = parent.model
-    added = model.observations[parent.observations :]
-    batch = batches.append(connection, name, parent.batch, added)
+    """Add and serve `model`, which is the version `parent` with observations from `first_id` on.
+
+    A model with a window starts a new chain of batches once in each window's length. Loading it
+    then reads at most two windows, and deleting old versions frees the older rows.
+    """
+    name, size = parent.model, model.window
+    if size and first_id // size != model.next_id // size:
+        batch = batches.append(connection, name, None, model.observations)
+    else:
+        batch = batches.append(connection, name, parent.batch, model.observations_from(first_id))
     head = models.allocate_version(connection, name, serve=True, next_id=model.next_id)
     return head, versions.add(
         connection,
@@ -75,16 +81,17 @@ def add_redistilled(
 
     Those include any that arrived during training. If the job `forgot` some, the version gets
     batches of its own, in which they are erased. Deleting the earlier versions then removes their
-    values from the database.
+    values from the database. It also gets its own if a window has dropped some of the rows.
     """
     parent = versions.find_serving(connection, name)
     batch = parent.batch
-    if (observations := batches.read(connection, batch)) is not None:
-        if forgot:
-            late = observations[len(model.observations) :]
-            observations = Observations.concatenate([model.observations, late])
-            batch = batches.append(connection, name, None, observations)
-        model = model.with_observations(observations).tried()
+    if (stored := batches.read(connection, batch)) is not None:
+        late = stored[stored.numbered() >= model.observations.next_number]
+        model = model.with_observations(
+            Observations.concatenate([model.observations, late])
+        ).tried()
+        if forgot or len(model.observations) != len(stored):
+            batch = batches.append(connection, name, None, model.observations)
     head = models.allocate_version(connection, name, serve=True)
     return versions.add(
         connection,

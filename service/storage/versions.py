@@ -116,15 +116,20 @@ def describe(connection: sa.Connection, row: Version) -> dict[str, Any]:
 def load(connection: sa.Connection, row: Version, *, near: Loaded | None = None) -> Loaded:
     """Load the version `row`, reading only what the loaded version `near` does not share."""
     try:
-        known = (near.row.batch, near.model.observations) if near else None
+        # A model with a window lacks some rows of its batches, which another student may need.
+        is_usable = near and (near.row.student == row.student or not near.model.window)
+        known = (near.row.batch, near.model.observations) if near and is_usable else None
         seen = batches.read(connection, row.batch, known=known) if row.batch else None
-        if (0 if seen is None else len(seen)) != row.observations:
-            raise InvalidInput("some of its observations are missing")
         if near is not None and near.row.student == row.student:
-            seen = near.model.observations[:0] if seen is None else seen
-            return Loaded(row, near.model.with_observations(seen))
-        data = b"".join(blobs.read(connection, row.student))
-        return Loaded(row, HostedModel.from_student_file(data, seen))
+            model = near.model.with_observations(
+                near.model.observations[:0] if seen is None else seen
+            )
+        else:
+            data = b"".join(blobs.read(connection, row.student))
+            model = HostedModel.from_student_file(data, seen)
+        if len(model.observations) != row.observations:
+            raise InvalidInput("some of its observations are missing")
+        return Loaded(row, model)
     except InvalidInput as error:
         # Parts also go missing when the version is deleted while it is being read.
         find(connection, models.find(connection, row.model), row.version)

@@ -15,7 +15,7 @@ import numpy as np
 
 import distill
 from distill.hosting import HostedModel
-from service.jobs import submission
+from service.jobs import submission, trials
 from service.jobs.catalog import Catalog
 from service.settings import Settings
 from service.storage import jobs, versions
@@ -68,7 +68,7 @@ def answers(model):
 
 
 def write_database(folder, model):
-    """Versions 1 and 2 of `model`, an ended job, and a queued one under the key "k"."""
+    """Versions 1 and 2 of `model`, a trial, an ended job, and a queued one under the key "k"."""
     with closing(Catalog(Settings(data=folder, database=None))) as catalog:
 
         def submit(key):
@@ -86,6 +86,11 @@ def write_database(folder, model):
                 connection, versions.page(connection, "m", after=None, limit=1)[0]
             )
         observed = catalog.observe(loaded, POINTS[0], [1, 2], None, None, None)
+        trials.set_goal(catalog.database, "m", {"minimize": model.output_names[0]})
+        with catalog.database.read() as connection:
+            seen = trials.read_snapshot(connection, "m")
+        point = dict(zip(model.input_names, POINTS[1], strict=True))
+        trials.open_trials(catalog.database, seen, [point], [], began=0, key=None)
         submit(Key("distill", "k", "its hash"))
         return observed.loaded.model
 
@@ -138,6 +143,23 @@ def of_real_rows():
     }
 
 
+def of_a_campaign():
+    """With a constraint, a step, and failed runs in the first table and after it."""
+    y, failed = (
+        [None if i == 3 else np.sin(row[0]) for i, row in enumerate(_ROWS)],
+        np.arange(7) == 3,
+    )
+    limits = {"steps": {"x0": 1 / 3}, "input_constraints": [{"sum": ["x0", "x2"], "max": 2.8}]}
+    model = samples.quietly(distill.train, distill.Dataset(_ROWS, y, failed=failed, **limits))
+    return model.observe([POINTS[1]], failed=[True])
+
+
+def with_a_window():
+    """With a discrepancy, and with rows that have left the window."""
+    model = distill.train(SPEC[0], window=5)
+    return samples.quietly(model.observe, _ROWS, np.add(SPEC[0]["y"], 2))
+
+
 def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
@@ -151,6 +173,7 @@ def main(folder):
     shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
     models["shared"] = shared.observe(POINTS[1], [1, 0])
     models |= {"loop": in_a_loop(), "prior": without_rows()}
+    models |= {"campaign": of_a_campaign(), "window": with_a_window()}
     models |= {"posterior": of_a_function(), **of_real_rows()}
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))

@@ -156,7 +156,7 @@ def test_tied_inputs_are_refused_but_keep_their_relevance():
 
 
 def test_too_many_indices_are_refused(kernel, monkeypatch):
-    monkeypatch.setattr("distill.analysis.sensitivity.SOBOL_INDICES", 1)
+    monkeypatch.setattr("distill.limits.SOBOL_INDICES", 1)
     with pytest.raises(TooLarge, match="inputs x outputs"):
         kernel.sensitivity()
 

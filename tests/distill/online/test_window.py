@@ -221,7 +221,6 @@ def test_one_casadi_function_follows_every_later_model(fresh, worn, native):
 def test_the_parameters_of_another_student_give_nan(fresh, native):
     function = fresh.as_casadi(parametric=True, native=native)
     other = fresh.redistill(bounds=[[-2, 2]] * 2).parameters()
-    assert np.isnan(function(X[0], np.resize(other, function.numel_in(1)))[0]).all()
-    assert np.isfinite(
-        function(X[0], distill.Model.from_bytes(fresh.to_bytes()).parameters())[0]
-    ).all()
+    loaded = distill.Model.from_bytes(fresh.to_bytes()).parameters()
+    assert np.isnan(function(X[0], np.resize(other, len(loaded)))[0].full()).all()
+    assert np.isfinite(function(X[0], loaded)[0].full()).all()
