@@ -27,7 +27,7 @@ def _tangent(domain: Domain) -> Floats:
     """The projection onto the equality constraints of directions in widths of the bounds."""
     linear = domain.linear
     normals = linear.matrix[linear.low == linear.high] * (domain.high - domain.low)
-    return np.eye(len(domain.inputs)) - np.linalg.pinv(normals) @ normals
+    return np.asarray(np.eye(len(domain.inputs)) - np.linalg.pinv(normals) @ normals)
 
 
 def log_variance(teacher: KernelPosterior, x: Floats) -> tuple[Floats, Floats]:

@@ -27,7 +27,7 @@ class _Latest(NamedTuple):
     results: list[Floats]
 
 
-class _Linearisation(casadi.Callback):  # type: ignore[misc]
+class _Linearisation(casadi.Callback):
     """From `x`, d x N, and the parameters to `x` again, the q x N values and their Jacobian."""
 
     def __init__(
@@ -115,7 +115,7 @@ def linearised(given: Callable[[Floats], Compiled], x: Any, parameters: Any, val
     at, result, gradients = callback(x, parameters)
     steps = (x - at)[:, np.arange(n).repeat(values).tolist()]
     result += casadi.reshape(casadi.sum1(gradients * steps), values, n)
-    options = {"never_inline": True, "is_diff_in": [True, False]}
+    options: dict[str, Any] = {"never_inline": True, "is_diff_in": [True, False]}
     function = casadi.Function("linearised", [x, parameters], [result], options)
     _in_use[:] = [pair for pair in _in_use if pair[0].alive()]
     _in_use.append((casadi.WeakRef(function), callback))

@@ -40,7 +40,7 @@ def likeliest(
     """
     lags = np.subtract.outer(times, times)
     parts = {name: kernel * Discrepancy(timescale, **{name: 1.0}).factors(lags) for name in _PARTS}
-    total, sizes = covariance + np.diag(RESOLUTION * kernel.diagonal()), {}
+    total, sizes = covariance + np.diag(RESOLUTION * kernel.diagonal()), dict[str, float]()
     least, start = _cost(total.copy(), residuals), _START
     # Parts are added one at a time, for as long as the best of the others is worth its price.
     while len(sizes) < _MOST_PARTS:

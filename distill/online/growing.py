@@ -68,7 +68,8 @@ def extended(
     if k == len(noise):
         return earlier
     noise = np.append(earlier.noise, floor_noise(noise[k:], LEAST_NOISE, scales[k:]))
-    whitener = factor.appended(earlier.whitener, columns + np.eye(*columns.shape, -k) * noise[k:])
+    columns = columns + np.eye(len(noise), len(noise) - k, -k) * noise[k:]
+    whitener = factor.appended(earlier.whitener, columns)
     if whitener is None or not factor.is_well_conditioned(whitener, diagonal + noise):
         return None
     return Whitening(whitener, noise)

@@ -111,10 +111,10 @@ class Sliding:
             return replace(moved, whitening=Whitening(grams[0], np.empty(0)))
         if not _has_the_same_evidence(earlier.window, window):
             moved = replace(moved, discrepancy=moved._likeliest())
-        whitening = None
+        updated = None
         if kept and moved.discrepancy == earlier.discrepancy and dropped <= _MOST_DROPPED:
-            whitening = moved._updated(earlier.whitening, dropped)
-        return replace(moved, whitening=whitening or moved._factorised())
+            updated = moved._updated(earlier.whitening, dropped)
+        return replace(moved, whitening=updated or moved._factorised())
 
     def posterior(self, student: Posterior[Any]) -> Tracking:
         window = self.window
@@ -141,7 +141,8 @@ class Sliding:
     def _columns(self, start: int) -> Floats:
         """Return the covariance of all rows with those from `start` on, without their noise."""
         times, (student, kernel) = self.window.times, self.grams[:, :, start:]
-        return student + kernel * self.discrepancy.factors(np.subtract.outer(times, times[start:]))
+        factors = self.discrepancy.factors(np.subtract.outer(times, times[start:]))
+        return np.asarray(student + kernel * factors)
 
     @property
     def _added_variances(self) -> Floats:

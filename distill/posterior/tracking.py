@@ -65,8 +65,8 @@ class Tracking(Conditioned):
     def with_present_rows(self, rows: Rows) -> Self:
         """Condition on more rows, which have the age 0. The discrepancy stays as it is."""
         ages = np.append(self.ages, np.zeros(len(rows.y)))
-        changes = {"known_whitening": None, "table": None, "room": None}
-        return replace(self, rows=self.rows.join(rows), ages=ages, **changes)
+        rows = self.rows.join(rows)
+        return replace(self, rows=rows, ages=ages, known_whitening=None, table=None, room=None)
 
     def marginals(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Marginals[State]:
         return super().marginals(xp.with_room(self.room), x, inside=inside)
