@@ -94,7 +94,7 @@ class _Search:
                 return int(allowed[0])
             gaps = pool.gaps(np.vstack([self._runs, batch.taken]))[allowed]
             if chance:  # A gap of 1 stands for any that is larger, or infinite.
-                gaps = gaps.clip(max=1) * np.exp(self._power(batch.taken) * chance(pool.z[allowed]))
+                gaps = gaps.clip(max=1) * np.exp(chance(pool.z[allowed]))
             return int(self._rng.choice(allowed[gaps == gaps.max()]))
 
         for _ in range(problem.arguments.count):
@@ -147,7 +147,7 @@ class _Search:
             front = front if len(front) else pareto.front(objectives.losses(self._incumbent_means))
             stages = best_mean(objectives, front, self._worst, surrogate.moments(taken))
             return [Score(surrogate, stage, success, penalty) for stage in stages]
-        caution = partial(failures.by_power, self._power(taken))
+        caution = partial(failures.by_power, success.power(taken) if success else 1.0)
         believer = surrogate.fantasize(taken, surrogate.means(taken))
         if self._name == "variance":
             return [Score(believer, uncertainty(objectives), success, caution)]
@@ -174,9 +174,6 @@ class _Search:
         if len(history.measured) >= FEWEST_ROWS_TO_FIT and not history.is_flat(constrained):
             return self.log_feasibility
         return self._success.log_probability if self._success and len(history.passed) else None
-
-    def _power(self, taken: Floats) -> float:
-        return self._success.power(taken) if self._success else 1.0
 
     def _front_with(self, taken: Floats) -> Floats:
         expected = self._surrogate.objectives.feasible_values(self._surrogate.means(taken))

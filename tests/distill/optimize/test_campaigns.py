@@ -79,7 +79,7 @@ def test_batches_on_a_grid_never_repeat_a_setting(start, campaign):
 
 def test_a_campaign_whose_first_results_are_all_0_finds_the_peak(start, campaign):
     def result(a, b):
-        return max(0.0, 1 - ((a - 0.3) ** 2 + (b - 0.52) ** 2) / 0.13**2)
+        return max(0.0, 1 - ((a - 0.42) ** 2 + (b - 0.66) ** 2) / 0.13**2)
 
     y = campaign(start(cube("ab")), result, 45, maximize="y")[2]
     assert not y[:6].any()
