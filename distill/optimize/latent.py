@@ -36,9 +36,8 @@ class LatentMoments:
         if gradient or not self._is_small(z):
             mean, variance, _, *gradients = self._runtime.run(z, True, gradient, "float64", 1)
             return [mean, variance, *gradients]
-        parts = [posterior.marginals(NUMPY, z) for posterior in self.posteriors]
-        variances = [np.broadcast_to(at.variance, at.mean.shape) for at in parts]
-        return [np.hstack([at.mean for at in parts]), np.hstack(variances)]
+        parts = [np.broadcast_arrays(*posterior.values(z)) for posterior in self.posteriors]
+        return [np.hstack(moment) for moment in zip(*parts, strict=True)]
 
     def means(self, z: Floats) -> Floats:
         if not len(z):

@@ -161,10 +161,9 @@ class Surrogate:
         y = np.full((len(z), len(model.output_names)), np.nan)
         y[:, self.outputs] = means
         fantasy = Observations.of(z, y, np.zeros(y.shape))
-        latent = Observations.concatenate([self.state.pending, fantasy])
         return [
             Conditioned(self.warps[i].posterior, fantasy.rows(model.groups[i].columns))
             if i in self.warps
-            else model.groups[i].posterior(latent)
+            else self.state.fantasized(i, fantasy)
             for i in groups
         ]

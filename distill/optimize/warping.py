@@ -96,7 +96,8 @@ def warped_gp(
 ) -> WarpedGP | None:
     """Return a better GP for the objective of output group i, if there is one.
 
-    Only a GP that was fitted to a dataset is replaced, since a user who gives a GP means it.
+    Only a GP that was fitted to a dataset is replaced, since a user who gives a GP means it. One
+    with a window stays too, since its old rows no longer hold.
 
     Args:
         rivals: the rows that a suggestion has to beat, if not all.
@@ -104,7 +105,8 @@ def warped_gp(
     """
     model, group = state.distillation, state.distillation.groups[i]
     j, own, rows = group.columns.start, group.likelihoods[0], history.rows
-    if not (goal.signs[j] and group.fits_likelihood) or own.is_censored or len(rows) > _MOST_ROWS:
+    is_replaceable = group.fits_likelihood and not (own.is_censored or model.options.window)
+    if not (goal.signs[j] and is_replaceable) or len(rows) > _MOST_ROWS:
         return None
     latent = model.to_latent(rows)
     kept = ~np.isnan(latent.y[:, j]) & ~np.isin(history.ids, state.outlier_ids[i])

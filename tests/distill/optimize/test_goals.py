@@ -189,6 +189,15 @@ def test_penalties_do_not_hide_the_optimum_and_the_answer_stays_in_the_users_uni
     assert len(model.suggest(minimize="y0", constraints={"y0": [None, 0]}, count=2).x) == 2
 
 
+def test_a_model_with_a_window_is_searched_as_it_is_now():
+    data = distill.Dataset(X, ((X - 0.3) ** 2).sum(axis=1))
+    model = distill.train(data, [[0, 1]] * 2, effort="fast", window=30)
+    model = model.observe(X[:30], ((X[:30] - 0.7) ** 2).sum(axis=1))
+    found = model.suggest(minimize="y0", count=2)
+    assert_allclose(points(found)[0], 0.7, atol=0.1)
+    assert_allclose(found.mean, model.predict(found.x).mean, atol=1e-6)
+
+
 @given(st.integers(0, 999), st.sampled_from([(1, np.nan), (-1, np.nan), (1, 0.5)]))
 def test_a_warp_rises_is_linear_among_the_good_values_and_has_its_slope(seed, goal):
     y = np.sort(np.append(np.random.default_rng(seed).normal(size=20), [-90, 90]))
