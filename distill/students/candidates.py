@@ -24,9 +24,11 @@ from distill.students.training import Trainer
 
 # Each size has this many inducing points and centres in a block, and this width and depth.
 _SIZES = ((64, 56, 64, 2), (160, 112, 96, 3), (MOST_INDUCING_POINTS, MOST_IN_A_BLOCK, 128, 3))
-# A teacher with a smooth variance needs no local GPs, which are half of a prediction's time. From
-# this many centres on, a student of this size is tried first, for this share of the steps.
-_MANY_CENTRES, _LEAN_SIZE, _LEAN_STEPS = 512, (32, 0, 32, 2), 1 / 4
+# Local GPs resolve the variance's dips at the rows, and are half of a prediction's time. A lean
+# student has none. It is tried first, for a share of the steps, if there are many centres and all
+# but a hundredth of the dips are shallow.
+_LEAN_SIZE, _LEAN_STEPS = (32, 0, 32, 2), 1 / 4
+_MANY_CENTRES, _SHALLOW = 512, 8.0
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 
 
@@ -71,6 +73,8 @@ class NetworkCandidate:
             run.options.effort, share=share, warm=trainer.is_warm, pruned_from=pruned_from
         )
         _, errors, curve = trainer.train(self._widths, schedule, run)
+        if self._is_lean:  # Its slopes do worse at real rows, so they must reach the aim.
+            errors = errors._replace(slope=errors.slope / AIM)
 
         def finish(run: Run) -> CorrectedStudent:
             student, worst = trainer.finish(run.part(0, 1, "training its correlations"))
@@ -89,11 +93,14 @@ def networks(centres: Centres) -> Iterator[tuple[NetworkCandidate, bool]]:
         (min(size, rows), min(block, rows), (options.width or width,) * (options.depth or depth))
         for size, block, width, depth in (_LEAN_SIZE, *_SIZES)
     )
-    fewest = centres.fewest()
-    for size, block, widths in (lean, shapes[0]):
-        if len(fewest) < rows if block else len(fewest) >= _MANY_CENTRES:
-            student = assemble(centres, fewest, min(size, len(fewest)), block)
-            yield NetworkCandidate(data, student, widths), False
+    fewest, first = centres.fewest(), []
+    if len(fewest) >= _MANY_CENTRES and np.quantile(centres.dips, 0.99) <= _SHALLOW:
+        first.append(lean)
+    if len(fewest) < rows:
+        first.append(shapes[0])
+    for size, block, widths in first:
+        student = assemble(centres, fewest, min(size, len(fewest)), block)
+        yield NetworkCandidate(data, student, widths), False
     for size, block, widths in dict.fromkeys(shapes):
         inducing = centres.pivots(size)
         student = assemble(centres, centres.completed(inducing), len(inducing), block)

@@ -58,6 +58,11 @@ class Centres:
         rng, weights = data.run.rng("centres"), floor / self.variances[:, 0]
         self._rounds = pivots(self.prior, self._mapped(self.rows), weights, _COUNTS[-1], rng)
 
+    @property
+    def dips(self) -> Floats:
+        """The factor by which each row lowers the teacher's variance at its own inputs."""
+        return np.asarray(self.variances[:, 1] / self.variances[:, 0])
+
     def pivots(self, count: int) -> Positions:
         """Return the `count` rows that best explain the others, or fewer if the rank runs out."""
         while len(self._pivots) < count and (more := next(self._rounds, None)):
@@ -140,8 +145,7 @@ class Centres:
 
         If they are too many, those with the deepest dips are taken.
         """
-        depths = self.variances[chosen, 1] / self.variances[chosen, 0]
-        members = np.argsort(-depths, kind="stable")[: MOST_BLOCKS * size]
+        members = np.argsort(-self.dips[chosen], kind="stable")[: MOST_BLOCKS * size]
         even = np.array_split(members, -(-len(members) // size))
         partitions = [_bisected(own, even) for own in places]
         factors = np.zeros((len(places), len(even), len(even[0]), len(even[0])))
