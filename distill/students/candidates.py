@@ -25,10 +25,10 @@ from distill.students.training import Trainer
 # Each size has this many inducing points and centres in a block, and this width and depth.
 _SIZES = ((64, 56, 64, 2), (160, 112, 96, 3), (MOST_INDUCING_POINTS, MOST_IN_A_BLOCK, 128, 3))
 # Local GPs resolve the variance's dips at the rows, and are half of a prediction's time. A lean
-# student has none. It is tried first, for a share of the steps, if there are many centres and all
-# but a hundredth of the dips are shallow.
+# student has none. It is tried first, for a share of the steps, if all but a hundredth of the dips
+# are shallow. With fewer centres it would save little, and with more a failed try would cost much.
 _LEAN_SIZE, _LEAN_STEPS = (32, 0, 32, 2), 1 / 4
-_MANY_CENTRES, _SHALLOW = 512, 8.0
+_LEAN_CENTRES, _SHALLOW = range(512, 2049), 8.0
 _FIRST_PRUNING = 400  # Before this step, the shortfall's trend says little.
 
 
@@ -94,7 +94,7 @@ def networks(centres: Centres) -> Iterator[tuple[NetworkCandidate, bool]]:
         for size, block, width, depth in (_LEAN_SIZE, *_SIZES)
     )
     fewest, first = centres.fewest(), []
-    if len(fewest) >= _MANY_CENTRES and np.quantile(centres.dips, 0.99) <= _SHALLOW:
+    if len(fewest) in _LEAN_CENTRES and np.quantile(centres.dips, 0.99) <= _SHALLOW:
         first.append(lean)
     if len(fewest) < rows:
         first.append(shapes[0])
