@@ -93,7 +93,7 @@ def test_no_modules_and_no_parts_import_each_other(imports, unit):
         ("gpytorch botorch", ("distill.interop",)),
         ("sklearn ax smt", ("distill.interop",)),
         ("onnx onnxruntime", ("distill.backends.onnx_",)),
-        ("casadi", ("distill.backends.casadi_emitter",)),
+        ("casadi", ("distill.backends.casadi_",)),
         ("dbos", ("service.jobs.queue",)),
         ("fastapi starlette uvicorn", ("service.api", "service.server", "service.page")),
         ("sqlalchemy alembic", ("service",)),

@@ -1,6 +1,5 @@
 """Converts a graph to CasADi expressions of one point, which CasADi differentiates by itself."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,11 +60,6 @@ def expressions(graph: Graph, x: Any, parameters: Sequence[Any]) -> dict[str, An
         else:
             values.append(_value(step, *(values[i] for i in step.operands)))
     return {name: casadi.densify(values[step]) for name, (step, _) in graph.outputs.items()}
-
-
-def nan_unless(condition: Any) -> Any:
-    """Return 0 where `condition` holds, and NaN elsewhere."""
-    return casadi.if_else(condition, 0, math.nan)
 
 
 def _value(step: Step, *operands: Any) -> Any:

@@ -1,9 +1,9 @@
 """A traced computation as plain data: a list of steps that any back end can run or write out."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,12 @@ from distill.backends.symbols import Op, Symbol, topological_order
 
 # A compiled graph maps N x d points to a list of the graph's outputs.
 Compiled: TypeAlias = Callable[[Floats], list[NDArray[Any]]]
+
+
+class Engine(Protocol):
+    """A graph that is ready to run, once its parameters are given."""
+
+    def given(self, parameters: Sequence[Floats] = ()) -> Compiled: ...
 
 
 class Step(NamedTuple):

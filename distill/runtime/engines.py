@@ -1,24 +1,18 @@
 """Chooses the runtime that carries out a graph: the native one, or ONNX Runtime."""
 
 import os
-from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Literal, Protocol, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 from distill.backends.fusion import unfused
-from distill.backends.graph import Compiled, Graph
+from distill.backends.graph import Engine, Graph
 from distill.backends.onnx_session import Session
-from distill.backends.ops import Floats
 from distill.records import require_choice
 
 RuntimeName: TypeAlias = Literal["native", "onnxruntime"]
 
 FEW_POINTS = 64  # Calls of up to this many points always take the same runtime as one point does.
-
-
-class Engine(Protocol):
-    def given(self, parameters: Sequence[Floats] = ()) -> Compiled: ...
 
 
 def runtime_name() -> RuntimeName:

@@ -53,6 +53,7 @@ def test_in_the_gap_the_default_students_std_is_within_15_percent_of_the_gps(fea
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_each_method_fits_the_rows_and_learns_its_own_noise(method):
     model = trained(method)
     prediction = model.predict(X)

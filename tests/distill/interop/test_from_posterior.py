@@ -83,6 +83,7 @@ def test_it_cannot_be_distilled_again_or_plotted_beside_its_teacher(model):
     assert b"does not keep its teacher" in plots_of(model.to_bytes(), 0)
 
 
+@pytest.mark.slow
 def test_a_function_need_not_have_rows_or_answer_beyond_its_bounds():
     def within(x):
         assert (np.abs(x) <= 2).all()

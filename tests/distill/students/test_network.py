@@ -118,12 +118,18 @@ def test_its_suggestion_is_nearly_as_good_as_the_exact_gps(rough_spec, rough, po
     assert improvement[(candidates == [*chosen.values()]).all(axis=1)] >= 0.95 * improvement.max()
 
 
-def test_the_local_gps_are_exact_at_the_rows_and_never_overconfident(rough_spec, rough, points_in):
-    sparse = rough._state.distillation.groups[0].student.corrected.sparse
+def test_shallow_dips_get_a_student_without_local_gps_which_is_stored_as_such(rough, points_in):
+    loaded, x = distill.Model.from_bytes(rough.to_bytes()), points_in(rough, 20)
+    assert loaded._state.distillation.groups[0].student.corrected.sparse.local is None
+    assert np.array_equal(loaded.predict(x).variance, rough.predict(x).variance)
+
+
+def test_the_local_gps_are_exact_at_the_rows_and_never_overconfident(spec, neural, points_in):
+    sparse = neural._state.distillation.groups[0].student.corrected.sparse
     rows = sparse.centres[sparse.local.members[0]]
-    for x, highest in ((rows, 1.1), (points_in(rough, 500, reach=1.2), np.inf)):
+    for x, highest in ((rows, 1.1), (points_in(neural, 500, reach=1.2), np.inf)):
         std = sparse.std * np.exp(sparse(NUMPY, x, inside=False).summaries[:, 0] / 2)
-        ratio = std / oracle.std_of(rough_spec)(x)
+        ratio = std / oracle.std_of(spec)(x)
         assert 0.7 < ratio.min() <= ratio.max() < highest
 
 

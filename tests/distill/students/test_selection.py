@@ -31,6 +31,7 @@ def test_a_teacher_that_costs_no_more_than_a_network_is_kept_whole_without_train
     assert "training the network" not in stages
 
 
+@pytest.mark.slow
 def test_a_network_that_cannot_succeed_is_given_up_and_tried_again_only_for_new_options():
     spec = oracle.spec_for(ROUGH, rows=700, noise=1e-4)
     with patch("distill.students.candidates._SIZES", [(16, 16, 2, 1)]):

@@ -44,6 +44,7 @@ def started(tmp_path, **settings):
     return stack, service
 
 
+@pytest.mark.slow
 def test_long_calls_hold_up_neither_large_ones_nor_the_end_and_stop_when_abandoned(tmp_path):
     stack, service = started(tmp_path)
     with stack:

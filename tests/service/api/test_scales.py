@@ -37,6 +37,7 @@ def test_a_dataset_and_its_file_give_the_model_that_python_does(service, tmp_pat
     refused(service.http.get(f"{query}&x=0,1"), 422, "invalid_input", "above 0")
 
 
+@pytest.mark.slow
 def test_a_posteriors_model_is_served_and_observes_but_is_not_distilled_again(service):
     def posterior(x):
         return np.sin(x), np.exp(-((x - x.mT) ** 2))[:, None]
