@@ -34,6 +34,8 @@ def in_output_order(
         found = {str(label): i for i, label in enumerate(labels) if len(labels) == len(names)}
     else:
         labels = frames.labels(values) if frames.is_frame(values) else frames.text_labels(values)
+        if not labels:
+            return values
         with prefix_errors(field):
             found = _positions(names, [str(label) for label in labels], is_noise=field != "y")
         has_default_names = tuple(names) == default_names(len(names), "y")

@@ -77,6 +77,6 @@ def is_feasible(domain: Domain, bounds: Floats | None = None) -> bool:
         integrality=is_discrete,
         bounds=Bounds(least, most),
         constraints=LinearConstraint(rows / sizes[:, None], *(limits / sizes)),
-        options={"node_limit": _MOST_NODES},
+        options={"node_limit": _MOST_NODES, "presolve": False},  # Presolving can print to stdout.
     )
     return bool(result.status != _INFEASIBLE)

@@ -102,7 +102,9 @@ def input_fields(parameters: Sequence[AxParameter]) -> dict[str, Any]:
 
 def as_input_constraint(constraint: Any) -> dict[str, Any]:
     weights = {name: float(weight) for name, weight in constraint.constraint_dict.items()}
-    return {"sum": weights, "max": float(constraint.bound)}
+    bound = float(constraint.bound)
+    is_equality = getattr(constraint, "is_equality", False)  # Ax 1.1 has inequalities only.
+    return {"sum": weights, "min": bound if is_equality else None, "max": bound}
 
 
 def as_cell(value: Any) -> Any:

@@ -16,7 +16,8 @@ from distill.runtime.graph_cache import GraphCache
 # None stands for conditioning afresh.
 Stream: TypeAlias = Growing | Sliding | None
 
-# Up to this many distinct rows, conditioning afresh is as quick as appending, and compiles nothing.
+# Up to this many distinct rows, conditioning afresh takes milliseconds and compiles nothing. It
+# also gives the same digits however the rows came, so a small loop's suggestions are repeatable.
 _FEW_ROWS = 32
 
 

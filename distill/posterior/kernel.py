@@ -67,6 +67,9 @@ class KernelPosterior(Posterior[_State]):
     def variance_scale(self, xp: Ops, at: Marginals[_State]) -> Tensor:
         return self.prior.variance_at(xp, at.state.scaled)
 
+    def prior_variance(self, xp: Ops, x: Tensor) -> Tensor:
+        return self.prior.variance_at(xp, self.prior.scale_inputs(xp, x))
+
     def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
         """Return the mean in O(m) a point, where `marginals` takes O(m^2)."""
         z, kernel = self._kernel_features(xp, x)

@@ -125,7 +125,7 @@ class Tracking(Conditioned):
         self, xp: Ops, x: Tensor, before: Marginals[Any], covariances: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         of_base, kernel = covariances
-        prior = xp.settled(self.unconditioned.marginals, x, inside=False).variance
+        prior = xp.settled(self.unconditioned.prior_variance, x)
         variance = before.variance + prior * xp.observed(np.full((1, 1), self.discrepancy.size), ())
         return variance, of_base + kernel * xp.observed(self._factors[None], (1,))
 

@@ -1,3 +1,4 @@
+import inspect
 import json
 import math
 import subprocess
@@ -6,9 +7,11 @@ import warnings
 
 import numpy as np
 import pytest
+from ax.core.parameter_constraint import ParameterConstraint
 from numpy.testing import assert_allclose
 
 import distill
+from distill.interop.ax_parameters import as_input_constraint
 from tests.versions import environment_with
 
 with warnings.catch_warnings(action="ignore"):
@@ -147,6 +150,15 @@ def test_a_parameter_constraint_is_carried_over_and_the_predictions_are_the_clie
     mean, std = np.array([one["score"] for one in client.predict(points)]).T
     assert_allclose(model.predict(points).mean[:, 0], mean, rtol=1e-6)
     assert_allclose(model.predict(points).std[:, 0], std, rtol=1e-4)
+
+
+@pytest.mark.skipif(
+    "equality" not in inspect.signature(ParameterConstraint).parameters,
+    reason="this Ax has no equalities",
+)
+def test_an_equality_keeps_both_of_its_sides():
+    carried = as_input_constraint(ParameterConstraint(equality="a + 2*b == 1"))
+    assert carried == {"sum": {"a": 1.0, "b": 2.0}, "min": 1.0, "max": 1.0}
 
 
 def test_a_step_size_is_carried_over():
