@@ -1,6 +1,7 @@
 """Chooses the size of a discrepancy by the marginal likelihood of a window's rows."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -32,20 +33,29 @@ def thinned(count: int) -> slice | np.ndarray:
 
 
 def likeliest(
-    covariance: Floats, kernel: Floats, residuals: Floats, times: Floats, timescale: float
-) -> Discrepancy:
-    """Return the discrepancy that best explains `residuals`, which are k x p.
+    covariance: Floats,
+    kernels: Sequence[Floats],
+    residuals: Floats,
+    times: Floats,
+    timescale: float,
+) -> tuple[Discrepancy, ...]:
+    """Return a discrepancy for each of `kernels`, which together best explain the k x p residuals.
 
-    `covariance` is theirs without a discrepancy, noise included, and `kernel` is the prior's.
+    `covariance` is theirs without any, noise included. Only the first kernel's may vary in time.
     """
     lags = np.subtract.outer(times, times)
-    parts = {name: kernel * Discrepancy(timescale, **{name: 1.0}).factors(lags) for name in _PARTS}
-    total, sizes = covariance + np.diag(RESOLUTION * kernel.diagonal()), dict[str, float]()
+    parts = {
+        (0, name): kernels[0] * Discrepancy(timescale, **{name: 1.0}).factors(lags)
+        for name in _PARTS
+    }
+    parts |= {(i, "lasting"): kernel for i, kernel in enumerate(kernels) if i}
+    total = covariance + np.diag(RESOLUTION * kernels[0].diagonal())
+    sizes: dict[tuple[int, str], float] = {}
     least, start = _cost(total.copy(), residuals), _START
     # Parts are added one at a time, for as long as the best of the others is worth its price.
     while len(sizes) < _MOST_PARTS:
         found = {}
-        for name in (name for name in _PARTS if name not in sizes):
+        for name in (name for name in parts if name not in sizes):
             found[name] = _line_search(total, parts[name], residuals, start)
             start = start if sizes else found[name][1]
         name = min(found, key=found.__getitem__)
@@ -54,7 +64,10 @@ def likeliest(
             break
         least, sizes[name], start = cost, 10**logarithm, logarithm
         total += sizes[name] * parts[name]
-    return Discrepancy(timescale, **sizes)
+    return tuple(
+        Discrepancy(timescale, **{name: size for (j, name), size in sizes.items() if j == i})
+        for i in range(len(kernels))
+    )
 
 
 def _line_search(

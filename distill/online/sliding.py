@@ -4,6 +4,7 @@ The result depends only on the rows in the window, and not on the calls that bro
 model answers alike after it has been saved and loaded, and in every replica of the service.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -24,7 +25,7 @@ from distill.runtime.row_table import RowTable, Tabulator
 
 # The discrepancy is chosen again after this many observations, or after this share of a short
 # window, and at once after a surprising one.
-_PERIOD, _PERIOD_AS_A_SHARE = 8, 1 / 16
+_PERIOD, _PERIOD_AS_A_SHARE = 12, 1 / 16
 _MOST_DROPPED = 4  # Dropping more rows one by one takes longer than factorising again.
 _ROOM_STEP = 8  # The C core pads to this many values anyway.
 
@@ -73,46 +74,50 @@ class Sliding:
     """A window with all that the next step can take over.
 
     Attributes:
-        grams: 2 x k x k, the student's covariance among the rows and then the prior's.
+        grams: the student's k x k covariance among the rows, and then that of each of `priors`.
     """
 
     window: Window
-    prior: KernelPosterior
+    priors: Sequence[KernelPosterior]
     table: RowTable
     grams: Floats
-    discrepancy: Discrepancy
+    discrepancies: tuple[Discrepancy, ...]
     whitening: Whitening
 
     @classmethod
     def of(
-        cls, window: Window, prior: KernelPosterior, tabulator: Tabulator, earlier: "Sliding | None"
+        cls,
+        window: Window,
+        priors: Sequence[KernelPosterior],
+        tabulator: Tabulator,
+        earlier: "Sliding | None",
     ) -> Self:
         """Take over what is known of those rows of `earlier` that are still in the window.
 
-        `tabulator` is that of the student and the `prior`.
+        `tabulator` is that of the student and the `priors`.
         """
         dropped = _dropped(earlier.window, window) if earlier else None
         if earlier is None or dropped is None:
-            nothing, none = np.empty((2, 0, 0)), Discrepancy(window.size)
+            nothing, none = np.empty((1, 0, 0)), (Discrepancy(window.size),) * len(priors)
             empty = replace(window, rows=window.rows[:0], times=window.times[:0])
             whitening = Whitening(nothing[0], np.empty(0))
-            earlier = cls(empty, prior, RowTable.empty(tabulator), nothing, none, whitening)
+            earlier = cls(empty, priors, RowTable.empty(tabulator), nothing, none, whitening)
             dropped = 0
         x, kept = window.rows.x, earlier.table.count - dropped
         table = earlier.table.moved_on(dropped, x[kept:], window.room)
-        grams = np.empty((2, len(x), len(x)))
+        grams = np.empty((1 + len(priors), len(x), len(x)))
         grams[:, :kept, :kept] = earlier.grams[:, dropped:, dropped:]
         if kept < len(x):
             grams[:, kept:] = table.covariances(x[kept:])
             grams[:, :kept, kept:] = grams[:, kept:, :kept].mT
 
-        moved = cls(window, prior, table, grams, earlier.discrepancy, earlier.whitening)
+        moved = cls(window, priors, table, grams, earlier.discrepancies, earlier.whitening)
         if not len(x):
             return replace(moved, whitening=Whitening(grams[0], np.empty(0)))
         if not _has_the_same_evidence(earlier.window, window):
-            moved = replace(moved, discrepancy=moved._likeliest())
+            moved = replace(moved, discrepancies=moved._likeliest())
         updated = None
-        if kept and moved.discrepancy == earlier.discrepancy and dropped <= _MOST_DROPPED:
+        if kept and moved.discrepancies == earlier.discrepancies and dropped <= _MOST_DROPPED:
             updated = moved._updated(earlier.whitening, dropped)
         return replace(moved, whitening=updated or moved._factorised())
 
@@ -123,30 +128,36 @@ class Sliding:
             window.rows,
             self.whitening,
             self.table,
-            unconditioned=self.prior,
-            discrepancy=self.discrepancy,
+            priors=self.priors,
+            discrepancies=self.discrepancies,
             ages=window.now - window.times,
             room=window.room,
         )
 
-    def _likeliest(self) -> Discrepancy:
+    def _likeliest(self) -> tuple[Discrepancy, ...]:
         window, span = self.window, self.window.evidence
         own = np.arange(span.start, span.stop)[evidence.thinned(span.stop - span.start)]
-        covariance, kernel = self.grams[:, own][:, :, own]
+        covariance, *kernels = self.grams[:, own][:, :, own]
         means = self.table.means
         residuals = (window.rows.y.reshape(means.shape) - means)[own]
         covariance = covariance + np.diag(window.rows.noise[own])
-        return evidence.likeliest(covariance, kernel, residuals, window.times[own], window.size)
+        return evidence.likeliest(covariance, kernels, residuals, window.times[own], window.size)
 
     def _columns(self, start: int) -> Floats:
         """Return the covariance of all rows with those from `start` on, without their noise."""
-        times, (student, kernel) = self.window.times, self.grams[:, :, start:]
-        factors = self.discrepancy.factors(np.subtract.outer(times, times[start:]))
-        return np.asarray(student + kernel * factors)
+        times, (student, *kernels) = self.window.times, self.grams[:, :, start:]
+        lags, pairs = (
+            np.subtract.outer(times, times[start:]),
+            zip(kernels, self.discrepancies, strict=True),
+        )
+        return np.asarray(
+            sum((k * own.factors(lags) for k, own in pairs if own.size), student.copy())
+        )
 
     @property
     def _added_variances(self) -> Floats:
-        return np.asarray(self.discrepancy.size * self.grams[1].diagonal())
+        sizes = [own.size for own in self.discrepancies]
+        return np.asarray(sizes @ self.grams[1:].diagonal(axis1=1, axis2=2))
 
     def _updated(self, earlier: Whitening, dropped: int) -> Whitening | None:
         whitener, added = earlier.whitener, self._added_variances

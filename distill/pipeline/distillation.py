@@ -70,7 +70,7 @@ class Distillation:
         checksum = hashlib.sha256(self.domain.bounds.tobytes())
         for group in self.groups:
             for _, array in sorted(group.student.to_stored().arrays.items()):
-                checksum.update(np.ascontiguousarray(array, np.float32).data)
+                checksum.update(np.ascontiguousarray(array, np.float64).data)
         return float(int.from_bytes(checksum.digest()[:6]))
 
     @property

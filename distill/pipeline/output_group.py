@@ -26,6 +26,7 @@ from distill.teachers.exact import ExactTeacher
 from distill.teachers.leave_one_out import LeaveOneOut
 
 _SAME_NOISE = 1e-3  # Rounding a noise for a request changes it by less than this share.
+_FINER = 3.0  # A second discrepancy has lengthscales this many times shorter than the teacher's.
 
 
 class FitRecord(Record):
@@ -87,10 +88,16 @@ class OutputGroup:
         return self.teacher.rows if self.fit.keeps_rows else None
 
     @cached_property
-    def prior(self) -> KernelPosterior:
-        """The teacher's prior, as a posterior."""
-        origin = np.zeros((1, self.teacher.support.shape[1]))
-        return KernelPosterior.of_prior(self.teacher.prior, origin)
+    def discrepancy_priors(self) -> tuple[KernelPosterior, ...]:
+        """The teacher's prior, and the same with shorter lengthscales, each as a posterior.
+
+        A window never refits, so the second takes up detail that the teacher's kernel is too smooth
+        for, such as a friction that was not there before.
+        """
+        prior, origin = self.teacher.prior, np.zeros((1, self.teacher.support.shape[1]))
+        kernel = prior.kernel.rescale_inputs(np.full(origin.size, _FINER))
+        finer = prior.model_copy(update={"kernel": kernel})
+        return KernelPosterior.of_prior(prior, origin), KernelPosterior.of_prior(finer, origin)
 
     @property
     def refittable(self) -> RefittableTeacher | None:

@@ -38,7 +38,7 @@ def advance(
             if size is None and _is_better_merged(rows):
                 streams.append(None)
                 continue
-            student, prior = group.student.standardised, group.prior
+            student = group.student.standardised
             if size is None:
                 assert not isinstance(before, Sliding)
                 streams.append(Growing.of(rows, graphs.tabulator(student), before))
@@ -53,7 +53,8 @@ def advance(
                 size=size,
                 phase=i,
             )
-            streams.append(Sliding.of(window, prior, graphs.tabulator(student, prior), before))
+            priors = group.discrepancy_priors
+            streams.append(Sliding.of(window, priors, graphs.tabulator(student, *priors), before))
     return tuple(streams)
 
 

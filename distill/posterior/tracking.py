@@ -19,7 +19,7 @@ from distill.posterior.whitening import square_root
 
 
 class Discrepancy(NamedTuple):
-    """A GP `d(x, t)` by which the system differs from the student, with the teacher's kernel k:
+    """A GP `d(x, t)` by which the system differs from the student, with a kernel k in the inputs:
 
         cov(d(x, t), d(x', t')) = (lasting + (rough + smooth (1 + u)) exp(-u)) k(x, x')
 
@@ -46,24 +46,20 @@ class Discrepancy(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tracking(Conditioned):
-    """The sum of `base` and a `discrepancy`, at the present time, given rows of these `ages`.
+    """The sum of `base` and independent `discrepancies` now, given rows of these `ages`.
 
     Attributes:
-        unconditioned: the teacher's prior, as a posterior.
+        priors: for each discrepancy, the prior that has its kernel, as a posterior.
         room: the number of rows that its graphs are to hold, so that one graph serves for good.
     """
 
-    unconditioned: KernelPosterior
-    discrepancy: Discrepancy
+    priors: Sequence[KernelPosterior]
+    discrepancies: Sequence[Discrepancy]
     ages: Floats
     room: int | None = None
 
-    @property
-    def prior(self) -> Prior:
-        return self.unconditioned.prior
-
     def with_present_rows(self, rows: Rows) -> Self:
-        """Condition on more rows, which have the age 0. The discrepancy stays as it is."""
+        """Condition on more rows, which have the age 0. The discrepancies stay as they are."""
         ages = np.append(self.ages, np.zeros(len(rows.y)))
         rows = self.rows.join(rows)
         return replace(self, rows=rows, ages=ages, known_whitening=None, table=None, room=None)
@@ -72,10 +68,11 @@ class Tracking(Conditioned):
         return super().marginals(xp.with_room(self.room), x, inside=inside)
 
     def covariance(self, xp: Ops, a: Marginals[State], b: Marginals[State]) -> Tensor:
-        left, right = (self.prior.scale_inputs(xp, at.state.x) for at in (a, b))
-        return super().covariance(xp, a, b) + self.discrepancy.size * self.prior.covariance(
-            xp, left, right
-        )
+        result = super().covariance(xp, a, b)
+        for prior, discrepancy in self._present:
+            left, right = (prior.scale_inputs(xp, at.state.x) for at in (a, b))
+            result = result + discrepancy.size * prior.covariance(xp, left, right)
+        return result
 
     def mean_only(self, xp: Ops, x: Tensor, *, inside: bool = False) -> Tensor:
         xp = xp.with_room(self.room)
@@ -86,70 +83,76 @@ class Tracking(Conditioned):
         return before.mean + covariance @ xp.observed(alpha, (0,))
 
     def draw_basis(self, xp: Ops, at: Marginals[State]) -> Tensor:
-        return xp.concat([super().draw_basis(xp, at), self.prior.scale_inputs(xp, at.state.x)])
+        return xp.concat([super().draw_basis(xp, at), at.state.x])
 
     def draw(self, stream: RandomStream) -> Draw:
-        """Apply Matheron's rule to the present discrepancy too.
+        """Apply Matheron's rule to the present discrepancies too.
 
-        At a row, the discrepancy was a multiple of the present one plus an independent part.
+        At a row, each was a multiple of its present self plus an independent part.
         """
-        of_base, (k, d) = super().draw(stream), self.rows.x.shape
-        if not self.discrepancy.size:
+        of_base, (k, d), rng = super().draw(stream), self.rows.x.shape, stream.branch(2).rng()
+        if not self._present:
             return of_base
-        rng, scale = (
-            stream.branch(2).rng(),
-            np.sqrt(self.discrepancy.size) * self.prior.output_scaling.scale,
-        )
-        present, root = self.prior.kernel.draw(rng), self._root_of_the_past
-        at_rows = self._factors / self.discrepancy.size * scale * present(self._scaled_rows)
-        at_rows += root @ rng.standard_normal(root.shape[1])
+        draws = [_draw_of(prior, own.size, rng) for prior, own in self._present]
+        at_rows = self._root_of_the_past @ rng.standard_normal(self._root_of_the_past.shape[1])
+        for draw, (_, own) in zip(draws, self._present, strict=True):
+            at_rows += own.factors(self.ages) / own.size * draw(self.rows.x)
         correction, split = at_rows @ self._whitening.whitener, self._basis_at_rows.shape[1]
 
         def values(basis: Floats) -> Floats:
-            whitened, z = basis[:, split : split + k], basis[:, split + k : split + k + d]
-            return np.asarray(of_base(basis) + scale * present(z) - whitened @ correction)
+            whitened, x = basis[:, split : split + k], basis[:, split + k : split + k + d]
+            return np.asarray(
+                of_base(basis) + sum(draw(x) for draw in draws) - whitened @ correction
+            )
 
         return values
 
     def _covariances_with_rows(
         self, xp: Ops, x: Tensor, inside: bool, before: Marginals[Any]
     ) -> Sequence[Tensor]:
-        """Return the base's and the prior's. A window's table holds both."""
-        found = super()._covariances_with_rows(xp, x, inside, before)
-        if len(found) == 2:
-            return found
-        z, rows = self.prior.scale_inputs(xp, x), xp.constant(self._scaled_rows)
-        return [*found, self.prior.covariance(xp.observing, z, rows)]
+        """Return the base's and then each prior's. A window's table holds them all."""
+        found = list(super()._covariances_with_rows(xp, x, inside, before))
+        for prior in (one.prior for one in self.priors[len(found) - 1 :]):
+            rows = xp.constant(prior.scale_inputs(NUMPY, self.rows.x))
+            found.append(prior.covariance(xp.observing, prior.scale_inputs(xp, x), rows))
+        return found
 
     def _joint_with_rows(
         self, xp: Ops, x: Tensor, before: Marginals[Any], covariances: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
-        of_base, kernel = covariances
-        prior = xp.settled(self.unconditioned.prior_variance, x)
-        variance = before.variance + prior * xp.observed(np.full((1, 1), self.discrepancy.size), ())
-        return variance, of_base + kernel * xp.observed(self._factors[None], (1,))
+        variance, (covariance, *kernels) = before.variance, covariances
+        for prior, own, kernel in zip(self.priors, self.discrepancies, kernels, strict=True):
+            size = xp.observed(np.full((1, 1), own.size), ())
+            variance = variance + xp.settled(prior.prior_variance, x) * size
+            covariance = covariance + kernel * xp.observed(own.factors(self.ages)[None], (1,))
+        return variance, covariance
 
     def _gram(self) -> Floats:
-        return super()._gram() + self._gram_of(self.discrepancy.factors(self._lags))
+        lags = np.subtract.outer(self.ages, self.ages)
+        grams = (own.factors(lags) * self._among_rows(prior) for prior, own in self._present)
+        return sum(grams, super()._gram())
 
-    def _gram_of(self, factors: Floats) -> Floats:
-        rows = self._scaled_rows
-        return np.asarray(factors * self.prior.covariance(NUMPY, rows, rows))
-
-    @property
-    def _lags(self) -> Floats:
-        return np.subtract.outer(self.ages, self.ages)
+    def _among_rows(self, prior: Prior) -> Floats:
+        z = prior.scale_inputs(NUMPY, self.rows.x)
+        return np.asarray(prior.covariance(NUMPY, z, z))
 
     @cached_property
-    def _factors(self) -> Floats:
-        return self.discrepancy.factors(self.ages)
-
-    @cached_property
-    def _scaled_rows(self) -> Floats:
-        return np.asarray(self.prior.scale_inputs(NUMPY, self.rows.x))
+    def _present(self) -> list[tuple[Prior, Discrepancy]]:
+        """The discrepancies that are not 0, with their priors."""
+        pairs = zip(self.priors, self.discrepancies, strict=True)
+        return [(one.prior, own) for one, own in pairs if own.size]
 
     @cached_property
     def _root_of_the_past(self) -> Floats:
-        """A root of the discrepancy's covariance at the rows, given the present discrepancy."""
-        explained = np.outer(self._factors, self._factors) / self.discrepancy.size
-        return square_root(self._gram_of(self.discrepancy.factors(self._lags) - explained))
+        """A root of the discrepancies' covariance at the rows, given the present ones."""
+        lags, total = np.subtract.outer(self.ages, self.ages), np.zeros((len(self.ages),) * 2)
+        for prior, own in self._present:
+            explained = np.outer(own.factors(self.ages), own.factors(self.ages)) / own.size
+            total += (own.factors(lags) - explained) * self._among_rows(prior)
+        return square_root(total)
+
+
+def _draw_of(prior: Prior, size: float, rng: np.random.Generator) -> Draw:
+    """Draw a function of unscaled points, with `size` times the prior's covariance."""
+    draw, scale = prior.kernel.draw(rng), np.sqrt(size) * prior.output_scaling.scale
+    return lambda x: scale * draw(prior.scale_inputs(NUMPY, x))

@@ -23,7 +23,8 @@ from distill.runtime.runner import Runtime
 from tests.random_models import BOX, INPUTS, models, points
 
 PRIOR = Prior.parse({"kernel": {"type": "matern", "lengthscale": 2.0}}, "").resolve(INPUTS, "")
-AS_POSTERIOR = KernelPosterior.of_prior(PRIOR, np.zeros((1, 4)))
+FINER = Prior.parse({"kernel": {"type": "rbf", "lengthscale": 0.5}}, "").resolve(INPUTS, "")
+PRIORS = [KernelPosterior.of_prior(prior, np.zeros((1, 4))) for prior in (PRIOR, FINER)]
 
 
 def rows_for(model, count):
@@ -75,7 +76,7 @@ def slid(student, rows, graphs, ends, size=16):
     for end in ends:
         own = slice(max(end - size, 0), end)
         window = Window(rows[own], times[own], times[own] % 11 == 0, end, size, 0)
-        stream = Sliding.of(window, AS_POSTERIOR, graphs.tabulator(student, AS_POSTERIOR), stream)
+        stream = Sliding.of(window, PRIORS, graphs.tabulator(student, *PRIORS), stream)
     return stream
 
 
@@ -84,16 +85,17 @@ def slid(student, rows, graphs, ends, size=16):
 def test_a_window_equals_the_textbook_formulas_however_its_rows_came(model):
     (student, rows), graphs = rows_for(model, 60), GraphCache(Interface(BOX))
     stream = slid(student, rows, graphs, [0, *range(1, 40), 42, 50, *range(51, 61)], size=48)
-    assert stream.discrepancy == slid(student, rows, graphs, [60], size=48).discrepancy
+    assert stream.discrepancies == slid(student, rows, graphs, [60], size=48).discrepancies
 
     x, seen = points(np.random.default_rng(1), 6, 2.3), rows[12:]
     both, times = np.vstack([seen.x, x]), np.append(np.arange(12, 60), np.full(6, 60))
-    timescale, lasting, rough, smooth = stream.discrepancy
+    (timescale, lasting, rough, smooth), finer = stream.discrepancies
     u = np.abs(times[:, None] - times) / timescale
     at = student.marginals(NUMPY, both)
     joint = student.covariance(NUMPY, at, at) + PRIOR.covariance(NUMPY, both, both) * (
         lasting + rough * np.exp(-u) + smooth * (1 + u) * np.exp(-u)
     )
+    joint += finer.lasting * FINER.covariance(NUMPY, both, both)
     gain = np.linalg.solve(joint[:48, :48] + np.diag(seen.noise), joint[:48, 48:]).T
     mean = at.mean[48:] + gain @ (seen.y.reshape(48, -1) - at.mean[:48])
     variance = np.diag(joint[48:, 48:] - gain @ joint[:48, 48:])[:, None]
@@ -105,7 +107,8 @@ def test_a_window_equals_the_textbook_formulas_however_its_rows_came(model):
 def test_the_draws_of_a_window_have_its_covariance(model):
     (student, rows), graphs = rows_for(model, 12), GraphCache(Interface(BOX))
     posterior = slid(student, rows, graphs, [12]).posterior(student)
-    posterior = replace(posterior, discrepancy=Discrepancy(5, 1, 2, 2), known_whitening=None)
+    discrepancies = Discrepancy(5, 1, 2, 2), Discrepancy(5, 1)
+    posterior = replace(posterior, discrepancies=discrepancies, known_whitening=None)
     at = posterior.marginals(NUMPY, np.vstack([rows.x[[0, -1]], rows.x[[0, -1]] * [0.9, 1, 1, 1]]))
     basis = posterior.draw_basis(NUMPY, at)
     draws = np.array([posterior.draw(RandomStream(0, i))(basis) for i in range(400)])
@@ -123,6 +126,8 @@ def test_the_search_finds_the_discrepancy_that_made_the_rows(sizes):
     kernel, noise = PRIOR.covariance(NUMPY, x, x), 1e-8 * np.eye(100)
     truth = noise + kernel * Discrepancy(100, **sizes).factors(times[:, None] - times)
     residuals = np.linalg.cholesky(truth) @ rng.standard_normal((100, 3))
-    found = evidence.likeliest(noise, kernel, residuals, times, 100)
+    kernels = [kernel, FINER.covariance(NUMPY, x, x)]
+    found, finer = evidence.likeliest(noise, kernels, residuals, times, 100)
+    assert finer.size == 0
     for ours, true in zip(found, Discrepancy(100, **sizes), strict=True):
         assert true / 3.2 <= ours <= 3.2 * true

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from dataclasses import replace
 from unittest.mock import patch
 
 import casadi
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose
 import distill
 from distill.errors import InvalidInput
 from distill.online import growing, sliding
+from distill.pipeline.state import ModelState
 from tests import oracle
 
 WINDOW, NOISE = 48, 0.02
@@ -224,3 +226,42 @@ def test_the_parameters_of_another_student_give_nan(fresh, native):
     loaded = distill.Model.from_bytes(fresh.to_bytes()).parameters()
     assert np.isnan(function(X[0], np.resize(other, len(loaded)))[0].full()).all()
     assert np.isfinite(function(X[0], loaded)[0].full()).all()
+
+
+@pytest.mark.parametrize("name", ["mixed", "comparison"])
+def test_a_network_is_tracked_alike_in_every_back_end(name, request, points_in, monkeypatch):
+    plain = request.getfixturevalue(name)._state
+    options = plain.distillation.options.updated({"window": 8})
+    fresh = distill.Model(
+        ModelState(replace(plain.distillation, options=options), plain.observations)
+    )
+    x, seen = points_in(fresh, 3, reach=1.1), points_in(fresh, 11, seed=2)
+    model = one_by_one(fresh, seen, fresh.predict(seen).mean + 3)
+    loaded, expected = distill.Model.from_bytes(model.to_bytes()), moments(model, x)
+    for native in (False, True):
+        function = fresh.as_casadi(parametric=True, native=native, points=3)
+        ours = [one.full().T for one in function(x.T, loaded.parameters())]
+        assert_allclose(ours, expected, rtol=1e-6)
+    monkeypatch.setenv("DISTILL_RUNTIME", "onnxruntime")
+    assert_allclose(moments(distill.Model.from_bytes(model.to_bytes()), x), expected, rtol=1e-6)
+
+
+def test_with_robust_a_lone_mistake_counts_for_nothing_and_a_jump_is_still_followed():
+    model = distill.train(distill.Dataset(*rows(80, 0)), BOUNDS, window=WINDOW, robust=True)
+    assert_allclose(moments(model.observe(X[0], [50, 50]), X), moments(model, X))
+    answer = one_by_one(model, *rows(70, 1, wear=0.5)).predict(X)
+    assert np.mean(np.abs(answer.mean - plant(X, 0.5)) < 2 * answer.std) > 0.85
+
+
+def test_a_log_output_with_a_varying_noise_is_tracked():
+    rng = np.random.default_rng(0)
+
+    def measured(x, level):
+        return np.exp(level + np.sin(2 * x) + 0.02 * np.exp(x) * rng.standard_normal(len(x)))
+
+    x, later, grid = rng.uniform(-1, 1, 80), rng.uniform(-1, 1, 60), np.linspace(-1, 1, 30)
+    data = distill.Dataset(x, measured(x, 0), log=["y0"])
+    model = distill.train(data, [[-1, 1]], window=WINDOW, noise="varying", kernel="rbf")
+    answer = one_by_one(model, later[:, None], measured(later, 0.5)[:, None]).predict(grid)
+    assert (np.abs(answer.mean[:, 0] - np.exp(0.5 + np.sin(2 * grid))) < 4 * answer.std[:, 0]).all()
+    assert (answer.std / answer.mean).max() < 0.05
