@@ -110,7 +110,10 @@ class Controller:
 
 
 def drive(controller, model, *, learns, steps=STEPS):
-    """Move back and forth. Return the model, and each step's miss, angle, hits and seconds."""
+    """Move back and forth, unless the pole falls.
+
+    Return the model, and each step's miss, angle, hits and seconds.
+    """
     random, moved, state, log = np.random.default_rng(1), motion(), np.zeros(4), []
     for step in range(steps):
         began = time.perf_counter()
@@ -124,6 +127,8 @@ def drive(controller, model, *, learns, steps=STEPS):
             model = model.observe(point, residual + random.normal(0, NOISE, 2))
         state = moved(point, residual).full().ravel()
         log.append((abs(state[0] - goal), abs(state[2]), hits.mean(), solved))
+        if abs(state[2]) > BOUNDS["angle"][1]:
+            break
     return model, np.array(log)
 
 
@@ -142,10 +147,12 @@ def main():
     warnings.filterwarnings("ignore", category=distill.DistillWarning)  # The wear is a surprise.
     residual = model.as_casadi(parametric=True, native=True, points=HORIZON)
     controller = Controller(residual, len(model.parameters()))
-    print(f"The angle's limit is {ANGLE_LIMIT}. Over the last 100 steps, on the worn track:")
+    print(f"The angle's limit is {ANGLE_LIMIT}. On the worn track, over at most 100 last steps:")
     for name, learns in (("frozen", False), ("learning", True)):
-        miss, angle, hits, seconds = drive(controller, model, learns=learns)[1][-100:].T
-        print(f"{name}: largest angle {angle.max():.3f}, ends {miss[-1]:.2f} from its goal")
+        log = drive(controller, model, learns=learns)[1]
+        miss, angle, hits, seconds = log[WEAR_AT:][-100:].T
+        print(f"{name}: the pole stays up for {len(log)} of {STEPS} steps")
+        print(f"  largest angle {angle.max():.3f}, ends {miss[-1]:.2f} from its goal")
         print(f"  two stds hold {hits.mean():.0%} of the residuals")
         print(f"  a solve takes {1e3 * np.median(seconds):.0f} ms")
 

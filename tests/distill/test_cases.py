@@ -50,12 +50,14 @@ def work(model):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "inputs", "chosen"),
+    ("kernel", "inputs", "few", "many", "chosen"),
     [
-        pytest.param({"type": "rbf", "lengthscale": 2.0}, 2, "kernel", id="smooth"),
+        pytest.param({"type": "rbf", "lengthscale": 2.0}, 2, 600, 2400, "kernel", id="smooth"),
         pytest.param(
             {"type": "matern", "nu": 1.5, "lengthscale": 3.0},
             4,
+            2400,  # Fewer rows get a lean student, which is smaller out of proportion.
+            4800,
             "neural",
             id="rough",
             marks=pytest.mark.slow,
@@ -63,9 +65,9 @@ def work(model):
     ],
 )
 def test_a_predictions_work_is_far_below_the_teachers_and_grows_no_faster_than_its_rows(
-    kernel, inputs, chosen
+    kernel, inputs, few, many, chosen
 ):
-    few, many, works = 600, 2400, []
+    works = []
     for rows in (few, many):
         spec = oracle.spec_for(kernel, rows=rows, inputs=inputs)
         model = distilled(spec, DEFAULT)

@@ -7,7 +7,6 @@ import warnings
 
 import numpy as np
 import pytest
-from ax.core.parameter_constraint import ParameterConstraint
 from numpy.testing import assert_allclose
 
 import distill
@@ -17,6 +16,7 @@ from tests.versions import environment_with
 with warnings.catch_warnings(action="ignore"):
     from ax.api.client import Client
     from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
+    from ax.core.parameter_constraint import ParameterConstraint
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -111,6 +111,7 @@ def test_a_killed_api_process_is_replaced_while_the_other_answers(shared):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*expects no improvement")  # Every candidate is asked for.
 def test_callers_at_different_replicas_get_different_points(shared, replica):
     name, candidates = shared.add(samples.two_outputs()), samples.points(8)
     shared.client.set_goal(name, minimize="lift")

@@ -54,8 +54,10 @@ FUNCTION void run_TRIANGULAR(const Instruction *instruction, const Block *block)
     Product product;
     describe(&product, instruction, block);
     size_t groups = instruction->out.row_bytes / ROW_BYTES, first = groups % STRIP_GROUPS;
-    EACH(narrow, STRIP_GROUPS)
-        if (narrow && narrow == first) triangle_strip(instruction, &product, 0, narrow);
+    /* Each width is spelled out, since its sums stay in registers only if it is a constant. */
+    _Static_assert(STRIP_GROUPS == 3, "a narrow strip has one group or two");
+    if (first == 1) triangle_strip(instruction, &product, 0, 1);
+    if (first == 2) triangle_strip(instruction, &product, 0, 2);
     for (; first < groups; first += STRIP_GROUPS)
         triangle_strip(instruction, &product, first, STRIP_GROUPS);
 }
