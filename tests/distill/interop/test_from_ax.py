@@ -10,13 +10,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distill
-from distill.interop.ax_parameters import as_input_constraint
 from tests.versions import environment_with
 
 with warnings.catch_warnings(action="ignore"):
     from ax.api.client import Client
     from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
     from ax.core.parameter_constraint import ParameterConstraint
+
+    from distill.interop.ax_parameters import as_input_constraint
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
