@@ -41,7 +41,8 @@ def likeliest(
 ) -> tuple[Discrepancy, ...]:
     """Return a discrepancy for each of `kernels`, which together best explain the k x p residuals.
 
-    `covariance` is theirs without any, noise included. Only the first kernel's may vary in time.
+    `covariance` is that of the residuals without a discrepancy, noise included. Only the first
+    kernel's discrepancy may vary in time.
     """
     lags = np.subtract.outer(times, times)
     parts = {
@@ -55,8 +56,10 @@ def likeliest(
     # Parts are added one at a time, for as long as the best of the others is worth its price.
     while len(sizes) < _MOST_PARTS:
         found = {}
-        for name in (name for name in parts if name not in sizes):
-            found[name] = _line_search(total, parts[name], residuals, start)
+        for name, part in parts.items():
+            if name in sizes:
+                continue
+            found[name] = _line_search(total, part, residuals, start)
             start = start if sizes else found[name][1]
         name = min(found, key=found.__getitem__)
         cost, logarithm = found[name]

@@ -146,13 +146,11 @@ class Sliding:
     def _columns(self, start: int) -> Floats:
         """Return the covariance of all rows with those from `start` on, without their noise."""
         times, (student, *kernels) = self.window.times, self.grams[:, :, start:]
-        lags, pairs = (
-            np.subtract.outer(times, times[start:]),
-            zip(kernels, self.discrepancies, strict=True),
-        )
-        return np.asarray(
-            sum((k * own.factors(lags) for k, own in pairs if own.size), student.copy())
-        )
+        lags, columns = np.subtract.outer(times, times[start:]), student.copy()
+        for kernel, own in zip(kernels, self.discrepancies, strict=True):
+            if own.size:
+                columns += kernel * own.factors(lags)
+        return np.asarray(columns)
 
     @property
     def _added_variances(self) -> Floats:

@@ -147,7 +147,8 @@ class Tracking(Conditioned):
         """A root of the discrepancies' covariance at the rows, given the present ones."""
         lags, total = np.subtract.outer(self.ages, self.ages), np.zeros((len(self.ages),) * 2)
         for prior, own in self._present:
-            explained = np.outer(own.factors(self.ages), own.factors(self.ages)) / own.size
+            factors = own.factors(self.ages)
+            explained = np.outer(factors, factors) / own.size
             total += (own.factors(lags) - explained) * self._among_rows(prior)
         return square_root(total)
 
