@@ -14,6 +14,7 @@ from service.page.assets import ASSETS, POLICY
 # Each module comes after those that it imports. They are concatenated into one, so no two may
 # define the same name.
 _MODULES = ("dom", "format", "wording", "plots", "figures", "report", "standalone")
+_STYLE_SHEETS = ("vendor/uPlot.min", "style", "report")
 _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 
 _DOCUMENT = """<!doctype html>
@@ -46,7 +47,7 @@ def render(model: HostedModel, title: str, plotted: Sequence[bytes] | None = Non
         plotted = [plots_of(file, output) for output in range(len(model.output_names))]
     title = title.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
     data = {"title": title, "model": model.summary(), "plots": list(map(orjson.Fragment, plotted))}
-    style = ASSETS["static/vendor/uPlot.min.css"].text + ASSETS["static/style.css"].text
+    style = "".join(ASSETS[f"static/{sheet}.css"].text for sheet in _STYLE_SHEETS)
     library = ASSETS["static/vendor/uPlot.iife.min.js"].text
     script = "".join(_IMPORT_OR_EXPORT.sub("", ASSETS[f"static/{m}.js"].text) for m in _MODULES)
     scripts = f"{_digest(library)} {_digest(script)}"

@@ -1,7 +1,6 @@
 // The controls that views share: links, buttons that call the service, and paged lists.
 
 import { fill, h, keepingFocus, problem } from "./dom.js";
-import { inPageWords } from "./wording.js";
 
 const TONES = { succeeded: "yes", failed: "no", running: "busy" };
 
@@ -16,9 +15,18 @@ export function stateBadge(job) {
   return h(`span.badge.${TONES[job.state] ?? "plain"}`, job.state);
 }
 
+/** An error that the user can settle. Each answer is a label, and a function that applies it. */
+export class Question extends Error {
+  constructor(message, answers) {
+    super(message);
+    this.answers = answers;
+  }
+}
+
 /**
- * Run `work` unless `button` is busy, and show any error in `place`. The button is marked busy and
- * not disabled, so that it keeps the focus.
+ * Run `work` unless `button` is busy, and show any error's message in `place`. Once a `Question` is
+ * answered, `work` runs again. The button is marked busy and not disabled, so that it keeps the
+ * focus.
  */
 export async function attempt(button, place, work) {
   if (button.ariaBusy) return;
@@ -27,9 +35,24 @@ export async function attempt(button, place, work) {
   try {
     await work();
   } catch (error) {
-    fill(place, problem(inPageWords(error.message))).scrollIntoView({ block: "nearest" });
+    const answers = (error.answers ?? []).map(([label, apply]) => {
+      const onclick = () => (apply(), button.focus(), attempt(button, place, work));
+      return h("button", { type: "button", onclick }, label);
+    });
+    const notice = problem(error.message, h("div.actions", answers));
+    if (error.answers) notice.classList.replace("no", "caution");
+    fill(place, notice).scrollIntoView({ block: "nearest" });
   }
   button.ariaBusy = null;
+}
+
+/** Build a form that runs `work` as an `attempt` of its button `submit`. */
+export function formFor(submit, place, work, ...children) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    attempt(submit, place, work);
+  };
+  return h("form.stack", { onsubmit }, children);
 }
 
 export function action(label, place, work, attributes = {}) {
@@ -59,14 +82,13 @@ export function paged(first, key, load, draw) {
 }
 
 /** Build a file picker that calls `take(file)`, also for a file dropped anywhere in the view. */
-export function dropZone(label, invitation, take, signal) {
+export function dropZone({ label, invitation, kinds }, take, signal) {
   const picker = h("input", { type: "file", "aria-label": label });
   picker.addEventListener("change", () => {
     if (picker.files[0]) take(picker.files[0]);
     picker.value = ""; // This lets the user choose the same file again after correcting it.
   });
-  const kinds = h("span", "CSV, Excel, Parquet or JSON");
-  const zone = h("label.drop", picker, h("strong", invitation), kinds);
+  const zone = h("label.drop", picker, h("strong", invitation), h("span", kinds));
   for (const type of ["dragover", "dragleave", "drop"]) {
     const listener = (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;

@@ -44,6 +44,11 @@ export function field(label, control, hint) {
   return h("label.field", h("span", label), control, hint && h("small", hint));
 }
 
+/** Return the words by which a message can name `control`. */
+export function labelOf(control) {
+  return control.ariaLabel ?? control.labels[0].firstChild.textContent;
+}
+
 /** Build a `select`. Its values are the positions of `labels`, since a label may be any text. */
 export function choice(labels, chosen, attributes = {}) {
   const options = labels.map((label, i) => h("option", { value: i }, String(label)));

@@ -4,7 +4,8 @@ import { call, save } from "./api.js";
 import { action, attempt } from "./controls.js";
 import { card, choice, field, fill, h, table, warnings } from "./dom.js";
 import { condition, digitsFor, inputsOf, number, shown } from "./format.js";
-import { numberIn, written } from "./values.js";
+import { numberIn } from "./numerals.js";
+import { written } from "./values.js";
 
 const AIMS = { "": "No aim", minimize: "Minimise", maximize: "Maximise" };
 const SEARCHES = {
@@ -37,7 +38,7 @@ export function nextCard(model, { name, version }, enter) {
     const limits = outputs
       .map(({ output, ends }) => [
         output,
-        ends.map(({ value }) => (value.trim() ? numberIn(value) : null)),
+        ends.map(numberIn),
       ])
       .filter(([, ends]) => ends.some((end) => end !== null));
     const body = JSON.stringify({

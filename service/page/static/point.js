@@ -3,7 +3,7 @@
 import { call, token } from "./api.js";
 import { card, field, fill, h, problem, table } from "./dom.js";
 import { condition, digitsFor, inputsOf, number, span } from "./format.js";
-import { controlFor, hintFor, valueOf } from "./values.js";
+import { controlFor, hintFor, middle, valueOf } from "./values.js";
 import { inPageWords } from "./wording.js";
 
 /**
@@ -12,7 +12,7 @@ import { inPageWords } from "./wording.js";
  */
 export function pointCard(model, { name, version, pinned }, slice) {
   const inputs = inputsOf(model);
-  const controls = inputs.map((input) => controlFor(input));
+  const controls = inputs.map((input) => controlFor(input, input.levels?.[0] ?? middle(input)));
   let latest = null;
   const [answer, curl, python] = [h("div", { "aria-live": "polite" }), h("code"), h("code")];
   const values = () => inputs.map((input, i) => valueOf(input, controls[i]));

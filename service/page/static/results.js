@@ -4,7 +4,8 @@ import { call, freshKey, requireUnchanged } from "./api.js";
 import { action, attempt, dropZone } from "./controls.js";
 import { card, fill, h, table } from "./dom.js";
 import { inputsOf } from "./format.js";
-import { controlFor, numberIn, valueOf } from "./values.js";
+import { numberIn } from "./numerals.js";
+import { controlFor, valueOf } from "./values.js";
 
 /**
  * Build the card. Returns its `element`, and `enter(points)`, which adds a row for each point.
@@ -35,7 +36,7 @@ export function resultsCard(model, name, observed, signal) {
     if (!done.length) throw new Error("Enter a measured value in at least one row.");
     const x = done.map((cells) => inputs.map((input, i) => valueOf(input, cells[i])));
     const y = done.map((cells) =>
-      cells.slice(inputs.length).map(({ value }) => (value.trim() ? numberIn(value) : null)),
+      cells.slice(inputs.length).map(numberIn),
     );
     const body = JSON.stringify({ model: name, x, y, repeats: repeats() });
     observed(await call("observe", { method: "POST", body, key }));
@@ -63,8 +64,12 @@ export function resultsCard(model, name, observed, signal) {
   const more = action("Add a row", errorArea, () => add().focus());
   const oninput = () => (key = freshKey());
   const form = h("form.stack", { onsubmit, oninput }, list, h("div.actions", submit, more));
-  const words = ["A table of results", "Drop a table of results here, or choose a file"];
-  const zone = dropZone(...words, (file) => attempt(zone, errorArea, () => send(file)), signal);
+  const words = {
+    label: "A table of results",
+    invitation: "Drop a table of results here, or choose a file",
+    kinds: "CSV, Excel, Parquet or JSON",
+  };
+  const zone = dropZone(words, (file) => attempt(zone, errorArea, () => send(file)), signal);
   const note =
     "Columns are matched by their names. Leave empty what was not measured, and write failed " +
     "for a run that gave no result.";

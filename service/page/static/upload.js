@@ -17,11 +17,15 @@ export async function uploadCard(signal) {
   const lost = draft && h("p.note", `Choose ${draft.file} again, to go on with your choices.`);
   const place = h("div", file ? formOf({ draft, file }) : lost);
   const take = (chosen) => fill(place, formOf(startDraft(chosen)));
-  const words = ["A table or a GP spec", "Drop a table or a GP spec here, or choose a file"];
+  const words = {
+    label: "A table or a GP spec",
+    invitation: "Drop a table or a GP spec here, or choose a file",
+    kinds: "CSV, Excel, Parquet or JSON",
+  };
   const onclick = () => take(exampleFile());
   const example = h("button.link", { type: "button", onclick }, "Try an example");
   const note = h("p.note", "No data at hand? ", example);
-  return card("New model", dropZone(...words, take, signal), note, place);
+  return card("New model", dropZone(words, take, signal), note, place);
 }
 
 function formOf({ draft, file }) {
@@ -175,7 +179,9 @@ function formOf({ draft, file }) {
 
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(start, errorArea, submit);
+    attempt(start, errorArea, () =>
+      submit().catch((error) => Promise.reject(new Error(inPageWords(error.message)))),
+    );
   };
   start.disabled = true;
   read();

@@ -2,29 +2,19 @@
 
 import { choice, h } from "./dom.js";
 import { date, DAY_SECONDS, digitsFor, span } from "./format.js";
+import { numberControl, numberIn } from "./numerals.js";
 
-const NUMERAL = /^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
-const TRUTHS = new Map([
-  ["false", 0],
-  ["true", 1],
-]);
-
-export function controlFor(input, value = input.levels?.[0] ?? middle(input)) {
+/** Build the control for `input`. Without a `value` it is blank. */
+export function controlFor(input, value) {
   if (input.levels) return choice(input.levels, input.levels.indexOf(value));
-  return h("input", { required: true, value: written(input, value) });
+  if (!input.isDate) return numberControl(value);
+  return h("input", { value: written(input, value) ?? "", placeholder: "YYYY-MM-DD" });
 }
 
+/** Return a control's value as the service takes it, or null if it is blank. */
 export function valueOf(input, control) {
-  return input.levels ? input.levels[control.selectedIndex] : numberIn(control.value);
-}
-
-/** Parse a number. Other text is returned as it is, for the service to read as a date or refuse. */
-export function numberIn(typed) {
-  const text = typed.trim();
-  const value = NUMERAL.test(text)
-    ? Number(text.replaceAll(",", ""))
-    : TRUTHS.get(text.toLowerCase());
-  return Number.isFinite(value) ? value : text;
+  if (input.levels) return input.levels[control.selectedIndex] ?? null;
+  return input.isDate ? control.value.trim() || null : numberIn(control);
 }
 
 /** Return a value of `input` as `predict` takes it, with a date as text. */
@@ -46,7 +36,7 @@ export function hintFor({ bounds, isDate, isLog }) {
   return span(ends, isDate, 15);
 }
 
-function middle({ bounds: [low, high], isDate, isLog, isWhole, step }) {
+export function middle({ bounds: [low, high], isDate, isLog, isWhole, step }) {
   const value = isLog ? Math.sqrt(low * high) : (low + high) / 2;
   if (step) return Number((low + step * Math.floor((value - low) / step)).toPrecision(12));
   if (isWhole || (isDate && high - low > 2)) return Math.round(value);
