@@ -1,12 +1,12 @@
 // The view of one job: its stages and its KL while it runs, and then its outcome.
 
+import { inFormWords } from "./advice.js";
 import { call, pause } from "./api.js";
 import { action, heading, isActive, modelLink, stateBadge } from "./controls.js";
 import { card, fill, h, keepingFocus, problem, warnings } from "./dom.js";
 import { forgetDraft } from "./draft.js";
 import { moment, number } from "./format.js";
 import { klPlot } from "./plots.js";
-import { inPageWords } from "./wording.js";
 
 const POLL_SECONDS = 0.5;
 // This key stores the stages and KL values seen of the last job, so that they survive a reload.
@@ -55,7 +55,7 @@ export async function jobView({ signal }, id) {
       const last = h("p.note", `Latest: ${number(curve.at(-1)?.[1], 2)}`);
       keepingFocus(plot, () => fill(plot, curve.length ? [klPlot(curve, "Seconds"), last] : none));
     }
-    if (differs("warnings")) fill(notes, warnings(job.warnings.map(inPageWords)));
+    if (differs("warnings")) fill(notes, warnings(job.warnings.map(inFormWords)));
     if (differs("state", "stage", "attempt")) {
       fill(state, stateBadge(job));
       fill(now, sentence(job));
@@ -108,7 +108,7 @@ function ending(job) {
   const again = h("p", h("a", { href }, way));
   const kept = "Nothing was published, so what was serving still is.";
   if (job.state === "failed")
-    return problem(`The job failed: ${inPageWords(job.error)}`, h("p", kept), again);
+    return problem(`The job failed: ${inFormWords(job.error)}`, h("p", kept), again);
   if (job.state === "cancelled") {
     const cause = `The job was cancelled${job.error ? `: ${job.error}` : ""}. ${kept}`;
     return h("div.notice", { role: "status" }, h("p", cause), again);

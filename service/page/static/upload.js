@@ -1,5 +1,6 @@
 // The card "New model": it previews a file's columns, takes their roles, and starts a job.
 
+import { inFormWords } from "./advice.js";
 import { call, freshKey, requireUnchanged } from "./api.js";
 import { columnFields, columnTable, fixedTable, missingChoice } from "./columns.js";
 import { attempt, dropZone } from "./controls.js";
@@ -7,7 +8,6 @@ import { card, choice, field, fill, h, keepingFocus, problem, waiting, warnings 
 import { lastDraft, saveDraft, startDraft } from "./draft.js";
 import { exampleFile } from "./example.js";
 import { counted, listed } from "./format.js";
-import { inPageWords } from "./wording.js";
 
 const LISTS = ["missing", "keep"];
 const EFFORTS = ["fast", "balanced", "thorough"];
@@ -127,9 +127,9 @@ function formOf({ draft, file }) {
       : [];
     fill(
       columns,
-      fault && problem(inPageWords(fault), again),
+      fault && problem(inFormWords(fault), again),
       found.length > 0 && (fixed ? fixedTable(found) : columnTable(found, chosen, read)),
-      warnings([...gone, ...notes.map(inPageWords)]),
+      warnings([...gone, ...notes.map(inFormWords)]),
     );
     start.disabled = Boolean(fault);
   }
@@ -180,7 +180,7 @@ function formOf({ draft, file }) {
   const onsubmit = (event) => {
     event.preventDefault();
     attempt(start, errorArea, () =>
-      submit().catch((error) => Promise.reject(new Error(inPageWords(error.message)))),
+      submit().catch((error) => Promise.reject(new Error(inFormWords(error.message)))),
     );
   };
   start.disabled = true;
