@@ -19,12 +19,10 @@ from distill.exports.exporters import EXPORTERS, export
 from distill.exports.source import ExportedFile
 from distill.formats import model_file
 from distill.formats.soundness import require_matching
+from distill.hosting.campaign import CampaignModel
 from distill.hosting.distributions import parse_distributions
-from distill.hosting.sized import SizedModel
 from distill.hosting.sources import ResultChoices
 from distill.model import Model
-from distill.optimize.problem import Goal, Problem, SuggestArguments, check_goal
-from distill.optimize.suggestion import Suggestion
 from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.observing import NewObservations, observe
 from distill.pipeline.repeats import Repeats
@@ -39,7 +37,7 @@ if TYPE_CHECKING:
     from distill.tables import Points
 
 
-class HostedModel(SizedModel):
+class HostedModel(CampaignModel):
     """The service stores a student once, and the observations of each version apart from it."""
 
     @classmethod
@@ -202,33 +200,6 @@ class HostedModel(SizedModel):
             bounds=bounds,
             options=options,
         )
-
-    def problem(self, arguments: SuggestArguments) -> Problem:
-        """Check the arguments of `suggest`, which is quick, without searching."""
-        return Problem.of(arguments, self._state)
-
-    def require_goal(self, goal: Goal) -> None:
-        """Raise unless `goal` has an objective, and `suggest` and `best` would take it."""
-        check_goal(goal, self._state)
-
-    def among_inputs(self, points: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:
-        """Keep those of the `{input: value}` points that have this model's inputs and levels."""
-
-        def can_encode(*some: dict[str, Any]) -> bool:
-            try:
-                self.inputs.encode(some)
-            except InvalidInput:
-                return False
-            return True
-
-        if not points or can_encode(*points.values()):
-            return points
-        return {key: point for key, point in points.items() if can_encode(point)}
-
-    def solve(self, problem: Problem) -> Suggestion:
-        from distill.optimize.suggest import suggest  # SciPy's optimisers are slow to import.
-
-        return suggest(problem, self._state)
 
     def parse_results(self, content: bytes, filename: str, form: ResultChoices) -> Results:
         noises = (form.noise_variance or None, form.noise_std or None)

@@ -152,6 +152,19 @@ class Problem:
         return cls(arguments, goal, space, pending, listed, tuple(warnings))
 
 
+def pending_problem(goal: Goal, pending: Any, state: ModelState) -> Problem:
+    """Return a problem that only states `pending` points, so it needs no objective and no room."""
+    model = state.distillation
+    return Problem(
+        arguments=SuggestArguments(),
+        goal=LatentGoal.of(goal, model, needs_objective=False),
+        space=SearchSpace.of(model.domain, model.domain.bounds, {}),
+        pending=_points(pending, model.domain.inputs, "pending", limits.PENDING_POINTS),
+        listed=None,
+        warnings=(),
+    )
+
+
 def _output(name: object, model: Distillation, field: str) -> int:
     if name not in model.output_names:
         hint = ""

@@ -10,7 +10,7 @@ from distill import limits
 from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
-from distill.optimize import design, failures, pareto
+from distill.optimize import design, failures, pareto, resolution
 from distill.optimize.acquisition import Objectives, best_mean, expected_improvement, uncertainty
 from distill.optimize.batch import Batch
 from distill.optimize.failures import Success
@@ -36,15 +36,25 @@ _SURE = 0.95  # A recommended point need be no likelier to succeed than this.
 
 
 @limit_threads(1)
-def suggest(problem: Problem, state: ModelState) -> Suggestion:
-    """Choose the points that `problem` asks for, and predict their outputs."""
+def suggest(problem: Problem, state: ModelState, *, for_people: bool = False) -> Suggestion:
+    """Choose the points that `problem` asks for, and predict their outputs.
+
+    `for_people` rounds them to the digits that a person can set.
+    """
     with np.errstate(over="ignore", under="ignore"):
         search = _Search(problem, state)
         batch = search.design() if search.knows_too_little() else search.optimise()
-        x, inputs = np.array(batch.x), state.distillation.domain.inputs
-        feasibility = np.exp(search.log_feasibility(inputs.transform(x)))
-    mean, variance = _predicted(state, x)
-    return Suggestion(named_points(inputs, x), mean, variance, feasibility, batch.warnings)
+    x = np.array(batch.x)
+    if for_people and problem.listed is None:
+        x = resolution.rounded(x, problem.space, problem.pending)
+    return search.assess(x, batch.warnings)
+
+
+@limit_threads(1)
+def assess_pending(problem: Problem, state: ModelState) -> Suggestion:
+    """Return what `suggest` would say of the pending points, had it just chosen them."""
+    with np.errstate(over="ignore", under="ignore"):
+        return _Search(problem, state).assess(problem.pending)
 
 
 def _predicted(state: ModelState, x: Floats) -> list[Floats]:
@@ -66,6 +76,14 @@ class _Search:
         # The runs are part of the seed, so that a loop does not try the same points at every step.
         self._runs = np.vstack([self._history.measured, self._history.failed])
         self._rng = np.random.default_rng([problem.arguments.seed, len(self._runs)])
+
+    @np.errstate(over="ignore", under="ignore")
+    def assess(self, x: Floats, warnings: tuple[str, ...] = ()) -> Suggestion:
+        """Return the points `x` with the model's predictions and their feasibility."""
+        inputs = self._space.domain.inputs
+        feasibility = np.exp(self.log_feasibility(inputs.transform(x)))
+        mean, variance = _predicted(self._state, x)
+        return Suggestion(named_points(inputs, x), mean, variance, feasibility, warnings)
 
     def knows_too_little(self) -> bool:
         """Return whether there is no objective, too few rows, or no difference in their results."""

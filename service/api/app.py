@@ -24,11 +24,23 @@ from service.api.routes import (
     models,
     observe,
     page,
+    page_loop,
     predict,
     probes,
 )
 
-_ROUTE_MODULES = (distillation, predict, campaigns, observe, jobs, models, inference, probes, page)
+_ROUTE_MODULES = (
+    distillation,
+    predict,
+    campaigns,
+    observe,
+    jobs,
+    models,
+    inference,
+    probes,
+    page,
+    page_loop,
+)
 
 
 def create_app(context: Context) -> ASGIApp:

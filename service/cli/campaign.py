@@ -5,10 +5,11 @@ from typing import Any
 
 from distill import Client
 from distill.errors import InvalidInput
-from distill.hosting import TRIAL_COLUMN, HostedModel
+from distill.hosting import HostedModel
+from service import sheets
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_url, command
-from service.cli.loop import point_cells, show_rows
+from service.cli.loop import show_rows
 from service.cli.model_argument import ModelArgument, add_model
 from service.cli.searching import add_goal, add_search, goal_of, search_of
 
@@ -35,12 +36,7 @@ def trials(name: str, url: str | None, key: str | None, as_json: bool, **flags: 
     if as_json:
         terminal.show_json({"trials": [asdict(trial) for trial in found]})
         return
-    results = [""] * len(model.output_names)
-    lines = (
-        [trial.id, *point_cells(model, map(trial.x.get, model.input_names)), *results]
-        for trial in found
-    )
-    terminal.show_csv([TRIAL_COLUMN, *model.input_names, *model.output_names], lines)
+    terminal.show_csv(*sheets.of_trials(model, {trial.id: trial.x for trial in found}))
 
 
 def abandon(name: str, ids: list[int], url: str | None) -> None:

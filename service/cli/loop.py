@@ -1,12 +1,12 @@
 """`gp-distill suggest`, `observe`, `rows` and `redistill`, which run an optimisation loop."""
 
 import argparse
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 from distill.errors import InvalidInput
 from distill.hosting import HostedModel, Repeats
+from service import sheets
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, add_reading, command, parse_json_flag
 from service.cli.model_argument import ModelArgument, add_model
@@ -28,7 +28,7 @@ def suggest(model: str, version: int | None, url: str | None, as_json: bool, **f
     moments = [f"{name}_{part}" for name in loaded.output_names for part in ("mean", "variance")]
     lines = []
     for i, point in enumerate(suggestion.x):
-        line = point_cells(loaded, point.values())
+        line = sheets.point_cells(loaded, point.values())
         for mean, variance in zip(
             suggestion.mean[i].tolist(), suggestion.variance[i].tolist(), strict=True
         ):
@@ -58,15 +58,11 @@ def rows(as_json: bool, **flags: Any) -> None:
 
 
 def show_rows(model: HostedModel, found: dict[str, list[Any]], as_json: bool) -> None:
-    """Print rows in the form of `Model.rows`. In CSV, a failed run has the word for its results."""
+    """Print rows in the form of `Model.rows`."""
     if as_json:
         terminal.show_json(found)
         return
-    lines = (
-        [i, *point_cells(model, x), *("failed" if failed and v is None else v for v in y)]
-        for i, x, y, failed in zip(*(found[key] for key in ("id", "x", "y", "failed")), strict=True)
-    )
-    terminal.show_csv(["id", *model.input_names, *model.output_names], lines)
+    terminal.show_csv(*sheets.of_rows(model, found))
 
 
 def redistill(
@@ -157,11 +153,3 @@ def _output_path(
         raise InvalidInput("--output: is only for a model file; a served model gets a new version")
     require_writable("--output", output, "model", table)
     return output
-
-
-def point_cells(model: HostedModel, point: Iterable[Any]) -> list[object]:
-    """Format a point's values so that a spreadsheet keeps them, and `observe` reads them back."""
-    return [
-        terminal.as_date(value) if item.date else terminal.as_text(value)
-        for item, value in zip(model.inputs.items, point, strict=True)
-    ]

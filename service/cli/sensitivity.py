@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from service import sheets
 from service.cli import terminal
 from service.cli.arguments import Commands, add_json, command, parse_json_flag
 from service.cli.model_argument import ModelArgument, add_model
@@ -23,7 +24,7 @@ def sensitivity(distributions: str | None, seed: int, as_json: bool, **flags: An
     lines = []
     for j, output in enumerate(model.output_names):
         for i, name in enumerate(model.input_names):
-            line = [terminal.as_text(output), terminal.as_text(name)]
+            line = [sheets.as_text(output), sheets.as_text(name)]
             for kind in _KINDS:
                 line += [indices[kind][j][i], *indices[f"{kind}_interval"][j][i]]
             lines.append(line)

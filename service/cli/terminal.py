@@ -3,26 +3,19 @@
 Names and messages come from files and from other users, so control characters are always escaped.
 """
 
-import csv
 import json
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, TypeAlias
 
 from distill.errors import DistillWarning, printable
+from service import sheets
 
 Advance: TypeAlias = Callable[[str, float, float | None], None]
 
-# This matches text that a spreadsheet would run as a formula, or turn into a number, a date or a
-# boolean.
-_NOT_KEPT_AS_TEXT = re.compile(r"\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)", re.I)
-# This matches control characters, line separators, and the marks that reverse text direction.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_CALENDAR_DAYS = 700_000  # Python's calendar starts at the year 1, about this long before 1970.
 _PROGRESS_PER_LINE = 0.1  # Within one stage, a log gets a line only for this much progress.
 
 
@@ -44,26 +37,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(as_text, header))
-    writer.writerows(rows)
-
-
-def as_text(cell: object) -> object:
-    """Escape a name or a level so that a spreadsheet or a terminal neither runs nor changes it."""
-    if not isinstance(cell, str):
-        return cell
-    if _CONTROLS.search(cell):  # Other invisible characters, such as a joiner, are part of words.
-        cell = printable(cell)
-    return f"'{cell}" if _NOT_KEPT_AS_TEXT.match(cell) else cell
-
-
-def as_date(days: float, timespec: str = "auto") -> str:
-    """Format days since 1970 in ISO 8601, since spreadsheets count their days from another year."""
-    if abs(days) > _CALENDAR_DAYS:
-        return f"{days:.10g}"
-    moment = datetime.fromisoformat("1970-01-01") + timedelta(days=days)
-    return moment.isoformat(timespec=timespec).removesuffix("T00:00:00")
+    sheets.write(sys.stdout, header, rows)
 
 
 def note(line: str) -> None:

@@ -31,7 +31,8 @@ class Catalog:
         self.database = Database(settings.database_url)
         self.database.migrate()
         self.queue = Queue(self.database)
-        self.observe = Observer(self.database, self.queue).observe
+        observer = Observer(self.database, self.queue)
+        self.observe, self.rehearse = observer.observe, observer.rehearse
         self._max_queued = settings.max_queued_jobs
         self._keeps_uploads = settings.keep_uploads_days > 0
 

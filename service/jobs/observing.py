@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import sqlalchemy as sa
 
@@ -20,6 +20,8 @@ from service.storage.idempotency import Key
 from service.storage.jobs import JobRow
 from service.storage.models import Head
 from service.storage.versions import Loaded, Version
+
+Conditioned: TypeAlias = tuple[HostedModel, NewObservations]
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class ObservedVersion:
 
 
 @dataclass(frozen=True)
-class _Results:
+class Results:
     """The rows to observe.
 
     Attributes:
@@ -112,7 +114,7 @@ class Observer:
             skip_observed_trials: whether to leave out the row of a trial that has been observed,
                 and not refuse the request. Each column must then be a list of rows, or None.
         """
-        sent = _Results(x, y, noise, failed=failed, repeats=repeats, trials=tuple(trials))
+        sent = Results(x, y, noise, failed=failed, repeats=repeats, trials=tuple(trials))
         try:
             return self._observe(near, sent, skip_observed_trials, base_version, key)
         except TooLarge as refusal:
@@ -120,10 +122,23 @@ class Observer:
                 self._redistill_full_model(near.row.model)
             raise
 
+    def rehearse(
+        self, base: Loaded, sent: Results, skip_observed_trials: bool
+    ) -> tuple[Results, Conditioned | None]:
+        """Condition `base` as `observe` would, and store nothing.
+
+        Return the rows without those of observed trials and, if any is left, their outcome.
+        """
+        if sent.trials:
+            with self._database.read() as connection:
+                sent = sent.of_open_trials(connection, base.row.model, skip_observed_trials)
+        is_empty = bool(sent.skipped_trials) and not sent.trials
+        return sent, None if is_empty else self._condition(base, sent)
+
     def _observe(
         self,
         near: Loaded,
-        sent: _Results,
+        sent: Results,
         skip_observed: bool,
         base_version: int | None,
         key: Key | None,
@@ -133,10 +148,7 @@ class Observer:
         name = near.row.model
         tried, conditioned = sent, None
         with suppress(DistillError):
-            if sent.trials:
-                with self._database.read() as connection:
-                    tried = sent.of_open_trials(connection, name, skip_observed)
-            conditioned = self._condition(near, tried)
+            tried, conditioned = self.rehearse(near, sent, skip_observed)
         with self._database.write() as connection:
             earlier = idempotency.find_answer(connection, key)
             models.lock(connection, name)
@@ -173,7 +185,7 @@ class Observer:
             job = redistilling.queue_if_due(connection, self._queue, row)
         return ObservedVersion(head, row, loaded=loaded, redistillation=job, receipt=receipt)
 
-    def _condition(self, base: Loaded, results: _Results) -> tuple[HostedModel, NewObservations]:
+    def _condition(self, base: Loaded, results: Results) -> Conditioned:
         model, new = base.model.observed(
             results.x, results.y, results.noise, results.repeats, results.failed
         )

@@ -5,7 +5,14 @@ from typing import Any
 from service.documents import parse_object
 from service.serving.calls import Call
 from service.serving.predictions import InferenceCall, JsonCall, QueryCall
-from service.serving.questions import BestCall, SampleCall, SensitivityCall, SuggestCall, TrialsCall
+from service.serving.questions import (
+    BestCall,
+    ForecastCall,
+    SampleCall,
+    SensitivityCall,
+    SuggestCall,
+    TrialsCall,
+)
 from service.serving.requests import (
     BestRequest,
     PredictRequest,
@@ -15,7 +22,7 @@ from service.serving.requests import (
     TrialsRequest,
 )
 
-SEARCHES = ("suggest", "trials", "best")
+SEARCHES = ("suggest", "trials", "best", "forecast")
 
 
 def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
@@ -35,6 +42,8 @@ def read(kind: str, content: bytes, details: dict[str, Any]) -> Call:
             return SensitivityCall(SensitivityRequest.parse(body, ""))
         case "best":
             return BestCall(BestRequest.parse(body, ""), **details)
+        case "forecast":
+            return ForecastCall(**details)
         case "suggest":
             return SuggestCall(SuggestRequest.parse(body, ""))
         case "trials":

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distill import limits
+from distill import Suggestion, limits
 from distill.errors import TooLarge
 from distill.hosting import Goal, HostedModel
 from service.documents import to_json
@@ -98,8 +98,8 @@ class BestCall(Call):
 class SuggestCall(Call):
     """A call to POST /suggest."""
 
-    def __init__(self, request: SuggestRequest) -> None:
-        self._request = request
+    def __init__(self, request: SuggestRequest, *, for_people: bool = False) -> None:
+        self._request, self._for_people = request, for_people
         self.model, self.version = self._request.model, self._request.version
         self.cost_key = None
 
@@ -109,9 +109,8 @@ class SuggestCall(Call):
         return np.empty((self._request.count, len(model.inputs)))
 
     def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
-        found = model.solve(self._problem)
-        arrays = {name: getattr(found, name) for name in ("mean", "variance", "feasibility")}
-        require_finite(arrays)
+        found = model.solve(self._problem, for_people=self._for_people)
+        require_finite(arrays := _arrays(found))
         fields = {"x": found.x, **arrays, "warnings": found.warnings}
         return Answer(to_json({"model": self.model, "version": version, **fields}))
 
@@ -131,6 +130,7 @@ class TrialsCall(SuggestCall):
         version: int,
         goal: dict[str, Any] | None,
         pending: list[dict[str, Any]],
+        for_people: bool,
     ) -> None:
         if goal is None and request.acquisition != "variance":
             raise Conflict(
@@ -145,4 +145,31 @@ class TrialsCall(SuggestCall):
                 code="too_many_trials",
             )
         target = {"model": name, "version": version, "pending": pending or None}
-        super().__init__(SuggestRequest.parse({**(goal or {}), **dict(request), **target}, ""))
+        search = SuggestRequest.parse({**(goal or {}), **dict(request), **target}, "")
+        super().__init__(search, for_people=for_people)
+
+
+class ForecastCall(Call):
+    """What the page shows beside each open trial: the predictions, and the feasibility."""
+
+    def __init__(
+        self, name: str, version: int, goal: dict[str, Any] | None, trials: list[dict[str, Any]]
+    ) -> None:
+        self._goal, self._ids = Goal.parse(goal or {}, ""), [trial["id"] for trial in trials]
+        self._pending = [trial["x"] for trial in trials]
+        self.model, self.version = name, version
+        self.cost_key = None
+
+    def points(self, model: HostedModel) -> Floats:
+        return model.inputs.encode(self._pending)
+
+    def answer(self, model: HostedModel, version: int, x: Floats) -> Answer:
+        found = model.assess(self._pending, self._goal)
+        return Answer(to_json({"ids": self._ids, **_arrays(found)}))
+
+    def _estimate(self, model: HostedModel, shape: tuple[int, ...]) -> tuple[int, float]:
+        return 2, math.inf  # Like a search, it fits a classifier to the failed runs.
+
+
+def _arrays(found: Suggestion) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in ("mean", "variance", "feasibility")}

@@ -72,6 +72,12 @@ def numbers(connection: sa.Connection, name: str) -> list[int]:
     return list(connection.scalars(query.order_by(versions.c.version)))
 
 
+def parents(connection: sa.Connection, name: str) -> dict[int, int | None]:
+    """Map each of a model's versions to the one that it was made from, if any."""
+    query = sa.select(versions.c.version, versions.c.parent).where(versions.c.model == name)
+    return {row.version: row.parent for row in connection.execute(query)}
+
+
 def page(connection: sa.Connection, name: str, *, after: int | None, limit: int) -> list[Version]:
     """List a model's versions, newest first, starting below the number `after`."""
     query = versions.select().where(versions.c.model == name)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -26,7 +27,7 @@ from service.jobs.trials import Snapshot
 from service.processes.helpers import NOTICE_SECONDS
 from service.serving.requests import BestRequest, TrialsRequest
 from service.storage import campaigns, models
-from service.storage.campaigns import LARGEST_ID, Point
+from service.storage.campaigns import LARGEST_ID
 from service.storage.idempotency import Key
 
 router = new_router("campaigns")
@@ -44,7 +45,7 @@ async def store_goal(request: Request, name: ModelName) -> dict[str, Any]:
     """Store what the model's trials are to optimise, in place of any earlier goal."""
     context = Context.of(request)
     goal, content = await read_json(request, Goal, bodies.require_small)
-    _, model = await _current(context, name)
+    _, model = await current_campaign(context, name)
     await context.limiters.in_thread(partial(model.require_goal, goal))
     given = parse_object(content)
     await run_in_threadpool(trials.set_goal, context.catalog.database, name, given)
@@ -64,13 +65,18 @@ async def read_goal(request: Request, name: ModelName) -> dict[str, Any]:
 )
 async def open_trials(request: Request, name: ModelName) -> Response:
     """Suggest points for the stored goal, with every open trial as pending, and store them."""
+    return await search_and_open(request, name, for_people=False)
+
+
+async def search_and_open(request: Request, name: str, *, for_people: bool) -> Response:
+    """Open the trials that `request` asks for. `for_people` rounds their points first."""
     context = Context.of(request)
     chunks = await bodies.read(request)
     key = await run_in_threadpool(bodies.idempotency_key, request, "trials", chunks)
     began = (await context.query(trials.read_snapshot, name)).campaign.read_at
     # Two searches for one model would find the same points, so those of one process take turns.
     async with cancel_if_abandoned(request), context.searching.setdefault(name, asyncio.Lock()):
-        try_to_open = partial(_try_to_open, context, name, chunks, began, key)
+        try_to_open = partial(_try_to_open, context, name, chunks, began, key, for_people)
         if (answer := await try_to_open()) is None:
             try:
                 while (answer := await try_to_open()) is None:
@@ -85,8 +91,8 @@ async def open_trials(request: Request, name: ModelName) -> Response:
 async def list_trials(request: Request, name: ModelName) -> Response:
     """List the open trials, oldest first."""
     context = Context.of(request)
-    snapshot, model = await _current(context, name)
-    listed = trials.listed(await _open_trials(context, snapshot, model))
+    snapshot, _ = await current_campaign(context, name)
+    listed = trials.listed(snapshot.trials)
     return Response(to_json(listed), media_type="application/json")
 
 
@@ -120,10 +126,15 @@ def _stored_goal(connection: sa.Connection, name: str) -> dict[str, Any]:
 
 
 async def _try_to_open(
-    context: Context, name: str, chunks: list[bytes], began: float, key: Key | None
+    context: Context,
+    name: str,
+    chunks: list[bytes],
+    began: float,
+    key: Key | None,
+    for_people: bool,
 ) -> bytes | None:
     """Search once and store the points. Return the answer, or None if it has to be tried again."""
-    snapshot, model = await _current(context, name)
+    snapshot, model = await current_campaign(context, name)
     # The key is read last, so that a repeat never searches with its own trials as pending.
     if key and (earlier := await context.query(trials.earlier_answer, key)):
         return earlier
@@ -132,8 +143,8 @@ async def _try_to_open(
     if (goal := snapshot.campaign.goal) is not None:
         with prefix_errors(f"the stored goal does not fit version {snapshot.serving.version}"):
             await context.limiters.in_thread(partial(model.require_goal, Goal.parse(goal, "")))
-    pending = list((await _open_trials(context, snapshot, model)).values())
-    details = {"name": name, "version": snapshot.serving.version, "goal": goal, "pending": pending}
+    details = {"name": name, "version": snapshot.serving.version, "goal": goal}
+    details |= {"pending": list(snapshot.trials.values()), "for_people": for_people}
     try:
         answer = await context.dispatcher.answer("trials", list(chunks), details, nullcontext)
     except NotFound:  # The version has been deleted since the snapshot.
@@ -150,20 +161,15 @@ async def _try_to_open(
     )
 
 
-async def _current(context: Context, name: str) -> tuple[Snapshot, HostedModel]:
+async def current_campaign(context: Context, name: str) -> tuple[Snapshot, HostedModel]:
     """Read the campaign, and load the version that served then.
 
     The registry's own idea of the serving version could lack another replica's last observation.
+    The trials of a version with other inputs or levels are left out.
     """
     while True:
         snapshot = await context.query(trials.read_snapshot, name)
         with suppress(NotFound):  # The version has been replaced and deleted since.
-            entry = await context.registry.get(name, snapshot.serving.version)
-            return snapshot, entry.loaded.model
-
-
-async def _open_trials(
-    context: Context, snapshot: Snapshot, model: HostedModel
-) -> dict[int, Point]:
-    """Return the open trials, without those of a version with other inputs or levels."""
-    return await context.limiters.in_thread(partial(model.among_inputs, snapshot.trials))
+            model = (await context.registry.get(name, snapshot.serving.version)).loaded.model
+            usable = await context.limiters.in_thread(partial(model.among_inputs, snapshot.trials))
+            return replace(snapshot, trials=usable), model

@@ -53,7 +53,7 @@ async def observe(request: Request) -> ObserveAnswer:
     table_warnings: list[str] = []
     is_sheet_of_trials = False
     if bodies.is_form(request):
-        body, key, table_warnings, is_sheet_of_trials = await _read_table(request)
+        body, key, table_warnings, is_sheet_of_trials = await read_table(request)
     else:
         body, content = await read_json(request, ObserveRequest, _require_few_values)
         key = bodies.idempotency_key(request, "observe", [content])
@@ -116,7 +116,7 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     return await describe_queued_job(request, job, response)
 
 
-async def _read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str], bool]:
+async def read_table(request: Request) -> tuple[ObserveRequest, Key | None, list[str], bool]:
     """Have a helper process parse the table in a form.
 
     Returns the equivalent JSON request, the idempotency key, the warnings about the table, and

@@ -7,6 +7,7 @@ import { forgetDraft } from "./draft.js";
 import { homeView } from "./home.js";
 import { jobView } from "./job.js";
 import { modelView } from "./model.js";
+import { forgetTyped } from "./typed.js";
 
 // A view is called with `{signal, refresh}` and the groups of its pattern. `signal` aborts when the
 // user leaves the view.
@@ -79,6 +80,7 @@ function askForToken({ detail: refusal }) {
 signOut.addEventListener("click", () => {
   token.forget();
   forgetDraft();
+  forgetTyped();
   refresh();
 });
 addEventListener("needs-token", askForToken);
