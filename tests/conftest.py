@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before NumPy, torch and ONNX Runtime load. Small problems are quickest on one thread.
@@ -5,6 +6,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from hypothesis import settings
+
+# The tests import a great many lasting objects, which the default threshold walks too often.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import get_args
 
@@ -17,6 +18,7 @@ import distill
 from distill import limits
 from distill.options import Activation, Device, Effort, Family, Features, Options
 from distill.runtime.graphs import GraphName
+from service.cli import main
 from tests import public
 from tests.oracle import ONE_POINT
 from tests.service.harness import PATIENCE, ROOT, Service, environment, missing
@@ -151,11 +153,16 @@ def test_a_pages_python_runs_in_order(page, service, folder, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in REFERENCES if commands_in(page)], ids=name_of)
-def test_a_pages_commands_run_in_order(page, service, folder):
+def test_a_pages_commands_run_in_order(page, service, folder, monkeypatch):
+    monkeypatch.setenv("DISTILL_URL", service.url)
     for command in commands_in(page):
         if "JOB_ID" in command:
             command = command.replace("JOB_ID", service.client.jobs()[0].id)
-        run_shell(service, command)
+        program, *arguments = shlex.split(command, comments=True)
+        if program == "gp-distill":  # A process for each command would take seconds to start.
+            assert main(list(takewhile(lambda word: word != ">", arguments))) == 0, command
+        else:
+            run_shell(service, command)
     for job in service.client.jobs():
         assert service.finished(job.id)["state"] == "succeeded"
 

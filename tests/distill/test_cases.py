@@ -22,7 +22,7 @@ from tests.distill.interop.torch_models import shaken
 X, Y = data(n=400, d=2)  # Too many rows for the default student to be the whole teacher.
 POINTS = np.random.default_rng(1).uniform(size=(300, 2))
 TARGET_KL = 0.01  # The default.
-DEFAULT, NEURAL = {}, {"features": "neural"}
+DEFAULT, NEURAL = {}, {"features": "neural", "effort": "fast"}
 
 both_students = pytest.mark.parametrize("options", [DEFAULT, NEURAL], ids=["default", "neural"])
 
@@ -52,7 +52,7 @@ def work(model):
 @pytest.mark.parametrize(
     ("kernel", "inputs", "few", "many", "chosen"),
     [
-        pytest.param({"type": "rbf", "lengthscale": 2.0}, 2, 600, 2400, "kernel", id="smooth"),
+        pytest.param({"type": "rbf", "lengthscale": 2.0}, 2, 300, 1200, "kernel", id="smooth"),
         pytest.param(
             {"type": "matern", "nu": 1.5, "lengthscale": 3.0},
             4,

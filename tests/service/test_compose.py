@@ -107,6 +107,7 @@ def test_the_images_user_can_read_a_checkout_made_with_umask_077(tmp_path):
     assert modes == {(True, 0o5), (False, 0o4)}
 
 
+@pytest.mark.slow
 def test_the_optimizer_closes_the_loop(services, postgres):
     stated = services["postgres"]["environment"]
     assert (stated["POSTGRES_USER"], stated["POSTGRES_PASSWORD"]) == ("distill", postgres.PASSWORD)

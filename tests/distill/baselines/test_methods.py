@@ -19,6 +19,9 @@ from tests import oracle
 pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
 
 METHODS = [method for method in get_args(Method) if method != "fkl"]
+# The functional losses take the most steps. `trained` keeps each model for all of its tests.
+LONG = ("paper_fkl", "felbo_gp", "felbo_white")
+TRAINED = [pytest.param(one, marks=[pytest.mark.slow] if one in LONG else []) for one in METHODS]
 QUICK = {"effort": "fast", "width": 8}
 
 X, Y = scenes.rows("gap")
@@ -52,8 +55,7 @@ def test_in_the_gap_the_default_students_std_is_within_15_percent_of_the_gps(fea
     assert np.abs(ratio - 1).max() < 0.15
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.slow
+@pytest.mark.parametrize("method", TRAINED)
 def test_each_method_fits_the_rows_and_learns_its_own_noise(method):
     model = trained(method)
     prediction = model.predict(X)
@@ -66,7 +68,7 @@ def test_each_method_fits_the_rows_and_learns_its_own_noise(method):
     assert again.to_onnx() == model.to_onnx()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_the_report_is_honest_and_there_is_no_gate(method):
     model, x = trained(method), np.linspace(*scenes.BOUNDS, 801)[:, None]
     ours, (mean, variance) = model.predict(x), oracle.moments(SPEC, x)
@@ -77,6 +79,7 @@ def test_the_report_is_honest_and_there_is_no_gate(method):
     assert f"{method!r} is for comparison" in model.fidelity.warnings[-1]
 
 
+@pytest.mark.slow
 def test_the_marginal_likelihood_is_overconfident_in_the_gap_where_the_fkl_is_not():
     gp = np.sqrt(oracle.moments(SPEC, IN_GAP)[1][50])
     assert trained("marginal_likelihood").predict(0).std < 0.5 * gp
@@ -123,7 +126,8 @@ def test_the_seed_alone_decides_and_units_do_not(method):
     assert not np.allclose(mean(seed=1), first, atol=1e-3)
 
 
-def test_levels_outputs_and_each_rows_noise_are_used():
+def test_levels_outputs_and_each_rows_noise_are_used(monkeypatch):
+    monkeypatch.setattr(paper, "_ML_STEPS", 2500)
     rng = np.random.default_rng(0)
     x, level, poor = rng.uniform(-1, 1, 90), np.arange(90) % 3, np.arange(90) >= 60
     truth = np.column_stack([x + (level == 1), 50 - x])

@@ -131,7 +131,10 @@ def test_the_noise_function_gives_the_noise_variance_of_a_prediction(tmp_path):
     np.testing.assert_allclose(noise, expected, rtol=1e-6)
 
 
-def test_the_check_notices_a_build_that_is_wrong(source):
+def test_the_check_notices_a_build_that_is_wrong(comparison, tmp_path):
+    comparison.export_c(source := tmp_path / "beam.c", name="beam")
+    assert library_of(source).beam_check() == 1
+    source = source.rename(tmp_path / "wrong.c")  # A library of the same name would not be loaded.
     source.write_text(source.read_text().replace("tanhf(", "sinf("))
     assert library_of(source).beam_check() == 0
 

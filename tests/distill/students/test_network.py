@@ -165,7 +165,7 @@ def test_the_units_of_x_and_y_do_not_matter(scale, shift):
 
 def test_a_smooth_mean_takes_fewer_centres_than_rows():
     spec = oracle.spec_for({"type": "rbf", "lengthscale": 1.5}, rows=600, inputs=2)
-    model = distill.train(spec, features="neural")
+    model = distill.train(spec, features="neural", effort="fast")
     assert len(model._state.distillation.groups[0].student.corrected.sparse.centres) <= 128
     assert model.fidelity.target_met
     assert distill.Model.from_bytes(model.to_bytes()).to_onnx() == model.to_onnx()
@@ -176,6 +176,6 @@ def test_a_kernel_whose_amplitude_varies_takes_observations(features):
     envelope = {"type": "envelope", "centres": [[0.0, 0.0], [1.0, 1.0]], "weights": [1.0, -1.0]}
     spec = oracle.spec_for({"type": "product", "kernels": [{"type": "rbf"}, envelope]}, 30, 2)
     x, y, at = np.array([[0.3, 0.2]]), [2.0], np.array([[0.4, 0.1], [-1.0, 1.0]])
-    observed = distill.train(spec, features=features).observe(x, y).predict(at)
+    observed = distill.train(spec, features=features, effort="fast").observe(x, y).predict(at)
     exact = distill.train(oracle.with_rows(spec, x, y)).predict(at)
     assert oracle.kl(observed, exact.mean[:, 0], exact.variance[:, 0]).max() < 0.05

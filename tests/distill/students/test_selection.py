@@ -5,6 +5,7 @@ import pytest
 
 import distill
 from distill.runtime.graphs import operations_of
+from distill.students import descent
 from tests import oracle
 from tests.networks import small_network
 
@@ -66,7 +67,8 @@ def test_distilling_again_goes_on_from_the_same_network(rough):
     assert after.curve[0][1] < before.curve[0][1] / 4
 
 
-def test_the_gate_names_outliers_as_the_likely_cause():
+def test_the_gate_names_outliers_as_the_likely_cause(monkeypatch):
+    monkeypatch.setitem(descent._STEPS, "fast", 12)  # No number of steps would pass this gate.
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (150, 2))
     y = np.sin(x).sum(axis=1) + 40 * (np.arange(150) < 2)

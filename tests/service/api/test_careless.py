@@ -63,6 +63,7 @@ def test_long_calls_hold_up_neither_large_ones_nor_the_end_and_stop_when_abandon
         assert "Traceback" not in service.log
 
 
+@pytest.mark.slow
 def test_a_call_has_a_deadline_and_so_has_a_caller(tmp_path):
     stack, service = started(tmp_path, call_timeout_seconds=1, client_timeout_seconds=1)
     with stack:

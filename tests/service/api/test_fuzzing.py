@@ -22,7 +22,9 @@ EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 100))
 NAME = "bracket"
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(
+    scope="module", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
+)
 def service(request, tmp_path_factory):
     """Of its own and with no worker, since the requests delete models and queue any job."""
     with ExitStack() as stack:

@@ -3,8 +3,6 @@
 import csv
 import io
 import json
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -15,7 +13,7 @@ from numpy.testing import assert_allclose
 import distill
 from service.cli import main
 from tests.service import samples
-from tests.service.harness import PATIENCE, environment, new_name, refused
+from tests.service.harness import PATIENCE, new_name, refused
 
 pytestmark = pytest.mark.filterwarnings("ignore::distill.DistillWarning")
 
@@ -156,12 +154,14 @@ def test_a_cold_start_refits_itself_unless_it_is_told_not_to(service):
     assert [bool(client.model(name)["fidelity"]["warnings"]) for name in names] == [False, True]
 
 
-def test_the_command_line_closes_the_loop_with_tables(service, sine, tmp_path):
+def test_the_command_line_closes_the_loop_with_tables(service, sine, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("DISTILL_URL", service.url)
+
     def run(*arguments):
-        command = [sys.executable, "-m", "service", *map(str, arguments)]
-        done = subprocess.run(command, env=environment(url=service.url), capture_output=True)
-        assert done.returncode == 0, done.stderr
-        return list(csv.DictReader(io.StringIO(done.stdout.decode())))
+        status = main(list(map(str, arguments)))
+        out, notes = capsys.readouterr()
+        assert status == 0, notes
+        return list(csv.DictReader(io.StringIO(out)))
 
     name, table, file = service.add(sine), tmp_path / "day.csv", tmp_path / "m.distill"
     (point,) = run("suggest", name, "--maximize=lift", "--acquisition=mean")

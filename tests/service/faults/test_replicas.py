@@ -10,6 +10,8 @@ import pytest
 from tests.service import samples
 from tests.service.harness import PATIENCE, Service, is_gone, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def url(postgres):
@@ -110,7 +112,6 @@ def test_a_killed_api_process_is_replaced_while_the_other_answers(shared):
     until(lambda: len(shared.descendants("service.server")) == 2)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*expects no improvement")  # Every candidate is asked for.
 def test_callers_at_different_replicas_get_different_points(shared, replica):
     name, candidates = shared.add(samples.two_outputs()), samples.points(8)

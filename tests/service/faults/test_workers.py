@@ -88,6 +88,7 @@ def test_a_dead_workers_workflow_is_recovered_ahead_of_later_jobs(catalog, datab
     assert first.finished_at <= second.started_at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_a_worker_whose_poll_of_the_queue_hangs_takes_jobs_again(catalog, database_url, postgres):
     with Relay(postgres.port) as relay:
