@@ -55,4 +55,4 @@ class FailedCells:
 def note_failed_runs(table: Table, failed: Flags) -> None:
     if failed.any():
         runs = counted(int(failed.sum()), "run")
-        table.warn(f"recorded {runs} as failed, with no result: {table.places(failed)}")
+        table.warn(f"read {runs} as failed, with no result: {table.places(failed)}")

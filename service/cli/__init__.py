@@ -46,6 +46,12 @@ _STATUSES = {
     ),
     DENIED: ("unauthorized", "predict_only", "foreign_host"),
 }
+# The service's messages for these codes name only a header or a route.
+_ADVICE = {
+    "unauthorized": "; set DISTILL_TOKEN to the service's token",
+    "no_goal": ", or with `gp-distill goal NAME --minimize OUTPUT`",
+    "unknown_trial": ", and so does `gp-distill trials NAME`",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -119,8 +125,7 @@ def _run(arguments: Sequence[str]) -> int:
         if error.filename is None:
             raise
         failure = DistillError(f"{error.filename}: {error.strerror}", code="file_error")
-    advice = "; set DISTILL_TOKEN to the service's token" if failure.code == "unauthorized" else ""
-    terminal.note(f"gp-distill: {failure}{advice}")
+    terminal.note(f"gp-distill: {failure}{_ADVICE.get(failure.code, '')}")
     if parsed.get("as_json"):
         terminal.show_json({"error": str(failure), "code": failure.code})
     statuses = (status for status, codes in _STATUSES.items() if failure.code in codes)

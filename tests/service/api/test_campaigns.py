@@ -177,6 +177,7 @@ def test_a_sheet_of_trials_is_filled_in_over_time_from_the_command_line(
         return run("observe", sheet)
 
     assert run("trials", "--count", 1)[0] == run("trials", "--seed", 1)[0] == 2
+    assert "`gp-distill goal NAME" in run("goal")[2]
     assert json.loads(run("goal", "--maximize", "gloss")[1]) == {"maximize": ["gloss"]}
     opened = run("trials", "--count", 4, "--key", name)
     assert opened[:2] == run("trials", "--count", 4, "--key", name)[:2] == run("trials")[:2]
@@ -193,4 +194,5 @@ def test_a_sheet_of_trials_is_filled_in_over_time_from_the_command_line(
     status, _, error = send("2.2", "", "", "2.0")
     assert (status, "a table of their own" in error) == (2, True)
     assert (run("abandon", 4)[0], run("abandon", 4)[0]) == (0, 2)
+    assert "`gp-distill trials NAME`" in run("abandon", 4)[2]
     assert run("best")[1].splitlines()[1].startswith(f"{service.client.best(name)[0]},")
