@@ -156,10 +156,11 @@ def test_a_pages_python_runs_in_order(page, service, folder, monkeypatch):
 def test_a_pages_commands_run_in_order(page, service, folder, monkeypatch):
     monkeypatch.setenv("DISTILL_URL", service.url)
     for command in commands_in(page):
-        if "JOB_ID" in command:
+        if "/JOB_ID" in command:
             command = command.replace("JOB_ID", service.client.jobs()[0].id)
         program, *arguments = shlex.split(command, comments=True)
-        if program == "gp-distill":  # A process for each command would take seconds to start.
+        # A process for each subcommand would take seconds to start.
+        if program == "gp-distill" and arguments != ["--version"]:
             assert main(list(takewhile(lambda word: word != ">", arguments))) == 0, command
         else:
             run_shell(service, command)
