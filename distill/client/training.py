@@ -28,6 +28,7 @@ class _TableArguments(OptionArguments, total=False):
     target: str | Sequence[str]
     ignore: str | Sequence[str]
     categorical: str | Sequence[str]
+    include: str | Sequence[str]
     keep: str | Sequence[str]
     log: str | Sequence[str]
     integer: str | Sequence[str]

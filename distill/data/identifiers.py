@@ -33,6 +33,7 @@ _TIMES = {
     *("t", "time", "timestamp", "timestep", "step", "date", "year", "yr", "month", "week", "day"),
     *("hour", "minute", "second", "epoch", "iteration", "cycle", "period", "age"),
 }
+IS_EMPTY = "is empty"
 _NAMED_LIKE_AN_ID = Finding("is named like an identifier", "doubt")
 
 
@@ -54,7 +55,7 @@ def identifier_finding(heading: str | None, column: Column) -> Finding | None:
     """
     known = column.known
     if not len(known):
-        return Finding("is empty", "leave out")
+        return Finding(IS_EMPTY, "leave out")
     if len(known) < len(column.values) / 2 and (heading == "" or column.levels is not None):
         return Finding("is mostly empty", "leave out")
     found = None

@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 
 from distill.data import bookkeeping
 from distill.data.headings import words
-from distill.data.identifiers import identifier_finding, is_notes_name
-from distill.data.spreads import Noise, Spreads
+from distill.data.identifiers import IS_EMPTY, identifier_finding, is_notes_name
+from distill.data.spreads import LIKE_A_SPREAD, Noise, Spreads
 from distill.data.table_view import Finding, TableView
 from distill.errors import InvalidInput
 from distill.records import brief
 
 _COLUMNS_SHOWN = 12  # A refusal lists at most this many columns, so that it can still be read.
-_SETTLE = "list it in `keep`, or name the `inputs`"
+SETTLE = "list it in `keep`, or name the `inputs`"
+_IF_AN_INPUT = "list it in `keep` if it is an input"
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Selection:
         targets: the outputs.
         inputs: the inputs.
         noises: one noise column for each target, or none at all.
+        undecided: the columns whose role only the user can know.
         unused_spreads: the spread columns that give no target's noise.
         unfinished: for each column of run states, the rows whose run ended early.
         warnings: what was left out, or taken as the noise.
@@ -41,11 +43,18 @@ class Selection:
     targets: list[int]
     inputs: list[int] = field(default_factory=list)
     noises: list[Noise] = field(default_factory=list)
+    undecided: list[int] = field(default_factory=list)
     unused_spreads: list[int] = field(default_factory=list)
     unfinished: dict[int, NDArray[np.bool_]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+class Undecided(InvalidInput):
+    """A refusal of some columns. `partial` has the roles of the others, if they are known."""
+
+    partial: Selection | None = None
 
 
 def select(
@@ -209,27 +218,35 @@ def _apply_findings(
         others = ", ".join(brief(view.names[i]) for i in chosen.inputs[:_COLUMNS_SHOWN]) or "none"
         if len(chosen.inputs) > _COLUMNS_SHOWN:
             others += ", ..."
+        chosen.undecided = [i for i in excluded if findings[i].action == "refuse"]
         advice = "Name the inputs in `inputs`"
+        if all(findings[i].reason == LIKE_A_SPREAD for i in chosen.undecided):
+            advice = "If it is not the noise, name the inputs in `inputs`"
         if not target_stated:
             advice += ", and the output in `target`"
-        raise InvalidInput(
+        refusal = Undecided(
             f"cannot tell which columns are the inputs: {'; '.join(causes)}. {advice}; the other "
             f"columns are {others}"
         )
+        refusal.partial = chosen
+        raise refusal
     for i in chosen.unused_spreads:
         left = f"left out column {brief(view.names[i])}, which describes the spread of a column"
-        chosen.warnings.append(f"{left}; list it in `keep` if it is an input")
+        noise = "the noise is read only if each target has a standard error, as in `noise_std`"
+        chosen.warnings.append(f"{left}; {noise}; {_IF_AN_INPUT}")
     for i, (reason, action) in findings.items():
         label = f"column {brief(view.names[i])}"
-        if action == "leave out":
-            chosen.warnings.append(
-                f"left out {label}, which {reason}; list it in `keep` if it is an input"
-            )
+        if reason == IS_EMPTY:
+            chosen.warnings.append(f"left out {label}, which {reason}; fill it in to use it")
+        elif reason == LIKE_A_SPREAD:
+            chosen.doubts.append(f"{label} is an input, but {reason}; {_IF_AN_INPUT}")
+        elif action == "leave out":
+            chosen.warnings.append(f"left out {label}, which {reason}; {_IF_AN_INPUT}")
         elif action == "leave out in doubt":
-            chosen.doubts.append(f"left out {label}, which {reason}; {_SETTLE}")
+            chosen.doubts.append(f"left out {label}, which {reason}; {SETTLE}")
         else:
             messages = chosen.doubts if action == "doubt" else chosen.notes
-            messages.append(f"{label} is an input, but {reason}; {_SETTLE}")
+            messages.append(f"{label} is an input, but {reason}; {SETTLE}")
     if not chosen.inputs:
         cause = f"has no input besides the target; its columns are {brief(list(view.names))}"
         raise InvalidInput("; ".join([cause, *chosen.warnings, *chosen.doubts]))

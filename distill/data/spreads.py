@@ -39,7 +39,7 @@ _RESPELLINGS = (
 _FILLERS = {"mean", "avg", "average", "of", "the", "noise", "measurement", "measured", "meas"}
 _MEASUREMENTS = re.compile(r"y|value|yield|signal|estimate|(.* )?(mean|avg|average)( .*)?")
 _COUNTS = re.compile(r"n|count|((n|num|number of) )?(reps|replicates|repeats)|n (obs|runs)")
-_LIKE_A_SPREAD = (
+LIKE_A_SPREAD = (
     "is named like a standard error or deviation, which belongs in `noise_std` or, squared, in "
     "`noise_variance`"
 )
@@ -192,7 +192,7 @@ class Spreads:
             for i, described in self.measured.items()
             if described not in targets and not explained
         )
-        unpaired = {i: Finding(_LIKE_A_SPREAD, "refuse") for i in bare if not self._names[i].stem}
+        unpaired = {i: Finding(LIKE_A_SPREAD, "refuse") for i in bare if not self._names[i].stem}
         return self.findings | unpaired
 
     def _pair(self, i: int, name: SpreadName) -> None:
@@ -207,7 +207,7 @@ class Spreads:
             if described is not None and (name.sure or (beside and self._is_small(i, described))):
                 self.measured[i] = described
             elif name.sure:
-                self.findings[i] = Finding(_LIKE_A_SPREAD, "refuse" if is_last else "doubt")
+                self.findings[i] = Finding(LIKE_A_SPREAD, "refuse" if is_last else "doubt")
         elif not (is_last or words(self.view.heading(i))):
             return  # A bare "±" belongs to the column before it, which here is no result.
         elif name.sure:
@@ -226,7 +226,7 @@ class Spreads:
         ):
             self.measured[i] = described
         elif name.word == "err" or (name.word == "error" and before in self.results):
-            self.findings[i] = Finding(_LIKE_A_SPREAD, "refuse")
+            self.findings[i] = Finding(LIKE_A_SPREAD, "refuse")
 
     def _count_column(self, counts: list[int]) -> int | None:
         """Return the column that counts the replicates, if there is one.

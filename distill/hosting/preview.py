@@ -1,6 +1,6 @@
 """Shows how a file would be read, before a job is started."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,9 +8,14 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
+from distill.data.selection import SETTLE
 from distill.errors import InvalidInput, prefix_errors
 from distill.hosting.sources import TableChoices
+from distill.records import brief
 from distill.teachers.spec import parse_spec
+
+if TYPE_CHECKING:
+    from distill.tables.table import Table
 
 # This many cells of this many characters identify a column, in one line of a table.
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 40
@@ -21,14 +26,14 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
 
     A file that is `fixed`, such as a GP spec, says itself which of its columns are which.
     """
-    examples = _examples(content, filename, choices)
     try:
         source = choices.read(content, filename)
     except InvalidInput as error:
-        if examples is None:
+        if (columns := _refused_columns(content, filename, choices)) is None:
             raise
-        columns = [{"name": name, "examples": cells} for name, cells in examples]
         return {"kind": "table", "fixed": False, "columns": columns, "error": str(error)}
+    table = _table(content, filename, choices)
+    examples = None if table is None else _examples(table)
     if isinstance(source, Dataset):
         kind, rows, warnings = "table", len(source), source.warnings
         x, outputs = source.x, list(source.y.T)
@@ -50,29 +55,57 @@ def preview(content: bytes, filename: str, choices: TableChoices) -> dict[str, A
             for noise in noises
         }
         used = [
-            {"name": name, "role": "ignore", "examples": cells} | by_name.get(name, {})
+            {"name": name, "role": "ignore", "examples": cells}
+            | {"questioned": any(_questions(warning, name) for warning in warnings)}
+            | by_name.get(name, {})
             for name, cells in examples
         ]
     fixed = examples is None
     return {"kind": kind, "fixed": fixed, "rows": rows, "columns": used, "warnings": warnings}
 
 
-def _examples(
+def _refused_columns(
     content: bytes, filename: str, choices: TableChoices
-) -> list[tuple[str, list[str]]] | None:
-    """Return each column's name and first cells, or None if the file is no plain table."""
+) -> list[dict[str, Any]] | None:
+    """Describe the columns of a file that was refused, or return None if it shows none."""
+    from distill.tables import partial_roles, roles  # Late, since pandas is large.
+
+    try:
+        table = _table(content, filename, choices)
+    except InvalidInput:
+        return None
+    if table is None:
+        return None
+    examples = _examples(table)
+    found = partial_roles.partial_roles(table, roles.Choices(**choices.model_dump()))
+    pairs = zip(examples, found, strict=True)
+    return [{"name": name, "role": role, "examples": cells} for (name, cells), role in pairs]
+
+
+def _table(content: bytes, filename: str, choices: TableChoices) -> "Table | None":
+    """Return the file's cells, or None if the file is no plain table."""
     from distill.tables import formats, roles, spec_in  # Late, since pandas is large.
 
     if spec_in(content, filename, encoding=choices.encoding) is not None:
         return None
     with prefix_errors(filename):
         read = formats.read_content(content, roles.Choices(**choices.reading))
-    if isinstance(read, Dataset):
-        return None
+    return None if isinstance(read, Dataset) else read
+
+
+def _examples(table: "Table") -> list[tuple[str, list[str]]]:
+    """Return each column's name and first cells."""
     return [
         (name, [_cell(cell) for cell in column[:_EXAMPLES]])
-        for name, column in zip(read.names, read.columns, strict=True)
+        for name, column in zip(table.names, table.columns, strict=True)
     ]
+
+
+def _questions(warning: str, name: str) -> bool:
+    """Return whether a warning asks the user to confirm the role that this column was given."""
+    label = f"column {brief(name)}"
+    is_left_out = warning.startswith(f"left out {label}, ") and warning.endswith(SETTLE)
+    return is_left_out or warning.startswith((f"{label} is an input, ", f"{label} is the last, "))
 
 
 def _cell(cell: Any) -> str:

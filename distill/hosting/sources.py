@@ -11,6 +11,7 @@ from distill.data.dataset import Dataset, remember
 from distill.data.inputs import Inputs
 from distill.data.reading import MOST_ENTRIES, TableReading
 from distill.errors import InvalidInput, prefix_errors, printable
+from distill.optimize.problem import Goal, LatentGoal
 from distill.options import Options
 from distill.pipeline.memory import memory_to_train, require_memory
 from distill.pipeline.task import prepare
@@ -103,6 +104,7 @@ class TableChoices(Reading):
         "inputs",
         "target",
         "ignore",
+        "include",
         "categorical",
         "keep",
         "log",
@@ -117,6 +119,7 @@ class TableChoices(Reading):
     inputs: tuple[str, ...] = Field((), description="An input. By default all without a role.")
     target: tuple[str, ...] = Field((), description="An output. By default the last column.")
     ignore: tuple[str, ...] = Field((), description="A column to leave out.")
+    include: tuple[str, ...] = Field((), description="An input that would be left out or doubted.")
     categorical: tuple[str, ...] = Field((), description="A column whose values are levels.")
     keep: tuple[str, ...] = Field((), description="A column that is taken as it is.")
     log: tuple[str, ...] | None = Field(
@@ -164,13 +167,22 @@ class TableChoices(Reading):
 
 
 def check_source(
-    source: Any, bounds: Any, options: Options, *, trained_here: bool = False
+    source: Any,
+    bounds: Any,
+    options: Options,
+    *,
+    trained_here: bool = False,
+    goal: Goal | None = None,
 ) -> tuple[str, ...]:
     """Raise what `train` would refuse, without importing torch, and return the source's warnings.
 
     A source that is `trained_here`, under this process's own limits, must fit in its memory too.
+    A `goal` must be one that the model's suggestions could follow.
     """
     task = prepare(source, bounds=bounds, options=options)
+    if goal is not None:
+        with prefix_errors("goal"):
+            LatentGoal.of(goal, task)
     if trained_here:
         require_memory(memory_to_train(task.source, task.options))
     return source.warnings if isinstance(source, Dataset) else ()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,10 @@ from distill.backends.ops import Floats
 from distill.data import counts
 from distill.data.inputs import Inputs, require_distinct
 from distill.data.numbers import cells, is_number
+from distill.domain.domain import Domain
 from distill.domain.search_space import SearchSpace
 from distill.errors import InvalidInput
-from distill.pipeline.distillation import Distillation
+from distill.likelihoods.outputs import Likelihoods
 from distill.pipeline.state import ModelState
 from distill.records import Record, brief, counted, unknown
 
@@ -54,6 +55,19 @@ class SuggestArguments(Goal):
         return int(value) if isinstance(value, np.integer) else value
 
 
+class Modelled(Protocol):
+    """What a goal is checked against: a model, or the task that will make one."""
+
+    @property
+    def domain(self) -> Domain: ...
+
+    @property
+    def output_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def likelihoods(self) -> Likelihoods: ...
+
+
 @dataclass(frozen=True, eq=False)
 class LatentGoal:
     """A goal that has been checked against a model, on the latent scale of its p outputs.
@@ -69,7 +83,7 @@ class LatentGoal:
     limits: Floats
 
     @classmethod
-    def of(cls, goal: Goal, model: Distillation, *, needs_objective: bool = True) -> Self:
+    def of(cls, goal: Goal, model: Modelled, *, needs_objective: bool = True) -> Self:
         """Refuse a goal that names unknown outputs, or that contradicts itself."""
         targets = _targets(goal.target, model)
         signs = _signs(goal, model)
@@ -165,7 +179,7 @@ def pending_problem(goal: Goal, pending: Any, state: ModelState) -> Problem:
     )
 
 
-def _output(name: object, model: Distillation, field: str) -> int:
+def _output(name: object, model: Modelled, field: str) -> int:
     if name not in model.output_names:
         hint = ""
         if name in model.domain.inputs.names:
@@ -174,7 +188,7 @@ def _output(name: object, model: Distillation, field: str) -> int:
     return model.output_names.index(name)
 
 
-def _signs(goal: Goal, model: Distillation) -> Floats:
+def _signs(goal: Goal, model: Modelled) -> Floats:
     named = {"minimize": goal.minimize, "maximize": goal.maximize, "target": [*(goal.target or ())]}
     limits.require(sum(map(len, named.values())), limits.OBJECTIVES, "objectives")
     signs, fields = np.zeros(len(model.output_names)), dict[int, str]()
@@ -187,7 +201,7 @@ def _signs(goal: Goal, model: Distillation) -> Floats:
     return signs
 
 
-def _targets(given: Any, model: Distillation) -> Floats:
+def _targets(given: Any, model: Modelled) -> Floats:
     targets = np.full(len(model.output_names), np.nan)
     if given is not None and not isinstance(given, Mapping):
         raise InvalidInput(f"target: expected {{output: value}}, got {brief(given)}")
@@ -207,7 +221,7 @@ def _targets(given: Any, model: Distillation) -> Floats:
     return targets
 
 
-def _limits(given: Any, model: Distillation) -> Floats:
+def _limits(given: Any, model: Modelled) -> Floats:
     ends = np.tile([-np.inf, np.inf], (len(model.output_names), 1))
     if given is not None and not isinstance(given, Mapping):
         raise InvalidInput(f"constraints: expected {{output: [low, high]}}, got {brief(given)}")

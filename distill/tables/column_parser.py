@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distill.data.headings import split_unit
 from distill.data.numbers import LARGEST, is_number
 from distill.errors import InvalidInput
 from distill.records import brief
@@ -146,9 +147,29 @@ class ColumnParser:
         sample = pc.unique(text).drop_null()[: numerals.SAMPLE_ROWS].to_pylist()
         if {cell.lower() for cell in sample} <= _TRUTH_VALUES.keys():
             return text.to_pandas().str.lower().map(_TRUTH_VALUES).astype(np.float64)
+        self._refuse_uncertainties(text, sample)
         if 2 * sum(map(date_formats.is_date, sample)) >= len(sample):
             return self._parse_dates(text)
         return self._parse_quantities(text) if re.search(r"\d", "".join(sample)) else self.levels()
+
+    def _refuse_uncertainties(self, text: pa.ChunkedArray, sample: list[str]) -> None:
+        """Raise for cells such as "1.2 ± 0.1", which would otherwise pass for levels.
+
+        They are not split, since the second number may be a std, a standard error or a tolerance.
+        """
+        if all(re.fullmatch(numerals.PLUS_MINUS, cell) and cell != "+-" for cell in sample):
+            raise InvalidInput(
+                f"{self.label} holds only {brief(sample[0])}, so the next column is an "
+                "uncertainty; delete the signs, and give that column a heading such as 'sem'"
+            )
+        uncertain = list(filter(numerals.has_uncertainty, sample))
+        if uncertain and 2 * (len(uncertain) + sum(map(numerals.is_numeral, sample))) > len(sample):
+            heading = f"{split_unit(self.table.names[self.column])[0]} sem"
+            raise InvalidInput(
+                f"{self.place(pc.index(text, uncertain[0]).as_py())}: {brief(uncertain[0])} is a "
+                "value with its uncertainty; leave only the value in each cell. A result's "
+                f"standard error can have a column of its own, headed {brief(heading)}"
+            )
 
     def _parse_quantities(self, text: pa.ChunkedArray) -> pd.Series:
         """Parse numbers with units or unusual notation, or levels if most cells are not numbers."""

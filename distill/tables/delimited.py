@@ -16,7 +16,7 @@ from distill.errors import InvalidInput
 from distill.tables.cell_kinds import COMMENT_MARKS, is_value, typical_width
 from distill.tables.date_formats import is_date
 from distill.tables.grid import Block, build_table
-from distill.tables.numerals import is_numeral
+from distill.tables.numerals import has_uncertainty, is_numeral
 from distill.tables.table import Table, require_size
 
 _ALIGNED = "  "  # Cells are two or more spaces apart, so names and levels may hold single spaces.
@@ -207,4 +207,6 @@ def _split_sample(line: str, delimiter: str) -> list[str]:
 
 
 def _holds_several_numbers(cell: str) -> bool:
-    return not is_value(cell) and sum(map(is_numeral, re.split(r"[\s;|,]+", cell))) > 1
+    if is_value(cell) or has_uncertainty(cell):
+        return False
+    return sum(map(is_numeral, re.split(r"[\s;|,]+", cell))) > 1

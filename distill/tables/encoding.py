@@ -34,8 +34,8 @@ def to_utf8(content: bytes, encoding: str | None) -> tuple[bytes, tuple[str, ...
         )["encoding"]
     if name is None:
         raise InvalidInput(
-            "is not text in UTF-8, UTF-16 or Windows-1252, nor Excel or Parquet; if it is text, "
-            + _ADVICE
+            "is not text in UTF-8, UTF-16 or Windows-1252, nor Excel or Parquet; save the table as "
+            "one of these. If it is text, " + _ADVICE
         )
     text = _transcode(content, name)
     if (zero := text.find(b"\x00")) >= 0:

@@ -37,4 +37,6 @@ def decompress(content: bytes) -> bytes:
         limits.require(size, limits.FILE_BYTES, "bytes once unpacked")
         return gzip.decompress(content)
     except (OSError, EOFError, zlib.error):
-        raise InvalidInput("is a damaged or incomplete gzip file") from None
+        raise InvalidInput(
+            "is a damaged or incomplete gzip file; copy it again, or compress the table anew"
+        ) from None

@@ -14,18 +14,35 @@ from distill.tables.table import Table
 from distill.tables.workbook import read_workbook
 
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SAVE = "save the table as CSV, Excel, Parquet or JSON"
+_PICTURE = f"picture, from which no numbers can be read; {_SAVE}"
+_ARCHIVE = "archive; unpack it, and use the table that is in it"
 _UNSUPPORTED_FORMATS = {
-    rb"\x89PNG": "a PNG picture",
-    rb"%PDF": "a PDF document",
-    rb"\x93NUMPY": "a NumPy array",
-    rb"\x89HDF": "an HDF5 file",
-    rb"ARROW1": "an Arrow file",
-    rb"MATLAB 5": "a MATLAB file",
-    rb"SQLite format": "a SQLite database",
-    rb"\x80[\x04\x05]\x95": "a pickle, which is never opened",
-    rb"(?i)\s*<(\?xml[^>]*>\s*<)?(!doctype )?svg": "an SVG picture",
-    rb"(?i)\s*<(\?xml|!doctype|html|table)": "a web page or XML",
-    rb"(?i)(\s*+%.*+)*+\s*@relation\s": "an ARFF file",
+    rb"\x89PNG": f"a PNG {_PICTURE}",
+    rb"\xff\xd8\xff": f"a JPEG {_PICTURE}",
+    rb"GIF8[79]a": f"a GIF {_PICTURE}",
+    rb"II\*\x00|MM\x00\*": f"a TIFF {_PICTURE}",
+    rb"(?s)BM.{4}\x00{4}": f"a BMP {_PICTURE}",
+    rb"(?s)RIFF.{4}WEBP": f"a WebP {_PICTURE}",
+    rb"(?s)\x00{3}.ftyp(hei|mif|avif)": f"a HEIF or AVIF {_PICTURE}",
+    rb"(?i)\s*<(\?xml[^>]*>\s*<)?(!doctype )?svg": f"an SVG {_PICTURE}",
+    rb"BZh[1-9]1AY&SY": f"a bzip2 {_ARCHIVE}",
+    rb"\xfd7zXZ\x00": f"an xz {_ARCHIVE}",
+    rb"\x28\xb5\x2f\xfd": f"a Zstandard {_ARCHIVE}",
+    rb"7z\xbc\xaf": f"a 7z {_ARCHIVE}",
+    rb"Rar!\x1a": f"a RAR {_ARCHIVE}",
+    rb"(?s).{257}ustar(\x00|  \x00)": f"a tar {_ARCHIVE}",
+    rb'(?s).{4}\x00{4}\{"': "a model file, and no table; open it with distill.load, or upload it",
+    rb"%PDF": f"a PDF document; {_SAVE}",
+    rb"\{\\rtf": f"an RTF document; {_SAVE}",
+    rb"\x93NUMPY": f"a NumPy array; {_SAVE}",
+    rb"\x89HDF": f"an HDF5 file; {_SAVE}",
+    rb"ARROW1": f"an Arrow file; {_SAVE}",
+    rb"MATLAB 5": f"a MATLAB file; {_SAVE}",
+    rb"SQLite format": f"a SQLite database; {_SAVE}",
+    rb"\x80[\x04\x05]\x95": f"a pickle, which is never opened; {_SAVE}",
+    rb"(?i)\s*<(\?xml|!doctype|html|table)": f"a web page or XML; {_SAVE}",
+    rb"(?i)(\s*+%.*+)*+\s*@relation\s": f"an ARFF file; {_SAVE}",
 }
 
 
@@ -59,6 +76,6 @@ def read_content(content: bytes, choices: Choices) -> Table | Dataset:
 
 def _refuse_unsupported_format(content: bytes) -> None:
     """Raise if `content` starts like a format that is not read, and name that format."""
-    for pattern, kind in _UNSUPPORTED_FORMATS.items():
+    for pattern, described in _UNSUPPORTED_FORMATS.items():
         if re.match(pattern, content):
-            raise InvalidInput(f"is {kind}; save the table as CSV, Excel, Parquet or JSON")
+            raise InvalidInput(f"is {described}")

@@ -16,7 +16,7 @@ from distill.tables import cell_kinds
 from distill.tables.footer import MAX_FOOTER_ROWS, find_footer, is_footer_row
 from distill.tables.layout import Layout, Row, find_layout
 from distill.tables.numerals import MISSING, is_numeral
-from distill.tables.table import Table, require_size
+from distill.tables.table import NoRows, Table, require_size
 
 # The header is sought cell by cell in Python, and so only among the first rows.
 _HEAD_ROWS = 400  # In this many rows, comments aside, the data outnumbers any preamble.
@@ -111,7 +111,7 @@ def build_table(blocks: Iterator[Block], row_noun: str, *, spaced: bool = False)
         if not (count and row.number > rows[count - 1] and is_footer_row(row, layout, columns)):
             raise _ragged_row_error(row, layout, row_noun)
     if not count:
-        raise InvalidInput("has no rows of data")
+        raise NoRows
     table = Table(
         header=layout.header,
         columns=[column[:count] for column in columns],

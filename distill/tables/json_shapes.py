@@ -18,7 +18,7 @@ from distill.errors import InvalidInput, prefix_errors
 from distill.records import brief, unknown
 from distill.tables.encoding import to_utf8
 from distill.tables.grid import Block, build_table
-from distill.tables.table import Table, placeholder_column, require_size
+from distill.tables.table import NoRows, Table, placeholder_column, require_size
 
 _DATASET_FIELDS = tuple(inspect.signature(Dataset).parameters)
 # A comment or a Markdown fence may come first. It is not valid JSON, but the JSON reader explains
@@ -211,7 +211,7 @@ def _first_uneven(lists: list[list[Any]], length: int) -> int | None:
 
 def _table(names: list[str] | None, columns: Sequence[Sequence[Any]]) -> Table:
     if not columns or not columns[0]:
-        raise InvalidInput("has no rows")
+        raise NoRows
     require_size(len(columns[0]), len(columns))
     header = names and list(map(_text, names))
     rows = np.arange(1, len(columns[0]) + 1)

@@ -15,6 +15,7 @@ from distill.records import brief, counted
 from distill.tables import cell_kinds
 from distill.tables.cell_kinds import count_filled, non_missing, used_width
 from distill.tables.numerals import MISSING, is_numeral
+from distill.tables.table import NoRows
 
 # This maps the position of each column of numbers or dates to the test that its cells pass.
 _CellTests = dict[int, Callable[[str], bool]]
@@ -67,7 +68,7 @@ def find_layout(head: list[Row], row_noun: str, *, spaced: bool) -> Layout:
     ):
         rows = head  # What looked like comments are values of the first column, such as "#12".
     if not rows:
-        raise InvalidInput("has no rows")
+        raise NoRows
     length = cell_kinds.typical_width(row.cells for row in rows)
     full = [row for row in rows if len(row.cells) == length]
     if tests := _numeric_columns(full):
@@ -75,6 +76,8 @@ def find_layout(head: list[Row], row_noun: str, *, spaced: bool) -> Layout:
     # Without a numeric column, the header is the first of the fullest rows.
     first = max(full, key=lambda row: count_filled(row.cells))
     width = max(used_width(row.cells) for row in full)
+    if len(rows) == 2 and width > 1 and all(cell[:1] in "([" for cell in rows[1].cells):
+        raise NoRows  # The header has nothing under it but its units.
     return Layout(header=first.cells[:width], width=width, start=first.number + 1, numeric=[])
 
 

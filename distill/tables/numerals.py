@@ -65,6 +65,11 @@ _NOTATIONS = (
 )
 _ONE_NUMBER = re.compile(f"[(=\"']{{0,2}}[+-]?(?:{_CURRENCY}{_GAP})?{_EITHER}{_GAP}[%€)\"'-]?")
 ONE_QUANTITY = re.compile(_QUANTITY)
+PLUS_MINUS = "(?:±|\\+/?[-\N{MINUS SIGN}])"
+_WITH_UNCERTAINTY = re.compile(
+    rf"\(?{_EITHER}{_GAP}{_UNIT}?{_GAP}\(?{PLUS_MINUS}{_GAP}{_EITHER}[^0-9]*"
+    r"|[+-]?[0-9]*[.,][0-9]+\([0-9]+\)(?:[eE][+-]?[0-9]+)?[^0-9]*"
+)
 
 
 def is_numeral(cell: str) -> bool:
@@ -72,6 +77,11 @@ def is_numeral(cell: str) -> bool:
     if len(cell) >= MAX_CELL_LENGTH:
         return False
     return bool(_ONE_NUMBER.fullmatch(cell if cell.isascii() else cell.translate(_ASCII_TABLE)))
+
+
+def has_uncertainty(cell: str) -> bool:
+    """Return whether `cell` is one value with its uncertainty, as "1.2 ± 0.1 mm" or "1.23(4)"."""
+    return len(cell) < MAX_CELL_LENGTH and bool(_WITH_UNCERTAINTY.fullmatch(cell))
 
 
 def parse_numbers(text: pa.ChunkedArray, marks: Iterable[str]) -> dict[str, pa.ChunkedArray]:

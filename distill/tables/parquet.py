@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from distill import limits
 from distill.errors import DistillError, InvalidInput
 from distill.records import brief
-from distill.tables.table import Table, placeholder_column, require_size
+from distill.tables.table import NoRows, Table, placeholder_column, require_size
 
 # Text that may expand hugely is read this many rows at a time, so that its size is checked in time.
 _SMALL_BATCH_ROWS = 256
@@ -33,7 +33,9 @@ def read_parquet(content: bytes) -> Table:
         raise
     except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
         cause = brief(str(error))
-        raise InvalidInput(f"is a damaged or incomplete Parquet file: {cause}") from None
+        raise InvalidInput(
+            f"is a damaged or incomplete Parquet file ({cause}); copy or save it again"
+        ) from None
 
 
 def _read(content: bytes) -> Table:
@@ -45,7 +47,7 @@ def _read(content: bytes) -> Table:
     unpacked = sum(group.total_byte_size for group in groups)
     limits.require(unpacked, limits.FILE_BYTES, "bytes once unpacked")
     if rows <= 0 or not schema.names:
-        raise InvalidInput("has no rows")
+        raise NoRows
     if len(set(schema.names)) < len(schema):
         raise InvalidInput("has two columns of one name; rename one")
 

@@ -18,11 +18,13 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 Roles: TypeAlias = dict[str, list[int]]
 
 NOISES = ("noise_variance", "noise_std")
-ROLES = ("inputs", "target", "ignore", "categorical", "keep", "log", "integer", "binary", *NOISES)
+_MARKS = ("keep", "log", "integer", "binary")
+ROLES = ("inputs", "target", "ignore", "include", "categorical", *_MARKS, *NOISES)
 # No column may have both roles of any of these pairs.
 _CLASHES = (
     *itertools.combinations(("target", *NOISES, "ignore", "inputs"), 2),
     *itertools.product(("target", *NOISES), ["categorical"]),
+    *itertools.product(("target", *NOISES, "ignore"), ["include"]),
     ("keep", "ignore"),
 )
 
@@ -37,6 +39,7 @@ class Choices:
     inputs: Any = None
     target: Any = None
     ignore: Any = None
+    include: Any = None
     categorical: Any = None
     keep: Any = None
     log: Any = None
@@ -77,6 +80,8 @@ def assign_roles(table: Table, choices: Choices) -> Roles:
         raise InvalidInput("noise_variance, noise_std: give only one of them")
     noise = found["noise_variance"] or found["noise_std"]
     stated_inputs = found["inputs"]
+    if stated_inputs and found["include"]:
+        raise InvalidInput("inputs, include: give only one of them")
     side_table = [i for i in _side_table(table) if not any(i in given for given in found.values())]
     if side_table and not stated_inputs:
         left = f"left out the short table beside the data, from {table.label(side_table[0])}"

@@ -1,6 +1,7 @@
 """Holds a file's cells in named columns, before any column has a type or a role."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,8 +17,16 @@ from distill.records import brief, unknown
 from distill.tables.numerals import marks_in_use
 
 # A message lists at most this many rows and columns, so that it fits on a line or two.
+_NO_ROWS = "has no rows of data; add them under a header, and save the file again"
 _ROWS_SHOWN = 5
 _COLUMNS_SHOWN = 12
+
+
+class NoRows(InvalidInput):
+    """A file that has at most a header."""
+
+    def __init__(self, message: str = _NO_ROWS, *, code: str | None = None) -> None:
+        super().__init__(message, code=code)
 
 
 @dataclass
@@ -111,6 +120,7 @@ class Table:
         """
         found = self.matches(name) if isinstance(name, str) else []
         if len(found) > 1:
+            self.require_distinct_names(found)
             cause = f"{brief(name)} could be any of {brief([self.names[i] for i in found])}"
             raise InvalidInput(f"{field}: {cause}; give the exact name, or rename the columns")
         if found:
@@ -122,6 +132,16 @@ class Table:
             return name % width
         hint = "" if self.header else f"; {self.describe_default_names()}"
         raise InvalidInput(f"{field}: {unknown('column', name, self.names)}{hint}")
+
+    def require_distinct_names(self, columns: Iterable[int]) -> None:
+        """Raise if two of these columns have one name, and say where they stand, from 1."""
+        first: dict[str, int] = {}
+        for i in sorted(columns):
+            if first.setdefault(name := self.names[i], i) != i:
+                raise InvalidInput(
+                    f"the heading {brief(name)} appears more than once, in columns "
+                    f"{first[name] + 1} and {i + 1}; rename or delete one of them in the file"
+                )
 
     def describe_default_names(self) -> str:
         """Explain, for a message, what the columns of a file without a header are called."""

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.backends.ops import Floats
 from distill.data.dataset import Dataset, remember
-from distill.data.inputs import require_distinct
 from distill.data.reading import MOST_ENTRIES, TableReading
 from distill.data.selection import Selection, select
 from distill.data.spreads import Noise, parse_spread_name, training_variances
@@ -25,9 +24,11 @@ from distill.tables.formats import read_content
 from distill.tables.input_columns import InputColumns
 from distill.tables.numerals import SAMPLE_ROWS
 from distill.tables.roles import ROLES, Choices, Columns, Roles, assign_roles, domain_keywords
-from distill.tables.table import Table
+from distill.tables.table import NoRows, Table
 from distill.tables.typed import TypedTable
 from distill.tables.usable_rows import complete_rows, finished_rows
+
+_WITHOUT_RESULTS = "To plan the first runs, start from a dataset that has no rows"
 
 
 def read_table(
@@ -36,6 +37,7 @@ def read_table(
     inputs: Columns = None,
     target: Columns = None,
     ignore: Columns = (),
+    include: Columns = (),
     categorical: Columns = (),
     keep: Columns = (),
     log: Columns = None,
@@ -54,8 +56,9 @@ def read_table(
     """Read delimited text, Excel, Parquet or JSON. The dataset's `warnings` say what was assumed.
 
     A column is given by its name, whatever the letter case and spacing, or by its position from 0.
-    `target` is by default the last, and `inputs` all that have no other role. `keep` takes a
-    column as it is, though it looks like an identifier. docs/data-files.md has every option.
+    `target` is by default the last, and `inputs` all that have no other role. `include` makes a
+    column an input, though it looks like an identifier. `keep` does so too, and also takes its
+    cells as they are, even a code such as -999. docs/data-files.md has every option.
     """
     options = {name: value for name, value in locals().items() if name != "path"}
     return parse_table(read_bytes(path), filename=os.fspath(path), **options)
@@ -65,7 +68,10 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
     """Do what `read_table` does for a file's `content`. Messages call the file `filename`."""
     with prefix_errors(filename):
         choices = Choices(**options)
-        read = read_content(content, choices)
+        try:
+            read = read_content(content, choices)
+        except NoRows as error:
+            raise InvalidInput(f"{error}. {_WITHOUT_RESULTS}") from None
         if isinstance(read, Table):
             return _build_dataset(read, choices)
         for field in (*ROLES, "missing", "steps", "input_constraints"):
@@ -80,12 +86,12 @@ def parse_table(content: bytes, *, filename: str, **options: Any) -> Dataset:
 def _build_dataset(table: Table, choices: Choices) -> Dataset:
     roles = assign_roles(table, choices)
     typed = TypedTable(table, choices, roles["keep"])
-    chosen, failed = _select_around_failures(typed, roles)
+    chosen, failed = select_around_failures(typed, roles)
     reader = InputColumns(typed, roles)
     outputs = {i: _read_target(typed, i, roles, failed) for i in chosen.targets}
     stated_noise = {i: _read_noise(typed, i, roles) for i in roles["noise"]}
     inputs = {i: reader.read(i) for i in chosen.inputs}
-    require_distinct([table.names[column] for column in inputs | outputs], "column names")
+    table.require_distinct_names(inputs | outputs)
     used = complete_rows(table, failed, inputs=inputs, targets=outputs, noise=stated_noise)
     used = finished_rows(table, chosen, roles, used, failed, inputs | outputs)
     note_failed_runs(table, failed & used)
@@ -124,7 +130,7 @@ def _build_dataset(table: Table, choices: Choices) -> Dataset:
     return dataset
 
 
-def _select_around_failures(typed: TypedTable, roles: Roles) -> tuple[Selection, NDArray[np.bool_]]:
+def select_around_failures(typed: TypedTable, roles: Roles) -> tuple[Selection, NDArray[np.bool_]]:
     """Choose the columns' roles, and mark the rows that have the word `failed` in a target.
 
     The roles depend on which columns hold numbers, so the word is first taken out of all that may
@@ -133,7 +139,7 @@ def _select_around_failures(typed: TypedTable, roles: Roles) -> tuple[Selection,
     cells = FailedCells(typed.table)
     for column in (*roles["target"], *roles["noise"]):
         cells.take(column)
-    for column in set(roles["free"]) - set(roles["categorical"]):
+    for column in set(roles["free"]) - {*roles["include"], *roles["categorical"]}:
         cells.take_if_numeric(column)
     chosen = _select_columns(typed, roles)
     for column in filter(cells.__contains__, chosen.inputs):
@@ -154,8 +160,8 @@ def _select_columns(typed: TypedTable, roles: Roles) -> Selection:
         roles["free"],
         targets=roles["target"],
         inputs=roles["inputs"],
-        settled={*roles["keep"], *roles["categorical"], *roles["constrained"]},
-        never_targets=roles["categorical"],
+        settled={*roles["include"], *roles["keep"], *roles["categorical"], *roles["constrained"]},
+        never_targets={*roles["include"], *roles["categorical"]},
         has_noise=bool(roles["noise"]),
     )
     if table.header is None:
@@ -177,9 +183,15 @@ def _read_target(
     """Parse a target. The advice depends on whether the user named it."""
     if failed.any() and not typed.series(column).count():
         return pd.Series(np.full(len(failed), np.nan))
+    if not typed.series(column).count():
+        other = "" if roles["target"] else ", or name the output in `target` if it is another"
+        raise InvalidInput(
+            f"target: {typed.table.label(column)} is empty; fill in the results{other}. "
+            + _WITHOUT_RESULTS
+        )
     if roles["target"]:
         return _read_numbers(typed, column, "target")
-    advice = "it is the last column, so name the output in `target`"
+    advice = "it is the last column, so name the output in `target`, or write one number a cell"
     cells = (cell for cells in typed.table.columns for cell in cells[:SAMPLE_ROWS])
     if not any(is_value(str(cell)) for cell in cells):
         advice = "no column seems to hold numbers, and a model predicts numbers"

@@ -23,6 +23,8 @@ _MEMORY_PER_BYTE = 32
 _MAX_MEMORY = 4 * 2**30
 _TIMEOUT_SECONDS = 300  # This is several times what a sheet at the limits takes.
 _ADVICE = "Clear any cells far from the table, or save it as CSV."
+# Other programs' documents are zip archives too, each with a folder of its own.
+_DOCUMENTS = {"word/": "Word", "ppt/": "PowerPoint", "Index/Document.iwa": "Numbers or Pages"}
 
 
 def read_workbook(content: bytes, sheet: str | None, skip_rows: int) -> Table:
@@ -32,9 +34,10 @@ def read_workbook(content: bytes, sheet: str | None, skip_rows: int) -> Table:
         try:
             members = ZipFile(io.BytesIO(content)).infolist()
         except (BadZipFile, ValueError, NotImplementedError):
-            raise InvalidInput("is a damaged or incomplete workbook; save it again") from None
-        if members and all(member.filename.endswith(".npy") for member in members):
-            raise InvalidInput("is a NumPy .npz archive; give its arrays to distill.Dataset")
+            raise InvalidInput(
+                "is a damaged or incomplete workbook or zip archive; copy or save it again"
+            ) from None
+        _refuse_other_archive([member.filename for member in members])
         size = sum(member.file_size for member in members)
     limits.require(size, limits.FILE_BYTES, "bytes once unpacked", _ADVICE)
     memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, _MAX_MEMORY)
@@ -53,6 +56,17 @@ def read_workbook(content: bytes, sheet: str | None, skip_rows: int) -> Table:
         table.other_sheets = tuple(others)
         table.doubt(f"{read}; name the one to read in `sheet`, or save it as a file of its own")
     return table
+
+
+def _refuse_other_archive(names: list[str]) -> None:
+    """Raise if the `names` in a zip archive show that it is no workbook, and say what it is."""
+    if names and all(name.endswith(".npy") for name in names):
+        raise InvalidInput("is a NumPy .npz archive; give its arrays to distill.Dataset")
+    for folder, kind in _DOCUMENTS.items():
+        if any(name.startswith(folder) for name in names):
+            raise InvalidInput(f"is a {kind} document; save its table as CSV or Excel")
+    if not any(name.lower().endswith((".xml", ".bin")) for name in names):
+        raise InvalidInput("is a zip archive, and no workbook; unpack it, and use the table in it")
 
 
 def _convert(content: bytes, sheet: str | None, memory: int) -> bytes:
