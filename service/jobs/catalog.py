@@ -53,8 +53,9 @@ class Catalog:
         with blobs.staged(self.database, content) as blob, self.database.write() as connection:
             if job := self._admit(connection, key):
                 return job
-            if accepted.activate and not accepted.replace:
-                publishing.require_no_observation_lost(connection, accepted.name)
+            _require_consent(connection, accepted)
+            if accepted.base_version is not None:
+                publishing.require_no_rival(connection, accepted.name)
             request = accepted.model_dump(mode="json")
             job = jobs.create(
                 connection,
@@ -115,11 +116,12 @@ class Catalog:
                 )
             else:
                 asked = Accepted.parse(job.request, "request")
-                if asked.activate and not asked.replace:  # Observations may have come meanwhile.
-                    publishing.require_no_observation_lost(connection, job.name)
+                _require_consent(connection, asked)  # The model may have changed meanwhile.
                 row = _add_independent(
                     connection, job.name, model, student, "distill", asked.activate
                 )
+                if asked.goal is not None:
+                    campaigns.set_goal(connection, job.name, asked.goal)
                 if asked.activate and versions.observed_since(connection, job.name, job.created_at):
                     warnings.append(
                         "observations that arrived after this job was submitted belong to the "
@@ -131,10 +133,19 @@ class Catalog:
         return job
 
     def upload(
-        self, name: str, model: HostedModel, *, activate: bool, replace: bool = False
+        self,
+        name: str,
+        model: HostedModel,
+        *,
+        activate: bool,
+        replace: bool = False,
+        base_version: int | None = None,
     ) -> tuple[Head, Version]:
         """Store a model that was trained elsewhere as a new version."""
         with self._store_student(name, model) as (connection, student):
+            publishing.require_base_version(connection, name, base_version)
+            if base_version is not None:
+                publishing.require_no_rival(connection, name)
             if activate and not replace:
                 publishing.require_no_observation_lost(connection, name, model)
             row = _add_independent(connection, name, model, student, "upload", activate)
@@ -222,6 +233,13 @@ class Catalog:
                 "start another worker"
             )
         return None
+
+
+def _require_consent(connection: sa.Connection, asked: Accepted) -> None:
+    """Raise if the job would take over from a version that its caller did not agree to give up."""
+    publishing.require_base_version(connection, asked.name, asked.base_version)
+    if asked.activate and not asked.replace:
+        publishing.require_no_observation_lost(connection, asked.name)
 
 
 def _add_independent(

@@ -7,9 +7,42 @@ import sqlalchemy as sa
 
 from distill.hosting import HostedModel, Observations
 from service.errors import Conflict
-from service.storage import batches, models, versions
+from service.storage import batches, jobs, models, versions
 from service.storage.models import Head
 from service.storage.versions import Origin, Version
+
+
+def require_base_version(connection: sa.Connection, name: str, base: int | None) -> None:
+    """Raise unless the version `base` is serving, or none is and `base` is 0.
+
+    A re-distillation of it counts too, since the service makes those by itself, from the same rows.
+    """
+    if base is None:
+        return
+    head = next(iter(models.heads(connection, [name])), None)
+    serving = number = (head and head.serving) or 0
+    while number > base > 0:
+        rows = versions.page(connection, name, after=number + 1, limit=1)
+        if not rows or (rows[0].version, rows[0].origin) != (number, "redistill"):
+            break
+        number = rows[0].parent or 0
+    if number != base:
+        found = f"version {serving}" if serving else "no version"
+        raise Conflict(
+            f"base_version: is {base}, but {found} of {name!r} is serving, so nothing was stored",
+            code="version_conflict",
+        )
+
+
+def require_no_rival(connection: sa.Connection, name: str) -> None:
+    """Raise if an unfinished job is about to make a new model of this name serve."""
+    for job in jobs.active(connection, name):
+        if job.kind == "distill" and job.request["activate"]:
+            raise Conflict(
+                f"base_version: job {job.id} is about to serve a new version of {name!r}; wait "
+                "for it, cancel it, or choose another name",
+                code="name_in_use",
+            )
 
 
 def require_no_observation_lost(

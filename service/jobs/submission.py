@@ -7,14 +7,23 @@ training process reads them again, with the same code.
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field, StrictBool, field_validator
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validator
 
 from distill.errors import InvalidInput
-from distill.hosting import DatasetDocument, Options, Record, TableChoices, brief, check_source
+from distill.hosting import (
+    DatasetDocument,
+    Goal,
+    Options,
+    Record,
+    TableChoices,
+    brief,
+    check_source,
+)
 from service.documents import parse_object
-from service.storage.models import NAME_PATTERN, is_name
+from service.storage.models import LARGEST_VERSION, NAME_PATTERN, is_name
 
 REPLACE = "Serve the new version even though it lacks the serving one's observations."
+BASE_VERSION = "Refuse unless this version is the one that serves; 0 stands for none."
 
 
 def _require_name(name: str) -> str:
@@ -60,6 +69,8 @@ class DistillBody(_DistillFields):
     gp: Any = Field(None, description="A GP spec, or a list with one for each output.")
     activate: StrictBool = Field(True, description="Whether the new version is to serve.")
     replace: StrictBool = Field(False, description=REPLACE)
+    base_version: StrictInt | None = Field(None, ge=0, le=LARGEST_VERSION, description=BASE_VERSION)
+    goal: dict[str, Any] | None = Field(None, description="A goal, stored with the new version.")
 
 
 class UploadForm(TableChoices, _DistillFields):
@@ -67,6 +78,7 @@ class UploadForm(TableChoices, _DistillFields):
 
     activate: bool = Field(True, description="Whether the new version is to serve.")
     replace: bool = Field(False, description=REPLACE)
+    base_version: int | None = Field(None, ge=0, le=LARGEST_VERSION, description=BASE_VERSION)
 
 
 class Envelope(Record):
@@ -83,6 +95,8 @@ class Accepted(Record):
     name: str
     activate: bool
     replace: bool = False
+    base_version: int | None = None
+    goal: dict[str, Any] | None = None
     envelope: Envelope
     warnings: tuple[str, ...]
 
@@ -115,12 +129,22 @@ def check(content: bytes, envelope: Envelope, *, trained_here: bool = False) -> 
     """Raise for any fault that can be found without training. See `check_source`."""
     submission = read(content, envelope)
     fields = submission.fields
-    options = submission.options
-    warnings = check_source(submission.source, fields.bounds, options, trained_here=trained_here)
+    goal = fields.goal if isinstance(fields, DistillBody) else None
+    if goal is not None and not fields.activate:
+        raise InvalidInput("goal: is for the serving version, but `activate` is false")
+    warnings = check_source(
+        submission.source,
+        fields.bounds,
+        submission.options,
+        trained_here=trained_here,
+        goal=None if goal is None else Goal.parse(goal, "goal"),
+    )
     return Accepted(
         name=fields.name,
         activate=fields.activate,
         replace=fields.replace,
+        base_version=fields.base_version,
+        goal=goal,
         envelope=envelope,
         warnings=warnings,
     )

@@ -38,9 +38,9 @@ from service.api.schemas import (
 )
 from service.documents import to_json
 from service.errors import NotFound
-from service.jobs.submission import REPLACE, Name
+from service.jobs.submission import BASE_VERSION, REPLACE, Name
 from service.storage import models, versions
-from service.storage.models import Head
+from service.storage.models import LARGEST_VERSION, Head
 from service.storage.versions import Version
 
 router = new_router("models")
@@ -179,6 +179,9 @@ async def upload_file(
     name: NewModelName,
     activate: Annotated[bool, Query(description="Whether the new version is to serve.")] = True,
     replace: Annotated[bool, Query(description=REPLACE)] = False,
+    base_version: Annotated[
+        int | None, Query(ge=0, le=LARGEST_VERSION, description=BASE_VERSION)
+    ] = None,
 ) -> ModelAnswer:
     """Add a model file as a new version. Send it as the whole body, or as the `file` of a form."""
     context = Context.of(request)
@@ -188,7 +191,9 @@ async def upload_file(
 
         def store() -> tuple[Head, Version]:
             model = HostedModel.from_upload(upload.read())
-            return context.catalog.upload(name, model, activate=activate, replace=replace)
+            return context.catalog.upload(
+                name, model, activate=activate, replace=replace, base_version=base_version
+            )
 
         head, row = await anyio.to_thread.run_sync(store, limiter=context.limiters.large_uploads)
     context.registry.changed(head)
