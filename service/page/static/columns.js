@@ -5,7 +5,7 @@
 import { choice, h, table } from "./dom.js";
 import { counted, span } from "./format.js";
 
-// Every role except `input` is also the name of a field of POST /distill.
+// Every role is also the name of a field of POST /distill, except that an input's is `include`.
 const ROLES = {
   input: "Input",
   categorical: "Categorical input",
@@ -24,7 +24,7 @@ const targetsIn = (chosen) => having(chosen, (role) => role === "target").map(([
 /** Return the form's `[field, column]` pairs. Noise columns come in the order of their targets. */
 export function columnFields(chosen) {
   const fields = [...chosen].flatMap(([name, { role, ...marks }]) => [
-    ...(role && !isNoise(role) ? [[role === "input" ? "keep" : role, name]] : []),
+    ...(role && !isNoise(role) ? [[role === "input" ? "include" : role, name]] : []),
     ...Object.keys(MARKS).flatMap((mark) => (marks[mark] ? [[mark, name]] : [])),
   ]);
   const noises = having(chosen, isNoise);
@@ -33,15 +33,14 @@ export function columnFields(chosen) {
   return [...fields, ...sent.map(([name, { role }]) => [role, name])];
 }
 
-/**
- * Return a sentence that says what must still be chosen, or null. `found` are the columns as the
- * service read them.
- */
-export function missingChoice(chosen, found = []) {
+/** Return a column's role, or null if neither the user nor the service has decided it. */
+export function roleOf(column, chosen) {
+  return chosen.get(column.name)?.role ?? column.role;
+}
+
+/** Return a sentence that says what must still be chosen, or null. */
+export function missingChoice(chosen) {
   const [targets, noises] = [targetsIn(chosen), having(chosen, isNoise)];
-  if (found.some(({ name, role }) => role === "target" && chosen.get(name)?.role === "input")) {
-    return "Choose which column is the target.";
-  }
   if (new Set(noises.map(([, { role }]) => role)).size > 1) {
     return "Noise columns must be all stds or all variances.";
   }
@@ -53,8 +52,7 @@ export function missingChoice(chosen, found = []) {
 
 /** Build the table of columns. It updates `chosen`, and then calls `changed`. */
 export function columnTable(found, chosen, changed) {
-  const roleOf = (column) => chosen.get(column.name)?.role ?? column.role ?? "input";
-  const targets = found.filter((column) => roleOf(column) === "target").map(({ name }) => name);
+  const targets = found.filter((one) => roleOf(one, chosen) === "target").map(({ name }) => name);
 
   function set(name, choices) {
     chosen.set(name, { ...chosen.get(name), ...choices });
@@ -70,11 +68,12 @@ export function columnTable(found, chosen, changed) {
 
   function controls(column) {
     const { name } = column;
-    const [role, own, roles] = [roleOf(column), chosen.get(name) ?? {}, Object.keys(ROLES)];
+    const [role, own, roles] = [roleOf(column, chosen), chosen.get(name) ?? {}, Object.keys(ROLES)];
     const which = choice(Object.values(ROLES), roles.indexOf(role), {
       "aria-label": `Role of ${name}`,
       onchange: () => setRole(column, roles[which.selectedIndex]),
     });
+    if (!role) which.append(h("option", { selected: true, disabled: true }, "Undecided"));
     const of = choice(
       ["of every target", ...targets.map((target) => `of ${target}`)],
       targets.indexOf(own.of) + 1,
@@ -92,7 +91,13 @@ export function columnTable(found, chosen, changed) {
       });
       return h("label.check", box, MARKS[mark]);
     });
-    return h("div.actions", which, isNoise(role) && targets.length > 1 && of, marks);
+    // A menu cannot choose the role that it already shows, so a questioned role needs a button.
+    const onclick = () => setRole(column, role);
+    const confirm =
+      column.questioned &&
+      !own.role &&
+      h("button", { type: "button", "aria-label": `Confirm ${name}`, onclick }, "Confirm");
+    return h("div.actions", which, isNoise(role) && targets.length > 1 && of, marks, confirm);
   }
 
   const lines = found.map((column) => [
@@ -111,6 +116,6 @@ export function fixedTable(found) {
 }
 
 function readAs({ role, levels, range, date }) {
-  if (role === "categorical") return counted(levels, "level");
+  if (role === "categorical" && levels) return counted(levels, "level");
   return range ? `${date ? "dates" : "numbers"}, ${span(range, date)}` : "";
 }

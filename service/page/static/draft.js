@@ -1,51 +1,79 @@
-// Saves the form for a new model, so that neither a reload nor a failed job loses it. The choices
-// are kept in sessionStorage. The file is too large for that, so it is kept in IndexedDB.
+// Saves the forms that start a model, so that neither a reload nor a failed job loses them. There
+// is one draft of each kind, "file" and "campaign", in sessionStorage. A file is too large for
+// that, so it is kept in IndexedDB.
 
 import { freshKey } from "./api.js";
 
-const DRAFT = "gp-distill draft";
+const KINDS = ["file", "campaign"];
+const SHOWN = "gp-distill draft shown";
+const DATABASE = "gp-distill draft";
 const STORE = "files";
+
+const keyOf = (kind) => `gp-distill draft of a ${kind}`;
+const stored = (kind) => JSON.parse(sessionStorage.getItem(keyOf(kind)));
 
 let file = null;
 
-/**
- * Start a draft for the `chosen` file, and keep the earlier choices if its name is the same. A
- * draft's `columns` are `[name, {role, of, log, integer}]` pairs, and its `fields` are the
- * controls' values.
- */
-export function startDraft(chosen) {
-  const before = choices();
-  const kept = before?.file === chosen.name ? before : { columns: [], fields: {} };
-  const draft = { ...kept, replace: false, file: chosen.name, id: freshKey(), key: freshKey() };
+/** Start a draft for the `chosen` file, and keep the earlier choices if its name is the same. */
+export function startFileDraft(chosen) {
+  const before = stored("file");
+  const kept = before?.file === chosen.name ? before.values : {};
+  const draft = startDraft({ kind: "file", file: chosen.name, values: kept });
   file = chosen;
-  saveDraft(draft);
-  files("readwrite", (store) => store.put({ id: draft.id, file }, DRAFT));
-  return { draft, file };
+  files("readwrite", (store) => store.put({ id: draft.id, file }, DATABASE));
+  return draft;
 }
 
-export async function lastDraft() {
-  const draft = choices();
-  if (draft && !file) {
-    const stored = await files("readonly", (store) => store.get(DRAFT));
-    file = stored?.id === draft.id ? stored.file : null;
+/** Return the draft of a campaign, which is a new one if there is none. */
+export function campaignDraft() {
+  sessionStorage.setItem(SHOWN, "campaign");
+  return stored("campaign") ?? startDraft({ kind: "campaign", values: {} });
+}
+
+/** Return the draft that was shown last, or null. */
+export function lastDraft() {
+  return stored(sessionStorage.getItem(SHOWN));
+}
+
+/** Return the file of a `draft`, or null if the browser has not kept it. */
+export async function fileOf(draft) {
+  if (!file) {
+    const kept = await files("readonly", (store) => store.get(DATABASE));
+    file ??= kept?.id === draft.id ? kept.file : null;
   }
-  return { draft, file };
+  return file;
 }
 
+/** Save a draft, unless it has been deleted or another has taken its place. */
 export function saveDraft(draft) {
-  sessionStorage.setItem(DRAFT, JSON.stringify(draft));
+  if (stored(draft.kind)?.id !== draft.id) return;
+  sessionStorage.setItem(keyOf(draft.kind), JSON.stringify(draft));
 }
 
-/** Delete the draft. If `job` is given, do so only if the draft started that job. */
-export function forgetDraft(job) {
-  if (job && choices()?.job !== job) return;
+export function deleteDraft(draft) {
+  if (stored(draft.kind)?.id !== draft.id) return;
+  sessionStorage.removeItem(keyOf(draft.kind));
+  if (draft.kind !== "file") return;
   file = null;
-  sessionStorage.removeItem(DRAFT);
-  files("readwrite", (store) => store.delete(DRAFT));
+  files("readwrite", (store) => store.delete(DATABASE));
 }
 
-function choices() {
-  return JSON.parse(sessionStorage.getItem(DRAFT));
+/** Delete the draft that started `job`, or else every draft. Return whether there was one. */
+export function forgetDraft(job) {
+  const drafts = KINDS.map(stored).filter((draft) => draft && (!job || draft.job === job));
+  drafts.forEach(deleteDraft);
+  return drafts.length > 0;
+}
+
+/**
+ * Store a new draft. Its `values` hold what was typed. It later gains `consent`, the version that
+ * it may replace; `sent`, a request that got no answer; and the id of its `job`.
+ */
+function startDraft(fields) {
+  const draft = { ...fields, id: freshKey() };
+  sessionStorage.setItem(keyOf(draft.kind), JSON.stringify(draft));
+  sessionStorage.setItem(SHOWN, draft.kind);
+  return draft;
 }
 
 /**
@@ -59,7 +87,7 @@ async function files(mode, use) {
       request.onerror = reject;
     });
   try {
-    const opening = indexedDB.open(DRAFT);
+    const opening = indexedDB.open(DATABASE);
     opening.onupgradeneeded = () => opening.result.createObjectStore(STORE);
     return await done(use((await done(opening)).transaction(STORE, mode).objectStore(STORE)));
   } catch {

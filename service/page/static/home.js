@@ -4,8 +4,8 @@ import { call, pause } from "./api.js";
 import { heading, modelLink, paged, stateBadge } from "./controls.js";
 import { card, fill, h, keepingFocus, table } from "./dom.js";
 import { moment } from "./format.js";
+import { newModelCard } from "./new_model.js";
 import { purpose } from "./report.js";
-import { uploadCard } from "./upload.js";
 
 const TRUST = { yes: "trustworthy", caution: "use with care", no: "do not trust" };
 const REFRESH_SECONDS = 2;
@@ -50,14 +50,15 @@ export async function homeView({ signal }) {
   const aim = "Turn a table or a Gaussian process into a fast model, and see how well it fits.";
   return [
     heading("Distil a GP", h("p", aim)),
-    await uploadCard(signal),
+    await newModelCard(signal),
     card("Models", stale, models),
     jobs,
   ];
 }
 
 function modelList(models) {
-  if (!models.length) return h("p.empty", "No models yet. Choose a file above to make the first.");
+  if (!models.length)
+    return h("p.empty", "No models yet. Choose a file above, or start a campaign.");
   const rows = models.map((model) => [
     h("a", { href: modelLink(model.name) }, model.name),
     purpose(model),

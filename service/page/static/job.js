@@ -7,6 +7,8 @@ import { card, fill, h, keepingFocus, problem, warnings } from "./dom.js";
 import { forgetDraft } from "./draft.js";
 import { moment, number } from "./format.js";
 import { klPlot } from "./plots.js";
+import { linkAfter } from "./starting.js";
+import { inPageWords } from "./wording.js";
 
 const POLL_SECONDS = 0.5;
 // This key stores the stages and KL values seen of the last job, so that they survive a reload.
@@ -25,6 +27,10 @@ export async function jobView({ signal }, id) {
   const kl = card("KL from the teacher", plot);
   let [watched, seen] = [JSON.parse(sessionStorage.getItem(WATCHED)), {}];
 
+  // Whoever started the job here, or saw it unfinished, is taken on to its model, even after a reload.
+  const wasAwaited = watched?.id === id && watched.awaited;
+  const reword = job.kind === "redistill" ? inPageWords : inFormWords;
+
   function record() {
     if (watched?.id !== id || watched.attempt !== job.attempt) {
       watched = { id, attempt: job.attempt, began: null, curve: [], stages: [] };
@@ -35,6 +41,7 @@ export async function jobView({ signal }, id) {
       watched.began ??= Date.now();
       watched.curve.push([(Date.now() - watched.began) / 1000, job.kl]);
     }
+    watched.awaited = isActive(job);
     sessionStorage.setItem(WATCHED, JSON.stringify(watched));
   }
 
@@ -55,11 +62,11 @@ export async function jobView({ signal }, id) {
       const last = h("p.note", `Latest: ${number(curve.at(-1)?.[1], 2)}`);
       keepingFocus(plot, () => fill(plot, curve.length ? [klPlot(curve, "Seconds"), last] : none));
     }
-    if (differs("warnings")) fill(notes, warnings(job.warnings.map(inFormWords)));
+    if (differs("warnings")) fill(notes, warnings(job.warnings.map(reword)));
     if (differs("state", "stage", "attempt")) {
       fill(state, stateBadge(job));
       fill(now, sentence(job));
-      fill(outcome, ending(job));
+      fill(outcome, ending(job, reword));
     }
     bar.value = job.progress;
     stages.classList.toggle("live", job.state === "running");
@@ -78,13 +85,21 @@ export async function jobView({ signal }, id) {
         await pause(4 * POLL_SECONDS);
       }
     }
-    if (job.state !== "succeeded" || signal.aborted) return;
-    forgetDraft(id);
-    location.replace(modelLink(job.name, job.version));
+    if (job.state === "succeeded" && !signal.aborted) await succeed(true);
+  }
+
+  async function succeed(isAwaited) {
+    const isOwn = forgetDraft(id);
+    const href = await linkAfter(job).catch(() => modelLink(job.name));
+    if (signal.aborted) return;
+    if (href && (isAwaited || isOwn)) return location.replace(href);
+    const words = href === modelLink(job.name) ? "See the model" : `See version ${job.version}`;
+    const next = href ? h("a", { href }, words) : "What it published has since been deleted.";
+    fill(outcome, h(href ? "div.notice.yes" : "div.notice", h("p", "The job succeeded. ", next)));
   }
 
   show(job);
-  if (job.state === "succeeded") forgetDraft(id);
+  if (job.state === "succeeded") await succeed(wasAwaited);
   if (isActive(job)) follow();
   const title = heading(
     `Distilling ${job.name}`,
@@ -100,19 +115,20 @@ function sentence({ state, stage, attempt }) {
   return `Now: ${stage}${attempt > 1 ? `, in attempt ${attempt}` : ""}. You can leave this page.`;
 }
 
-function ending(job) {
+/** Say why a job published nothing, and where to go on. */
+function ending(job, reword) {
   const [href, way] =
     job.kind === "redistill"
       ? [modelLink(job.name), "Back to the model"]
-      : ["#/", "Change the file or the settings, and start again"];
+      : ["#/", "Go back to the form, and start again"];
   const again = h("p", h("a", { href }, way));
   const kept = "Nothing was published, so what was serving still is.";
-  if (job.state === "failed")
-    return problem(`The job failed: ${inFormWords(job.error)}`, h("p", kept), again);
-  if (job.state === "cancelled") {
-    const cause = `The job was cancelled${job.error ? `: ${job.error}` : ""}. ${kept}`;
-    return h("div.notice", { role: "status" }, h("p", cause), again);
+  if (job.state === "failed") {
+    const cause = ["version_conflict", "model_has_observations"].includes(job.code)
+      ? `the model ${job.name} was made or changed while it ran, and may not be replaced unasked.`
+      : reword(job.error);
+    return problem(`The job failed: ${cause}`, h("p", kept), again);
   }
-  const link = h("a", { href: modelLink(job.name, job.version) }, `See version ${job.version}`);
-  return job.state === "succeeded" && h("div.notice.yes", h("p", "The job succeeded. ", link));
+  const cause = `The job was cancelled${job.error ? `: ${job.error}` : ""}. ${kept}`;
+  return job.state === "cancelled" && h("div.notice", { role: "status" }, h("p", cause), again);
 }
