@@ -243,6 +243,8 @@ class Model:
         forget: Sequence[int] | None = None,
         confirm: Sequence[int] | None = None,
         bounds: Any = None,
+        log: str | Sequence[str] | None = None,
+        relations: bool | None = None,
         progress: Callable[[Progress], None] | None = None,
         **options: Unpack[OptionArguments],
     ) -> "Model":
@@ -254,6 +256,8 @@ class Model:
             forget: the ids of `rows` to leave out from now on.
             confirm: the ids of surprising rows that are right.
             bounds: as for `train`. Those that are not stated stay.
+            log: all the columns to model as logarithms from now on, or "auto" to let fits choose.
+            relations: whether linear relations in the rows are constraints from now on.
             options: replace the last ones.
         """
         model, observations = self._state.distillation, self._state.observations
@@ -265,6 +269,8 @@ class Model:
             confirm=confirm,
             bounds=bounds,
             options=options,
+            log=log,
+            relations=relations,
         )
         result = Model(training.train_again(revision, observations, progress))
         _warn(result.fidelity.warnings)

@@ -101,6 +101,8 @@ class Training(Connection):
         forget: Sequence[int] | None = None,
         confirm: Sequence[int] | None = None,
         bounds: Any = None,
+        log: str | Sequence[str] | None = None,
+        relations: bool | None = None,
         **options: Unpack[OptionArguments],
     ) -> Job:
         """Queue a job that distils the serving version again, as `Model.redistill` does."""
@@ -108,6 +110,10 @@ class Training(Connection):
             bounds = bounds_by_name(bounds, self._inputs(name, None))
         body: dict[str, Any] = {"refit": refit, "forget": forget, "confirm": confirm}
         body |= {"bounds": bounds, "options": options}
+        if log is not None:  # A service of an earlier release would refuse even a null.
+            body["log"] = [log] if isinstance(log, str) and log != "auto" else log
+        if relations is not None:
+            body["relations"] = relations
         path = route("models", name, "redistill")
         return parse_job(
             self._http, self._http.call("POST", path, body, headers=idempotency_header(None))

@@ -49,12 +49,13 @@ def _observations_match(model: Distillation, observations: Observations) -> bool
         return False
     if (x.shape[1], y.shape[1]) != (len(inputs), len(model.output_names)):
         return False
+    kept = ~model.row_index.is_forgotten(observations)  # A later logarithm may rule the others out.
     try:
-        inputs.require_positive(x, "x")
-        model.likelihoods.require_possible(y, model.output_names, "y")
+        inputs.require_positive(x[kept], "x")
+        model.likelihoods.require_possible(y[kept], model.output_names, "y")
     except InvalidInput:
         return False
-    gaps = np.isnan(y[~model.row_index.is_forgotten(observations) & ~observations.only_failed])
+    gaps = np.isnan(y[kept & ~observations.only_failed])
     # Each other row measures something, and measures all of a group's outputs or none.
     shared = (gaps[:, group.columns] for group in model.groups if len(group.columns) > 1)
     is_partial = any((own.any(axis=1) != own.all(axis=1)).any() for own in shared)

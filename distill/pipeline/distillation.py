@@ -60,6 +60,11 @@ class Distillation:
     def keeps_rows(self) -> bool:
         return all(group.fit.keeps_rows for group in self.groups)
 
+    @property
+    def began_empty(self) -> bool:
+        """Whether its first table had no result."""
+        return self.row_index.first_table_size == len(self.origin.failed_ids)
+
     @cached_property
     def lacks_a_scale(self) -> bool:
         return any(group.has_no_scale for group in self.groups)

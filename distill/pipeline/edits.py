@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from distill.backends.ops import Floats
+from distill.data.inputs import Inputs
 from distill.domain.bounds import complete_bounds, far_outside, range_of
+from distill.domain.domain import Domain
 from distill.errors import InvalidInput
 from distill.pipeline.constraining import widened, with_relations, with_rounding
 from distill.pipeline.distillation import Distillation
@@ -58,6 +60,25 @@ def follow_constraints(
     confirmed = np.isin(index.ids(seen), index.confirmed)
     domain = widened(with_rounding(domain, seen.x), seen.x, confirmed)
     return model if domain is model.domain else replace(model, domain=domain)
+
+
+def with_log_inputs(
+    domain: Domain, logs: list[int], unstated_ends: Floats, *, chosen: bool
+) -> Domain:
+    """Take the logarithms of these inputs alone, as `chosen` by the fit or else by the user."""
+    if chosen and logs == domain.inputs.logs:
+        return domain
+    inputs = Inputs(
+        tuple(
+            item.model_copy(update={"log": i in logs, "chose_log": chosen and i in logs})
+            for i, item in enumerate(domain.inputs.items)
+        )
+    )
+    is_changed = np.isin(range(len(inputs)), np.setxor1d(logs, domain.inputs.logs))
+    follows = is_changed[:, None] & ~np.isnan(unstated_ends)
+    reach = np.where(follows, unstated_ends, domain.bounds)
+    bounds = complete_bounds(np.where(follows, np.nan, domain.bounds), inputs, reach.T)
+    return replace(domain, inputs=inputs, bounds=bounds)
 
 
 def stop_searching_margin(model: Distillation) -> Distillation:

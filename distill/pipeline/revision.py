@@ -25,6 +25,7 @@ from distill.pipeline.edits import (
 from distill.pipeline.listing import all_rows
 from distill.pipeline.observations import Observations
 from distill.pipeline.output_bounds import split_bounds, with_bounds
+from distill.pipeline.overruling import is_auto, release_logs, set_relations, with_listed_logs
 from distill.pipeline.row_index import Ids, RowIndex
 from distill.pipeline.task import (
     require_censoring_supported,
@@ -81,6 +82,8 @@ def revise(
     confirm: Any,
     bounds: Any,
     options: Mapping[str, Any],
+    log: Any = None,
+    relations: Any = None,
 ) -> Revision:
     """Apply the user's changes, and refuse all that can be known to be wrong before training."""
     for group in model.groups:
@@ -95,12 +98,17 @@ def revise(
     forgotten = np.setdiff1d(_ids(forget, "forget", model, observations), model.row_index.forgotten)
     confirmed = _ids(confirm, "confirm", model, observations)
     model = forget_rows(model, observations, forgotten)
+    if log is not None:
+        model = release_logs(model, log)
     bounds, of_outputs = split_bounds(bounds, model.domain.inputs, model.output_names)
     model = move_bounds(model, parse_bounds(bounds, model.domain.inputs))
+    if relations is not None:
+        model = set_relations(model, relations)
     likelihoods = _likelihoods(model, observations, of_outputs, updated)
     is_unfitted = model.has_too_few_rows(observations[:0]).any()
     require_trackable(updated, likelihoods, is_fitted=not is_unfitted)
-    if cause := _needs_refit(model, observations, likelihoods, updated):
+    cause = _needs_refit(model, observations, likelihoods, updated)
+    if cause := cause if log is None else "log: a change":
         if refit is False or not model.keeps_rows:
             why = "`refit` is false" if model.keeps_rows else "this teacher keeps no rows for one"
             raise InvalidInput(f"{cause} needs a refit, but {why}")
@@ -127,19 +135,24 @@ def revise(
         index = replace(index, withheld=index.unconfirmed(observations))
         model = stop_searching_margin(model)
     model = follow_constraints(replace(model, row_index=index), observations, refit=refit)
-    require_feasible(model.domain, field="bounds")
+    domain = model.domain
+    if log is not None and not is_auto(log):
+        domain, likelihoods = with_listed_logs(model, observations, likelihoods, log)
+    require_feasible(domain, field="bounds")
+    rescaled = log is not None or likelihoods != model.likelihoods
 
     # A student's weights and basis functions hold traces of every row that it has seen.
     unseen = np.isin(results, index.ids(observations)[model.distilled :]).all()
     warm_start = bool(unseen) and np.array_equal(model.domain.bounds, old.domain.bounds)
+    warm_start &= log is None
     warm_start &= model.domain.input_constraints == old.domain.input_constraints
     return Revision(
         model=model,
-        domain=model.domain,
+        domain=domain,
         likelihoods=likelihoods,
         options=updated,
         refit=refit,
-        from_scratch=(fit_saw_forgotten and refit) or likelihoods != model.likelihoods,
+        from_scratch=(fit_saw_forgotten and refit) or rescaled,
         warm_start=warm_start,
         warnings=tuple(constraint_warnings(model.domain, old.domain, observations.x)),
     )
@@ -190,8 +203,7 @@ def _should_refit(asked: bool | None, model: Distillation, index: RowIndex, forg
         raise InvalidInput(
             f"refit: the last refit left out row {readmitted[0]}, so taking it in needs another"
         )
-    began_empty = index.first_table_size == len(model.origin.failed_ids)
-    if began_empty and any(group.fit.fitted is False for group in model.groups):
+    if model.began_empty and any(group.fit.fitted is False for group in model.groups):
         return True  # A model that began without results has no hyperparameters to keep.
     if asked is not None:
         return asked

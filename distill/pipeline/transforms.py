@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from distill.backends.ops import Floats
-from distill.data.inputs import Inputs
-from distill.domain.bounds import complete_bounds
 from distill.domain.domain import Domain
 from distill.likelihoods.gaussian import Gaussian
 from distill.likelihoods.log_normal import LogNormal
 from distill.likelihoods.outputs import Likelihoods
 from distill.options import Options
+from distill.pipeline.edits import with_log_inputs
 from distill.pipeline.observations import Observations
 from distill.run import Run
 from distill.teachers.fit.logarithms import choose_logarithms, spans_decades
@@ -57,20 +56,4 @@ def with_chosen_logs(
         one if (j in outputs) == is_log else Gaussian() if is_log else LogNormal(chosen=True)
         for j, (one, is_log) in enumerate(zip(likelihoods, likelihoods.log_flags, strict=True))
     )
-    return _with_log_inputs(domain, sorted(inputs), unstated_ends), chosen
-
-
-def _with_log_inputs(domain: Domain, logs: list[int], unstated_ends: Floats) -> Domain:
-    if logs == domain.inputs.logs:
-        return domain
-    inputs = Inputs(
-        tuple(
-            item.model_copy(update={"log": i in logs, "chose_log": i in logs})
-            for i, item in enumerate(domain.inputs.items)
-        )
-    )
-    is_changed = np.isin(range(len(inputs)), np.setxor1d(logs, domain.inputs.logs))
-    follows = is_changed[:, None] & ~np.isnan(unstated_ends)
-    reach = np.where(follows, unstated_ends, domain.bounds)
-    bounds = complete_bounds(np.where(follows, np.nan, domain.bounds), inputs, reach.T)
-    return replace(domain, inputs=inputs, bounds=bounds)
+    return with_log_inputs(domain, sorted(inputs), unstated_ends, chosen=True), chosen

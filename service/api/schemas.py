@@ -5,7 +5,7 @@ Those that a child process also reads are in `service.jobs.submission` and `serv
 
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -98,6 +98,12 @@ class RedistillRequest(Record):
         None, description="The ids of surprising rows that are known to be correct."
     )
     bounds: Any = Field(None, description="{input: [low, high]}. Others keep their bounds.")
+    log: tuple[str, ...] | Literal["auto"] | None = Field(
+        None, description="All the columns to model as logarithms, or `auto` to let fits choose."
+    )
+    relations: StrictBool | None = Field(
+        None, description="Whether linear relations in the rows are constraints."
+    )
     options: ServiceOptions | None = Field(None, description="The model's options to change.")
 
 

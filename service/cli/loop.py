@@ -71,6 +71,8 @@ def redistill(
     """Distil a model again with all that it has observed, and wait for the result."""
     given = ModelArgument(model, version=None, url=url)
     arguments["bounds"] = parse_json_flag(bounds, "--bounds")
+    if isinstance(arguments["log"], list):  # A blank is how a command line spells an empty list.
+        arguments["log"] = list(filter(None, arguments["log"]))
     with terminal.showing_warnings():
         if target := _output_path(given, output):
             redistilled = given.load().redistill(**arguments)
@@ -128,6 +130,25 @@ def add_commands(commands: Commands) -> None:
         "--forget", action="append", type=int, metavar="ID", help="a row to leave out (repeatable)"
     )
     parser.add_argument("--bounds", metavar="JSON", help="new bounds, such as '{\"load\": [0, 5]}'")
+    logs = parser.add_mutually_exclusive_group()
+    logs.add_argument(
+        "--log",
+        action="append",
+        metavar="COLUMN",
+        help="a column to model as its logarithm, or a blank for none (repeatable)",
+    )
+    logs.add_argument(
+        "--auto-log",
+        dest="log",
+        action="store_const",
+        const="auto",
+        help="let the fit choose the logarithms",
+    )
+    parser.add_argument(
+        "--relations",
+        action=argparse.BooleanOptionalAction,
+        help="whether linear relations in the rows are constraints (default: as before)",
+    )
 
 
 def _add_changing_command(commands: Commands, run: Any) -> argparse.ArgumentParser:

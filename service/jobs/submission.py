@@ -165,6 +165,8 @@ class Redistillation(Record):
     forget: tuple[int, ...] = ()
     confirm: tuple[int, ...] = ()
     bounds: Any = None
+    log: tuple[str, ...] | Literal["auto"] | None = None
+    relations: bool | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     student: str
     pending: int

@@ -39,6 +39,8 @@ def redistil(request: Facts, content: bytes, report: OnProgress) -> Frame:
         forget=asked.forget,
         confirm=asked.confirm,
         bounds=asked.bounds,
+        log=asked.log,
+        relations=asked.relations,
         progress=lambda step: report(asdict(step)),
         **options,
     )

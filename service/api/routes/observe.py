@@ -107,6 +107,7 @@ async def redistill(request: Request, response: Response, name: ModelName) -> Jo
     model = (await context.registry.get(name)).loaded.model
     arguments: dict[str, Any] = {"refit": body.refit, "bounds": body.bounds}
     arguments |= {"forget": body.forget or (), "confirm": body.confirm or ()}
+    arguments |= {"log": body.log, "relations": body.relations}
     check = partial(model.require_redistillable, **arguments, options=options | {"method": "fkl"})
     await context.limiters.in_thread(check)  # A request that the job would fail on is refused here.
     key = bodies.idempotency_key(request, "redistill", [content])
