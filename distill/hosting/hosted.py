@@ -5,7 +5,7 @@ Users need none of this, so it is not on `Model`.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,13 +15,14 @@ from distill.analysis.sensitivity import Indices, sobol_indices
 from distill.backends.ops import Floats
 from distill.backends.threads import limit_threads
 from distill.errors import BadFile, InvalidInput
-from distill.exports.exporters import EXPORTERS, export
+from distill.exports.exporters import export
 from distill.exports.source import ExportedFile
 from distill.formats import model_file
 from distill.formats.soundness import require_matching
 from distill.hosting.campaign import CampaignModel
 from distill.hosting.distributions import parse_distributions
 from distill.hosting.sources import ResultChoices
+from distill.hosting.summary import summary
 from distill.model import Model
 from distill.pipeline.observations import LARGEST_NUMBER, Observations
 from distill.pipeline.observing import NewObservations, observe
@@ -30,7 +31,6 @@ from distill.pipeline.results import Results, parse_results, read_points
 from distill.pipeline.revision import revise
 from distill.pipeline.state import ModelState
 from distill.prediction import Prediction
-from distill.report.text import tables
 from distill.report.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -182,24 +182,9 @@ class HostedModel(CampaignModel):
         """Whether the service is to fit its hyperparameters again now."""
         return bool(self._state.distillation.options.auto_refit) and self.refit_due
 
-    def require_redistillable(
-        self,
-        refit: bool | None,
-        forget: Any,
-        bounds: Any,
-        options: Mapping[str, Any],
-        confirm: Any = None,
-    ) -> None:
-        """Raise what `redistill` would refuse, without importing torch."""
-        revise(
-            self._state.distillation,
-            self.observations,
-            refit=refit,
-            forget=forget,
-            confirm=confirm,
-            bounds=bounds,
-            options=options,
-        )
+    def require_redistillable(self, **arguments: Any) -> None:
+        """Raise what `redistill` would refuse, without importing torch. `options` is a mapping."""
+        revise(self._state.distillation, self.observations, **arguments)
 
     def parse_results(self, content: bytes, filename: str, form: ResultChoices) -> Results:
         noises = (form.noise_variance or None, form.noise_std or None)
@@ -232,15 +217,8 @@ class HostedModel(CampaignModel):
         return self._state.verdict
 
     def summary(self) -> dict[str, Any]:
-        """Return `describe`, with the verdict, the report's tables and the page's downloads."""
-        figures = list(tables(self.fidelity, limits.OUTPUTS).items())
-        exports = [
-            {"label": label, "format": exporter.format, "options": options}
-            for exporter in EXPORTERS.values()
-            for label, options in exporter.downloads.items()
-        ]
-        verdict = asdict(self.verdict)
-        return {**self.describe(), "verdict": verdict, "tables": figures, "exports": exports}
+        """Return `describe`, with the verdict and all else that the page shows of a model."""
+        return summary(self._state)
 
 
 def plots_of(

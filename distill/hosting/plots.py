@@ -19,10 +19,11 @@ from distill.domain.domain import Domain
 from distill.errors import DistillError, InvalidInput
 from distill.formats import model_file
 from distill.gp.rows import Rows
+from distill.hosting.lines import Line, central_setting, line_along
 from distill.likelihoods import noise
 from distill.likelihoods.base import Likelihood
 from distill.pipeline.distillation import Distillation
-from distill.pipeline.listing import all_rows
+from distill.pipeline.listing import all_rows, as_typed
 from distill.pipeline.observations import Observations
 from distill.pipeline.output_group import OutputGroup
 from distill.pipeline.revision import Revision
@@ -67,6 +68,14 @@ class Band:
 
 
 @dataclass(frozen=True)
+class Follower:
+    """An input that a constraint moves along a slice, and its values there."""
+
+    position: int
+    x: Floats
+
+
+@dataclass(frozen=True)
 class Slice:
     """The posteriors along one input, at the values `x`.
 
@@ -74,6 +83,8 @@ class Slice:
         measured: the y of a training row that lies on the slice, and NaN elsewhere.
         averaged: whether some of those values are averages of replicates.
         noisy: the student's band for a new measurement, if the noise varies.
+        in_proportion: whether the `followers` keep their ratios to each other.
+        is_cut: whether a constraint ends the slice before a bound of its input does.
     """
 
     teacher: Band
@@ -82,6 +93,9 @@ class Slice:
     measured: Floats
     averaged: bool
     noisy: Band | None
+    followers: list[Follower]
+    in_proportion: bool
+    is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,7 @@ class Plots:
     """`slices` has a line for each input, through the encoded point `through`."""
 
     through: Floats
+    through_a_row: bool
     slices: list[Slice]
     scattered: Pair
 
@@ -149,25 +164,39 @@ def _compare(state: ModelState, output: int, through: Floats | None, most_rows: 
             return Moments(mean, np.sqrt(variance)), student
 
     sampler = TeacherOracle.of(teacher, teacher.support, domain, Run(model.options)).sampler
+    row = None
     if through is None:
-        through = _central(sampler.training_inputs, domain)
-    else:
-        through = model.domain.inputs.transform(through)
+        has_rows = group.fit.rows != 0 or len(rows.y) > 0  # A prior's support is a mere stand-in.
+        row = _central(sampler.training_inputs, model.domain) if has_rows else None
+        through = central_setting(model.domain) if row is None else row
     slices = []
     for i in range(len(domain.inputs)):
-        values, measured = _along(i, through, domain, rows)
-        x = np.tile(through, (len(values), 1))
-        x[:, i] = values
-        averaged = bool(np.delete(repeated == through, i, axis=1).all(axis=1).any())
+        line = line_along(model.domain, through, i)
+        values, measured = _along(line, rows)
+        points = line.at(values)
+        x = model.domain.inputs.transform(points)
         moments, noisy = both(x), None
         if likelihood.noise_profile:
             std = np.hypot(moments[1].std, np.sqrt(likelihood.noise_at(x)))
             noisy = _band(replace(moments[1], std=std), likelihood, likelihood.degrees_of_freedom)
         of_teacher, of_student = (_band(one, likelihood, None) for one in moments)
-        along = model.domain.untransform(x)[:, i]
-        slices.append(Slice(of_teacher, of_student, along, measured, averaged, noisy))
+        slices.append(
+            Slice(
+                teacher=of_teacher,
+                student=of_student,
+                x=values,
+                measured=measured,
+                averaged=bool(line.holds(repeated).any()),
+                noisy=noisy,
+                followers=[Follower(j, points[:, j]) for j in line.followers],
+                in_proportion=line.in_proportion,
+                is_cut=not np.allclose(
+                    [line.low, line.high], line.domain.bounds[i], 0, line.domain.tolerance[i]
+                ),
+            )
+        )
     x = np.concatenate([sampler.like_data(_SCATTERED, rng), sampler.uniform(_SCATTERED, rng)])
-    return Plots(model.domain.untransform(through), slices, Pair(*both(x)))
+    return Plots(through, row is not None, slices, Pair(*both(x)))
 
 
 def _band(moments: Moments, likelihood: Likelihood, dof: float | None) -> Band:
@@ -179,7 +208,7 @@ def _band(moments: Moments, likelihood: Likelihood, dof: float | None) -> Band:
 def _teacher_of(
     model: Distillation, group: OutputGroup, output: int, observations: Observations
 ) -> tuple[GPTeacher, Rows]:
-    """Return an output's teacher with its observations, and the measurements to draw."""
+    """Return an output's teacher with its observations, and the user's rows to draw."""
     revision, run = Revision.unchanged(model), Run(model.options)
     group.updatable_teacher()  # This raises for a teacher that the model does not keep.
     if group.fits_likelihood:
@@ -189,26 +218,30 @@ def _teacher_of(
         teacher = updated.outputs[group.columns.index(output)]  # type: ignore[assignment]
     # An approximate teacher does not keep the first table, so only the observations are drawn.
     every = all_rows(model, model.row_index.in_use(observations))[1]
-    rows = replace(every, x=model.domain.inputs.transform(every.x)).rows(range(output, output + 1))
+    rows = every.rows(range(output, output + 1))
     return teacher, replace(rows, noise=np.ones(len(rows.y)))
 
 
-def _central(x: Floats, domain: Domain) -> Floats:
-    varying = list(domain.varying)
-    offsets = (x - np.median(x, axis=0))[:, varying] / (domain.high - domain.low)[varying]
-    return np.asarray(x[np.argmin(np.abs(offsets).sum(axis=1))])
+def _central(z: Floats, domain: Domain) -> Floats | None:
+    """Return the most central of the transformed rows `z` in the domain, in the user's units."""
+    transformed, varying = domain.transformed, list(domain.varying)
+    if not len(z := z[transformed.contains(z)]):
+        return None
+    offsets = (z - np.median(z, axis=0))[:, varying] / np.ptp(transformed.bounds, axis=1)[varying]
+    row = domain.untransform(z[[np.argmin(np.abs(offsets).sum(axis=1))]])
+    return np.asarray(as_typed(row, domain.inputs.logs)[0])
 
 
-def _along(i: int, through: Floats, domain: Domain, rows: Rows) -> tuple[Floats, Floats]:
-    """Return ascending values of input `i`, among them those of rows on the line, and their y."""
-    count = int(np.clip(_ALONG_ALL_INPUTS // len(through), _FEWEST_ALONG_ONE, _MOST_ALONG_ONE))
-    if levels := domain.inputs.level_counts[i]:
+def _along(line: Line, rows: Rows) -> tuple[Floats, Floats]:
+    """Return ascending values along the line, among them those of the rows on it, and their y."""
+    i, inputs = line.position, line.domain.inputs
+    count = int(np.clip(_ALONG_ALL_INPUTS // len(inputs), _FEWEST_ALONG_ONE, _MOST_ALONG_ONE))
+    on_line = np.flatnonzero(line.holds(rows.x))
+    if levels := inputs.level_counts[i]:
         count = min(levels, _MOST_LEVELS)
-        grid = np.arange(count, dtype=np.float64)
+        grid, on_line = np.arange(count, dtype=np.float64), on_line[rows.x[on_line, i] < count]
     else:
-        grid = np.linspace(domain.low[i], domain.high[i], count)
-    aligned = np.delete(rows.x == through, i, axis=1).all(axis=1)
-    on_line = np.flatnonzero(aligned & (grid[0] <= rows.x[:, i]) & (rows.x[:, i] <= grid[-1]))
+        grid = line.grid(count, rows.x)
     on_line = on_line[:: len(on_line) // (count + 1) + 1]
     values = np.union1d(grid, rows.x[on_line, i])
     measured = np.full(len(values), np.nan)

@@ -1,5 +1,10 @@
 """Puts the report's figures into words."""
 
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from distill.data.inputs import Input, Inputs
 from distill.records import brief, counted
 from distill.report.figures import Figures, OutputFidelity, is_whole
 from distill.teachers.diagnostics import TeacherReport
@@ -9,8 +14,13 @@ _INPUTS_SHOWN = 8  # This many inputs fill a line.
 _LEAST_RELEVANCE_SHOWN = 0.005  # A smaller share would be printed as 0%.
 
 
-def tables(report: Figures, most: int = _OUTPUTS_SHOWN) -> dict[str, list[tuple[str, str]]]:
-    """Return titled tables of labelled rows: one for each of `most` outputs, and one for speed."""
+def tables(
+    report: Figures, most: int = _OUTPUTS_SHOWN, inputs: Inputs | None = None
+) -> dict[str, list[tuple[str, str]]]:
+    """Return titled tables of labelled rows: one for each of `most` outputs, and one for speed.
+
+    Given the `inputs`, a point has their names, and its dates and whole numbers are shown as such.
+    """
     student, teacher = report.student_latency_us, report.teacher_latency_us
     speed = [
         (label, f"{ours:,.0f} us against {theirs:,.0f} us: a speed-up of {theirs / ours:,.1f}")
@@ -28,11 +38,11 @@ def tables(report: Figures, most: int = _OUTPUTS_SHOWN) -> dict[str, list[tuple[
     outputs = {}
     for output in shown:
         scale = ", as its logarithm" if output.log else ""
-        outputs[f"Output {output.name!r}{scale}{among}"] = _rows(output)
+        outputs[f"Output {output.name!r}{scale}{among}"] = _rows(output, inputs)
     return outputs | {"Speed, student against teacher": speed}
 
 
-def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
+def _rows(output: OutputFidelity, inputs: Inputs | None) -> list[tuple[str, str]]:
     teacher, ratio = output.teacher, output.std_ratio
     student = f"{output.size} {output.features} features"
     if output.features == "kernel":
@@ -52,9 +62,8 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
         ("teacher", _source(teacher)),
     ]
     if worst := output.worst:
-        at = ", ".join(
-            f"{v:.4g}" if isinstance(v, float) else brief(v) for v in worst.x[:_INPUTS_SHOWN]
-        )
+        items = inputs.items if inputs else [None] * len(worst.x)
+        at = ", ".join(map(_setting, worst.x[:_INPUTS_SHOWN], items))
         more = ", ..." if len(worst.x) > _INPUTS_SHOWN else ""
         rows.insert(2, ("worst", f"a KL of {worst.kl:.2g} at ({at}{more})"))
     if output.slope_error is not None:
@@ -67,6 +76,18 @@ def _rows(output: OutputFidelity) -> list[tuple[str, str]]:
     if teacher.outliers is not None:
         rows.append(("outliers", str(teacher.outliers)))
     return [*rows, ("inputs", ", ".join(relevant) or "none changes the mean")]
+
+
+def _setting(value: Any, item: Input | None) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else brief(value)
+    if item is None:
+        return text
+    if item.date and isinstance(value, float):
+        with suppress(OverflowError):
+            text = f"{datetime(1970, 1, 1) + timedelta(days=value):%Y-%m-%d %H:%M}"
+    elif item.integer and isinstance(value, float):
+        text = f"{'about ' if value % 1 else ''}{value:.0f}"
+    return f"{item.name} = {text}"
 
 
 def _source(teacher: TeacherReport) -> str:

@@ -81,7 +81,9 @@ def judge(
     worst_first = list(_HEADLINES)[::-1]
     findings.sort(key=lambda finding: worst_first.index(finding[0]))
     trust = findings[0][0]
-    reasons = (*slowness(report), *(text for _, text in findings))
+    # What is wrong with the answers comes before speed, and speed before what is well.
+    wrong = [text for level, text in findings if level != "yes"]
+    reasons = (*wrong, *slowness(report), *(text for level, text in findings if level == "yes"))
     return Verdict(trust, _HEADLINES[trust], reasons, _payoff(report, trust, memory), memory)
 
 

@@ -13,7 +13,10 @@ from service.page.assets import ASSETS, POLICY
 
 # Each module comes after those that it imports. They are concatenated into one, so no two may
 # define the same name.
-_MODULES = ("dom", "format", "wording", "plots", "figures", "report", "standalone")
+_MODULES = (
+    *("dom", "format", "wording", "axes", "chart", "plots"),
+    *("figures", "choices", "report", "standalone"),
+)
 _STYLE_SHEETS = ("vendor/uPlot.min", "style", "report")
 _IMPORT_OR_EXPORT = re.compile(r"^import [^;]*;\n|^export ", re.MULTILINE)
 

@@ -1,7 +1,7 @@
 // Builds the report's cards with plots, which show one output at a time.
 
 import { card, choice, field, fill, h, keepingFocus, problem, waiting } from "./dom.js";
-import { counted, inputsOf, listed, shown } from "./format.js";
+import { condition, counted, inputsOf, listed, shown } from "./format.js";
 import { bandsPlot, diagonalPlot, klPlot } from "./plots.js";
 
 const INPUTS_RANKED = 10;
@@ -14,9 +14,14 @@ const SCALES = {
 
 /**
  * Build the cards. `load(output, through)` fetches the data that compare teacher and student.
- * Returns their `element`, and `slice(through, inside)`, which redraws them through another point.
+ * Returns their `element`, and `slice(through, inside)`, which redraws them through another point
+ * and is null if there are no plots.
  */
 export function figures(model, load) {
+  if (model.began_empty && !model.results) {
+    const text = "There is nothing to plot until there are results.";
+    return { element: card("Teacher and student", h("p.empty", text)), slice: null };
+  }
   const inputs = inputsOf(model);
   const reports = model.fidelity.outputs;
   const [along, means, stds, curve, relevance] = Array.from({ length: 5 }, () => h("div"));
@@ -24,6 +29,8 @@ export function figures(model, load) {
   const mostRelevant = model.inputs.indexOf(ranked(reports[0])[0]?.[0]);
   const inputChoice = choice(model.inputs, Math.max(mostRelevant, 0), { onchange: drawAlong });
   const subjects = Array.from({ length: 4 }, () => h("p.subject"));
+  // A campaign's student is its teacher until there are many rows, so there is nothing to compare.
+  const compares = !(model.began_empty && reports.every(isItsTeacher));
   let comparison, through, latest, isOutside;
 
   async function show() {
@@ -50,6 +57,7 @@ export function figures(model, load) {
     }
     comparison = loaded;
     drawAlong();
+    if (!compares) return;
     fill(means, diagonalPlot(loaded.scattered, "mean"));
     fill(stds, diagonalPlot(loaded.scattered, "std"));
   }
@@ -58,6 +66,13 @@ export function figures(model, load) {
     const { sensitivity } = await request.catch(() => ({}));
     if (output !== outputChoice.selectedIndex) return;
     const report = reports[output];
+    if (report.teacher.fitted === false) {
+      fill(
+        relevance,
+        h("p.empty", "This is not known until the kernel has been fitted to results."),
+      );
+      return;
+    }
     // The indices are of the output itself, and the report's relevance is of its logarithm.
     if (sensitivity) fill(subjects[3], `Of ${report.name}`);
     fill(relevance, sensitivity ? sobolBars(sensitivity, model.inputs) : relevanceBars(report));
@@ -69,19 +84,31 @@ export function figures(model, load) {
     const slice = comparison.slices[i];
     const likelihood = likelihoodOf(model, outputChoice.selectedIndex);
     const isLinked = likelihood.type !== "gaussian";
-    const held = inputs.map((input, k) => `${input.name} = ${shown(input, comparison.through[k])}`);
-    held.splice(i, 1);
+    const settings = inputs.map(
+      (input, k) => `${input.name} = ${shown(input, comparison.through[k])}`,
+    );
+    const moved = [i, ...slice.followers.map(({ position }) => position)];
+    const held = settings.filter((_, k) => !moved.includes(k));
+    const row = comparison.through_a_row ? "a central row" : "the middle of the bounds";
+    const origin = through ? "your point" : row;
     const notes = [
       `The ${isLinked ? "median" : "mean"} and its 95% interval, without the noise.`,
       slice.noisy && "The dotted lines include the noise, which varies.",
-      isLinked && `The mean and the standard deviation below are those of ${SCALES[likelihood.type]}.`,
-      held.length > 0 &&
-        `Held at ${through ? "your point" : "a central row"}: ${listed(held, 12)}.`,
+      isLinked &&
+        compares &&
+        `The mean and the standard deviation below are those of ${SCALES[likelihood.type]}.`,
+      ...constraintNotes(
+        model,
+        slice,
+        moved,
+        `${origin} (${listed(moved.map((k) => settings[k]))})`,
+      ),
+      held.length > 0 && `Held at ${origin}: ${listed(held, 12)}.`,
       inputs[i].levels?.length > slice.x.length && `These are its first ${slice.x.length} levels.`,
       model.observations_since_fit > 0 && "Both have seen the observations.",
     ];
-    const plot = bandsPlot(slice, inputs[i], model.outputs[outputChoice.selectedIndex], likelihood);
-    const outside = "Your point is outside the bounds, where fidelity was not measured.";
+    const plot = bandsPlot(slice, inputs, i, model.outputs[outputChoice.selectedIndex], likelihood);
+    const outside = `Your point is outside the bounds${model.input_constraints.length ? " or breaks a constraint" : ""}, where fidelity was not measured.`;
     fill(
       along,
       plot,
@@ -100,19 +127,21 @@ export function figures(model, load) {
     card("Teacher and student", choices, along),
     h(
       "div.pairs",
-      card(
-        "Mean",
-        subjects[0],
-        means,
-        h("p.note", "At points near the data and across the bounds."),
-      ),
-      card(
-        "Standard deviation",
-        subjects[1],
-        stds,
-        h("p.note", "Below the line, the student is overconfident."),
-      ),
-      card("Training curve", subjects[2], curve),
+      compares && [
+        card(
+          "Mean",
+          subjects[0],
+          means,
+          h("p.note", "At points near the data and across the bounds."),
+        ),
+        card(
+          "Standard deviation",
+          subjects[1],
+          stds,
+          h("p.note", "Below the line, the student is overconfident."),
+        ),
+        card("Training curve", subjects[2], curve),
+      ],
       card("Relevance of the inputs", subjects[3], relevance),
     ),
   );
@@ -126,6 +155,22 @@ export function figures(model, load) {
   }
 
   return { element, slice };
+}
+
+function isItsTeacher({ features, size, teacher }) {
+  return features === "kernel" && size >= teacher.size;
+}
+
+/** Say how constraints shape a slice. The first of the inputs `moved` is the one that it is along. */
+function constraintNotes(model, slice, moved, origin) {
+  const [name, ...others] = moved.map((k) => model.inputs[k]);
+  const kept = model.input_constraints.filter(({ sum }) => Object.hasOwn(sum, name)).map(condition);
+  const how = `${others.length > 1 ? "change" : "changes"}${slice.in_proportion ? " in proportion" : " with it"}`;
+  return [
+    others.length > 0 && `As ${name} varies, ${listed(others)} ${how}, to keep ${kept.join("; ")}.`,
+    others.length > 0 && `The line passes through ${origin}.`,
+    slice.is_cut && "The plot ends where the constraints and the bounds allow no more.",
+  ];
 }
 
 /** Return an output's likelihood. A description that an earlier release stored lists only `log`. */
@@ -150,7 +195,9 @@ function relevanceBars(report) {
   if (!all[0]?.[1]) return h("p.empty", "No input changes the mean.");
   const rest = all.splice(all.length > INPUTS_RANKED ? INPUTS_RANKED - 1 : all.length);
   if (rest.length) all.push([`${rest.length} others`, rest.reduce((sum, [, s]) => sum + s, 0)]);
-  const bars = all.map(([name, share]) => barRow(name, barOf("span.bar", 0, share), percent(share)));
+  const bars = all.map(([name, share]) =>
+    barRow(name, barOf("span.bar", 0, share), percent(share)),
+  );
   return [h("ul.bars", bars), h("p.note", "Each input's share of the variation of the mean.")];
 }
 
@@ -177,7 +224,7 @@ function sobolBars({ first, total, total_interval: intervals }, names) {
 }
 
 function barRow(name, marks, text) {
-  return h("li", h("span", { title: name }, name), h("span.track", marks), h("span", text));
+  return h("li", h("span", name), h("span.track", marks), h("span", text));
 }
 
 /** Build a mark that covers its track from one share of the width to another. */

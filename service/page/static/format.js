@@ -2,6 +2,7 @@
 
 export const DAY_SECONDS = 86400;
 
+/** Format a number. Thousands are set off by a narrow space, since a comma may be a decimal mark. */
 export function number(value, digits = 3) {
   if (!Number.isFinite(value)) return "–";
   const size = Math.abs(value);
@@ -10,7 +11,7 @@ export function number(value, digits = 3) {
     return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
   }
   const maximumSignificantDigits = Math.max(digits, Math.ceil(Math.log10(size)));
-  return value.toLocaleString("en", { maximumSignificantDigits });
+  return value.toLocaleString("en", { maximumSignificantDigits }).replaceAll(",", "\u202f");
 }
 
 /** Return how many significant digits tell apart values near `size` that differ by `step`. */
@@ -47,6 +48,23 @@ export function counted(count, noun) {
 export function listed(names, most = 6) {
   const more = names.length > most ? ` and ${names.length - most} more` : "";
   return names.slice(0, most).join(", ") + more;
+}
+
+/** Cut `texts` to `most` characters each, and keep in each what tells it from the others. */
+export function shortened(texts, most) {
+  const cut = (text) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+  const shared = (a, b) => a.split("").findIndex((letter, i) => letter !== b[i]);
+  // The part that is kept starts with the word in which a text first differs from its likest.
+  const around = (text) => {
+    const others = texts.filter((other) => other !== text);
+    const at = Math.max(0, ...others.map((other) => shared(`${text}\0`, other)));
+    if (text.length <= most || at < most - 1) return cut(text);
+    const word = text.slice(0, at).search(/[\p{L}\p{N}]*$/u);
+    return cut(`…${text.slice(Math.min(Math.max(word, at - most + 6), text.length - most + 1))}`);
+  };
+  const short = texts.map(around);
+  const isDistinct = new Set(short).size === new Set(texts).size;
+  return isDistinct ? short : short.map((text, i) => `${i + 1}: ${text}`);
 }
 
 export function moment(text) {
@@ -86,7 +104,9 @@ export function condition({ sum, min, max }) {
 /** Format an encoded `value` of `input`, in which a level is given by its index. */
 export function shown(input, value) {
   if (input.levels) return String(input.levels[value]);
+  if (input.isDate) return date(value);
   const [low, high] = input.bounds;
-  const step = (input.isLog ? value : high - low) / 100;
-  return input.isDate ? date(value) : number(value, digitsFor(value, step));
+  const step = Math.min((input.isLog ? value : high - low) / 100, (input.step ?? Infinity) / 100);
+  const isCount = input.isWhole && Number.isInteger(value);
+  return number(value, isCount ? 15 : digitsFor(value, step));
 }

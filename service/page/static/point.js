@@ -1,21 +1,40 @@
 // The card "Try a point": a form, and the curl and Python code that make the same request.
 
 import { call, token } from "./api.js";
+import { action, formFor } from "./controls.js";
 import { card, field, fill, h, problem, table } from "./dom.js";
 import { condition, digitsFor, inputsOf, number, span } from "./format.js";
-import { controlFor, hintFor, middle, valueOf } from "./values.js";
-import { inPageWords } from "./wording.js";
+import { isNumeral } from "./numerals.js";
+import { controlFor, hintFor, truthIn, valueOf } from "./values.js";
+import { inPlainWords } from "./wording.js";
 
 /**
  * Build the card. `slice(point, inside)` redraws the plots through a point, given as a JSON row.
- * The code to copy names the version if it is `pinned`, and otherwise asks the serving one.
+ * The card and its code ask the `version` if it is `pinned`, and otherwise the serving one.
  */
 export function pointCard(model, { name, version, pinned }, slice) {
   const inputs = inputsOf(model);
-  const controls = inputs.map((input) => controlFor(input, input.levels?.[0] ?? middle(input)));
+  const controls = inputs.map((input, i) => controlFor(input, model.middle[i]));
   let latest = null;
   const [answer, curl, python] = [h("div", { "aria-live": "polite" }), h("code"), h("code")];
-  const values = () => inputs.map((input, i) => valueOf(input, controls[i]));
+
+  function values() {
+    const all = inputs.map((input, i) => valueOf(input, controls[i]));
+    const blank = all.indexOf(null);
+    if (blank >= 0) throw new Error(`${inputs[blank].name}: needs a value.`);
+    return all;
+  }
+
+  /** Return whether `values` can be read. Unlike it, this never moves the focus. */
+  function isComplete() {
+    const isText = (one) => !isNumeral(one.value) && truthIn(one) === null;
+    if (controls.some((one) => one.matches(".number") && isText(one))) return false;
+    try {
+      return Boolean(values());
+    } catch {
+      return false;
+    }
+  }
 
   // The JSON is built as text, since an object would reorder keys such as "2" and lose "__proto__".
   function point() {
@@ -23,15 +42,19 @@ export function pointCard(model, { name, version, pinned }, slice) {
     return `[{${pairs.map((pair) => pair.join(": ")).join(", ")}}]`;
   }
 
-  function body(versioned) {
-    return `{"model": "${name}", ${versioned ? `"version": ${version}, ` : ""}"x": ${point()}}`;
+  function body() {
+    return `{"model": "${name}", ${pinned ? `"version": ${version}, ` : ""}"x": ${point()}}`;
   }
 
   // JSON's strings and numbers are also valid Python.
   function writeLines() {
+    if (!isComplete()) {
+      curl.textContent = python.textContent = "# Complete the point above to see this code.";
+      return;
+    }
     const url = new URL(".", location.href).href.replace(/\/$/, "");
     const header = token.get() ? ' \\\n  -H "Authorization: Bearer $DISTILL_TOKEN"' : "";
-    curl.textContent = `curl ${quoted(`${url}/predict`)}${header} \\\n  -d ${quoted(body(pinned))}`;
+    curl.textContent = `curl ${quoted(`${url}/predict`)}${header} \\\n  -d ${quoted(body())}`;
     python.textContent = [
       "import distill\n",
       `client = distill.Client(${JSON.stringify(url)})${token.get() ? "  # Reads DISTILL_TOKEN." : ""}`,
@@ -41,38 +64,49 @@ export function pointCard(model, { name, version, pinned }, slice) {
   }
 
   /** Show and return the prediction. Return null if it failed or the point has changed since. */
-  async function predict() {
-    const asked = { ...JSON.parse(body(true)), quantile: [0.025, 0.975], noisy: true };
+  async function predict(text) {
+    const asked = { ...JSON.parse(text), quantile: [0.025, 0.975], noisy: true };
     const request = (latest = call("predict", { method: "POST", body: JSON.stringify(asked) }));
     const found = await request.catch((error) => error);
     if (request !== latest) return null;
     const failed = found instanceof Error;
-    fill(answer, failed ? problem(inPageWords(found.message)) : result(model, found));
+    fill(answer, failed ? problem(naming(inputs, found.message)) : result(model, found));
     answer.scrollIntoView({ block: "nearest" });
     return failed ? null : found;
   }
 
+  // Neither button waits for its answer, so that a slow one does not hold up the next point.
   const submit = h("button.primary", "Predict");
-  const onclick = async () => {
-    const found = form.reportValidity() && (await predict());
-    if (found) slice(JSON.stringify(values()), found.in_domain[0]);
-  };
-  const through = h("button", { type: "button", onclick }, "Plot through this point");
-  const onsubmit = (event) => {
-    event.preventDefault();
-    predict();
-  };
+  const through = action("Plot through this point", answer, () => {
+    const row = JSON.stringify(values());
+    predict(body()).then((found) => found && slice(row, found.in_domain[0]));
+  });
   const oninput = () => {
     latest = null;
     fill(answer); // The answer no longer matches the form.
     writeLines();
   };
   const fields = inputs.map((input, i) => field(input.name, controls[i], hintFor(input)));
-  const buttons = h("div.actions", submit, inputs.length > 1 && through);
-  const form = h("form.stack", { onsubmit, oninput }, h("div.fields.small", fields), buttons);
+  const buttons = h("div.actions", submit, inputs.length > 1 && slice && through);
+  const conditions = model.input_constraints.map(condition).join("; ");
+  const note = conditions && h("p.note", `The model holds where ${conditions}.`);
+  const ask = () => void predict(body());
+  const form = formFor(submit, answer, ask, h("div.fields.small", fields), note, buttons);
+  form.addEventListener("input", oninput);
   writeLines();
   const lines = h("div.pairs", snippet("curl", curl), snippet("Python", python));
   return card("Try a point", form, answer, lines);
+}
+
+/** Put an input's name in place of the path by which the service's `message` points at it. */
+function naming(inputs, message) {
+  const named = message
+    .replace(/^x\[0\]\[(\d+)\]/, (_, i) => inputs[i].name)
+    .replace(/^x(?:\[0\])?\[(['"])(.*?)\1\](?:\[0\])?(?=:)/s, (_, __, name) =>
+      name.replace(/\\(.)/g, "$1"),
+    )
+    .replace(/^x(\[0\])?(?=:)/, "This point");
+  return inPlainWords(named);
 }
 
 function quoted(text) {

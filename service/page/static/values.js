@@ -1,7 +1,7 @@
 // The controls for a point's values. Each accepts any value that its hint shows.
 
 import { choice, h } from "./dom.js";
-import { date, DAY_SECONDS, digitsFor, span } from "./format.js";
+import { date, DAY_SECONDS, number, span } from "./format.js";
 import { numberControl, numberIn } from "./numerals.js";
 
 /** Build the control for `input`. Without a `value` it is blank. */
@@ -14,7 +14,14 @@ export function controlFor(input, value) {
 /** Return a control's value as the service takes it, or null if it is blank. */
 export function valueOf(input, control) {
   if (input.levels) return input.levels[control.selectedIndex] ?? null;
-  return input.isDate ? control.value.trim() || null : numberIn(control);
+  if (input.isDate) return control.value.trim() || null;
+  return truthIn(control) ?? numberIn(control);
+}
+
+/** Return 1 for true and 0 for false, since a column of those is a numeric input, or else null. */
+export function truthIn(control) {
+  const index = ["false", "true"].indexOf(control.value.trim().toLowerCase());
+  return index < 0 ? null : index;
 }
 
 /** Return a value of `input` as `predict` takes it, with a date as text. */
@@ -23,10 +30,11 @@ export function written(input, value) {
 }
 
 /** Return a hint with the input's bounds, rounded inwards so that both ends are inside them. */
-export function hintFor({ bounds, isDate, isLog }) {
+export function hintFor({ bounds, isDate, isLog, step }) {
   if (!bounds) return null;
   const [low, high] = bounds;
   if (low === high) return String(isDate ? date(low) : low);
+  if (step && !isDate) return `${span(bounds, false, 15)}, in steps of ${number(step, 15)}`;
   const tenth = (size) => 10 ** Math.floor(Math.log10(size) - 2);
   const days = high - low > 10 ? 1 : 1 / DAY_SECONDS;
   const [fine, coarse] = isDate
@@ -34,12 +42,4 @@ export function hintFor({ bounds, isDate, isLog }) {
     : [tenth(isLog ? low : high - low), tenth(high - low)];
   const ends = [Math.ceil(low / fine - 1e-7) * fine, Math.floor(high / coarse + 1e-7) * coarse];
   return span(ends, isDate, 15);
-}
-
-export function middle({ bounds: [low, high], isDate, isLog, isWhole, step }) {
-  const value = isLog ? Math.sqrt(low * high) : (low + high) / 2;
-  if (step) return Number((low + step * Math.floor((value - low) / step)).toPrecision(12));
-  if (isWhole || (isDate && high - low > 2)) return Math.round(value);
-  if (isDate || low === high) return value;
-  return Number(value.toPrecision(digitsFor(value, ((isLog ? value : high) - low) / 3)));
 }

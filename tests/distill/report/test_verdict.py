@@ -99,3 +99,9 @@ def test_text_stays_text_in_a_notebook():
         assert not {"script", "img", "b"} & {element.tag for element in tree.iter()}
         text = "".join(tree.itertext())
         assert "You can trust" in text and awkward.SCRIPT in text and awkward.OUTPUT in text
+
+
+@pytest.mark.parametrize(("kl", "words"), [(3, "does not follow"), (0.02, "only roughly follows")])
+def test_what_is_wrong_comes_before_speed(kl, words):
+    first, second = judge(report(student=(38, 6000), kl_data=kl)).reasons
+    assert words in first and "not quicker" in second

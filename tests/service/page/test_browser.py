@@ -165,7 +165,7 @@ def test_with_a_token_and_text_that_stays_text(page, tmp_path):
         expected = model.predict([1, LEVELS[1], 0.5, 7]).mean
         form.get_by_label("__proto__").fill("half")
         button(page, "Predict").click()
-        expect(form.get_by_role("alert")).to_contain_text("'half'")
+        expect(form.get_by_role("alert")).to_contain_text('"half"')
         form.get_by_label("__proto__").fill("0.5")
         curl, python = form.locator("code").all_text_contents()
         assert TOKEN not in page.content()
@@ -232,7 +232,7 @@ def test_a_date_as_the_only_input(page, service):
     expect(region(page, "Verdict")).to_contain_text("too few rows")
     assert_drawn(page)
     page.get_by_role("img", name="level along day").press("ArrowRight")
-    expect(page.get_by_text("day = 2023-12-28")).to_be_visible()
+    expect(page.get_by_text("day = 2023-12-29")).to_be_visible()
     day = region(page, "Try a point").get_by_role("textbox")
     expect(day).to_have_value("2024-02-07")
     day.fill("2024-02-01")

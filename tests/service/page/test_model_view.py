@@ -32,7 +32,7 @@ def test_the_point_form_takes_its_own_hints(page, service, mixed):
     form = region(page, "Try a point")
     expect(form.locator("small")).to_have_count(3)
     hints = [hint.split(" to ") for hint in form.locator("small").all_text_contents()]
-    assert "," in hints[0][1]
+    assert "\u202f" in hints[0][1]
     for values in (*zip(*hints, strict=True), ("50,000.5", "2024-02-01", "TRUE")):
         for box, value in zip(form.get_by_role("textbox").all(), values, strict=True):
             box.fill(value)
@@ -44,7 +44,7 @@ def test_the_point_form_takes_its_own_hints(page, service, mixed):
     load, plots = form.get_by_label("load"), region(page, "Teacher and student")
     load.fill("5o")
     button(page, "Plot through this point").click()
-    expect(form.get_by_role("alert")).to_contain_text("'5o'")
+    expect(form.get_by_role("alert")).to_contain_text('load: "5o"')
     load.fill("1e6")
     button(page, "Plot through this point").click()
     expect(plots.get_by_text("Your point is outside the bounds")).to_be_visible()
