@@ -20,8 +20,7 @@ from distill.errors import InvalidInput
 from distill.records import brief
 
 _COLUMNS_SHOWN = 12  # A refusal lists at most this many columns, so that it can still be read.
-SETTLE = "list it in `keep`, or name the `inputs`"
-_IF_AN_INPUT = "list it in `keep` if it is an input"
+OR_NAME_INPUTS = "or name the `inputs`"
 
 
 @dataclass
@@ -66,6 +65,7 @@ def select(
     settled: Collection[int],
     has_noise: bool,
     never_targets: Collection[int] = (),
+    settling: str = "keep",
 ) -> Selection:
     """Give a role to each of the `free` columns, which are those that the user gave none.
 
@@ -75,6 +75,7 @@ def select(
         settled: free columns that the user has confirmed, which are never left out or doubted.
         has_noise: whether the user stated the noise, so that no column is taken for it.
         never_targets: free columns that cannot be the default target.
+        settling: the keyword by which the user can confirm an input, for the messages.
     """
     records = bookkeeping.records_by_name(view)
     findings = {i: records[i] for i in free if i in records and i not in settled}
@@ -100,7 +101,14 @@ def select(
         _check_input_and_target_order(view, chosen, rest[0])
     found = _find_objections(view, rest, chosen.targets, spreads, among_records=bool(findings))
     findings |= {i: finding for i, finding in (found | unexplained).items() if i not in settled}
-    _apply_findings(view, dict(sorted(findings.items())), rest, chosen, target_stated=bool(targets))
+    _apply_findings(
+        view,
+        dict(sorted(findings.items())),
+        rest,
+        chosen,
+        target_stated=bool(targets),
+        settling=settling,
+    )
     return chosen
 
 
@@ -208,6 +216,7 @@ def _apply_findings(
     chosen: Selection,
     *,
     target_stated: bool,
+    settling: str,
 ) -> None:
     """Act on the `findings`, and take what remains of the `columns` as the inputs."""
     excluded = [i for i, finding in findings.items() if finding.action not in ("doubt", "note")]
@@ -230,23 +239,25 @@ def _apply_findings(
         )
         refusal.partial = chosen
         raise refusal
+    if_an_input = f"list it in `{settling}` if it is an input"
+    settle = f"list it in `{settling}`, {OR_NAME_INPUTS}"
     for i in chosen.unused_spreads:
         left = f"left out column {brief(view.names[i])}, which describes the spread of a column"
-        noise = "the noise is read only if each target has a standard error, as in `noise_std`"
-        chosen.warnings.append(f"{left}; {noise}; {_IF_AN_INPUT}")
+        noise = "give it in `noise_std` if it is a standard error and every target has one"
+        chosen.warnings.append(f"{left}; {noise}; {if_an_input}")
     for i, (reason, action) in findings.items():
         label = f"column {brief(view.names[i])}"
         if reason == IS_EMPTY:
             chosen.warnings.append(f"left out {label}, which {reason}; fill it in to use it")
         elif reason == LIKE_A_SPREAD:
-            chosen.doubts.append(f"{label} is an input, but {reason}; {_IF_AN_INPUT}")
+            chosen.doubts.append(f"{label} is an input, but {reason}; {if_an_input}")
         elif action == "leave out":
-            chosen.warnings.append(f"left out {label}, which {reason}; {_IF_AN_INPUT}")
+            chosen.warnings.append(f"left out {label}, which {reason}; {if_an_input}")
         elif action == "leave out in doubt":
-            chosen.doubts.append(f"left out {label}, which {reason}; {SETTLE}")
+            chosen.doubts.append(f"left out {label}, which {reason}; {settle}")
         else:
             messages = chosen.doubts if action == "doubt" else chosen.notes
-            messages.append(f"{label} is an input, but {reason}; {SETTLE}")
+            messages.append(f"{label} is an input, but {reason}; {settle}")
     if not chosen.inputs:
         cause = f"has no input besides the target; its columns are {brief(list(view.names))}"
         raise InvalidInput("; ".join([cause, *chosen.warnings, *chosen.doubts]))

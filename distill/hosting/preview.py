@@ -8,7 +8,7 @@ from distill.backends.numpy_ops import NUMPY
 from distill.backends.ops import Floats
 from distill.data.dataset import Dataset
 from distill.data.inputs import Input
-from distill.data.selection import SETTLE
+from distill.data.selection import OR_NAME_INPUTS
 from distill.errors import InvalidInput, prefix_errors
 from distill.hosting.sources import TableChoices
 from distill.records import brief
@@ -104,7 +104,7 @@ def _examples(table: "Table") -> list[tuple[str, list[str]]]:
 def _questions(warning: str, name: str) -> bool:
     """Return whether a warning asks the user to confirm the role that this column was given."""
     label = f"column {brief(name)}"
-    is_left_out = warning.startswith(f"left out {label}, ") and warning.endswith(SETTLE)
+    is_left_out = warning.startswith(f"left out {label}, ") and warning.endswith(OR_NAME_INPUTS)
     return is_left_out or warning.startswith((f"{label} is an input, ", f"{label} is the last, "))
 
 

@@ -85,7 +85,7 @@ def assign_roles(table: Table, choices: Choices) -> Roles:
     side_table = [i for i in _side_table(table) if not any(i in given for given in found.values())]
     if side_table and not stated_inputs:
         left = f"left out the short table beside the data, from {table.label(side_table[0])}"
-        table.warn(f"{left}; list a column of it in `keep` if it is an input")
+        table.warn(f"{left}; list a column of it in `include` if it is an input")
     taken = {*found["target"], *noise, *found["ignore"], *stated_inputs, *side_table}
     free = [i for i in range(len(table.columns)) if i not in taken and not _is_spacer(table, i)]
     limits.require(len(found["target"]), limits.OUTPUTS, "targets")

@@ -163,6 +163,7 @@ def _select_columns(typed: TypedTable, roles: Roles) -> Selection:
         settled={*roles["include"], *roles["keep"], *roles["categorical"], *roles["constrained"]},
         never_targets={*roles["include"], *roles["categorical"]},
         has_noise=bool(roles["noise"]),
+        settling="include",
     )
     if table.header is None:
         targets = ", ".join(table.names[column] for column in chosen.targets)

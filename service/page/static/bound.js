@@ -31,11 +31,9 @@ export function menu(pairs, values, key, attributes = {}) {
   return select;
 }
 
-/** Mark and focus `control`, and throw an error that names it. */
+/** Throw an error that names `control`. */
 export function refuse(control, cause) {
-  control.ariaInvalid = "true";
-  reveal(control);
-  throw new Error(`${labelOf(control)}: ${cause}`);
+  throw blame(control, new Error(`${labelOf(control)}: ${cause}`));
 }
 
 /** Return the number in `control`, or null. If it is empty, `lacking` may give a refusal. */
@@ -44,8 +42,7 @@ export function numberOf(control, lacking) {
   try {
     value = numberIn(control);
   } catch (error) {
-    reveal(control);
-    throw error;
+    throw blame(control, error);
   }
   if (value === null && lacking) refuse(control, lacking);
   return value;
@@ -116,7 +113,10 @@ export function nameFields(element, owner) {
   }
 }
 
-function reveal(control) {
+/** Mark and focus the `control` that caused `error`, and note it there. */
+function blame(control, error) {
+  control.ariaInvalid = "true";
   control.closest("details")?.setAttribute("open", "");
   control.focus();
+  return Object.assign(error, { control });
 }

@@ -8,7 +8,7 @@ import { forgetDraft } from "./draft.js";
 import { moment, number } from "./format.js";
 import { klPlot } from "./plots.js";
 import { linkAfter } from "./starting.js";
-import { inPageWords } from "./wording.js";
+import { inPlainWords } from "./wording.js";
 
 const POLL_SECONDS = 0.5;
 // This key stores the stages and KL values seen of the last job, so that they survive a reload.
@@ -27,9 +27,8 @@ export async function jobView({ signal }, id) {
   const kl = card("KL from the teacher", plot);
   let [watched, seen] = [JSON.parse(sessionStorage.getItem(WATCHED)), {}];
 
-  // Whoever started the job here, or saw it unfinished, is taken on to its model, even after a reload.
+  // Whoever saw the job unfinished is taken on to its model, even after a reload.
   const wasAwaited = watched?.id === id && watched.awaited;
-  const reword = job.kind === "redistill" ? inPageWords : inFormWords;
 
   function record() {
     if (watched?.id !== id || watched.attempt !== job.attempt) {
@@ -62,11 +61,11 @@ export async function jobView({ signal }, id) {
       const last = h("p.note", `Latest: ${number(curve.at(-1)?.[1], 2)}`);
       keepingFocus(plot, () => fill(plot, curve.length ? [klPlot(curve, "Seconds"), last] : none));
     }
-    if (differs("warnings")) fill(notes, warnings(job.warnings.map(reword)));
+    if (differs("warnings")) fill(notes, warnings(job.warnings.map(inPlainWords)));
     if (differs("state", "stage", "attempt")) {
       fill(state, stateBadge(job));
       fill(now, sentence(job));
-      fill(outcome, ending(job, reword));
+      fill(outcome, ending(job));
     }
     bar.value = job.progress;
     stages.classList.toggle("live", job.state === "running");
@@ -116,11 +115,11 @@ function sentence({ state, stage, attempt }) {
 }
 
 /** Say why a job published nothing, and where to go on. */
-function ending(job, reword) {
-  const [href, way] =
+function ending(job) {
+  const [href, way, reword] =
     job.kind === "redistill"
-      ? [modelLink(job.name), "Back to the model"]
-      : ["#/", "Go back to the form, and start again"];
+      ? [modelLink(job.name), "Back to the model", inPlainWords]
+      : ["#/", "Go back to the form, and start again", inFormWords];
   const again = h("p", h("a", { href }, way));
   const kept = "Nothing was published, so what was serving still is.";
   if (job.state === "failed") {

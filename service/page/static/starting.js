@@ -100,18 +100,23 @@ export function nameField(draft, effect = "") {
  * the service's errors in the form's words. `name` is its `nameField`.
  */
 export function draftForm(draft, { button, name, submit, reword }, ...children) {
-  const errorArea = h("div");
+  const [errorArea, actions] = [h("div"), h("div.actions", button)];
 
   async function work() {
+    for (const control of form.elements) control.ariaInvalid = null;
     try {
       await submit();
     } catch (error) {
       if (error.status) error.message = (await name.explain(error)) ?? reword(error.message);
+      // In a long form, the message and its control must be on the screen together.
+      const entry = error.control?.closest(".entry");
+      if (entry) entry.after(errorArea);
+      else actions.before(errorArea);
       throw error;
     }
   }
 
-  const form = formFor(button, errorArea, work, children, errorArea, h("div.actions", button));
+  const form = formFor(button, errorArea, work, children, errorArea, actions);
   form.classList.add("draft");
   form.addEventListener("input", () => saveDraft(draft));
   return form;

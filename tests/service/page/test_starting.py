@@ -91,6 +91,7 @@ def test_a_campaign_on_a_phone_keeps_its_goal_though_the_user_leaves(page, servi
 
 @pytest.mark.slow
 def test_a_campaign_by_keyboard_whose_errors_name_their_controls(page, service):
+    page.set_viewport_size(PHONE)
     page.goto(service.url)
     tab_to(page, button(page, "Start a campaign"))
     page.keyboard.press("Enter")
@@ -108,6 +109,7 @@ def test_a_campaign_by_keyboard_whose_errors_name_their_controls(page, service):
         page.keyboard.type(keys.rstrip() + "\n")
         expect(page.get_by_role("alert")).to_contain_text(words)
         expect(page.get_by_label(control, exact=True)).to_be_focused()
+        expect(page.get_by_label(control, exact=True)).to_be_in_viewport()
     page.keyboard.type("Max")
     add(page, "a factor", 2, "time", Lowest="1", Highest="5")
     button(page, "Add a constraint").click()
