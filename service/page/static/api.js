@@ -68,7 +68,11 @@ export async function send(path, { query = {}, key, ...options } = {}) {
 }
 
 export async function call(path, options) {
-  return (await send(path, options)).json();
+  const response = await send(path, options);
+  if (response.status === 204) return null;
+  return response.json().catch((error) => {
+    throw options?.signal?.aborted ? error : new ServiceError("The service's answer was cut off.", 0);
+  });
 }
 
 /** Download a file, and return its warnings. A plain link could not send the token. */
@@ -79,7 +83,7 @@ export async function download(path, query) {
   return JSON.parse(response.headers.get("Model-Warnings") ?? "[]");
 }
 
-export function save(blob, name) {
+function save(blob, name) {
   const href = URL.createObjectURL(blob);
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

@@ -23,6 +23,20 @@ export class Question extends Error {
   }
 }
 
+/** Return work for `attempt` that first asks `question`, and runs `work` if the answer is `yes`. */
+export function confirming(question, yes, work) {
+  let answer = null;
+  return () => {
+    const given = answer;
+    answer = null;
+    if (given !== null) return given && work();
+    throw new Question(question, [
+      [yes, () => (answer = true)],
+      ["Keep it", () => (answer = false)],
+    ]);
+  };
+}
+
 /**
  * Run `work` unless `button` is busy, and show any error's message in `place`. Once a `Question` is
  * answered, `work` runs again. The button is marked busy and not disabled, so that it keeps the
@@ -42,6 +56,8 @@ export async function attempt(button, place, work) {
     const notice = problem(error.message, h("div.actions", answers));
     if (error.answers) notice.classList.replace("no", "caution");
     fill(place, notice).scrollIntoView({ block: "nearest" });
+    // The focus goes to the question and not to an answer, so that a second Enter answers nothing.
+    if (error.answers) Object.assign(notice, { tabIndex: -1 }).focus({ preventScroll: true });
   }
   button.ariaBusy = null;
 }

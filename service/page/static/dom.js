@@ -31,7 +31,9 @@ export function keepingFocus(place, change) {
   const heading = place.closest("section")?.querySelector("h2");
   const wasWithin = place.contains(focused);
   change();
-  if (!wasWithin || focused.checkVisibility()) return;
+  if (!wasWithin) return;
+  // A control that has only been moved loses the focus too.
+  if (focused.checkVisibility()) return focused.focus({ preventScroll: true });
   const alike = [...place.querySelectorAll(focused.tagName)].filter((one) => one.checkVisibility());
   (alike.find((one) => nameOf(one) === nameOf(focused)) ?? heading)?.focus({ preventScroll: true });
 }

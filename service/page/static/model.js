@@ -1,145 +1,144 @@
-// The view of one version: its report, a point to try, the other versions, and downloads.
+// The view of a model: the serving version, whichever that is, or the version that the URL names.
 
-import { call, download } from "./api.js";
-import { action, heading, modelLink, paged } from "./controls.js";
-import { card, fill, h, problem, table, warnings } from "./dom.js";
+import { call } from "./api.js";
+import { bestCard } from "./best.js";
+import { choicesCard } from "./choices.js";
+import { heading, modelLink } from "./controls.js";
+import { fill, h, keepingFocus, problem } from "./dom.js";
+import { downloadsCard } from "./downloads.js";
 import { figures } from "./figures.js";
-import { counted, moment } from "./format.js";
+import { inputsOf } from "./format.js";
 import { nextCard } from "./next.js";
 import { pointCard } from "./point.js";
+import { redistill, redistillingNotice } from "./redistilling.js";
+import { refitCard } from "./refit.js";
+import { inLoopWords } from "./refusals.js";
 import { allFigures, overview, purpose } from "./report.js";
 import { resultsCard } from "./results.js";
 import { rowsCard } from "./rows.js";
-import { inPageWords } from "./wording.js";
+import { trialsCard } from "./trials.js";
+import { versionsCard } from "./versions.js";
+import { keepUp, onChange, readState } from "./watch.js";
 
-const ORIGINS = {
-  distill: "distilled",
-  redistill: "distilled again",
-  observe: "observed",
-  upload: "uploaded",
-};
-
-// This holds the last answer of POST /observe, for the view of the version that it made.
-let recorded = null;
-
+/**
+ * Each card is built once, and has an `element` and a `show(state)` that takes the result of
+ * `readState`. What the user is typing thus stays while versions come and go.
+ */
 export async function modelView({ signal, refresh }, name, asked) {
-  const path = `models/${name}`;
-  const loadVersions = (after) => call(`${path}/versions`, { query: { limit: 10, after }, signal });
-  const [head, history] = await Promise.all([
-    call(path, { query: { version: asked }, signal }),
-    loadVersions(),
-  ]);
-  const { serving } = head;
-  const version = head.version ?? head.versions.at(-1);
-  const errorArea = h("div");
+  let state = await readState(name, asked, signal);
+  const [badge, standing] = [h("div"), h("div")];
 
-  // The serving version and the shown one are always listed, however many newer ones there are.
-  const pinned = await Promise.all(
-    [...new Set([serving ?? version, version])].map((number) =>
-      call(`${path}/versions`, { query: { limit: 1, after: number + 1 }, signal }),
-    ),
-  );
-
-  function showServing() {
-    if (location.hash === modelLink(name)) refresh();
-    else location.hash = modelLink(name);
+  async function step(isOwnChange = false) {
+    const last = state;
+    try {
+      state = await readState(name, asked, signal, last);
+    } catch (error) {
+      return showStanding(state.version, null, inLoopWords(error));
+    }
+    if (columnsOf(state) !== columnsOf(last)) return refresh();
+    show(isOwnChange);
   }
 
-  async function serve(other) {
-    await call(`${path}/serving`, { method: "PUT", body: JSON.stringify({ version: other }) });
-    showServing();
-  }
+  const showStanding = onChange((version, serving, failure) => {
+    const word = failure ? "" : version === serving ? ", serving" : ", not serving";
+    fill(badge, h(`span.badge.${version === serving ? "busy" : "plain"}`, `version ${version}${word}`));
+    const link = h("a", { href: modelLink(name) }, `Go to version ${serving}, which is serving.`);
+    const said = failure
+      ? `This page may be out of date. ${failure}`
+      : serving && serving !== version && ["Results are entered on the serving version. ", link];
+    fill(standing, said && h("div.notice.caution", { role: "status" }, h("p", said)));
+  });
 
-  function versionList(listed) {
-    const all = [...listed, ...pinned.flatMap((page) => page.versions)];
-    const rows = [...new Map(all.map((row) => [row.version, row])).values()];
-    rows.sort((a, b) => b.version - a.version);
-    const lines = rows.map((row) => [
-      h("a", { href: modelLink(name, row.version) }, `Version ${row.version}`),
-      ORIGINS[row.origin] +
-        (row.observations ? `, ${counted(row.observations, "observation")}` : ""),
-      moment(row.created_at),
-      row.version === serving
-        ? h("span.badge.busy", "serving")
-        : action(
-            `${row.version < serving ? "Roll back to" : "Serve"} version ${row.version}`,
-            errorArea,
-            () => serve(row.version),
-          ),
-    ]);
-    return table(["Version", "Origin", "Made", "Serving"], lines);
-  }
-
-  const pages = paged(history, "versions", loadVersions, versionList);
-  const versions = card("Versions", pages, errorArea);
-  const state = version === serving ? "serving" : "not serving";
-  const badge = h(
-    `span.badge.${version === serving ? "busy" : "plain"}`,
-    `version ${version}, ${state}`,
-  );
-  const title = heading(name, badge, h("p", purpose(head)));
-  let model;
-  try {
-    model = await call(`page/${path}`, { query: { version }, signal });
-  } catch (error) {
-    if (error.code !== "damaged") throw error;
-    // The list of versions is still shown, so that another one can be served.
-    return [title, problem(error.message), versions];
-  }
-  const plots = figures(model, (output, through) =>
-    call(`page/${path}/plots`, { query: { version, output, through }, signal }),
-  );
-  const observed = (answer) => {
-    recorded = answer;
-    showServing();
+  const update = keepUp(step, signal);
+  const view = {
+    name,
+    signal,
+    isPinned: Boolean(asked),
+    // What the user has just done made a new version, so the URL must not hold on to the old one.
+    changed: async () => (asked ? location.replace(modelLink(name)) : update(true)),
+    update,
   };
-  const results = version === serving ? resultsCard(model, name, observed, signal) : null;
-  const observedNotice = recorded?.model === name && describeObserved(recorded);
-  recorded = null;
+  const cards = state.model ? cardsOf(view, state) : [damageCard(state), versionsCard(view)];
+
+  function show(isOwnChange) {
+    showStanding(state.version, state.head.serving);
+    for (const card of cards) card.show(state, isOwnChange);
+  }
+
+  show(true);
+  const title = heading(name, badge, h("p", purpose(state.head)));
+  return [title, standing, cards.map((card) => card.element)];
+}
+
+/** Return what the cards are built on. If a version changes it, the whole view is built again. */
+function columnsOf({ model }) {
+  const { inputs, outputs, categories, dates, binary } = model ?? {};
+  return JSON.stringify([inputs, outputs, categories, dates, binary]);
+}
+
+// A damaged version is shown with the list of versions, so that another one can be served.
+const damageCard = ({ damage }) => ({ element: problem(damage), show() {} });
+
+function cardsOf(given, { model, campaign }) {
+  const { outputs, binary } = model;
+  const view = { ...given, inputs: inputsOf(model), outputs, binary };
+  const again = (body) => redistill(view, body);
+  const plots = plotsCards(view);
+  const loop = [nextCard, trialsCard, bestCard, resultsCard].map((build) => build(view));
   return [
-    title,
-    observedNotice,
-    overview(model),
-    plots.element,
-    pointCard(model, { name, version, pinned: Boolean(asked) || version !== serving }, plots.slice),
-    nextCard(model, { name, version }, results?.enter),
-    results?.element,
-    rowsCard(model, { name, version, serving }, signal),
-    versions,
-    downloads(model, path, version),
-    allFigures(model),
+    redistillingNotice(view),
+    perVersion(({ model }) => overview(model)),
+    ...(campaign?.goal ? [...loop, plots] : [plots, ...loop]),
+    rowsCard(view),
+    perVersion(({ model, isServing }) => choicesCard(model, isServing ? again : null)),
+    refitCard(view),
+    versionsCard(view),
+    perVersion(({ model, version }) => [downloadsCard(view, model, version), allFigures(model)]),
   ];
 }
 
-function describeObserved({ ids, skipped, warnings: notes, redistillation: job }) {
-  const follow = job && [" ", h("a", { href: `#/jobs/${job.id}` }, "It is being distilled again.")];
-  const known = skipped > 0 && ` Skipped ${counted(skipped, "row")} that the model had already.`;
-  const said = h("p", `Recorded ${counted(ids.length, "row")}.`, known, follow);
-  return [h("div.notice", { role: "status" }, said), warnings(notes.map(inPageWords))];
+/** Return a card whose content `build(state)` makes anew for each version. */
+function perVersion(build) {
+  const element = h("div.stack");
+  let drawn;
+  function show(state) {
+    if (drawn?.version === state.version && drawn.isServing === state.isServing) return;
+    drawn = state;
+    keepingFocus(element, () => fill(element, build(state)));
+  }
+  return { element, show };
 }
 
-function downloads(model, path, version) {
-  const errorArea = h("div");
-  const file = (label, route, query) =>
-    action(label, errorArea, async () => {
-      try {
-        fill(errorArea, warnings(await download(route, { version, ...query })));
-      } catch (error) {
-        if (!error.message.includes("set levels to")) throw error;
-        const other = file(`${label}, with levels by index`, route, { ...query, levels: "index" });
-        fill(errorArea, problem(error.message), h("div.actions", other));
-      }
-    });
-  const buttons = h(
-    "div.actions",
-    file("Model file", `${path}/file`),
-    ...model.exports.map(({ label, format, options }) => file(label, `${path}/${format}`, options)),
-    file("This report", `page/${path}/report`),
-  );
-  const note =
-    "distill.load opens the model file, and as_casadi() on it gives a CasADi function. " +
-    "The ONNX files need only ONNX Runtime; for OpenVINO, take the one in float32. " +
-    "The FMU has sources only; gp-distill export can add binaries. " +
-    "Each of these files can reveal the training rows.";
-  return card("Downloads", buttons, h("p.note", note), errorArea);
+/**
+ * Return the plots and "Try a point". Plots can take a minute, and a program may observe many times
+ * a second. So after others' observations they say that they are old, and wait to be asked.
+ */
+function plotsCards({ name, isPinned, signal }) {
+  const [note, place] = [h("div"), h("div.stack")];
+  let drawn;
+
+  function draw(state) {
+    const { model, version } = (drawn = state);
+    const plots = figures(model, (output, through) =>
+      call(`page/models/${name}/plots`, { query: { version, output, through }, signal }),
+    );
+    const pinned = isPinned || !state.isServing;
+    const point = pointCard(model, { name, version, pinned }, plots.slice);
+    keepingFocus(place, () => fill(place, plots.element, point));
+    fill(note);
+  }
+
+  let latest;
+  function show(state, isOwnChange) {
+    latest = state;
+    if (state.version === drawn?.version) return fill(note);
+    const report = ({ model }) => JSON.stringify(model.fidelity);
+    if (isOwnChange || report(state) !== report(drawn)) return draw(state);
+    if (note.firstChild) return;
+    const onclick = () => draw(latest);
+    const redraw = h("button.link", { type: "button", onclick }, "Draw them again");
+    fill(note, h("p.note", `These plots are of version ${drawn.version}, with other rows. `, redraw));
+  }
+
+  return { element: h("div.stack", note, place), show };
 }

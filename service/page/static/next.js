@@ -1,160 +1,118 @@
-// The card "What should I try next?", which shows suggestions to download or to fill in.
+// The card "What should I try next?", which stores the goal and opens trials for it.
 
-import { call, save } from "./api.js";
-import { action, attempt } from "./controls.js";
-import { card, choice, field, fill, h, table, warnings } from "./dom.js";
-import { condition, digitsFor, inputsOf, number, shown } from "./format.js";
-import { numberIn } from "./numerals.js";
-import { written } from "./values.js";
+import { call, freshKey } from "./api.js";
+import { action, formFor } from "./controls.js";
+import { card, choice, field, fill, h, warnings } from "./dom.js";
+import { condition, counted, inputsOf, number, span } from "./format.js";
+import { goalFields } from "./goal.js";
+import { numberControl, numberIn } from "./numerals.js";
+import { worded } from "./refusals.js";
+import { memory, remembered, restore, stateOf } from "./typed.js";
+import { onChange } from "./watch.js";
 
-const AIMS = { "": "No aim", minimize: "Minimise", maximize: "Maximise" };
 const SEARCHES = {
   ei: "Seek an improvement",
   mean: "The best as far as is known",
   variance: "Learn the function",
 };
-// This matches text that a spreadsheet would run as a formula, or turn into a number, a date or a
-// boolean.
-const NOT_KEPT_AS_TEXT = /^\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)/i;
 
-/** Build the card. `enter(points)` opens the suggested points in the form for results. */
-export function nextCard(model, { name, version }, enter) {
-  const inputs = inputsOf(model);
-  const outputs = model.outputs.map((output, i) => ({
-    output,
-    aim: choice(Object.values(AIMS), i ? 0 : 1, { "aria-label": `Aim for ${output}` }),
-    ends: ["least", "most"].map((end) => h("input", { "aria-label": `${output} at ${end}` })),
-  }));
-  const search = choice(Object.values(SEARCHES), 0);
-  const count = h("input", { type: "number", required: true, min: 1, value: 1 });
-  const [answer, errorArea] = [h("div.stack", { "aria-live": "polite" }), h("div")];
-  let edits = 0;
+export function nextCard({ name, outputs, update }) {
+  const store = memory(`${name} next`);
+  const count = remembered(numberControl(1), store, "count");
+  const search = remembered(choice(Object.values(SEARCHES), 0), store, "search");
+  const [standing, bounds, errorArea] = Array.from({ length: 3 }, () => h("div"));
+  const answer = h("div", { "aria-live": "polite" });
+  const { element: fields, controls, read } = goalFields(outputs, null);
+  // The controls follow the stored goal until they are edited. Until then, storing them could only
+  // undo a change that someone else has just made.
+  const edits = () => store.get("goal");
+  let stored = null;
 
-  async function suggest() {
-    const aimed = (key) =>
-      outputs
-        .filter(({ aim }) => Object.keys(AIMS)[aim.selectedIndex] === key)
-        .map(({ output }) => output);
-    const limits = outputs
-      .map(({ output, ends }) => [
-        output,
-        ends.map(numberIn),
-      ])
-      .filter(([, ends]) => ends.some((end) => end !== null));
-    const body = JSON.stringify({
-      model: name,
-      version,
-      minimize: aimed("minimize"),
-      maximize: aimed("maximize"),
-      constraints: Object.fromEntries(limits),
-      acquisition: Object.keys(SEARCHES)[search.selectedIndex],
-      count: count.valueAsNumber,
-    });
-    const before = edits;
-    const found = await call("suggest", { method: "POST", body });
-    if (edits !== before) return suggest();
-    const points = found.x.map((point) => inputs.map((input) => point[input.name]));
-    const download = () => save(new Blob([asCsv(model, points, found)]), `${name}-next.csv`);
-    const buttons = h(
-      "div.actions",
-      action("Download as CSV", errorArea, download),
-      enter && action("Enter their results", errorArea, () => enter(points)),
-    );
-    const listed = asTable(model, points, found, limits.length > 0);
-    fill(answer, listed, warnings(found.warnings.map(countedFromOne)), buttons);
+  function showGoal() {
+    const shown = goalFields(outputs, stored ?? { minimize: outputs[0] }).controls;
+    const states = new Map(edits() ?? shown.map((one) => [one.ariaLabel, stateOf(one)]));
+    for (const control of controls) restore(control, states.get(control.ariaLabel));
+    showStanding(Boolean(edits()), Boolean(stored));
   }
 
+  const showStanding = onChange((isEdited, isStored) => {
+    const undo = () => (store.set("goal"), showGoal());
+    const ways = [action("Save the goal", errorArea, save), isStored && action("Undo", errorArea, undo)];
+    const note =
+      isStored && !isEdited
+        ? "This goal is stored with the model, for everyone who uses it."
+        : "This goal is not stored yet. Suggest stores it too.";
+    fill(standing, h("div.actions", h("p.note", note), (isEdited || !isStored) && ways));
+  });
+
+  async function save({ mayBeEmpty = false } = {}) {
+    if (stored && !edits()) return;
+    const goal = read();
+    if (!goal && mayBeEmpty && !stored) return;
+    if (!goal) throw new Error("Choose an objective for at least one output.");
+    const body = JSON.stringify(goal);
+    stored = await worded(call(`models/${name}/goal`, { method: "PUT", body }));
+    store.set("goal");
+    showGoal();
+    await update();
+  }
+
+  async function suggest() {
+    fill(answer);
+    const acquisition = Object.keys(SEARCHES)[search.selectedIndex];
+    const wanted = numberIn(count);
+    if (!(Number.isInteger(wanted) && wanted > 0)) {
+      throw new Error("How many: type a whole number, from 1 on.");
+    }
+    await save({ mayBeEmpty: acquisition === "variance" });
+    // If the answer is lost, the same request under the same key gets the same trials.
+    const body = JSON.stringify({ count: wanted, acquisition });
+    const goal = JSON.stringify(stored);
+    const last = store.get("request");
+    const key = last?.body === body && last.goal === goal ? last.key : freshKey();
+    store.set("request", { body, goal, key });
+    const found = await worded(call(`page/models/${name}/trials`, { method: "POST", body, key }));
+    store.set("request");
+    await update();
+    const named = (text) => text.replace(/\bx\[(\d+)\]/g, (_, i) => `trial ${found.trials[i].id}`);
+    const opened = h("p.note", `Opened ${counted(found.trials.length, "trial")}, under Open trials.`);
+    fill(answer, opened, warnings(found.warnings?.map(named)));
+  }
+
+  fields.addEventListener("input", () => {
+    store.set("goal", controls.map((one) => [one.ariaLabel, stateOf(one)]));
+    showStanding(true, Boolean(stored));
+  });
   const submit = h("button.primary", "Suggest");
-  const onsubmit = (event) => {
-    event.preventDefault();
-    attempt(submit, errorArea, suggest);
-  };
-  const oninput = () => {
-    edits += 1;
-    fill(answer); // The answer no longer matches the form.
-  };
-  const form = h(
-    "form.stack",
-    { onsubmit, oninput },
-    table(
-      ["Output", "Objective", "At least", "At most"],
-      outputs.map(({ output, aim, ends }) => [h("strong", output), aim, ...ends]),
-    ),
+  const form = formFor(
+    submit,
+    errorArea,
+    suggest,
+    fields,
+    standing,
     h("div.fields", field("How many", count), field("Kind of search", search)),
-    boundsNote(inputs, model.input_constraints),
+    bounds,
     h("div.actions", submit),
   );
-  return card("What should I try next?", form, errorArea, answer);
+  const element = card("What should I try next?", form, errorArea, answer);
+  const showStored = onChange((goal) => ((stored = goal), showGoal()));
+  const showBounds = onChange((text) => fill(bounds, h("p.note", text)));
+
+  function show({ model, campaign }) {
+    element.hidden = !campaign;
+    if (!campaign) return;
+    showStored(campaign.goal);
+    showBounds(searchNote(model, campaign.searched));
+  }
+
+  return { element, show };
 }
 
-/**
- * Build a note with the bounds of the search. Default bounds reach past the rows, perhaps to values
- * that cannot be tried.
- */
-function boundsNote(inputs, constraints) {
-  const ranges = inputs
-    .filter((input) => !input.levels)
-    .map((input) => {
-      const ends = input.bounds.map((end) => shown(input, end)).join(" to ");
-      return `${input.name} ${ends}${input.step ? ` in steps of ${number(input.step, 12)}` : ""}`;
-    });
-  const text = `It searches the model's bounds: ${ranges.join(", ")}.`;
-  const kept = constraints.map((one) => ` It keeps ${condition(one)}.`);
-  return ranges.length > 0 && h("p.note", text, " To change them, distil with Bounds set.", kept);
-}
-
-/** Name the points in a warning as people count them. The service counts from 0. */
-function countedFromOne(warning) {
-  return warning.replace(/\bx\[(\d+)\]/g, (_, position) => `Point ${Number(position) + 1}`);
-}
-
-/** Format a suggested value. Rounding it as a plot does could leave its steps or constraints. */
-function setting(input, value) {
-  if (input.levels) return String(value);
-  if (input.isDate || !(input.step || input.isConstrained)) return shown(input, value);
-  return number(value, input.step ? 12 : 6);
-}
-
-function asTable(model, points, { mean, variance, feasibility }, constrained) {
-  const inputs = inputsOf(model);
-  const percents = feasibility.map((chance) => Math.round(100 * chance));
-  const hasChance = constrained || percents.some((percent) => percent < 100);
-  const lines = points.map((point, k) => [
-    ...point.map((value, i) => setting(inputs[i], value)),
-    ...mean[k].map((centre, j) => {
-      const std = Math.sqrt(variance[k][j]);
-      return `${number(centre, Math.max(digitsFor(centre, std), 3))} ± ${number(std, 2)}`;
-    }),
-    ...(hasChance ? [`${percents[k]}%`] : []),
-  ]);
-  const expected = model.outputs.map((output) => `${output}, mean ± std`);
-  const chance = constrained ? "Within the limits" : "Gives a result";
-  return table([...model.inputs, ...expected, ...(hasChance ? [chance] : [])], lines);
-}
-
-/**
- * Return the points as CSV, with an empty column for each output, so that the same file can bring
- * the results back.
- */
-function asCsv(model, points, { mean, variance, feasibility }) {
-  const inputs = inputsOf(model);
-  const moments = model.outputs.flatMap((output) => [`${output}_mean`, `${output}_variance`]);
-  const lines = points.map((point, k) => [
-    ...point.map((value, i) => (inputs[i].levels ? asText(value) : written(inputs[i], value))),
-    ...model.outputs.map(() => ""),
-    ...mean[k].flatMap((centre, j) => [centre, variance[k][j]]),
-    feasibility[k],
-  ]);
-  const cell = (value) =>
-    typeof value === "string" && value ? `"${value.replaceAll('"', '""')}"` : value;
-  const all = [[...model.inputs, ...model.outputs, ...moments, "feasibility"].map(asText), ...lines];
-  return `\ufeff${all.map((line) => line.map(cell).join(",")).join("\r\n")}\r\n`;
-}
-
-/**
- * Add a leading apostrophe where a spreadsheet would otherwise change a name or a level. The
- * service removes it when it reads the file.
- */
-function asText(value) {
-  return typeof value === "string" && NOT_KEPT_AS_TEXT.test(value) ? `'${value}` : value;
+function searchNote(model, searched) {
+  const ranges = inputsOf(model).flatMap(({ name, levels, isDate, step }, i) => {
+    const steps = step ? ` in steps of ${number(step, 12)}` : "";
+    return levels ? [] : [`${name} ${span(searched[i], isDate)}${steps}`];
+  });
+  const kept = model.input_constraints.map((one) => ` It keeps ${condition(one)}.`).join("");
+  return ranges.length ? `It searches ${ranges.join(", ")}.${kept}` : "";
 }

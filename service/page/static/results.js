@@ -1,78 +1,52 @@
-// The card "New results", which adds typed or uploaded measurements to the serving version.
+// The card "New results", for runs that were no trial: typed in rows, or dropped as a file.
 
-import { call, freshKey, requireUnchanged } from "./api.js";
-import { action, attempt, dropZone } from "./controls.js";
-import { card, fill, h, table } from "./dom.js";
-import { inputsOf } from "./format.js";
-import { numberIn } from "./numerals.js";
-import { controlFor, valueOf } from "./values.js";
+import { action } from "./controls.js";
+import { card, h } from "./dom.js";
+import { entryForm, entryLine } from "./entry.js";
+import { resultsFile } from "./results-file.js";
+import { memory } from "./typed.js";
 
-/**
- * Build the card. Returns its `element`, and `enter(points)`, which adds a row for each point.
- * `observed` is called with the service's answer.
- */
-export function resultsCard(model, name, observed, signal) {
-  const inputs = inputsOf(model);
-  const [list, errorArea] = [h("div"), h("div")];
-  let [lines, key] = [[], freshKey()];
-  const again = h("input", { type: "checkbox", oninput: () => (key = freshKey()) });
-  const repeats = () => (again.checked ? "keep" : "skip");
+export function resultsCard(view) {
+  const store = memory(`${view.name} results`);
+  const lineOf = (source) => entryLine(view, { source, label: `Result ${source}` });
+  let lines = (store.get("lines") ?? []).map(lineOf);
 
-  function add(point = []) {
-    const x = inputs.map((input, i) => controlFor(input, point[i]));
-    const cells = [...x, ...model.outputs.map(() => h("input"))];
-    const names = [...model.inputs, ...model.outputs];
-    cells.forEach((cell, i) => (cell.ariaLabel = `Result ${lines.length + 1}: ${names[i]}`));
-    lines.push(cells);
-    fill(list, table(names, lines));
-    submit.hidden = false;
-    return cells[point.length];
+  function setLines(others) {
+    lines = others;
+    store.set("lines", lines.map(({ source }) => source));
   }
 
-  const isMeasured = (cells) => cells.slice(inputs.length).some(({ value }) => value.trim());
+  const drop = (gone) => setLines(lines.filter(({ source }) => source !== gone));
 
-  async function record() {
-    const done = lines.filter(isMeasured);
-    if (!done.length) throw new Error("Enter a measured value in at least one row.");
-    const x = done.map((cells) => inputs.map((input, i) => valueOf(input, cells[i])));
-    const y = done.map((cells) =>
-      cells.slice(inputs.length).map(numberIn),
-    );
-    const body = JSON.stringify({ model: name, x, y, repeats: repeats() });
-    observed(await call("observe", { method: "POST", body, key }));
+  function add() {
+    const line = lineOf((lines.at(-1)?.source ?? 0) + 1);
+    setLines([...lines, line]);
+    form.draw();
+    line.settings[0].focus();
   }
 
-  async function send(file) {
-    await requireUnchanged(file);
-    const body = new FormData();
-    body.append("model", name);
-    body.append("repeats", repeats());
-    body.append("file", file);
-    observed(await call("observe", { method: "POST", body, key: freshKey() }));
+  function cells({ source, label, settings, store: typed }, results) {
+    const remove = () => (typed.clear(), drop(source), form.draw());
+    const button = action("Remove", form.errorArea, remove, { "aria-label": `Remove ${label}` });
+    return [h("strong", label), ...settings, ...results, button];
   }
 
-  function enter(points) {
-    lines = lines.filter(isMeasured);
-    points.map(add)[0].focus();
+  const form = entryForm(view, {
+    id: "results",
+    lines: () => lines,
+    headings: (results) => ["Result", ...view.inputs.map(({ name }) => name), ...results, ""],
+    cells,
+    drop,
+    buttons: (errorArea) => action("Add a row", errorArea, add),
+  });
+  form.draw();
+  const file = resultsFile(view);
+  const element = card("New results", form.element, file.element);
+
+  function show(state) {
+    element.hidden = !state.campaign;
+    file.show(state);
   }
 
-  const submit = h("button.primary", { hidden: true }, "Record the results");
-  const onsubmit = (event) => {
-    event.preventDefault();
-    attempt(submit, errorArea, record);
-  };
-  const more = action("Add a row", errorArea, () => add().focus());
-  const oninput = () => (key = freshKey());
-  const form = h("form.stack", { onsubmit, oninput }, list, h("div.actions", submit, more));
-  const words = {
-    label: "A table of results",
-    invitation: "Drop a table of results here, or choose a file",
-    kinds: "CSV, Excel, Parquet or JSON",
-  };
-  const zone = dropZone(words, (file) => attempt(zone, errorArea, () => send(file)), signal);
-  const note =
-    "Columns are matched by their names. Leave empty what was not measured, and write failed " +
-    "for a run that gave no result.";
-  const keep = h("label.check", again, "Every row is a new run, even if it repeats earlier ones");
-  return { element: card("New results", form, zone, h("p.note", note), keep, errorArea), enter };
+  return { element, show };
 }

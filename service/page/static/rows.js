@@ -1,59 +1,90 @@
-// The card "Rows", which lists a version's rows, surprising ones first, to forget or confirm.
+// The card "Rows", which lists a version's rows, to forget, confirm or bring back.
 
-import { call, freshKey } from "./api.js";
-import { action, paged } from "./controls.js";
-import { card, fill, h, problem, table, waiting } from "./dom.js";
-import { counted, inputsOf, number } from "./format.js";
-import { written } from "./values.js";
+import { call, download } from "./api.js";
+import { action, confirming } from "./controls.js";
+import { card, fill, h, problem } from "./dom.js";
+import { counted } from "./format.js";
+import { LOCAL_MARK } from "./numerals.js";
+import { outbox, receipt } from "./outbox.js";
+import { redistill } from "./redistilling.js";
+import { inLoopWords, worded } from "./refusals.js";
+import { columnsOf, rowTable, rowText } from "./row-table.js";
+import { onChange } from "./watch.js";
 
-const AT_A_TIME = 10;
+export function rowsCard(view) {
+  const { name, signal } = view;
+  const [note, errorArea, answer, gone] = [h("p.note"), h("div"), h("div"), h("div.stack")];
+  const box = outbox(view, "forgotten");
+  const readForgotten = () => call(`page/models/${name}/forgotten`, { signal });
+  let [state, surprising] = [null, new Set()];
 
-export function rowsCard(model, { name, version, serving }, signal) {
-  const [inputs, surprising] = [inputsOf(model), new Set(model.surprising)];
-  const [place, errorArea] = [h("div", waiting("Loading…")), h("div")];
-  const cell = (value) => (typeof value === "string" ? value : number(value, 6));
-
-  async function redistill(order) {
-    const body = JSON.stringify(order);
-    const job = await call(`models/${name}/redistill`, { method: "POST", body, key: freshKey() });
-    location.hash = `#/jobs/${job.id}`;
+  function ways(row) {
+    const { id } = row;
+    const question = `Forget row ${id} (${rowText(view, row)})? The model is distilled again without it. This can be undone.`;
+    const button = (label, work) =>
+      action(label, errorArea, work, { "aria-label": `${label} row ${id}` });
+    const forget = () => (fill(answer), redistill(view, { forget: [id] }));
+    return h(
+      "div.actions",
+      button("Forget", confirming(question, "Forget it", forget)),
+      surprising.has(id) && button("Confirm", () => redistill(view, { confirm: [id] })),
+    );
   }
 
-  function button(label, field, id) {
-    const run = () => redistill({ [field]: [id] });
-    return action(label, errorArea, run, { "aria-label": `${label} row ${id}` });
-  }
-
-  function show({ id: ids, x, y, failed }) {
-    if (!ids.length) return h("p.empty", "It keeps no rows.");
-    const isSurprising = (k) => surprising.has(ids[k]);
-    const order = [...ids.keys()].sort((a, b) => isSurprising(b) - isSurprising(a) || b - a);
-    const line = (k) => [
-      [
-        String(ids[k]),
-        isSurprising(k) && [" ", h("span.badge.caution", "surprising")],
-        failed[k] && [" ", h("span.badge.plain", "failed")],
+  const listed = rowTable([
+    {
+      heading: "Id",
+      cell: ({ id, failed }) => [
+        String(id),
+        surprising.has(id) && [" ", h("span.badge.caution", "surprising")],
+        failed && [" ", h("span.badge.plain", "failed")],
       ],
-      ...x[k].map((value, i) => cell(written(inputs[i], value))),
-      ...y[k].map(cell),
-      version === serving && [
-        button("Forget", "forget", ids[k]),
-        isSurprising(k) && [" ", button("Confirm", "confirm", ids[k])],
-      ],
-    ];
-    const from = (start) => ({
-      rows: order.slice(start, start + AT_A_TIME),
-      next: start + AT_A_TIME < order.length ? start + AT_A_TIME : null,
-    });
-    const draw = (rows) =>
-      table(["Id", ...model.inputs, ...model.outputs, "Mistaken?"], rows.map(line));
-    const note = `${counted(ids.length, "row")}, the newest first. Rolling back brings a forgotten one back.`;
-    return [h("p.note", note), paged(from(0), "rows", from, draw)];
+      key: ({ id }) => id,
+    },
+    ...columnsOf(view),
+    { heading: "Mistaken?", cell: (row) => state.isServing && ways(row) },
+  ]);
+
+  // The list is read again, and only that version may take the row, so two people who undo the same
+  // forgetting add the row once.
+  async function bringBack(id) {
+    const answers = await box.settle();
+    const { version, rows } = await worded(readForgotten());
+    const wanted = rows.filter((row) => row.id === id).map((row) => ({ ...row, label: `Row ${id}` }));
+    if (wanted.length) answers.push(...(await box.send(wanted, version)));
+    fill(answer, answers.length > 0 && receipt(answers));
+    await view.changed();
   }
 
-  call(`models/${name}/rows`, { query: { version }, signal }).then(
-    (rows) => fill(place, show(rows)),
-    (error) => fill(place, problem(error.message)),
+  const forgotten = rowTable([
+    { heading: "Id", cell: ({ id }) => String(id) },
+    ...columnsOf(view),
+    {
+      heading: "Undo",
+      cell: ({ id }) =>
+        action("Bring back", errorArea, () => bringBack(id), { "aria-label": `Bring back row ${id}` }),
+    },
+  ]);
+
+  const draw = onChange(async (version, isServing) => {
+    const { rows, model } = state;
+    surprising = new Set(model.surprising);
+    const isSurprising = ({ id }) => surprising.has(id);
+    listed.show(rows.toSorted((a, b) => isSurprising(b) - isSurprising(a) || b.id - a.id));
+    fill(note, rows.length ? `${counted(rows.length, "row")}.` : "It keeps no rows.");
+    save.hidden = !rows.length;
+    const found = await (isServing ? readForgotten().catch((error) => ({ error })) : { rows: [] });
+    if (version !== state.version) return;
+    if (found.error) return fill(gone, problem(inLoopWords(found.error)));
+    forgotten.show(found.rows);
+    fill(gone, found.rows.length > 0 && [h("h3", "Forgotten lately"), forgotten.element]);
+  });
+
+  const save = action("Download the rows", errorArea, () =>
+    worded(download(`page/models/${name}/rows.csv`, { version: state.version, decimal: LOCAL_MARK })),
   );
-  return card("Rows", place, errorArea);
+  return {
+    element: card("Rows", h("div.actions", note, save), listed.element, errorArea, answer, gone),
+    show: (latest) => draw((state = latest).version, latest.isServing),
+  };
 }

@@ -1,0 +1,155 @@
+// The form in which results are typed, one line for each run. Open trials and New results share it.
+
+import { formFor, Question } from "./controls.js";
+import { choice, fill, h, keepingFocus, table } from "./dom.js";
+import { listed } from "./format.js";
+import { numberControl, numberIn } from "./numerals.js";
+import { outbox, receipt } from "./outbox.js";
+import { memory, remembered, stateOf } from "./typed.js";
+import { controlFor, valueOf } from "./values.js";
+
+const OUTCOMES = { "": null, Pass: 1, Fail: 0 };
+
+/**
+ * Return the controls of one run, which keep what is typed under the name `source`. A trial's line
+ * starts from its point `x`, and any other is blank.
+ */
+export function entryLine({ name, inputs, outputs, binary }, { source, label, trial, x = [] }) {
+  const store = memory(`${name} line ${source}`);
+  const kept = (control, kind, column) => {
+    control.ariaLabel = `${label}: ${column}`;
+    return remembered(control, store, `${kind} ${column}`);
+  };
+  const settings = inputs.map((input, i) => kept(controlFor(input, x[i]), "x", input.name));
+  const results = outputs.map((output) =>
+    kept(binary.includes(output) ? choice(Object.keys(OUTCOMES), 0) : numberControl(), "y", output),
+  );
+  const errors = outputs.map(
+    (output) => !binary.includes(output) && kept(numberControl(), "y", `standard error of ${output}`),
+  );
+  const failed = kept(h("input", { type: "checkbox" }), "run", "failed");
+  const isTyped = (control) => Boolean(control && stateOf(control)?.trim());
+  const saysFailed = (control) => /^\s*failed\s*$/i.test(control.value);
+
+  function setting(input, i) {
+    const value = valueOf(input, settings[i]);
+    if (value !== null) return value;
+    settings[i].focus();
+    throw new Error(`${label}: ${input.name} is empty. A result needs all of its inputs.`);
+  }
+
+  function result(control) {
+    if (control.options) return Object.values(OUTCOMES)[control.selectedIndex];
+    return saysFailed(control) ? null : numberIn(control);
+  }
+
+  function variance(control, j) {
+    const std = control ? numberIn(control) : null;
+    if (std < 0) throw new Error(`${label}: the standard error of ${outputs[j]} is negative.`);
+    return std === null ? null : std ** 2;
+  }
+
+  /** Return the row for an outbox, or throw an error that names the faulty control. */
+  function read() {
+    const row = { source, label, trial, x: inputs.map(setting), y: results.map(result) };
+    const hasFailed = failed.checked || results.some(saysFailed);
+    if (hasFailed && !row.y.includes(null)) {
+      throw new Error(`${label} is ticked as Failed, but has a result. Remove one or the other.`);
+    }
+    return { ...row, failed: hasFailed, noise_variance: errors.map(variance) };
+  }
+
+  return {
+    source,
+    label,
+    settings,
+    results,
+    errors,
+    failed,
+    store,
+    read,
+    isFilled: () => failed.checked || results.some(isTyped),
+    hasErrors: () => errors.some(isTyped),
+  };
+}
+
+/**
+ * Build the form. `lines()` gives the present lines, and `cells(line, results)` a line's row of the
+ * table, given its cells for results. `headings(results)` does the same for the head. `drop(source)`
+ * is called for each line that has been stored. `buttons(errorArea)` stand beside the one that records.
+ */
+export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
+  const [list, doubt, errorArea, answer] = Array.from({ length: 4 }, () => h("div"));
+  const withErrors = h("input", { type: "checkbox", oninput: () => draw() });
+  const option = h("label.check", withErrors, "Give each result's standard error");
+  const submit = h("button.primary", "Record the results");
+  const box = outbox(view, id, (sources) => {
+    for (const source of sources) memory(`${view.name} line ${source}`).clear();
+    sources.forEach(drop);
+  });
+  let [isSending, mayBePartial] = [false, false];
+
+  function draw() {
+    const [all, unsettled] = [lines(), box.unsettled()];
+    withErrors.checked ||= all.some((line) => line.hasErrors());
+    const beside = (values, errors) =>
+      values.flatMap((value, j) => (withErrors.checked ? [value, errors[j]] : [value]));
+    const errorHeadings = view.outputs.map((output) => `± ${output}`);
+    const rows = all.map((line) =>
+      cells(line, [...beside(line.results, line.errors), h("label.check", line.failed)]),
+    );
+    const content = table(headings([...beside(view.outputs, errorHeadings), "Failed"]), rows);
+    // A line that may have been stored cannot be edited, since it can only be sent as it was.
+    const locked = all.filter(({ source }) => unsettled.includes(source));
+    content.querySelectorAll("tbody tr").forEach((row, k) => {
+      for (const control of row.querySelectorAll("input, select, button")) {
+        control.disabled = locked.includes(all[k]);
+      }
+    });
+    keepingFocus(list, () => fill(list, all.length > 0 && content));
+    const said = `It is not known whether the service stored ${listed(locked.map(({ label }) => label))}. Press Record the results to settle that.`;
+    fill(doubt, locked.length > 0 && !isSending && h("div.notice.caution", h("p", said)));
+    submit.hidden = option.hidden = !all.length;
+  }
+
+  /** Ask before a line is recorded without some outputs, since they may only not be typed yet. */
+  function requireWhole(rows) {
+    const partial = rows.filter(({ y, failed }) => !failed && y.includes(null));
+    if (!partial.length || mayBePartial) return;
+    const lacking = view.outputs.filter((_, j) => partial.some(({ y }) => y[j] === null));
+    const labels = listed(partial.map(({ label }) => label));
+    throw new Question(`Nothing is typed for ${listed(lacking)} in ${labels}. Type it, or else:`, [
+      ["Record it as not measured", () => (mayBePartial = true)],
+    ]);
+  }
+
+  async function record() {
+    const answers = [];
+    fill(answer);
+    isSending = true;
+    try {
+      answers.push(...(await box.settle()));
+      const rows = lines()
+        .filter((line) => line.isFilled())
+        .map((line) => line.read());
+      if (!rows.length && !answers.length) {
+        throw new Error("Type a result, or tick Failed, in at least one row.");
+      }
+      requireWhole(rows);
+      if (rows.length) {
+        const sending = box.send(rows);
+        draw();
+        answers.push(...(await sending));
+      }
+    } finally {
+      [isSending, mayBePartial] = [false, false];
+      fill(answer, answers.length > 0 && receipt(answers));
+      await (answers.length ? view.changed() : view.update());
+      draw();
+    }
+  }
+
+  const actions = h("div.actions", submit, buttons(errorArea), option);
+  const element = h("div.stack", formFor(submit, errorArea, record, list, doubt, actions), errorArea, answer);
+  return { element, draw, errorArea, unsettled: box.unsettled };
+}
