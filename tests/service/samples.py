@@ -99,6 +99,18 @@ def mixture():
 
 
 @cache
+def coating():
+    """Two outputs of two inputs, of which one has steps. It refits only when it is asked to."""
+    dose, heat = np.array(
+        [[0.5, 20], [1.5, 60], [2.5, 40], [3.5, 80], [4.5, 30], [1, 70], [4, 55]]
+    ).T
+    outputs = {"gloss": 50 + 4 * np.sin(dose) + heat / 20, "cost": 2 * dose + heat / 50}
+    data = distill.Dataset({"dose": dose, "heat": heat}, outputs, steps={"heat": 5}, log=[])
+    bounds = {"dose": [0, 5], "heat": [20, 80]}
+    return HostedModel.of(quietly(distill.train, data, bounds, kernel="rbf", auto_refit=False))
+
+
+@cache
 def network():
     return HostedModel.of(quietly(distill.train, TWO_OUTPUTS[0], bounds=BOUNDS, **TINY_NETWORK))
 

@@ -54,7 +54,10 @@ export async function send(path, { query = {}, key, ...options } = {}) {
     response = await fetch(url, { ...options, headers, cache: "no-store" });
   } catch (error) {
     if (options.signal?.aborted) throw error;
-    throw new ServiceError("The service did not answer. Check that gp-distill serve is running.", 0);
+    throw new ServiceError(
+      "The service did not answer. Check that gp-distill serve is running.",
+      0,
+    );
   }
   if (response.ok) return response;
   const { error, code } = await response.json().catch(() => ({}));
@@ -71,7 +74,9 @@ export async function call(path, options) {
   const response = await send(path, options);
   if (response.status === 204) return null;
   return response.json().catch((error) => {
-    throw options?.signal?.aborted ? error : new ServiceError("The service's answer was cut off.", 0);
+    throw options?.signal?.aborted
+      ? error
+      : new ServiceError("The service's answer was cut off.", 0);
   });
 }
 

@@ -7,7 +7,7 @@ import { card, choice, field, fill, h, keepingFocus, problem } from "./dom.js";
 import { counted } from "./format.js";
 import { partsOf } from "./goal.js";
 import { inLoopWords } from "./refusals.js";
-import { columnsOf, rowTable, rowText } from "./row-table.js";
+import { columnsOf, rowTable, rowText } from "./row_table.js";
 import { onChange } from "./watch.js";
 
 export function bestCard(view) {
@@ -35,7 +35,10 @@ export function bestCard(view) {
       .filter((row) => objectives.every(({ j }) => row.y[j] !== null));
     const best = runs.filter((row) => chosen.has(row.id));
     listed.show(best);
-    fill(said, found instanceof Error ? problem(inLoopWords(found)) : summary(runs, best, objectives));
+    fill(
+      said,
+      found instanceof Error ? problem(inLoopWords(found)) : summary(runs, best, objectives),
+    );
     if (found instanceof Error || runs.length < 2) fill(plot);
     else if (objectives.length === 1) fill(plot, progress(view, runs, objectives[0]));
     else showTradeOff(runs, objectives);
@@ -66,7 +69,8 @@ export function bestCard(view) {
 function kindOf({ id, y, failed }, parts, best, { surprising }) {
   if (best.has(id)) return "best";
   const meets = ({ j, limits: [low, high] }) =>
-    (low === null && high === null) || (y[j] !== null && y[j] >= (low ?? y[j]) && y[j] <= (high ?? y[j]));
+    (low === null && high === null) ||
+    (y[j] !== null && y[j] >= (low ?? y[j]) && y[j] <= (high ?? y[j]));
   return failed || surprising.includes(id) || !parts.every(meets) ? "excluded" : "measured";
 }
 
@@ -79,7 +83,10 @@ function summary(runs, best, objectives) {
   const among = `of ${counted(runs.length, "run")} with a result`;
   if (!best.length) return h("p", `None ${among} is within the limits yet.`);
   if (objectives.length > 1) {
-    return h("p", `The front has ${best.length} ${among}. No other run beats one of these in every objective.`);
+    return h(
+      "p",
+      `The front has ${best.length} ${among}. No other run beats one of these in every objective.`,
+    );
   }
   const loss = (row) => lossOf(objectives[0], row);
   const isBeaten = runs.some((row) => row.kind === "measured" && loss(row) < loss(best[0]));
@@ -102,7 +109,11 @@ function dots(runs, { j }, bestLabel) {
 }
 
 const axisOf = (runs, { output, j, isLog }) =>
-  numberAxis(output, runs.map(({ y }) => y[j]), { isLog });
+  numberAxis(
+    output,
+    runs.map(({ y }) => y[j]),
+    { isLog },
+  );
 
 function progress(view, runs, objective) {
   let leader = null;

@@ -25,7 +25,8 @@ export function entryLine({ name, inputs, outputs, binary }, { source, label, tr
     kept(binary.includes(output) ? choice(Object.keys(OUTCOMES), 0) : numberControl(), "y", output),
   );
   const errors = outputs.map(
-    (output) => !binary.includes(output) && kept(numberControl(), "y", `standard error of ${output}`),
+    (output) =>
+      !binary.includes(output) && kept(numberControl(), "y", `standard error of ${output}`),
   );
   const failed = kept(h("input", { type: "checkbox" }), "run", "failed");
   const isTyped = (control) => Boolean(control && stateOf(control)?.trim());
@@ -150,6 +151,11 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
   }
 
   const actions = h("div.actions", submit, buttons(errorArea), option);
-  const element = h("div.stack", formFor(submit, errorArea, record, list, doubt, actions), errorArea, answer);
+  const element = h(
+    "div.stack",
+    formFor(submit, errorArea, record, list, doubt, actions),
+    errorArea,
+    answer,
+  );
   return { element, draw, errorArea, unsettled: box.unsettled };
 }

@@ -41,7 +41,10 @@ export async function modelView({ signal, refresh }, name, asked) {
 
   const showStanding = onChange((version, serving, failure) => {
     const word = failure ? "" : version === serving ? ", serving" : ", not serving";
-    fill(badge, h(`span.badge.${version === serving ? "busy" : "plain"}`, `version ${version}${word}`));
+    fill(
+      badge,
+      h(`span.badge.${version === serving ? "busy" : "plain"}`, `version ${version}${word}`),
+    );
     const link = h("a", { href: modelLink(name) }, `Go to version ${serving}, which is serving.`);
     const said = failure
       ? `This page may be out of date. ${failure}`
@@ -137,7 +140,10 @@ function plotsCards({ name, isPinned, signal }) {
     if (note.firstChild) return;
     const onclick = () => draw(latest);
     const redraw = h("button.link", { type: "button", onclick }, "Draw them again");
-    fill(note, h("p.note", `These plots are of version ${drawn.version}, with other rows. `, redraw));
+    fill(
+      note,
+      h("p.note", `These plots are of version ${drawn.version}, with other rows. `, redraw),
+    );
   }
 
   return { element: h("div.stack", note, place), show };

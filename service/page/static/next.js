@@ -37,7 +37,10 @@ export function nextCard({ name, outputs, update }) {
 
   const showStanding = onChange((isEdited, isStored) => {
     const undo = () => (store.set("goal"), showGoal());
-    const ways = [action("Save the goal", errorArea, save), isStored && action("Undo", errorArea, undo)];
+    const ways = [
+      action("Save the goal", errorArea, save),
+      isStored && action("Undo", errorArea, undo),
+    ];
     const note =
       isStored && !isEdited
         ? "This goal is stored with the model, for everyone who uses it."
@@ -75,12 +78,18 @@ export function nextCard({ name, outputs, update }) {
     store.set("request");
     await update();
     const named = (text) => text.replace(/\bx\[(\d+)\]/g, (_, i) => `trial ${found.trials[i].id}`);
-    const opened = h("p.note", `Opened ${counted(found.trials.length, "trial")}, under Open trials.`);
+    const opened = h(
+      "p.note",
+      `Opened ${counted(found.trials.length, "trial")}, under Open trials.`,
+    );
     fill(answer, opened, warnings(found.warnings?.map(named)));
   }
 
   fields.addEventListener("input", () => {
-    store.set("goal", controls.map((one) => [one.ariaLabel, stateOf(one)]));
+    store.set(
+      "goal",
+      controls.map((one) => [one.ariaLabel, stateOf(one)]),
+    );
     showStanding(true, Boolean(stored));
   });
   const submit = h("button.primary", "Suggest");

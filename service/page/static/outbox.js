@@ -41,7 +41,9 @@ export function outbox(view, form, stored = () => {}) {
    */
   function send(rows, baseVersion) {
     const column = (key) => rows.map((row) => row[key]);
-    const hasNoise = column("noise_variance").flat().some((noise) => noise !== null);
+    const hasNoise = column("noise_variance")
+      .flat()
+      .some((noise) => noise !== null);
     const body = JSON.stringify({
       model: view.name,
       x: column("x"),
@@ -52,7 +54,12 @@ export function outbox(view, form, stored = () => {}) {
       repeats: "keep",
       base_version: baseVersion,
     });
-    store.set("request", { body, key: freshKey(), labels: column("label"), sources: column("source") });
+    store.set("request", {
+      body,
+      key: freshKey(),
+      labels: column("label"),
+      sources: column("source"),
+    });
     return settle();
   }
 
@@ -64,7 +71,9 @@ export function receipt(answers) {
   const count = answers.flatMap(({ ids }) => ids).length;
   const notes = answers.flatMap(({ warnings: said, labels }) =>
     said.map((note) =>
-      inPageWords(note.replace(/^row (\d+) \(id (\d+)\)/, (_, i, id) => `${labels[i]}, now row ${id}`)),
+      inPageWords(
+        note.replace(/^row (\d+) \(id (\d+)\)/, (_, i, id) => `${labels[i]}, now row ${id}`),
+      ),
     ),
   );
   const said = h("p", `Recorded ${counted(count, "row")}.`);

@@ -12,7 +12,9 @@ const WAIT_SECONDS = 10;
 /** Queue the re-distillation `order`, and wait for it. Throw unless it succeeds. */
 export async function redistill({ name, signal, update, changed }, order) {
   const body = JSON.stringify(order);
-  let job = await worded(call(`models/${name}/redistill`, { method: "POST", body, key: freshKey() }));
+  let job = await worded(
+    call(`models/${name}/redistill`, { method: "POST", body, key: freshKey() }),
+  );
   update();
   while (isActive(job)) {
     job = await worded(call(`jobs/${job.id}`, { query: { wait: WAIT_SECONDS }, signal }));
@@ -47,7 +49,9 @@ export function redistillingNotice({ signal, update }) {
           "div.notice.busy.actions",
           h("p", { role: "status" }, `Distilling again: ${doing}. Results can still be entered.`),
           link,
-          action("Cancel", fill(errorArea), () => cancel(job.id), { "aria-label": "Cancel the job" }),
+          action("Cancel", fill(errorArea), () => cancel(job.id), {
+            "aria-label": "Cancel the job",
+          }),
           errorArea,
         )
       : job?.state === "failed" && h("div.notice.caution", h("p", outcomeOf(job), " ", link));

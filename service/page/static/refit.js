@@ -4,7 +4,7 @@ import { action, formFor } from "./controls.js";
 import { card, fill, h, table } from "./dom.js";
 import { number } from "./format.js";
 import { redistill } from "./redistilling.js";
-import { settingText } from "./row-table.js";
+import { settingText } from "./row_table.js";
 import { memory, remembered } from "./typed.js";
 import { controlFor, valueOf } from "./values.js";
 import { onChange } from "./watch.js";
@@ -26,7 +26,10 @@ export function refitCard(view) {
   async function run(order, done) {
     fill(answer);
     await redistill(view, order);
-    fill(answer, h("div.notice.yes", h("p", `${done} All results, the goal and the open trials are kept.`)));
+    fill(
+      answer,
+      h("div.notice.yes", h("p", `${done} All results, the goal and the open trials are kept.`)),
+    );
   }
 
   async function changeBounds() {
@@ -50,7 +53,11 @@ export function refitCard(view) {
       ["Input", "Searched now", "New lowest", "New highest"],
       lines.map(({ input, controls, now }) => [h("strong", input.name), now, ...controls]),
     ),
-    h("div.actions", submit, h("p.note", "An end that you leave empty stays. Steps count from the lowest value.")),
+    h(
+      "div.actions",
+      submit,
+      h("p.note", "An end that you leave empty stays. Steps count from the lowest value."),
+    ),
   );
   const parts = [h("div.actions", refit, h("p.note", about)), lines.length > 0 && form];
   const element = card("Refit and bounds", parts, errorArea, answer);

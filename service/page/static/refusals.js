@@ -20,13 +20,17 @@ const BY_CODE = {
     "New results, and leave the trial out here.",
 };
 // A message begins with the place of its fault, as in "y[0][1]: " or "bounds['load']: ".
-const PLACE = /^(?:x, y|(x|y|noise_variance|bounds|constraints|target|count|trials|refit|forget|confirm|objectives|input_constraints|options[.\w]*)((?:\[(?:\d+|'.*?'|".*?")\])*)): /;
+const PLACE =
+  /^(?:x, y|(x|y|noise_variance|bounds|constraints|target|count|trials|refit|forget|confirm|objectives|input_constraints|options[.\w]*)((?:\[(?:\d+|'.*?'|".*?")\])*)): /;
 const FIELDS = { bounds: "Bounds", constraints: "Limits", target: "Target", count: "How many" };
 const PHRASES = [
   [/^the stored goal does not fit version \d+: /, "The stored goal does not fit this model. "],
   [/is listed in `log`/g, "is on a logarithmic scale"],
   [/is listed in `integer`/g, "takes whole numbers"],
-  [/, given `fixed`(,| and) `pending`( and any `input_constraints`)?/g, " that are not open trials"],
+  [
+    /, given `fixed`(,| and) `pending`( and any `input_constraints`)?/g,
+    " that are not open trials",
+  ],
   [/Without stated `bounds`, they keep the rows' range/g, "Refit and bounds can widen the search"],
   [/use `minimize` or `maximize`/g, "choose Minimise or Maximise"],
   [/mark it in `failed`/g, "tick Failed"],
@@ -35,7 +39,10 @@ const PHRASES = [
   [/belongs in `noise_std`[^;]*; name it there, or remove it/g, "fits no one output; rename it"],
   [/, or distil without the option/g, ""],
   [/with shared_kernel/g, "in this model"],
-  [/, or observe the other rows as a table of their own/g, ", or drop the other rows as a file of their own"],
+  [
+    /, or observe the other rows as a table of their own/g,
+    ", or drop the other rows as a file of their own",
+  ],
   [/`(bounds|steps|input_constraints)`/g, (_, name) => name.replace("input_", "")],
 ];
 
@@ -55,7 +62,9 @@ export function inLoopWords({ message, code }, { labels = [], inputs = [], outpu
       : [labels[row], ...names, columns[column]].filter(Boolean);
     return parts.length ? `${parts.join(", ")}: ` : "";
   });
-  const numbered = placed.replace(/^row (\d+):/, (all, row) => (labels[row] ? `${labels[row]}:` : all));
+  const numbered = placed.replace(/^row (\d+):/, (all, row) =>
+    labels[row] ? `${labels[row]}:` : all,
+  );
   return PHRASES.reduce((text, pair) => text.replace(...pair), numbered);
 }
 

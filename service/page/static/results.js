@@ -3,7 +3,7 @@
 import { action } from "./controls.js";
 import { card, h } from "./dom.js";
 import { entryForm, entryLine } from "./entry.js";
-import { resultsFile } from "./results-file.js";
+import { resultsFile } from "./results_file.js";
 import { memory } from "./typed.js";
 
 export function resultsCard(view) {
@@ -13,7 +13,10 @@ export function resultsCard(view) {
 
   function setLines(others) {
     lines = others;
-    store.set("lines", lines.map(({ source }) => source));
+    store.set(
+      "lines",
+      lines.map(({ source }) => source),
+    );
   }
 
   const drop = (gone) => setLines(lines.filter(({ source }) => source !== gone));

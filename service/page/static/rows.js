@@ -8,7 +8,7 @@ import { LOCAL_MARK } from "./numerals.js";
 import { outbox, receipt } from "./outbox.js";
 import { redistill } from "./redistilling.js";
 import { inLoopWords, worded } from "./refusals.js";
-import { columnsOf, rowTable, rowText } from "./row-table.js";
+import { columnsOf, rowTable, rowText } from "./row_table.js";
 import { onChange } from "./watch.js";
 
 export function rowsCard(view) {
@@ -50,7 +50,9 @@ export function rowsCard(view) {
   async function bringBack(id) {
     const answers = await box.settle();
     const { version, rows } = await worded(readForgotten());
-    const wanted = rows.filter((row) => row.id === id).map((row) => ({ ...row, label: `Row ${id}` }));
+    const wanted = rows
+      .filter((row) => row.id === id)
+      .map((row) => ({ ...row, label: `Row ${id}` }));
     if (wanted.length) answers.push(...(await box.send(wanted, version)));
     fill(answer, answers.length > 0 && receipt(answers));
     await view.changed();
@@ -62,7 +64,9 @@ export function rowsCard(view) {
     {
       heading: "Undo",
       cell: ({ id }) =>
-        action("Bring back", errorArea, () => bringBack(id), { "aria-label": `Bring back row ${id}` }),
+        action("Bring back", errorArea, () => bringBack(id), {
+          "aria-label": `Bring back row ${id}`,
+        }),
     },
   ]);
 
@@ -81,7 +85,9 @@ export function rowsCard(view) {
   });
 
   const save = action("Download the rows", errorArea, () =>
-    worded(download(`page/models/${name}/rows.csv`, { version: state.version, decimal: LOCAL_MARK })),
+    worded(
+      download(`page/models/${name}/rows.csv`, { version: state.version, decimal: LOCAL_MARK }),
+    ),
   );
   return {
     element: card("Rows", h("div.actions", note, save), listed.element, errorArea, answer, gone),

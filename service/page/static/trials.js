@@ -7,7 +7,7 @@ import { entryForm, entryLine } from "./entry.js";
 import { digitsFor, listed, number } from "./format.js";
 import { LOCAL_MARK } from "./numerals.js";
 import { worded } from "./refusals.js";
-import { settingText } from "./row-table.js";
+import { settingText } from "./row_table.js";
 import { memory, stateOf } from "./typed.js";
 import { onChange } from "./watch.js";
 
@@ -26,7 +26,9 @@ export function trialsCard(view) {
     const point = inputs.map((input) => x[input.name]);
     const line = entryLine(view, { source, label: `Trial ${id}`, trial: id, x: point });
     for (const control of [...line.results, line.failed]) {
-      control.addEventListener("input", () => begun.set(source, line.isFilled() ? { id, x } : undefined));
+      control.addEventListener("input", () =>
+        begun.set(source, line.isFilled() ? { id, x } : undefined),
+      );
     }
     const isChanged = line.store.keys().some((key) => key.startsWith("x "));
     return { ...line, id, point, isChanged, expected: h("span.note") };
@@ -39,7 +41,9 @@ export function trialsCard(view) {
   }
 
   async function abandon({ id, source }) {
-    await worded(call(`models/${name}/trials/${id}`, { method: "DELETE" }).then(() => forget(source))).finally(update);
+    await worded(
+      call(`models/${name}/trials/${id}`, { method: "DELETE" }).then(() => forget(source)),
+    ).finally(update);
   }
 
   function cells(line, results) {
@@ -49,10 +53,18 @@ export function trialsCard(view) {
     const ways = h(
       "div.actions",
       !isChanged &&
-        action("Change", form.errorArea, change, { "aria-label": `Change the settings of trial ${id}`, title: "If it was run at other settings" }),
-      action("Abandon", form.errorArea, confirming(question, "Abandon it", () => abandon(line)), {
-        "aria-label": `Abandon trial ${id}`,
-      }),
+        action("Change", form.errorArea, change, {
+          "aria-label": `Change the settings of trial ${id}`,
+          title: "If it was run at other settings",
+        }),
+      action(
+        "Abandon",
+        form.errorArea,
+        confirming(question, "Abandon it", () => abandon(line)),
+        {
+          "aria-label": `Abandon trial ${id}`,
+        },
+      ),
     );
     const shown = isChanged ? settings : point.map((value, i) => settingText(inputs[i], value, 17));
     return [h("strong", label), ...shown, ...results, line.expected, ways];
@@ -63,7 +75,13 @@ export function trialsCard(view) {
   const form = entryForm(view, {
     id: "trials",
     lines: () => lines,
-    headings: (results) => ["Trial", ...inputs.map((input) => input.name), ...results, "Expected", ""],
+    headings: (results) => [
+      "Trial",
+      ...inputs.map((input) => input.name),
+      ...results,
+      "Expected",
+      "",
+    ],
     cells,
     drop: forget,
     buttons: (errorArea) => (save = action("Download as CSV", errorArea, sheet)),
@@ -71,7 +89,8 @@ export function trialsCard(view) {
 
   /** Show what the model expects of each trial. The card works without that, so errors pass. */
   const showForecast = onChange(async (ids) => {
-    const request = (forecast = ids.length && call(`page/models/${name}/forecast`, { signal }).catch(() => null));
+    const request = (forecast =
+      ids.length && call(`page/models/${name}/forecast`, { signal }).catch(() => null));
     const found = await request;
     if (request !== forecast) return;
     for (const line of lines) {
@@ -91,7 +110,9 @@ export function trialsCard(view) {
     const notices = sources.map((source) => {
       const { id, point, results, failed } = lineOf(begun.get(source));
       const at = inputs.map((input, i) => `${input.name} ${settingText(input, point[i], 17)}`);
-      const typed = results.flatMap((one, j) => (stateOf(one) ? `${outputs[j]} ${stateOf(one)}` : []));
+      const typed = results.flatMap((one, j) =>
+        stateOf(one) ? `${outputs[j]} ${stateOf(one)}` : [],
+      );
       const said =
         `Trial ${id} (${listed(at, Infinity)}) was closed elsewhere, so what you typed is not stored: ` +
         `${listed([...typed, ...(failed.checked ? ["failed"] : [])], Infinity)}. If Rows lacks it, add it under New results.`;
@@ -116,7 +137,11 @@ export function trialsCard(view) {
     drawLines(trials);
     showClosed();
     // A model that has not been fitted knows nothing of its outputs' scale.
-    showForecast(trials.map(({ id }) => id), version, goal);
+    showForecast(
+      trials.map(({ id }) => id),
+      version,
+      goal,
+    );
   }
 
   return { element, show };

@@ -35,8 +35,10 @@ export function versionsCard({ name, signal, changed }) {
       moment(made),
       version === serving
         ? h("span.badge.busy", "serving")
-        : action(`${version < serving ? "Roll back to" : "Serve"} version ${version}`, errorArea, () =>
-            serve(version),
+        : action(
+            `${version < serving ? "Roll back to" : "Serve"} version ${version}`,
+            errorArea,
+            () => serve(version),
           ),
     ]);
     return table(["Version", "Origin", "Made", "Serving"], lines);

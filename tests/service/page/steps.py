@@ -72,3 +72,14 @@ def downloaded(page, label):
     with page.expect_download() as download:
         button(page, label).click()
     return download.value
+
+
+def record(page, card, values=None):
+    """Type each of the `values` under its label, and record the results of that card."""
+    for label, value in (values or {}).items():
+        page.get_by_label(label, exact=True).fill(value)
+    button(region(page, card), "Record the results").click()
+
+
+def cells(place, heading):
+    return place.locator(f"td[data-label='{heading}']")

@@ -1,6 +1,7 @@
 """A whole loop on the page, also behind a proxy's prefix and on PostgreSQL."""
 
 import csv
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.service import samples
 from tests.service.harness import Service
-from tests.service.page.steps import assert_drawn, button, downloaded, region, start
+from tests.service.page.steps import assert_drawn, button, cells, downloaded, record, region, start
 from tests.service.proxy import behind_nginx
 
 
@@ -42,40 +43,41 @@ def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
     name = start(page, Options={"kernel": "rbf", "auto_refit": False})
     expect(region(page, "Verdict")).to_contain_text("You can trust")
     assert_drawn(page)
+    assert page.url.endswith(f"#/models/{name}")
 
-    page.get_by_label("How many").fill("2")
+    page.get_by_label("How many").fill("3")
     page.get_by_label("sag at most").fill("-0.5")
     button(page, "Suggest").click()
-    expect(page.locator("[data-label='Within the limits']")).to_have_count(2)
-    downloaded(page, "Download as CSV").save_as(table)
-    rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
-    assert float(rows[0]["load"]) == pytest.approx(np.pi, abs=0.2)
-    button(page, "Enter their results").click()
-    expect(page.get_by_label("Result 1: sag")).to_be_focused()
-    page.keyboard.type("-100\n")
-    expect(page.get_by_text("press Forget beside it")).to_be_visible()
+    trials, rows = region(page, "Open trials"), region(page, "Rows")
+    expect(trials.get_by_text("within the limits")).to_have_count(3)
+    assert float(cells(trials, "load").first.inner_text()) == pytest.approx(np.pi, abs=0.2)
+    page.get_by_label("Trial 1: sag", exact=True).fill("-100")
+    page.keyboard.press("Enter")
+    expect(trials).to_contain_text("Trial 1, now row 24: 'sag' = -100 lies")
     expect(region(page, "Verdict")).to_contain_text("Use this model with care")
-    expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("24 surprising")
-    page.screenshot(path=tmp_path / "slip.png", full_page=True)
+    expect(rows.get_by_role("row").nth(1)).to_contain_text("24 surprising")
     expect(button(page, "Confirm row 24")).to_be_visible()
     button(page, "Forget row 24").click()
+    button(page, "Forget it").click()
     expect(page.get_by_text("version 3, serving")).to_be_visible()
     expect(region(page, "Verdict")).to_contain_text("You can trust")
+    assert page.url.endswith(f"#/models/{name}")
 
+    downloaded(page, "Download as CSV").save_as(table)
+    planned = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))
     with table.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
+        writer = csv.DictWriter(file, list(planned[0]))
         writer.writeheader()
-        writer.writerows(row | {"sag": sag(float(row["load"]))} for row in rows)
+        writer.writerows(row | {"sag": sag(float(row["load"]))} for row in planned)
     page.get_by_label("A table of results").set_input_files(table)
-    expect(page.get_by_text("Recorded 2 rows")).to_be_visible()
-    expect(region(page, "Rows")).to_contain_text("26 rows")
+    expect(page.get_by_text("closes trial 3")).to_be_visible()
+    button(page, "Add 2 rows").click()
+    expect(rows).to_contain_text("26 rows")
+    expect(trials).to_contain_text("None is open")
     page.get_by_label("A table of results").set_input_files(table)
-    expect(page.get_by_text("Recorded 0 rows. Skipped 2 rows")).to_be_visible()
+    expect(page.get_by_text("0 rows to add, 2 to skip")).to_be_visible()
     expect(page.locator("code").first).to_contain_text(f"{address.rstrip('/')}/predict")
     assert downloaded(page, "Model file").suggested_filename == f"{name}-v4.distill"
-    page.get_by_label("Every row is a new run").check()
-    page.get_by_label("A table of results").set_input_files(table)
-    expect(region(page, "Rows")).to_contain_text("28 rows")
 
 
 @pytest.mark.slow
@@ -87,13 +89,16 @@ def test_a_mixture_with_steps_and_failed_runs(page, service):
     card = region(page, "What should I try next?")
     expect(card).to_contain_text("resin 0 to 100 in steps of 2.5")
     expect(card).to_contain_text("It keeps resin + filler + solvent = 100.")
-    button(page, "Predict").click()
-    expect(page.get_by_text("or breaks a constraint")).to_be_visible()
 
+    page.get_by_label("How many").fill("3")
     button(page, "Suggest").click()
-    shares = [float(card.locator(f"[data-label={one}]").inner_text()) for one in samples.SHARES]
-    assert (sum(shares), shares[0] % 2.5) == (pytest.approx(100, abs=1e-3), 0)
-    button(page, "Enter their results").click()
-    page.get_by_label("Result 1: gloss").fill("Failed")
-    button(page, "Record the results").click()
+    trials = region(page, "Open trials")
+    expect(cells(trials, "resin")).to_have_count(3)
+    shown = [cells(trials, share).all_inner_texts() for share in samples.SHARES]
+    for point, trial in zip(zip(*shown, strict=True), service.client.trials(name), strict=True):
+        assert sum(map(Decimal, point)) == 100
+        assert Decimal(point[0]) % Decimal("2.5") == 0
+        assert all(Decimal(share) % Decimal("0.1") == 0 for share in point)
+        assert list(map(float, point)) == list(trial.x.values())
+    record(page, "Open trials", {"Trial 1: gloss": "Failed"})
     expect(region(page, "Rows").get_by_role("row").nth(1)).to_contain_text("6 failed")

@@ -7,7 +7,7 @@ import { counted } from "./format.js";
 import { outbox, receipt } from "./outbox.js";
 import { inReadingWords, readingFields } from "./reading.js";
 import { inLoopWords } from "./refusals.js";
-import { columnsOf, rowTable } from "./row-table.js";
+import { columnsOf, rowTable } from "./row_table.js";
 
 const WORDS = {
   label: "A table of results",
@@ -23,7 +23,12 @@ export function resultsFile(view) {
   const box = outbox(view, "file");
   const reading = readingFields(() => read());
   const again = h("input", { type: "checkbox", oninput: () => read() });
-  const settings = h("details", { hidden: true }, h("summary", "More settings"), h("div.fields", reading.fields));
+  const settings = h(
+    "details",
+    { hidden: true },
+    h("summary", "More settings"),
+    h("div.fields", reading.fields),
+  );
   const said = (message, code) => inReadingWords(inLoopWords({ message, code }, view));
   let [state, file, latest] = [];
 
@@ -45,7 +50,9 @@ export function resultsFile(view) {
     zone.ariaBusy = null;
     return attempt(zone, errorArea, async () => {
       const request = (latest = settle().then(preview));
-      const found = await request.catch((error) => (request === latest ? Promise.reject(error) : null));
+      const found = await request.catch((error) =>
+        request === latest ? Promise.reject(error) : null,
+      );
       if (request === latest) draw(found);
     });
   }
@@ -114,10 +121,15 @@ export function resultsFile(view) {
     const cancel = action(added.length ? "Cancel" : "Close", errorArea, close);
     fill(
       place,
-      h("h3", file.name, h("span", `: ${counted(added.length, "row")} to add, ${skipped.length} to skip`)),
+      h(
+        "h3",
+        file.name,
+        h("span", `: ${counted(added.length, "row")} to add, ${skipped.length} to skip`),
+      ),
       list(added, doubts),
       skipped.length > 0 && h("details", h("summary", "The rows to skip"), list(skipped, why)),
-      hasRepeats && h("label.check", again, "Every row is a new run, even if it repeats earlier ones"),
+      hasRepeats &&
+        h("label.check", again, "Every row is a new run, even if it repeats earlier ones"),
       warnings(notes.map((note) => said(note))),
       h("div.actions", added.length > 0 && add, cancel),
     );

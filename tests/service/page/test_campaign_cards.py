@@ -1,0 +1,261 @@
+"""The cards of a campaign, with reloads, a second browser, and other callers of the service."""
+
+import csv
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.service import samples
+from tests.service.page.steps import PHONE, assert_fits, button, cells, downloaded, record, region
+
+API_WORDS = re.compile(r"`|\b(x|y|bounds|constraints|target)\[|/models/|More settings|Ignored")
+
+
+@pytest.fixture
+def name(service):
+    return service.add(samples.coating())
+
+
+@pytest.fixture
+def url(service, name):
+    return f"{service.url}/#/models/{name}"
+
+
+def added_rows(service, name):
+    rows = service.client.rows(name)
+    return [[*x, *y] for x, y in zip(rows["x"][7:], rows["y"][7:], strict=True)]
+
+
+def type_row(page, number, *values):
+    button(page, "Add a row").click()
+    for column, value in zip(("dose", "heat", "gloss", "cost"), values, strict=False):
+        page.get_by_label(f"Result {number}: {column}", exact=True).fill(value)
+
+
+@pytest.mark.slow
+def test_two_browsers_share_the_goal_and_the_trials(new_page, service, name, url):
+    page, other = new_page(), new_page()
+    page.goto(url)
+    other.goto(url)
+    page.get_by_label("Aim for gloss").select_option(label="Hit a target")
+    page.get_by_label("Target for gloss").fill("55,5")
+    page.get_by_label("cost at most").fill("9")
+    page.get_by_label("How many").fill("4")
+    button(page, "Suggest").click()
+    expect(cells(region(other, "Open trials"), "dose")).to_have_count(4)
+    expect(other.get_by_label("Target for gloss")).to_have_value("55.5")
+    assert service.client.goal(name) == {
+        "target": {"gloss": 55.5},
+        "constraints": {"cost": [None, 9]},
+    }
+    planned = [list(trial.x.values()) for trial in service.client.trials(name)]
+    shown = cells(region(other, "Open trials"), "dose").all_inner_texts()
+    assert [float(dose) for dose in shown] == [x[0] for x in planned]
+    assert all(re.fullmatch(r"\d(\.\d\d?)?", dose) for dose in shown)
+
+    other.get_by_label("Trial 1: gloss", exact=True).fill("54.25")
+    other.get_by_label("Trial 4: gloss", exact=True).fill("53")
+    page.get_by_label("Trial 1: gloss", exact=True).fill("54.5")
+    page.get_by_label("Trial 2: failed").check()
+    button(page, "Change the settings of trial 1").click()
+    page.get_by_label("Trial 1: dose").fill("1.75")
+    page.reload()
+    record(page, "Open trials")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing is typed for cost in Trial 1")
+    button(page, "Record it as not measured").click()
+    expect(page.get_by_text("Recorded 2 rows")).to_be_visible()
+    assert added_rows(service, name) == [
+        [1.75, planned[0][1], 54.5, None],
+        [*planned[1], None, None],
+    ]
+    assert service.client.rows(name)["failed"][7:] == [False, True]
+
+    expect(other.get_by_text("what you typed is not stored: gloss 54.25")).to_be_visible()
+    expect(other.get_by_label("Trial 4: gloss", exact=True)).to_have_value("53")
+    expect(other.get_by_label("Trial 4: gloss", exact=True)).to_be_focused()
+    button(page, "Abandon trial 3").click()
+    button(page, "Abandon it").click()
+    expect(cells(region(page, "Open trials"), "dose")).to_have_count(1)
+    assert [trial.id for trial in service.client.trials(name)] == [4]
+
+
+@pytest.mark.parametrize("arrives", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_lost_answer_stores_no_row_twice(page, service, name, url, arrives):
+    def lose(route):
+        if arrives:
+            route.fetch()
+        route.abort()
+
+    page.goto(url)
+    page.route("**/observe", lose, times=1)
+    type_row(page, 1, "1.25", "45", "56", "3.4")
+    record(page, "New results")
+    expect(page.get_by_text("It is not known whether the service stored Result 1")).to_be_visible()
+    page.reload()
+    expect(page.get_by_label("Result 1: gloss", exact=True)).to_be_disabled()
+    type_row(page, 2, "3", "50", "53", "7")
+    type_row(page, 3, "2")
+    record(page, "New results")
+    expect(page.get_by_text("Recorded 2 rows")).to_be_visible()
+    assert added_rows(service, name) == [[1.25, 45, 56, 3.4], [3, 50, 53, 7]]
+    expect(page.get_by_label("Result 3: dose")).to_have_value("2")
+
+
+@pytest.mark.slow
+def test_a_german_browser_asks_what_a_mark_means(new_page, service, name, url):
+    page = new_page(locale="de-DE")
+    page.goto(url)
+    type_row(page, 1, "2,125", "40", "51,5", "5.125")
+    record(page, "New results")
+    expect(page.get_by_role("alert")).to_contain_text("comma mean in 2,125 (Result 1: dose)")
+    button(page, "A decimal mark: about 2").click()
+    button(page, "A decimal mark: about 5").click()
+    expect(page.get_by_text("Recorded 1 row")).to_be_visible()
+    assert added_rows(service, name) == [[2.125, 40, 51.5, 5.125]]
+
+    page.get_by_label("cost at most").fill("2,125")
+    button(page, "Save the goal").click()
+    button(page, "Thousands: 2125").click()
+    expect(page.get_by_text("This goal is stored")).to_be_visible()
+    assert service.client.goal(name)["constraints"] == {"cost": [None, 2125]}
+
+
+@pytest.mark.slow
+def test_the_page_follows_the_serving_version(new_page, service, name, url):
+    page, pinned = new_page(), new_page()
+    page.goto(url)
+    pinned.goto(f"{url}/1")
+    expect(pinned.get_by_text("version 1, serving")).to_be_visible()
+    type_row(page, 1, "2.25")
+    service.client.observe(name, [[2, 50]], [[56.1, 5]])
+    expect(page.get_by_text("version 2, serving")).to_be_visible()
+    expect(region(page, "Rows")).to_contain_text("8 rows")
+    expect(page.get_by_text("These plots are of version 1")).to_be_visible()
+    expect(page.get_by_label("Result 1: dose")).to_be_focused()
+    with page.expect_response("**/predict") as answer:
+        button(page, "Predict").click()
+    assert answer.value.json()["version"] == 2
+    expect(pinned.get_by_text("version 1, not serving")).to_be_visible()
+    expect(button(pinned, "Suggest")).to_be_hidden()
+
+    service.client.upload(samples.alloys(), name, replace=True)
+    expect(page.get_by_label("Aim for y0")).to_be_visible()
+    service.client.delete(name)
+    expect(page.get_by_text("This model has been deleted")).to_be_visible()
+    expect(page.get_by_text("version 3, serving")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_forgetting_is_undone_and_new_bounds_keep_every_result(page, service, name, url):
+    before = service.client.rows(name)
+    service.client.set_goal(name, maximize="gloss")
+    trials = service.client.new_trials(name)
+    page.goto(url)
+    button(page, "Forget row 2").click()
+    expect(page.get_by_role("alert")).to_contain_text("Forget row 2 (dose 2.5, heat 40, gloss 54")
+    button(page, "Keep it").click()
+    assert service.http.get("/jobs", params={"name": name}).json()["jobs"] == []
+    button(page, "Forget row 2").click()
+    button(page, "Forget it").click()
+    expect(region(page, "Rows")).to_contain_text("6 rows")
+    service.client.observe(name, [[2, 50]], [[56.1, 5]])
+
+    page.get_by_label("New highest dose").fill("7,5")
+    button(page, "Change the bounds").click()
+    expect(page.get_by_text("The bounds are changed")).to_be_visible()
+    expect(region(page, "What should I try next?")).to_contain_text("dose 0 to 7.5")
+    page.reload()
+    button(page, "Bring back row 2").click()
+    expect(region(page, "Rows")).to_contain_text("8 rows")
+    expect(button(page, "Bring back row 2")).to_be_hidden()
+    button(page, "Refit").click()
+    expect(page.get_by_text("The model is refitted")).to_be_visible()
+    after = service.client.rows(name)
+    assert after["id"] == [0, 1, 3, 4, 5, 6, 7, 8]
+    assert after["x"][-2:] == [[2, 50], before["x"][2]]
+    np.testing.assert_allclose(after["y"][-2:], [[56.1, 5], before["y"][2]], rtol=1e-13)
+    assert service.client.trials(name) == trials
+
+
+@pytest.mark.slow
+def test_the_best_run_the_front_and_sorted_rows(page, service, name, url):
+    rows = service.client.rows(name)
+    gloss, cost = np.array(rows["y"]).T
+    service.client.set_goal(name, maximize="gloss", constraints={"cost": [None, 4]})
+    page.goto(url)
+    best = region(page, "Best so far")
+    expect(best).to_contain_text(f"Row {np.where(cost <= 4, gloss, 0).argmax()} is the best of 7")
+    best.get_by_role("img", name="Progress of gloss").press("ArrowRight")
+    expect(best).to_contain_text("Row 0: dose 0.5, heat 20")
+
+    service.client.set_goal(name, maximize="gloss", minimize="cost")
+    front = [str(i) for i in range(7) if not ((gloss > gloss[i]) & (cost < cost[i])).any()]
+    expect(cells(best, "Id")).to_have_text(front)
+    expect(best.get_by_role("img", name="Trade-off of gloss and cost")).to_be_visible()
+
+    listed = region(page, "Rows")
+    for order in (cost.argsort(), cost.argsort()[::-1]):
+        button(listed, "Sort by cost").click()
+        expect(cells(listed, "Id")).to_have_text([str(i) for i in order])
+    saved = downloaded(page, "Download the rows").path().read_text("utf-8-sig")
+    assert [float(row["cost"]) for row in csv.DictReader(saved.splitlines())] == cost.tolist()
+
+
+@pytest.mark.slow
+def test_a_dropped_file_is_shown_before_it_is_stored(page, service, name, url, tmp_path):
+    def choose(text):
+        (tmp_path / "runs.csv").write_text(text)
+        page.get_by_label("A table of results").set_input_files(tmp_path / "runs.csv")
+
+    page.goto(url)
+    sheet = "dose,heat,gloss,cost\n2,50,56.1,5\n3,50,53.1,7\n"
+    choose(sheet)
+    expect(page.get_by_text("2 rows to add, 0 to skip")).to_be_visible()
+    assert added_rows(service, name) == []
+    service.client.observe(name, [[2, 50], [3, 50]], [[56.1, 5], [53.1, 7]])
+    button(page, "Add 2 rows").click()
+    expect(page.get_by_role("alert")).to_contain_text("Check it again")
+    expect(page.get_by_text("0 rows to add, 2 to skip")).to_be_visible()
+
+    choose(f"{sheet}1,25,failed,\n")
+    button(page, "Add 1 row").click()
+    expect(region(page, "Rows")).to_contain_text("10 rows")
+    assert added_rows(service, name)[2:] == [[1, 25, None, None]]
+
+    choose('dose,heat,gloss,cost\n"2,125",40,55,5\n')
+    expect(page.get_by_role("alert")).to_contain_text("Decimal mark (under More settings)")
+    region(page, "New results").get_by_text("More settings", exact=True).click()
+    page.get_by_label("Decimal mark").fill(",")
+    page.keyboard.press("Enter")
+    expect(cells(region(page, "New results"), "dose")).to_have_text(["2.125"])
+
+
+@pytest.mark.slow
+def test_errors_name_the_rows_and_the_controls_of_a_phone(new_page, service, url):
+    page = new_page(viewport=PHONE)
+    page.goto(url)
+    alert = page.get_by_role("alert")
+    type_row(page, 1)
+    first = cells(region(page, "New results"), "dose")
+    assert "dose" in first.evaluate("cell => getComputedStyle(cell, '::before').content")
+    expect(page.get_by_label("Result 1: dose")).to_have_value("")
+    for values, said in [
+        ({"gloss": "55", "cost": "5"}, "Result 1: dose is empty"),
+        ({"dose": "2", "heat": "40 °C"}, 'Result 1: heat: "40 °C" is not a number'),
+        ({"heat": "40", "gloss": "1.2 ± 0.1"}, "Type the value alone"),
+        ({"gloss": "1e90"}, "Result 1, gloss: expected a finite number"),
+    ]:
+        record(page, "New results", {f"Result 1: {name}": text for name, text in values.items()})
+        expect(alert).to_contain_text(said)
+        assert not API_WORDS.search(alert.inner_text())
+    assert_fits(page)
+
+    page.get_by_label("New lowest dose").fill("9")
+    button(page, "Change the bounds").click()
+    expect(region(page, "Refit and bounds").get_by_role("alert")).to_contain_text("Bounds of dose")
+    page.get_by_label("How many").fill("100000")
+    button(page, "Suggest").click()
+    expect(region(page, "What should I try next?").get_by_role("alert")).to_contain_text("How many")
+    assert not API_WORDS.search("".join(alert.all_inner_texts()))
