@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any, Literal, TextIO, TypeAlias
 
 from distill.errors import printable
@@ -22,6 +23,9 @@ _DAY_SECONDS = 86_400
 _DATE_DECIMALS = 5  # Days in float64 hold no more decimals of a second than this.
 # A spreadsheet that has the other decimal mark reads a number such as 2.125 as 2125.
 _LIKE_THOUSANDS = re.compile(r"\.\d{3}(?!\d)")
+# A spreadsheet shows a number that came with an exponent to three digits, and saves what it shows.
+# So numbers up to this size, and down to its inverse, are written without one.
+_MOST_POSITIONAL = 1e30
 
 
 def write(
@@ -90,4 +94,7 @@ def _as_numeral(cell: object, decimal: DecimalMark) -> object:
     """Write a float so that a spreadsheet with the other mark keeps it as text, and unchanged."""
     if not isinstance(cell, float):
         return cell
-    return _LIKE_THOUSANDS.sub(r"\g<0>0", str(cell)).replace(".", decimal)
+    text = str(cell)
+    if "e" in text and 1 / _MOST_POSITIONAL <= abs(cell) <= _MOST_POSITIONAL:
+        text = format(Decimal(text), "f")
+    return _LIKE_THOUSANDS.sub(r"\g<0>0", text).replace(".", decimal)

@@ -78,7 +78,10 @@ export function rowTable(columns) {
       };
       if (sorted === column) cell.ariaSort = sign > 0 ? "ascending" : "descending";
       const label = `Sort by ${column.heading}`;
-      fill(cell, h("button.sort", { type: "button", onclick, "aria-label": label }, column.heading));
+      fill(
+        cell,
+        h("button.sort", { type: "button", onclick, "aria-label": label }, column.heading),
+      );
     });
     return content;
   }
@@ -90,7 +93,9 @@ export function rowTable(columns) {
       rows: ordered.slice(start, start + count),
       next: start + count < ordered.length ? start + count : null,
     });
-    keepingFocus(element, () => fill(element, rows.length > 0 && paged(from(0, listed), "rows", from, draw)));
+    keepingFocus(element, () =>
+      fill(element, rows.length > 0 && paged(from(0, listed), "rows", from, draw)),
+    );
   }
 
   return { element, show };

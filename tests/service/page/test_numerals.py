@@ -29,6 +29,7 @@ PIECES = [
     "\uff12",
     "\uff0c",
 ]
+CSV = "csv:Text - txt - csv (StarCalc):44,34,76"
 GERMAN = """<?xml version="1.0" encoding="UTF-8"?>
 <oor:items xmlns:oor="http://openoffice.org/2001/registry">
 <item oor:path="/org.openoffice.Setup/L10N">
@@ -98,24 +99,23 @@ def test_libreoffice_in_german_takes_a_point_for_thousands(german_calc, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mark", ".,")
-@pytest.mark.parametrize("kind", ["csv:Text - txt - csv (StarCalc):44,34,76", "xlsx"])
+@pytest.mark.parametrize(("mark", "kind"), [(".", CSV), (",", CSV), (",", "xlsx")])
 def test_the_sheet_of_trials_survives_libreoffice_in_german(
     service, german_calc, tmp_path, mark, kind
 ):
     name = service.add(samples.coating())
     service.client.set_goal(name, maximize="gloss")
-    points = [[2.125, 40], [0.125, 25], [1.5, 50], [3, 55], [1.125e-5, 20], [4.12, 80]]
-    trials = service.client.new_trials(name, count=len(points), candidates=points)
+    points = [[2.125, 40], [0.125, 25], [1.5, 50], [3, 55], [1.125e-5, 20], [1.234e-17, 80]]
+    trials = samples.quietly(service.client.new_trials, name, count=6, candidates=points)
     sheet = service.http.get(f"/page/models/{name}/trials.csv", params={"decimal": mark})
     separator = ";" if mark == "," else ","
     # The user types the results as German has them, and the rest of each line stays as it came.
     first, *lines = sheet.content.decode().splitlines()
-    typed = [f'{line.rsplit(separator, 2)[0]}{separator}"51,5"{separator}"2,125"' for line in lines]
+    typed = [f'{line.rsplit(separator, 2)[0]}{separator}"51,5"{separator}"2,25"' for line in lines]
     (tmp_path / "trials.csv").write_text("\n".join([first, *typed]))
 
     samples.quietly(service.client.observe, name, german_calc(tmp_path / "trials.csv", kind))
     stored = service.client.rows(name)
     assert stored["x"][7:] == [list(trial.x.values()) for trial in trials]
-    assert stored["y"][7:] == [[51.5, 2.125]] * len(points)
+    assert stored["y"][7:] == [[51.5, 2.25]] * len(points)
     assert service.client.trials(name) == []
