@@ -23,7 +23,7 @@ def test_a_preview_stores_nothing_and_agrees_with_observing(service, name):
     service.client.observe(name, [[2, 50], [3, 50]], [[56.1, 5], [53.1, None]])
     sheet = "dose,heat,gloss,cost\n2,50,56.1,5\n3,50,53.1,7\n1,25,9000,2.5\n4,60,,\n"
     found = preview(service, name, sheet).json()
-    assert (found["version"], service.client.describe(name)["serving"]) == (2, 2)
+    assert (found["version"], service.client.model(name)["serving"]) == (2, 2)
     assert [row["x"] for row in found["skipped"]] == [[2, 50]]
     assert [row["surprising"] for row in found["added"]] == [False, True]
     assert "left out 1 of 4 rows" in found["warnings"][0]
