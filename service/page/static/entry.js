@@ -90,7 +90,10 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
   });
   let [isSending, mayBePartial] = [false, false];
 
-  function draw() {
+  // Building the table moves the lines' controls out of the old one, which takes their focus.
+  const draw = () => keepingFocus(list, build);
+
+  function build() {
     const [all, unsettled] = [lines(), box.unsettled()];
     withErrors.checked ||= all.some((line) => line.hasErrors());
     const beside = (values, errors) =>
@@ -107,7 +110,7 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
         control.disabled = locked.includes(all[k]);
       }
     });
-    keepingFocus(list, () => fill(list, all.length > 0 && content));
+    fill(list, all.length > 0 && content);
     const said = `It is not known whether the service stored ${listed(locked.map(({ label }) => label))}. Press Record the results to settle that.`;
     fill(doubt, locked.length > 0 && !isSending && h("div.notice.caution", h("p", said)));
     submit.hidden = option.hidden = !all.length;

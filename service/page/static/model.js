@@ -90,7 +90,7 @@ function cardsOf(given, { model, campaign }) {
   const loop = [nextCard, trialsCard, bestCard, resultsCard].map((build) => build(view));
   return [
     redistillingNotice(view),
-    perVersion(({ model }) => overview(model)),
+    perVersion(({ model, isServing }) => overview(model, isServing)),
     ...(campaign?.goal ? [...loop, plots] : [plots, ...loop]),
     rowsCard(view),
     perVersion(({ model, isServing }) => choicesCard(model, isServing ? again : null)),

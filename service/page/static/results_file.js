@@ -21,16 +21,16 @@ const NOTE =
 export function resultsFile(view) {
   const [place, errorArea, answer] = [h("div.stack"), h("div"), h("div")];
   const box = outbox(view, "file");
-  const reading = readingFields(() => read());
+  const fields = h("div.fields");
   const again = h("input", { type: "checkbox", oninput: () => read() });
   const settings = h(
     "details",
     { hidden: true },
     h("summary", "More settings"),
-    h("div.fields", reading.fields),
+    fields,
   );
   const said = (message, code) => inReadingWords(inLoopWords({ message, code }, view));
-  let [state, file, latest] = [];
+  let [state, file, reading, latest] = [];
 
   async function preview() {
     await requireUnchanged(file);
@@ -138,7 +138,7 @@ export function resultsFile(view) {
 
   function take(chosen) {
     if (!state.campaign) return;
-    if (chosen.name !== file?.name) reading.clear();
+    if (chosen.name !== file?.name) fill(fields, (reading = readingFields({}, read)).fields);
     [file, again.checked, settings.hidden] = [chosen, false, false];
     fill(answer);
     read();
