@@ -73,7 +73,7 @@ class Line:
 
     @property
     def _width(self) -> Floats:
-        return self.domain.high - self.domain.low
+        return np.asarray(self.domain.high - self.domain.low)
 
 
 def line_along(domain: Domain, through: Floats, i: int) -> Line:

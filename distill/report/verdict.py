@@ -113,7 +113,7 @@ def _concerns(output: OutputFidelity, target_kl: float) -> Iterator[tuple[Trust,
             "no" if wrong else "caution",
             f"the student {'does not follow' if wrong else 'only roughly follows'} its teacher: "
             f"its KL is {output.kl:.2g}, where {_CLOSE_KL:g} is close. Its mean is off by "
-            f"{output.mean_error:.2g} of the teacher's standard deviation, and its own is "
+            f"{output.mean_error:.2g} of the teacher's standard deviation, and its std is "
             f"{ratio.p01:.2f} to {ratio.p99:.2f} of the teacher's",
         )
     elif not output.target_met:
@@ -183,7 +183,7 @@ def _summary_of_a_close_fit(report: Figures) -> str:
         high = max(output.std_ratio.p99 for output in report.outputs)
         text = (
             f"Inside the bounds the student follows its teacher closely: its mean is off by "
-            f"{error:.2f} of the teacher's standard deviation, and its own is {low:.2f} to "
+            f"{error:.2f} of the teacher's standard deviation, and its std is {low:.2f} to "
             f"{high:.2f} of the teacher's at 98% of points."
         )
     scores = [output.teacher.held_out for output in report.outputs]
@@ -205,8 +205,8 @@ def _payoff(report: Figures, trust: Trust, memory: Memory | None) -> str:
     )
     if all(is_whole(output) for output in report.outputs):
         return (
-            "Distilling compressed nothing: the teacher was kept whole. Run as a graph, it "
-            f"is {speed}."
+            "Distilling compressed nothing: the teacher was kept whole. Compared with the same GP "
+            f"in NumPy, it is {speed}."
         )
     if memory:
         speed += f", and {_times(memory.teacher / memory.student, 'large', 'smaller', 'larger')}"

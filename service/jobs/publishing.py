@@ -5,6 +5,7 @@ Each function runs in a transaction that holds the lock on the model's name.
 
 import sqlalchemy as sa
 
+from distill.errors import BadFile, InvalidInput
 from distill.hosting import HostedModel, Observations
 from service.errors import Conflict
 from service.storage import batches, jobs, models, versions
@@ -120,9 +121,14 @@ def add_redistilled(
     batch = parent.batch
     if (stored := batches.read(connection, batch)) is not None:
         late = stored[stored.numbered() >= model.observations.next_number]
-        model = model.with_observations(
-            Observations.concatenate([model.observations, late])
-        ).tried()
+        try:
+            model = model.with_observations(Observations.concatenate([model.observations, late]))
+        except BadFile:
+            raise InvalidInput(
+                "a row that was observed during this job has a value that the new logarithms or "
+                "bounds rule out; forget that row, and ask again"
+            ) from None
+        model = model.tried()
         if forgot or len(model.observations) != len(stored):
             batch = batches.append(connection, name, None, model.observations)
     head = models.allocate_version(connection, name, serve=True)

@@ -13,12 +13,13 @@ const IDS_LISTED = 20;
  */
 export function choicesCard(model, redistill) {
   const errorArea = h("div");
+  const teachers = model.fidelity.outputs.map(({ teacher }) => teacher);
+  const keepsTeacher = !teachers.some(({ kind }) => ["posterior", "mixture"].includes(kind));
   const offer = (label, body) =>
-    redistill &&
+    redistill && keepsTeacher &&
     action(label, errorArea, () => redistill(typeof body === "function" ? body() : body));
   const { adjustable } = model.choices;
   const refit = (label, body) => adjustable && offer(label, body);
-  const teachers = model.fidelity.outputs.map(({ teacher }) => teacher);
   const topics = [
     ["Logarithms", logarithms(model, refit)],
     ["Noise", varyingNoise(model, refit)],
@@ -38,7 +39,7 @@ export function choicesCard(model, redistill) {
     !adjustable &&
       teachers.some(({ fitted }) => fitted !== null) &&
       "To change its logarithms, its noise or its tails, distil the table anew.",
-    redistill &&
+    redistill && keepsTeacher &&
       "A change distils the model again, and holds for later fits. Results, goal and trials stay.",
   ];
   const note = h("p.note", notes.filter(Boolean).join(" "));

@@ -3,6 +3,7 @@
 import { card, choice, field, fill, h, keepingFocus, problem, waiting } from "./dom.js";
 import { condition, counted, inputsOf, listed, shown } from "./format.js";
 import { bandsPlot, diagonalPlot, klPlot } from "./plots.js";
+import { inPlainWords } from "./wording.js";
 
 const INPUTS_RANKED = 10;
 const SLOW_ROWS = 4000;
@@ -51,7 +52,7 @@ export function figures(model, load) {
     if (request !== latest) return;
     if (loaded.error) {
       const again = loaded.transient && h("button", { type: "button", onclick: show }, "Try again");
-      fill(along, problem(`The teacher cannot be plotted: ${loaded.error}`, again));
+      fill(along, problem(`The teacher cannot be plotted: ${inPlainWords(loaded.error)}`, again));
       for (const place of [means, stds]) fill(place, h("p.empty", "This needs the teacher too."));
       return;
     }

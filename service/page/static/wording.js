@@ -81,6 +81,7 @@ const PHRASES = [
     /leave it out of x, or list it in `keep`/g,
     "to leave it out or to settle that, distil the table anew",
   ],
+  [/came from `from_posterior`, and (does not keep its teacher).*/g, "$1."],
   [/; give it `candidates` that keep it/g, ""],
   [/`suggest` may/g, "suggestions may"],
 ];

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from distill.errors import InvalidInput
 from distill.hosting import HostedModel
 from service.errors import Conflict, QueueFull
 from service.storage import jobs, models, tables, versions
@@ -110,6 +111,27 @@ def test_observers_that_all_start_from_one_version_are_all_kept(catalog):
             )
         )
     assert sorted(load(catalog).model.observations.x.ravel()) == list(range(12))
+
+
+@pytest.mark.slow
+def test_a_row_that_arrives_meanwhile_and_has_no_logarithm_stays_and_fails_the_job(catalog):
+    def add(y):
+        catalog.observe(load(catalog), [50, 25, 25], [y], None, None, None)
+
+    def distil(**changes):
+        job = claim(catalog, catalog.request_redistillation("m", None, **changes))
+        model = HostedModel.of(samples.quietly(load(catalog).model.redistill, **changes))
+        return job, model
+
+    catalog.upload("m", samples.mixture(), activate=True)
+    job, model = distil(log=["gloss"])
+    add(-1.0)
+    with pytest.raises(InvalidInput, match="observed during this job"):
+        catalog.publish(job, model)
+    assert load(catalog).model.rows()["y"][-1] == [-1.0]
+    catalog.cancel(job.id)
+    catalog.publish(*distil(log=["gloss"], forget=[6]))
+    assert load(catalog).model.describe()["log"] == ["gloss"]
 
 
 def test_what_arrives_meanwhile_is_carried_over_and_distilled_next(catalog, redistilling):
