@@ -16,7 +16,8 @@ export function choicesCard(model, redistill) {
   const teachers = model.fidelity.outputs.map(({ teacher }) => teacher);
   const keepsTeacher = !teachers.some(({ kind }) => ["posterior", "mixture"].includes(kind));
   const offer = (label, body) =>
-    redistill && keepsTeacher &&
+    redistill &&
+    keepsTeacher &&
     action(label, errorArea, () => redistill(typeof body === "function" ? body() : body));
   const { adjustable } = model.choices;
   const refit = (label, body) => adjustable && offer(label, body);
@@ -39,7 +40,8 @@ export function choicesCard(model, redistill) {
     !adjustable &&
       teachers.some(({ fitted }) => fitted !== null) &&
       "To change its logarithms, its noise or its tails, distil the table anew.",
-    redistill && keepsTeacher &&
+    redistill &&
+      keepsTeacher &&
       "A change distils the model again, and holds for later fits. Results, goal and trials stay.",
   ];
   const note = h("p.note", notes.filter(Boolean).join(" "));

@@ -1,13 +1,9 @@
 // The service's advice names the keywords of its API. Here it is worded for a model's report.
 
-const TABLE_KEYWORDS =
-  "keep|ignore|inputs|target|categorical|missing|decimal|encoding|sheet|skip_rows|log|integer|" +
-  "binary|noise_\\w+|steps|failed";
-// This matches advice such as "list it in `keep` if it is an input", to the end of its clause.
-const TABLE_ADVICE = new RegExp(
-  `\\b(?:[Ll]ist|[Nn]ame|[Gg]ive|[Ss]et|[Mm]ark) (?:(?!\\b(?:list|name|give|set) )[^.;\`])*\`(?:${TABLE_KEYWORDS})\`(?:[^.;]|\\.(?=\\S))*`,
-  "g",
-);
+// This matches advice on reading a table, such as "list it in `keep` if it is an input", to the end
+// of its clause.
+const TABLE_ADVICE =
+  /\b(?:list|name|give|set) (?:(?!\b(?:list|name|give|set) )[^.;`])*`\w+`(?:[^.;]|\.(?=\S))*/gi;
 const CHOSE = "[ under What the teacher chose]";
 const REFIT = "[ under Refit and bounds]";
 const ROWS = "[ under Rows]";
