@@ -109,7 +109,7 @@ export function resultsFile(view) {
       twin && `equals row ${twin.id}`,
     ];
     const badges = cautions.filter(Boolean).map((text) => h("span.badge.caution", text));
-    return h("div.actions", trial && `closes trial ${trial}`, badges);
+    return h("div.actions", trial && h("span", `closes trial ${trial}`), badges);
   }
 
   function draw(found) {
