@@ -68,12 +68,12 @@ class Line:
         for unit in units:
             first, last = np.ceil(self.low * unit), np.floor(self.high * unit)
             if first < last:
-                return np.unique(np.round(values * unit).clip(first, last)) / unit
+                return np.unique(np.round(values * unit).clip(first, last) / unit)
         return np.unique(values)
 
     @property
     def _width(self) -> Floats:
-        return np.asarray(self.domain.high - self.domain.low)
+        return self.domain.high - self.domain.low
 
 
 def line_along(domain: Domain, through: Floats, i: int) -> Line:

@@ -191,6 +191,7 @@ def test_an_observation_that_was_set_aside_is_named_by_its_id(page, show):
     expect(page.get_by_text("Warnings")).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_mixture_is_tried_and_plotted_on_its_simplex(page, service):
     page.goto(f"{service.url}/#/models/{service.add(samples.mixture())}")
     form, plots = region(page, "Try a point"), region(page, "Teacher and student")
@@ -247,6 +248,8 @@ def test_each_choice_of_the_teacher_is_told_and_overruled(page, service, run):
     quietly(press, "Use these logarithms", "logarithm of rate, a, life. That was asked for")
     quietly(press, "Let the noise vary", "That was asked for.Use a constant noise")
     quietly(press, "It is right: count it", "None was set aside")
+    quietly(press, "Count every row in full", "every row counts in full")
+    assert not service.client.model(name)["likelihoods"][0]["degrees_of_freedom"]
     expect(card).to_contain_text(re.compile("logarithm of rate, a, life.*None is looked for"))
 
     command = [sys.executable, "-m", "service", "redistill", name, "--log", ""]
