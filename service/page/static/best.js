@@ -85,7 +85,7 @@ function summary(runs, best, objectives) {
   if (objectives.length > 1) {
     return h(
       "p",
-      `The front has ${best.length} ${among}. No other run beats one of these in every objective.`,
+      `The front has ${best.length} ${among}. Noise aside, no other run beats one of these in every objective.`,
     );
   }
   const loss = (row) => lossOf(objectives[0], row);

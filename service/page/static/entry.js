@@ -87,8 +87,9 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
   const box = outbox(view, id, (sources) => {
     for (const source of sources) memory(`${view.name} line ${source}`).clear();
     sources.forEach(drop);
+    draw();
   });
-  let [isSending, mayBePartial] = [false, false];
+  let [isSending, mayBePartial, drawn] = [false, false, []];
 
   // Building the table moves the lines' controls out of the old one, which takes their focus.
   const draw = () => keepingFocus(list, build);
@@ -96,6 +97,9 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
   function build() {
     const [all, unsettled] = [lines(), box.unsettled()];
     withErrors.checked ||= all.some((line) => line.hasErrors());
+    // The last receipt must not seem to be about lines that came after it.
+    if (all.some((line) => !drawn.includes(line))) answer.querySelector(".yes")?.remove();
+    drawn = all;
     const beside = (values, errors) =>
       values.flatMap((value, j) => (withErrors.checked ? [value, errors[j]] : [value]));
     const errorHeadings = view.outputs.map((output) => `± ${output}`);
@@ -103,6 +107,7 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
       cells(line, [...beside(line.results, line.errors), h("label.check", line.failed)]),
     );
     const content = table(headings([...beside(view.outputs, errorHeadings), "Failed"]), rows);
+    content.classList.add("entries");
     // A line that may have been stored cannot be edited, since it can only be sent as it was.
     const locked = all.filter(({ source }) => unsettled.includes(source));
     content.querySelectorAll("tbody tr").forEach((row, k) => {

@@ -94,7 +94,7 @@ export function trialsCard(view) {
     const found = await request;
     if (request !== forecast) return;
     for (const line of lines) {
-      const k = found?.ids.indexOf(line.id) ?? -1;
+      const k = found?.ids?.indexOf(line.id) ?? -1;
       fill(line.expected, k >= 0 && expectation(outputs, found, k, hasLimits));
     }
   });
@@ -128,7 +128,7 @@ export function trialsCard(view) {
   });
   const element = card("Open trials", empty, form.element, closedElsewhere);
 
-  function show({ version, campaign, rows }) {
+  function show({ version, campaign, model }) {
     element.hidden = !campaign;
     if (!campaign) return;
     const { trials, goal } = campaign;
@@ -136,12 +136,9 @@ export function trialsCard(view) {
     [empty.hidden, save.hidden] = [trials.length > 0, !trials.length];
     drawLines(trials);
     showClosed();
-    // A model that has not been fitted knows nothing of its outputs' scale.
-    showForecast(
-      trials.map(({ id }) => id),
-      version,
-      goal,
-    );
+    // Until its kernel is fitted, a model's expectations are guesses.
+    const isFitted = model.fidelity.outputs.every(({ teacher }) => teacher.fitted !== false);
+    showForecast(isFitted ? trials.map(({ id }) => id) : [], version, goal);
   }
 
   return { element, show };

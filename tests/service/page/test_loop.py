@@ -73,7 +73,7 @@ def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
     expect(page.get_by_text("closes trial 3")).to_be_visible()
     button(page, "Add 2 rows").click()
     expect(rows).to_contain_text("26 rows")
-    expect(trials).to_contain_text("None is open")
+    expect(trials.get_by_text("None is open")).to_be_visible()
     page.get_by_label("A table of results").set_input_files(table)
     expect(page.get_by_text("0 rows to add, 2 to skip")).to_be_visible()
     expect(page.locator("code").first).to_contain_text(f"{address.rstrip('/')}/predict")
