@@ -88,10 +88,10 @@ class LatentGoal:
         targets = _targets(goal.target, model)
         signs = _signs(goal, model)
         if needs_objective and not signs.any():
-            raise InvalidInput(
-                "minimize, maximize, target: name one of the outputs "
-                f"{brief(list(model.output_names))}; only the acquisition 'variance' needs none"
-            )
+            message = f"name one of the outputs {brief(list(model.output_names))}"
+            if isinstance(goal, SuggestArguments):
+                message += "; only the acquisition 'variance' needs none"
+            raise InvalidInput(f"minimize, maximize, target: {message}")
         return cls(signs, targets, _limits(goal.constraints, model))
 
     @property

@@ -160,6 +160,15 @@ def with_a_window():
     return samples.quietly(model.observe, _ROWS, np.add(SPEC[0]["y"], 2))
 
 
+def overruled():
+    """With a logarithm that the user chose later, and with a found relation that they dropped."""
+    x = np.random.default_rng(0).uniform(0.1, 0.9, 12)
+    rows = [[load, ("steel", "brass")[i % 2], 1 - load] for i, load in enumerate(x.tolist())]
+    model = samples.quietly(distill.train, distill.Dataset(rows, np.exp(3 * x)), effort="fast")
+    assert model.describe()["input_constraints"]
+    return samples.quietly(model.redistill, log=["y0"], relations=False)
+
+
 def main(folder):
     folder.mkdir(exist_ok=True)
     kernel = samples.quietly(distill.train, SPEC)
@@ -168,12 +177,13 @@ def main(folder):
     of_a_sum = SPEC[0] | {"kernel": {"type": "sum", "kernels": terms}}
     network = samples.quietly(small_network, [of_a_sum, SPEC[1]], **_TINY)
     models["network"] = network.observe(POINTS[1], [1, 0], noise_variance=0.1)
+    models["lean"] = samples.quietly(small_network, SPEC[0], **_TINY | {"block": 0})
     models["comparison"] = samples.quietly(distill.train, SPEC[0], method="felbo_gp", width=4)
     curves = distill.Dataset(_ROWS, np.sin(np.arange(14)).reshape(7, 2))
     shared = samples.quietly(distill.train, curves, shared_kernel=True, effort="fast")
     models["shared"] = shared.observe(POINTS[1], [1, 0])
     models |= {"loop": in_a_loop(), "prior": without_rows()}
-    models |= {"campaign": of_a_campaign(), "window": with_a_window()}
+    models |= {"campaign": of_a_campaign(), "window": with_a_window(), "overruled": overruled()}
     models |= {"posterior": of_a_function(), **of_real_rows()}
     for name, model in models.items():
         (folder / f"{name}.distill.gz").write_bytes(gzip.compress(model.to_bytes(), mtime=0))
