@@ -97,21 +97,22 @@ def test_a_campaign_by_keyboard_whose_errors_name_their_controls(page, service):
     page.keyboard.press("Enter")
     expect(page.get_by_label("Factor 1, Name")).to_be_focused()
     for keys, words, control in (
-        ("heat\n", "heat, Lowest: type that end", "heat, Lowest"),
-        ("20 C\n", 'heat, Lowest: "20 C" is not a number', "heat, Lowest"),
+        ("heat", "heat, Lowest: type that end", "heat, Lowest"),
+        ("20 C", 'heat, Lowest: "20 C" is not a number', "heat, Lowest"),
         ("20", "heat, Highest: type that end", "heat, Highest"),
-        ("10\n", "heat, Highest: it must be above 20", "heat, Highest"),
-        ("2,125\n", "What does the comma mean in 2,125 (heat, Highest)", "heat, Highest"),
-        ("90\n", "Output 1, Name: type a name", "Output 1, Name"),
-        ("yield\n", "yield, Objective: choose one", "yield, Objective"),
+        ("10", "heat, Highest: it must be above 20", "heat, Highest"),
+        ("90", "Output 1, Name: type a name", "Output 1, Name"),
+        ("yield", "yield, Objective: choose one", "yield, Objective"),
     ):
         page.keyboard.press("Control+A")
-        page.keyboard.type(keys.rstrip() + "\n")
+        page.keyboard.type(f"{keys}\n")
         expect(page.get_by_role("alert")).to_contain_text(words)
         expect(page.get_by_label(control, exact=True)).to_be_focused()
         expect(page.get_by_label(control, exact=True)).to_be_in_viewport()
     page.keyboard.type("Max")
-    add(page, "a factor", 2, "time", Lowest="1", Highest="5")
+    add(page, "a factor", 2, "time", Lowest="1", Highest="2,125")
+    assert_refused(page, "What does the comma mean in 2,125 (time, Highest)")
+    page.get_by_role("button", name="A decimal mark").click()
     button(page, "Add a constraint").click()
     enter(page, "Constraint 1", heat=True, time=True, Value="500")
     page.get_by_label("Model name").fill(name := new_name())
