@@ -30,7 +30,7 @@ def latest(connection: sa.Connection, serving: Version) -> list[Forgetting]:
     )
     forgotten = {job.version: ids for job in done if (ids := job.request.get("forget"))}
     parents = versions.parents(connection, name) if forgotten else {}
-    found, version = [], serving.version
+    found, version = list[Forgetting](), serving.version
     while (parent := parents.get(version)) in parents and parent and len(found) < _MOST_LISTED:
         if version in forgotten:
             found.append(Forgetting(forgotten[version], parent))
