@@ -38,6 +38,7 @@ def summary(state: ModelState) -> dict[str, Any]:
             (str(group.fit.outliers), outlier_ids(model, group, state.observations).tolist())
             for group in model.groups
         ],
+        "keeps_teacher": not model.fidelity.outputs[0].teacher.is_black_box,
         "choices": _choices(state) | {"may_take_logs": may_take_logs(model, rows)},
     }
 

@@ -136,6 +136,8 @@ class ModelTableReader:
         if series.dtype == "category" or (series.dtype != np.float64 and not item.date):
             row = series.first_valid_index()
             wanted = "a date" if item.date else "a number"
+            if item.name in self._trained.outputs:
+                wanted += " (or pass or fail, for a pass/fail output)"
             raise InvalidInput(
                 f"{parser.place(row)}: expected {wanted}, got {brief(str(series[row]))}"
             )
@@ -156,7 +158,10 @@ class ModelTableReader:
             gaps = zip(self._trained.inputs.names, np.isnan(x[0]), strict=True)
             if empty := [name for name, gap in gaps if gap]:
                 raise InvalidInput(f"every row lacks an input; the first lacks {brief(empty)}")
-            raise InvalidInput(f"every row lacks a result for {brief(self._trained.outputs)}")
+            raise InvalidInput(
+                f"every row lacks a result for {brief(list(self._trained.outputs))}; fill one in "
+                "and save the file, or write the word failed for a run that gave none"
+            )
 
     def _require_unit(self, parser: ColumnParser, name: str) -> None:
         """Raise if the column states another unit than the one that `name` was trained in."""

@@ -3,13 +3,14 @@
 A version has lost the values of the rows that it forgot. The version before it still has them.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
 from service.storage import jobs, versions
 from service.storage.versions import Version
+
+Rows: TypeAlias = dict[int, dict[str, Any]]
 
 _JOBS_SEARCHED = 1_000
 _MOST_LISTED = 5  # Each forgetting that is listed costs the loading of a version.
@@ -38,9 +39,20 @@ def latest(connection: sa.Connection, serving: Version) -> list[Forgetting]:
     return found
 
 
-def was_observed_again(row: Mapping[str, Any], later: Mapping[int, Any], least_id: int) -> bool:
-    """Return whether `later` has the values of `row` under an id of `least_id` or more."""
-    return any(
-        row_id >= least_id and all(other[key] == row[key] for key in ("x", "y"))
-        for row_id, other in later.items()
-    )
+def still_missing(gone: Rows, later: Rows, least_id: int) -> Rows:
+    """Return the rows of `gone` that have not been observed again, and update `later`.
+
+    A row is back if `later` has its values under an id of `least_id` or more. That row is taken out
+    of `later`, so that it stands for only one of several equal ones. The rows of `gone` are put in,
+    since each may be an earlier forgotten row that had been brought back.
+    """
+    missing = {}
+    for row_id, row in gone.items():
+        values = row["x"], row["y"]
+        copies = (i for i, one in later.items() if i >= least_id and (one["x"], one["y"]) == values)
+        if (copy := next(copies, None)) is None:
+            missing[row_id] = row
+        else:
+            del later[copy]
+    later.update(gone)
+    return missing

@@ -93,8 +93,10 @@ async def preview_results(request: Request) -> Response:
     left, outcome = await run_in_threadpool(
         context.catalog.rehearse, base, sent, is_sheet_of_trials
     )
-    columns = zip_longest(body.x, body.y, body.failed, body.trials)
-    rows = [{"x": x, "y": y, "failed": failed, "trial": trial} for x, y, failed, trial in columns]
+    noise = body.noise_variance or [[None] * len(y) for y in body.y]
+    columns = zip_longest(body.x, body.y, noise, body.failed, body.trials)
+    names = ("x", "y", "noise_variance", "failed", "trial")
+    rows = [dict(zip(names, values, strict=True)) for values in columns]
     added = {}
     if outcome:
         model, new = outcome
@@ -122,12 +124,8 @@ async def list_forgotten(request: Request, name: ModelName) -> Response:
         earlier = (await context.registry.get(name, before)).loaded.model
         rows = await context.limiters.in_thread(earlier.stored_rows)
         gone = {row_id: rows[row_id] for row_id in ids if row_id in rows}
-        listed += [
-            {"id": row_id, **row}
-            for row_id, row in gone.items()
-            if not forgetting.was_observed_again(row, later, earlier.next_id)
-        ]
-        later |= gone  # A row that was brought back and forgotten again is listed once.
+        missing = forgetting.still_missing(gone, later, earlier.next_id)
+        listed += [{"id": row_id, **row} for row_id, row in missing.items()]
     return _json(version=snapshot.serving.version, rows=listed)
 
 

@@ -39,7 +39,7 @@ function present(content) {
 }
 
 async function refresh() {
-  const signal = startView();
+  let signal = startView();
   fill(main, waiting("Loading…"));
   const [pattern, view] = ROUTES.find(([known]) => known.test(location.hash)) ?? [];
   let content;
@@ -47,6 +47,8 @@ async function refresh() {
     if (!view) throw new Error("There is nothing at this address.");
     content = await view({ signal, refresh }, ...pattern.exec(location.hash).slice(1));
   } catch (error) {
+    if (signal.aborted) return;
+    signal = startView(); // This stops whatever the failed view has started.
     const again = h("button", { type: "button", onclick: refresh }, "Try again");
     const ways = h("div.actions", again, h("a", { href: "#/" }, "See all models"));
     content = [heading("This cannot be shown"), problem(error.message, ways)];

@@ -25,6 +25,7 @@ export function bestCard(view) {
     const request = (latest = call("best", { method: "POST", body, signal }));
     const found = await request.catch((error) => error);
     if (request !== latest) return;
+    if (found instanceof Error) draw.again();
     const chosen = new Set(found.ids);
     const parts = partsOf(goal, outputs).map((part, j) => ({ ...part, j }));
     const objectives = parts
@@ -86,6 +87,14 @@ function summary(runs, best, objectives) {
     return h(
       "p",
       `The front has ${best.length} ${among}. Noise aside, no other run beats one of these in every objective.`,
+    );
+  }
+  if (runs.every((row) => lossOf(objectives[0], row) === lossOf(objectives[0], best[0]))) {
+    return h(
+      "p",
+      runs.length > 1
+        ? `All ${runs.length} runs have had the same result.`
+        : "One run has a result.",
     );
   }
   const loss = (row) => lossOf(objectives[0], row);

@@ -41,7 +41,10 @@ export function campaignForm(draft) {
   const factors = entryList(values.factors, "factor", factorFields);
   const constraints = constraintList(values.constraints, numeric, "factor");
   const outputs = entryList(values.outputs, "output", outputFields);
-  const name = nameField(draft, "Its goal would be replaced too, and its open trials stay.");
+  const name = nameField(
+    draft,
+    "Its goal would be replaced too, and open trials stay if they fit the new factors.",
+  );
 
   async function submit() {
     const [inputs, results] = [entriesOf(factors, "factor"), entriesOf(outputs, "output")];

@@ -34,7 +34,7 @@ export function choicesCard(model, redistill) {
   ]);
   const notes = [
     teachers.every(({ fitted }) => fitted === null) &&
-      "This GP was given, so no fit chose anything.",
+      "This GP was given, so none of this was chosen. A refit changes only its hyperparameters.",
     teachers.some(({ fitted }) => fitted === false) &&
       "A fit chooses nothing until it has enough results.",
     !adjustable &&

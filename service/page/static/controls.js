@@ -32,7 +32,7 @@ export function confirming(question, yes, work) {
     if (given !== null) return given && work();
     throw new Question(question, [
       [yes, () => (answer = true)],
-      ["Keep it", () => (answer = false)],
+      ["Cancel", () => (answer = false)],
     ]);
   };
 }

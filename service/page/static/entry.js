@@ -2,6 +2,7 @@
 
 import { formFor, Question } from "./controls.js";
 import { choice, fill, h, keepingFocus, table } from "./dom.js";
+import { doubtsAbout } from "./doubts.js";
 import { listed } from "./format.js";
 import { numberControl, numberIn } from "./numerals.js";
 import { outbox, receipt } from "./outbox.js";
@@ -89,7 +90,7 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
     sources.forEach(drop);
     draw();
   });
-  let [isSending, mayBePartial, drawn] = [false, false, []];
+  let [isSending, agreed, drawn] = [false, null, []];
 
   // Building the table moves the lines' controls out of the old one, which takes their focus.
   const draw = () => keepingFocus(list, build);
@@ -121,15 +122,20 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
     submit.hidden = option.hidden = !all.length;
   }
 
-  /** Ask before a line is recorded without some outputs, since they may only not be typed yet. */
-  function requireWhole(rows) {
-    const partial = rows.filter(({ y, failed }) => !failed && y.includes(null));
-    if (!partial.length || mayBePartial) return;
-    const lacking = view.outputs.filter((_, j) => partial.some(({ y }) => y[j] === null));
-    const labels = listed(partial.map(({ label }) => label));
-    throw new Question(`Nothing is typed for ${listed(lacking)} in ${labels}. Type it, or else:`, [
-      ["Record it as not measured", () => (mayBePartial = true)],
-    ]);
+  /** Ask about doubtful values, and about outputs that may only not be typed yet. */
+  function requireConsent(rows) {
+    const sentences = rows.flatMap((row) => {
+      const lacking = view.outputs.filter((_, j) => !row.failed && row.y[j] === null);
+      const gap = lacking.length > 0 && `nothing is typed for ${listed(lacking)}`;
+      if (gap && view.state().model.options.shared_kernel) {
+        throw new Error(`${row.label}: ${gap}. This model needs all outputs of a run.`);
+      }
+      const doubts = [...doubtsAbout(row, view), gap].filter(Boolean);
+      return doubts.length ? `${row.label}: ${doubts.join("; ")}.` : [];
+    });
+    const question = `${sentences.join(" ")} Correct that, or else:`;
+    if (!sentences.length || question === agreed) return;
+    throw new Question(question, [["Record it as it is", () => (agreed = question)]]);
   }
 
   async function record() {
@@ -144,14 +150,14 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
       if (!rows.length && !answers.length) {
         throw new Error("Type a result, or tick Failed, in at least one row.");
       }
-      requireWhole(rows);
+      requireConsent(rows);
       if (rows.length) {
         const sending = box.send(rows);
         draw();
         answers.push(...(await sending));
       }
     } finally {
-      [isSending, mayBePartial] = [false, false];
+      [isSending, agreed] = [false, null];
       fill(answer, answers.length > 0 && receipt(answers));
       await (answers.length ? view.changed() : view.update());
       draw();

@@ -32,11 +32,11 @@ export async function modelView({ signal, refresh }, name, asked) {
     const last = state;
     try {
       state = await readState(name, asked, signal, last);
+      if (columnsOf(state) !== columnsOf(last)) return refresh();
+      show(isOwnChange);
     } catch (error) {
-      return showStanding(state.version, null, inLoopWords(error));
+      showStanding(state.version, null, inLoopWords(error));
     }
-    if (columnsOf(state) !== columnsOf(last)) return refresh();
-    show(isOwnChange);
   }
 
   const showStanding = onChange((version, serving, failure) => {
@@ -57,6 +57,7 @@ export async function modelView({ signal, refresh }, name, asked) {
     name,
     signal,
     isPinned: Boolean(asked),
+    state: () => state,
     // What the user has just done made a new version, so the URL must not hold on to the old one.
     changed: async () => (asked ? location.replace(modelLink(name)) : update(true)),
     update,

@@ -16,7 +16,7 @@ const SEARCHES = {
   variance: "Learn the function",
 };
 
-export function nextCard({ name, outputs, update }) {
+export function nextCard({ name, outputs, state, update }) {
   const store = memory(`${name} next`);
   const count = remembered(numberControl(1), store, "count");
   const search = remembered(choice(Object.values(SEARCHES), 0), store, "search");
@@ -60,6 +60,20 @@ export function nextCard({ name, outputs, update }) {
     await update();
   }
 
+  /** Open trials. If the answer is lost, the same request under the same key gets the same ones. */
+  async function open(body) {
+    const [goal, last] = [JSON.stringify(stored), store.get("request")];
+    const isRepeat = last?.body === body && last.goal === goal;
+    const key = isRepeat ? last.key : freshKey();
+    store.set("request", { body, goal, key });
+    const found = await worded(call(`page/models/${name}/trials`, { method: "POST", body, key }));
+    store.set("request");
+    await update();
+    // The first request's trials may have been shown and closed since, so new ones are wanted.
+    const isOpen = ({ id }) => state().campaign?.trials.some((trial) => trial.id === id);
+    return isRepeat && !found.trials.every(isOpen) ? open(body) : found;
+  }
+
   async function suggest() {
     fill(answer);
     const acquisition = Object.keys(SEARCHES)[search.selectedIndex];
@@ -68,15 +82,7 @@ export function nextCard({ name, outputs, update }) {
       throw new Error("How many: type a whole number, from 1 on.");
     }
     await save({ mayBeEmpty: acquisition === "variance" });
-    // If the answer is lost, the same request under the same key gets the same trials.
-    const body = JSON.stringify({ count: wanted, acquisition });
-    const goal = JSON.stringify(stored);
-    const last = store.get("request");
-    const key = last?.body === body && last.goal === goal ? last.key : freshKey();
-    store.set("request", { body, goal, key });
-    const found = await worded(call(`page/models/${name}/trials`, { method: "POST", body, key }));
-    store.set("request");
-    await update();
+    const found = await open(JSON.stringify({ count: wanted, acquisition }));
     const named = (text) => text.replace(/\bx\[(\d+)\]/g, (_, i) => `trial ${found.trials[i].id}`);
     const opened = h(
       "p.note",

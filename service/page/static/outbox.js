@@ -37,19 +37,24 @@ export function outbox(view, form, stored = () => {}) {
 
   /**
    * Send `rows`, each with its `x`, `y`, `noise_variance`, `failed` and `label`. Either all or none
-   * have a `trial`. `source` is the form's own name for a row. Call `settle` first.
+   * have a `trial`. `source` is the form's own name for a row. Call `settle` first. A request with a
+   * `baseVersion` may be discarded instead, since it and a later one cannot both be stored.
    */
   function send(rows, baseVersion) {
     const column = (key) => rows.map((row) => row[key]);
-    const hasNoise = column("noise_variance")
-      .flat()
-      .some((noise) => noise !== null);
+    // Values go by name, since a version that has other columns may be serving by now.
+    const named = (names, key) =>
+      column(key).map((values) => Object.fromEntries(names.map((name, i) => [name, values[i]])));
+    const hasNoise = rows.some((row) => row.noise_variance.some((noise) => noise !== null));
     const body = JSON.stringify({
       model: view.name,
-      x: column("x"),
-      y: column("y"),
+      x: named(
+        view.inputs.map(({ name }) => name),
+        "x",
+      ),
+      y: named(view.outputs, "y"),
       failed: column("failed"),
-      noise_variance: hasNoise ? column("noise_variance") : null,
+      noise_variance: hasNoise ? named(view.outputs, "noise_variance") : null,
       trials: column("trial").filter(Boolean),
       repeats: "keep",
       base_version: baseVersion,
@@ -63,7 +68,12 @@ export function outbox(view, form, stored = () => {}) {
     return settle();
   }
 
-  return { settle, send, unsettled: () => store.get("request")?.sources ?? [] };
+  return {
+    settle,
+    send,
+    discard: store.clear,
+    unsettled: () => store.get("request")?.sources ?? [],
+  };
 }
 
 /** Build the notice of what the `answers` of an outbox say. */

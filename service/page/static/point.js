@@ -8,6 +8,8 @@ import { isNumeral } from "./numerals.js";
 import { controlFor, hintFor, truthIn, valueOf } from "./values.js";
 import { inPlainWords } from "./wording.js";
 
+const SHORT_LEVEL = 12; // A menu of the usual width shows this many characters.
+
 /**
  * Build the card. `slice(point, inside)` redraws the plots through a point, given as a JSON row.
  * The card and its code ask the `version` if it is `pinned`, and otherwise the serving one.
@@ -87,6 +89,12 @@ export function pointCard(model, { name, version, pinned }, slice) {
     writeLines();
   };
   const fields = inputs.map((input, i) => field(input.name, controls[i], hintFor(input)));
+  inputs.forEach(({ levels = [] }, i) => {
+    fields[i].classList.toggle(
+      "long",
+      levels.some((level) => String(level).length > SHORT_LEVEL),
+    );
+  });
   const buttons = h("div.actions", submit, inputs.length > 1 && slice && through);
   const conditions = model.input_constraints.map(condition).join("; ");
   const note = conditions && h("p.note", `The model holds where ${conditions}.`);

@@ -1,6 +1,6 @@
 // The card "Refit and bounds", which distils the model again and keeps all its results.
 
-import { action, formFor } from "./controls.js";
+import { action, confirming, formFor } from "./controls.js";
 import { card, fill, h, table } from "./dom.js";
 import { number } from "./format.js";
 import { redistill } from "./redistilling.js";
@@ -34,7 +34,7 @@ export function refitCard(view) {
 
   async function changeBounds() {
     const changed = lines
-      .map(({ input, controls }) => [input.name, controls.map((one) => valueOf(input, one))])
+      .map(({ input, controls }) => [input.name, controls.map((one) => endIn(input, one))])
       .filter(([, ends]) => ends.some((end) => end !== null));
     if (!changed.length) throw new Error("Type a new lowest or highest value for an input.");
     await run({ bounds: Object.fromEntries(changed) }, "The bounds are changed.");
@@ -42,8 +42,15 @@ export function refitCard(view) {
     form.reset();
   }
 
-  const refit = action("Refit", errorArea, () => run({ refit: true }, "The model is refitted."));
-  const about = "Fits the kernel and the noise again, to all rows.";
+  const teachers = () => view.state().model.fidelity.outputs.map(({ teacher }) => teacher);
+  const fit = () => run({ refit: true }, "The model is refitted.");
+  const question =
+    "This GP was given with its own hyperparameters. A refit replaces them with ones that are " +
+    "fitted to its rows, which changes its means and variances.";
+  const fitGiven = confirming(question, "Replace them", fit);
+  const isGiven = () => teachers().some(({ fitted }) => fitted === null);
+  const refit = action("Refit", errorArea, () => (isGiven() ? fitGiven() : fit()));
+  const about = "Fits the hyperparameters again, to all rows. A noise that was stated stays.";
   const submit = h("button", "Change the bounds");
   const form = formFor(
     submit,
@@ -71,9 +78,17 @@ export function refitCard(view) {
   });
 
   function show({ model, campaign }) {
-    element.hidden = !campaign;
+    element.hidden = !campaign || !model.keeps_teacher;
     if (campaign) draw(campaign.searched, model.steps);
   }
 
   return { element, show };
+}
+
+function endIn(input, control) {
+  const value = valueOf(input, control);
+  if (input.isWhole && value !== null && !Number.isInteger(value)) {
+    throw new Error(`${control.ariaLabel}: type a whole number.`);
+  }
+  return value;
 }

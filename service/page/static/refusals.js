@@ -6,6 +6,10 @@ const trial = (message) => `Trial ${message.match(/trial (\d+)/)?.[1]}`;
 const BY_CODE = {
   unknown_model: () => "This model has been deleted.",
   unknown_version: () => "This version has been deleted.",
+  unsupported_model: (message) =>
+    /from_posterior/.test(message)
+      ? "This model does not keep its teacher, so it cannot be distilled again."
+      : message.replace(PLACE, ""),
   unknown_row: () => "The serving version has no such row.",
   not_serving: () => "No version of this model is serving. Serve one under Versions.",
   no_goal: () => "Choose an objective for at least one output.",
@@ -38,6 +42,7 @@ const PHRASES = [
   [/; list the column of states in `ignore`/g, ""],
   [/belongs in `noise_std`[^;]*; name it there, or remove it/g, "fits no one output; rename it"],
   [/, or distil without the option/g, ""],
+  [/, or widen the bounds/g, ""],
   [/with shared_kernel/g, "in this model"],
   [
     /, or observe the other rows as a table of their own/g,

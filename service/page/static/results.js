@@ -43,13 +43,6 @@ export function resultsCard(view) {
     buttons: (errorArea) => action("Add a row", errorArea, add),
   });
   form.draw();
-  const file = resultsFile(view);
-  const element = card("New results", form.element, file.element);
-
-  function show(state) {
-    element.hidden = !state.campaign;
-    file.show(state);
-  }
-
-  return { element, show };
+  const element = card("New results", form.element, resultsFile(view));
+  return { element, show: ({ campaign }) => (element.hidden = !campaign) };
 }

@@ -3,6 +3,7 @@
 import { call, requireUnchanged } from "./api.js";
 import { action, attempt, dropZone } from "./controls.js";
 import { fill, h, warnings } from "./dom.js";
+import { areSame, doubtsAbout, isSame } from "./doubts.js";
 import { counted } from "./format.js";
 import { outbox, receipt } from "./outbox.js";
 import { inReadingWords, readingFields } from "./reading.js";
@@ -23,14 +24,9 @@ export function resultsFile(view) {
   const box = outbox(view, "file");
   const fields = h("div.fields");
   const again = h("input", { type: "checkbox", oninput: () => read() });
-  const settings = h(
-    "details",
-    { hidden: true },
-    h("summary", "More settings"),
-    fields,
-  );
+  const settings = h("details", { hidden: true }, h("summary", "More settings"), fields);
   const said = (message, code) => inReadingWords(inLoopWords({ message, code }, view));
-  let [state, file, reading, latest] = [];
+  let [file, reading, latest] = [];
 
   async function preview() {
     await requireUnchanged(file);
@@ -47,9 +43,10 @@ export function resultsFile(view) {
   // A file or a setting that comes while another is read takes its place.
   function read() {
     fill(place);
+    box.discard();
     zone.ariaBusy = null;
     return attempt(zone, errorArea, async () => {
-      const request = (latest = settle().then(preview));
+      const request = (latest = preview());
       const found = await request.catch((error) =>
         request === latest ? Promise.reject(error) : null,
       );
@@ -57,13 +54,8 @@ export function resultsFile(view) {
     });
   }
 
-  async function settle() {
-    const answers = await box.settle();
-    if (answers.length) await finish(answers);
-    return answers.length > 0;
-  }
-
   async function finish(answers) {
+    close();
     fill(answer, receipt(answers));
     await view.changed();
   }
@@ -73,20 +65,49 @@ export function resultsFile(view) {
     fill(place);
   }
 
-  /** Store the rows of the preview `shown`, and nothing else. */
-  async function store(shown) {
-    if (await settle()) return close();
+  /** Store the rows that `pick` takes from the preview `shown`, and nothing else. */
+  async function store(shown, pick) {
+    const earlier = await box.settle();
+    if (earlier.length) return finish(earlier);
     // Another version, such as a refit, may have taken over. The same rows may then still be added.
+    await view.update();
     const found = await preview();
-    const rowsOf = ({ added }) => JSON.stringify(added.map(({ x, y, trial }) => [x, y, trial]));
-    if (rowsOf(found) !== rowsOf(shown)) {
+    const text = (rows) => JSON.stringify(rows.map(({ x, y, trial }) => [x, y, trial]));
+    if (text(pick(found)) !== text(shown)) {
       draw(found);
       throw new Error("The model has changed, and so has what this file adds. Check it again.");
     }
-    const rows = found.added.map((row, k) => ({ ...row, label: `Added row ${k + 1}` }));
-    const answers = await box.send(rows, found.version);
-    close();
-    await finish(answers);
+    const rows = shown.map((row, k) => ({ ...row, label: `Added row ${k + 1}` }));
+    await finish(await box.send(rows, found.version));
+  }
+
+  /**
+   * Return the results that the sheet has for closed trials, and that the model lacks. They were
+   * corrected or added in the sheet, or the model has forgotten them or was rolled back.
+   */
+  function lacking({ skipped }) {
+    return skipped.flatMap(({ trial, ...row }) => {
+      if (!trial) return [];
+      const known = view.state().rows.filter(({ x }) => areSame(x, row.x));
+      const y = row.y.map((value, j) =>
+        known.some((one) => isSame(value, one.y[j])) ? null : value,
+      );
+      const failed = row.failed && !known.some((one) => one.failed);
+      return failed || y.some((value) => value !== null) ? { ...row, y, failed, was: trial } : [];
+    });
+  }
+
+  function lackingNotice(rows) {
+    const said =
+      "These trials are closed, so their rows are skipped, but the model lacks these results. If " +
+      "one corrects an earlier result, add it, and forget the wrong row under Rows.";
+    const add = action("Add these as new runs", errorArea, () => store(rows, lacking));
+    return h(
+      "div.notice.caution",
+      h("p", said),
+      list(rows, ({ was }) => `trial ${was}`),
+      add,
+    );
   }
 
   function list(rows, remark) {
@@ -95,28 +116,28 @@ export function resultsFile(view) {
     return listed.element;
   }
 
-  /** Say what might be wrong with a row that is to be added, as far as the page can tell. */
-  function doubts({ x, y, trial, surprising }) {
-    const planned = state.campaign?.trials.find(({ id }) => id === trial)?.x;
-    const differs = ({ name, levels }, i) =>
-      levels ? x[i] !== planned[name] : Math.abs(x[i] - planned[name]) > 1e-8 * Math.abs(x[i]);
-    const moved = planned ? view.inputs.filter(differs).map(({ name }) => name) : [];
-    const equals = (a, b) => a.every((value, i) => value === b[i]);
-    const twin = !trial && state.rows.find((row) => equals(row.x, x) && equals(row.y, y));
+  function remarks(row) {
+    const { x, trial, surprising } = row;
+    const planned = view.state().campaign?.trials.find(({ id }) => id === trial)?.x;
+    const isMoved = ({ name }, i) => planned && !isSame(x[i], planned[name]);
+    const moved = view.inputs.filter(isMoved).map(({ name }) => name);
     const cautions = [
       surprising && "surprising",
       moved.length > 0 && `not the trial's ${moved.join(", ")}`,
-      twin && `equals row ${twin.id}`,
+      ...doubtsAbout(row, view),
     ];
-    const badges = cautions.filter(Boolean).map((text) => h("span.badge.caution", text));
-    return h("div.actions", trial && h("span", `closes trial ${trial}`), badges);
+    const notes = cautions.filter(Boolean).map((text) => h("span.doubt", text));
+    return h("div.actions", trial && h("span", `closes trial ${trial}`), notes);
   }
 
   function draw(found) {
     const { added, skipped, warnings: notes } = found;
-    const why = ({ trial }) => (trial ? `trial ${trial} has a result` : "the model has it");
+    const why = ({ trial }) => (trial ? `trial ${trial} is closed` : "the model has it");
     const hasRepeats = again.checked || skipped.some(({ trial }) => !trial);
-    const add = action(`Add ${counted(added.length, "row")}`, errorArea, () => store(found));
+    const add = action(`Add ${counted(added.length, "row")}`, errorArea, () =>
+      store(added, (one) => one.added),
+    );
+    const missed = lacking(found);
     add.classList.add("primary");
     const cancel = action(added.length ? "Cancel" : "Close", errorArea, close);
     fill(
@@ -126,7 +147,8 @@ export function resultsFile(view) {
         file.name,
         h("span", `: ${counted(added.length, "row")} to add, ${skipped.length} to skip`),
       ),
-      list(added, doubts),
+      list(added, remarks),
+      missed.length > 0 && lackingNotice(missed),
       skipped.length > 0 && h("details", h("summary", "The rows to skip"), list(skipped, why)),
       hasRepeats &&
         h("label.check", again, "Every row is a new run, even if it repeats earlier ones"),
@@ -137,7 +159,7 @@ export function resultsFile(view) {
   }
 
   function take(chosen) {
-    if (!state.campaign) return;
+    if (!view.state().campaign) return;
     if (chosen.name !== file?.name) fill(fields, (reading = readingFields({}, read)).fields);
     [file, again.checked, settings.hidden] = [chosen, false, false];
     fill(answer);
@@ -145,6 +167,5 @@ export function resultsFile(view) {
   }
 
   const zone = dropZone(WORDS, take, view.signal);
-  const element = h("div.stack", zone, h("p.note", NOTE), place, errorArea, settings, answer);
-  return { element, show: (given) => (state = given) };
+  return h("div.stack", zone, h("p.note", NOTE), place, errorArea, settings, answer);
 }

@@ -19,9 +19,10 @@ export function settingText(input, value, digits = 6) {
   return input.levels || input.isDate ? String(written(input, value)) : valueText(value, digits);
 }
 
-function resultText({ outputs, binary }, { y, failed }, j) {
+function resultText({ outputs, binary }, { y, failed, noise_variance: noise }, j) {
   if (y[j] === null) return failed ? "failed" : "–";
-  return binary.includes(outputs[j]) ? (y[j] ? "Pass" : "Fail") : valueText(y[j], 6);
+  if (binary.includes(outputs[j])) return y[j] ? "Pass" : "Fail";
+  return valueText(y[j], 6) + (noise?.[j] ? ` ± ${number(Math.sqrt(noise[j]))}` : "");
 }
 
 /** Describe a row in a sentence, as in "load 2.5, sag 0.31". */

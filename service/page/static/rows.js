@@ -48,13 +48,11 @@ export function rowsCard(view) {
   // The list is read again, and only that version may take the row, so two people who undo the same
   // forgetting add the row once.
   async function bringBack(id) {
-    const answers = await box.settle();
     const { version, rows } = await worded(readForgotten());
     const wanted = rows
       .filter((row) => row.id === id)
       .map((row) => ({ ...row, label: `Row ${id}` }));
-    if (wanted.length) answers.push(...(await box.send(wanted, version)));
-    fill(answer, answers.length > 0 && receipt(answers));
+    fill(answer, wanted.length > 0 && receipt(await box.send(wanted, version)));
     await view.changed();
   }
 
@@ -75,11 +73,20 @@ export function rowsCard(view) {
     surprising = new Set(model.surprising);
     const isSurprising = ({ id }) => surprising.has(id);
     listed.show(rows.toSorted((a, b) => isSurprising(b) - isSurprising(a) || b.id - a.id));
-    fill(note, rows.length ? `${counted(rows.length, "row")}.` : "It keeps no rows.");
+    const { window } = model.options;
+    const sliding = ` Its window keeps the last ${window} observations. Each new one, also one that is brought back, pushes out the oldest.`;
+    fill(
+      note,
+      rows.length ? `${counted(rows.length, "row")}.` : "It keeps no rows.",
+      window && sliding,
+    );
     save.hidden = !rows.length;
     const found = await (isServing ? readForgotten().catch((error) => ({ error })) : { rows: [] });
     if (version !== state.version) return;
-    if (found.error) return fill(gone, problem(inLoopWords(found.error)));
+    if (found.error) {
+      draw.again();
+      return fill(gone, problem(inLoopWords(found.error)));
+    }
     forgotten.show(found.rows);
     fill(gone, found.rows.length > 0 && [h("h3", "Forgotten lately"), forgotten.element]);
   });

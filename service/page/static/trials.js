@@ -4,7 +4,7 @@ import { call, download } from "./api.js";
 import { action, confirming } from "./controls.js";
 import { card, fill, h } from "./dom.js";
 import { entryForm, entryLine } from "./entry.js";
-import { digitsFor, listed, number } from "./format.js";
+import { digitsFor, number } from "./format.js";
 import { LOCAL_MARK } from "./numerals.js";
 import { worded } from "./refusals.js";
 import { settingText } from "./row_table.js";
@@ -13,7 +13,7 @@ import { onChange } from "./watch.js";
 
 export function trialsCard(view) {
   const { name, inputs, outputs, signal, update } = view;
-  // This lists the trials that something was typed for, so that it is not lost if they close.
+  // This holds in words what was typed for each trial, so that it can be shown if the trial closes.
   const begun = memory(`${name} trials`);
   const [empty, closedElsewhere] = [h("p.note", "None is open. Suggest opens some."), h("div")];
   let [lines, forecast, hasLimits] = [[], null, false];
@@ -27,11 +27,22 @@ export function trialsCard(view) {
     const line = entryLine(view, { source, label: `Trial ${id}`, trial: id, x: point });
     for (const control of [...line.results, line.failed]) {
       control.addEventListener("input", () =>
-        begun.set(source, line.isFilled() ? { id, x } : undefined),
+        begun.set(source, line.isFilled() ? typedFor(line, point) : undefined),
       );
     }
     const isChanged = line.store.keys().some((key) => key.startsWith("x "));
     return { ...line, id, point, isChanged, expected: h("span.note") };
+  }
+
+  function typedFor({ label, results, failed }, point) {
+    const at = inputs.map((input, i) => `${input.name} ${settingText(input, point[i], 17)}`);
+    const typed = results.flatMap((one, j) =>
+      stateOf(one) ? `${outputs[j]} ${stateOf(one)}` : [],
+    );
+    return [
+      `${label} (${at.join(", ")})`,
+      [...typed, ...(failed.checked ? ["failed"] : [])].join(", "),
+    ];
   }
 
   function forget(source) {
@@ -108,14 +119,10 @@ export function trialsCard(view) {
 
   const drawClosed = onChange((sources) => {
     const notices = sources.map((source) => {
-      const { id, point, results, failed } = lineOf(begun.get(source));
-      const at = inputs.map((input, i) => `${input.name} ${settingText(input, point[i], 17)}`);
-      const typed = results.flatMap((one, j) =>
-        stateOf(one) ? `${outputs[j]} ${stateOf(one)}` : [],
-      );
+      const [trial, typed] = begun.get(source);
       const said =
-        `Trial ${id} (${listed(at, Infinity)}) was closed elsewhere, so what you typed is not stored: ` +
-        `${listed([...typed, ...(failed.checked ? ["failed"] : [])], Infinity)}. If Rows lacks it, add it under New results.`;
+        `${trial} is no longer open, so what you typed is not stored: ${typed}. ` +
+        "If Rows lacks it, add it under New results.";
       const dismiss = action("Dismiss", form.errorArea, () => (forget(source), showClosed()));
       return h("div.notice.caution", { role: "status" }, h("p", said), dismiss);
     });

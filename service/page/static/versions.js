@@ -1,7 +1,7 @@
 // The card "Versions", which lists a model's versions and serves another.
 
 import { call } from "./api.js";
-import { action, modelLink, paged } from "./controls.js";
+import { action, confirming, modelLink, paged } from "./controls.js";
 import { card, fill, h, keepingFocus, problem, table } from "./dom.js";
 import { counted, moment } from "./format.js";
 import { inLoopWords, worded } from "./refusals.js";
@@ -29,6 +29,15 @@ export function versionsCard({ name, signal, changed }) {
   function list(versions, serving) {
     const rows = [...new Map(versions.map((row) => [row.version, row])).values()];
     rows.sort((a, b) => b.version - a.version);
+    const held = rows.find((row) => row.version === serving)?.observations ?? 0;
+    function serveAsking(version, observations) {
+      const work = () => serve(version);
+      if (observations >= held) return work;
+      const question =
+        `Version ${version} has fewer observations than version ${serving}: ${observations} against ${held}. ` +
+        `The others count again once you serve version ${serving}, and their trials stay closed.`;
+      return confirming(question, `Serve version ${version} without them`, work);
+    }
     const lines = rows.map(({ version, origin, observations, created_at: made }) => [
       h("a", { href: modelLink(name, version) }, `Version ${version}`),
       ORIGINS[origin] + (observations ? `, ${counted(observations, "observation")}` : ""),
@@ -38,7 +47,7 @@ export function versionsCard({ name, signal, changed }) {
         : action(
             `${version < serving ? "Roll back to" : "Serve"} version ${version}`,
             errorArea,
-            () => serve(version),
+            serveAsking(version, observations),
           ),
     ]);
     return table(["Version", "Origin", "Made", "Serving"], lines);
@@ -53,7 +62,7 @@ export function versionsCard({ name, signal, changed }) {
         const always = pages.flatMap((page) => page.versions);
         return paged(first, "versions", load, (some) => list([...some, ...always], serving));
       },
-      (error) => problem(inLoopWords(error)),
+      (error) => (draw.again(), problem(inLoopWords(error))),
     );
     if (request === latest) keepingFocus(place, () => fill(place, content));
   });

@@ -49,13 +49,17 @@ export function keepUp(step, signal) {
   return update;
 }
 
-/** Return a function that calls `draw` only when its arguments differ from those of the last call. */
+/**
+ * Return a function that calls `draw` only when its arguments differ from those of the last call.
+ * A draw that has failed calls that function's `again()`, so that the next call is not left out.
+ */
 export function onChange(draw) {
   let drawn;
-  return (...given) => {
+  function drawIfChanged(...given) {
     const now = JSON.stringify(given);
     if (now === drawn) return;
     drawn = now;
     draw(...given);
-  };
+  }
+  return Object.assign(drawIfChanged, { again: () => (drawn = null) });
 }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import distill
 from tests.service import samples
 from tests.service.page.steps import PHONE, assert_fits, button, cells, downloaded, record, region
 
@@ -63,8 +64,8 @@ def test_two_browsers_share_the_goal_and_the_trials(new_page, service, name, url
     page.get_by_label("Trial 1: dose").fill("1.75")
     page.reload()
     record(page, "Open trials")
-    expect(page.get_by_role("alert")).to_contain_text("Nothing is typed for cost in Trial 1")
-    button(page, "Record it as not measured").click()
+    expect(page.get_by_role("alert")).to_contain_text("Trial 1: nothing is typed for cost")
+    button(page, "Record it as it is").click()
     expect(page.get_by_text("Recorded 2 rows")).to_be_visible()
     assert added_rows(service, name) == [
         [1.75, planned[0][1], 54.5, None],
@@ -155,7 +156,7 @@ def test_forgetting_is_undone_and_new_bounds_keep_every_result(page, service, na
     page.goto(url)
     button(page, "Forget row 2").click()
     expect(page.get_by_role("alert")).to_contain_text("Forget row 2 (dose 2.5, heat 40, gloss 54")
-    button(page, "Keep it").click()
+    button(page, "Cancel").click()
     assert service.http.get("/jobs", params={"name": name}).json()["jobs"] == []
     button(page, "Forget row 2").click()
     button(page, "Forget it").click()
@@ -259,3 +260,85 @@ def test_errors_name_the_rows_and_the_controls_of_a_phone(new_page, service, url
     button(page, "Suggest").click()
     expect(region(page, "What should I try next?").get_by_role("alert")).to_contain_text("How many")
     assert not API_WORDS.search("".join(alert.all_inner_texts()))
+
+
+@pytest.mark.slow
+def test_doubtful_values_are_asked_about(page, service, name, url):
+    page.goto(url)
+    type_row(page, 1, "2", "400", "-999", "5")
+    record(page, "New results")
+    doubts = "heat 400 is outside the bounds; gloss -999 looks like a code for a missing value"
+    expect(page.get_by_role("alert")).to_contain_text(doubts)
+    page.get_by_label("Result 1: heat").fill("4000")
+    button(page, "Record it as it is").click()
+    expect(page.get_by_role("alert")).to_contain_text("heat 4\u202f000 is outside")
+    assert added_rows(service, name) == []
+
+
+@pytest.mark.slow
+def test_what_was_typed_follows_the_names_of_a_new_model(page, service, name, url):
+    service.client.set_goal(name, maximize="gloss")
+    service.client.new_trials(name)
+    page.goto(url)
+    page.get_by_label("Trial 1: gloss", exact=True).fill("54")
+    page.route("**/observe", lambda route: route.abort(), times=1)
+    type_row(page, 1, "2", "40", "55", "5")
+    record(page, "New results")
+    expect(page.get_by_label("Result 1: dose")).to_be_disabled()
+
+    def replace(*inputs):
+        data = distill.Dataset([], [], input_names=inputs, output_names=["cost", "gloss"])
+        model = samples.quietly(distill.train, data, [[0, 100]] * len(inputs))
+        service.client.upload(model, name, replace=True)
+
+    replace("heat", "dose")
+    expect(page.get_by_text("version 2, serving")).to_be_visible()
+    record(page, "New results")
+    expect(page.get_by_text("Recorded 1 row")).to_be_visible()
+    rows = service.client.rows(name)
+    assert (rows["x"], rows["y"]) == ([[40, 2]], [[5, 55]])
+    replace("heat", "dose", "time")
+    expect(page.get_by_text("what you typed is not stored: gloss 54")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_cancelled_sheet_stays_out_and_a_corrected_one_is_offered(page, service, name, url):
+    def choose(gloss):
+        text = f"distill_trial,dose,heat,gloss,cost\n1,2,50,{gloss},5\n"
+        file = {"name": "runs.csv", "mimeType": "text/csv", "buffer": text.encode()}
+        page.get_by_label("A table of results").set_input_files(file)
+
+    service.client.set_goal(name, maximize="gloss")
+    service.client.new_trials(name)
+    page.goto(url)
+    page.route("**/observe", lambda route: route.abort(), times=1)
+    choose(561)
+    button(page, "Add 1 row").click()
+    expect(page.get_by_role("alert")).to_contain_text("did not answer")
+    button(page, "Cancel").click()
+    choose(56.2)
+    button(page, "Add 1 row").click()
+    expect(region(page, "Rows")).to_contain_text("8 rows")
+    choose(56.1)
+    button(page, "Add these as new runs").click()
+    expect(region(page, "Rows")).to_contain_text("9 rows")
+    assert added_rows(service, name) == [[2, 50, 56.2, 5], [2, 50, 56.1, None]]
+
+    button(page, "Roll back to version 1").click()
+    expect(page.get_by_role("alert")).to_contain_text("0 against 2")
+    assert service.client.model(name)["serving"] == 3
+    button(page, "Serve version 1 without them").click()
+    expect(region(page, "Rows")).to_contain_text("7 rows")
+
+
+@pytest.mark.slow
+def test_suggesting_after_a_lost_answer_opens_trials_once(page, service, name, url):
+    page.goto(url)
+    for _ in range(2):
+        page.route("**/trials", lambda route: (route.fetch(), route.abort()), times=1)
+        button(page, "Suggest").click()
+        expect(page.get_by_role("alert")).to_contain_text("did not answer")
+    service.client.abandon(name, 1)
+    button(page, "Suggest").click()
+    expect(page.get_by_label("Trial 2: gloss", exact=True)).to_be_visible()
+    assert [trial.id for trial in service.client.trials(name)] == [2]

@@ -62,6 +62,9 @@ def test_a_forgotten_row_is_offered_until_it_is_back(service, name):
     assert forgotten() == []
     forget(9)
     assert [one["id"] for one in forgotten()] == [9]
+    forget(8)
+    service.client.observe(name, [row["x"]], [row["y"]])
+    assert len(forgotten()) == 1  # Of two equal rows, only one is back.
     service.client.serve(name, 3)
     assert forgotten() == []
 
