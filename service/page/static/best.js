@@ -66,7 +66,7 @@ export function bestCard(view) {
   return { element, show };
 }
 
-/** Say whether a row is among the `best`, counts as `measured`, or is `excluded` from the contest. */
+/** Return "best", or "excluded" for a row outside the limits or in doubt, or else "measured". */
 function kindOf({ id, y, failed }, parts, best, { surprising }) {
   if (best.has(id)) return "best";
   const meets = ({ j, limits: [low, high] }) =>
@@ -86,7 +86,8 @@ function summary(runs, best, objectives) {
   if (objectives.length > 1) {
     return h(
       "p",
-      `The front has ${best.length} ${among}. Noise aside, no other run beats one of these in every objective.`,
+      `The front has ${best.length} ${among}. `,
+      "Noise aside, no other run beats one of these in every objective.",
     );
   }
   if (runs.every((row) => lossOf(objectives[0], row) === lossOf(objectives[0], best[0]))) {

@@ -117,7 +117,7 @@ function suspectRows({ choices: { set_aside: ids, adjustable }, fidelity }, offe
   );
   const dropped = Math.max(...counts);
   const gone = dropped
-    ? `The fit left out ${number(dropped)} of the table's rows. To count them, distil the table anew with {"robust": false} as its options.`
+    ? `The fit left out ${number(dropped)} of the table's rows. To count them, distil the table anew, with Outliers set to Keep every row.`
     : "";
   if (!ids.length) return [gone || "None was set aside."];
   const [which, they] =

@@ -76,9 +76,9 @@ export function entryLine({ name, inputs, outputs, binary }, { source, label, tr
 }
 
 /**
- * Build the form. `lines()` gives the present lines, and `cells(line, results)` a line's row of the
- * table, given its cells for results. `headings(results)` does the same for the head. `drop(source)`
- * is called for each line that has been stored. `buttons(errorArea)` stand beside the one that records.
+ * Build the form. `lines()` gives the present lines. `cells(line, results)` gives a line's row of
+ * the table around its cells for results, and `headings(results)` does so for the head. `drop` is
+ * called with the source of each stored line. `buttons(errorArea)` gives any further buttons.
  */
 export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
   const [list, doubt, errorArea, answer] = Array.from({ length: 4 }, () => h("div"));
@@ -117,7 +117,9 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
       }
     });
     fill(list, all.length > 0 && content);
-    const said = `It is not known whether the service stored ${listed(locked.map(({ label }) => label))}. Press Record the results to settle that.`;
+    const said =
+      `It is not known whether the service stored ${listed(locked.map(({ label }) => label))}. ` +
+      "Press Record the results to settle that.";
     fill(doubt, locked.length > 0 && !isSending && h("div.notice.caution", h("p", said)));
     submit.hidden = option.hidden = !all.length;
   }

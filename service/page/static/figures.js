@@ -162,7 +162,7 @@ function isItsTeacher({ features, size, teacher }) {
   return features === "kernel" && size >= teacher.size;
 }
 
-/** Say how constraints shape a slice. The first of the inputs `moved` is the one that it is along. */
+/** Say how constraints shape a slice. It runs along the first of the inputs `moved`. */
 function constraintNotes(model, slice, moved, origin) {
   const [name, ...others] = moved.map((k) => model.inputs[k]);
   const kept = model.input_constraints.filter(({ sum }) => Object.hasOwn(sum, name)).map(condition);

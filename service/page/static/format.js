@@ -2,7 +2,7 @@
 
 export const DAY_SECONDS = 86400;
 
-/** Format a number. Thousands are set off by a narrow space, since a comma may be a decimal mark. */
+/** Format a number. A narrow space sets off thousands, since a comma may be a decimal mark. */
 export function number(value, digits = 3) {
   if (!Number.isFinite(value)) return "–";
   const size = Math.abs(value);

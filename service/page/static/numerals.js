@@ -47,7 +47,7 @@ function readings(text) {
 export const isNumeral = (text) => readings(text).length > 0;
 
 /** Write a number so that it has one reading. Where "2.125" has two, a 0 is added. */
-export function numeral(value) {
+function numeral(value) {
   const text = String(value ?? "");
   return readings(text).length > 1 ? text.replace(/\.\d+/, "$&0") : text;
 }

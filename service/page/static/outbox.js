@@ -36,9 +36,9 @@ export function outbox(view, form, stored = () => {}) {
   }
 
   /**
-   * Send `rows`, each with its `x`, `y`, `noise_variance`, `failed` and `label`. Either all or none
-   * have a `trial`. `source` is the form's own name for a row. Call `settle` first. A request with a
-   * `baseVersion` may be discarded instead, since it and a later one cannot both be stored.
+   * Send `rows`, each with its `x`, `y`, `noise_variance`, `failed` and `label`. Either all or
+   * none have a `trial`. `source` is the form's own name for a row. Call `settle` first. A request
+   * with a `baseVersion` may be discarded instead, since it and a later one cannot both be stored.
    */
   function send(rows, baseVersion) {
     const column = (key) => rows.map((row) => row[key]);

@@ -32,7 +32,7 @@ function outcomeOf({ state, error }) {
   return `Distilling again ${verb}${cause}. The model is as it was, with all its results.`;
 }
 
-/** Build the notice of a re-distillation that is running, or that has failed, whoever started it. */
+/** Build the notice of a re-distillation that is running or has failed, whoever started it. */
 export function redistillingNotice({ signal, update }) {
   const [element, errorArea] = [h("div"), h("div")];
 

@@ -24,8 +24,11 @@ const BY_CODE = {
     "New results, and leave the trial out here.",
 };
 // A message begins with the place of its fault, as in "y[0][1]: " or "bounds['load']: ".
-const PLACE =
-  /^(?:x, y|(x|y|noise_variance|bounds|constraints|target|count|trials|refit|forget|confirm|objectives|input_constraints|options[.\w]*)((?:\[(?:\d+|'.*?'|".*?")\])*)): /;
+const NAMES =
+  "x|y|noise_variance|trials|count|objectives|target|constraints|input_constraints|bounds|refit|" +
+  "forget|confirm|log|relations|options[.\\w]*";
+const PATH = String.raw`(?:\[(?:\d+|'.*?'|".*?")\])*`;
+const PLACE = new RegExp(`^(?:x, y|(${NAMES})(${PATH})): `);
 const FIELDS = { bounds: "Bounds", constraints: "Limits", target: "Target", count: "How many" };
 const PHRASES = [
   [/^the stored goal does not fit version \d+: /, "The stored goal does not fit this model. "],

@@ -20,7 +20,9 @@ export function rowsCard(view) {
 
   function ways(row) {
     const { id } = row;
-    const question = `Forget row ${id} (${rowText(view, row)})? The model is distilled again without it. This can be undone.`;
+    const question =
+      `Forget row ${id} (${rowText(view, row)})? ` +
+      "The model is distilled again without it. This can be undone.";
     const button = (label, work) =>
       action(label, errorArea, work, { "aria-label": `${label} row ${id}` });
     const forget = () => (fill(answer), redistill(view, { forget: [id] }));
@@ -74,7 +76,9 @@ export function rowsCard(view) {
     const isSurprising = ({ id }) => surprising.has(id);
     listed.show(rows.toSorted((a, b) => isSurprising(b) - isSurprising(a) || b.id - a.id));
     const { window } = model.options;
-    const sliding = ` Its window keeps the last ${window} observations. Each new one, also one that is brought back, pushes out the oldest.`;
+    const sliding =
+      ` Its window keeps the last ${window} observations. ` +
+      "Each new one, also one that is brought back, pushes out the oldest.";
     fill(
       note,
       rows.length ? `${counted(rows.length, "row")}.` : "It keeps no rows.",

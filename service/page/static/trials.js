@@ -60,7 +60,9 @@ export function trialsCard(view) {
   function cells(line, results) {
     const { id, label, point, settings, isChanged } = line;
     const change = () => ((line.isChanged = true), form.draw(), settings[0].focus());
-    const question = `Abandon trial ${id}? Its point may be suggested again. If it was run and gave no result, tick Failed instead.`;
+    const question =
+      `Abandon trial ${id}? Its point may be suggested again. ` +
+      "If it was run and gave no result, tick Failed instead.";
     const ways = h(
       "div.actions",
       !isChanged &&

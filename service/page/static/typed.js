@@ -25,7 +25,7 @@ export function forgetTyped() {
   }
 }
 
-/** Return what a control shows. For a `select` that is the option's text, since options can move. */
+/** Return what a control shows. For a `select` that is its text, since options can move. */
 export function stateOf(control) {
   if (control.type === "checkbox") return control.checked;
   return control.options ? (control.selectedOptions[0]?.text ?? null) : control.value;
