@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from importlib.metadata import distribution
 from pathlib import Path
@@ -96,11 +97,12 @@ def from_a_wheel(repository, tmp_path_factory):
 def test_a_wheel_and_a_git_url_both_install_every_file(repository, from_a_wheel, tmp_path):
     expected = files_in(repository)
     assert Path("distill/py.typed") in expected
+    project = tomllib.loads((repository / "pyproject.toml").read_text())["project"]
     for prefix in (from_a_wheel, installed(f"git+{repository.as_uri()}", tmp_path)):
         assert files_in(site_of(prefix)) == expected
         assert list(site_of(prefix).glob("gp_distill-*/licenses/LICENSE"))
         said = run(prefix / "bin/gp-distill", "--version").strip()
-        assert said == f"{distribution('gp-distill').version} (runtime: native)"
+        assert said == f"{project['version']} (runtime: native)"
 
 
 def test_without_a_compiler_the_install_succeeds_and_onnx_runtime_answers(repository, tmp_path):
