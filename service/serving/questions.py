@@ -130,7 +130,8 @@ class TrialsCall(SuggestCall):
         version: int,
         goal: dict[str, Any] | None,
         pending: list[dict[str, Any]],
-        for_people: bool,
+        *,
+        for_people: bool = False,
     ) -> None:
         if goal is None and request.acquisition != "variance":
             raise Conflict(
