@@ -32,7 +32,7 @@ export function bestCard(view) {
       .filter(({ aim }) => aim)
       .map((part) => ({ ...part, isLog: model.log.includes(part.output) }));
     const runs = rows
-      .map((row, k) => ({ ...row, run: k + 1, kind: kindOf(row, parts, chosen, model) }))
+      .map((row) => ({ ...row, kind: kindOf(row, parts, chosen, model) }))
       .filter((row) => objectives.every(({ j }) => row.y[j] !== null));
     const best = runs.filter((row) => chosen.has(row.id));
     listed.show(best);
@@ -133,10 +133,10 @@ function progress(view, runs, objective) {
     return leader && leader.y[objective.j];
   });
   const { series, keys } = dots(runs, objective, "The best run");
-  const at = runs.map(({ run }) => run);
+  const at = runs.map(({ id }) => id);
   return chart({
     label: `Progress of ${objective.output}`,
-    x: numberAxis("Run", at, { isWhole: true, margin: 0.03 }),
+    x: numberAxis("Row", at, { isWhole: true, margin: 0.03 }),
     y: axisOf(runs, objective),
     at,
     series: [stepsOf(leading, "student"), ...series],
