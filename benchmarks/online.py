@@ -149,7 +149,7 @@ def solving(results: Results) -> Iterator[list[str]]:
 
     others = {
         "Native and parametric": (native, full),
-        "The expression, as in release 2": (snapshot(full), full),
+        "The plain CasADi expression": (snapshot(full), full),
         "The same, of a model without observations": (snapshot(fresh), fresh),
     }
     medians = []

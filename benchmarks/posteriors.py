@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import gpytorch
@@ -154,9 +155,11 @@ def main() -> None:
     warnings.simplefilter("ignore")
     headings = ["Teacher", "KL on fresh points", "The report's", "Correlation error"]
     headings += ["Least std ratio outside"]
+    # BoTorch's fully Bayesian models need NumPyro and JAX, which are optional.
+    names = [name for name in MODELS if MODELS[name] is not bayesian_saas or find_spec("numpyro")]
     print_table(
         [*headings, "Speed-up, 1 point", "1,000 points", "Seconds to distil"],
-        ([name, *results.get(f"posteriors/{name}", partial(measure, name))] for name in MODELS),
+        ([name, *results.get(f"posteriors/{name}", partial(measure, name))] for name in names),
     )
 
 
