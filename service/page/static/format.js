@@ -1,6 +1,7 @@
 // Formats numbers, dates and a model's inputs for people.
 
 export const DAY_SECONDS = 86400;
+export const TYPED_DIGITS = 10;
 
 /** Format a number. A narrow space sets off thousands, since a comma may be a decimal mark. */
 export function number(value, digits = 3) {
@@ -13,6 +14,9 @@ export function number(value, digits = 3) {
   const maximumSignificantDigits = Math.max(digits, Math.ceil(Math.log10(size)));
   return value.toLocaleString("en", { maximumSignificantDigits }).replaceAll(",", "\u202f");
 }
+
+/** Return whether `value` has few enough digits to have been typed, and not computed. */
+export const wasTyped = (value) => Number(value.toPrecision(TYPED_DIGITS)) === value;
 
 /** Return how many significant digits tell apart values near `size` that differ by `step`. */
 export function digitsFor(size, step) {

@@ -1,7 +1,18 @@
 // Builds the text and figures of a model's report, for both its page and the standalone file.
 
 import { card, h, warnings } from "./dom.js";
-import { condition, counted, date, inputsOf, listed, number, scaled, span } from "./format.js";
+import {
+  condition,
+  counted,
+  date,
+  inputsOf,
+  listed,
+  number,
+  scaled,
+  span,
+  TYPED_DIGITS,
+  wasTyped,
+} from "./format.js";
 import { inPageWords, inPlainWords } from "./wording.js";
 
 const MARKS = { yes: "✓", caution: "!", no: "✕", plain: "…" };
@@ -152,12 +163,12 @@ function domainCard(model) {
 function rangeOf({ levels, bounds, step, isDate, isLog, isWhole }) {
   if (levels) return listed(levels, LEVELS_LISTED);
   // A bound that was typed is shown whole, and one with the default margin is rounded.
-  const isTyped = bounds.every((end) => Number(end.toPrecision(10)) === end);
+  const isTyped = bounds.every(wasTyped);
   const days = [Math.ceil(bounds[0]), Math.floor(bounds[1])];
   const range =
     isDate && days[1] - days[0] > 10
       ? days.map(date).join(" to ")
-      : span(bounds, isDate, isTyped ? 10 : undefined);
+      : span(bounds, isDate, isTyped ? TYPED_DIGITS : undefined);
   const notes = [
     step ? `in steps of ${number(step, 10)}` : isWhole && "whole numbers",
     isLog && "on a logarithmic scale",

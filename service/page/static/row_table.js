@@ -2,16 +2,14 @@
 
 import { paged } from "./controls.js";
 import { fill, h, keepingFocus, table } from "./dom.js";
-import { number } from "./format.js";
+import { number, TYPED_DIGITS, wasTyped } from "./format.js";
 import { written } from "./values.js";
 
 const AT_A_TIME = 10;
-const TYPED_DIGITS = 10; // A number with more digits than this was computed, and is shortened.
 
 function valueText(value, digits) {
   if (value === null) return "–";
-  const isTyped = Number(value.toPrecision(TYPED_DIGITS)) === value;
-  return number(value, isTyped ? TYPED_DIGITS : digits);
+  return number(value, wasTyped(value) ? TYPED_DIGITS : digits);
 }
 
 /** Write an input's value. One that was typed keeps all its digits, and any other `digits`. */
