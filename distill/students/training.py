@@ -20,20 +20,18 @@ from distill.posterior.corrected import CorrectedPosterior
 from distill.run import Run
 from distill.runtime.runner import evaluator
 from distill.students import fkl, worst_case
-from distill.students.criteria import SAFE_RATIO, SETTLED_RATIO, Errors
+from distill.students.caution import made_cautious
+from distill.students.criteria import SETTLED_RATIO, Errors
 from distill.students.descent import Descent, Schedule, batch_of, descend
 from distill.students.distillation_data import DistillationData
 from distill.students.slopes import Answers, answers_of
 from distill.students.targets import Targets
-from distill.students.weights import Standardiser, as_layers, initial_matrices, rounded
+from distill.students.weights import Standardiser, as_layers, initial_matrices
 
-_SAMPLE = 512  # This many points settle the mean and the spread of each of a network's inputs.
+_SAMPLE = 512  # This many points settle the usual values of a network's inputs and output.
 # A batch has this many points of the training set, this many hard points, and this many slopes.
 _USUAL, _HARD, _SLOPES = 384, 64, 96
 _MINED_EVERY = 100  # Hard points are drawn anew after this many steps.
-# Caution moves the correction towards this value, with which the student is a little less sure than
-# its sparse GPs. Points with a small correction, which are most of them, then hardly change.
-_CAUTIOUS = 0.2
 _MOST_RAISES = 3  # After this many further raises of the std, the gate decides.
 _CORRELATION_WIDTHS = (48, 48)
 _GROUPS_IN_A_BATCH = 48  # A batch of this size takes about as long as the optimiser's own step.
@@ -56,8 +54,8 @@ class Trainer:
         self._student, self._data, self.is_warm = student, data, bool(student.layers)
         self._xp, self._rng = TorchOps(data.run.device, torch.float32), data.run.rng("batches")
         self._read = evaluator(formula, len(student.domain.inputs))
-        sample = self._read(data.first_targets.x[:_SAMPLE])[:, 1:]
-        self._standardised = Standardiser(sample, student.sparse.embedding.width)
+        self._sample = self._read(data.first_targets.x[:_SAMPLE])[:, 1:]
+        self._standardised = Standardiser(self._sample, student.sparse.embedding.width)
         self._is_audited = False
         self._worst = data.first_targets.x[:0]  # Each search starts from the last one's worst too.
         self._visited: list[list[Tensor]] = []  # These are the examples on each search's paths.
@@ -99,7 +97,7 @@ class Trainer:
             if ratios.min() >= SETTLED_RATIO:
                 return self._worst
             inputs = self._read(visited.x)[:, 1:]
-            self._cautious = _made_cautious(self._cautious, inputs, visited)[0]
+            self._cautious = made_cautious(self._cautious, inputs, visited, self._sample)[0]
         return None
 
     def _climb(self, answers: Answers, budget: worst_case.Budget) -> tuple[Floats, Targets]:
@@ -119,7 +117,7 @@ class Trainer:
         ends, visited = self._climb(self._answers, budget)
         values = self._read(visited.x)
         self._visited.append(self._examples(visited, values))
-        self._cautious, ratios = _made_cautious(self._checked, values[:, 1:], visited)
+        self._cautious, ratios = made_cautious(self._checked, values[:, 1:], visited, self._sample)
         self._worst, self._is_audited = np.vstack([ends, visited.x[ratios.argmin()]]), thorough
         errors = self._data.errors_of(answers_of(self._cautious, self._student.domain))
         return errors._replace(least_ratio=float(ratios.min()))
@@ -225,21 +223,6 @@ class Trainer:
         schedule = Schedule.of(run.options.effort, share=_CORRELATION_STEPS, warm=self.is_warm)
         weights = descend(start, loss, check, None, schedule, xp, run).weights
         return self._standardised.layers(weights)
-
-
-def _made_cautious(
-    student: CorrectedPosterior, inputs: Floats, targets: Targets
-) -> tuple[CorrectedPosterior, Floats]:
-    """Shrink the correction just enough that the std is safe at `targets`, and give its ratios."""
-    correction = network(NUMPY, inputs, student.layers, student.activation)[:, 0]
-    variance, room = student.sparse.std**2 * np.exp(inputs[:, 0]), _CAUTIOUS - correction
-    shortage = 2 * np.log(SAFE_RATIO / targets.std_ratio(variance * np.exp(correction)))
-    share = np.clip(np.max(shortage / room.clip(1e-9)), 0, 1)
-    *hidden, (weight, bias) = student.layers
-    moved = share * np.eye(len(bias))[0]
-    layers = rounded([*hidden, Layer(weight * (1 - moved), bias + moved * (_CAUTIOUS - bias))])
-    ratios = targets.std_ratio(variance * np.exp(correction + share * room))
-    return replace(student, layers=layers) if share else student, ratios
 
 
 def _joined(*examples: list[Tensor]) -> list[Tensor]:

@@ -90,7 +90,7 @@ def test_a_student_that_is_overconfident_is_made_cautious(spec, overconfident, p
 def test_the_gate_refuses_one_that_stays_overconfident_whatever_its_kl(
     spec, overconfident, monkeypatch
 ):
-    monkeypatch.setattr("distill.students.training.SAFE_RATIO", 0.1)
+    monkeypatch.setattr("distill.students.caution.SAFE_RATIO", 0.1)
     with pytest.raises(
         distill.DistillError, match=r"std falls to 0\.[56]\d of the teacher's"
     ) as error:
