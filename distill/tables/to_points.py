@@ -128,7 +128,7 @@ class ModelTableReader:
             return _level_indices(parser, item)
         series = parser.read(quiet=True)
         if item.name in self._trained.outputs:
-            series = as_outcomes(series)
+            series = self._outcomes(parser, series, item.name)
         if item.date and (times := from_yyyymmdd(series)) is not None:
             series = times
         if not series.count():
@@ -162,6 +162,24 @@ class ModelTableReader:
                 f"every row lacks a result for {brief(list(self._trained.outputs))}; fill one in "
                 "and save the file, or write the word failed for a run that gave none"
             )
+
+    def _outcomes(self, parser: ColumnParser, series: pd.Series, name: str) -> pd.Series:
+        """Read words such as "pass" and "fail" as 1 and 0, unless the output is no pass/fail one.
+
+        In a column of yields, "fail" is a run without a result, and not a yield of 0.
+        """
+        if not series.count() or not parser.holds_truth_values():
+            return series
+        remedy = "write the word failed for a run that gave no result"
+        real = self._trained.values.get(name)
+        if real is None:
+            parser.warn(f"read its words as 1 for a pass and 0 for a fail; {remedy}")
+        elif not np.isin(real, (0, 1)).all():
+            raise InvalidInput(
+                f"{parser.place(series.first_valid_index())}: this output has measurements, and "
+                f"not passes and fails; give a number, or {remedy}"
+            )
+        return as_outcomes(series)
 
     def _require_unit(self, parser: ColumnParser, name: str) -> None:
         """Raise if the column states another unit than the one that `name` was trained in."""

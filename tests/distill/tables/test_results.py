@@ -100,6 +100,20 @@ def test_a_new_code_is_settled_by_missing_or_keep(observe):
     assert observe(text, keep="sag")["y"] == [9999, 7.5]
 
 
+@pytest.mark.parametrize("word", ["fail", "No", "FALSE"])
+def test_a_word_for_a_fail_is_no_measurement_of_0(observe, word):
+    with pytest.raises(InvalidInput, match=r"'sag': .* measurements.* write the word failed"):
+        observe(f"date,load,sag\n45323,3,{word}\n")
+
+
+@pytest.mark.parametrize("values", [{"ok": np.array([0.0, 1.0])}, {}])
+def test_passes_and_fails_are_read_and_are_named_if_they_are_the_first_results(values):
+    trained = ModelSchema(Inputs((Input(name="t"),)), ["ok"], values=values)
+    found = parse_measurements(b"t,ok\n1,Pass\n2,fail\n", "t", trained, noise_columns=None)
+    assert found.y.tolist() == [[1], [0]]
+    assert any("0 for a fail" in warning for warning in found.warnings) == (not values)
+
+
 def test_a_row_of_units_is_remembered_and_checked():
     data = parse("load,sag\nkN,mm\n1.5,2\n2.5,3.5\n")
     trained = ModelSchema(data.inputs, data.output_names, data.reading)
