@@ -25,38 +25,56 @@ export function nextCard({ name, outputs, state, update }) {
   const { element: fields, controls, read } = goalFields(outputs, null);
   // The controls follow the stored goal until they are edited. Until then, storing them could only
   // undo a change that someone else has just made.
-  const edits = () => store.get("goal");
-  let stored = null;
+  const edits = () => store.get("edits")?.states;
+  let [stored, wereDropped] = [null, false];
 
-  function showGoal() {
-    const shown = goalFields(outputs, stored ?? { minimize: outputs[0] }).controls;
-    const states = new Map(edits() ?? shown.map((one) => [one.ariaLabel, stateOf(one)]));
-    for (const control of controls) restore(control, states.get(control.ariaLabel));
-    showStanding(Boolean(edits()), Boolean(stored));
+  // Edits hold for the goal that they began from. Suggest would otherwise put them in the place of
+  // a goal that the user has never seen, such as that of a new campaign under the same name.
+  function follow(goal) {
+    stored = goal;
+    wereDropped = Boolean(edits()) && store.get("edits").from !== JSON.stringify(goal);
+    if (wereDropped) store.set("edits");
+    showGoal();
   }
 
-  const showStanding = onChange((isEdited, isStored) => {
-    const undo = () => (store.set("goal"), showGoal());
+  function showGoal() {
+    const shown = goalFields(outputs, stored).controls;
+    const states = new Map(edits() ?? shown.map((one) => [one.ariaLabel, stateOf(one)]));
+    for (const control of controls) restore(control, states.get(control.ariaLabel));
+    showStanding(Boolean(edits()), Boolean(stored), wereDropped);
+  }
+
+  const showStanding = onChange((isEdited, isStored, isNew) => {
+    const undo = () => (store.set("edits"), showGoal());
     const ways = [
       action("Save the goal", errorArea, save),
       isStored && action("Undo", errorArea, undo),
     ];
-    const note =
-      isStored && !isEdited
-        ? "This goal is stored with the model, for everyone who uses it."
-        : "This goal is not stored yet. Suggest stores it too.";
-    fill(standing, h("div.actions", h("p.note", note), (isEdited || !isStored) && ways));
+    const unedited = isStored
+      ? "This goal is stored with the model, for everyone who uses it."
+      : "The model has no goal yet. Choose an objective for at least one output.";
+    const note = isEdited ? "This goal is not stored yet. Suggest stores it too." : unedited;
+    const dropped =
+      "The stored goal has changed, and has replaced the edits that you had not saved.";
+    fill(
+      standing,
+      isNew && h("div.notice.caution", { role: "status" }, h("p", dropped)),
+      h("div.actions", h("p.note", note), isEdited && ways),
+    );
   });
 
   async function save({ mayBeEmpty = false } = {}) {
     if (stored && !edits()) return;
+    const from = JSON.stringify(stored);
+    await update();
+    if (JSON.stringify(stored) !== from) throw new Error("Check the goal above, and try again.");
     const goal = read();
     if (!goal && mayBeEmpty && !stored) return;
     if (!goal) throw new Error("Choose an objective for at least one output.");
     const body = JSON.stringify(goal);
-    stored = await worded(call(`models/${name}/goal`, { method: "PUT", body }));
-    store.set("goal");
-    showGoal();
+    const saved = await worded(call(`models/${name}/goal`, { method: "PUT", body }));
+    store.set("edits");
+    follow(saved);
     await update();
   }
 
@@ -92,11 +110,9 @@ export function nextCard({ name, outputs, state, update }) {
   }
 
   fields.addEventListener("input", () => {
-    store.set(
-      "goal",
-      controls.map((one) => [one.ariaLabel, stateOf(one)]),
-    );
-    showStanding(true, Boolean(stored));
+    const states = controls.map((one) => [one.ariaLabel, stateOf(one)]);
+    store.set("edits", { states, from: JSON.stringify(stored) });
+    showStanding(true, Boolean(stored), (wereDropped = false));
   });
   const submit = h("button.primary", "Suggest");
   const form = formFor(
@@ -110,7 +126,7 @@ export function nextCard({ name, outputs, state, update }) {
     h("div.actions", submit),
   );
   const element = card("What should I try next?", form, errorArea, answer);
-  const showStored = onChange((goal) => ((stored = goal), showGoal()));
+  const showStored = onChange(follow);
   const showBounds = onChange((text) => fill(bounds, h("p.note", text)));
 
   function show({ model, campaign }) {

@@ -116,6 +116,7 @@ def test_a_german_browser_asks_what_a_mark_means(new_page, service, name, url):
     expect(page.get_by_text("Recorded 1 row")).to_be_visible()
     assert added_rows(service, name) == [[2.125, 40, 51.5, 5.125]]
 
+    page.get_by_label("Aim for gloss").select_option(label="Maximise")
     page.get_by_label("cost at most").fill("2,125")
     button(page, "Save the goal").click()
     button(page, "Thousands: 2125").click()
@@ -256,6 +257,7 @@ def test_errors_name_the_rows_and_the_controls_of_a_phone(new_page, service, url
     page.get_by_label("New lowest dose").fill("9")
     button(page, "Change the bounds").click()
     expect(region(page, "Refit and bounds").get_by_role("alert")).to_contain_text("Bounds of dose")
+    page.get_by_label("Aim for gloss").select_option(label="Maximise")
     page.get_by_label("How many").fill("100000")
     button(page, "Suggest").click()
     expect(region(page, "What should I try next?").get_by_role("alert")).to_contain_text("How many")
@@ -333,6 +335,7 @@ def test_a_cancelled_sheet_stays_out_and_a_corrected_one_is_offered(page, servic
 
 @pytest.mark.slow
 def test_suggesting_after_a_lost_answer_opens_trials_once(page, service, name, url):
+    service.client.set_goal(name, maximize="gloss")
     page.goto(url)
     for _ in range(2):
         page.route("**/trials", lambda route: (route.fetch(), route.abort()), times=1)
@@ -342,3 +345,19 @@ def test_suggesting_after_a_lost_answer_opens_trials_once(page, service, name, u
     button(page, "Suggest").click()
     expect(page.get_by_label("Trial 2: gloss", exact=True)).to_be_visible()
     assert [trial.id for trial in service.client.trials(name)] == [2]
+
+
+@pytest.mark.slow
+def test_unsaved_edits_never_replace_a_goal_that_came_after_them(page, service, name, url):
+    service.client.set_goal(name, maximize="gloss")
+    page.goto(url)
+    page.get_by_label("Aim for gloss").select_option(label="Minimise")
+    page.reload()
+    expect(page.get_by_text("This goal is not stored yet")).to_be_visible()
+    page.goto(service.url)
+    service.client.set_goal(name, target={"gloss": 55})
+    page.goto(url)
+    expect(page.get_by_text("The stored goal has changed")).to_be_visible()
+    button(page, "Suggest").click()
+    expect(page.get_by_text("Opened 1 trial")).to_be_visible()
+    assert service.client.goal(name) == {"target": {"gloss": 55}}

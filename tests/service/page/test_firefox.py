@@ -45,6 +45,7 @@ def test_from_a_table_through_a_reload_to_a_suggestion_a_slip_and_back(firefox, 
     saying("You can trust")
     until(lambda: len(firefox.find_elements(By.TAG_NAME, "canvas")) == 3)
 
+    labelled("Aim for sag").send_keys("Minimise")
     saying("Suggest", "button").click()
     labelled("Trial 1: sag").send_keys("-100", Keys.ENTER)
     saying("Use this model with care")

@@ -46,6 +46,7 @@ def test_from_a_table_to_a_suggestion_a_slip_and_back(page, address, tmp_path):
     assert page.url.endswith(f"#/models/{name}")
 
     page.get_by_label("How many").fill("3")
+    page.get_by_label("Aim for sag").select_option(label="Minimise")
     page.get_by_label("sag at most").fill("-0.5")
     button(page, "Suggest").click()
     trials, rows = region(page, "Open trials"), region(page, "Rows")
@@ -91,6 +92,9 @@ def test_a_mixture_with_steps_and_failed_runs(page, service):
     expect(card).to_contain_text("It keeps resin + filler + solvent = 100.")
 
     page.get_by_label("How many").fill("3")
+    button(page, "Suggest").click()
+    expect(card.get_by_role("alert")).to_contain_text("Choose an objective")
+    page.get_by_label("Aim for gloss").select_option(label="Minimise")
     button(page, "Suggest").click()
     trials = region(page, "Open trials")
     expect(cells(trials, "resin")).to_have_count(3)
