@@ -8,6 +8,7 @@ import { numberControl, numberIn } from "./numerals.js";
 import { outbox, receipt } from "./outbox.js";
 import { memory, remembered, stateOf } from "./typed.js";
 import { controlFor, valueOf } from "./values.js";
+import { onChange } from "./watch.js";
 
 const OUTCOMES = { "": null, Pass: 1, Fail: 0 };
 
@@ -96,7 +97,7 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
   const draw = () => keepingFocus(list, build);
 
   function build() {
-    const [all, unsettled] = [lines(), box.unsettled()];
+    const [all, { sources: unsettled, labels }] = [lines(), box.pending()];
     withErrors.checked ||= all.some((line) => line.hasErrors());
     // The last receipt must not seem to be about lines that came after it.
     if (all.some((line) => !drawn.includes(line))) answer.querySelector(".yes")?.remove();
@@ -117,11 +118,13 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
       }
     });
     fill(list, all.length > 0 && content);
+    // A request must be settled even if its trials have closed since, and so have no lines.
     const said =
-      `It is not known whether the service stored ${listed(locked.map(({ label }) => label))}. ` +
+      `It is not known whether the service stored ${listed(labels)}. ` +
       "Press Record the results to settle that.";
-    fill(doubt, locked.length > 0 && !isSending && h("div.notice.caution", h("p", said)));
-    submit.hidden = option.hidden = !all.length;
+    fill(doubt, labels.length > 0 && !isSending && h("div.notice.caution", h("p", said)));
+    option.hidden = !all.length;
+    submit.hidden = !all.length && !labels.length;
   }
 
   /** Ask about doubtful values, and about outputs that may only not be typed yet. */
@@ -173,5 +176,8 @@ export function entryForm(view, { id, lines, headings, cells, drop, buttons }) {
     errorArea,
     answer,
   );
-  return { element, draw, errorArea, unsettled: box.unsettled };
+  const unsettled = () => box.pending().sources;
+  // A request can be given up while no line changes, which unlocks its lines.
+  const drawLocks = onChange(draw);
+  return { element, draw, errorArea, unsettled, show: () => drawLocks(unsettled()) };
 }

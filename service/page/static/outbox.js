@@ -17,9 +17,17 @@ const UNDECIDED = [401, 403, 408, 429];
 export function outbox(view, form, stored = () => {}) {
   const store = memory(`${view.name} outbox ${form}`);
 
+  // Once every version from a request's time is gone, the name may be another model's. The request
+  // is then given up, and its rows are the user's to send again or to remove.
+  function pending() {
+    const request = store.get("request");
+    const isCurrent = view.state().head.versions.some((version) => version <= request?.version);
+    return isCurrent ? request : { labels: [], sources: [] };
+  }
+
   /** Repeat the request that has no answer, if there is one. Returns the answers, as a list. */
   async function settle() {
-    const { body, key, labels, sources } = store.get("request") ?? {};
+    const { body, key, labels, sources } = pending();
     if (!body) return [];
     try {
       const request = call("observe", { method: "POST", body, key });
@@ -62,18 +70,14 @@ export function outbox(view, form, stored = () => {}) {
     store.set("request", {
       body,
       key: freshKey(),
+      version: view.state().version,
       labels: column("label"),
       sources: column("source"),
     });
     return settle();
   }
 
-  return {
-    settle,
-    send,
-    discard: store.clear,
-    unsettled: () => store.get("request")?.sources ?? [],
-  };
+  return { settle, send, pending, discard: store.clear };
 }
 
 /** Build the notice of what the `answers` of an outbox say. */

@@ -42,7 +42,12 @@ export function resultsCard(view) {
     drop,
     buttons: (errorArea) => action("Add a row", errorArea, add),
   });
-  form.draw();
   const element = card("New results", form.element, resultsFile(view));
-  return { element, show: ({ campaign }) => (element.hidden = !campaign) };
+
+  function show({ campaign }) {
+    element.hidden = !campaign;
+    form.show();
+  }
+
+  return { element, show };
 }

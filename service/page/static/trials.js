@@ -144,6 +144,7 @@ export function trialsCard(view) {
     hasLimits = Object.keys(goal?.constraints ?? {}).length > 0;
     [empty.hidden, save.hidden] = [trials.length > 0, !trials.length];
     drawLines(trials);
+    form.show();
     showClosed();
     // Until its kernel is fitted, a model's expectations are guesses.
     const isFitted = model.fidelity.outputs.every(({ teacher }) => teacher.fitted !== false);

@@ -361,3 +361,45 @@ def test_unsaved_edits_never_replace_a_goal_that_came_after_them(page, service, 
     button(page, "Suggest").click()
     expect(page.get_by_text("Opened 1 trial")).to_be_visible()
     assert service.client.goal(name) == {"target": {"gloss": 55}}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_lost_answer_is_settled_though_its_trial_has_closed(page, service, name, url, arrives):
+    def lose(route):
+        if arrives:
+            route.fetch()
+        else:
+            service.client.abandon(name, 1)
+        route.abort()
+
+    service.client.set_goal(name, maximize="gloss")
+    service.client.new_trials(name)
+    page.goto(url)
+    page.route("**/observe", lose, times=1)
+    record(page, "Open trials", {"Trial 1: gloss": "54", "Trial 1: cost": "5"})
+    expect(page.get_by_text("None is open")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("It is not known whether the service stored Trial 1")).to_be_visible()
+    record(page, "Open trials")
+    expect(
+        page.get_by_text("Recorded 1 row" if arrives else "not stored: gloss 54")
+    ).to_be_visible()
+    expect(page.get_by_text("It is not known")).to_be_hidden()
+    assert len(added_rows(service, name)) == arrives
+
+
+@pytest.mark.slow
+def test_a_lost_request_is_not_sent_to_another_model_of_the_name(page, service, name, url):
+    page.goto(url)
+    page.route("**/observe", lambda route: (route.fetch(), route.abort()), times=1)
+    type_row(page, 1, "2", "40", "55", "5")
+    record(page, "New results")
+    expect(page.get_by_text("It is not known")).to_be_visible()
+    service.client.delete(name)
+    service.client.upload(samples.coating(), name)
+    button(page, "Remove Result 1").click()
+    type_row(page, 1, "3", "50", "53", "7")
+    record(page, "New results")
+    expect(page.get_by_text("Recorded 1 row")).to_be_visible()
+    assert added_rows(service, name) == [[3, 50, 53, 7]]
