@@ -4,6 +4,7 @@ import { call } from "./api.js";
 import { numberAxis } from "./axes.js";
 import { chart, dotsOf, plotKey, stepsOf } from "./chart.js";
 import { card, choice, field, fill, h, keepingFocus, problem } from "./dom.js";
+import { doubtedRows } from "./doubts.js";
 import { counted } from "./format.js";
 import { partsOf } from "./goal.js";
 import { inLoopWords } from "./refusals.js";
@@ -31,8 +32,9 @@ export function bestCard(view) {
     const objectives = parts
       .filter(({ aim }) => aim)
       .map((part) => ({ ...part, isLog: model.log.includes(part.output) }));
+    const doubted = doubtedRows(model);
     const runs = rows
-      .map((row) => ({ ...row, kind: kindOf(row, parts, chosen, model) }))
+      .map((row) => ({ ...row, kind: kindOf(row, parts, chosen, doubted) }))
       .filter((row) => objectives.every(({ j }) => row.y[j] !== null));
     const best = runs.filter((row) => chosen.has(row.id));
     listed.show(best);
@@ -67,12 +69,12 @@ export function bestCard(view) {
 }
 
 /** Return "best", or "excluded" for a row outside the limits or in doubt, or else "measured". */
-function kindOf({ id, y, failed }, parts, best, { surprising }) {
+function kindOf({ id, y, failed }, parts, best, doubted) {
   if (best.has(id)) return "best";
   const meets = ({ j, limits: [low, high] }) =>
     (low === null && high === null) ||
     (y[j] !== null && y[j] >= (low ?? y[j]) && y[j] <= (high ?? y[j]));
-  return failed || surprising.includes(id) || !parts.every(meets) ? "excluded" : "measured";
+  return failed || doubted.has(id) || !parts.every(meets) ? "excluded" : "measured";
 }
 
 function lossOf({ aim, target, j }, { y }) {

@@ -60,6 +60,7 @@ export function choice(labels, chosen, attributes = {}) {
 }
 
 export function table(headings, rows) {
+  const isFigure = (cell) => typeof cell === "string" && /^-?\d/.test(cell);
   const head = h(
     "tr",
     headings.map((heading) => h("th", { scope: "col" }, heading)),
@@ -67,7 +68,9 @@ export function table(headings, rows) {
   const body = rows.map((cells) =>
     h(
       "tr",
-      cells.map((cell, i) => h("td", { "data-label": headings[i] }, cell)),
+      cells.map((cell, i) =>
+        h(isFigure(cell) ? "td.figure" : "td", { "data-label": headings[i] }, cell),
+      ),
     ),
   );
   return h("div.wide", h("table.list", h("thead", head), h("tbody", body)));

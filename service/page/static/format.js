@@ -1,7 +1,7 @@
 // Formats numbers, dates and a model's inputs for people.
 
 export const DAY_SECONDS = 86400;
-export const TYPED_DIGITS = 10;
+export const TYPED_DIGITS = 13;
 
 /** Format a number. A narrow space sets off thousands, since a comma may be a decimal mark. */
 export function number(value, digits = 3) {
@@ -9,7 +9,7 @@ export function number(value, digits = 3) {
   const size = Math.abs(value);
   if (size === 0) return "0";
   if (size < 1e-4 || size >= 1e9) {
-    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+    return Number(value.toPrecision(digits)).toExponential().replace("e+", "e");
   }
   const maximumSignificantDigits = Math.max(digits, Math.ceil(Math.log10(size)));
   return value.toLocaleString("en", { maximumSignificantDigits }).replaceAll(",", "\u202f");
@@ -29,6 +29,13 @@ export function date(days) {
   if (!(days > -719162 && days < 2932896)) return String(days);
   const text = new Date(Math.round(days * DAY_SECONDS) * 1000).toISOString();
   return text.replace(/(T00:00)?(:00)?\.000Z$/, "");
+}
+
+/** Return the days since 1970 of a date in ISO 8601, or NaN. A time without a zone is in UTC. */
+export function daysIn(text) {
+  const [, day, time = "00:00", zone = "Z"] =
+    /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(Z|[+-][\d:]+)?)?$/.exec(text) ?? [];
+  return day ? Date.parse(`${day}T${time}${zone}`) / (1000 * DAY_SECONDS) : NaN;
 }
 
 export function span(

@@ -3,6 +3,7 @@
 import { call, download } from "./api.js";
 import { action, confirming } from "./controls.js";
 import { card, fill, h, problem } from "./dom.js";
+import { doubtedRows } from "./doubts.js";
 import { counted } from "./format.js";
 import { LOCAL_MARK } from "./numerals.js";
 import { outbox, receipt } from "./outbox.js";
@@ -16,7 +17,7 @@ export function rowsCard(view) {
   const [note, errorArea, answer, gone] = [h("p.note"), h("div"), h("div"), h("div.stack")];
   const box = outbox(view, "forgotten");
   const readForgotten = () => call(`page/models/${name}/forgotten`, { signal });
-  let [state, surprising] = [null, new Set()];
+  let [state, doubted] = [null, new Map()];
 
   function ways(row) {
     const { id } = row;
@@ -29,7 +30,7 @@ export function rowsCard(view) {
     return h(
       "div.actions",
       button("Forget", confirming(question, "Forget it", forget)),
-      surprising.has(id) && button("Confirm", () => redistill(view, { confirm: [id] })),
+      doubted.has(id) && button("Confirm", () => redistill(view, { confirm: [id] })),
     );
   }
 
@@ -38,7 +39,7 @@ export function rowsCard(view) {
       heading: "Id",
       cell: ({ id, failed }) => [
         String(id),
-        surprising.has(id) && [" ", h("span.badge.caution", "surprising")],
+        doubted.has(id) && [" ", h("span.badge.caution", doubted.get(id))],
         failed && [" ", h("span.badge.plain", "failed")],
       ],
       key: ({ id }) => id,
@@ -72,9 +73,8 @@ export function rowsCard(view) {
 
   const draw = onChange(async (version, isServing) => {
     const { rows, model } = state;
-    surprising = new Set(model.surprising);
-    const isSurprising = ({ id }) => surprising.has(id);
-    listed.show(rows.toSorted((a, b) => isSurprising(b) - isSurprising(a) || b.id - a.id));
+    doubted = doubtedRows(model);
+    listed.show(rows.toSorted((a, b) => doubted.has(b.id) - doubted.has(a.id) || b.id - a.id));
     const { window } = model.options;
     const sliding =
       ` Its window keeps the last ${window} observations. ` +

@@ -6,7 +6,13 @@ import { readingFields } from "./reading.js";
 
 const AUTO = ["", "Chosen from the data"];
 const MENUS = {
-  logs: ["Logarithms", [AUTO, ["marked", "Only the marked columns"]]],
+  logs: [
+    "Logarithms",
+    [
+      ["", "From the data, if none is marked"],
+      ["marked", "Only the marked columns"],
+    ],
+  ],
   noise: [
     "Noise",
     [AUTO, ["constant", "The same everywhere"], ["varying", "Varies with the inputs"]],

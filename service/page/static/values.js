@@ -1,8 +1,8 @@
 // The controls for a point's values. Each accepts any value that its hint shows.
 
 import { choice, h, labelOf } from "./dom.js";
-import { date, DAY_SECONDS, number, span } from "./format.js";
-import { isNumeral, numberControl, numberIn } from "./numerals.js";
+import { date, DAY_SECONDS, daysIn, number, span } from "./format.js";
+import { numberControl, numberIn } from "./numerals.js";
 
 /** Build the control for `input`. Without a `value` it is blank. */
 export function controlFor(input, value) {
@@ -14,11 +14,12 @@ export function controlFor(input, value) {
 /** Return a control's value as the service takes it, or null if it is blank. */
 export function valueOf(input, control) {
   if (input.levels) return input.levels[control.selectedIndex] ?? null;
-  if (input.isDate && isNumeral(control.value)) {
-    throw new Error(`${labelOf(control)}: type a date, such as 2025-04-03.`);
+  if (!input.isDate) return truthIn(control) ?? numberIn(control);
+  const text = control.value.trim();
+  if (text && Number.isNaN(daysIn(text))) {
+    throw new Error(`${labelOf(control)}: type a date, such as 2025-04-03 or 2025-04-03 14:30.`);
   }
-  if (input.isDate) return control.value.trim() || null;
-  return truthIn(control) ?? numberIn(control);
+  return text || null;
 }
 
 /** Return 1 for true and 0 for false, since a column of those is a numeric input, or else null. */

@@ -403,3 +403,81 @@ def test_a_lost_request_is_not_sent_to_another_model_of_the_name(page, service, 
     record(page, "New results")
     expect(page.get_by_text("Recorded 1 row")).to_be_visible()
     assert added_rows(service, name) == [[3, 50, 53, 7]]
+
+
+@pytest.mark.slow
+def test_dates_and_pass_or_fail_are_asked_about_and_bounds_are_put_in_words(page, service):
+    days = ["2024-01-01", "2024-02-01", "2024-03-15"]
+    data = distill.Dataset({"day": days}, {"purity": [91, 95, 93], "ok": [True, False, True]})
+    name = service.add(samples.quietly(distill.train, data, bounds={"purity": [None, 100]}))
+    page.goto(f"{service.url}/#/models/{name}")
+    button(page, "Add a row").click()
+    page.get_by_label("Result 1: ok").select_option(label="Fail")
+    alert = page.get_by_role("alert")
+    for day, purity, said in [
+        ("03/02/2024", "95", "Result 1: day: type a date, such as"),
+        ("2042-02-01 14:30", "95", "day 2042-02-01T14:30 is outside the bounds"),
+        ("2024-02-01", "95", "it equals row 1"),
+        ("2024-02-01", "101", "bounds, which end at 100.0. Correct it, or give it as the bound"),
+    ]:
+        record(page, "New results", {"Result 1: day": day, "Result 1: purity": purity})
+        expect(alert).to_contain_text(said)
+
+    text = b"day,purity,ok\n2024-02-02,92,pass\n2024-02-03,90,failed\n"
+    file = {"name": "runs.csv", "mimeType": "text/csv", "buffer": text}
+    page.get_by_label("A table of results").set_input_files(file)
+    expect(page.get_by_text("failed means that ok has no result")).to_have_count(1)
+    page.get_by_label("Aim for purity").select_option(label="Maximise")
+    page.get_by_label("purity at least").fill("120")
+    button(page, "Save the goal").click()
+    expect(page.get_by_text("the output is at most 100, so")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_files_unknown_level_is_placed_by_its_column(page, service):
+    data = distill.Dataset({"salt": ["NaCl", "KCl", "KCl"]}, {"gloss": [51, 55, 54]})
+    page.goto(f"{service.url}/#/models/{service.add(samples.quietly(distill.train, data))}")
+    file = {"name": "runs.csv", "mimeType": "text/csv", "buffer": b"salt,gloss\nLiCl,53\n"}
+    page.get_by_label("A table of results").set_input_files(file)
+    expect(page.get_by_role("alert")).to_contain_text("line 2: column 'salt': unknown level")
+
+
+@pytest.mark.slow
+def test_many_small_settings_stay_whole_on_the_screen_and_on_paper(page, service):
+    names = [f"salt_{i}" for i in range(12)]
+    data = distill.Dataset([], [], input_names=names, output_names=["gloss"])
+    name = service.add(samples.quietly(distill.train, data, [[1e-7, 1e-6]] * len(names)))
+    service.client.set_goal(name, maximize="gloss")
+    service.client.new_trials(name)
+    service.client.observe(name, [[2.5e-7] * len(names)], [1000000.00035])
+    page.goto(f"{service.url}/#/models/{name}")
+    rows = region(page, "Rows")
+    expect(cells(rows, "gloss")).to_have_text("1\u202f000\u202f000.00035")
+    lines = """cell => {
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    }"""
+    assert cells(rows, "salt_0").evaluate(lines) == 1
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 800})
+    assert page.locator(".wide").evaluate_all(
+        "all => all.every(one => one.scrollWidth <= one.clientWidth)"
+    )
+
+
+@pytest.mark.slow
+def test_a_row_that_the_fit_set_aside_is_marked_and_can_be_confirmed(page, service):
+    x = np.linspace(0, 6, 30)
+    y = np.sin(x) + np.random.default_rng(0).normal(0, 0.03, 30)
+    y[3] = 9
+    data = distill.Dataset({"dose": x}, {"gloss": y})
+    name = service.add(samples.quietly(distill.train, data, kernel="rbf"))
+    service.client.set_goal(name, maximize="gloss")
+    page.goto(f"{service.url}/#/models/{name}")
+    expect(region(page, "Verdict")).to_contain_text("with the buttons under Rows")
+    expect(region(page, "Best so far")).to_contain_text("Outside the limits, or in doubt")
+    first = cells(region(page, "Rows"), "Id").first
+    expect(first).to_have_text("3 set aside")
+    button(page, "Confirm row 3").click()
+    expect(first).to_have_text("29")

@@ -102,6 +102,7 @@ def test_numbers_have_no_commas_and_long_names_stay_apart(run):
         "2\u202f125",
         "1\u202f000 to 2\u202f500\u202f000",
     ]
+    assert run("format", "m.number(9192631770.466, 17)") == "9.192631770466e9"
     pairs = [f"the works of {a} and their long grade {b}" for a in "AB" for b in "12"]
     for names in (GRADES, pairs, ["x" * 30, "x" * 31, "y"]):
         short = run("format", "m.shortened(given, 20)", names)
