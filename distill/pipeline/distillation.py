@@ -151,6 +151,12 @@ class Distillation:
         # A stated constraint may leave no room either.
         return bounds if self.domain.polytope(reach, rounded=True).is_empty else reach
 
+    @property
+    def binary_names(self) -> list[str]:
+        """The names of the pass/fail outputs."""
+        pairs = zip(self.output_names, self.likelihoods, strict=True)
+        return [name for name, likelihood in pairs if isinstance(likelihood, Bernoulli)]
+
     def describe_columns(self) -> dict[str, Any]:
         """Describe the inputs and the outputs as JSON, for `describe` and for exported files."""
         inputs = self.domain.inputs
@@ -165,10 +171,6 @@ class Distillation:
             "integer": [item.name for item in inputs.items if item.integer],
             "steps": inputs.steps,
             "input_constraints": [one.model_dump() for one in self.domain.input_constraints],
-            "binary": [
-                name
-                for name, likelihood in zip(self.output_names, self.likelihoods, strict=True)
-                if isinstance(likelihood, Bernoulli)
-            ],
+            "binary": self.binary_names,
             "noise_variance": self.likelihoods.noise_variances.tolist(),
         }

@@ -186,7 +186,11 @@ def _schema(model: Distillation) -> "ModelSchema":
     from distill.tables import ModelSchema
 
     return ModelSchema(
-        model.domain.inputs, model.output_names, model.origin.reading, _real_values(model)
+        model.domain.inputs,
+        model.output_names,
+        model.origin.reading,
+        _real_values(model),
+        model.binary_names,
     )
 
 

@@ -38,12 +38,14 @@ class ModelSchema:
         reading: how its training table was read.
         values: for each numeric input and each output, some values that are known to be real. They
             tell a code such as -999 from a measurement.
+        binary: the names of its pass/fail outputs.
     """
 
     inputs: Inputs
     outputs: Sequence[str] = ()
     reading: TableReading = field(default_factory=TableReading)
     values: Mapping[str, Floats] = field(default_factory=dict)
+    binary: Sequence[str] = ()
 
 
 class Points(NamedTuple):
@@ -164,20 +166,17 @@ class ModelTableReader:
             )
 
     def _outcomes(self, parser: ColumnParser, series: pd.Series, name: str) -> pd.Series:
-        """Read words such as "pass" and "fail" as 1 and 0, unless the output is no pass/fail one.
+        """Read words such as "pass" and "fail" as 1 and 0, if the output has only those values.
 
-        In a column of yields, "fail" is a run without a result, and not a yield of 0.
+        In a column of yields, "fail" is a run without a result, and not a yield of 0. An output
+        that was regressed on booleans is not `binary`, but its values show what it is.
         """
-        if not series.count() or not parser.holds_truth_values():
-            return series
-        remedy = "write the word failed for a run that gave no result"
-        real = self._trained.values.get(name)
-        if real is None:
-            parser.warn(f"read its words as 1 for a pass and 0 for a fail; {remedy}")
-        elif not np.isin(real, (0, 1)).all():
+        trained = self._trained
+        has_outcomes = name in trained.binary or set(trained.values.get(name, ())) == {0, 1}
+        if not has_outcomes and series.count() and parser.holds_truth_values():
             raise InvalidInput(
-                f"{parser.place(series.first_valid_index())}: this output has measurements, and "
-                f"not passes and fails; give a number, or {remedy}"
+                f"{parser.place(series.first_valid_index())}: this is no pass/fail output; give a "
+                "number, or write the word failed for a run that gave no result"
             )
         return as_outcomes(series)
 

@@ -102,16 +102,26 @@ def test_a_new_code_is_settled_by_missing_or_keep(observe):
 
 @pytest.mark.parametrize("word", ["fail", "No", "FALSE"])
 def test_a_word_for_a_fail_is_no_measurement_of_0(observe, word):
-    with pytest.raises(InvalidInput, match=r"'sag': .* measurements.* write the word failed"):
+    with pytest.raises(
+        InvalidInput, match=r"'sag': .* no pass/fail output.* write the word failed"
+    ):
         observe(f"date,load,sag\n45323,3,{word}\n")
 
 
-@pytest.mark.parametrize("values", [{"ok": np.array([0.0, 1.0])}, {}])
-def test_passes_and_fails_are_read_and_are_named_if_they_are_the_first_results(values):
-    trained = ModelSchema(Inputs((Input(name="t"),)), ["ok"], values=values)
-    found = parse_measurements(b"t,ok\n1,Pass\n2,fail\n", "t", trained, noise_columns=None)
-    assert found.y.tolist() == [[1], [0]]
-    assert any("0 for a fail" in warning for warning in found.warnings) == (not values)
+def outcomes(**known):
+    trained = ModelSchema(Inputs((Input(name="t"),)), ["ok"], **known)
+    return parse_measurements(b"t,ok\n1,Pass\n2,fail\n", "t", trained, noise_columns=None).y
+
+
+@pytest.mark.parametrize("known", [{"values": {"ok": np.array([0.0, 1.0])}}, {"binary": ["ok"]}])
+def test_passes_and_fails_are_read_for_an_output_that_has_such(known):
+    assert outcomes(**known).tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("values", [{}, {"ok": np.zeros(2)}])
+def test_a_fail_is_no_measurement_among_a_campaigns_first_results_either(values):
+    with pytest.raises(InvalidInput, match="no pass/fail output"):
+        outcomes(values=values)
 
 
 def test_a_row_of_units_is_remembered_and_checked():
