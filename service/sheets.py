@@ -3,12 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, TextIO, TypeAlias
 
 from distill.errors import printable
-from distill.hosting import TRIAL_COLUMN, HostedModel
+from distill.hosting import TRIAL_COLUMN, HostedModel, as_date
 
 DecimalMark: TypeAlias = Literal[".", ","]
 Sheet: TypeAlias = tuple[list[str], Iterable[list[object]]]
@@ -18,9 +17,6 @@ Sheet: TypeAlias = tuple[list[str], Iterable[list[object]]]
 _NOT_KEPT_AS_TEXT = re.compile(r"\s*(?:[=+\-@']|\.?\d[\d\s.,:/%e+-]*$|(?:true|false)$)", re.I)
 # This matches control characters, line separators, and the marks that reverse text direction.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_CALENDAR_DAYS = 700_000  # Python's calendar starts at the year 1, about this long before 1970.
-_DAY_SECONDS = 86_400
-_DATE_DECIMALS = 5  # Days in float64 hold no more decimals of a second than this.
 # A spreadsheet that has the other decimal mark reads a number such as 2.125 as 2125.
 _LIKE_THOUSANDS = re.compile(r"\.\d{3}(?!\d)")
 # A spreadsheet shows a number that came with an exponent to three digits, and saves what it shows.
@@ -78,16 +74,6 @@ def as_text(cell: object) -> object:
     if _CONTROLS.search(cell):  # Other invisible characters, such as a joiner, are part of words.
         cell = printable(cell)
     return f"'{cell}" if _NOT_KEPT_AS_TEXT.match(cell) else cell
-
-
-def as_date(days: float, timespec: str = "auto") -> str:
-    """Format days since 1970 in ISO 8601, since spreadsheets count their days from another year."""
-    if abs(days) > _CALENDAR_DAYS:
-        return f"{days:.10g}"
-    moment = datetime.fromisoformat("1970-01-01") + timedelta(
-        seconds=round(days * _DAY_SECONDS, _DATE_DECIMALS)
-    )
-    return moment.isoformat(timespec=timespec).removesuffix("T00:00:00")
 
 
 def _as_numeral(cell: object, decimal: DecimalMark) -> object:

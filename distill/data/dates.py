@@ -22,6 +22,8 @@ _ISO_DAY = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _SERIAL_OF_EPOCH = 25_569  # Spreadsheets count days from 1899-12-30.
 _SERIAL_RANGE = (32_000, 55_000)  # These are a spreadsheet's day numbers for 1987 and 2050.
 _MIN_SERIAL = 30_000  # As days since 1970, this would be in 2052, which is an unlikely date.
+_CALENDAR_DAYS = 700_000  # Python's calendar starts at the year 1, about this long before 1970.
+_DATE_DECIMALS = 5  # Days in float64 hold no more decimals of a second than this.
 
 
 def is_date(value: Any) -> bool:
@@ -45,6 +47,14 @@ def days(column: NDArray[Any], field: str, *, serial: bool = False) -> Floats:
         column = np.array([_cell_to_days(value, row, field) for row, value in enumerate(column)])
     values = floats(column, field)
     return np.where(is_serial & (values >= _MIN_SERIAL), values - _SERIAL_OF_EPOCH, values)
+
+
+def as_date(days: float, timespec: str = "auto") -> str:
+    """Format days since 1970 in ISO 8601, or as a number if the calendar does not reach so far."""
+    if abs(days) > _CALENDAR_DAYS:
+        return f"{days:.10g}"
+    moment = _EPOCH + datetime.timedelta(seconds=round(days * _SECONDS_PER_DAY, _DATE_DECIMALS))
+    return moment.replace(tzinfo=None).isoformat(timespec=timespec).removesuffix("T00:00:00")
 
 
 def is_date_name(heading: str) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from distill import limits
 from distill.backends.ops import Floats
 from distill.data import frames
-from distill.data.dates import days
+from distill.data.dates import as_date, days
 from distill.data.headings import match_all
 from distill.data.numbers import cells, floats, is_missing, is_number, require_positive
 from distill.data.spellings import level_meant
@@ -53,6 +53,10 @@ class Input(Record):
         if self.log and not self.chose_log:
             require_positive(values, field)
         return values
+
+    def spell(self, value: float, digits: int = 10) -> str:
+        """Write a value of a numeric input for a message. Users know a date only as a date."""
+        return as_date(value, "seconds") if self.date else f"{value:.{digits}g}"
 
     @staticmethod
     def _indices(levels: tuple[Level, ...], column: NDArray[Any], field: str) -> Floats:

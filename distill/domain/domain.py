@@ -191,10 +191,9 @@ class Domain:
         """Name the bound or the linear constraint that one point in the user's units breaks."""
         transformed, z = self.transformed, self.inputs.transform(point)
         for i in np.flatnonzero(transformed.offset(NUMPY, z)):
-            return (
-                f"{self.inputs.names[i]} = {point[i]:.10g} is outside the bounds "
-                f"[{self.low[i]:.10g}, {self.high[i]:.10g}]"
-            )
+            item = self.inputs.items[i]
+            value, low, high = map(item.spell, (point[i], self.low[i], self.high[i]))
+            return f"{item.name} = {value} is outside the bounds [{low}, {high}]"
         values, (low, high) = self.linear.values(NUMPY, point), self.linear.limits
         for i in np.flatnonzero((values < low) | (values > high)):
             one = self.input_constraints[i]

@@ -37,7 +37,7 @@ def require_feasible(
     named = [f"{one}{' (found in the rows)' if one.found else ''}" for one in at_odds]
     ends = domain.bounds if bounds is None else bounds
     ranges = [
-        f"{item.name} from {low:.6g} to {high:.6g}"
+        f"{item.name} from {item.spell(low, 6)} to {item.spell(high, 6)}"
         + (f" in steps of {item.step or 1:g}" if on_a_grid and (item.step or item.integer) else "")
         for item, (low, high) in zip(domain.inputs.items, ends, strict=True)
         if any(item.name in one.sum for one in at_odds)

@@ -187,13 +187,13 @@ def _require_settable(domain: Domain, i: int, value: float) -> None:
     z, slack = domain.inputs.transform(np.full(len(domain.inputs), value))[i], transformed.tolerance
     if not transformed.low[i] - slack[i] <= z <= transformed.high[i] + slack[i]:
         raise InvalidInput(
-            f"{where}: {value:.10g} is outside the bounds [{low:.10g}, {high:.10g}]; distil again "
-            "with wider `bounds`"
+            f"{where}: {item.spell(value)} is outside the bounds [{item.spell(low)}, "
+            f"{item.spell(high)}]; distil again with wider `bounds`"
         )
     if item.integer and value % 1:
         raise InvalidInput(f"{where}: is listed in `integer`, got {value:g}")
     if item.step and not _is_whole((value - low) / item.step):
         raise InvalidInput(
-            f"{where}: {value:.10g} is not one of its settings, which go from {low:.10g} in steps "
-            f"of {item.step:.10g}"
+            f"{where}: {item.spell(value)} is not one of its settings, which go from "
+            f"{item.spell(low)} in steps of {item.step:.10g}"
         )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from distill import machine
 from distill.data.bookkeeping import TRIAL_COLUMN
+from distill.data.dates import as_date
 from distill.data.levels import Levels, indices_of
 from distill.data.numbers import floats
 from distill.exports.exporters import EXPORTERS, Exporter
@@ -64,6 +65,7 @@ __all__ = [  # noqa: RUF022
     "SuggestArguments",
     # Refusing a caller's input in the library's own words.
     "Record",
+    "as_date",
     "brief",
     "counted",
     "explain",

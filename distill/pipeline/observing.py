@@ -85,10 +85,11 @@ class NewObservations:
             )
         if self.far[row].any():
             i = int(np.argmax(self.far[row]))
-            low, high = model.domain.bounds[i]
+            item = model.domain.inputs.items[i]
+            low, high = (item.spell(end, 6) for end in model.domain.bounds[i])
             return (
-                f"{where}: {brief(model.domain.inputs.names[i])} = {self.rows.x[row, i]:.10g} lies "
-                f"far outside the bounds [{low:.6g}, {high:.6g}], so refits leave the row out. "
+                f"{where}: {brief(item.name)} = {item.spell(self.rows.x[row, i])} lies far outside "
+                f"the bounds [{low}, {high}], so refits leave the row out. "
                 f"Distil again with forget=[{row_id}] if it is a mistake, or else with "
                 f"confirm=[{row_id}]"
             )

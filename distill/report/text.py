@@ -1,9 +1,8 @@
 """Puts the report's figures into words."""
 
-from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import Any
 
+from distill.data.dates import as_date
 from distill.data.inputs import Input, Inputs
 from distill.records import brief, counted
 from distill.report.figures import Figures, OutputFidelity, is_whole
@@ -83,8 +82,7 @@ def _setting(value: Any, item: Input | None) -> str:
     if item is None:
         return text
     if item.date and isinstance(value, float):
-        with suppress(OverflowError):
-            text = f"{datetime(1970, 1, 1) + timedelta(days=value):%Y-%m-%d %H:%M}"
+        text = as_date(value, "minutes")
     elif item.integer and isinstance(value, float):
         text = f"{'about ' if value % 1 else ''}{value:.0f}"
     return f"{item.name} = {text}"

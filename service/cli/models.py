@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from distill import Client
-from service import sheets
+from distill.hosting import as_date
 from service.cli import terminal
 from service.cli.arguments import (
     Commands,
@@ -84,7 +84,7 @@ def _input_rows(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _format_bound(value: float, is_date: bool) -> str:
-    return sheets.as_date(value, "minutes") if is_date else f"{value:.10g}"
+    return as_date(value, "minutes") if is_date else f"{value:.10g}"
 
 
 def _table_row(description: dict[str, Any]) -> tuple[object, ...]:

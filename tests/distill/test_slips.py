@@ -43,6 +43,18 @@ def test_confirming_it_or_widening_the_bounds_takes_it_in(refitted, change):
     assert taken.predict([2_500_000]).mean.item() == pytest.approx(0.3, abs=0.05)
 
 
+def test_messages_give_a_date_as_a_date():
+    days = np.datetime64("2025-01-01") + np.arange(20)
+    model = distill.train(distill.Dataset({"day": days}, SAG), [days[0], days[-1]], **FAST)
+    outside = r"2052-01-05 .*outside the bounds \[2025-01-01, 2025-01-20\]"
+    with pytest.warns(distill.DistillWarning, match=outside):
+        model.observe([["2052-01-05"]], [0.3])
+    with pytest.raises(distill.DistillError, match=outside):
+        model.predict([["2052-01-05"]], out_of_domain="error")
+    with pytest.raises(distill.DistillError, match=outside):
+        model.suggest(minimize="y0", fixed={"day": "2052-01-05"})
+
+
 def test_contradictory_orders_are_refused(refitted):
     with pytest.raises(distill.DistillError, match="confirm: row 20 is forgotten"):
         refitted.redistill(confirm=[20], forget=[20])
